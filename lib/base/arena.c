@@ -1,0 +1,86 @@
+// Bump allocation from a chain of blocks.
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BLOCK_BYTES = 64 << 10, WIDE_ALIGNMENT = 64 };
+
+struct ArenaBlock {
+    struct ArenaBlock *next;
+};
+
+static char *align_up(char *address, size_t alignment) { return address + (-(uintptr_t)address & (alignment - 1)); }
+
+static char *add_block(Arena *arena, size_t bytes) {
+    size_t total;
+    if (__builtin_add_overflow(bytes, sizeof(struct ArenaBlock) + WIDE_ALIGNMENT, &total)) abort();
+    struct ArenaBlock *block = calloc(1, total);
+    if (!block) abort();
+    block->next = arena->blocks;
+    arena->blocks = block;
+    return align_up((char *)(block + 1), WIDE_ALIGNMENT);
+}
+
+void *arena_alloc(Arena *arena, size_t bytes) {
+    if (bytes > BLOCK_BYTES / 4) return add_block(arena, bytes);
+    if (!arena->next || (size_t)(arena->end - arena->next) < bytes + WIDE_ALIGNMENT) {
+        arena->next = add_block(arena, BLOCK_BYTES);
+        arena->end = arena->next + BLOCK_BYTES;
+    }
+    char *start = align_up(arena->next, bytes >= 256 ? WIDE_ALIGNMENT : 16);
+    arena->next = start + MAX(bytes, 1);
+    return start;
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t bytes) {
+    void *copy = arena_alloc(arena, bytes);
+    return bytes ? memcpy(copy, data, bytes) : copy;
+}
+
+void arena_free(Arena *arena) {
+    for (struct ArenaBlock *block = arena->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    *arena = (Arena){0};
+}
+
+void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t item_bytes) {
+    if (items && count < *capacity) return items;
+    *capacity = MAX(4, count * 2);
+    void *grown = arena_alloc(arena, *capacity * item_bytes);
+    return items ? memcpy(grown, items, count * item_bytes) : grown;
+}
+
+static void text_vprintf(Text *text, const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    size_t needed = text->length + vsnprintf(NULL, 0, format, again) + 1;
+    va_end(again);
+    if (!text->chars || needed > text->capacity) {
+        text->capacity = MAX(needed, 2 * text->capacity);
+        char *grown = arena_alloc(text->arena, text->capacity);
+        text->chars = text->chars ? memcpy(grown, text->chars, text->length) : grown;
+    }
+    text->length += vsnprintf(text->chars + text->length, text->capacity - text->length, format, arguments);
+}
+
+void text_printf(Text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(text, format, arguments);
+    va_end(arguments);
+}
+
+char *arena_printf(Arena *arena, const char *format, ...) {
+    Text text = {.arena = arena};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&text, format, arguments);
+    va_end(arguments);
+    return text.chars;
+}

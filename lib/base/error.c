@@ -1,0 +1,46 @@
+// Formats error values.
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define FORMAT_INTO(buffer, format)                                                                                    \
+    do {                                                                                                               \
+        va_list arguments;                                                                                             \
+        va_start(arguments, format);                                                                                   \
+        vsnprintf(buffer, sizeof(buffer), format, arguments);                                                          \
+        va_end(arguments);                                                                                             \
+    } while (0)
+
+static void append_cause(Error *err, const char *cause) {
+    size_t used = strlen(err->message);
+    snprintf(err->message + used, sizeof err->message - used, ": %.*s", (int)(sizeof err->message - used), cause);
+}
+
+bool error_set(Error *err, const char *format, ...) {
+    FORMAT_INTO(err->message, format);
+    err->hint[0] = 0;
+    return false;
+}
+
+bool error_errno(Error *err, const char *format, ...) {
+    const char *cause = strerror(errno);
+    FORMAT_INTO(err->message, format);
+    append_cause(err, cause);
+    err->hint[0] = 0;
+    return false;
+}
+
+bool error_context(Error *err, const char *format, ...) {
+    Error inner = *err;
+    FORMAT_INTO(err->message, format);
+    append_cause(err, inner.message);
+    return false;
+}
+
+bool error_hint(Error *err, const char *format, ...) {
+    FORMAT_INTO(err->hint, format);
+    return false;
+}

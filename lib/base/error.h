@@ -1,0 +1,16 @@
+// Errors as values: a failing function fills one in and returns false or NULL, and each caller adds what it knows.
+#pragma once
+#include <stdbool.h>
+
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+typedef struct Error {
+    char message[2048]; // the cause, led by where it arose: `m.onnx: node "/stem/Conv": the kernel has ...`
+    char hint[512];     // what to try, or empty
+} Error;
+
+// Each returns false, so that a caller can `return error_set(...)`.
+bool error_set(Error *err, const char *format, ...) PRINTF_LIKE(2);     // a new cause; clears the hint
+bool error_errno(Error *err, const char *format, ...) PRINTF_LIKE(2);   // the same, followed by errno's text
+bool error_context(Error *err, const char *format, ...) PRINTF_LIKE(2); // puts "context: " before the message
+bool error_hint(Error *err, const char *format, ...) PRINTF_LIKE(2);

@@ -1,0 +1,18 @@
+// Compiles a graph to a program: rewrite, lay out, fuse.
+#pragma once
+#include "graph/graph.h"
+#include "plan/program.h"
+
+typedef struct CompileOptions {
+    int sm;              // the GPU's compute capability, or 0 for the CPU
+    bool fp16;           // float products and the activations between them use FP16
+    bool allow_fallback; // a quantized layer that cannot run quantized runs in float, with a note, and is no error
+    bool unfused;        // no rewrites and one kernel a primitive: the reference that tests compare with
+} CompileOptions;
+
+// The program lives in the graph's arena, and its weights are not folded yet. The graph's outputs are left as they
+// were, so it can be compiled again for another target.
+Program *compile(Graph *g, const CompileOptions *options, Error *err);
+
+// The weight buffer that holds a constant value, dense; added if need be.
+int program_weight(Program *program, Value *constant);

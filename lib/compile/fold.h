@@ -1,0 +1,9 @@
+// Computes constant values, on the CPU back end.
+#pragma once
+#include "graph/graph.h"
+#include "plan/program.h"
+
+// The value's dense data, kept in the graph's arena: for small values. Fails the graph.
+const void *fold(Graph *g, Value *constant);
+// Writes the value's dense data to `out` and keeps nothing, so weights of any total size go through one at a time.
+bool fold_into(Graph *g, Value *constant, void *out, Error *err);

@@ -1,0 +1,11 @@
+// The CPU back end: runs one kernel at a time, on all cores.
+#pragma once
+#include "plan/program.h"
+
+typedef struct CpuKernel CpuKernel;
+
+// Prepares a kernel for given sizes; `values` comes from dim_evaluate_all.
+CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values);
+size_t cpu_workspace_bytes(const CpuKernel *kernel);
+// `buffers` has an address for each of the program's buffers. Fails on an index out of range.
+bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);

@@ -1,0 +1,82 @@
+// A graph of primitives. Values are immutable and shared: building the same one twice gives the same pointer.
+//
+// A graph lives in one arena. Code that builds one runs under graph_try, and graph_fail jumps straight back there, so
+// builders never return NULL and their callers check nothing.
+#pragma once
+#include "graph/primitive.h"
+
+#include <setjmp.h>
+
+typedef struct Value Value;
+typedef struct Block Block;
+typedef LIST(Value *) Values;
+
+struct Value {
+    Op op;
+    DType type;
+    Shape shape;
+    int id; // the order of creation, which is also an order of execution
+    int input_count;
+    Value **inputs; // an absent optional one is NULL
+    Attributes attributes;
+    Dim *index;   // VIEW, GATHER: a position for each axis of inputs[0], over this value's axes. INDEX: the element.
+    Dim *inverse; // a VIEW that only rearranges: a position for each of its axes, over inputs[0]'s axes. Else NULL.
+    const void *data;        // CONSTANT, and any constant value once folded; at any alignment
+    struct Control *control; // host steps
+    bool constant;           // of static shape and computed from constants alone. It is folded only when someone asks.
+    Block *block;            // NULL for a constant
+    const char *origin;      // the model's node that it came from
+};
+
+// Values that run together: the whole graph, a branch or a loop body. A block may read the values around it.
+struct Block {
+    Block *parent;
+    Values parameters; // the graph's inputs, or a loop's carried values
+    Values steps;      // its host steps, which run whether or not a result needs them
+    Values results;
+    int first_symbol; // those from this number on were made after it opened
+};
+
+// The inputs of an IF or LOOP are a loop's initial values, then all that its blocks read from outside.
+typedef struct Control {
+    Dim condition;       // CHECK; IF: blocks[0] runs unless it is 0; LOOP: after a pass, stops when it is 0
+    const char *message; // CHECK
+    int first_symbol;    // READ
+    Dim counter, trips;  // LOOP: a symbol that counts finished passes, and the most to run
+    Block *blocks[2];
+    Shape *result_shapes;
+} Control;
+
+typedef LIST(const char *) Names;
+
+typedef struct Graph {
+    Arena arena;
+    DimPool *dims;
+    Block *top, *block;              // the outermost block, and the one that new values go to
+    Names input_names, output_names; // of top's parameters and results
+    Map named;                       // the model's top-level tensors by name, as lowered; rewrites leave it behind
+    const char *origin;              // given to new values
+    int value_count;
+    Map shared;
+    jmp_buf *escape;
+    Error *err;
+} Graph;
+
+Graph *graph_new(void);
+void graph_free(Graph *g);
+
+// Runs `work`, and returns false with `err` set if it fails. Calls may nest; the current block is restored.
+bool graph_try(Graph *g, void (*work)(Graph *g, void *context), void *context, Error *err);
+_Noreturn void graph_fail(Graph *g, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void graph_raise(Graph *g); // fails with what is already in g->err
+
+Value *graph_input(Graph *g, const char *name, DType type, Shape shape);
+void graph_output(Graph *g, const char *name, Value *value);
+
+// Adds a value exactly as described, or finds its twin. Builders are the usual way in.
+Value *graph_add(Graph *g, const Value *description);
+// The block's own values that its results and steps need, in order of execution. Leaves constants out.
+Values block_values(Graph *g, const Block *block, Arena *arena);
+
+void graph_verify(Graph *g); // fails on a graph that breaks a rule of primitive.h
+const char *graph_text(Graph *g);

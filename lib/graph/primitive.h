@@ -1,0 +1,69 @@
+// The primitives and their attributes: the vocabulary that graphs and programs share.
+#pragma once
+#include "graph/dim.h"
+#include "graph/scalar.h"
+
+enum { MAX_SPATIAL = 4, HISTOGRAM_BINS = 1 << 16 };
+
+typedef enum Op {
+    OP_INPUT,     // of the graph, or a loop body's carried value
+    OP_CONSTANT,  // dense data
+    OP_INDEX,     // out[i] = an index expression, as I64: ranges, and sizes used as data
+    OP_VIEW,      // out[i] = x[index(i)]: reshape, permute, broadcast, slice, tile, window
+    OP_POINTWISE, // a scalar operation over operands of the result's shape
+    OP_CONCAT,    // along `axis`
+    OP_GATHER,    // (x, positions): a view whose index along `axis` is positions[i], an I64 or I32 of the result's
+                  // shape. A position outside the axis fails the run.
+    OP_REDUCE,    // by ADD, MUL, MIN or MAX over `axes`, which stay with size 1
+
+    // Each of these is a kernel with dense operands and result.
+    OP_SCAN,      // x[outer, n, inner]: the inclusive running ADD, MUL, MIN or MAX along n
+    OP_SORT,      // x[rows, n] -> I64 [rows, k]: where the k first in order are. Stable; NaN is the largest.
+    OP_SCATTER,   // (x[outer, n, inner], I64 positions[outer, m, inner], updates[outer, m, inner]) -> x, updated along
+                  // n in the order of m by `scalar`; SCALAR_CAST replaces. A position outside n fails the run.
+    OP_HISTOGRAM, // F32 x[n] -> I64 [HISTOGRAM_BINS]: how many have each value of their top 16 bits
+
+    // Each of these is a kernel with strided operands and a fused epilogue. Sums and results are I32 for 8-bit
+    // integers (signed or not, in any mix), F32 for floats of up to 32 bits, and else of the operands' type.
+    OP_MATMUL,    // (a[batch.., m, k], b[batch.., n, k]) -> [batch.., m, n]
+    OP_CONV,      // (x[n, spatial.., c], w[o, taps.., c / groups]) -> [n, spatial.., o]; padding is zeros
+    OP_ATTENTION, // (q[b, h, m, d], k[b, h, n, d], v[b, h, n, e], bias[b, h, m, n]?, bool keep[b, h, m, n]?)
+                  // -> [b, m, h, e]: softmax(keep ? scale * q.k + bias : fill) times v
+
+    // Steps on the host.
+    OP_READ,   // sets the symbols from number `first_symbol` on to the elements of a small I64 tensor
+    OP_CHECK,  // fails the run with `message` when `condition` is 0
+    OP_IF,     // runs one of two blocks
+    OP_LOOP,   // runs a block again and again
+    OP_RESULT, // result number `axis` of an IF or LOOP
+    OP_COUNT
+} Op;
+
+const char *op_name(Op op);
+static inline bool op_takes_epilogue(Op op) { return op >= OP_MATMUL && op <= OP_ATTENTION; }
+static inline bool op_is_product(Op op) { return op == OP_MATMUL || op == OP_CONV; }
+static inline bool op_is_anchor(Op op) { return op >= OP_SCAN && op <= OP_ATTENTION; }
+static inline bool op_is_host_step(Op op) { return op >= OP_READ && op <= OP_LOOP; }
+
+// Output position p and tap t read input position (p * stride + t * dilation - before) / spread, and zero where that
+// is outside the input or no whole number. A spread above 1 makes a transposed convolution.
+typedef struct Conv {
+    int groups;
+    int stride[MAX_SPATIAL], dilation[MAX_SPATIAL], spread[MAX_SPATIAL];
+    Dim before[MAX_SPATIAL];
+} Conv;
+
+typedef struct Attention {
+    float scale, fill;
+    bool zero_empty_rows; // a row whose scores are all -inf gives zeros, not NaN
+} Attention;
+
+// What the primitives that reach a back end need besides their operands. Unused fields are zero.
+typedef struct Attributes {
+    Scalar scalar;   // POINTWISE, REDUCE, SCAN, SCATTER
+    int axis;        // CONCAT, GATHER, RESULT
+    unsigned axes;   // REDUCE: bit k for axis k
+    bool descending; // SORT
+    Conv conv;
+    Attention attention;
+} Attributes;

@@ -1,0 +1,114 @@
+// A program: what the compiler makes of a graph for one target, and what a plan stores and the runtime runs.
+#pragma once
+#include "graph/primitive.h"
+
+enum { MAX_OPERANDS = 5, BUFFER_ALIGNMENT = 256 };
+
+struct Value; // of the graph that a program is being built from; NULL in a loaded one
+
+typedef enum BufferKind {
+    BUFFER_INPUT,
+    BUFFER_OUTPUT,
+    BUFFER_WEIGHT,
+    BUFFER_SCRATCH, // used within one segment, whose scratch buffers share an arena by their lifetimes
+    BUFFER_KEPT,    // outlives a segment. It is sized when a step writes it, and keeps its contents as it grows.
+} BufferKind;
+
+// Starts at a multiple of BUFFER_ALIGNMENT, or of 16 for a caller's inputs and outputs.
+typedef struct Buffer {
+    BufferKind kind;
+    Dim bytes;
+    const void *data;       // a weight's bytes on the host, once it is folded or mapped
+    struct Value *constant; // what a weight is folded from
+} Buffer;
+
+// A strided tensor in a buffer. Offsets and strides count elements, and a stride may be 0 or negative.
+typedef struct Access {
+    int buffer; // -1 for an absent operand
+    DType type;
+    Shape shape;
+    Dim offset, strides[MAX_RANK];
+    struct Value *constant; // the operand itself when it is constant, for a back end to repack with views
+} Access;
+
+typedef enum InstructionKind {
+    DO_NUMBER, // `number`
+    DO_INDEX,  // `offset`, as an I64
+    DO_ANCHOR, // the element of the anchor's result
+    DO_LOAD,   // buffer[offset]
+    DO_GATHER, // buffer[offset + operand * stride]; an operand outside 0 to below `limit` fails the run and reads
+               // nothing
+    DO_SCALAR, // `scalar` of the operands
+    DO_REDUCE, // `scalar` of the operand over the kernel's reduced axes
+    DO_STORE,  // buffer[offset] = operand, rounded to `type`, which is of the operand's class
+} InstructionKind;
+
+// One step of a kernel's body, which computes one point of the kernel's space.
+typedef struct Instruction {
+    InstructionKind kind;
+    DType type;
+    Scalar scalar;
+    int operands[3]; // earlier instructions
+    int buffer;
+    Dim offset; // over the axes of the space
+    Dim stride, limit;
+    Number number;
+    unsigned axes; // the axes of the space that it varies along. One with no reduced axis runs once a row.
+} Instruction;
+
+// A kernel is an anchor, a body, or both:
+//   OP_POINTWISE               the body at every point of the space
+//   OP_REDUCE                  the same, with reductions over the `reduced` axes; later instructions may use their
+//                              results, so a norm or a softmax is one kernel. The other axes number the rows.
+//   MATMUL, CONV, ATTENTION    the anchor over `operands`, then the body at every point of its result, the space
+//   SCAN, SORT, SCATTER, ..    the anchor over `operands`, into `result`; no body
+// A kernel never writes an element that it reads.
+typedef struct Kernel {
+    Op op;
+    Attributes attributes;
+    int operand_count;
+    Access operands[MAX_OPERANDS], result;
+    Shape space; // of rank 1 or more; the last axis is the one to vectorize
+    unsigned reduced;
+    LIST(Instruction) body;
+    bool approximate;           // all that it stores is of 16 bits or fewer, so fast transcendentals will do
+    LIST(const char *) origins; // the model's nodes, the anchor's first
+    const char *note;           // why it does not run in the precision that the model asks for, or NULL
+    struct KernelCode *code;    // a GPU's launches: see cuda/
+} Kernel;
+
+typedef enum StepKind {
+    STEP_SEGMENT, // runs `count` kernels from `first`, with no symbol changing in between
+    STEP_READ,    // sets `count` symbols from `first` to the I64 elements of `buffer`; one out of its range fails
+    STEP_SET,     // sets symbol `first` to `value`
+    STEP_CHECK,   // fails with `message` when `value` is 0
+    STEP_JUMP,    // goes to step `first` when `value` is 0
+    STEP_COPY,    // copies `value` bytes from the start of `buffer` to `offset` in `target`, a kept buffer
+} StepKind;
+
+typedef struct Step {
+    StepKind kind;
+    int first, count;
+    int buffer, target;
+    Dim value, offset;
+    const char *message;
+} Step;
+
+// An input or output: dense, and alone in its buffer. Each size of an input is a constant or a bare symbol.
+typedef struct Port {
+    const char *name;
+    DType type;
+    Shape shape;
+    int buffer;
+} Port;
+
+typedef struct Program {
+    Arena *arena;
+    DimPool *dims;
+    int sm; // the GPU's compute capability, such as 90; 0 for the CPU
+    LIST(Port) inputs, outputs;
+    LIST(Buffer) buffers; // one that nothing uses is neither stored nor allocated
+    LIST(Kernel) kernels;
+    LIST(Step) steps;
+    struct ProgramCode *code; // a GPU's compiled modules: see cuda/
+} Program;
