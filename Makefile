@@ -19,11 +19,20 @@ LIBRARY := $(BUILD)/libquench-tools.a
 all: $(TOOLS) $(LIBRARY)
 units: $(UNITS)
 
-$(BUILD)/%.o: %.c
+SCHEMA := $(BUILD)/generated/onnx/onnx.pb-c
+
+$(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: lib/%.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=lib --c_out=$(BUILD)/generated $<
+
+$(SCHEMA).o: $(SCHEMA).c
+	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+
+$(BUILD)/%.o: %.c | $(SCHEMA).h
 	@mkdir -p $(@D)
 	$(CC) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
 
-$(LIBRARY): $(SOURCES:%.c=$(BUILD)/%.o)
+$(LIBRARY): $(SOURCES:%.c=$(BUILD)/%.o) $(SCHEMA).o
 	@rm -f $@
 	$(AR) rcsT $@ $^
 
