@@ -1,0 +1,26 @@
+// Takes a graph to an engine that runs it, or to a saved plan: compile, generate GPU code, fold the weights.
+#pragma once
+#include "compile/compile.h"
+#include "plan/archive.h"
+
+typedef struct BuildOptions {
+    CompileOptions compile;   // `sm` is set here, from the device or the target
+    bool tune;                // time candidate kernels, when the target's GPU is present
+    const char *timing_cache; // a file, or NULL for the default
+} BuildOptions;
+
+typedef struct Targets {
+    int count;
+    int sm[MAX_TARGETS]; // 0 for the CPU
+} Targets;
+
+// A list such as "sm_90,sm_80,cpu". NULL gives the first GPU's target, or the CPU when there is none.
+bool targets_parse(const char *text, Targets *targets, Error *err);
+
+// The program lives in the graph's arena, with its GPU code and without its weights' data.
+Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err);
+// `device` may be DEVICE_ANY. The graph must outlive the engine.
+Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *err);
+// Writes programs of the graph to an open file, as a plan.
+bool build_write(Graph *g, Program *const *programs, int count, int descriptor, Error *err);
+WeightSource graph_weights(Graph *g); // folds them
