@@ -1,0 +1,30 @@
+// Lowers an ONNX model to a graph of primitives.
+#pragma once
+#include "graph/graph.h"
+#include "onnx/model.h"
+
+enum { LOWER_OLDEST_OPSET = 7, LOWER_NEWEST_OPSET = 29 };
+
+struct ShapeRanges; // base/shapes.h
+
+// `ranges` may be NULL: the graph then takes any shape that the model does. The graph reads the model's weights in
+// place, so it is freed (graph_free) before the model is closed. Errors do not repeat the model's path.
+//
+// - Each free size of an input is a bare symbol, and sizes with one dim_param share it. A size whose minimum and
+//   maximum agree is a constant.
+// - `named` maps each tensor of the model's top-level graph to its Value, and a value's origin is onnx_node_name of
+//   the top-level node that it came from.
+// - A model with unsupported nodes fails before any work, with all of them listed.
+Graph *lower_model(const OnnxModel *model, const struct ShapeRanges *ranges, Error *err);
+
+typedef struct Unsupported {
+    const OnnxNode *node;
+    const char *reason;
+} Unsupported;
+typedef LIST(Unsupported) UnsupportedNodes;
+
+// Every node that has no lowering, those of subgraphs and called functions included.
+UnsupportedNodes lower_unsupported(Arena *arena, const OnnxModel *model);
+
+// The manual's table of operators, in Markdown.
+const char *lower_operator_table(Arena *arena);
