@@ -1,0 +1,16 @@
+// Words for people: the nearest name to a mistyped one, and sizes.
+#pragma once
+#include "base/arena.h"
+
+#include <stdint.h>
+
+// Starts as {.typed = name}. After each candidate is offered, `best` is the nearest, or NULL when none is near.
+typedef struct Nearest {
+    const char *typed, *best;
+    int distance;
+} Nearest;
+
+void nearest_offer(Nearest *nearest, const char *candidate);
+
+const char *bytes_text(Arena *arena, int64_t bytes); // such as "12.3 MB"
+static inline const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
