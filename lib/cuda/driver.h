@@ -1,0 +1,129 @@
+// The CUDA driver, loaded with dlopen. The few types and functions in use are declared here, so no toolkit is needed.
+#pragma once
+#include "base/arena.h"
+
+#include <stdint.h>
+
+typedef int CuResult;
+typedef uint64_t CuAddress;
+typedef struct CUctx_st *CuContext;
+typedef struct CUmod_st *CuModule;
+typedef struct CUfunc_st *CuFunction;
+typedef struct CUstream_st *CuStream;
+typedef struct CUevent_st *CuEvent;
+typedef struct CUgraph_st *CuGraph;
+typedef struct CUgraphExec_st *CuGraphExec;
+
+// The driver's own numbers.
+enum {
+    CU_OUT_OF_MEMORY = 2,
+    CU_NO_DEVICE = 100,
+    CU_DEVICE_CLOCK_KHZ = 13,
+    CU_DEVICE_MULTIPROCESSORS = 16,
+    CU_DEVICE_MEMORY_CLOCK_KHZ = 36,
+    CU_DEVICE_MEMORY_BUS_BITS = 37,
+    CU_DEVICE_L2_BYTES = 38,
+    CU_DEVICE_MAJOR = 75,
+    CU_DEVICE_MINOR = 76,
+    CU_DEVICE_SHARED_BYTES = 97,
+    CU_FUNCTION_SHARED_BYTES = 8,
+    CU_FUNCTION_SHARED_CARVEOUT = 9,
+    CU_FUNCTION_LARGE_CLUSTERS = 14,
+    CU_LAUNCH_CLUSTER = 4,
+    CU_LAUNCH_DEPENDENT = 6,
+    CU_STREAM_NON_BLOCKING = 1,
+    CU_EVENT_NO_TIMING = 2,
+    CU_CAPTURE_RELAXED = 2,
+    CU_HOST_MAPPED = 3, // portable, and mapped into the device's addresses
+};
+
+typedef struct CuLaunchAttribute {
+    int id;
+    _Alignas(8) unsigned values[16];
+} CuLaunchAttribute;
+
+typedef struct CuLaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+    CuStream stream;
+    CuLaunchAttribute *attributes;
+    unsigned attribute_count;
+} CuLaunchConfig;
+
+// X(our name, the driver's symbol, parameters). Each returns a CuResult, 0 for success.
+// clang-format off
+#define DRIVER_FUNCTIONS(X)                                                                                            \
+    X(init,                 cuInit,                       (unsigned flags))                                            \
+    X(version,              cuDriverGetVersion,           (int *version))                                              \
+    X(error_string,         cuGetErrorString,             (CuResult result, const char **text))                        \
+    X(device_count,         cuDeviceGetCount,             (int *count))                                                \
+    X(device_get,           cuDeviceGet,                  (int *device, int ordinal))                                  \
+    X(device_name,          cuDeviceGetName,              (char *name, int capacity, int device))                      \
+    X(device_attribute,     cuDeviceGetAttribute,         (int *value, int attribute, int device))                     \
+    X(context_retain,       cuDevicePrimaryCtxRetain,     (CuContext *context, int device))                            \
+    X(context_release,      cuDevicePrimaryCtxRelease_v2, (int device))                                                \
+    X(context_push,         cuCtxPushCurrent_v2,          (CuContext context))                                         \
+    X(context_pop,          cuCtxPopCurrent_v2,           (CuContext *context))                                        \
+    X(memory_info,          cuMemGetInfo_v2,              (size_t *available, size_t *total))                          \
+    X(allocate,             cuMemAlloc_v2,                (CuAddress *address, size_t bytes))                          \
+    X(release,              cuMemFree_v2,                 (CuAddress address))                                         \
+    X(host_allocate,        cuMemHostAlloc,               (void **address, size_t bytes, unsigned flags))              \
+    X(host_release,         cuMemFreeHost,                (void *address))                                             \
+    X(copy,                 cuMemcpyAsync,                (CuAddress to, CuAddress from, size_t bytes, CuStream on))   \
+    X(fill,                 cuMemsetD8Async,              (CuAddress to, uint8_t byte, size_t bytes, CuStream on))     \
+    X(module_load,          cuModuleLoadData,             (CuModule *module, const void *image))                       \
+    X(module_unload,        cuModuleUnload,               (CuModule module))                                           \
+    X(module_function,      cuModuleGetFunction,          (CuFunction *function, CuModule module, const char *name))   \
+    X(function_set,         cuFuncSetAttribute,           (CuFunction function, int attribute, int value))             \
+    X(launch,               cuLaunchKernelEx,             (const CuLaunchConfig *config, CuFunction function,          \
+                                                           void **parameters, void **extra))                           \
+    X(stream_create,        cuStreamCreate,               (CuStream *stream, unsigned flags))                          \
+    X(stream_destroy,       cuStreamDestroy_v2,           (CuStream stream))                                           \
+    X(stream_synchronize,   cuStreamSynchronize,          (CuStream stream))                                           \
+    X(stream_wait,          cuStreamWaitEvent,            (CuStream stream, CuEvent event, unsigned flags))            \
+    X(capture_begin,        cuStreamBeginCapture_v2,      (CuStream stream, int mode))                                 \
+    X(capture_end,          cuStreamEndCapture,           (CuStream stream, CuGraph *graph))                           \
+    X(capture_status,       cuStreamIsCapturing,          (CuStream stream, int *status))                              \
+    X(graph_instantiate,    cuGraphInstantiateWithFlags,  (CuGraphExec *exec, CuGraph graph, uint64_t flags))          \
+    X(graph_launch,         cuGraphLaunch,                (CuGraphExec exec, CuStream stream))                         \
+    X(graph_destroy,        cuGraphDestroy,               (CuGraph graph))                                             \
+    X(graph_exec_destroy,   cuGraphExecDestroy,           (CuGraphExec exec))                                          \
+    X(event_create,         cuEventCreate,                (CuEvent *event, unsigned flags))                            \
+    X(event_destroy,        cuEventDestroy_v2,            (CuEvent event))                                             \
+    X(event_record,         cuEventRecord,                (CuEvent event, CuStream stream))                            \
+    X(event_synchronize,    cuEventSynchronize,           (CuEvent event))                                             \
+    X(event_elapsed,        cuEventElapsedTime,           (float *milliseconds, CuEvent start, CuEvent end))           \
+    X(encode_tiled,         cuTensorMapEncodeTiled,       (void *map, int type, unsigned rank, CuAddress address,      \
+                                                           const uint64_t *sizes, const uint64_t *strides,             \
+                                                           const unsigned *box, const unsigned *steps, int interleave, \
+                                                           int swizzle, int promotion, int fill))                      \
+    X(encode_im2col,        cuTensorMapEncodeIm2col,      (void *map, int type, unsigned rank, CuAddress address,      \
+                                                           const uint64_t *sizes, const uint64_t *strides,             \
+                                                           const int *lower, const int *upper, unsigned channels,      \
+                                                           unsigned pixels, const unsigned *steps, int interleave,     \
+                                                           int swizzle, int promotion, int fill))
+// clang-format on
+
+// One GPU, through its primary context, which it shares with other CUDA code in the process.
+typedef struct Gpu {
+#define X(name, symbol, parameters) CuResult(*name) parameters; // NOLINT(bugprone-macro-parentheses)
+    DRIVER_FUNCTIONS(X)
+#undef X
+    int device;
+    CuContext context;
+    char name[128];
+    int sm;             // the compute capability, such as 90
+    int driver_version; // the newest CUDA that it runs, such as 13000
+} Gpu;
+
+int gpu_count(void); // 0 when there is no driver
+bool gpu_open(Gpu *gpu, int ordinal, Error *err);
+void gpu_close(Gpu *gpu);
+// Driver calls go between these two, which leave the thread's own context as it was.
+void gpu_enter(const Gpu *gpu);
+void gpu_leave(const Gpu *gpu);
+
+int gpu_attribute(const Gpu *gpu, int attribute);
+// True for success; else sets `err` to "cannot <action>: <the driver's words>".
+bool gpu_check(const Gpu *gpu, CuResult result, const char *action, Error *err);
+// Running out of memory says how much was needed, for what, and how much is free.
+bool gpu_allocate(const Gpu *gpu, CuAddress *address, size_t bytes, const char *purpose, Error *err);

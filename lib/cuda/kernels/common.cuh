@@ -1,0 +1,48 @@
+// What every kernel starts with. No kernel includes a system header, which keeps compilation short.
+#pragma once
+
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned u32;
+typedef long long i64;
+typedef unsigned long long u64;
+
+#define DEVICE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+#include "ptx.cuh"
+#include "types.cuh"
+
+struct alignas(64) TensorMap {
+    u64 opaque[16];
+};
+
+// A divisor that is known only at run time. The host finds a multiplier and shift that divide any 31-bit number.
+struct Divisor {
+    i64 value;
+    u32 multiplier, shift;
+};
+
+DEVICE i32 operator/(i32 x, const Divisor &by) { return (i32)((u64)(u32)x * by.multiplier >> by.shift); }
+DEVICE i32 operator%(i32 x, const Divisor &by) { return x - x / by * (i32)by.value; }
+DEVICE i64 operator/(i64 x, const Divisor &by) { return x >> 31 == 0 ? (i32)x / by : by.value ? x / by.value : 0; }
+DEVICE i64 operator%(i64 x, const Divisor &by) { return x - x / by * by.value; }
+
+// The same interface for a divisor that is known when compiling.
+template <i64 VALUE> struct FixedDivisor { static constexpr i64 value = VALUE; };
+
+template <i64 VALUE> DEVICE i64 operator/(i64 x, FixedDivisor<VALUE>) { return VALUE ? (u64)x / (VALUE + !VALUE) : 0; }
+template <i64 VALUE> DEVICE i32 operator/(i32 x, FixedDivisor<VALUE>) {
+    return VALUE && VALUE >> 31 == 0 ? (u32)x / (u32)(VALUE + !(u32)VALUE) : 0;
+}
+template <class T, i64 VALUE> DEVICE T operator%(T x, FixedDivisor<VALUE> by) { return x - x / by * (T)VALUE; }
+
+template <class T> DEVICE T floor_divide(T a, T b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+template <class T> DEVICE T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
+
+DEVICE void report_fault(u32 *fault) { *(volatile u32 *)fault = 1; }

@@ -1,0 +1,78 @@
+// A kernel's GPU code as a plan stores it: launches described with Dims, so the runtime knows nothing of any kernel.
+//
+// Every entry point takes one parameter, a struct that holds the launch's arguments in order, each at its alignment.
+#pragma once
+#include "plan/program.h"
+
+enum { MAX_MAP_RANK = 5, MAX_PARAMETER_BYTES = 4096 };
+
+// Memory that the runtime provides, named in place of one of the program's buffers.
+enum {
+    MEMORY_WORKSPACE = -1, // the variant's own while it runs; holds anything at first
+    MEMORY_COUNTERS = -2,  // 32-bit words that are 0 when the variant starts, and that it leaves 0
+    MEMORY_FAULT = -3,     // a word that a kernel sets, with report_fault, on an index out of range
+};
+
+// What the copy engine of sm_90 needs to know of a tensor. Axis 0 is the innermost.
+typedef struct TensorMap {
+    int element_bytes, rank;
+    Dim sizes[MAX_MAP_RANK];
+    Dim strides[MAX_MAP_RANK]; // in bytes; the first is unused
+    int box[MAX_MAP_RANK];     // for im2col: channels, then pixels
+    int steps[MAX_MAP_RANK];   // between the elements taken; 0 stands for 1
+    int swizzle;               // in bytes: 0, 32, 64 or 128
+    int promotion;             // L2's fetch size in bytes: 0, 64, 128 or 256
+    bool im2col;
+    Dim lower[MAX_MAP_RANK - 2], upper[MAX_MAP_RANK - 2]; // im2col: the corners of the box of pixels, innermost first
+} TensorMap;
+
+typedef enum ArgumentKind {
+    ARGUMENT_I32,        // `value`
+    ARGUMENT_I64,        // `value`
+    ARGUMENT_DIVISOR,    // `value`, with what it takes to divide by multiplying: a Divisor of common.cuh
+    ARGUMENT_ADDRESS,    // `value` bytes into `buffer`
+    ARGUMENT_TENSOR_MAP, // `map`, of the tensor that starts `value` bytes into `buffer`
+    ARGUMENT_KIND_COUNT
+} ArgumentKind;
+
+typedef struct Argument {
+    ArgumentKind kind;
+    Dim value;
+    int buffer;
+    const TensorMap *map;
+} Argument;
+
+// Skipped when its grid is empty. On sm_90 and later it may start before the launch ahead of it ends, so every kernel
+// calls wait_for_inputs before it touches anything but weights.
+typedef struct Launch {
+    int module;
+    Dim grid[3], block[3], cluster[3], shared_bytes;
+    LIST(Argument) arguments;
+} Launch;
+
+// One way to run a kernel: its launches, one after the other.
+typedef struct Variant {
+    const char *name; // the tactic and its choices, for people and for the timing cache
+    Dim guard;        // it applies unless this is 0
+    Dim workspace_bytes, counter_count;
+    LIST(Launch) launches;
+} Variant;
+
+// The first variant that applies runs. The last one always applies.
+typedef struct KernelCode {
+    LIST(Variant) variants;
+} KernelCode;
+
+// One compiled source, with one entry point.
+typedef struct Module {
+    const char *entry;
+    const char *source; // NULL in a loaded plan
+    const void *image;  // machine code, or PTX with its final zero
+    size_t image_bytes;
+} Module;
+
+typedef struct ProgramCode {
+    LIST(Module) modules;
+    bool portable;      // the images are PTX, which the driver compiles for this GPU or any newer one
+    int driver_version; // the oldest driver that loads them, as CUDA numbers it: 13000
+} ProgramCode;

@@ -1,0 +1,40 @@
+// Writes one launch: its CUDA source and its arguments together, so that the two cannot disagree.
+//
+// The source is, in order: common.cuh, the definitions, `struct Parameters`, the generated code, and a template from
+// kernels/, whose entry point is named after its file and takes `const __grid_constant__ Parameters p`.
+// Nothing of a model but numbers may reach it. Equal sources are compiled once.
+#pragma once
+#include "cuda/tactic.h"
+
+typedef struct Source {
+    Site *site;
+    Text definitions, fields;
+    Text code;     // anything else that the template expects: add to it with text_printf
+    Launch launch; // sizes left NULL are 1, and shared_bytes 0
+    Map names;
+} Source;
+
+Source *source_new(Site *site);
+// Adds the launch to the site's variant. `template` is a file in kernels/ without its ".cu".
+void source_launch(Source *source, const char *template);
+
+void source_define(Source *source, const char *name, int64_t value); // #define NAME value
+void source_real(Source *source, const char *name, double value);    // #define NAME, as an exact float
+void source_type(Source *source, const char *name, DType type);      // using NAME = an element type of types.cuh
+
+// Each of these adds the field p.NAME.
+// An i32 where its bounds allow and else an i64; a compile-time constant when the Dim is constant.
+void source_size(Source *source, const char *name, Dim value);
+// An i32 that is always passed at run time, so that layers that differ only in it share their code.
+void source_int(Source *source, const char *name, Dim value);
+// For `x / p.NAME` and `x % p.NAME` with x >= 0, at the cost of a multiplication; p.NAME.value is the number.
+void source_divisor(Source *source, const char *name, Dim value);
+// A `TYPE::Stored *` to `offset` elements (NULL for 0) into a buffer, or into MEMORY_WORKSPACE or MEMORY_COUNTERS.
+void source_pointer(Source *source, const char *name, DType type, int buffer, Dim offset);
+// A TensorMap of the tensor that starts `offset` bytes (NULL for 0) into the buffer. Copies `map`.
+void source_tensor_map(Source *source, const char *name, int buffer, Dim offset, const TensorMap *map);
+
+// A CUDA expression for a Dim. `axes` names the variable that holds each axis that it mentions; whatever depends on
+// symbols alone becomes a field of `p`.
+const char *source_dim(Source *source, Dim value, const char *const *axes);
+const char *source_index_type(Dim value); // "i32" where the bounds allow, else "i64"

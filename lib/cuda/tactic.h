@@ -1,0 +1,63 @@
+// Tactics: the ways to turn a kernel into GPU code. A tactic looks at a kernel and offers candidates, each with an
+// estimated time; the tuner picks among them and has the chosen ones emit their launches.
+//
+// Both steps run under graph_try, so a tactic may build views of constant operands and get their buffers from
+// program_weight. A buffer that no chosen launch names is never stored.
+#pragma once
+#include "cuda/launch.h"
+#include "graph/graph.h"
+
+// The GPU to build for: the one present, or else the best known card of its kind.
+typedef struct Target {
+    int sm;
+    bool hopper; // wgmma, the copy engine and clusters may be used: sm_90, but not as PTX
+    int multiprocessors;
+    int shared_bytes; // the most that a block may have
+    int64_t l2_bytes;
+    double memory_rate; // bytes a microsecond
+    double tensor_rate; // dense FP16 multiply-adds a microsecond, over the whole card; twice that for 8 bits
+    double scalar_rate; // FP32 multiply-adds a microsecond
+} Target;
+
+typedef struct Candidate {
+    const struct Tactic *tactic;
+    const char *name;    // the tactic's, a space, then its choices: the same for the same code at any size
+    double microseconds; // estimated, the launch included
+    Dim guard;           // it gives right results unless this is 0
+    const void *choice;
+} Candidate;
+
+// One kernel at one size class.
+typedef struct Site {
+    Graph *graph;
+    Program *program;
+    const Kernel *kernel;
+    const Target *target;
+    Arena *arena;
+    const int64_t *symbols; // the sizes to be fast at; the code must be right at all that its guard admits
+    const struct Tactic *tactic;
+    LIST(Candidate) candidates;
+    Variant *variant; // the one being emitted: set its workspace_bytes and counter_count if it needs any
+    Map *modules;     // numbers by source
+} Site;
+
+typedef struct Tactic {
+    const char *name;
+    void (*offer)(Site *site);                    // calls site_offer any number of times
+    void (*emit)(Site *site, const void *choice); // calls source_launch once or more
+} Tactic;
+
+// Every tactic, each defined as `const Tactic NAME_tactic`. One of the general ones applies to any kernel.
+#define TACTICS(X)
+
+#define X(name) extern const Tactic name##_tactic;
+TACTICS(X)
+#undef X
+
+int64_t site_size(const Site *site, Dim size); // at the site's symbols
+static inline Dim site_int(const Site *site, int64_t value) { return dim_int(site->program->dims, value); }
+// The time that moving this many bytes takes at the memory's limit, with a launch's own cost.
+double site_memory_time(const Site *site, double bytes);
+// Copies `choice`. A NULL guard always holds; a candidate whose guard fails at the site's sizes is dropped.
+void site_offer(Site *site, double microseconds, Dim guard, const void *choice, size_t choice_bytes, const char *format,
+                ...) PRINTF_LIKE(6);
