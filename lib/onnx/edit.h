@@ -6,8 +6,9 @@
 OnnxModel *onnx_copy(const OnnxModel *model);
 
 // Rewrites nodes for `opset`, when the model's own is older. Nodes and tensors keep their names; new ones may be added.
-// Initializers stop being listed as inputs, and the IR version is raised to suit.
+// Whatever the opset, functions are inlined, initializers stop being listed as inputs, and the model is tidied.
 bool onnx_upgrade(OnnxModel *model, int64_t opset, Error *err);
+bool onnx_inline_functions(OnnxModel *model, Error *err);
 
 // A name that no tensor or node of the model has: the formatted one, with a number after it if need be.
 char *onnx_unique_name(OnnxModel *model, const char *format, ...) PRINTF_LIKE(2);
@@ -50,6 +51,7 @@ void *onnx_grow(OnnxModel *model, void *items, size_t count) __attribute__((retu
 // nodes, and checks the model as onnx_open does. A caller that changes tensors' types clears n_value_info.
 bool onnx_tidy(OnnxModel *model, Error *err);
 
-// Writes the model, whole or not at all. Its weights go to a file beside it, named by their content, when `split` is
-// set or the model passes 2 GB. Weights that lie in a file in that folder already are referred to, not copied.
-bool onnx_write(const OnnxModel *model, const char *path, bool split, Error *err);
+// Writes the model to an output, which the caller commits. The weights go to a file beside it, named by their content,
+// when `split` is set, when the model passes 2 GB, or when 64 MB of them lie in files of that folder already. Those are
+// referred to, not copied.
+bool onnx_write(const OnnxModel *model, Output *output, bool split, Error *err);

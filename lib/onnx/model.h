@@ -1,6 +1,7 @@
 // ONNX models in memory: opening them, and reading their tensors, attributes and structure.
 #pragma once
 #include "base/dtype.h"
+#include "base/file.h"
 #include "base/map.h"
 #include "onnx/onnx.pb-c.h"
 
@@ -35,13 +36,12 @@ typedef enum OnnxAttributeType {
     ATTRIBUTE_TYPES,
 } OnnxAttributeType;
 
-enum { ONNX_MAX_NESTING = 32, ONNX_MAX_NODES = 2000000, ONNX_MAX_MESSAGES = 16000000 };
+enum { ONNX_MAX_NESTING = 32, ONNX_MAX_NODES = 1000000, ONNX_MAX_MESSAGES = 8000000 };
 #define ONNX_MAX_ELEMENTS ((int64_t)1 << 40) // of one tensor
 
 typedef struct OnnxMapping {
-    const char *path; // with links resolved; NULL for scratch space
-    void *data;
-    size_t bytes;
+    Mapping file;
+    const char *path; // of a weight file, with links resolved; otherwise NULL
 } OnnxMapping;
 
 typedef struct OnnxModel {
@@ -50,10 +50,11 @@ typedef struct OnnxModel {
     Onnx__ModelProto *proto;
     OnnxGraph *graph;            // proto->graph
     LIST(OnnxMapping) mappings;  // the model's file, its weight files, and scratch space
+    int borrowed;                // how many of them belong to the model that this one is a copy of
     struct OnnxEditing *editing; // private to edit.c
 } OnnxModel;
 
-// Reads and checks a model and maps its weights. Errors do not repeat `path`: the caller adds it. Once it is open:
+// Reads and checks a model and maps its weights. Errors start with `path`. Once it is open:
 // - every numeric tensor's bytes are in raw_data, of the right length, wherever the file kept them;
 // - the nodes of every graph and function are in topological order, counting what their subgraphs read;
 // - every name that is read is defined in scope, and no graph defines one twice;
@@ -66,6 +67,8 @@ void onnx_close(OnnxModel *model);                                 // NULL is al
 
 // 32 hex digits that stand for the graph and its weights, wherever the weights are kept. Reads them all.
 const char *onnx_hash(const OnnxModel *model, Arena *arena);
+const OnnxMapping *onnx_weight_file(const OnnxModel *model, const OnnxTensor *tensor); // NULL unless it is external
+bool onnx_is_split(const OnnxModel *model); // its weights are external, but for a few, and can be used where they lie
 
 int64_t onnx_opset(const OnnxModel *model, const char *domain); // 0 when not imported
 int64_t onnx_opset_in(OnnxOpset *const *imports, size_t count, const char *domain);
@@ -74,6 +77,7 @@ const OnnxFunction *onnx_function(const OnnxModel *model, const OnnxNode *call);
 // The data is read-only and aligned for its type. It points into the model's mapping, or into `arena` when it had to be
 // unpacked or aligned. Fails for a type that has no DType, such as strings.
 bool onnx_tensor(Arena *arena, const OnnxTensor *proto, Tensor *tensor, Error *err);
+const char *onnx_type_name(int32_t number); // for those types too; never NULL
 bool onnx_sparse_tensor(Arena *arena, const OnnxSparseTensor *proto, Tensor *dense, Error *err);
 // A file that holds one TensorProto, as test_data_set folders do. All is copied into `arena`. `name` may be NULL.
 bool onnx_parse_tensor(Arena *arena, const void *data, size_t bytes, const char **name, Tensor *tensor, Error *err);
@@ -97,6 +101,9 @@ typedef LIST(OnnxValueInfo *) OnnxValues;
 // The names that a node reads: its inputs, and what its subgraphs take from outside. A name may come twice.
 OnnxNames onnx_reads(Arena *arena, const OnnxNode *node);
 OnnxValues onnx_fed_inputs(Arena *arena, const OnnxGraph *graph); // the inputs that are not initializers too
+const OnnxShape *onnx_declared_shape(const OnnxValueInfo *info);  // NULL unless it is a tensor of known rank
+Map onnx_weights(Arena *arena, const OnnxGraph *graph);   // initializers by name: OnnxTensor *, the values if sparse
+Map onnx_producers(Arena *arena, const OnnxGraph *graph); // by the name of an output: OnnxNode **, into graph->node
 
 // Calls `visit` on each message of one kind at any depth, outermost first, until one returns false:
 // onnx_visit(model->proto, &onnx__node_proto__descriptor, count_node, &counts).
