@@ -39,8 +39,7 @@ void arena_free(Arena *arena); // leaves it empty and usable
         (list).items[(list).count++] = pushed_;                                                                        \
     } while (0)
 // `item` points at each element in turn.
-#define LIST_EACH(item, list)                                                                                          \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; item++)
+#define LIST_EACH(item, list) for (__auto_type item = (list).items; item && item < (list).items + (list).count; item++)
 
 void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t item_bytes)
     __attribute__((returns_nonnull));
