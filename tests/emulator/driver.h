@@ -1,0 +1,23 @@
+// What the stand-ins for the driver's functions share. Each returns 0 or one of the driver's error numbers.
+#pragma once
+#include "cuda/driver.h"
+#include "emulator.h"
+
+#include <stdio.h>
+
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_IMAGE = 200, NOT_FOUND = 500 };
+
+// The real driver only says that a value is invalid; this says which rule was broken.
+#define REQUIRE(rule)                                                                                                  \
+    do {                                                                                                               \
+        if (!(rule)) return fprintf(stderr, "emulator: %s requires %s\n", __func__, #rule), INVALID_VALUE;             \
+    } while (0)
+
+typedef struct Function {
+    const char *name;
+    const EmulatedEntry *entry;
+    unsigned shared_limit;
+    bool large_clusters;
+} Function;
+
+bool has_context(void); // on this host thread
