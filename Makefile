@@ -43,6 +43,8 @@ $(BIN)/%: $(BUILD)/tools/%.o $(LIBRARY)
 $(BUILD)/tests/unit/%: $(BUILD)/tests/unit/%.o $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
 
+include $(wildcard tests/*/*.mk)
+
 clean:
 	rm -rf $(BUILD) $(BIN)
 
