@@ -2,37 +2,33 @@
 #pragma once
 #include "element.cuh"
 
-__device__ __forceinline__ u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // Waits for `threads` threads of the block, whole warps, at barrier `id`. Barrier 0 is that of __syncthreads.
-__device__ __forceinline__ void named_barrier_sync(int id, int threads) {
+DEVICE void named_barrier_sync(int id, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 // Counts towards the same barrier without waiting.
-__device__ __forceinline__ void named_barrier_arrive(int id, int threads) {
+DEVICE void named_barrier_arrive(int id, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-__device__ __forceinline__ void prefetch_l2(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Fills 16 bytes of shared memory with the first `bytes` at `from`, then zeros. Both addresses are multiples of 16.
-__device__ __forceinline__ void copy_async(u32 to, const void *from, int bytes) {
+DEVICE void copy_async(u32 to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
-__device__ __forceinline__ void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most PENDING of this thread's committed groups are unfinished.
-template <int PENDING> __device__ __forceinline__ void copy_async_wait() {
+template <int PENDING> DEVICE void copy_async_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 // Loads four matrices of 8 rows of 16 bytes. Lane l names row l % 8 of matrix l / 8, and receives from each matrix the
 // word l % 4 of row l / 4.
-__device__ __forceinline__ void load_matrices(u32 (&to)[4], u32 row) {
+DEVICE void load_matrices(u32 (&to)[4], u32 row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(row)
@@ -40,7 +36,7 @@ __device__ __forceinline__ void load_matrices(u32 (&to)[4], u32 row) {
 }
 
 // The same, with each matrix of 16-bit elements transposed.
-__device__ __forceinline__ void load_matrices_transposed(u32 (&to)[4], u32 row) {
+DEVICE void load_matrices_transposed(u32 (&to)[4], u32 row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(row)
@@ -59,8 +55,7 @@ __device__ __forceinline__ void load_matrices_transposed(u32 (&to)[4], u32 row) 
 //   b: [row][word], [row][word + 4]
 //   d: [row][2 word], [row][2 word + 1], [row + 8][2 word], [row + 8][2 word + 1]
 // FP8 needs sm_89.
-template <Element A, Element B, class Sum>
-__device__ __forceinline__ void mma(Sum (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+template <Element A, Element B, class Sum> DEVICE void mma(Sum (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     MMA_CASE(S8, S8, "m16n8k32.row.col.s32.s8.s8.s32", "+r");
     MMA_CASE(S8, U8, "m16n8k32.row.col.s32.s8.u8.s32", "+r");
     MMA_CASE(U8, S8, "m16n8k32.row.col.s32.u8.s8.s32", "+r");

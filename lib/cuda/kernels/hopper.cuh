@@ -6,26 +6,24 @@
 
 // A barrier is 8 bytes of shared memory. A phase ends when `arrivals` threads have arrived and all the bytes that they
 // announced have landed.
-__device__ __forceinline__ void barrier_init(u32 barrier, int arrivals) {
+DEVICE void barrier_init(u32 barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
 // Shows new barriers to the copy engine and the cluster, once the block or cluster has synchronized.
-__device__ __forceinline__ void barrier_init_fence() {
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
+DEVICE void barrier_init_fence() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-__device__ __forceinline__ void barrier_arrive(u32 barrier) {
+DEVICE void barrier_arrive(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // Arrives, and announces bytes that copies will bring.
-__device__ __forceinline__ void barrier_expect(u32 barrier, int bytes) {
+DEVICE void barrier_expect(u32 barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
 // Waits for the end of the phase of this parity. On a new barrier, parity 1 passes at once.
-__device__ __forceinline__ void barrier_wait(u32 barrier, u32 parity) {
+DEVICE void barrier_wait(u32 barrier, u32 parity) {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
         "r"(parity)
@@ -33,37 +31,37 @@ __device__ __forceinline__ void barrier_wait(u32 barrier, u32 parity) {
 }
 
 // True in one lane of a converged warp. Unlike a test of the lane number, it lets the compiler use uniform registers.
-__device__ __forceinline__ bool elect_one() {
+DEVICE bool elect_one() {
     u32 elected;
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
     return elected;
 }
 
 // Clusters are one-dimensional, along x.
-__device__ __forceinline__ u32 cluster_rank() {
+DEVICE u32 cluster_rank() {
     u32 rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     return rank;
 }
 
 // Every thread of the cluster that has not exited arrives, then waits. Writes before it are seen after it.
-__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-__device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // Where this block's shared `address` is in block `rank` of the cluster.
-__device__ __forceinline__ u32 cluster_address(u32 address, u32 rank) {
+DEVICE u32 cluster_address(u32 address, u32 rank) {
     u32 remote;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
     return remote;
 }
 
 // These take addresses from cluster_address.
-__device__ __forceinline__ void cluster_barrier_arrive(u32 barrier) {
+DEVICE void cluster_barrier_arrive(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // Stores 16 bytes, which count towards `barrier` in the same block as `to`.
-__device__ __forceinline__ void cluster_store(u32 to, u32 x, u32 y, u32 z, u32 w, u32 barrier) {
+DEVICE void cluster_store(u32 to, u32 x, u32 y, u32 z, u32 w, u32 barrier) {
     asm volatile(
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
         "r"(x), "r"(y), "r"(z), "r"(w), "r"(barrier)
@@ -71,37 +69,29 @@ __device__ __forceinline__ void cluster_store(u32 to, u32 x, u32 y, u32 z, u32 w
 }
 
 // Comes between ordinary writes to shared memory and the barrier after which wgmma or the copy engine reads them.
-__device__ __forceinline__ void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // All threads of a warpgroup call these together, to move registers from producers to consumers.
-template <int COUNT> __device__ __forceinline__ void registers_release() {
+template <int COUNT> DEVICE void registers_release() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
-template <int COUNT> __device__ __forceinline__ void registers_acquire() {
+template <int COUNT> DEVICE void registers_acquire() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-__device__ __forceinline__ void tensor_map_prefetch(const TensorMap *map) {
+DEVICE void tensor_map_prefetch(const TensorMap *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
 // Asks for `bytes` to be brought into L2. The address and the size are multiples of 16.
-__device__ __forceinline__ void bulk_prefetch(const void *from, u32 bytes) {
+DEVICE void bulk_prefetch(const void *from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
 // Copies adjacent bytes. The addresses and the size are multiples of 16.
-__device__ __forceinline__ void bulk_load(u32 to, const void *from, u32 bytes, u32 barrier) {
+DEVICE void bulk_load(u32 to, const void *from, u32 bytes, u32 barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                  "l"(from), "r"(bytes), "r"(barrier)
-                 : "memory");
-}
-
-// The same, to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
-__device__ __forceinline__ void bulk_load_multicast(u32 to, const void *from, u32 bytes, u32 barrier, int blocks) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1], %2, [%3], %4;" ::"r"(to),
-                 "l"(from), "r"(bytes), "r"(barrier), "h"((unsigned short)blocks)
                  : "memory");
 }
 
@@ -112,8 +102,7 @@ __device__ __forceinline__ void bulk_load_multicast(u32 to, const void *from, u3
                  : "memory")
 
 // Loads the map's box whose corner is `at`, innermost axis first. What lies outside the tensor reads as zero.
-template <int RANK>
-__device__ __forceinline__ void tma_load(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK]) {
+template <int RANK> DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK]) {
     if constexpr (RANK == 2) TMA_LOAD("2d", "", "{%3, %4}], [%2]", "r"(at[0]), "r"(at[1]));
     if constexpr (RANK == 3) TMA_LOAD("3d", "", "{%3, %4, %5}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]));
     if constexpr (RANK == 4)
@@ -122,11 +111,20 @@ __device__ __forceinline__ void tma_load(u32 to, const TensorMap *map, u32 barri
         TMA_LOAD("5d", "", "{%3, %4, %5, %6, %7}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
 }
 
+// The same, to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
+DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, const int (&at)[5], int blocks) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
+                 "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+                 "h"((unsigned short)blocks)
+                 : "memory");
+}
+
 // Loads one filter tap's inputs for a run of output pixels. `at` is the channel, the first window's corner and its
 // image; `tap` is added to each corner. The engine steps by the map's strides, and wraps rows and images.
 template <int RANK>
-__device__ __forceinline__ void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK],
-                                                const unsigned short (&tap)[RANK - 2]) {
+DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK],
+                            const unsigned short (&tap)[RANK - 2]) {
     if constexpr (RANK == 3)
         TMA_LOAD("3d", ".im2col", "{%3, %4, %5}], [%2], {%6}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "h"(tap[0]));
     if constexpr (RANK == 4)
@@ -138,20 +136,20 @@ __device__ __forceinline__ void tma_load_im2col(u32 to, const TensorMap *map, u3
 }
 
 // Comes before the first wgmma, and after other instructions have touched its registers.
-__device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits until at most PENDING committed groups are unfinished.
-template <int PENDING> __device__ __forceinline__ void wgmma_wait() {
+template <int PENDING> DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 // Keeps the compiler from moving uses of these registers across a fence or a wait.
-template <int COUNT> __device__ __forceinline__ void pin_registers(float (&values)[COUNT]) {
+template <int COUNT> DEVICE void pin_registers(float (&values)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
 }
-template <class Word, int COUNT> __device__ __forceinline__ void pin_registers(Word (&values)[COUNT]) {
+template <class Word, int COUNT> DEVICE void pin_registers(Word (&values)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(values[i])::"memory");
 }

@@ -95,7 +95,7 @@
 // are descriptors. Warp w has rows 16 w to 16 w + 15, and d[4 j] to d[4 j + 3] are as mma's d for columns from 8 j.
 // TRANSPOSE_B, for 16-bit types, takes a B whose N axis is the adjacent one.
 template <Element A, Element B, bool TRANSPOSE_B = false, class Sum, int COUNT>
-__device__ __forceinline__ void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool add) {
+DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool add) {
     constexpr int N = 2 * COUNT;
     static_assert(WGMMA_WIDTHS(WGMMA_IS_WIDTH, 0) false, "no wgmma of this width is spelled out");
     WGMMA_TYPES(WGMMA_SHARED, ", 0")
@@ -103,7 +103,7 @@ __device__ __forceinline__ void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool add) {
 
 // The same with A in registers, laid out as mma's a. They must not change until the product has been waited for.
 template <Element A, Element B, bool TRANSPOSE_B = false, class Sum, int COUNT>
-__device__ __forceinline__ void wgmma(Sum (&d)[COUNT], const u32 (&a)[4], u64 b, bool add) {
+DEVICE void wgmma(Sum (&d)[COUNT], const u32 (&a)[4], u64 b, bool add) {
     constexpr int N = 2 * COUNT;
     static_assert(WGMMA_WIDTHS(WGMMA_IS_WIDTH, 0) false, "no wgmma of this width is spelled out");
     WGMMA_TYPES(WGMMA_REGISTERS, "")
