@@ -80,7 +80,7 @@ bool onnx_tensor(Arena *arena, const OnnxTensor *proto, Tensor *tensor, Error *e
 const char *onnx_type_name(int32_t number); // for those types too; never NULL
 bool onnx_sparse_tensor(Arena *arena, const OnnxSparseTensor *proto, Tensor *dense, Error *err);
 // A file that holds one TensorProto, as test_data_set folders do. All is copied into `arena`. `name` may be NULL.
-bool onnx_parse_tensor(Arena *arena, const void *data, size_t bytes, const char **name, Tensor *tensor, Error *err);
+bool onnx_parse_tensor(Arena *arena, const void *data, size_t bytes, Tensor *tensor, const char **name, Error *err);
 
 bool onnx_is(const OnnxNode *node, const char *op_type); // in the default domain
 const char *onnx_input(const OnnxNode *node, size_t at); // NULL when omitted

@@ -139,7 +139,7 @@ bool onnx_sparse_tensor(Arena *arena, const OnnxSparseTensor *proto, Tensor *den
     return true;
 }
 
-bool onnx_parse_tensor(Arena *arena, const void *data, size_t bytes, const char **name, Tensor *tensor, Error *err) {
+bool onnx_parse_tensor(Arena *arena, const void *data, size_t bytes, Tensor *tensor, const char **name, Error *err) {
     OnnxTensor *proto = onnx_decode(arena, &onnx__tensor_proto__descriptor, data, bytes, err);
     if (!proto) return false;
     if (proto->data_location == ONNX_EXTERNAL) return error_set(err, "the tensor's data is in another file");
