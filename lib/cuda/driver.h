@@ -26,9 +26,11 @@ enum {
     CU_DEVICE_MAJOR = 75,
     CU_DEVICE_MINOR = 76,
     CU_DEVICE_SHARED_BYTES = 97,
+    CU_FUNCTION_STATIC_SHARED_BYTES = 1,
     CU_FUNCTION_SHARED_BYTES = 8,
     CU_FUNCTION_SHARED_CARVEOUT = 9,
     CU_FUNCTION_LARGE_CLUSTERS = 14,
+    CU_MAP_U64 = 4,
     CU_LAUNCH_CLUSTER = 4,
     CU_LAUNCH_DEPENDENT = 6,
     CU_STREAM_NON_BLOCKING = 1,
@@ -73,6 +75,7 @@ typedef struct CuLaunchConfig {
     X(module_load,          cuModuleLoadData,             (CuModule *module, const void *image))                       \
     X(module_unload,        cuModuleUnload,               (CuModule module))                                           \
     X(module_function,      cuModuleGetFunction,          (CuFunction *function, CuModule module, const char *name))   \
+    X(function_get,         cuFuncGetAttribute,           (int *value, int attribute, CuFunction function))            \
     X(function_set,         cuFuncSetAttribute,           (CuFunction function, int attribute, int value))             \
     X(launch,               cuLaunchKernelEx,             (const CuLaunchConfig *config, CuFunction function,          \
                                                            void **parameters, void **extra))                           \
@@ -115,9 +118,9 @@ typedef struct Gpu {
     int driver_version; // the newest CUDA that it runs, such as 13000
 } Gpu;
 
-int gpu_count(void); // 0 when there is no driver
-bool gpu_open(Gpu *gpu, int ordinal, Error *err);
-void gpu_close(Gpu *gpu);
+bool gpu_find(Gpu *gpu, int ordinal, Error *err); // enough to ask about it; holds nothing
+bool gpu_open(Gpu *gpu, Error *err);              // one that was found, to run work on it
+void gpu_close(Gpu *gpu);                         // harmless when it is not open
 // Driver calls go between these two, which leave the thread's own context as it was.
 void gpu_enter(const Gpu *gpu);
 void gpu_leave(const Gpu *gpu);
@@ -125,5 +128,5 @@ void gpu_leave(const Gpu *gpu);
 int gpu_attribute(const Gpu *gpu, int attribute);
 // True for success; else sets `err` to "cannot <action>: <the driver's words>".
 bool gpu_check(const Gpu *gpu, CuResult result, const char *action, Error *err);
-// Running out of memory says how much was needed, for what, and how much is free.
-bool gpu_allocate(const Gpu *gpu, CuAddress *address, size_t bytes, const char *purpose, Error *err);
+// Running out of memory says how much was needed and how much is free.
+bool gpu_allocate(const Gpu *gpu, CuAddress *address, size_t bytes, Error *err);

@@ -4,12 +4,13 @@
 #pragma once
 #include "plan/program.h"
 
-enum { MAX_MAP_RANK = 5, MAX_PARAMETER_BYTES = 4096 };
+enum { MAX_MAP_RANK = 5, MAX_COUNTERS = 1 << 16 };
+enum { OLDEST_SM = 75, NEWEST_NATIVE_SM = 90 }; // code for a newer target is PTX
 
 // Memory that the runtime provides, named in place of one of the program's buffers.
 enum {
     MEMORY_WORKSPACE = -1, // the variant's own while it runs; holds anything at first
-    MEMORY_COUNTERS = -2,  // 32-bit words that are 0 when the variant starts, and that it leaves 0
+    MEMORY_COUNTERS = -2,  // MAX_COUNTERS 32-bit words that are 0 when the variant starts, and that it leaves 0
     MEMORY_FAULT = -3,     // a word that a kernel sets, with report_fault, on an index out of range
 };
 
@@ -39,8 +40,14 @@ typedef struct Argument {
     ArgumentKind kind;
     Dim value;
     int buffer;
-    const TensorMap *map;
+    bool written; // the launch may write the buffer
+    TensorMap *map;
 } Argument;
+
+// Whether it points into one of the program's buffers.
+static inline bool argument_names_buffer(const Argument *argument) {
+    return argument->kind >= ARGUMENT_ADDRESS && argument->buffer >= 0;
+}
 
 // Skipped when its grid is empty. On sm_90 and later it may start before the launch ahead of it ends, so every kernel
 // calls wait_for_inputs before it touches anything but weights.
@@ -54,11 +61,12 @@ typedef struct Launch {
 typedef struct Variant {
     const char *name; // the tactic and its choices, for people and for the timing cache
     Dim guard;        // it applies unless this is 0
-    Dim workspace_bytes, counter_count;
+    int span;         // the consecutive kernels that it runs, this one first; their own code is then skipped
+    Dim workspace_bytes;
     LIST(Launch) launches;
 } Variant;
 
-// The first variant that applies runs. The last one always applies.
+// The first variant that applies runs. The last one always applies. A kernel that others always span has none.
 typedef struct KernelCode {
     LIST(Variant) variants;
 } KernelCode;
@@ -73,6 +81,5 @@ typedef struct Module {
 
 typedef struct ProgramCode {
     LIST(Module) modules;
-    bool portable;      // the images are PTX, which the driver compiles for this GPU or any newer one
     int driver_version; // the oldest driver that loads them, as CUDA numbers it: 13000
 } ProgramCode;

@@ -24,6 +24,7 @@ typedef struct Candidate {
     const char *name;    // the tactic's, a space, then its choices: the same for the same code at any size
     double microseconds; // estimated, the launch included
     Dim guard;           // it gives right results unless this is 0
+    int span;            // the consecutive kernels that it runs
     const void *choice;
 } Candidate;
 
@@ -32,12 +33,14 @@ typedef struct Site {
     Graph *graph;
     Program *program;
     const Kernel *kernel;
+    int following; // the kernels after it in its segment: kernel[1] and so on
+    int span;      // 1, unless the tactic sets it before site_offer to run some of those too
     const Target *target;
     Arena *arena;
     const int64_t *symbols; // the sizes to be fast at; the code must be right at all that its guard admits
     const struct Tactic *tactic;
     LIST(Candidate) candidates;
-    Variant *variant; // the one being emitted: set its workspace_bytes and counter_count if it needs any
+    Variant *variant; // the one being emitted: set its workspace_bytes if it needs any
     Map *modules;     // numbers by source
 } Site;
 
