@@ -1,0 +1,14 @@
+# `make bench WORKLOADS='xlmr resnet50:128'` times plans beside PyTorch; `make bench-pack` packs that for another host.
+WORKLOADS ?= all
+GRAPHS    ?= $(BUILD)/bench/graphs
+
+.PHONY: bench bench-graphs bench-pack
+bench-graphs: bench-python
+	$(PYTHON) tests/bench/export.py $(GRAPHS) $(WORKLOADS)
+
+bench: all bench-graphs
+	$(PYTHON) tests/bench/bench.py --tools $(BIN) --graphs $(GRAPHS) --work $(BUILD)/bench/work \
+		--commit $$(git describe --always --dirty) $(BENCH_OPTIONS) $(WORKLOADS) > $(BUILD)/bench/results.jsonl
+
+bench-pack: all bench-graphs
+	tests/bench/pack.sh $(BIN) $(GRAPHS) $(BUILD)/bench/pack

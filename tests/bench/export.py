@@ -1,0 +1,126 @@
+"""Exports networks to ONNX without their weights: export.py FOLDER WORKLOAD...
+
+Each gives NETWORK.onnx, which points into a file of weights, and NETWORK.json, from which weights.py makes that file.
+"""
+
+import io
+import json
+import math
+import sys
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from networks import FROM_TRANSFORMERS, exported_module, set_parameters, vit_6b, weight_table
+from weights import Weight, cycle
+from workloads import TRANSFORMERS, VOCABULARIES, input_shapes, random_inputs, select
+
+OPSET = 17
+TRACED_ROWS = 4096  # of a table of embeddings
+
+
+def example(network: str, batch: int) -> tuple[Tensor, ...]:
+    size = (batch, 32) if network in {*VOCABULARIES, "conformer"} else (batch,)
+    inputs = tuple(map(torch.from_numpy, random_inputs(network, size, 0).values()))
+    if network in VOCABULARIES:
+        inputs[1][-1, -1] = 0  # with nothing masked, tracing would drop the mask
+        inputs[0].clamp_(max=TRACED_ROWS - 1)
+    return inputs
+
+
+def lighten(module: nn.Module) -> None:
+    """Gives it weights that take no memory. They differ, or the exporter would merge them."""
+    values = {}
+    for number, (name, parameter) in enumerate(list(module.named_parameters())):
+        shape = (min(len(parameter), TRACED_ROWS), *parameter.shape[1:]) if "word" in name else parameter.shape
+        values[name] = torch.full((1,), number * 1e-6).expand(shape)
+    set_parameters(module, values)
+
+
+def balance_convolutions(module: nn.Module, table: dict[str, Weight], inputs: tuple[Tensor, ...]) -> None:
+    """Scales each convolution to an output of a set size. No fixed gain keeps a deep stack of SiLUs from drifting.
+
+    Maps are large enough for a SiLU to pass their size on unchanged, and the gates made from pooled maps stay soft.
+    """
+    names = {layer: name for name, layer in module.named_modules()}
+
+    def rescale(layer: nn.Module, _: object, output: Tensor) -> Tensor:
+        size = 3 if output.shape[-1] > 1 else 0.5
+        factor = size / float((output - layer.get_parameter("bias")[:, None, None]).square().mean().sqrt())
+        table[f"{names[layer]}.weight"].deviation *= factor
+        return output * factor + (1 - factor) * layer.get_parameter("bias")[:, None, None]
+
+    set_parameters(module, {n: torch.from_numpy(np.resize(cycle(w), w.shape)) for n, w in table.items()})
+    layers = [layer for layer in names if isinstance(layer, (nn.Conv2d, nn.ConvTranspose2d))]
+    hooks = [layer.register_forward_hook(rescale) for layer in layers]
+    module(*inputs)
+    for hook in hooks:
+        hook.remove()
+
+
+def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.ModelProto:
+    """The parameters come out as inputs of the graph."""
+    names = list(input_shapes(network, (1, 1)))
+    axes = {name: {0: "batch"} for name in names if network != "vectornet"}
+    for name in set(names) & {"input_ids", "attention_mask", "speech"}:
+        axes[name][1] = "length"
+    outputs = ["last_hidden_state", "pooler_output"] if network in ("xlmr", "minilm") else ["output"]
+    file = io.BytesIO()
+    options = {"export_params": False, "do_constant_folding": False, "opset_version": OPSET, "dynamo": False}
+    torch.onnx.export(module, inputs, file, input_names=names, output_names=outputs, dynamic_axes=axes, **options)
+    return onnx.load_from_string(file.getvalue())
+
+
+def fold_transposes(graph: onnx.GraphProto, table: dict[str, Weight]) -> None:
+    """Does what the exporter does when it has the weights."""
+    folded = {node.output[0]: node for node in graph.node if node.op_type == "Transpose" and node.input[0] in table}
+    for node in folded.values():
+        table[node.input[0]].transposed = True
+        table[node.input[0]].shape.reverse()
+    kept = [node for node in graph.node if node.output[0] not in folded]
+    for node in kept:
+        node.input[:] = [folded[name].input[0] if name in folded else name for name in node.input]
+    del graph.node[:]
+    graph.node.extend(kept)
+
+
+def point_at_weights(graph: onnx.GraphProto, table: dict[str, Weight], location: str) -> None:
+    offset = 0
+    for weight in table.values():
+        weight.offset, length = offset, 4 * math.prod(weight.shape)
+        offset += -(-length // 64) * 64
+        tensor = graph.initializer.add(name=weight.parameter, dims=weight.shape, data_type=onnx.TensorProto.FLOAT)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": location, "offset": weight.offset, "length": length}.items():
+            tensor.external_data.add(key=key, value=str(value))
+    for port in [port for port in graph.input if port.name in table]:
+        graph.input.remove(port)
+
+
+def export(network: str, folder: Path) -> None:
+    module = exported_module(network)
+    table = weight_table(module)
+    inputs = example(network, 2 if network in FROM_TRANSFORMERS or network == "conformer" else 1)
+    if network not in TRANSFORMERS:
+        balance_convolutions(module, table, example(network, 3))
+    else:
+        module = vit_6b(width=50) if network == "vit-6b" else module  # its graph does not mention the width
+        lighten(module)
+    model = trace(network, module, inputs)
+    fold_transposes(model.graph, table)
+    point_at_weights(model.graph, table, f"{network}.weights")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{network}.json").write_text(json.dumps([asdict(weight) for weight in table.values()]))
+    (folder / f"{network}.onnx").write_bytes(model.SerializeToString())
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in dict.fromkeys(workload.network for workload in select(sys.argv[2:])):
+        if not Path(sys.argv[1], f"{name}.onnx").exists():
+            export(name, Path(sys.argv[1]))
