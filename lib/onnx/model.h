@@ -67,6 +67,7 @@ void onnx_close(OnnxModel *model);                                 // NULL is al
 
 // 32 hex digits that stand for the graph and its weights, wherever the weights are kept. Reads them all.
 const char *onnx_hash(const OnnxModel *model, Arena *arena);
+int64_t onnx_weight_bytes(const OnnxModel *model); // of all its tensors, those in attributes too
 const OnnxMapping *onnx_weight_file(const OnnxModel *model, const OnnxTensor *tensor); // NULL unless it is external
 bool onnx_is_split(const OnnxModel *model); // its weights are external, but for a few, and can be used where they lie
 

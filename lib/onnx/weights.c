@@ -141,3 +141,14 @@ const OnnxMapping *onnx_weight_file(const OnnxModel *model, const OnnxTensor *te
         if (mapping->path && address - (uintptr_t)mapping->file.data < mapping->file.bytes) return mapping;
     return NULL;
 }
+
+static bool add_bytes(void *tensor, void *total) {
+    *(int64_t *)total += (int64_t)((OnnxTensor *)tensor)->raw_data.len;
+    return true;
+}
+
+int64_t onnx_weight_bytes(const OnnxModel *model) {
+    int64_t total = 0;
+    onnx_visit(model->proto, &onnx__tensor_proto__descriptor, add_bytes, &total);
+    return total;
+}
