@@ -28,7 +28,7 @@ const char *record_text(const json_t *record, const char *key);          // NULL
 void record_set_text(json_t *record, const char *key, const char *text); // NULL removes the key
 void record_set_error(json_t *record, const char *tool, const Error *err);
 
-// A JSON string from any bytes: what is not UTF-8 becomes '?'.
+// A JSON string from any bytes: if they are not UTF-8, those outside ASCII become '?'.
 json_t *json_text(const char *text);
 // Reads a whole JSON file, which may start with a byte-order mark. Errors give the path, line and column.
 json_t *json_read_file(const char *path, Error *err);

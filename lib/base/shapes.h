@@ -25,6 +25,10 @@ typedef LIST(InputSpec) InputSpecs;
 static inline InputAxis fixed_axis(int64_t size) { return (InputAxis){.low = size, .typical = size, .high = size}; }
 static inline InputAxis free_axis(const char *symbol) { return (InputAxis){0, 1, INT64_MAX, symbol}; }
 
+const InputSpec *inputs_find(const InputSpecs *inputs, const char *name); // NULL when absent
+bool inputs_lack(const InputSpecs *inputs, const char *name, Error *err); // the error for that, with the nearest name
+bool input_takes(const InputSpec *input, int rank, const int64_t *dims);
+
 typedef struct NamedShape {
     const char *name;
     int rank;
@@ -43,6 +47,9 @@ bool shapes_parse(Arena *arena, const char *text, Shapes *shapes, Error *err);
 const NamedShape *shapes_find(const Shapes *shapes, const char *name); // NULL when absent
 // Each shape names an input and fits it. A wrong name suggests the nearest, and a missing comma is pointed at.
 bool shapes_check(const Shapes *shapes, const InputSpecs *inputs, Error *err);
+// Sets *size if checked shapes give one for this axis, or for another of its symbol. Two that differ are an error.
+bool shapes_size(const Shapes *shapes, const InputSpecs *inputs, const InputSpec *input, int axis, int64_t *size,
+                 Error *err);
 
 // The ranges in a record's `shapes`, after each text that is not NULL has been stored there.
 bool shape_ranges_read(Arena *arena, json_t *record, const char *min, const char *opt, const char *max,
@@ -52,4 +59,4 @@ bool shape_ranges_read(Arena *arena, json_t *record, const char *min, const char
 bool shape_ranges_apply(const ShapeRanges *ranges, InputSpecs *inputs, Error *err);
 
 const char *dims_text(Arena *arena, int rank, const int64_t *dims); // 1x3x224x224, or scalar
-const char *input_text(Arena *arena, const InputSpec *input);       // float32 batch(1..8)x3x224x224
+const char *input_text(Arena *arena, const InputSpec *input);       // float32 [batch 1..8, 3, 224, 224]

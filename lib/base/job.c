@@ -1,0 +1,134 @@
+// A job's outputs: their names, and the rule that they replace no input and appear together.
+#include "base/job.h"
+#include "base/terminal.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum { MAX_NAME_LETTERS = 80 };
+
+void job_protect(Job *job, const char *path) {
+    if (path) LIST_PUSH(job->arena, job->state->inputs, arena_printf(job->arena, "%s", path));
+}
+
+const char *job_setting(Job *job, const char *key, const char *option) {
+    if (option) record_set_text(job->record, key, option);
+    const char *value = option ? option : record_text(job->record, key);
+    if (!value) return NULL;
+    job_protect(job, value);
+    return arena_printf(job->arena, "%s", value);
+}
+
+static const char *find_same(const Strings *paths, const char *path) {
+    LIST_EACH (other, *paths)
+        if (file_same(*other, path)) return *other;
+    return NULL;
+}
+
+static bool check_not_input(const Job *job, const char *path, Error *err) {
+    const char *input = find_same(&job->state->inputs, path);
+    if (!input) input = find_same(&job->state->invocation->files, path);
+    if (!input) return true;
+    error_set(err, "the output %s would overwrite the input %s", path, input);
+    return error_hint(err, "another name for the output");
+}
+
+Output *job_output_at(Job *job, const char *path, Error *err) {
+    if (!check_not_input(job, path, err)) return NULL;
+    LIST_EACH (other, job->state->outputs) {
+        if (!(*other)->stream || !(*other)->temporary || strcmp((*other)->path, path)) continue;
+        error_set(err, "two outputs are both named %s", path);
+        return NULL;
+    }
+    Output *output = output_open(job->arena, path, err);
+    if (output) LIST_PUSH(job->arena, job->state->outputs, output);
+    return output;
+}
+
+// Runs that could write different contents get different hashes, and the same run gets the same one again.
+static uint64_t job_hash(Job *job) {
+    static const char *const keys[] = {"name", "data", "image", "shapes", "calib"};
+    const Invocation *invocation = job->state->invocation;
+    char resolved[PATH_MAX];
+    Text text = {.arena = job->arena};
+    text_printf(&text, "%s\n%s\n", invocation->tool->name,
+                job->input && realpath(job->input, resolved) ? resolved : "");
+    LIST_EACH (given, invocation->line.given)
+        text_printf(&text, "%s=%s\n", given->option->name, given->value ? given->value : "");
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        char *value = json_dumps(json_object_get(job->record, keys[i]), JSON_ENCODE_ANY | JSON_SORT_KEYS);
+        text_printf(&text, "%s\n", value ? value : "");
+        free(value);
+    }
+    return XXH3_64bits(text.chars, text.length);
+}
+
+// A name comes from a manifest, so it is reduced to what is harmless in a path, a command or a make rule.
+static const char *default_path(Job *job, const char *suffix) {
+    char *name = arena_printf(job->arena, "%.*s", MAX_NAME_LETTERS, job->name);
+    for (char *letter = name; *letter; letter++)
+        if (!isalnum((unsigned char)*letter) && (letter == name || !strchr("-.", *letter))) *letter = '_';
+    const char *folder = job->state->invocation->out_dir;
+    return arena_printf(job->arena, "%s%s%s-%012llx%s", folder, path_ends_with(folder, "/") ? "" : "/", name,
+                        (unsigned long long)(job_hash(job) >> 16), suffix);
+}
+
+Output *job_output(Job *job, const char *suffix, Error *err) {
+    JobState *state = job->state;
+    const Invocation *invocation = state->invocation;
+    const char *path = invocation->output;
+    if (path && invocation->output_taken) {
+        error_set(err, "-o names one file, and another model has been written to it");
+        error_hint(err, "--out-dir, which gives each model a name of its own");
+        job_misused(job);
+        return NULL;
+    }
+    if (!path) {
+        path = default_path(job, suffix);
+    } else if (state->main_path) {
+        int folder_length = (int)(path_base(path) - path);
+        path = arena_printf(job->arena, "%.*s%s%s", folder_length, path, path_stem(job->arena, path), suffix);
+    }
+    if (!state->main_path) state->main_path = path;
+    return job_output_at(job, path, err);
+}
+
+bool job_commit(Job *job, Error *err) {
+    JobState *state = job->state;
+    LIST_EACH (output, state->outputs)
+        if ((*output)->stream && !(check_not_input(job, (*output)->path, err) && output_flush(*output, err)))
+            return false;
+    for (int i = state->outputs.count - 1; i >= 0; i--)
+        if (state->outputs.items[i]->stream && !output_commit(state->outputs.items[i], err)) return false;
+    state->invocation->output_taken |= state->main_path != NULL;
+    return true;
+}
+
+void job_discard(Job *job) {
+    LIST_EACH (output, job->state->outputs) output_discard(*output);
+}
+
+json_t *job_add_record(Job *job) {
+    json_t *copy = json_deep_copy(job->record);
+    json_array_append_new(job->state->added_records, copy);
+    return copy;
+}
+
+void job_say(Job *job, const char *format, ...) {
+    char *message;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&message, format, arguments) < 0) abort();
+    va_end(arguments);
+    terminal_say(job->state->invocation->tool->name, job->input ? job->name : NULL, message);
+    free(message);
+}
+
+bool job_misused(Job *job) {
+    job->state->misused = true;
+    return false;
+}

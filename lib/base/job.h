@@ -1,0 +1,27 @@
+// What tool_main keeps about a job: private to the frame of the tools.
+#pragma once
+#include "base/tool.h"
+
+// One run of a tool.
+typedef struct Invocation {
+    const Tool *tool;
+    CommandLine line;
+    const char *output, *out_dir;
+    bool output_taken; // a model has been written to -o
+    Strings files;
+    Progress *progress;
+    int status;
+    bool stopped; // standard output is lost
+} Invocation;
+
+typedef struct JobState {
+    Invocation *invocation;
+    Strings inputs;
+    LIST(Output *) outputs;
+    const char *main_path;
+    json_t *added_records;
+    bool misused;
+} JobState;
+
+bool job_commit(Job *job, Error *err);
+void job_discard(Job *job);

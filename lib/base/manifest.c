@@ -1,0 +1,141 @@
+// Reads and writes JSON Lines, and checks the records of manifests.
+#include "base/manifest.h"
+#include "base/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static size_t mark_bytes(const void *text, size_t bytes) {
+    return bytes >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+}
+
+static void append_letter(JsonLines *lines, char letter) {
+    if (lines->length == lines->capacity) {
+        lines->capacity = MAX(4096, 2 * lines->capacity);
+        lines->chars = realloc(lines->chars, lines->capacity);
+        if (!lines->chars) abort();
+    }
+    lines->chars[lines->length++] = letter;
+}
+
+// Keeps no more than one byte past the limit. Returns false at the end of the stream.
+static bool read_line(JsonLines *lines) {
+    lines->length = 0;
+    int letter;
+    while ((letter = getc_unlocked(lines->stream)) != EOF && letter != '\n')
+        if (lines->length <= lines->limit) append_letter(lines, (char)letter);
+    append_letter(lines, 0);
+    lines->length--;
+    lines->line++;
+    return letter != EOF || lines->length;
+}
+
+bool json_lines_next(JsonLines *lines, const char **text, Error *err) {
+    *text = NULL;
+    while (!feof(lines->stream) && !ferror(lines->stream) && read_line(lines)) {
+        if (lines->length > lines->limit)
+            return error_set(err, "line %d is longer than the limit of %zu MiB", lines->line, lines->limit >> 20);
+        if (strlen(lines->chars) < lines->length) return error_set(err, "line %d is not UTF-8 text", lines->line);
+        const char *start = lines->chars + mark_bytes(lines->chars, lines->length);
+        start += strspn(start, " \t\r");
+        if (!*start) continue;
+        *text = start;
+        return true;
+    }
+    return !ferror(lines->stream) || error_errno(err, "line %d", lines->line);
+}
+
+void json_lines_close(JsonLines *lines) {
+    free(lines->chars);
+    lines->chars = NULL;
+    lines->capacity = 0;
+}
+
+static bool check_record(const json_t *record, Error *err) {
+    static const char *const texts[] = {"name", "model", "source", "data", "image", "calib", "samples", "plan"};
+    if (!json_is_object(record)) return error_set(err, "a record is an object such as {\"model\": \"m.onnx\"}");
+    const json_t *version = json_object_get(record, "manifest_version");
+    if (version && json_number_value(version) != MANIFEST_VERSION)
+        return error_set(err, "its manifest_version is not %d, the one that this tool reads", MANIFEST_VERSION);
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        const json_t *value = json_object_get(record, texts[i]);
+        if (value && !json_is_string(value) && !json_is_null(value))
+            return error_set(err, "\"%s\" is not a string", texts[i]);
+    }
+    return true;
+}
+
+bool manifest_read(JsonLines *lines, json_t **record, Error *err) {
+    const char *text;
+    json_error_t failure;
+    *record = NULL;
+    if (!json_lines_next(lines, &text, err)) return false;
+    if (!text) return true;
+    json_t *parsed = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &failure);
+    if (!parsed) {
+        error_set(err, "line %d, column %d: not a JSON record: %s", lines->line, failure.column, failure.text);
+        return error_hint(err, "one object on each line, as jq -c writes them; give models and plans as arguments");
+    }
+    if (check_record(parsed, err)) *record = parsed;
+    if (!*record) json_decref(parsed);
+    return *record || error_context(err, "line %d", lines->line);
+}
+
+// Fifteen digits read better, and are used whenever they lose nothing.
+static char *record_line(const json_t *record) {
+    char *line = json_dumps(record, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    json_t *read_back = line ? json_loads(line, 0, NULL) : NULL;
+    bool exact = json_equal(read_back, record);
+    json_decref(read_back);
+    if (exact) return line;
+    free(line);
+    return json_dumps(record, JSON_COMPACT);
+}
+
+bool manifest_write(FILE *stream, const json_t *record, Error *err) {
+    char *line = record_line(record);
+    bool written =
+        (line && fprintf(stream, "%s\n", line) > 0 && !fflush(stream)) || error_errno(err, "cannot write the manifest");
+    free(line);
+    return written;
+}
+
+const char *record_text(const json_t *record, const char *key) {
+    return json_string_value(json_object_get(record, key));
+}
+
+void record_set_text(json_t *record, const char *key, const char *text) {
+    if (text)
+        json_object_set_new(record, key, json_text(text));
+    else
+        json_object_del(record, key);
+}
+
+void record_set_error(json_t *record, const char *tool, const Error *err) {
+    json_object_set_new(
+        record, "error",
+        json_pack("{ss so so}", "tool", tool, "message", json_text(err->message), "hint", json_text(err->hint)));
+}
+
+json_t *json_text(const char *text) {
+    json_t *string = json_string(text);
+    if (string) return string;
+    char *plain = strdup(text);
+    if (!plain) abort();
+    for (char *letter = plain; *letter; letter++)
+        if (*letter & 0x80) *letter = '?';
+    string = json_string(plain);
+    free(plain);
+    return string;
+}
+
+json_t *json_read_file(const char *path, Error *err) {
+    Mapping file;
+    json_error_t failure;
+    if (!file_map(path, &file, err)) return NULL;
+    size_t mark = mark_bytes(file.data, file.bytes);
+    json_t *value = json_loadb((const char *)file.data + mark, file.bytes - mark, JSON_REJECT_DUPLICATES, &failure);
+    file_unmap(&file);
+    if (!value) error_set(err, "%s: line %d, column %d: %s", path, failure.line, failure.column, failure.text);
+    return value;
+}
