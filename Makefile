@@ -1,13 +1,24 @@
-# Builds the library and one binary for each file in tools/.
+# Builds the library and one binary for each file in tools/. docs/building.md lists the targets and variables.
+VERSION   := 0.1.0
 CUDA_HOME ?= /usr/local/cuda
 BUILD     ?= build
 BIN       ?= bin
 CFLAGS    ?= -O2 -g
 PACKAGES  := jansson libarchive libprotobuf-c libxxhash openblas libjpeg libpng
+JOBS      ?= $(shell nproc)
 
-override CPPFLAGS += -D_GNU_SOURCE -Ilib -I$(BUILD)/generated $(shell pkg-config --cflags $(PACKAGES))
+PACKAGE_FLAGS := $(shell pkg-config --silence-errors --cflags $(PACKAGES))
+ifdef STATIC
+# What a bare compute node tends to lack is linked in. glibc stays shared, for dlopen.
+PACKAGE_LIBS := -Wl,-Bstatic -larchive -lnettle -lzstd -llz4 -llzma -lbz2 -lprotobuf-c -ljpeg -lpng16 -lz -Wl,-Bdynamic \
+                $(shell pkg-config --silence-errors --libs jansson libxxhash openblas)
+else
+PACKAGE_LIBS := $(shell pkg-config --silence-errors --libs $(PACKAGES))
+endif
+
+override CPPFLAGS += -D_GNU_SOURCE -Ilib -I$(BUILD)/generated $(PACKAGE_FLAGS:-I%=-isystem %)
 override CFLAGS   += -std=gnu11 -Wall -Wextra -Werror -fPIC -fopenmp -MMD -MP
-override LDLIBS   += $(shell pkg-config --libs $(PACKAGES)) -lm -ldl
+override LDLIBS   += -Wl,--as-needed $(PACKAGE_LIBS) -lm -ldl
 
 SOURCES := $(wildcard lib/*/*.c lib/*/*/*.c)
 TOOLS   := $(patsubst tools/%.c,$(BIN)/%,$(wildcard tools/*.c))
@@ -15,7 +26,8 @@ UNITS   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 LIBRARY := $(BUILD)/libquench-tools.a
 
 .PHONY: all units clean
-.SECONDARY:
+.SECONDARY: $(BUILD)/generated/onnx/onnx.pb-c.c
+.DELETE_ON_ERROR:
 all: $(TOOLS) $(LIBRARY)
 units: $(UNITS)
 
@@ -36,12 +48,64 @@ $(LIBRARY): $(SOURCES:%.c=$(BUILD)/%.o) $(SCHEMA).o
 	@rm -f $@
 	$(AR) rcsT $@ $^
 
-$(BIN)/%: $(BUILD)/tools/%.o $(LIBRARY)
-	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+$(BUILD)/lib/base/help.o: override CPPFLAGS += -DQUENCH_VERSION='"$(VERSION)"'
 
-$(BUILD)/tests/unit/%: $(BUILD)/tests/unit/%.o $(LIBRARY)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
+# Programs are linked again when STATIC changes.
+LINKAGE := $(BUILD)/linked-$(if $(STATIC),static,shared)
+LINK     = $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o %.a,$^) $(LDLIBS) -o $@
+
+$(LINKAGE):
+	@mkdir -p $(@D) && rm -f $(BUILD)/linked-* && touch $@
+
+$(TOOLS): $(BIN)/%: $(BUILD)/tools/%.o $(LIBRARY) $(LINKAGE)
+	@mkdir -p $(@D)
+	$(LINK)
+
+$(UNITS): %: %.o $(LIBRARY) $(LINKAGE)
+	$(LINK)
+
+# Python is for tests and benchmarks only. Given PYTHON=, nothing is installed.
+VENV   := build/venv
+PYTHON ?= $(CURDIR)/$(VENV)/bin/python
+export PYTHON
+export QUENCH_BIN   := $(abspath $(BIN))
+export QUENCH_BUILD := $(abspath $(BUILD))
+
+.PHONY: python python-lint python-torch
+ifeq ($(PYTHON),$(CURDIR)/$(VENV)/bin/python)
+python: $(VENV)/test.installed
+python-lint: $(VENV)/lint.installed
+python-torch: $(VENV)/torch.installed
+endif
+
+$(VENV)/%.installed: tests/requirements/%.txt | $(VENV)/bin/pip
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(VENV)/bin/pip:
+	python3 -m venv $(VENV)
+
+# The targets below install what is missing first, and so build in a second make that can see it.
+.PHONY: demo test test-shared lint
+BUILD_IN_PARALLEL = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+BATS ?= bats --print-output-on-failure
+
+demo:
+	@scripts/install-packages build
+	@$(BUILD_IN_PARALLEL) --silent all
+	@scripts/demo
+
+test: SUITES ?= tests tests/gpu
+test-shared: SUITES ?= tests/shared
+test test-shared:
+	@scripts/install-packages build test
+	@$(BUILD_IN_PARALLEL) --silent all units python
+	$(BATS) $(SUITES)
+
+lint:
+	@scripts/install-packages build test lint
+	@$(BUILD_IN_PARALLEL) --silent all python-lint
+	@scripts/lint $(CPPFLAGS) -std=gnu11
 
 include $(wildcard tests/*/*.mk)
 

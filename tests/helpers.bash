@@ -1,0 +1,40 @@
+# What every suite loads: the tools on PATH, the project's folders, and a scratch folder to work in.
+# shellcheck disable=SC2034
+bats_require_minimum_version 1.5.0
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+SHARED=${SHARED:-$ROOT/../shared}
+TESTDATA=$ROOT/testdata
+UNITS=${QUENCH_BUILD:-$ROOT/build}/tests/unit
+PYTHON=${PYTHON:-$ROOT/build/venv/bin/python}
+
+export PATH=${QUENCH_BIN:-$ROOT/bin}:$PATH
+export PYTHONPATH=$ROOT/tests:$ROOT/python PYTHONDONTWRITEBYTECODE=1
+export XDG_CACHE_HOME=$BATS_RUN_TMPDIR/cache
+
+# A suite with a setup of its own calls this from it.
+enter_scratch() { cd "$BATS_TEST_TMPDIR" || return; }
+setup() { enter_scratch; }
+
+has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep -q GPU; }
+need_gpu() { has_gpu || skip "no GPU"; }
+need_shared() { [[ -d $SHARED/cases ]] || skip "no ../shared"; }
+need_nvrtc() {
+    compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so*" >/dev/null || skip "no CUDA Toolkit"
+}
+
+# contains TEXT PART..: fails, showing the text, unless it holds every part.
+contains() {
+    local part
+    for part in "${@:2}"; do
+        [[ $1 == *"$part"* ]] || { printf 'expected: %s\nin: %s\n' "$part" "$1" >&2 && return 1; }
+    done
+}
+
+# holds FILTER [FILE]: fails, showing the records, unless the jq filter is true of each. Without a file, reads $output.
+holds() {
+    local records=${output-}
+    (($# < 2)) || records=$(<"$2")
+    jq --exit-status --slurp "length > 0 and all(.[]; $1)" <<<"$records" >/dev/null ||
+        { printf 'expected: %s\nof: %s\n' "$1" "$records" >&2 && return 1; }
+}
