@@ -132,3 +132,5 @@ bool job_misused(Job *job) {
     job->state->misused = true;
     return false;
 }
+
+const char *job_output_option(const Job *job) { return job->state->invocation->output; }

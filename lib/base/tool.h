@@ -45,6 +45,7 @@ int tool_main(const Tool *tool, int argc, char **argv);
 // the hash covers the input, the settings and the options. Later ones lie beside it, with their own `suffix` in place
 // of its extension. If the step succeeds all are committed, the main one last; otherwise none is. No input is replaced.
 Output *job_output(Job *job, const char *suffix, Error *err);
+const char *job_output_option(const Job *job); // what -o gave, or NULL
 // Opens an output at a path that an option gave, on the same terms. output_discard drops one that is not needed.
 Output *job_output_at(Job *job, const char *path, Error *err);
 // Marks one more file as an input, such as a model's external weights.
