@@ -7,6 +7,8 @@
 
 static inline Dim dim(Graph *g, int64_t value) { return dim_int(g->dims, value); }
 static inline Dim value_count(Graph *g, const Value *x) { return shape_count(g->dims, &x->shape); }
+void check_axis(Graph *g, const Value *x, int axis);
+bool type_holds(DType wide, DType narrow); // every value of it, exactly
 Shape static_shape(Graph *g, int rank, const int64_t *dims);
 
 // Sources.
@@ -26,6 +28,10 @@ Value *move_axis(Graph *g, Value *x, int from, int to);
 Value *broadcast(Graph *g, Value *x, Shape shape); // aligned at the last axis
 Value *slice(Graph *g, Value *x, int axis, Dim start, Dim count, Dim step);
 Value *pad(Graph *g, Value *x, int axis, Dim before, Dim after, Value *fill); // negative amounts cut
+Value *view_like(Graph *g, Value *x, const Value *model);                     // applies another view's index to x
+Value *view_undo(Graph *g, Value *x, const Value *model);                     // applies its inverse
+unsigned varying_axes(const Value *x);             // bit k is clear when x only repeats along axis k
+Value *compact(Graph *g, Value *x, unsigned kept); // size 1 along the other axes, where x only repeats
 Shape broadcast_shapes(Graph *g, const Shape *a, const Shape *b);
 
 // Pointwise operations broadcast their operands as NumPy does.
@@ -60,6 +66,8 @@ Value *attention(Graph *g, Value *q, Value *k, Value *v, Value *bias, Value *kee
 bool known_dims(Graph *g, Value *x, Dim *elements); // x is of static shape; row-major
 bool known_number(const Value *x, Number *number);  // every element is this one number
 bool known_real(const Value *x, double expected);
+Dim index_expression(Graph *g, const Value *x); // of an I64 that is one, over its axes; else NULL
+Dim dim_operate(Scalar op, Dim a, Dim b);       // as on I64 elements; NULL where that is no Dim
 // The same as known_dims, but what depends on data becomes new symbols from `low` to `high`, read when the plan runs.
 void read_dims(Graph *g, Value *x, int64_t low, int64_t high, Dim *elements);
 // Fails now if the condition is known to be 0, and when the plan runs if it turns out to be.
@@ -76,3 +84,6 @@ Value *branch(Graph *g, Dim condition, Block *then, Block *otherwise);
 // symbol, and `again` may use symbols that the body reads.
 Value *loop(Graph *g, Dim counter, Dim trips, Dim again, Block *body, Value *const *initial);
 Value *result(Graph *g, Value *control, int number);
+// Adds an IF or LOOP whose result shapes are settled: for passes that rebuild one.
+Value *control_add(Graph *g, Op op, const Control *control, Value *const *initial);
+bool block_owns_size(const Block *body, Dim size); // a carried value's size that changes between passes

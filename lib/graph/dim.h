@@ -12,7 +12,7 @@ typedef enum DimKind {
     DIM_CONSTANT, // value
     DIM_SYMBOL,   // number `value` of the pool's symbols
     DIM_AXIS,     // the position along axis `value`, from 0 to below `extent`
-    DIM_DIV,      // operands[0] / operands[1], rounded down; 0 when the divisor is 0
+    DIM_DIV,      // operands[0] / operands[1], rounded down. A divisor of 0, as in empty tensors, gives 0.
     DIM_MIN,      // of operands[0] and operands[1]
     DIM_MAX,
     DIM_PRODUCT, // of `count` operands, none a constant, sum or product
@@ -45,6 +45,8 @@ typedef struct DimPool {
     Map interned;
     LIST(Dim) nodes;
     LIST(Symbol) symbols;
+    int substitutions; // how many have begun
+    bool wrapped;      // a coefficient has overflowed
 } DimPool;
 
 DimPool *dim_pool_new(Arena *arena);
@@ -75,6 +77,8 @@ static inline bool dim_is_constant(Dim a) { return a->kind == DIM_CONSTANT; }
 static inline bool dim_is(Dim a, int64_t value) { return a->kind == DIM_CONSTANT && a->value == value; }
 
 bool dim_known_nonnegative(Dim a);
+bool dim_known_less(Dim a, Dim b);
+bool dim_known_within(Dim a, Dim end); // from 0 to below `end`
 bool dim_known_multiple(Dim a, int64_t factor);
 // Replaces each axis k by axes[k]; a NULL entry leaves that axis.
 Dim dim_substitute(Dim a, const Dim *axes);
@@ -99,6 +103,7 @@ typedef struct Shape {
 Dim shape_count(DimPool *pool, const Shape *shape);
 bool shape_equal(const Shape *a, const Shape *b);
 bool shape_is_static(const Shape *shape);
-void shape_axes(const Shape *shape, Dim *axes);            // the identity index: axes[k] = dim_axis(k, dims[k])
-void shape_strides(const Shape *shape, Dim *strides);      // row-major
-const char *shape_text(DimPool *pool, const Shape *shape); // such as 1x3xheightx224
+void shape_axes(const Shape *shape, Dim *axes);       // the identity index: axes[k] = dim_axis(k, dims[k])
+void shape_strides(const Shape *shape, Dim *strides); // row-major
+Dim shape_offset(DimPool *pool, const Shape *shape, const Dim *index); // of an element, row-major
+const char *shape_text(DimPool *pool, const Shape *shape);             // such as 1x3xheightx224

@@ -41,7 +41,7 @@ struct Block {
 typedef struct Control {
     Dim condition;       // CHECK; IF: blocks[0] runs unless it is 0; LOOP: after a pass, stops when it is 0
     const char *message; // CHECK
-    int first_symbol;    // READ
+    int first_symbol;    // READ; IF: those from this number on are its results' own sizes
     Dim counter, trips;  // LOOP: a symbol that counts finished passes, and the most to run
     Block *blocks[2];
     Shape *result_shapes;
@@ -77,6 +77,16 @@ void graph_output(Graph *g, const char *name, Value *value);
 Value *graph_add(Graph *g, const Value *description);
 // The block's own values that its results and steps need, in order of execution. Leaves constants out.
 Values block_values(Graph *g, const Block *block, Arena *arena);
+// The roots and all that they read, as far as `wanted` holds, in order of execution.
+Values values_needed(Value *const *roots, int count, bool (*wanted)(const Value *, const void *), const void *context,
+                     Arena *arena);
+int value_index_count(const Value *value); // the length of its `index`
+
+// What a view reads; any other value itself. Views never nest.
+static inline Value *value_base(Value *value) { return value->op == OP_VIEW ? value->inputs[0] : value; }
+static inline bool value_is(const Value *value, Scalar op) {
+    return value->op == OP_POINTWISE && value->attributes.scalar == op;
+}
 
 void graph_verify(Graph *g); // fails on a graph that breaks a rule of primitive.h
 const char *graph_text(Graph *g);

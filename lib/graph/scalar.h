@@ -49,7 +49,7 @@
     X(OR,       2, NONE,                                 a | b)                                                        \
     X(XOR,      2, NONE,                                 a ^ b)                                                        \
     X(SHL,      2, NONE,                                 (U)b < 8 * sizeof(T) ? (T)((U)a << b) : 0)                    \
-    X(SHR,      2, NONE,                                 a >> ((U)b < 8 * sizeof(T) ? b : 8 * sizeof(T) - 1)           \
+    X(SHR,      2, NONE,                                 a >> ((U)b < 8 * sizeof(T) ? (U)b : 8 * sizeof(T) - 1)        \
                                                            >> ((U)b >= 8 * sizeof(T)))                                 \
     X(EQUAL,    2, a == b,                               a == b)                                                       \
     X(LESS,     2, a < b,                                a < b)                                                        \

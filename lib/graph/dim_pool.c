@@ -1,0 +1,229 @@
+// Interns symbolic integers, bounds them, evaluates them and prints them.
+#include "graph/dim_private.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+typedef __int128 Wide;
+typedef struct Range {
+    Wide low, high;
+} Range;
+
+int64_t floor_divide(int64_t a, int64_t b) {
+    if (b == 0) return 0;
+    if (b == -1) return (int64_t)(0 - (uint64_t)a);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+static Range range_of(Dim a) { return (Range){a->low, a->high}; }
+
+// A bound past the limits of int64 is as good as none. Holding it at them keeps every product within 128 bits.
+static Wide limit(Wide bound) { return MAX((Wide)INT64_MIN, MIN((Wide)INT64_MAX, bound)); }
+
+static Range range_product(Range a, Range b) {
+    Wide p = a.low * b.low, q = a.low * b.high, r = a.high * b.low, s = a.high * b.high;
+    return (Range){limit(MIN(MIN(p, q), MIN(r, s))), limit(MAX(MAX(p, q), MAX(r, s)))};
+}
+
+static Wide add_bounds(Wide a, Wide b, Wide none) { return a == none || b == none ? none : limit(a + b); }
+
+static Range range_quotient(Dim a, Dim b) {
+    if (b->low < 0) return (Range){INT64_MIN, INT64_MAX};
+    int64_t least = MAX(b->low, 1), most = MAX(b->high, 1);
+    return (Range){a->low == INT64_MIN ? INT64_MIN : floor_divide(a->low, a->low < 0 ? least : most),
+                   a->high == INT64_MAX ? INT64_MAX : floor_divide(a->high, a->high < 0 ? most : least)};
+}
+
+static Range bound(Dim a) {
+    Range range = {a->value, a->value};
+    const Dim *operands = a->operands;
+    switch (a->kind) {
+    case DIM_CONSTANT: return range;
+    case DIM_SYMBOL: return range_of(a);
+    case DIM_AXIS: return (Range){0, MAX(a->extent->high, 1) - 1};
+    case DIM_DIV: return range_quotient(operands[0], operands[1]);
+    case DIM_MIN: return (Range){MIN(operands[0]->low, operands[1]->low), MIN(operands[0]->high, operands[1]->high)};
+    case DIM_MAX: return (Range){MAX(operands[0]->low, operands[1]->low), MAX(operands[0]->high, operands[1]->high)};
+    case DIM_PRODUCT:
+        range = (Range){1, 1};
+        for (int i = 0; i < a->count; i++) range = range_product(range, range_of(operands[i]));
+        return range;
+    case DIM_SUM:
+        for (int i = 0; i < a->count; i++) {
+            Range term = range_product(range_of(operands[i]), (Range){a->coefficients[i], a->coefficients[i]});
+            if (term.low == -INT64_MAX) term.low = INT64_MIN;
+            range = (Range){add_bounds(range.low, term.low, INT64_MIN), add_bounds(range.high, term.high, INT64_MAX)};
+        }
+    }
+    return range;
+}
+
+// Arithmetic wraps, as a model's own int64 arithmetic does.
+#define APPLY(a, VALUE_OF)                                                                                             \
+    uint64_t total = (a)->kind == DIM_PRODUCT ? 1 : (uint64_t)(a)->value;                                              \
+    const Dim *operands = (a)->operands;                                                                               \
+    switch ((a)->kind) {                                                                                               \
+    case DIM_AXIS: return 0;                                                                                           \
+    case DIM_DIV: return floor_divide(VALUE_OF(operands[0]), VALUE_OF(operands[1]));                                   \
+    case DIM_MIN: return MIN(VALUE_OF(operands[0]), VALUE_OF(operands[1]));                                            \
+    case DIM_MAX: return MAX(VALUE_OF(operands[0]), VALUE_OF(operands[1]));                                            \
+    default:                                                                                                           \
+        for (int i = 0; i < (a)->count; i++) {                                                                         \
+            uint64_t operand = (uint64_t)VALUE_OF(operands[i]);                                                        \
+            total = (a)->kind == DIM_PRODUCT ? total * operand : total + (uint64_t)(a)->coefficients[i] * operand;     \
+        }                                                                                                              \
+        return (int64_t)total;                                                                                         \
+    }
+
+#define EVALUATED(operand) values[(operand)->id]
+int64_t dim_apply(Dim a, const int64_t *values) { APPLY(a, EVALUATED) }
+static int64_t apply_typical(Dim a){APPLY(a, dim_typical)}
+
+int64_t dim_typical(Dim a) {
+    return dim_record(a)->typical;
+}
+
+void dim_evaluate_all(const DimPool *pool, int count, const int64_t *symbols, int64_t *values) {
+    for (int id = 0; id < count; id++) {
+        Dim a = pool->nodes.items[id];
+        values[id] = a->kind == DIM_SYMBOL ? symbols[a->value] : dim_apply(a, values);
+    }
+}
+
+DimPool *dim_pool_new(Arena *arena) {
+    DimPool *pool = NEW(arena, DimPool);
+    pool->arena = pool->interned.arena = arena;
+    return pool;
+}
+
+static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
+    DimRecord *record = NEW(pool->arena, DimRecord);
+    struct DimNode *node = &record->node;
+    *node = *description;
+    node->pool = pool;
+    node->id = pool->nodes.count;
+    node->axes = node->kind == DIM_AXIS ? 1U << node->value : 0;
+    if (node->count) node->operands = arena_copy(pool->arena, node->operands, node->count * sizeof(Dim));
+    if (node->kind == DIM_SUM)
+        node->coefficients = arena_copy(pool->arena, node->coefficients, node->count * sizeof(int64_t));
+    record->lowest_symbol = INT_MAX;
+    record->highest_symbol = -1;
+    for (int i = 0; i < node->count; i++) {
+        node->axes |= node->operands[i]->axes;
+        record->lowest_symbol = MIN(record->lowest_symbol, dim_record(node->operands[i])->lowest_symbol);
+        record->highest_symbol = MAX(record->highest_symbol, dim_record(node->operands[i])->highest_symbol);
+    }
+    Range range = bound(node);
+    node->low = (int64_t)range.low;
+    node->high = (int64_t)range.high;
+    record->typical = apply_typical(node);
+    LIST_PUSH(pool->arena, pool->nodes, node);
+    return record;
+}
+
+Dim dim_intern(DimPool *pool, const struct DimNode *node) {
+    int64_t key[3 + 2 * node->count];
+    int length = 0;
+    key[length++] = node->kind;
+    key[length++] = node->value;
+    if (node->kind == DIM_AXIS) key[length++] = node->extent->id;
+    for (int i = 0; i < node->count; i++) {
+        key[length++] = node->operands[i]->id;
+        if (node->kind == DIM_SUM) key[length++] = node->coefficients[i];
+    }
+    void **slot = map_slot(&pool->interned, key, length * sizeof *key);
+    if (!*slot) *slot = add_node(pool, node);
+    return *slot;
+}
+
+Dim dim_int(DimPool *pool, int64_t value) {
+    return dim_intern(pool, &(struct DimNode){.kind = DIM_CONSTANT, .value = value});
+}
+
+Dim dim_symbol(DimPool *pool, const char *name, int64_t low, int64_t typical, int64_t high) {
+    int number = pool->symbols.count;
+    DimRecord *record =
+        add_node(pool, &(struct DimNode){.kind = DIM_SYMBOL, .value = number, .low = low, .high = high});
+    record->typical = typical;
+    record->lowest_symbol = record->highest_symbol = number;
+    LIST_PUSH(pool->arena, pool->symbols,
+              (Symbol){arena_printf(pool->arena, "%s", name), low, high, typical, &record->node});
+    return &record->node;
+}
+
+Dim dim_axis(int axis, Dim extent) {
+    if (dim_is(extent, 1)) return dim_int(extent->pool, 0);
+    return dim_intern(extent->pool, &(struct DimNode){.kind = DIM_AXIS, .value = axis, .extent = extent});
+}
+
+Dim dim_pair(DimKind kind, Dim a, Dim b) {
+    Dim node = dim_intern(a->pool, &(struct DimNode){.kind = kind, .count = 2, .operands = (Dim[]){a, b}});
+    return node->low == node->high ? dim_int(a->pool, node->low) : node;
+}
+
+bool dim_mentions_symbol(Dim a, int first, int end) {
+    int lowest = dim_record(a)->lowest_symbol, highest = dim_record(a)->highest_symbol;
+    if (highest < first || lowest >= end) return false;
+    if (lowest >= first || highest < end) return true;
+    for (int i = 0; i < a->count; i++)
+        if (dim_mentions_symbol(a->operands[i], first, end)) return true;
+    return false;
+}
+
+static void print(Text *text, Dim a, bool enclose);
+
+static void print_sum(Text *text, Dim a) {
+    for (int i = 0; i < a->count; i++) {
+        int64_t coefficient = a->coefficients[i];
+        const char *sign = coefficient < 0 ? "-" : i ? "+" : "";
+        uint64_t size = coefficient < 0 ? 0 - (uint64_t)coefficient : (uint64_t)coefficient;
+        if (size == 1)
+            text_printf(text, "%s", sign);
+        else
+            text_printf(text, "%s%" PRIu64 "*", sign, size);
+        print(text, a->operands[i], size != 1);
+    }
+    if (a->value) text_printf(text, "%+" PRId64, a->value);
+}
+
+static void print(Text *text, Dim a, bool enclose) {
+    enum { LONGEST = 400 };
+    static const char *const opening[] = {[DIM_DIV] = "", [DIM_MIN] = "min(", [DIM_MAX] = "max(", [DIM_PRODUCT] = ""};
+    static const char *const between[] = {[DIM_DIV] = "/", [DIM_MIN] = ",", [DIM_MAX] = ",", [DIM_PRODUCT] = "*"};
+    enclose = enclose && (a->kind == DIM_SUM || a->kind == DIM_DIV);
+    text_printf(text, "%s", enclose ? "(" : "");
+    if (text->length > LONGEST)
+        text_printf(text, "..");
+    else if (a->kind == DIM_CONSTANT)
+        text_printf(text, "%" PRId64, a->value);
+    else if (a->kind == DIM_SYMBOL)
+        text_printf(text, "%s", a->pool->symbols.items[a->value].name);
+    else if (a->kind == DIM_AXIS)
+        text_printf(text, "i%" PRId64, a->value);
+    else if (a->kind == DIM_SUM)
+        print_sum(text, a);
+    else {
+        bool call = *opening[a->kind];
+        for (int i = 0; i < a->count; i++) {
+            text_printf(text, "%s", i ? between[a->kind] : opening[a->kind]);
+            print(text, a->operands[i], !call);
+        }
+        enclose |= call;
+    }
+    text_printf(text, "%s", enclose ? ")" : "");
+}
+
+const char *dim_text(Dim a) {
+    Text text = {.arena = a->pool->arena};
+    print(&text, a, false);
+    return text.chars;
+}
+
+const char *shape_text(DimPool *pool, const Shape *shape) {
+    Text text = {.arena = pool->arena};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        text_printf(&text, "%s", axis ? "x" : "");
+        print(&text, shape->dims[axis], true);
+    }
+    return shape->rank ? text.chars : "scalar";
+}
