@@ -1,0 +1,69 @@
+// Runs a generated body over the sums that one thread holds after a tensor-core product.
+//
+// Of every 8 columns of a product, lane q of each quad holds two. The weights' rows reach the tensor cores reordered,
+// so that over 4 WIDTH columns those pairs are the WIDTH adjacent columns from q WIDTH on: a run, which moves to and
+// from memory as one vector, with no trip through shared memory.
+#pragma once
+
+// Which of 4 WIDTH columns the tensor cores see at `position`.
+template <int WIDTH> DEVICE int column_at(int position) {
+    const int within = position % (4 * WIDTH);
+    return position - within + within / 2 % 4 * WIDTH + within / 8 * 2 + within % 2;
+}
+
+// Gathers a run from sums laid out as mma's d. `half` is 0 for a lane's upper row and 1 for the one 8 below.
+template <int WIDTH, class Sum, int COUNT>
+DEVICE void gather_run(Sum (&to)[WIDTH], const Sum (&sums)[COUNT], int run, int half) {
+    UNROLL for (int i = 0; i < WIDTH; i++) to[i] = sums[2 * WIDTH * run + i / 2 * 4 + 2 * half + i % 2];
+}
+
+// What a body needs of each run of a tile, kept in shared memory. The spare bytes put a quad's runs in other banks.
+template <class Body> struct alignas(16) ColumnSlot {
+    typename Body::Column column;
+    char spare[16];
+};
+
+// A thread's part of a tile: 2 BLOCKS rows, and a run in every 4 WIDTH of COLUMNS columns. The body's loads go out
+// AHEAD runs before their use, so that the first ones wait behind the product itself.
+template <class Body, int BLOCKS, int COLUMNS, int AHEAD> struct Epilogue {
+    static constexpr int WIDTH = Body::WIDTH, RUNS = COLUMNS / (4 * WIDTH), ROWS = 2 * BLOCKS;
+    typename Body::Row rows[ROWS];
+    typename Body::Loads loads[RUNS][ROWS];
+    bool live[ROWS];
+    int first_column, column_count;
+
+    // A negative row is one outside the result: it is computed as row 0, and not stored.
+    METHOD void set_row(const Parameters &p, int slot, int row) {
+        live[slot] = row >= 0;
+        rows[slot] = Body::row(p, greater(row, 0));
+    }
+
+    METHOD int column_of(int run) const { return first_column + 4 * WIDTH * run; }
+
+    template <bool WHOLE> METHOD void load(const Parameters &p, int run) {
+        const int column = WHOLE || column_of(run) < column_count ? column_of(run) : 0;
+        UNROLL for (int slot = 0; slot < ROWS; slot++) loads[run][slot] = Body::load(p, rows[slot], column);
+    }
+
+    // WHOLE says that no tile passes the last column.
+    template <bool WHOLE> METHOD void start(const Parameters &p, int tile_column, int columns) {
+        first_column = tile_column + threadIdx.x % 4 * WIDTH, column_count = columns;
+        UNROLL for (int run = 0; run < AHEAD && run < RUNS; run++) load<WHOLE>(p, run);
+    }
+
+    // `terms(run)` gives the run's Body::Column.
+    template <bool WHOLE, class Sum, class Terms>
+    METHOD void finish(const Parameters &p, const Sum (&sums)[BLOCKS][COLUMNS / 2], Terms terms) {
+        UNROLL for (int run = 0; run < RUNS; run++) {
+            if (run + AHEAD < RUNS) load<WHOLE>(p, run + AHEAD);
+            if (!WHOLE && column_of(run) >= column_count) return;
+            const typename Body::Column column = terms(run);
+            UNROLL for (int slot = 0; slot < ROWS; slot++) {
+                Sum gathered[WIDTH];
+                gather_run(gathered, sums[slot / 2], run, slot % 2);
+                const auto results = Body::compute(p, rows[slot], column, loads[run][slot], column_of(run), gathered);
+                if (live[slot]) Body::store(p, rows[slot], column_of(run), results);
+            }
+        }
+    }
+};

@@ -1,0 +1,185 @@
+// The ring of shared-memory stages through which the copy engine feeds a product to wgmma.
+//
+// The sum is cut into slices of SLICE_BYTES, by filter tap and then by channel; a stage holds SLICES of them. A slice
+// is TILE_ROWS rows of A and, unless the weights are RESIDENT, TILE_COLUMNS rows of B for each of its SHARED_TAPS.
+//
+// With SHARED_TAPS above 1, the taps along a filter's row share one load of A, each starting DILATION_0 pixels after
+// the last. Tiles then run over image rows of `pitch` pixels, padding included, and the sums there are dropped.
+#pragma once
+#include "hopper.cuh"
+
+using Sum = Body::Anchor;
+
+constexpr int TILE_ROWS = TEAM * BLOCKS * 64;
+constexpr int LOADED_ROWS = TILE_ROWS + (SHARED_TAPS - 1) * DILATION_0;
+constexpr int A_BYTES = (LOADED_ROWS + 7) / 8 * 8 * SLICE_BYTES, B_BYTES = TILE_COLUMNS * SLICE_BYTES;
+constexpr int STAGE_B_BYTES = RESIDENT ? 0 : SLICES * SHARED_TAPS * B_BYTES;
+constexpr int STAGE_BYTES = SLICES * A_BYTES + STAGE_B_BYTES;
+constexpr int STAGE_TRAFFIC = SLICES * LOADED_ROWS * SLICE_BYTES + STAGE_B_BYTES;
+
+struct Tile {
+    int row, column, batch;
+};
+
+// Shared memory holds the stages, the resident weights, what the kernel adds, and from BARRIERS_AT the barriers.
+struct Ring {
+    u32 base;
+
+    METHOD u32 stage(u32 step) const { return base + step % STAGES * STAGE_BYTES; }
+    METHOD u32 weights() const { return base + STAGES * STAGE_BYTES; }
+    METHOD u32 barrier(u32 number) const { return base + BARRIERS_AT + 8 * number; }
+    METHOD u32 full(u32 step) const { return barrier(step % STAGES); }
+    METHOD u32 empty(u32 step) const { return barrier(STAGES + step % STAGES); }
+    METHOD u32 turn(int team) const { return barrier(2 * STAGES + team); }
+    METHOD u32 weights_full() const { return barrier(2 * STAGES + TEAMS); }
+    METHOD u32 spare() const { return barrier(2 * STAGES + TEAMS + 1); }
+    DEVICE u32 parity(u32 step) { return step / STAGES & 1; }
+
+    // For the first warp.
+    METHOD void initialize() const {
+        const int lane = threadIdx.x;
+        if (lane < STAGES) barrier_init(full(lane), 1), barrier_init(empty(lane), 4 * TEAM * MULTICAST);
+        if (lane < TEAMS) barrier_init(turn(lane), 4 * TEAM);
+        if (lane == 0) barrier_init(weights_full(), 1), barrier_init(spare(), 1);
+        barrier_init_fence();
+    }
+
+    METHOD void release(u32 step) const {
+        const int lane = threadIdx.x % 32;
+        if (MULTICAST == 1 && lane == 0) barrier_arrive(empty(step));
+        if (MULTICAST > 1 && lane < MULTICAST) cluster_barrier_arrive(cluster_address(empty(step), lane));
+    }
+
+    // Teams take the ring in turn: a parity alone cannot tell one lap from the next but one.
+    METHOD void await_turn(int team, int round) const {
+        if (TEAMS > 1) barrier_wait(turn(team), round & 1 ^ (team == 0));
+    }
+    METHOD void pass_turn(int team) const {
+        if (TEAMS > 1 && threadIdx.x % 32 == 0) barrier_arrive(turn((team + 1) % TEAMS));
+    }
+};
+
+// The result's row for a row of a tile, or -1.
+DEVICE int result_row(const Parameters &p, const Tile &tile, int row) {
+    row += tile.row;
+    if (row >= p.rows) return -1;
+#if SHARED_TAPS > 1
+    const int line = row / p.output_0, x = row - line * (int)p.output_0.value;
+    return x < p.width ? line * p.width + x : -1;
+#else
+    return tile.batch * p.rows + row;
+#endif
+}
+
+// Where a tile's rows of A start, as the copy engine names the place.
+struct Corner {
+    int at[SPATIAL ? SPATIAL + 2 : BATCHED ? 4 : 2];
+
+    METHOD Corner(const Parameters &p, const Tile &tile) {
+        at[0] = GROUP_BYTES ? tile.column / GROUP_COLUMNS * GROUP_BYTES : 0;
+        int rest = tile.row;
+#if SPATIAL >= 1
+        at[1] = rest % p.output_0 * STRIDE_0 - p.before_0, rest = rest / p.output_0;
+#endif
+#if SPATIAL >= 2
+        at[2] = rest % p.output_1 * STRIDE_1 - p.before_1, rest = rest / p.output_1;
+#endif
+#if SPATIAL >= 3
+        at[3] = rest % p.output_2 * STRIDE_2 - p.before_2, rest = rest / p.output_2;
+#endif
+        at[SPATIAL + 1] = rest;
+#if BATCHED
+        at[2] = A_VARIES_0 ? tile.batch % p.batch_0 : 0, at[3] = A_VARIES_1 ? tile.batch / p.batch_0 : 0;
+#endif
+    }
+};
+
+DEVICE void load_a(const Parameters &p, u32 to, u32 barrier, Corner corner, int slice) {
+    const int tap = slice / p.tap_slices * SHARED_TAPS;
+    corner.at[0] += slice % p.tap_slices * SLICE_BYTES;
+#if SPATIAL
+    const int offsets[] = {tap % TAPS_0 * DILATION_0, tap / TAPS_0 % TAPS_1 * DILATION_1,
+                           tap / (TAPS_0 * TAPS_1) * DILATION_2};
+    u16 narrow[SPATIAL];
+    UNROLL for (int axis = 0; axis < SPATIAL; axis++) narrow[axis] = offsets[axis];
+    tma_load_im2col<SPATIAL + 2>(to, &p.a, barrier, corner.at, narrow);
+#else
+    tma_load(to, &p.a, barrier, corner.at);
+#endif
+}
+
+// The tensor map of constant weights has the axes that put their rows in the order of column_at.
+DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, int slice) {
+    UNROLL for (int shared = 0; shared < SHARED_TAPS; shared++, to += B_BYTES) {
+        const int k = (slice / p.tap_slices * SHARED_TAPS + shared) * TAP_BYTES + slice % p.tap_slices * SLICE_BYTES;
+#if BATCHED
+        tma_load(to, &p.b, barrier,
+                 {k, tile.column, B_VARIES_0 ? tile.batch % p.batch_0 : 0, B_VARIES_1 ? tile.batch / p.batch_0 : 0});
+#else
+        const int part = MULTICAST > 1 ? cluster_rank() : 0;
+        const int at[] = {k, 0, 0, 0, (tile.column + part * (TILE_COLUMNS / MULTICAST)) / (4 * Body::WIDTH)};
+        if (MULTICAST == 1) tma_load(to, &p.b, barrier, at);
+        if (MULTICAST > 1)
+            tma_load_multicast(to + part * (B_BYTES / MULTICAST), &p.b, barrier, at, (1 << MULTICAST) - 1);
+#endif
+    }
+}
+
+DEVICE void load_resident_weights(const Parameters &p, const Ring &ring, const Tile &tile) {
+    barrier_expect(ring.weights_full(), p.stages * SLICES * SHARED_TAPS * B_BYTES);
+    for (int slice = 0; slice < p.stages * SLICES; slice++)
+        load_b(p, ring.weights() + slice * SHARED_TAPS * B_BYTES, ring.weights_full(), tile, slice);
+}
+
+// Claims the ring's `step` for the sum's stage number `stage`, and asks for its part of B.
+DEVICE void open_stage(const Parameters &p, const Ring &ring, u32 step, const Tile &tile, int stage) {
+    barrier_wait(ring.empty(step), ring.parity(step) ^ 1);
+    barrier_expect(ring.full(step), STAGE_TRAFFIC);
+    UNROLL for (int i = 0; i < SLICES && !RESIDENT; i++) load_b(
+        p, ring.stage(step) + SLICES * A_BYTES + i * SHARED_TAPS * B_BYTES, ring.full(step), tile, stage * SLICES + i);
+}
+
+DEVICE void fill_stage(const Parameters &p, const Ring &ring, u32 step, const Corner &corner, int stage) {
+    UNROLL for (int i = 0; i < SLICES; i++)
+        load_a(p, ring.stage(step) + i * A_BYTES, ring.full(step), corner, stage * SLICES + i);
+}
+
+// Starts the products of one stage, for warpgroup `member` of a team.
+DEVICE void multiply_stage(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, u32 step, int stage, int member,
+                           bool add) {
+    const u32 weights =
+        RESIDENT ? ring.weights() + stage * SLICES * SHARED_TAPS * B_BYTES : ring.stage(step) + SLICES * A_BYTES;
+    const u64 a = matrix_descriptor<SLICE_BYTES>(ring.stage(step) + member * BLOCKS * 64 * SLICE_BYTES);
+    const u64 b = matrix_descriptor<SLICE_BYTES>(weights);
+    barrier_wait(ring.full(step), ring.parity(step));
+    wgmma_fence();
+    UNROLL for (int i = 0; i < SLICES * SHARED_TAPS; i++) {
+        UNROLL for (int k = 0; k < USED_BYTES; k += 32) {
+            UNROLL for (int block = 0; block < BLOCKS; block++) {
+                const int row = block * 64 + i % SHARED_TAPS * DILATION_0;
+                wgmma<LEFT, RIGHT>(sums[block], a + (i / SHARED_TAPS * A_BYTES + row * SLICE_BYTES + k) / 16,
+                                   b + (i * B_BYTES + k) / 16, add || i > 0 || k > 0);
+            }
+        }
+    }
+    wgmma_commit();
+}
+
+// Starts summing `count` stages from `stage`, which are at the ring's `step`. The last is left running.
+DEVICE void start_sums(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, u32 step, int stage, int count,
+                       int member) {
+    int i = 0;
+    _Pragma("unroll 1") do {
+        multiply_stage(sums, ring, step + i, stage + i, member, i > 0);
+        wgmma_wait<1>();
+        if (i > 0) ring.release(step + i - 1);
+    }
+    while (++i < count)
+        ;
+}
+
+DEVICE void finish_sums(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, u32 last_step) {
+    wgmma_wait<0>();
+    ring.release(last_step);
+    UNROLL for (int block = 0; block < BLOCKS; block++) pin_registers(sums[block]);
+}

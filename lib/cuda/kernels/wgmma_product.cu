@@ -1,0 +1,184 @@
+// A matrix product or convolution on Hopper's tensor cores, with the generated body as its epilogue.
+//
+// Blocks are persistent. One thread feeds the ring of product_ring.cuh. TEAMS teams of TEAM warpgroups take the
+// block's tiles in turn, so that one team's epilogue runs behind another's product; a warpgroup has BLOCKS x 64 rows.
+// A cluster is either MULTICAST blocks with tiles one below the other, which each load a part of B for all, or SPLIT
+// blocks that each sum a part of one tile, and then has no second tile.
+// With RESIDENT weights, the grid is such that all tiles of a block have the same columns.
+#include "product_epilogue.cuh"
+#include "product_ring.cuh"
+
+constexpr int CONSUMERS = TEAM * TEAMS, CLUSTER = MULTICAST * SPLIT, SUMS = TILE_COLUMNS / 2;
+constexpr int TILE_RUNS = TILE_COLUMNS / Body::WIDTH;
+constexpr bool STAGED_COLUMNS = sizeof(ColumnSlot<Body>) * TILE_RUNS <= COLUMN_TABLE_BYTES;
+
+DEVICE Tile locate_tile(const Parameters &p, int index) {
+    if (p.backwards) index = p.tiles - 1 - index;
+    const int batch = BATCHED ? index / p.batch_tiles : 0, within = BATCHED ? index % p.batch_tiles : index;
+    const int fast = within % p.fast_tiles, slow = within / p.fast_tiles;
+    const int row = (ROWS_FIRST ? fast : slow) * MULTICAST + (MULTICAST > 1 ? cluster_rank() : 0);
+    return {row * TILE_ROWS, (ROWS_FIRST ? slow : fast) * TILE_COLUMNS, batch};
+}
+
+// The stages of the sum that this block does.
+struct Share {
+    int first, count;
+
+    METHOD Share(const Parameters &p) {
+        const int rank = SPLIT > 1 ? cluster_rank() : 0;
+        first = rank * p.stages / SPLIT, count = (rank + 1) * p.stages / SPLIT - first;
+    }
+};
+
+// Each block asks for its part of all the weights, so that the ring finds them in L2.
+DEVICE void prefetch_weights(const Parameters &p) {
+#if PREFETCH_BYTES
+    constexpr int PIECE = 4096;
+    for (int at = blockIdx.x * PIECE; at < PREFETCH_BYTES; at += gridDim.x * PIECE)
+        bulk_prefetch(p.weights + at, lesser(PIECE, PREFETCH_BYTES - at));
+#endif
+}
+
+DEVICE void produce(const Parameters &p, const Ring &ring) {
+    const Share share(p);
+    const Tile first = locate_tile(p, blockIdx.x / CLUSTER);
+    const int early = CONSTANT_WEIGHTS ? lesser(STAGES, share.count) : 0; // opened before the inputs are ready
+    tensor_map_prefetch(&p.a);
+    if (RESIDENT) load_resident_weights(p, ring, first);
+    for (int i = 0; i < early; i++) open_stage(p, ring, i, first, share.first + i);
+    prefetch_weights(p);
+    wait_for_inputs();
+
+    u32 step = 0;
+    for (int index = blockIdx.x / CLUSTER; index < p.tiles; index += gridDim.x / CLUSTER) {
+        const Tile tile = locate_tile(p, index);
+        const Corner corner(p, tile);
+        _Pragma("unroll 1") for (int i = 0; i < share.count; i++, step++) {
+            if (step >= early) open_stage(p, ring, step, tile, share.first + i);
+            fill_stage(p, ring, step, corner, share.first + i);
+        }
+    }
+    // The block must outlive the other blocks' arrivals at its barriers.
+    for (int i = 0; MULTICAST > 1 && i < STAGES; i++, step++) barrier_wait(ring.empty(step), ring.parity(step) ^ 1);
+}
+
+// FP8 sums keep only about 14 bits, so long ones move to FP32 every PROMOTE stages. Leaves the last part running.
+DEVICE void start_promoted_sums(Sum (&sums)[BLOCKS][SUMS], Sum (&totals)[BLOCKS][SUMS], const Ring &ring, u32 step,
+                                Share share, int member) {
+    UNROLL for (int i = 0; i < BLOCKS * SUMS; i++) totals[i / SUMS][i % SUMS] = 0;
+    for (; share.count > PROMOTE; step += PROMOTE, share.first += PROMOTE, share.count -= PROMOTE) {
+        start_sums(sums, ring, step, share.first, PROMOTE, member);
+        finish_sums(sums, ring, step + PROMOTE - 1);
+        UNROLL for (int i = 0; i < BLOCKS * SUMS; i++) totals[i / SUMS][i % SUMS] += sums[i / SUMS][i % SUMS];
+    }
+    start_sums(sums, ring, step, share.first, share.count, member);
+}
+
+// Warp w's sums meet in block w % SPLIT, and are added in a fixed order. Returns whether this warp has the totals.
+DEVICE bool join_split_sums(Sum (&sums)[BLOCKS][SUMS], const Ring &ring) {
+    constexpr int VECTORS = BLOCKS * SUMS / 4, WARP_BYTES = VECTORS * 512, BLOCK_BYTES = 4 * TEAM / SPLIT * WARP_BYTES;
+    const u32 warp = threadIdx.x / 32, rank = cluster_rank(), owner = warp % SPLIT;
+    const u32 mine = PARTIALS_AT + warp / SPLIT * WARP_BYTES + threadIdx.x % 32 * 16;
+    auto sum = [&](int vector, int i) -> Sum & { return sums[4 * vector / SUMS][4 * vector % SUMS + i]; };
+    if (owner != rank) {
+        const u32 to = cluster_address(ring.base + mine + (rank - (rank > owner)) * BLOCK_BYTES, owner);
+        UNROLL for (int v = 0; v < VECTORS; v++)
+            cluster_store(to + v * 512, bit_cast<u32>(sum(v, 0)), bit_cast<u32>(sum(v, 1)), bit_cast<u32>(sum(v, 2)),
+                          bit_cast<u32>(sum(v, 3)), cluster_address(ring.spare(), owner));
+        return false;
+    }
+    if (threadIdx.x == 32 * rank) barrier_expect(ring.spare(), (SPLIT - 1) * BLOCK_BYTES);
+    barrier_wait(ring.spare(), 0);
+    UNROLL for (int other = 0; other < SPLIT - 1; other++) {
+        UNROLL for (int v = 0; v < VECTORS; v++) {
+            const Words<4> words = *(const Words<4> *)(shared_memory() + mine + other * BLOCK_BYTES + v * 512);
+            UNROLL for (int i = 0; i < 4; i++) sum(v, i) += bit_cast<Sum>(words.at[i]);
+        }
+    }
+    return true;
+}
+
+// A warpgroup's table of what the body needs of each run of its tile. It is fetched before the product and published
+// behind the last stage, so that nothing waits for it.
+struct ColumnTable {
+    ColumnSlot<Body> *slots;
+    Body::Column fetched;
+    int column;
+
+    METHOD bool is_stale(const Tile &tile) const { return STAGED_COLUMNS && !FIXED_COLUMNS && tile.column != column; }
+
+    METHOD void fetch(const Parameters &p, const Tile &tile) {
+        const int mine = tile.column + threadIdx.x % 128 % TILE_RUNS * Body::WIDTH;
+        if (threadIdx.x % 128 < (TILE_RUNS + 31) / 32 * 32) fetched = Body::column(p, mine < p.columns ? mine : 0);
+    }
+
+    METHOD void publish(const Tile &tile, int group) {
+        named_barrier_sync(1 + group, 128);
+        if (threadIdx.x % 128 < TILE_RUNS) slots[threadIdx.x % 128].column = fetched;
+        named_barrier_sync(1 + group, 128);
+        column = tile.column;
+    }
+};
+
+DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
+    const int team = group / TEAM, member = group % TEAM, stride = gridDim.x / CLUSTER;
+    const Share share(p);
+    int index = blockIdx.x / CLUSTER + team * stride;
+    if (index >= p.tiles) return;
+    ColumnTable table = {(ColumnSlot<Body> *)(shared_memory() + COLUMN_TABLES_AT + group * COLUMN_TABLE_BYTES)};
+    if (!CONSTANT_COLUMNS) wait_for_inputs();
+    if (STAGED_COLUMNS) table.fetch(p, locate_tile(p, index)), table.publish(locate_tile(p, index), group);
+    if (CONSTANT_COLUMNS) wait_for_inputs();
+    if (RESIDENT) barrier_wait(ring.weights_full(), 0);
+
+    for (int round = 0; index < p.tiles; round++, index += TEAMS * stride) {
+        const Tile tile = locate_tile(p, index);
+        const u32 step = (round * TEAMS + team) * share.count;
+        const int first_row = member * BLOCKS * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+        Epilogue<Body, BLOCKS, TILE_COLUMNS, AHEAD> epilogue;
+        UNROLL for (int slot = 0; slot < 2 * BLOCKS; slot++)
+            epilogue.set_row(p, slot, result_row(p, tile, first_row + slot / 2 * 64 + slot % 2 * 8));
+        epilogue.start<WHOLE_TILES>(p, tile.column, p.columns);
+        table.fetched = {};
+        if (table.is_stale(tile)) table.fetch(p, tile);
+
+        Sum sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
+        ring.await_turn(team, round);
+        if constexpr (PROMOTE > 0)
+            start_promoted_sums(sums, totals, ring, step, share, member);
+        else
+            start_sums(sums, ring, step, share.first, share.count, member);
+        ring.pass_turn(team);
+        if (table.is_stale(tile)) table.publish(tile, group);
+        finish_sums(sums, ring, step + share.count - 1);
+        UNROLL for (int i = 0; PROMOTE && i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] +=
+            totals[i / SUMS][i % SUMS];
+
+        if (SPLIT > 1 && !join_split_sums(sums, ring)) return;
+        epilogue.finish<WHOLE_TILES>(p, sums, [&](int run) {
+            return STAGED_COLUMNS ? table.slots[4 * run + threadIdx.x % 4].column
+                                  : Body::column(p, epilogue.column_of(run));
+        });
+        if (SPLIT > 1) return;
+    }
+}
+
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        BLOCKS_PER_SM) void wgmma_product(const __grid_constant__ Parameters p) {
+    const Ring ring = {shared_address(shared_memory())};
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    start_next_kernel();
+    if (warp == 0) ring.initialize();
+    if (CLUSTER > 1)
+        cluster_arrive(), cluster_wait();
+    else
+        __syncthreads();
+
+    if (warp >= 4 * CONSUMERS) {
+        if constexpr (CONSUMER_REGISTERS > 0) registers_release<PRODUCER_REGISTERS>();
+        if (warp == 4 * CONSUMERS && elect_one()) produce(p, ring);
+    } else {
+        if constexpr (CONSUMER_REGISTERS > 0) registers_acquire<CONSUMER_REGISTERS>();
+        consume(p, ring, warp / 4);
+    }
+}

@@ -1,0 +1,262 @@
+// Describes matmuls and convolutions for the tensor-core tactics, and packs their weights.
+#include "cuda/product.h"
+
+#include "compile/compile.h"
+#include "graph/build.h"
+
+const char *product_element(DType type) {
+    switch (type) {
+    case TYPE_I8: return "Element::S8";
+    case TYPE_U8: return "Element::U8";
+    case TYPE_F8E4M3: return "Element::E4M3";
+    case TYPE_F8E5M2: return "Element::E5M2";
+    case TYPE_F16: return "Element::F16";
+    case TYPE_BF16: return "Element::BF16";
+    default: return NULL;
+    }
+}
+
+static bool types_multiply(int sm, DType a, DType b) {
+    if (sm < 80 || !product_element(a) || !product_element(b)) return false;
+    if (!dtype_is_float(a) && !dtype_is_float(b)) return true;
+    return a == b && (dtype_bytes(a) == 2 || sm >= 89);
+}
+
+void product_require_range(Product *product, Dim value, int64_t low, int64_t high) {
+    if (value->low < low) product->guard = dim_min(product->guard, dim_less(dim_int(value->pool, low - 1), value));
+    if (value->high > high) product->guard = dim_min(product->guard, dim_less(value, dim_int(value->pool, high + 1)));
+}
+
+static Dim aligned(Product *product, Dim bytes) {
+    if (!dim_known_multiple(bytes, VECTOR_BYTES))
+        product_require_range(product, dim_mod(bytes, dim_int(bytes->pool, VECTOR_BYTES)), 0, 0);
+    return bytes;
+}
+
+// The bytes between neighbours along an axis, which must be whole vectors.
+static Dim axis_bytes(Product *product, const Access *access, int axis) {
+    if (dim_is(access->shape.dims[axis], 1)) return dim_int(access->offset->pool, VECTOR_BYTES);
+    Dim bytes = aligned(product, dim_muli(access->strides[axis], dtype_bytes(access->type)));
+    product_require_range(product, bytes, 1, (1LL << 40) - 1);
+    return bytes;
+}
+
+static bool start_operand(Product *product, ProductOperand *operand, const Access *access) {
+    int last = access->shape.rank - 1;
+    operand->buffer = access->buffer;
+    operand->offset = aligned(product, dim_muli(access->offset, dtype_bytes(access->type)));
+    return dim_is(access->strides[last], 1) || dim_is(access->shape.dims[last], 1);
+}
+
+// Whether a step along `outer` is as far as all the steps along `inner`.
+static bool continues(const Access *access, int outer, int inner, Dim inner_count) {
+    return access->strides[outer] == dim_mul(access->strides[inner], inner_count);
+}
+
+// Describes A as a plain matrix, if all its axes but the last make one.
+static bool describe_matrix(Product *product, const Access *a) {
+    int inner = a->shape.rank - 2;
+    while (inner > 0 && dim_is(a->shape.dims[inner], 1)) inner--;
+    Dim rows = a->shape.dims[inner];
+    for (int axis = inner - 1; axis >= 0; axis--) {
+        if (!dim_is(a->shape.dims[axis], 1) && !continues(a, axis, inner, rows)) return false;
+        rows = dim_mul(rows, a->shape.dims[axis]);
+    }
+    product->rows = rows;
+    product->a.row_bytes = axis_bytes(product, a, inner);
+    return true;
+}
+
+static bool varies(const Access *access, int axis) {
+    return !dim_is(access->shape.dims[axis], 1) && !dim_is(access->strides[axis], 0);
+}
+
+// A constant operand as a dense weight whose rows are whole vectors. Other operands are left as they are.
+static Access with_aligned_rows(Site *site, const Access *access) {
+    if (!access->constant) return *access;
+    Graph *g = site->graph;
+    Value *x = access->constant;
+    int last = x->shape.rank - 1;
+    for (int axis = 0; axis < last - 1; axis++)
+        if (!varies(access, axis)) x = slice(g, x, axis, dim(g, 0), dim(g, 1), dim(g, 1));
+    int64_t count = x->shape.dims[last]->value, vector = VECTOR_BYTES / dtype_bytes(x->type);
+    x = pad(g, x, last, dim(g, 0), dim(g, ROUND_UP(count, vector) - count), real(g, x->type, 0));
+    Access packed = *access;
+    packed.buffer = program_weight(site->program, x);
+    packed.offset = dim(g, 0);
+    shape_strides(&x->shape, packed.strides);
+    for (int axis = 0; axis < last - 1; axis++)
+        if (!varies(access, axis)) packed.strides[axis] = dim(g, 0);
+    return packed;
+}
+
+// Joins the batch axes into at most PRODUCT_BATCH.
+static bool describe_batch(Product *product, const Access *a, const Access *b) {
+    const Shape *space = &product->kernel->space;
+    int count = 0, inner = 0;
+    for (int axis = space->rank - 3; axis >= 0; axis--) {
+        if (dim_is(space->dims[axis], 1)) continue;
+        if (count && continues(a, axis, inner, product->batch[count - 1]) &&
+            continues(b, axis, inner, product->batch[count - 1])) {
+            product->batch[count - 1] = dim_mul(product->batch[count - 1], space->dims[axis]);
+            continue;
+        }
+        if (count == PRODUCT_BATCH) return false;
+        if (varies(a, axis)) product->a.batch_bytes[count] = axis_bytes(product, a, axis);
+        if (varies(b, axis)) product->b.batch_bytes[count] = axis_bytes(product, b, axis);
+        product->batch[count++] = space->dims[inner = axis];
+    }
+    product->batched = true;
+    product->rows = a->shape.dims[space->rank - 2];
+    product->a.row_bytes = axis_bytes(product, a, space->rank - 2);
+    product->b.row_bytes = axis_bytes(product, b, space->rank - 2);
+    return start_operand(product, &product->b, b);
+}
+
+static bool describe_matmul(Site *site, Product *product) {
+    Graph *g = site->graph;
+    const Access a = with_aligned_rows(site, &product->kernel->operands[0]), *b = &product->kernel->operands[1];
+    int rank = b->shape.rank;
+    bool shared = b->constant;
+    for (int axis = 0; axis < rank - 2; axis++) shared = shared && !varies(b, axis);
+    product->input_bytes = product->channel_bytes;
+    if (!start_operand(product, &product->a, &a)) return false;
+    if (!shared || !describe_matrix(product, &a)) {
+        const Access aligned_b = with_aligned_rows(site, b);
+        return describe_batch(product, &a, &aligned_b);
+    }
+    Value *w = b->constant;
+    for (int axis = 0; axis < rank - 2; axis++) w = slice(g, w, axis, dim(g, 0), dim(g, 1), dim(g, 1));
+    product->weights = reshape(g, w, SHAPE(product->columns, dim(g, 1), b->shape.dims[rank - 1]));
+    return true;
+}
+
+// Where the pixels along a row lie end to end and no window leaves the row, a window's row is one wide pixel.
+static void join_row_taps(Site *site, Product *product) {
+    Graph *g = site->graph;
+    ProductAxis *x = &product->axes[0];
+    Dim starts = dim_addi(x->input, 1 - x->taps), last = dim_muli(dim_addi(x->output, -1), x->stride);
+    if (product->groups > 1 || x->dilation > 1 || x->bytes != product->channel_bytes || !dim_is(x->before, 0) ||
+        product->channel_bytes->value >= 64 || !dim_known_nonnegative(dim_addi(dim_sub(starts, last), -1)))
+        return;
+    product->taps /= x->taps;
+    product->input_bytes = product->channel_bytes = dim_muli(product->channel_bytes, x->taps);
+    Dim channels = dim_muli(product->weights->shape.dims[2], x->taps);
+    product->weights = reshape(g, product->weights, SHAPE(product->columns, dim(g, product->taps), channels));
+    x->input = starts, x->taps = 1;
+}
+
+static bool describe_conv(Site *site, Product *product) {
+    Graph *g = site->graph;
+    const Kernel *kernel = product->kernel;
+    const Access *x = &kernel->operands[0], *w = &kernel->operands[1];
+    const Conv *window = &kernel->attributes.conv;
+    int spatial = x->shape.rank - 2;
+    if (spatial > PRODUCT_SPATIAL || x->constant || !w->constant || !start_operand(product, &product->a, x))
+        return false;
+    bool pointwise = true;
+    for (int i = 0; i < spatial; i++) {
+        int at = spatial - 1 - i;
+        if (window->spread[at] > 1) return false;
+        ProductAxis *axis = &product->axes[i];
+        *axis = (ProductAxis){x->shape.dims[at + 1],
+                              kernel->space.dims[at + 1],
+                              window->before[at],
+                              axis_bytes(product, x, at + 1),
+                              (int)w->shape.dims[at + 1]->value,
+                              window->stride[at],
+                              window->dilation[at]};
+        product->taps *= axis->taps;
+        product_require_range(product, axis->input, 1, INT32_MAX);
+        pointwise &= axis->taps == 1 && axis->stride == 1 && dim_is(axis->before, 0) && axis->input == axis->output;
+    }
+    product->groups = window->groups;
+    product->group_columns = (int)product->columns->value / window->groups;
+    product->input_bytes = dim_muli(product->channel_bytes, window->groups);
+    product->weights =
+        reshape(g, w->constant, SHAPE(product->columns, dim(g, product->taps), w->shape.dims[spatial + 1]));
+    if (pointwise && describe_matrix(product, x)) return true;
+    product->spatial = spatial;
+    product->images = x->shape.dims[0];
+    product->rows = product->body.rows;
+    product->a.row_bytes = axis_bytes(product, x, 0);
+    join_row_taps(site, product);
+    return true;
+}
+
+bool product_describe(Site *site, const Kernel *kernel, Product *product) {
+    const Access *a = &kernel->operands[0], *b = &kernel->operands[1];
+    if (!op_is_product(kernel->op) || !types_multiply(site->target->sm, a->type, b->type)) return false;
+    Dim one = site_int(site, 1), channels = b->shape.dims[b->shape.rank - 1];
+    *product = (Product){.kernel = kernel, .a.type = a->type, .b.type = b->type, .taps = 1, .groups = 1, .guard = one};
+    product->batch[0] = product->batch[1] = one;
+    product->body = body_summarize(site, kernel);
+    product->columns = product->body.columns;
+    product->channel_bytes = dim_muli(channels, dtype_bytes(b->type));
+    if (dim_is(channels, 0) || dim_is(product->columns, 0) || dim_is(product->body.rows, 0)) return false;
+    product_require_range(product, channels, 1, INT32_MAX / 4);
+    product_require_range(product, product->columns, 0, INT32_MAX / 4);
+    product_require_range(product, product->body.rows, 0, INT32_MAX / 4);
+    bool described = kernel->op == OP_CONV ? describe_conv(site, product) : describe_matmul(site, product);
+    return described && site_size(site, product->guard) != 0;
+}
+
+bool product_join_groups(Site *site, Product *product, int tile_columns) {
+    if (product->groups == 1) return true;
+    Graph *g = site->graph;
+    int joined = MAX(tile_columns / product->group_columns, 1);
+    Dim bytes = dim_muli(product->channel_bytes, joined);
+    if (joined * product->group_columns % tile_columns != 0 || bytes->value % VECTOR_BYTES != 0) return false;
+    Value *w = product->weights;
+    Dim channels = w->shape.dims[2], at[3];
+    Shape shape = SHAPE(w->shape.dims[0], w->shape.dims[1], dim_muli(channels, joined));
+    shape_axes(&shape, at);
+    Value *spread = view(g, w, shape, (Dim[]){at[0], at[1], dim_mod(at[2], channels)});
+    Value *own_group = index_value(g, shape, dim_mod(dim_divi(at[0], product->group_columns), dim(g, joined)));
+    Value *is_own = binary(g, SCALAR_EQUAL, own_group, index_value(g, shape, dim_div(at[2], channels)));
+    if (joined > 1) product->weights = where(g, is_own, spread, real(g, w->type, 0));
+    product->channel_bytes = bytes;
+    product->group_columns *= joined;
+    return true;
+}
+
+Value *product_padded_weights(Site *site, const Product *product, int tap_bytes) {
+    Graph *g = site->graph;
+    Value *w = product->weights, *zero = real(g, w->type, 0);
+    int64_t columns = product->columns->value, channels = w->shape.dims[2]->value;
+    w = pad(g, w, 2, dim(g, 0), dim(g, tap_bytes / dtype_bytes(w->type) - channels), zero);
+    return pad(g, w, 0, dim(g, 0), dim(g, ROUND_UP(columns, WEIGHT_ROW_BLOCK) - columns), zero);
+}
+
+int product_load_bytes(const Product *product) {
+    int bytes = 0;
+    LIST_EACH (load, product->body.loads) bytes += dtype_bytes(load->type);
+    return bytes;
+}
+
+int product_run_width(const Product *product, int tile_columns) {
+    int widest = 1;
+    LIST_EACH (load, product->body.loads) widest = MAX(widest, dtype_bytes(load->type));
+    LIST_EACH (store, product->body.stores) widest = MAX(widest, dtype_bytes(store->type));
+    int width = VECTOR_BYTES / widest;
+    while (width > 2 && (tile_columns % (4 * width) != 0 || width * product->body.column_values > 32)) width /= 2;
+    return width;
+}
+
+static bool stores_to(const Kernel *kernel, int buffer) {
+    LIST_EACH (instruction, kernel->body)
+        if (instruction->kind == DO_STORE && instruction->buffer == buffer) return true;
+    return false;
+}
+
+// Directions alternate along a chain of products. Other kernels run forwards.
+bool product_runs_backwards(const Program *program, const Kernel *kernel) {
+    const Kernel *first = program->kernels.items;
+    bool backwards = true;
+    for (const Kernel *earlier = kernel; earlier > first && earlier < first + program->kernels.count;) {
+        if (!stores_to(--earlier, kernel->operands[0].buffer)) continue;
+        if (!op_is_product(earlier->op)) break;
+        backwards = !backwards, kernel = earlier;
+    }
+    return backwards;
+}

@@ -1,0 +1,59 @@
+// A matmul or convolution as the tensor-core tactics see it: rows of A times rows of B, summed over taps and channels.
+#pragma once
+#include "cuda/body.h"
+
+enum {
+    PRODUCT_SPATIAL = 3,
+    PRODUCT_BATCH = 2,
+    VECTOR_BYTES = 16,    // what every row's address is a multiple of
+    STEP_BYTES = 32,      // the part of a sum that one tensor-core instruction does
+    WEIGHT_ROW_BLOCK = 64 // packed weights have a multiple of this many rows
+};
+
+// One spatial axis of a convolution.
+typedef struct ProductAxis {
+    Dim input, output, before;
+    Dim bytes; // between neighbours in the input
+    int taps, stride, dilation;
+} ProductAxis;
+
+typedef struct ProductOperand {
+    DType type;
+    int buffer;
+    Dim offset, row_bytes;          // in bytes. A convolution's input has an image for a row.
+    Dim batch_bytes[PRODUCT_BATCH]; // NULL where it is the same all along the axis
+} ProductOperand;
+
+// Spatial and batch axes are listed innermost first. A convolution that only mixes channels is a plain matmul here.
+typedef struct Product {
+    const Kernel *kernel;
+    ProductOperand a, b;
+    Value *weights;    // B as [columns, taps, channels of a group] when it is constant and unbatched; `b` is then unset
+    Dim rows, columns; // of one entry of the batch
+    Dim channel_bytes; // that one tap adds to a sum
+    Dim input_bytes;   // of one pixel or row of A: those of all groups
+    int spatial, taps; // `taps` is over all axes
+    ProductAxis axes[PRODUCT_SPATIAL];
+    Dim images;
+    bool batched;
+    Dim batch[PRODUCT_BATCH];
+    int groups, group_columns;
+    BodySummary body;
+    Dim guard; // the description holds unless this is 0
+} Product;
+
+// False for a kernel that tensor cores cannot run as its operands lie.
+bool product_describe(Site *site, const Kernel *kernel, Product *product);
+// Makes groups whose results fill tiles of `tile_columns`, by joining neighbours with zeros between their weights.
+bool product_join_groups(Site *site, Product *product, int tile_columns);
+// Adds a condition to the guard: that `value` is from `low` to `high`.
+void product_require_range(Product *product, Dim value, int64_t low, int64_t high);
+
+// The weights as [a multiple of WEIGHT_ROW_BLOCK, taps, tap_bytes], with zeros for padding.
+Value *product_padded_weights(Site *site, const Product *product, int tap_bytes);
+// The widest run for the body that moves as single vectors and that a tile's columns are a multiple of four of.
+int product_run_width(const Product *product, int tile_columns);
+int product_load_bytes(const Product *product); // that the body reads for each element
+// Whether to take tiles from the last to the first, and so start with what the kernel before left in L2.
+bool product_runs_backwards(const Program *program, const Kernel *kernel);
+const char *product_element(DType type); // its name as an Element of element.cuh, or NULL

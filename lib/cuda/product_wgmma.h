@@ -1,0 +1,15 @@
+// The choices of the wgmma tactic, shared with its cost model.
+#pragma once
+#include "cuda/product_ring.h"
+
+typedef struct WgmmaChoice {
+    Product product;
+    Ring ring;
+    int split;         // the blocks that share one tile's sum
+    int blocks_per_sm; // that fit side by side
+    int promote;       // the stages after which FP8 sums move to FP32, or 0
+} WgmmaChoice;
+
+Dim wgmma_tiles(const WgmmaChoice *choice);                      // counting a multicast cluster's as one
+Dim wgmma_clusters(const Site *site, const WgmmaChoice *choice); // in the grid
+double wgmma_microseconds(const Site *site, const WgmmaChoice *choice);
