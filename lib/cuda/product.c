@@ -4,6 +4,11 @@
 #include "compile/compile.h"
 #include "graph/build.h"
 
+enum {
+    LONGEST_FP8_SUM = 4096, // whose error in the tensor cores stays a tenth of FP8's own
+    PROMOTED_FP8_SUM = 2048,
+};
+
 const char *product_element(DType type) {
     switch (type) {
     case TYPE_I8: return "Element::S8";
@@ -249,8 +254,9 @@ static bool stores_to(const Kernel *kernel, int buffer) {
     return false;
 }
 
-// Directions alternate along a chain of products. Other kernels run forwards.
-bool product_runs_backwards(const Program *program, const Kernel *kernel) {
+// A product starts at the end where the one before it stopped, and finds that part of its input in L2. Other kernels
+// run forwards.
+static bool runs_backwards(const Program *program, const Kernel *kernel) {
     const Kernel *first = program->kernels.items;
     bool backwards = true;
     for (const Kernel *earlier = kernel; earlier > first && earlier < first + program->kernels.count;) {
@@ -259,4 +265,46 @@ bool product_runs_backwards(const Program *program, const Kernel *kernel) {
         backwards = !backwards, kernel = earlier;
     }
     return backwards;
+}
+
+double product_memory_bytes(const Site *site, const Product *product) {
+    double rows = (double)site_size(site, product->body.rows), columns = (double)site_size(site, product->columns);
+    double weights = columns * product->taps * (double)site_size(site, product->channel_bytes);
+    return weights + rows * ((double)site_size(site, product->input_bytes) + columns * product->body.element_bytes);
+}
+
+int product_promotion_bytes(const Product *product, int parts) {
+    bool fp8 = dtype_is_float(product->a.type) && dtype_bytes(product->a.type) == 1;
+    return fp8 && product->channel_bytes->high > (int64_t)LONGEST_FP8_SUM * parts / product->taps ? PROMOTED_FP8_SUM
+                                                                                                  : 0;
+}
+
+static void emit_window(Source *source, const Product *product, Dim row_windows) {
+    Arena *arena = source->site->arena;
+    source_define(source, "SPATIAL", product->spatial);
+    Text each = {.arena = arena};
+    text_printf(&each, "#define EACH_AXIS(X)");
+    for (int i = 0; i < PRODUCT_SPATIAL; i++) {
+        const ProductAxis *axis = &product->axes[i];
+        source_define(source, arena_printf(arena, "TAPS_%d", i), i < product->spatial ? axis->taps : 1);
+        source_define(source, arena_printf(arena, "DILATION_%d", i), i < product->spatial ? axis->dilation : 1);
+        if (i >= product->spatial) continue;
+        source_define(source, arena_printf(arena, "STRIDE_%d", i), axis->stride);
+        source_size(source, arena_printf(arena, "before_%d", i), axis->before);
+        source_divisor(source, arena_printf(arena, "output_%d", i), i == 0 ? row_windows : axis->output);
+        text_printf(&each, " X(%d)", i);
+    }
+    text_printf(&source->definitions, "%s\n", each.chars);
+}
+
+void product_emit(Source *source, const Product *product, Dim row_windows) {
+    Site *site = source->site;
+    text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(product->a.type),
+                product_element(product->b.type));
+    emit_window(source, product, row_windows);
+    source_define(source, "GROUP_COLUMNS", product->groups > 1 ? product->group_columns : 1);
+    source_define(source, "GROUP_BYTES", product->groups > 1 ? product->channel_bytes->value : 0);
+    source_size(source, "columns", product->columns);
+    source_divisor(source, "batch_0", product->batch[0]);
+    source_int(source, "backwards", site_int(site, runs_backwards(site->program, product->kernel)));
 }

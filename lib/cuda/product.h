@@ -53,7 +53,10 @@ void product_require_range(Product *product, Dim value, int64_t low, int64_t hig
 Value *product_padded_weights(Site *site, const Product *product, int tap_bytes);
 // The widest run for the body that moves as single vectors and that a tile's columns are a multiple of four of.
 int product_run_width(const Product *product, int tile_columns);
-int product_load_bytes(const Product *product); // that the body reads for each element
-// Whether to take tiles from the last to the first, and so start with what the kernel before left in L2.
-bool product_runs_backwards(const Program *program, const Kernel *kernel);
+int product_load_bytes(const Product *product);                        // that the body reads for each element
+double product_memory_bytes(const Site *site, const Product *product); // the least that it moves
+// The bytes of a sum after which FP8's short accumulators should move to FP32, or 0, when it is cut into `parts`.
+int product_promotion_bytes(const Product *product, int parts);
+// Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
+void product_emit(Source *source, const Product *product, Dim row_windows);
 const char *product_element(DType type); // its name as an Element of element.cuh, or NULL

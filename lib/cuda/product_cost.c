@@ -33,12 +33,6 @@ static TileCycles tile_cycles(const Site *site, const WgmmaChoice *c, double act
     };
 }
 
-static double memory_cycles(const Site *site, const Product *product) {
-    double rows = (double)site_size(site, product->body.rows), columns = (double)site_size(site, product->columns);
-    double bytes = rows * ((double)site_size(site, product->input_bytes) + columns * product->body.element_bytes);
-    return bytes / site->target->memory_rate * CYCLES_A_MICROSECOND;
-}
-
 double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int cluster = ring->multicast * c->split;
@@ -51,7 +45,8 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     double steady = fmax(fmax(tile.product, tile.load), fmax(tile.epilogue, overlapped));
     steady += 0.1 * (tile.product + tile.load);
     double first = fmax(tile.product, tile.load) + lone_epilogue + (double)ring_resident_bytes(&c->product, ring) / 100;
-    double work = first + (ceil(tiles / sms) - 1) * steady, memory = memory_cycles(site, &c->product);
+    double work = first + (ceil(tiles / sms) - 1) * steady;
+    double memory = product_memory_bytes(site, &c->product) / site->target->memory_rate * CYCLES_A_MICROSECOND;
     double cycles = LAUNCH_CYCLES + fmax(work, memory) + 0.15 * fmin(work, memory);
     cycles += (cluster > 1) * CLUSTER_CYCLES + (c->split > 1) * SPLIT_CYCLES + (c->blocks_per_sm == 1) * 600;
     return cycles / CYCLES_A_MICROSECOND;

@@ -106,7 +106,6 @@ static void emit_matrix(Source *source, const char *name, const Product *product
 }
 
 static void emit_image(Source *source, const Product *product, const Ring *ring) {
-    Arena *arena = source->site->arena;
     TensorMap map = sliced_map(ring, product->spatial + 2, product->input_bytes, ring_loaded_rows(product, ring));
     map.im2col = true;
     for (int i = 0; i < product->spatial; i++) {
@@ -114,9 +113,6 @@ static void emit_image(Source *source, const Product *product, const Ring *ring)
         axis.output = walked(product, ring, i);
         map.sizes[i + 1] = axis.input, map.strides[i + 1] = axis.bytes, map.steps[i + 1] = axis.stride;
         map.lower[i] = dim_muli(axis.before, -1), map.upper[i] = upper_corner(&axis);
-        source_define(source, arena_printf(arena, "STRIDE_%d", i), axis.stride);
-        source_size(source, arena_printf(arena, "before_%d", i), axis.before);
-        source_divisor(source, arena_printf(arena, "output_%d", i), axis.output);
     }
     map.sizes[map.rank - 1] = product->images, map.strides[map.rank - 1] = product->a.row_bytes;
     source_tensor_map(source, "a", product->a.buffer, product->a.offset, &map);
@@ -143,21 +139,7 @@ static Value *emit_weights(Source *source, const Product *product, const Ring *r
     return weights;
 }
 
-static void define_window(Source *source, const Product *product) {
-    Arena *arena = source->site->arena;
-    source_define(source, "SPATIAL", product->spatial);
-    for (int i = 0; i < PRODUCT_SPATIAL; i++) {
-        bool real = i < product->spatial;
-        source_define(source, arena_printf(arena, "TAPS_%d", i), real ? product->axes[i].taps : 1);
-        source_define(source, arena_printf(arena, "DILATION_%d", i), real ? product->axes[i].dilation : 1);
-    }
-    source_define(source, "GROUP_COLUMNS", product->groups > 1 ? product->group_columns : 1);
-    source_define(source, "GROUP_BYTES", product->groups > 1 ? product->channel_bytes->value : 0);
-}
-
 static void define_ring(Source *source, const Product *product, const Ring *ring) {
-    text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(product->a.type),
-                product_element(product->b.type));
     source_define(source, "TEAM", ring->team);
     source_define(source, "TEAMS", ring->teams);
     source_define(source, "BLOCKS", ring->blocks);
@@ -174,7 +156,7 @@ static void define_ring(Source *source, const Product *product, const Ring *ring
 
 Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
     define_ring(source, product, ring);
-    define_window(source, product);
+    product_emit(source, product, walked(product, ring, 0));
     source_int(source, "rows", ring_rows(product, ring));
     source_size(source, "stages", dim_divi(ring_slice_count(product, ring), ring->slices));
     source_divisor(source, "tap_slices", tap_slices(product, ring));
@@ -186,7 +168,6 @@ Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
     if (product->weights) return emit_weights(source, product, ring);
     TensorMap b = sliced_map(ring, 2, product->channel_bytes, ring->tile_columns);
     emit_matrix(source, "b", product, &product->b, b, product->columns);
-    source_divisor(source, "batch_0", product->batch[0]);
     source_define(source, "TAP_BYTES", 0);
     return NULL;
 }

@@ -8,8 +8,6 @@ enum {
     SM_REGISTERS = 65536,
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
-    LONGEST_FP8_SUM = 4096,      // whose error in the tensor cores stays a tenth of FP8's own
-    PROMOTED_FP8_SUM = 2048,
     MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 4096,
 };
@@ -103,21 +101,11 @@ static int slices_per_stage(const WgmmaChoice *c) {
     return slices;
 }
 
-static int promotion_stages(const Site *site, const WgmmaChoice *c) {
-    const Product *product = &c->product;
-    Dim bytes = product->channel_bytes;
-    bool fp8 = dtype_is_float(product->a.type) && dtype_bytes(product->a.type) == 1;
-    if (!fp8 ||
-        (dim_is_constant(bytes) && site_size(site, bytes) * product->taps <= (int64_t)LONGEST_FP8_SUM * c->split))
-        return 0;
-    return MAX(PROMOTED_FP8_SUM / (c->ring.slices * c->ring.shared_taps * c->ring.slice_bytes), 1);
-}
-
 static void offer_choice(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
     ring->width = c.product.weights ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
     ring->slices = slices_per_stage(&c);
-    c.promote = promotion_stages(site, &c);
+    c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
     if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
@@ -197,9 +185,7 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
     source_define(source, "FIXED_COLUMNS", c->ring.resident || c->split > 1 || dim_is(column_tiles(c), 1));
     source_define(source, "WHOLE_TILES", dim_known_multiple(product->columns, c->ring.tile_columns));
     source_define(source, "SPLIT", c->split);
-    source_size(source, "columns", product->columns);
     source_int(source, "tiles", wgmma_tiles(c));
-    source_int(source, "backwards", site_int(site, product_runs_backwards(site->program, product->kernel)));
     source_divisor(source, "fast_tiles", rows_first ? row_tiles(c) : column_tiles(c));
     source_divisor(source, "batch_tiles",
                    product->batched ? dim_mul(row_tiles(c), column_tiles(c)) : site_int(site, 1));

@@ -78,15 +78,8 @@ struct Corner {
     METHOD Corner(const Parameters &p, const Tile &tile) {
         at[0] = GROUP_BYTES ? tile.column / GROUP_COLUMNS * GROUP_BYTES : 0;
         int rest = tile.row;
-#if SPATIAL >= 1
-        at[1] = rest % p.output_0 * STRIDE_0 - p.before_0, rest = rest / p.output_0;
-#endif
-#if SPATIAL >= 2
-        at[2] = rest % p.output_1 * STRIDE_1 - p.before_1, rest = rest / p.output_1;
-#endif
-#if SPATIAL >= 3
-        at[3] = rest % p.output_2 * STRIDE_2 - p.before_2, rest = rest / p.output_2;
-#endif
+#define PLACE_AXIS(i) at[i + 1] = rest % p.output_##i * STRIDE_##i - p.before_##i, rest = rest / p.output_##i;
+        EACH_AXIS(PLACE_AXIS)
         at[SPATIAL + 1] = rest;
 #if BATCHED
         at[2] = A_VARIES_0 ? tile.batch % p.batch_0 : 0, at[3] = A_VARIES_1 ? tile.batch / p.batch_0 : 0;
