@@ -101,7 +101,7 @@ static void emit_operands(Source *source, const Product *product) {
     emit_operand(source, "a", &product->a);
     emit_operand(source, "b", &b);
     product_emit(source, product, product->axes[0].output);
-    source_size(source, "channel_bytes", product->channel_bytes);
+    source_size(source, "pixel_bytes", product->input_bytes);
     source_divisor(source, "tap_bytes", tap_bytes(product));
     for (int i = 0; i < product->spatial; i++) {
         source_size(source, arena_printf(site->arena, "input_%d", i), product->axes[i].input);

@@ -51,7 +51,7 @@ typedef struct Tactic {
 } Tactic;
 
 // Every tactic, each defined as `const Tactic NAME_tactic`. One of the general ones applies to any kernel.
-#define TACTICS(X)
+#define TACTICS(X) X(wgmma) X(mma)
 
 #define X(name) extern const Tactic name##_tactic;
 TACTICS(X)

@@ -23,6 +23,7 @@ struct Tile {
 struct Copier {
     const u8 *a[A_PASSES], *b[B_PASSES];
     int corner[A_PASSES][3]; // of each row's window
+    int channel_bytes;       // fewer for the last of joined groups
 
     METHOD void place_row(const Parameters &p, int pass, int rest) {
 #define PLACE_AXIS(i)                                                                                                  \
@@ -34,9 +35,10 @@ struct Copier {
 
     METHOD Copier(const Parameters &p, const Tile &tile) {
         const i64 inner = tile.batch % p.batch_0, outer = tile.batch / p.batch_0;
-        const int row = threadIdx.x / PIECES;
+        const int row = threadIdx.x / PIECES, group_start = tile.column / GROUP_COLUMNS * GROUP_BYTES;
+        channel_bytes = GROUP_BYTES ? lesser<int>(GROUP_BYTES, p.pixel_bytes - group_start) : p.pixel_bytes;
         UNROLL for (int pass = 0; pass < A_PASSES; pass++) {
-            a[pass] = p.a + inner * p.a_batch_0 + outer * p.a_batch_1 + tile.column / GROUP_COLUMNS * GROUP_BYTES;
+            a[pass] = p.a + inner * p.a_batch_0 + outer * p.a_batch_1 + group_start;
             place_row(p, pass, lesser(tile.row + row + pass * ROWS_A_PASS, p.rows - 1));
         }
         UNROLL for (int pass = 0; pass < B_PASSES; pass++) {
@@ -49,7 +51,7 @@ struct Copier {
     METHOD void copy(const Parameters &p, u32 to, int stage) const {
         const int k = stage * SLICE_BYTES + threadIdx.x % PIECES * 16;
         const int tap = SPATIAL ? k / p.tap_bytes : 0, channel = k - tap * (int)p.tap_bytes.value;
-        const int bytes = tap < TAPS_0 * TAPS_1 * TAPS_2 ? greater(lesser<int>(p.channel_bytes - channel, 16), 0) : 0;
+        const int bytes = tap < TAPS_0 * TAPS_1 * TAPS_2 ? greater(lesser(channel_bytes - channel, 16), 0) : 0;
         const int reach[] = {tap % TAPS_0 * DILATION_0, tap / TAPS_0 % TAPS_1 * DILATION_1,
                              tap / (TAPS_0 * TAPS_1) * DILATION_2};
         i64 offset = channel;
