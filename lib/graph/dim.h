@@ -45,8 +45,9 @@ typedef struct DimPool {
     Map interned;
     LIST(Dim) nodes;
     LIST(Symbol) symbols;
-    int substitutions; // how many have begun
-    bool wrapped;      // a coefficient has overflowed
+    LIST(int64_t) typical; // each node's value, by id, with each symbol at its typical value and each axis at 0
+    int substitutions;     // how many have begun
+    bool wrapped;          // a coefficient has overflowed
 } DimPool;
 
 DimPool *dim_pool_new(Arena *arena);

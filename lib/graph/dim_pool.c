@@ -59,29 +59,24 @@ static Range bound(Dim a) {
 }
 
 // Arithmetic wraps, as a model's own int64 arithmetic does.
-#define APPLY(a, VALUE_OF)                                                                                             \
-    uint64_t total = (a)->kind == DIM_PRODUCT ? 1 : (uint64_t)(a)->value;                                              \
-    const Dim *operands = (a)->operands;                                                                               \
-    switch ((a)->kind) {                                                                                               \
-    case DIM_AXIS: return 0;                                                                                           \
-    case DIM_DIV: return floor_divide(VALUE_OF(operands[0]), VALUE_OF(operands[1]));                                   \
-    case DIM_MIN: return MIN(VALUE_OF(operands[0]), VALUE_OF(operands[1]));                                            \
-    case DIM_MAX: return MAX(VALUE_OF(operands[0]), VALUE_OF(operands[1]));                                            \
-    default:                                                                                                           \
-        for (int i = 0; i < (a)->count; i++) {                                                                         \
-            uint64_t operand = (uint64_t)VALUE_OF(operands[i]);                                                        \
-            total = (a)->kind == DIM_PRODUCT ? total * operand : total + (uint64_t)(a)->coefficients[i] * operand;     \
-        }                                                                                                              \
-        return (int64_t)total;                                                                                         \
+int64_t dim_apply(Dim a, const int64_t *values) {
+    const Dim *operands = a->operands;
+    uint64_t total = a->kind == DIM_PRODUCT ? 1 : (uint64_t)a->value;
+    switch (a->kind) {
+    case DIM_AXIS: return 0;
+    case DIM_DIV: return floor_divide(values[operands[0]->id], values[operands[1]->id]);
+    case DIM_MIN: return MIN(values[operands[0]->id], values[operands[1]->id]);
+    case DIM_MAX: return MAX(values[operands[0]->id], values[operands[1]->id]);
+    default:
+        for (int i = 0; i < a->count; i++) {
+            uint64_t operand = (uint64_t)values[operands[i]->id];
+            total = a->kind == DIM_PRODUCT ? total * operand : total + (uint64_t)a->coefficients[i] * operand;
+        }
+        return (int64_t)total;
     }
-
-#define EVALUATED(operand) values[(operand)->id]
-int64_t dim_apply(Dim a, const int64_t *values) { APPLY(a, EVALUATED) }
-static int64_t apply_typical(Dim a){APPLY(a, dim_typical)}
-
-int64_t dim_typical(Dim a) {
-    return dim_record(a)->typical;
 }
+
+int64_t dim_typical(Dim a) { return a->pool->typical.items[a->id]; }
 
 void dim_evaluate_all(const DimPool *pool, int count, const int64_t *symbols, int64_t *values) {
     for (int id = 0; id < count; id++) {
@@ -116,7 +111,7 @@ static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
     Range range = bound(node);
     node->low = (int64_t)range.low;
     node->high = (int64_t)range.high;
-    record->typical = apply_typical(node);
+    LIST_PUSH(pool->arena, pool->typical, dim_apply(node, pool->typical.items));
     LIST_PUSH(pool->arena, pool->nodes, node);
     return record;
 }
@@ -144,7 +139,7 @@ Dim dim_symbol(DimPool *pool, const char *name, int64_t low, int64_t typical, in
     int number = pool->symbols.count;
     DimRecord *record =
         add_node(pool, &(struct DimNode){.kind = DIM_SYMBOL, .value = number, .low = low, .high = high});
-    record->typical = typical;
+    pool->typical.items[record->node.id] = typical;
     record->lowest_symbol = record->highest_symbol = number;
     LIST_PUSH(pool->arena, pool->symbols,
               (Symbol){arena_printf(pool->arena, "%s", name), low, high, typical, &record->node});

@@ -5,7 +5,6 @@
 // A node, and what has been worked out about it.
 typedef struct DimRecord {
     struct DimNode node;
-    int64_t typical;
     int lowest_symbol, highest_symbol;
     int substitution; // the one that `image` belongs to
     Dim image;

@@ -108,6 +108,7 @@ typedef struct Program {
     int sm; // the GPU's compute capability, such as 90; 0 for the CPU
     LIST(Port) inputs, outputs;
     LIST(Buffer) buffers; // one that nothing uses is neither stored nor allocated
+    Map weights;          // while it is built: each constant's buffer
     LIST(Kernel) kernels;
     LIST(Step) steps;
     struct ProgramCode *code; // a GPU's compiled modules: see cuda/

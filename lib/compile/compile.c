@@ -1,0 +1,29 @@
+// The order of the compiler's passes.
+#include "compile/schedule.h"
+
+static void (*const passes[])(Compiler *) = {
+    find_idioms, find_quantized_products, use_fp16, lay_out, fold_scales, merge_siblings,
+};
+
+typedef struct Compilation {
+    Compiler compiler;
+    Program *program;
+} Compilation;
+
+static void run_passes(Graph *g, void *context) {
+    Compilation *compilation = context;
+    g->block = g->top;
+    g->origin = NULL;
+    for (int i = 0; i < COUNT_OF(passes) && !compilation->compiler.options->unfused; i++)
+        passes[i](&compilation->compiler);
+    if (compilation->compiler.options->listing) *compilation->compiler.options->listing = graph_text(g);
+    compilation->program = schedule_graph(&compilation->compiler);
+}
+
+Program *compile(Graph *g, const CompileOptions *options, Error *err) {
+    Compilation compilation = {{g, options, {.arena = &g->arena}}, NULL};
+    Block *top = g->top;
+    graph_try(g, run_passes, &compilation, err);
+    g->top = top;
+    return compilation.program;
+}

@@ -1,0 +1,14 @@
+// Recognises floats that are only a reading of 8-bit (or narrower) values.
+#pragma once
+#include "compile/pass.h"
+
+// (steps - zero) * scale. All three have the float's shape; `zero` and `scale` are F32, and `zero` is whole.
+typedef struct Dequantized {
+    Value *steps, *zero, *scale;
+} Dequantized;
+
+// Looks through views, casts between floats and constant factors.
+bool as_dequantized(Graph *g, Value *x, Dequantized *form);
+Value *from_dequantized(Graph *g, Dequantized form, DType type);
+// x with size 1 along the axes, when it is the same all along them; else NULL.
+Value *steady_along(Graph *g, Value *x, unsigned axes);

@@ -1,0 +1,98 @@
+// Does each operation in the order that its operands are stored in, and leaves the rearranging to a view of its result.
+//
+// Convolutions come channels-last between two permutes. As views sink through the operations that follow, each meets
+// the next convolution's and cancels, so whole networks end up channels-last with no rule that mentions channels.
+#include "compile/pass.h"
+
+#include <math.h>
+
+// Sorts a view's axes by their step through what it reads, the longest first. False when they are in order already.
+static bool storage_order(Graph *g, const Value *x, int *order) {
+    if (x->op != OP_VIEW || is_fixed((Value *)x)) return false;
+    Dim offset = shape_offset(g->dims, &x->inputs[0]->shape, x->index);
+    double steps[MAX_RANK];
+    int moving[MAX_RANK], count = 0;
+    bool changed = false;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        order[axis] = axis;
+        if (!(offset->axes >> axis & 1)) continue;
+        Dim at[MAX_RANK] = {0};
+        int64_t last = MAX(dim_typical(x->shape.dims[axis]) - 1, 1);
+        Dim stride = dim_stride(offset, axis);
+        at[axis] = dim(g, last);
+        double span = (double)dim_typical(dim_substitute(offset, at)) - (double)dim_typical(offset);
+        steps[axis] = fabs(stride ? (double)dim_typical(stride) : span / (double)last);
+        moving[count++] = axis;
+        for (int i = count - 1; i > 0 && steps[axis] > steps[order[moving[i - 1]]]; i--) {
+            order[moving[i]] = order[moving[i - 1]];
+            order[moving[i - 1]] = axis;
+            changed = true;
+        }
+    }
+    return changed;
+}
+
+static int place_of(const int *order, int axis) {
+    int place = 0;
+    while (order[place] != axis) place++;
+    return place;
+}
+
+static Value *unpermute(Graph *g, Value *x, const int *order) {
+    int back[MAX_RANK];
+    for (int axis = 0; axis < x->shape.rank; axis++) back[order[axis]] = axis;
+    return permute(g, x, back);
+}
+
+// The operand to follow: the latest computed of those that have an element for each of the result's.
+static Value *leading_operand(const Value *x) {
+    Value *best = NULL;
+    for (int i = 0; i < x->input_count; i++) {
+        Value *input = x->inputs[i];
+        if (is_fixed(input) || input->op == OP_INDEX || varying_axes(input) != varying_axes(x)) continue;
+        bool whole = input->op != OP_VIEW || input->inverse,
+             best_whole = best && (best->op != OP_VIEW || best->inverse);
+        if (!best || (whole == best_whole ? value_base(input)->id > value_base(best)->id : whole)) best = input;
+    }
+    return best;
+}
+
+static Value *sink_through_pointwise(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    Value *lead = x->op == OP_POINTWISE ? leading_operand(x) : NULL, *operands[3];
+    int order[MAX_RANK];
+    if (!lead || !(lead->inverse || storage_order(g, lead, order))) return NULL;
+    for (int i = 0; i < x->input_count; i++)
+        operands[i] = lead->inverse ? view_undo(g, x->inputs[i], lead) : permute(g, x->inputs[i], order);
+    Value *moved = pointwise(g, x->attributes.scalar, x->type, operands);
+    return lead->inverse ? view_like(g, moved, lead) : unpermute(g, moved, order);
+}
+
+static Value *sink_through_reduce(Pass *pass, Value *x) {
+    int order[MAX_RANK];
+    if (x->op != OP_REDUCE || !storage_order(pass->g, x->inputs[0], order)) return NULL;
+    unsigned axes = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++) axes |= (x->attributes.axes >> order[axis] & 1) << axis;
+    return unpermute(pass->g, reduce(pass->g, x->attributes.scalar, permute(pass->g, x->inputs[0], order), axes),
+                     order);
+}
+
+static Value *sink_through_concat(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (x->op != OP_CONCAT) return NULL;
+    Value *lead = NULL;
+    for (int i = 0; i < x->input_count; i++)
+        if (!is_fixed(x->inputs[i]) &&
+            (!lead || dim_typical(value_count(g, x->inputs[i])) > dim_typical(value_count(g, lead))))
+            lead = x->inputs[i];
+    int order[MAX_RANK];
+    if (!lead || !storage_order(g, lead, order)) return NULL;
+    Value **parts = NEW_ARRAY(&g->arena, Value *, x->input_count);
+    for (int i = 0; i < x->input_count; i++) parts[i] = permute(g, x->inputs[i], order);
+    return unpermute(g, concat(g, parts, x->input_count, place_of(order, x->attributes.axis)), order);
+}
+
+void lay_out(Compiler *compiler) {
+    static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat};
+    rewrite(compiler, rules, COUNT_OF(rules), NULL);
+}

@@ -1,0 +1,50 @@
+// Rewrites. A pass rebuilds the graph in order, and offers each rebuilt value to a table of rules.
+#pragma once
+#include "compile/compile.h"
+#include "graph/build.h"
+
+// One graph on its way to one program.
+typedef struct Compiler {
+    Graph *g;
+    const CompileOptions *options;
+    Map notes; // by the name of the model's node: why it does not run in the precision that it asks for
+} Compiler;
+
+typedef struct Pass {
+    Graph *g;
+    Compiler *compiler;
+    const Value *old; // the value, in the graph before the pass, that the one on offer stands for
+    void *state;      // the rules' own
+    LIST(struct Record) records;
+} Pass;
+
+// Returns a replacement of the same type and shape, or NULL. The value's inputs are already rewritten, and a
+// replacement is offered to the rules again.
+typedef Value *(*Rule)(Pass *pass, Value *x);
+
+void rewrite(Compiler *compiler, const Rule *rules, int count, void *state);
+Value *rewritten(Pass *pass, const Value *old); // for one that the pass has gone by
+// How many operands and results read the value or a view of it. A guide to what pays, never to what is right.
+int use_count(Pass *pass, const Value *x);
+
+// Calls `visit` on each value of the block and of the blocks within it, in order.
+void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *context), void *context);
+
+// A constant, or a view of one that may have a run-time shape.
+static inline bool is_fixed(Value *x) { return value_base(x)->constant; }
+static inline bool is_float_cast(const Value *x) {
+    return value_is(x, SCALAR_CAST) && dtype_info(x->type)->class == CLASS_F32 && dtype_bytes(x->type) > 1 &&
+           dtype_info(x->inputs[0]->type)->class == CLASS_F32 && dtype_bytes(x->inputs[0]->type) > 1;
+}
+// The place of a pointwise value's only operand that is not fixed, or -1.
+int free_operand(const Value *x);
+// The least and greatest element of a fixed value. False when it is not fixed, is very large, or holds NaN.
+bool fixed_range(Graph *g, Value *x, double *low, double *high);
+
+// The passes, in the order that compile() runs them.
+void find_idioms(Compiler *compiler);
+void find_quantized_products(Compiler *compiler);
+void use_fp16(Compiler *compiler);
+void lay_out(Compiler *compiler);
+void fold_scales(Compiler *compiler);
+void merge_siblings(Compiler *compiler);

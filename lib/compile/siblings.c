@@ -1,0 +1,183 @@
+// Merges products that read one input, such as attention's Q, K and V, into one wider product and slices of it.
+#include "compile/pass.h"
+
+enum { LONGEST_TAIL = 12, MOST_SIBLINGS = 8, COLUMN_MULTIPLE = 16 };
+
+// A product with constant weights, and the operations with constants that alone follow it.
+typedef struct Sibling {
+    Value *product;
+    Value *scale, *shift; // the first multiply-add's constants; a sibling may lack either
+    bool converts;        // the sums are cast to F32 before it
+    Value *tail[LONGEST_TAIL];
+    int tail_length;
+    struct Family *family;
+    Dim first_column;
+} Sibling;
+
+typedef struct Family {
+    LIST(Sibling *) members;
+    Dim columns;
+    Value *merged;
+} Family;
+
+typedef struct Survey {
+    Graph *g;
+    int *uses, *anchor_uses; // by id
+    Sibling **ends;          // by the id of its last value
+    Map families;
+} Survey;
+
+static void count_uses(Value *x, void *context) {
+    Survey *survey = context;
+    for (int i = 0; i < x->input_count && x->op != OP_VIEW; i++) {
+        if (!x->inputs[i]) continue;
+        int id = value_base(x->inputs[i])->id;
+        survey->uses[id]++;
+        survey->anchor_uses[id] += op_takes_epilogue(x->op);
+    }
+}
+
+static bool constants_vary_by_column(const Value *x) {
+    for (int i = 0; i < x->input_count; i++)
+        if (i != free_operand(x) && varying_axes(x->inputs[i]) & ~(1U << (x->shape.rank - 1))) return false;
+    return true;
+}
+
+static bool can_merge(const Value *product) {
+    if (!op_is_product(product->op) || !product->inputs[1]->constant) return false;
+    Dim columns = product->shape.dims[product->shape.rank - 1];
+    return dim_known_multiple(columns, COLUMN_MULTIPLE) &&
+           (product->op == OP_MATMUL ? product->shape.rank == 2 : product->attributes.conv.groups == 1);
+}
+
+// Takes the chain's next step when it is this operation.
+static Value *take_step(Value **chain, int *left, Scalar op) {
+    Value *step = *left ? chain[*left - 1] : NULL;
+    if (!step || !value_is(step, op) || step->type != TYPE_F32) return NULL;
+    --*left;
+    return step->inputs[step->input_count == 2 ? !free_operand(step) : 0];
+}
+
+static bool read_sibling(const Survey *survey, Value *end, Sibling *sibling) {
+    Value *chain[LONGEST_TAIL], *x = end;
+    int left = 0;
+    for (; left < LONGEST_TAIL && free_operand(x) >= 0 && constants_vary_by_column(x); left++) {
+        chain[left] = x;
+        x = x->inputs[free_operand(x)];
+        if (survey->uses[x->id] != 1) return false;
+    }
+    if (!can_merge(x) || x->block != end->block) return false;
+    *sibling = (Sibling){.product = x, .converts = take_step(chain, &left, SCALAR_CAST) != NULL};
+    sibling->scale = take_step(chain, &left, SCALAR_MUL);
+    sibling->shift = take_step(chain, &left, SCALAR_ADD);
+    while (left) sibling->tail[sibling->tail_length++] = chain[--left];
+    return true;
+}
+
+// Siblings whose descriptions are equal can merge.
+static const char *describe(Graph *g, const Sibling *sibling) {
+    const Value *product = sibling->product, *weights = product->inputs[1];
+    const Conv *window = &product->attributes.conv;
+    Text text = {.arena = &g->arena};
+    text_printf(&text, "%d %p %d %d %d", product->op, (void *)product->block, product->inputs[0]->id, weights->type,
+                sibling->converts);
+    for (int i = 0; product->op == OP_CONV && i < product->shape.rank - 2; i++)
+        text_printf(&text, " %d %d %d %d %d %d", weights->shape.dims[1 + i]->id, product->shape.dims[1 + i]->id,
+                    window->stride[i], window->dilation[i], window->spread[i], window->before[i]->id);
+    for (int i = 0; i < sibling->tail_length; i++)
+        text_printf(&text, " %d:%d:%d", sibling->tail[i]->attributes.scalar, sibling->tail[i]->type,
+                    free_operand(sibling->tail[i]));
+    return text.chars;
+}
+
+// Only what products alone read is merged: any other reader would have joined the epilogue.
+static void find_sibling(Value *x, void *context) {
+    Survey *survey = context;
+    Graph *g = survey->g;
+    Sibling found;
+    if (!survey->uses[x->id] || survey->anchor_uses[x->id] != survey->uses[x->id] || !read_sibling(survey, x, &found))
+        return;
+    const char *description = describe(g, &found);
+    Family *family = map_get(&survey->families, description);
+    if (!family || family->members.count == MOST_SIBLINGS) {
+        family = NEW(&g->arena, Family);
+        family->columns = dim(g, 0);
+        map_put(&survey->families, description, family);
+    }
+    found.family = family;
+    found.first_column = family->columns;
+    family->columns = dim_add(family->columns, x->shape.dims[x->shape.rank - 1]);
+    LIST_PUSH(&g->arena, family->members, survey->ends[x->id] = arena_copy(&g->arena, &found, sizeof found));
+}
+
+// One constant from each member, side by side; NULL stands for `absent`.
+static Value *join_constants(Graph *g, const Family *family, Value **constants, double absent) {
+    int last = family->members.items[0]->product->shape.rank - 1;
+    bool alike = true;
+    Number first = {0}, number;
+    for (int i = 0; i < family->members.count; i++) {
+        if (!constants[i])
+            constants[i] = broadcast(g, real(g, TYPE_F32, absent), family->members.items[i]->product->shape);
+        constants[i] = compact(g, constants[i], 1U << last);
+        alike = alike && known_number(constants[i], i ? &number : &first) && (!i || number.integer == first.integer);
+    }
+    return alike ? literal(g, constants[0]->type, first) : concat(g, constants, family->members.count, last);
+}
+
+#define EACH_MEMBER(field)                                                                                             \
+    for (int m = 0; m < count; m++) each[m] = members[m]->field
+
+static Value *merge(Pass *pass, const Family *family) {
+    Graph *g = pass->g;
+    Sibling **members = family->members.items, *first = members[0];
+    int count = family->members.count;
+    Value *each[MOST_SIBLINGS] = {0};
+    EACH_MEMBER(product->inputs[1]);
+    Value *weights = concat(g, each, count, 0), *input = rewritten(pass, first->product->inputs[0]);
+    Text names = {.arena = &g->arena};
+    for (int m = 0; m < count; m++)
+        if (members[m]->product->origin)
+            text_printf(&names, "%s%s", names.length ? " + " : "", members[m]->product->origin);
+    g->origin = names.chars;
+    Value *x = first->product->op == OP_MATMUL
+                   ? matmul(g, input, weights)
+                   : conv(g, input, weights, &first->product->attributes.conv, first->product->shape.dims + 1);
+    if (first->converts) x = cast(g, x, TYPE_F32);
+    if (x->type == TYPE_F32) {
+        EACH_MEMBER(scale);
+        x = binary(g, SCALAR_MUL, x, join_constants(g, family, each, 1));
+        EACH_MEMBER(shift);
+        x = binary(g, SCALAR_ADD, x, join_constants(g, family, each, 0));
+    }
+    for (int step = 0; step < first->tail_length; step++) {
+        const Value *model = first->tail[step];
+        Value *operands[3];
+        for (int i = 0; i < model->input_count; i++) {
+            EACH_MEMBER(tail[step]->inputs[i]);
+            operands[i] = i == free_operand(model) ? x : join_constants(g, family, each, 0);
+        }
+        x = pointwise(g, model->attributes.scalar, model->type, operands);
+    }
+    return x;
+}
+
+static Value *slice_of_merged(Pass *pass, Value *x) {
+    const Sibling *sibling = ((Survey *)pass->state)->ends[pass->old->id];
+    if (!sibling || sibling->family->members.count < 2) return NULL;
+    if (!sibling->family->merged) sibling->family->merged = merge(pass, sibling->family);
+    int last = x->shape.rank - 1;
+    return slice(pass->g, sibling->family->merged, last, sibling->first_column, x->shape.dims[last], dim(pass->g, 1));
+}
+
+void merge_siblings(Compiler *compiler) {
+    Graph *g = compiler->g;
+    Survey survey = {g,
+                     NEW_ARRAY(&g->arena, int, g->value_count),
+                     NEW_ARRAY(&g->arena, int, g->value_count),
+                     NEW_ARRAY(&g->arena, Sibling *, g->value_count),
+                     {.arena = &g->arena}};
+    LIST_EACH (result, g->top->results) survey.uses[value_base(*result)->id]++;
+    visit_values(g, g->top, count_uses, &survey);
+    visit_values(g, g->top, find_sibling, &survey);
+    rewrite(compiler, (const Rule[]){slice_of_merged}, 1, &survey);
+}
