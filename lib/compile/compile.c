@@ -2,7 +2,7 @@
 #include "compile/schedule.h"
 
 static void (*const passes[])(Compiler *) = {
-    find_idioms, find_quantized_products, use_fp16, lay_out, fold_scales, merge_siblings,
+    find_idioms, find_quantized_products, find_attention, use_fp16, lay_out, fold_scales, merge_siblings,
 };
 
 typedef struct Compilation {

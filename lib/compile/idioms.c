@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static bool real_literal(const Value *x, double *number) {
+bool real_literal(const Value *x, double *number) {
     Number known;
     if (!dtype_is_float(x->type) || !known_number(x, &known)) return false;
     *number = known.real;

@@ -38,12 +38,14 @@ static inline bool is_float_cast(const Value *x) {
 }
 // The place of a pointwise value's only operand that is not fixed, or -1.
 int free_operand(const Value *x);
+bool real_literal(const Value *x, double *number); // every element is this one float
 // The least and greatest element of a fixed value. False when it is not fixed, is very large, or holds NaN.
 bool fixed_range(Graph *g, Value *x, double *low, double *high);
 
 // The passes, in the order that compile() runs them.
 void find_idioms(Compiler *compiler);
 void find_quantized_products(Compiler *compiler);
+void find_attention(Compiler *compiler);
 void use_fp16(Compiler *compiler);
 void lay_out(Compiler *compiler);
 void fold_scales(Compiler *compiler);

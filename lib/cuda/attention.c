@@ -153,8 +153,7 @@ static void offer_hopper(Site *site) {
         {3, 128, 1, .overlap = true},
         {3, 128, 1, .overlap = false},
         {3, 128, 1, .take_turns = true},
-        
-        
+
         {4, 64, 1, .overlap = true},
         {4, 64, 1, .take_turns = true, .overlap = true},
         {4, 64, 1, .overlap = false},

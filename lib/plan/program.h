@@ -2,7 +2,7 @@
 #pragma once
 #include "graph/primitive.h"
 
-enum { MAX_OPERANDS = 5, BUFFER_ALIGNMENT = 256 };
+enum { MAX_OPERANDS = 6, BUFFER_ALIGNMENT = 256 };
 
 struct Value; // of the graph that a program is being built from; NULL in a loaded one
 

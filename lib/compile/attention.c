@@ -1,0 +1,253 @@
+// Finds attention among the primitives: a product whose left factor is a softmax of scaled and masked products.
+//
+// Every step looks through views, so it does not matter how an exporter reshapes, permutes or broadcasts on the way.
+#include "compile/pass.h"
+
+#include <math.h>
+
+enum { DEEPEST = 8 };
+static const double absorbing = -1e30; // a score added to this or less is lost in the rounding
+
+// keep ? scale * q.k + bias : fill, with q[batch.., m, d], k[batch.., n, d] and masks of the scores' shape or NULL.
+typedef struct Scores {
+    Value *q, *k, *bias, *keep;
+    double scale, fill;
+} Scores;
+
+static bool computes(Value *x, Scalar op) { return value_is(value_base(x), op); }
+
+// An operand of the pointwise value that x is or views, in x's shape.
+static Value *operand(Graph *g, Value *x, int number) {
+    Value *input = value_base(x)->inputs[number];
+    return x->op == OP_VIEW ? view_like(g, input, x) : input;
+}
+
+static Value *uncast(Graph *g, Value *x) {
+    while (is_float_cast(value_base(x))) x = operand(g, x, 0);
+    return x;
+}
+
+static Value *widened(Graph *g, Value *x) { return cast(g, x, TYPE_F32); }
+
+// x as a positive number times the value returned.
+static Value *unscaled(Graph *g, Value *x, double *factor) {
+    bool divides = computes(x, SCALAR_DIV);
+    for (int side = divides; side < 2 && (divides || computes(x, SCALAR_MUL)); side++) {
+        double number;
+        if (!real_literal(value_base(x)->inputs[side], &number) || !(number > 0) || isinf(number)) continue;
+        *factor *= divides ? 1 / number : number;
+        return unscaled(g, operand(g, x, !side), factor);
+    }
+    return x;
+}
+
+static void index_into_base(const Value *x, Dim *index) {
+    if (x->op != OP_VIEW) shape_axes(&x->shape, index);
+    for (int axis = 0; x->op == OP_VIEW && axis < value_index_count(x); axis++) index[axis] = x->index[axis];
+}
+
+// A factor of the product that x views, as x's batch axes, then its axis `own` of the last two, then the depth.
+static Value *factor_of(Graph *g, Value *x, int own) {
+    Value *factor = value_base(x)->inputs[own];
+    int rows = x->shape.rank - 2, batch_rank = factor->shape.rank - 2;
+    Dim index[MAX_RANK], renamed[MAX_RANK] = {0};
+    index_into_base(x, index);
+    index[batch_rank] = index[batch_rank + own];
+    Shape shape = x->shape;
+    shape.dims[rows] = x->shape.dims[rows + own];
+    shape.dims[rows + 1] = factor->shape.dims[batch_rank + 1];
+    renamed[rows + own] = dim_axis(rows, shape.dims[rows]);
+    for (int axis = 0; axis <= batch_rank; axis++) {
+        if (index[axis]->axes >> (rows + !own) & 1) return NULL;
+        index[axis] = dim_substitute(index[axis], renamed);
+    }
+    index[batch_rank + 1] = dim_axis(rows + 1, shape.dims[rows + 1]);
+    return view(g, factor, shape, index);
+}
+
+static bool read_product(Graph *g, Value *x, Scores *scores) {
+    *scores = (Scores){.q = factor_of(g, x, 0), .k = factor_of(g, x, 1), .scale = 1};
+    if (!scores->q || !scores->k || x->type != TYPE_F32 || dtype_bytes(scores->q->type) < 2) return false;
+    scores->q = unscaled(g, scores->q, &scores->scale);
+    scores->k = unscaled(g, scores->k, &scores->scale);
+    return true;
+}
+
+static void add_bias(Graph *g, Scores *scores, Value *term) {
+    scores->bias = scores->bias ? binary(g, SCALAR_ADD, widened(g, scores->bias), widened(g, term)) : term;
+}
+
+// Turns `keep` into a part of the bias, so that more can follow it.
+static bool absorb_keep(Graph *g, Scores *scores) {
+    if (!scores->keep) return true;
+    if (scores->fill > absorbing) return false;
+    add_bias(g, scores, where(g, scores->keep, real(g, TYPE_F32, 0), real(g, TYPE_F32, scores->fill)));
+    scores->keep = NULL, scores->fill = 0;
+    return true;
+}
+
+// x as `keep ? the value returned : fill`, or NULL.
+static Value *unmasked(Graph *g, Value *x, Value **keep, double *fill) {
+    for (int side = 2; side >= 1 && computes(x, SCALAR_WHERE); side--) {
+        if (!real_literal(value_base(x)->inputs[side], fill) || !(*fill < 0)) continue;
+        *keep = side == 2 ? operand(g, x, 0) : binary(g, SCALAR_EQUAL, operand(g, x, 0), integer(g, TYPE_BOOL, 0));
+        return operand(g, x, 3 - side);
+    }
+    return NULL;
+}
+
+// Splits x into a fixed term and the rest, which is returned.
+static Value *unshifted(Graph *g, Value *x, Value **shift) {
+    x = uncast(g, x);
+    int free = computes(x, SCALAR_ADD) ? free_operand(value_base(x)) : -1;
+    *shift = free < 0 ? real(g, TYPE_F32, 0) : widened(g, operand(g, x, !free));
+    return free < 0 ? x : operand(g, x, free);
+}
+
+// A position term, (q + u).k + (q + v).p, is (q + u).(k + p) with a bias of (v - u).p. Any other two are one longer
+// one.
+static void join_products(Graph *g, Scores *first, const Scores *second) {
+    int last = first->q->shape.rank - 1;
+    Value *u, *v, *p = second->k;
+    if (unshifted(g, first->q, &u) == unshifted(g, second->q, &v) &&
+        !((varying_axes(u) | varying_axes(v)) >> (last - 1) & 1)) {
+        Value *offset = binary(g, SCALAR_MUL, binary(g, SCALAR_SUB, v, u), real(g, TYPE_F32, first->scale));
+        Value *terms = binary(g, SCALAR_MUL, compact(g, offset, varying_axes(offset)), widened(g, p));
+        Value *bias = reduce(g, SCALAR_ADD, compact(g, terms, varying_axes(terms) | 1U << last), 1U << last);
+        add_bias(g, first, move_axis(g, bias, last, last - 1));
+        first->k = binary(g, SCALAR_ADD, first->k, p);
+    } else {
+        first->q = concat(g, (Value *[]){first->q, second->q}, 2, last);
+        first->k = concat(g, (Value *[]){first->k, p}, 2, last);
+    }
+}
+
+static bool read_scores(Graph *g, Value *x, Scores *scores, int depth);
+
+static bool read_sum(Graph *g, Value *x, Scores *scores, int depth) {
+    Scores other;
+    int side = !read_scores(g, operand(g, x, 0), scores, depth);
+    bool second = read_scores(g, operand(g, x, 1), side ? scores : &other, depth);
+    if ((side && !second) || !absorb_keep(g, scores)) return false;
+    if (!side && second && !other.bias && !other.keep && other.scale == scores->scale &&
+        other.q->type == scores->q->type)
+        join_products(g, scores, &other);
+    else
+        add_bias(g, scores, operand(g, x, !side));
+    return true;
+}
+
+static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
+    if (++depth > DEEPEST || x->constant) return false;
+    x = uncast(g, x);
+    if (value_base(x)->op == OP_MATMUL) return read_product(g, x, scores);
+    if (computes(x, SCALAR_ADD)) return read_sum(g, x, scores, depth);
+    double factor = 1, fill;
+    Value *keep, *inner = unscaled(g, x, &factor);
+    if (inner != x) {
+        if (!read_scores(g, inner, scores, depth)) return false;
+        scores->scale *= factor, scores->fill *= factor;
+        if (scores->bias) scores->bias = binary(g, SCALAR_MUL, widened(g, scores->bias), real(g, TYPE_F32, factor));
+        return true;
+    }
+    inner = unmasked(g, x, &keep, &fill);
+    if (!inner || !read_scores(g, inner, scores, depth) || !absorb_keep(g, scores)) return false;
+    scores->keep = keep, scores->fill = fill;
+    return true;
+}
+
+// A bias that only drops keys is cheaper as `keep`.
+static void simplify_masks(Graph *g, Scores *scores) {
+    Value *keep, *rest;
+    double fill;
+    if (!scores->bias || scores->keep) return;
+    rest = unmasked(g, uncast(g, scores->bias), &keep, &fill);
+    if (!rest || !known_real(rest, 0)) return;
+    for (Value *x = scores->bias; is_float_cast(value_base(x)); x = operand(g, x, 0))
+        real_literal(real(g, x->type, fill), &fill);
+    if (fill <= absorbing) scores->bias = NULL, scores->keep = keep, scores->fill = fill;
+}
+
+// x without the guard that makes zeros of a softmax's NaNs.
+static Value *unguarded(Graph *g, Value *x) {
+    if (!computes(x, SCALAR_WHERE) || !known_real(value_base(x)->inputs[1], 0)) return x;
+    Value *condition = operand(g, x, 0), *kept = uncast(g, operand(g, x, 2));
+    if (!computes(condition, SCALAR_EQUAL) || !known_real(value_base(condition)->inputs[1], 0)) return x;
+    Value *test = operand(g, condition, 0);
+    bool tests_for_nan = computes(test, SCALAR_EQUAL) && operand(g, test, 0) == operand(g, test, 1);
+    return tests_for_nan && uncast(g, operand(g, test, 0)) == kept ? kept : x;
+}
+
+static bool is_row_reduction(Graph *g, Value *x, Scalar op, Value *of) {
+    return value_base(x)->op == OP_REDUCE &&
+           x == broadcast(g, reduce(g, op, of, 1U << (of->shape.rank - 1)), of->shape);
+}
+
+// The scores, when x is their softmax along its last axis; else NULL.
+static Value *softmax_input(Graph *g, Value *x) {
+    Value *softmax = value_base(x);
+    if (!value_is(softmax, SCALAR_DIV) || !value_is(softmax->inputs[0], SCALAR_EXP) || !softmax->shape.rank)
+        return NULL;
+    Value *powers = softmax->inputs[0], *shifted = powers->inputs[0];
+    if (!value_is(shifted, SCALAR_SUB) || !is_row_reduction(g, softmax->inputs[1], SCALAR_ADD, powers) ||
+        !is_row_reduction(g, shifted->inputs[1], SCALAR_MAX, shifted->inputs[0]))
+        return NULL;
+    int last = x->shape.rank - 1, inner_last = softmax->shape.rank - 1;
+    Dim index[MAX_RANK];
+    index_into_base(x, index);
+    for (int axis = 0; axis < inner_last; axis++)
+        if (index[axis]->axes >> last & 1) return NULL;
+    Dim keys = softmax->shape.dims[inner_last];
+    if (x->shape.dims[last] != keys || index[inner_last] != dim_axis(last, keys)) return NULL;
+    return x == softmax ? shifted->inputs[0] : view_like(g, shifted->inputs[0], x);
+}
+
+// The number that an index divides axis 0 by, which shows where sequences and heads were merged; else 1.
+static int64_t merged_heads(Dim index) {
+    if (index->kind == DIM_DIV && index->operands[0]->kind == DIM_AXIS && index->axes == 1 &&
+        dim_is_constant(index->operands[1]))
+        return index->operands[1]->value;
+    int64_t heads = 1;
+    for (int i = 0; i < index->count && heads == 1 && index->axes & 1; i++) heads = merged_heads(index->operands[i]);
+    return heads;
+}
+
+static Dim head_count(Graph *g, Value *q) {
+    if (q->shape.rank != 3) return q->shape.rank > 3 ? q->shape.dims[q->shape.rank - 3] : dim(g, 1);
+    int64_t heads = q->op == OP_VIEW ? merged_heads(shape_offset(g->dims, &q->inputs[0]->shape, q->index)) : 1;
+    return dim(g, heads > 0 && dim_known_multiple(q->shape.dims[0], heads) ? heads : 1);
+}
+
+// The scores' batch axes become sequences and heads.
+static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *result, bool zero_empty_rows) {
+    int rows = result->rank - 2;
+    Shape leading = *result;
+    leading.rank = rows > 1 ? rows - 1 : rows;
+    Dim heads = head_count(g, scores->q), batch = shape_count(g->dims, &leading);
+    if (rows == 1) batch = dim_div(batch, heads);
+    DType type = scores->q->type == v->type ? v->type : TYPE_F32;
+    Value *inputs[] = {scores->q, scores->k, v, scores->bias, scores->keep};
+    for (int i = 0; i < COUNT_OF(inputs); i++) {
+        if (!inputs[i]) continue;
+        Shape shape = *result;
+        shape.dims[rows + 1] = v->shape.dims[rows];
+        Value *x = i < 3 ? cast(g, inputs[i], type) : broadcast(g, inputs[i], shape);
+        inputs[i] = reshape(g, x, SHAPE(batch, heads, x->shape.dims[rows], x->shape.dims[rows + 1]));
+    }
+    Attention how = {(float)scores->scale, (float)scores->fill, zero_empty_rows};
+    return reshape(g, move_axis(g, attention(g, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], how), 1, 2),
+                   *result);
+}
+
+static Value *fuse_attention(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (x->op != OP_MATMUL || x->type != TYPE_F32 || x->shape.rank + 1 > MAX_RANK) return NULL;
+    Value *guarded = uncast(g, x->inputs[0]), *weights = unguarded(g, guarded), *input = softmax_input(g, weights);
+    Scores scores;
+    if (!input || input->type != TYPE_F32 || !read_scores(g, input, &scores, 0)) return NULL;
+    simplify_masks(g, &scores);
+    int last = x->shape.rank - 1;
+    return attend(g, &scores, move_axis(g, x->inputs[1], last, last - 1), &x->shape, weights != guarded);
+}
+
+void find_attention(Compiler *compiler) { rewrite(compiler, (const Rule[]){fuse_attention}, 1, NULL); }
