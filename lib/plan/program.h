@@ -28,6 +28,7 @@ typedef struct Access {
     DType type;
     Shape shape;
     Dim offset, strides[MAX_RANK];
+    bool packed;            // a CPU product's weights, stored as cpu/panels.h lays them out
     struct Value *constant; // the operand itself when it is constant, for a back end to repack with views
 } Access;
 

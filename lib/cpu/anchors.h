@@ -1,0 +1,17 @@
+// The kernels that have an anchor. Each is bound to sizes once, and then run any number of times.
+#pragma once
+#include "cpu/operand.h"
+
+// Matrix products and convolutions.
+void *product_bind(Binder *binder, const Kernel *kernel);
+void product_run(const void *kernel, const Run *run);
+
+void *attention_bind(Binder *binder, const Kernel *kernel);
+void attention_run(const void *kernel, const Run *run);
+
+// Scans, sorts, scatters and histograms.
+void *dense_bind(Binder *binder, const Kernel *kernel);
+void dense_run(const void *kernel, const Run *run);
+
+// Whether a convolution multiplies channel by channel, and so reads no panels.
+bool conv_is_depthwise(const Kernel *kernel);

@@ -1,0 +1,146 @@
+// Attention in FP32. Each task takes a block of one head's queries through scores, softmax and values, in the cache.
+#include "cpu/anchors.h"
+#include "cpu/panels.h"
+
+enum { QUERY_ROWS = 24, TILE_BYTES = TILE_COLUMNS * sizeof(float), SUMS_BYTES = QUERY_ROWS * TILE_BYTES };
+
+typedef struct Heads {
+    const Simd *simd;
+    Attention how;
+    Operand queries, bias, keep; // an absent one has no type
+    Panels keys, values;
+    int64_t head_count, rows, key_count, width; // heads of all batches; `width` is the values'
+    size_t score_bytes;                         // of one row
+    Body *epilogue;
+    size_t home, thread_bytes;
+    int threads;
+} Heads;
+
+static Operand bind_rows(Binder *binder, const Kernel *kernel, int number, DType type) {
+    if (number >= kernel->operand_count || kernel->operands[number].buffer < 0) return (Operand){0};
+    Operand operand = {.at = strided_of(&kernel->operands[number], binder->values)};
+    operand_require(binder, &operand, &(Staging){.type = type});
+    return operand;
+}
+
+void *attention_bind(Binder *binder, const Kernel *kernel) {
+    Heads *heads = NEW(binder->arena, Heads);
+    Strided keys = strided_of(&kernel->operands[1], binder->values),
+            values = strided_of(&kernel->operands[2], binder->values);
+    strided_move_last(&values, 2);
+    heads->simd = simd_best();
+    heads->how = kernel->attributes.attention;
+    heads->queries = bind_rows(binder, kernel, 0, TYPE_F32);
+    heads->bias = bind_rows(binder, kernel, 3, TYPE_F32);
+    heads->keep = bind_rows(binder, kernel, 4, TYPE_BOOL);
+    heads->keys = panels_bind(binder, &keys, 2, false);
+    heads->values = panels_bind(binder, &values, 2, false);
+    heads->head_count = strided_count(&keys, 0, 2);
+    heads->rows = heads->queries.at.extents[2];
+    heads->key_count = keys.extents[2];
+    heads->width = values.extents[2];
+    heads->score_bytes = (ROUND_UP(heads->key_count, LANES) + LANES) * sizeof(float);
+
+    Nest nest = nest_of(binder->arena, kernel, binder->values);
+    Tiling tiling = tiling_for_anchor(&nest, (int[]){0, 2, 1, 3}, (int)MIN(heads->width, TILE_COLUMNS));
+    heads->epilogue = body_translate(binder->arena, &nest, &tiling);
+    double cycles =
+        (double)heads->head_count * (double)heads->rows * (double)heads->key_count * (double)heads->width / 12;
+    heads->threads = threads_for(cycles, heads->head_count * CEIL_DIV(heads->rows, QUERY_ROWS));
+    heads->thread_bytes = SUMS_BYTES + heads->epilogue->frame_bytes + QUERY_ROWS * heads->score_bytes;
+    heads->home = binder_reserve(binder, heads->threads, heads->thread_bytes);
+    return heads;
+}
+
+// Some queries of one head, and the thread's memory.
+typedef struct Queries {
+    const Heads *heads;
+    const Run *run;
+    int64_t head, first;
+    int count;
+    char *sums, *scores;
+    float scales[QUERY_ROWS][LANES]; // 1 over each row's sum, in every lane
+} Queries;
+
+static const char *row_of(const Queries *queries, const Operand *operand, int row) {
+    const Strided *at = &operand->at;
+    if (!at->type) return NULL;
+    int64_t offset = strided_offset(at, 0, 2, queries->head) + (queries->first + row) * at->strides[2];
+    return operand_data(operand, queries->run) + offset * dtype_bytes(at->type);
+}
+
+// One tile of columns of rows x panels.
+static void multiply(const Queries *queries, const char **rows, const Panels *panels, int64_t column, View out) {
+    static const float zeros[TILE_COLUMNS];
+    char *sums[QUERY_ROWS];
+    for (int row = 0; row < queries->count; row++) sums[row] = out.data + row * out.row_step;
+    Multiply job = {rows,
+                    sums,
+                    queries->count,
+                    panels_data(panels, queries->run, queries->head, column),
+                    panels->panel_bytes,
+                    (int)MIN(panels->panel_count - column / LANES, TILE_PANELS),
+                    &(Stretch){0, 0, (int)panels->steps},
+                    1,
+                    zeros,
+                    0};
+    queries->heads->simd->multiply[CLASS_F32](&job);
+}
+
+static void score(Queries *queries) {
+    const Heads *heads = queries->heads;
+    const char *rows[QUERY_ROWS];
+    for (int row = 0; row < queries->count; row++) rows[row] = row_of(queries, &heads->queries, row);
+    for (int64_t key = 0; key < heads->key_count; key += TILE_COLUMNS)
+        multiply(queries, rows, &heads->keys, key,
+                 (View){queries->scores + key * sizeof(float), (ptrdiff_t)heads->score_bytes, 0});
+    for (int row = 0; row < queries->count; row++) {
+        float sum = heads->simd->softmax(&(Softmax){(float *)(queries->scores + row * heads->score_bytes),
+                                                    (const float *)row_of(queries, &heads->bias, row),
+                                                    (const uint8_t *)row_of(queries, &heads->keep, row),
+                                                    (int)heads->key_count, heads->how.scale, heads->how.fill});
+        bool empty = sum == 0 && (heads->how.zero_empty_rows || !heads->key_count);
+        for (int lane = 0; lane < LANES; lane++) queries->scales[row][lane] = empty ? 0 : 1 / sum;
+    }
+}
+
+static void weigh_values(Queries *queries, Frame *frame) {
+    const Heads *heads = queries->heads;
+    const char *rows[QUERY_ROWS];
+    for (int row = 0; row < queries->count; row++) rows[row] = queries->scores + row * heads->score_bytes;
+    View sums = {queries->sums, TILE_BYTES, sizeof(float) * LANES},
+         scales = {(char *)queries->scales, sums.block_step, 0};
+    for (int64_t column = 0; column < heads->width; column += TILE_COLUMNS) {
+        int columns = (int)MIN(heads->width - column, TILE_COLUMNS);
+        multiply(queries, rows, &heads->values, column, sums);
+        heads->simd->scalar[SCALAR_MUL][CLASS_F32](&sums, &sums, &scales, &sums, queries->count,
+                                                   CEIL_DIV(columns, LANES));
+        frame_finish(frame, sums, queries->head * heads->rows + queries->first, queries->count, column, columns);
+    }
+}
+
+static void attend(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
+    const Heads *heads = kernel;
+    char *memory = run->workspace + heads->home + thread * heads->thread_bytes;
+    Queries queries = {heads, run, .sums = memory, .scores = memory + SUMS_BYTES + heads->epilogue->frame_bytes};
+    Frame frame;
+    frame_open(&frame, heads->epilogue, run, memory + SUMS_BYTES);
+    int64_t blocks = CEIL_DIV(heads->rows, QUERY_ROWS);
+    for (int64_t task = first; task < end; task++) {
+        queries.head = task / blocks;
+        queries.first = task % blocks * QUERY_ROWS;
+        queries.count = (int)MIN(heads->rows - queries.first, QUERY_ROWS);
+        score(&queries);
+        weigh_values(&queries, &frame);
+    }
+}
+
+void attention_run(const void *kernel, const Run *run) {
+    const Heads *heads = kernel;
+    operand_prepare(&heads->queries, run);
+    operand_prepare(&heads->bias, run);
+    operand_prepare(&heads->keep, run);
+    panels_prepare(&heads->keys, run);
+    panels_prepare(&heads->values, run);
+    run_tasks(attend, heads, run, heads->threads, heads->head_count * CEIL_DIV(heads->rows, QUERY_ROWS));
+}

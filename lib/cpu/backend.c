@@ -1,0 +1,126 @@
+// The CPU as a device of the runtime. Its queue does each piece of work at once.
+#include "plan/backend.h"
+
+#include "base/progress.h"
+#include "cpu/cpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+typedef struct Queue {
+    const Program *program;
+    double marks[MARK_COUNT];
+} Queue;
+
+typedef struct Binding {
+    int first, count;
+    CpuKernel **kernels;
+} Binding;
+
+static void *device_open(const Program *program, int gpu, Error *err) {
+    (void)gpu, (void)err;
+    return (void *)program;
+}
+
+static void device_close(void *device) { (void)device; }
+
+static const char *device_name(const void *device) {
+    (void)device;
+    return "CPU";
+}
+
+static void *allocate(void *device, size_t bytes, Error *err) {
+    (void)device;
+    void *memory = NULL;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : BUFFER_ALIGNMENT, MAX(bytes, 1))) {
+        error_set(err, "out of memory: %zu more bytes are needed", bytes);
+        return NULL;
+    }
+    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void release(void *device, void *memory) {
+    (void)device;
+    free(memory);
+}
+
+static void *queue_open(void *device, Error *err) {
+    Queue *queue = allocate(device, sizeof(Queue), err);
+    if (queue) *queue = (Queue){.program = device};
+    return queue;
+}
+
+static bool queue_begin(void *queue, void *stream, Error *err) {
+    (void)queue, (void)stream, (void)err;
+    return true;
+}
+
+static bool queue_copy(void *queue, void *to, const void *from, size_t bytes, CopyKind kind, Error *err) {
+    (void)queue, (void)kind, (void)err;
+    if (bytes) memcpy(to, from, bytes);
+    return true;
+}
+
+static bool queue_wait(void *queue, Error *err) {
+    (void)queue, (void)err;
+    return true;
+}
+
+static bool queue_mark(void *queue, int mark, Error *err) {
+    (void)err;
+    ((Queue *)queue)->marks[mark] = seconds_now();
+    return true;
+}
+
+static double between(void *queue, int from, int to) {
+    return ((Queue *)queue)->marks[to] - ((Queue *)queue)->marks[from];
+}
+
+static void *bind_segment(void *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
+    (void)err;
+    const Kernel *kernels = ((Queue *)queue)->program->kernels.items + segment->first;
+    Binding *binding = NEW(arena, Binding);
+    *binding = (Binding){segment->first, segment->count, NEW_ARRAY(arena, CpuKernel *, segment->count)};
+    *workspace_bytes = 0;
+    for (int i = 0; i < segment->count; i++) {
+        binding->kernels[i] = cpu_bind(arena, &kernels[i], segment->values);
+        *workspace_bytes = MAX(*workspace_bytes, cpu_workspace_bytes(binding->kernels[i]));
+    }
+    return binding;
+}
+
+static bool run_segment(void *queue, void *bound, const SegmentRun *run, Error *err) {
+    (void)queue;
+    const Binding *binding = bound;
+    for (int i = 0; i < binding->count; i++) {
+        double start = run->seconds ? seconds_now() : 0;
+        if (!cpu_run(binding->kernels[i], run->buffers, run->workspace, err)) return false;
+        if (run->seconds) run->seconds[binding->first + i] += seconds_now() - start;
+    }
+    return true;
+}
+
+static void unbind_segment(void *queue, void *binding) { (void)queue, (void)binding; }
+
+const Backend cpu_backend = {
+    .host_memory = true,
+    .open = device_open,
+    .close = device_close,
+    .name = device_name,
+    .allocate = allocate,
+    .release = release,
+    .queue_open = queue_open,
+    .queue_close = free,
+    .begin = queue_begin,
+    .copy = queue_copy,
+    .wait = queue_wait,
+    .mark = queue_mark,
+    .between = between,
+    .bind = bind_segment,
+    .run = run_segment,
+    .unbind = unbind_segment,
+};

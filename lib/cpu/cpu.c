@@ -1,0 +1,57 @@
+// Binds and runs a kernel of any kind.
+#include "cpu/cpu.h"
+
+#include "cpu/anchors.h"
+
+struct CpuKernel {
+    void (*run)(const void *bound, const Run *run);
+    const void *bound;
+    size_t workspace_bytes;
+    const char *origin;
+};
+
+static void *plain_bind(Binder *binder, const Kernel *kernel) {
+    Nest nest = nest_of(binder->arena, kernel, binder->values);
+    Tiling tiling = tiling_choose(&nest);
+    Body *body = body_translate(binder->arena, &nest, &tiling);
+    binder_reserve(binder, 1, body_workspace_bytes(body));
+    return body;
+}
+
+static void plain_run(const void *body, const Run *run) { body_run(body, run); }
+
+static const struct {
+    void *(*bind)(Binder *binder, const Kernel *kernel);
+    void (*run)(const void *bound, const Run *run);
+} kinds[OP_COUNT] = {
+    [OP_POINTWISE] = {plain_bind, plain_run},
+    [OP_REDUCE] = {plain_bind, plain_run},
+    [OP_SCAN] = {dense_bind, dense_run},
+    [OP_SORT] = {dense_bind, dense_run},
+    [OP_SCATTER] = {dense_bind, dense_run},
+    [OP_HISTOGRAM] = {dense_bind, dense_run},
+    [OP_MATMUL] = {product_bind, product_run},
+    [OP_CONV] = {product_bind, product_run},
+    [OP_ATTENTION] = {attention_bind, attention_run},
+};
+
+enum { CACHE_LINE = 64 };
+
+CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values) {
+    Binder binder = {arena, values, 0};
+    CpuKernel *bound = NEW(arena, CpuKernel);
+    bound->run = kinds[kernel->op].run;
+    bound->bound = kinds[kernel->op].bind(&binder, kernel);
+    bound->workspace_bytes = binder.workspace_bytes + CACHE_LINE;
+    bound->origin = kernel->origins.count ? kernel->origins.items[0] : NULL;
+    return bound;
+}
+
+size_t cpu_workspace_bytes(const CpuKernel *kernel) { return kernel->workspace_bytes; }
+
+bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
+    Fault fault = {0};
+    kernel->run(kernel->bound, &(Run){buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault});
+    if (fault_check(&fault, err)) return true;
+    return kernel->origin ? error_context(err, "node \"%s\"", kernel->origin) : false;
+}

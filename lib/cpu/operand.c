@@ -1,0 +1,127 @@
+// Describes strided operands, and copies them with a body made for the purpose.
+#include "cpu/operand.h"
+
+#include <string.h>
+
+enum { CLEARED_AT_ONCE = 16 << 10 };
+
+Strided strided_of(const Access *access, const int64_t *values) {
+    Strided x = {access->buffer, access->type, access->shape.rank, values[access->offset->id], {0}, {0}};
+    for (int axis = 0; axis < x.rank; axis++) {
+        x.extents[axis] = values[access->shape.dims[axis]->id];
+        x.strides[axis] = x.extents[axis] == 1 ? 0 : values[access->strides[axis]->id];
+    }
+    return x;
+}
+
+void strided_split(Strided *x, int axis, int64_t outer) {
+    for (int later = x->rank++; later > axis; later--) {
+        x->extents[later] = x->extents[later - 1];
+        x->strides[later] = x->strides[later - 1];
+    }
+    x->extents[axis] = outer;
+    x->extents[axis + 1] /= outer;
+    x->strides[axis] *= x->extents[axis + 1];
+}
+
+void strided_move_last(Strided *x, int axis) {
+    int64_t extent = x->extents[axis], stride = x->strides[axis];
+    for (; axis < x->rank - 1; axis++) {
+        x->extents[axis] = x->extents[axis + 1];
+        x->strides[axis] = x->strides[axis + 1];
+    }
+    x->extents[axis] = extent;
+    x->strides[axis] = stride;
+}
+
+int64_t strided_count(const Strided *x, int first_axis, int end_axis) {
+    int64_t count = 1;
+    for (int axis = first_axis; axis < end_axis; axis++) count *= x->extents[axis];
+    return count;
+}
+
+int64_t strided_offset(const Strided *x, int first_axis, int end_axis, int64_t index) {
+    int64_t offset = 0;
+    for (int axis = end_axis - 1; axis >= first_axis && index; index /= x->extents[axis--])
+        offset += index % x->extents[axis] * x->strides[axis];
+    return offset;
+}
+
+// Sizes stop at one that no machine can allocate, so that they never wrap.
+static int64_t capped_product(int64_t a, int64_t b) {
+    const int64_t cap = (int64_t)1 << 56;
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) || product > cap ? cap : product;
+}
+
+size_t binder_reserve(Binder *binder, int64_t count, size_t item_bytes) {
+    size_t place = binder->workspace_bytes;
+    binder->workspace_bytes += ROUND_UP(capped_product(count, (int64_t)item_bytes), 64);
+    return place;
+}
+
+static Body *bind_copy(Binder *binder, const Strided *from, const Strided *to, DType through) {
+    Instruction body[] = {{DO_LOAD, from->type, .buffer = 0},
+                          {DO_SCALAR, through ? through : to->type, SCALAR_CAST, .operands = {0}},
+                          {DO_SCALAR, to->type, SCALAR_CAST, .operands = {1}},
+                          {DO_STORE, to->type, .operands = {2}, .buffer = 1}};
+    Offset offsets[COUNT_OF(body)] = {[0].constant = from->offset, [3].constant = to->offset};
+    Nest nest = {.rank = from->rank, .body = body, .offsets = offsets, .count = COUNT_OF(body)};
+    for (int axis = 0; axis < from->rank; axis++) {
+        nest.extents[axis] = to->strides[axis] ? from->extents[axis] : MIN(from->extents[axis], 1);
+        offsets[0].strides[axis] = from->strides[axis];
+        offsets[3].strides[axis] = to->strides[axis];
+    }
+    Tiling tiling = tiling_choose(&nest);
+    return body_translate(binder->arena, &nest, &tiling);
+}
+
+static bool is_padded(const Strided *x, const Staging *staging) {
+    for (int axis = 0; axis < x->rank; axis++)
+        if (staging->padded[axis] > x->extents[axis]) return true;
+    return false;
+}
+
+void operand_stage(Binder *binder, Operand *operand, const Staging *staging) {
+    Strided from = operand->at, *to = &operand->at;
+    int64_t count = 1;
+    *to = (Strided){IN_WORKSPACE, staging->type, from.rank, 0, {0}, {0}};
+    for (int axis = from.rank - 1; axis >= 0; axis--) {
+        int64_t extent = MAX(from.extents[axis], staging->padded[axis]);
+        bool repeats = !from.strides[axis] && !staging->padded[axis] && extent > 1 && axis < from.rank - 1;
+        to->extents[axis] = from.extents[axis];
+        to->strides[axis] = repeats ? 0 : count;
+        to->offset += capped_product(staging->before[axis], count);
+        count = capped_product(count, repeats ? 1 : extent);
+    }
+    operand->source = from.buffer;
+    operand->copy = bind_copy(binder, &from, to, staging->through);
+    operand->frames = binder_reserve(binder, 1, body_workspace_bytes(operand->copy));
+    operand->home = binder_reserve(binder, count + LANES, dtype_bytes(to->type));
+    operand->cleared_bytes = is_padded(&from, staging) ? count * dtype_bytes(to->type) : 0;
+}
+
+void operand_require(Binder *binder, Operand *operand, const Staging *staging) {
+    const Strided *x = &operand->at;
+    bool contiguous = x->extents[x->rank - 1] <= 1 || x->strides[x->rank - 1] == 1;
+    if (x->type != staging->type || !contiguous || is_padded(x, staging)) operand_stage(binder, operand, staging);
+}
+
+static void clear(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
+    const Operand *operand = kernel;
+    size_t start = first * CLEARED_AT_ONCE, stop = MIN((size_t)end * CLEARED_AT_ONCE, operand->cleared_bytes);
+    memset(run->workspace + operand->home + start, 0, stop - start);
+    (void)thread;
+}
+
+void operand_prepare(const Operand *operand, const Run *run) {
+    if (!operand->copy) return;
+    run_tasks(clear, operand, run, operand->copy->threads, (int64_t)CEIL_DIV(operand->cleared_bytes, CLEARED_AT_ONCE));
+    void *buffers[] = {run->buffers[operand->source], run->workspace + operand->home};
+    body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault});
+}
+
+const char *operand_data(const Operand *operand, const Run *run) {
+    const char *start = operand->copy ? run->workspace + operand->home : run->buffers[operand->at.buffer];
+    return start + operand->at.offset * dtype_bytes(operand->at.type);
+}

@@ -1,0 +1,50 @@
+// The operands of anchors. One that a micro-kernel cannot read where it lies is first copied to the workspace.
+#pragma once
+#include "cpu/body.h"
+
+enum { IN_WORKSPACE = -1 };
+
+// Offsets and strides count elements.
+typedef struct Strided {
+    int buffer; // or IN_WORKSPACE
+    DType type;
+    int rank;
+    int64_t offset, extents[MAX_RANK], strides[MAX_RANK];
+} Strided;
+
+Strided strided_of(const Access *access, const int64_t *values);
+void strided_split(Strided *x, int axis, int64_t outer); // into [outer, the rest]
+void strided_move_last(Strided *x, int axis);
+int64_t strided_count(const Strided *x, int first_axis, int end_axis);
+// The offset of position number `index`, in row-major order over those axes.
+int64_t strided_offset(const Strided *x, int first_axis, int end_axis, int64_t index);
+
+// What a kernel is being bound with. Its workspace is handed out from the start.
+typedef struct Binder {
+    Arena *arena;
+    const int64_t *values;
+    size_t workspace_bytes;
+} Binder;
+
+size_t binder_reserve(Binder *binder, int64_t count, size_t item_bytes); // gives the place
+
+typedef struct Operand {
+    Strided at;
+    Body *copy; // or NULL
+    int source; // the buffer that it copies
+    size_t frames, home, cleared_bytes;
+} Operand;
+
+// The form of a copy. Axis k gains before[k] zeros, and as many as it takes to reach padded[k], unless that is 0:
+// then an axis along which the operand repeats may go on doing so.
+typedef struct Staging {
+    DType type, through; // it is cast to `through`, if any, and then to `type`
+    int64_t before[MAX_RANK], padded[MAX_RANK];
+} Staging;
+
+// Makes the operand a dense copy, which a block may be read past the end of. `at` leaves the padding out.
+void operand_stage(Binder *binder, Operand *operand, const Staging *staging);
+// The same, unless it already has the type, needs no padding, and is contiguous along its last axis.
+void operand_require(Binder *binder, Operand *operand, const Staging *staging);
+void operand_prepare(const Operand *operand, const Run *run); // makes the copy
+const char *operand_data(const Operand *operand, const Run *run);

@@ -1,0 +1,27 @@
+// The second operand of a product, packed as the micro-kernels read it: [matrix][panel][tap][step][LANES][per step].
+// Columns and depth are padded with zeros. The layout is the same for every instruction set, so plans store it.
+#pragma once
+#include "cpu/operand.h"
+
+// The type that micro-kernels read an operand in.
+static inline DType multiplied_type(DType type) {
+    return dtype_bytes(type) == 1 && !dtype_is_float(type) ? type : class_type(dtype_info(type)->class);
+}
+
+static inline int elements_per_step(DType type) { return dtype_bytes(multiplied_type(type)) == 1 ? 4 : 1; }
+
+typedef struct Panels {
+    Operand source; // [matrices.., columns, taps.., depth]; or, when it is stored packed, flat
+    bool stored_packed;
+    int column_axis;
+    Strided matrices; // over the matrices' axes, with strides that count packed matrices
+    int64_t matrix_count, panel_count, tap_count, steps; // `steps` is for one tap
+    ptrdiff_t step_bytes, panel_bytes;
+    size_t home;
+    int threads;
+} Panels;
+
+Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool stored_packed);
+void panels_prepare(const Panels *panels, const Run *run);
+// `matrix` counts in row-major order over the matrices' axes.
+const char *panels_data(const Panels *panels, const Run *run, int64_t matrix, int64_t first_column);

@@ -1,0 +1,162 @@
+// Runs a product: each task sums a block of rows by a tile of columns, and hands it to the epilogue while it is hot.
+#include "cpu/product.h"
+
+typedef struct Block {
+    int64_t first_row, matrix, group, first_column; // the row counts over all batches, the column within its group
+    int rows, columns;
+    const char *addresses[BLOCK_ROWS];
+    int64_t phases[BLOCK_ROWS];
+    View sums;
+} Block;
+
+static const char zeros[sizeof(int64_t) * CHUNK_STEPS] __attribute__((aligned(64)));
+
+static const char *locate_row(const Product *product, const char *address, int64_t row, int64_t *phase) {
+    *phase = 0;
+    for (const RowAxis *axis = product->axes + product->axis_count - 1; axis >= product->axes; row /= axis--->extent) {
+        int64_t position = row % axis->extent * axis->step + axis->shift;
+        if (axis->spread > 1) {
+            int64_t remainder = (position % axis->spread + axis->spread) % axis->spread;
+            *phase = *phase * axis->spread + remainder;
+            position = (position - remainder) / axis->spread;
+        }
+        address += position * axis->stride;
+    }
+    return address;
+}
+
+// Along the last axis, rows `spread` apart share a phase and are evenly spaced.
+static void locate_rows(const Product *product, const char *origin, Block *block) {
+    const RowAxis *last = &product->axes[product->axis_count - 1];
+    int64_t along = block->first_row % last->extent;
+    for (int row = 0, located = 0; row < block->rows; row++, located++, along++) {
+        if (along == last->extent) along = located = 0;
+        if (located < last->spread) {
+            block->addresses[row] = locate_row(product, origin, block->first_row + row, &block->phases[row]);
+            continue;
+        }
+        block->addresses[row] = block->addresses[row - last->spread] + last->step * last->stride;
+        block->phases[row] = block->phases[row - last->spread];
+    }
+}
+
+// Flipping the rows' top bits adds the same to every row's sums: what a row of zeros then gives.
+static void cancel_flip(const Product *product, const Multiply *whole, uint32_t *start) {
+    Multiply job = *whole;
+    Stretch stretch;
+    job.rows = (const char *[]){zeros};
+    job.sums = (char *[]){(char *)start};
+    job.row_count = job.stretch_count = 1;
+    job.stretches = &stretch;
+    for (int i = 0; i < whole->stretch_count; i++, job.start = NULL) {
+        stretch = (Stretch){0, whole->stretches[i].panel_offset, whole->stretches[i].steps};
+        product->simd->multiply[product->arithmetic](&job);
+    }
+    for (int column = 0; column < whole->panel_count * LANES; column++) start[column] = -start[column];
+}
+
+// The depth goes in chunks, so that each chunk of the panels stays in the cache for all the rows.
+static void multiply_chunks(const Product *product, Multiply job) {
+    uint32_t start[TILE_COLUMNS];
+    if (job.flip && job.stretch_count) {
+        cancel_flip(product, &job, start);
+        job.start = start;
+    }
+    int left = job.stretch_count;
+    for (;; job.stretches += job.stretch_count, job.start = NULL) {
+        int steps = 0;
+        for (job.stretch_count = 0; left && steps + job.stretches[job.stretch_count].steps <= CHUNK_STEPS; left--)
+            steps += job.stretches[job.stretch_count++].steps;
+        product->simd->multiply[product->arithmetic](&job);
+        if (!left) return;
+    }
+}
+
+static void multiply_block(const Product *product, const Run *run, Block *block) {
+    const char *rows[BLOCK_ROWS];
+    char *sums[BLOCK_ROWS];
+    Multiply job = {rows,
+                    sums,
+                    0,
+                    panels_data(&product->panels, run, block->matrix, block->first_column),
+                    product->panels.panel_bytes,
+                    CEIL_DIV(block->columns, LANES),
+                    .start = zeros,
+                    .flip = product->flip};
+    for (int first = 0, done = 0; done < block->rows; first++) {
+        int64_t number = block->phases[first];
+        if (number < 0) continue;
+        job.row_count = job.stretch_count = 0;
+        for (int row = first; row < block->rows; row++) {
+            if (block->phases[row] != number) continue;
+            block->phases[row] = -1;
+            rows[job.row_count] = block->addresses[row];
+            sums[job.row_count++] = block->sums.data + row * block->sums.row_step;
+        }
+        LIST_EACH (phase, product->phases)
+            if (phase->number == number)
+                job.stretches = phase->stretches.items, job.stretch_count = phase->stretches.count;
+        multiply_chunks(product, job);
+        done += job.row_count;
+    }
+}
+
+static void multiply_depthwise(const Product *product, const Run *run, const Block *block) {
+    Depthwise job = {block->addresses,
+                     block->rows,
+                     product->tap_offsets,
+                     product->tap_count,
+                     operand_data(&product->depthwise, run) + 4 * block->first_column,
+                     4 * product->columns,
+                     block->sums,
+                     CEIL_DIV(block->columns, LANES)};
+    product->simd->depthwise[product->arithmetic](&job);
+}
+
+static void place_block(const Product *product, int64_t task, Block *block) {
+    int64_t across = CEIL_DIV(product->columns, TILE_COLUMNS), tiles = across * product->groups;
+    int64_t down = CEIL_DIV(product->rows, product->block_rows), batch = task / (tiles * down),
+            within = task % (tiles * down);
+    int64_t tile = product->rows_inner ? within / down : within % tiles;
+    int64_t row = (product->rows_inner ? within % down : within / tiles) * product->block_rows;
+    block->first_row = batch * product->rows + row;
+    block->rows = (int)MIN(product->block_rows, product->rows - row);
+    block->group = tile / across;
+    block->matrix = batch + block->group;
+    block->first_column = tile % across * TILE_COLUMNS;
+    block->columns = (int)MIN(TILE_COLUMNS, product->columns - block->first_column);
+}
+
+static void run_blocks(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
+    const Product *product = kernel;
+    char *memory = run->workspace + product->home + thread * product->thread_bytes;
+    ptrdiff_t bytes = dtype_bytes(product->first.at.type), block_step = MAX(bytes, 4) * LANES;
+    Block block;
+    block.sums = (View){memory, block_step * MIN(CEIL_DIV(product->columns, LANES), TILE_PANELS), block_step};
+    Frame frame;
+    frame_open(&frame, product->epilogue, run, memory + SUMS_BYTES);
+    for (int64_t task = first; task < end; task++) {
+        place_block(product, task, &block);
+        ptrdiff_t channels = product->tap_offsets ? block.first_column * bytes : block.group * product->group_step;
+        locate_rows(product, operand_data(&product->first, run) + channels, &block);
+        if (product->tap_offsets)
+            multiply_depthwise(product, run, &block);
+        else
+            multiply_block(product, run, &block);
+        int64_t column = block.group * product->columns + block.first_column;
+        frame_finish(&frame, block.sums, block.first_row, block.rows, column, block.columns);
+    }
+}
+
+void product_run(const void *kernel, const Run *run) {
+    const Product *product = kernel;
+    int64_t tasks = product->batches * CEIL_DIV(product->rows, product->block_rows) * product->groups *
+                    CEIL_DIV(product->columns, TILE_COLUMNS);
+    if (!tasks) return;
+    operand_prepare(&product->first, run);
+    if (product->tap_offsets)
+        operand_prepare(&product->depthwise, run);
+    else
+        panels_prepare(&product->panels, run);
+    run_tasks(run_blocks, product, run, product->threads, tasks);
+}

@@ -1,0 +1,189 @@
+// Works out a product's addresses, operands and tasks.
+#include "cpu/product.h"
+
+static int64_t floor_quotient(int64_t a, int64_t b) { return a / b - (a % b < 0); }
+
+bool conv_is_depthwise(const Kernel *kernel) {
+    const Access *weights = &kernel->operands[1];
+    const Conv *conv = &kernel->attributes.conv;
+    if (kernel->op != OP_CONV || !dim_is(weights->shape.dims[0], conv->groups)) return false;
+    for (int axis = 0; axis < weights->shape.rank - 2; axis++)
+        if (conv->spread[axis] > 1) return false;
+    DType type = multiplied_type(weights->type);
+    return conv->groups > 1 && dim_is(weights->shape.dims[weights->shape.rank - 1], 1) &&
+           (type == TYPE_F32 || dtype_bytes(type) == 1);
+}
+
+static void choose_arithmetic(Product *product, const Kernel *kernel) {
+    const DTypeInfo *first = dtype_info(kernel->operands[0].type), *second = dtype_info(kernel->operands[1].type);
+    product->arithmetic = (Arithmetic)first->class;
+    if (elements_per_step(kernel->operands[0].type) == 1) return;
+    product->arithmetic = (conv_is_depthwise(kernel) ? first : second)->is_signed ? SIGNED_BYTES : UNSIGNED_BYTES;
+    product->flip = first->is_signed == second->is_signed ? 0x80808080 : 0;
+}
+
+static Phase *phase_numbered(Arena *arena, Product *product, int64_t number) {
+    LIST_EACH (phase, product->phases)
+        if (phase->number == number) return phase;
+    LIST_PUSH(arena, product->phases, (Phase){.number = number});
+    return &product->phases.items[product->phases.count - 1];
+}
+
+// Adds a tap's steps, joined to the last stretch where they follow it, and cut to fit a chunk.
+static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdiff_t row_offset, int64_t tap) {
+    Phase *phase = phase_numbered(arena, product, phase_number);
+    const Panels *panels = &product->panels;
+    ptrdiff_t panel_step = panels->step_bytes, row_step = panel_step / LANES;
+    for (int64_t step = 0; step < panels->steps; step += CHUNK_STEPS) {
+        Stretch next = {row_offset + step * row_step, (tap * panels->steps + step) * panel_step,
+                        (int)MIN(CHUNK_STEPS, panels->steps - step)};
+        Stretch *last = phase->stretches.count ? &phase->stretches.items[phase->stretches.count - 1] : NULL;
+        if (last && last->steps + next.steps <= CHUNK_STEPS &&
+            last->row_offset + last->steps * row_step == next.row_offset &&
+            last->panel_offset + last->steps * panel_step == next.panel_offset)
+            last->steps += next.steps;
+        else
+            LIST_PUSH(arena, phase->stretches, next);
+    }
+}
+
+static Staging staging_for(const Strided *first) {
+    Staging staging = {.type = multiplied_type(first->type)};
+    staging.padded[first->rank - 1] = ROUND_UP(first->extents[first->rank - 1], elements_per_step(first->type));
+    return staging;
+}
+
+// The trailing batch axes along which the second operand repeats count as rows.
+static void bind_matmul(Binder *binder, Product *product, const Kernel *kernel) {
+    Strided *a = &product->first.at, b = strided_of(&kernel->operands[1], binder->values);
+    Staging staging = staging_for(a);
+    operand_require(binder, &product->first, &staging);
+    int batch_rank = b.rank - 2, shared = batch_rank;
+    while (shared > 0 && !b.strides[shared - 1]) b.extents[--shared] = 1;
+    product->panels = panels_bind(binder, &b, batch_rank, kernel->operands[1].packed);
+    product->batches = strided_count(a, 0, shared);
+    product->rows = strided_count(a, shared, a->rank - 1);
+    product->columns = b.extents[batch_rank];
+    product->axis_count = a->rank - 1;
+    for (int axis = 0; axis < product->axis_count; axis++)
+        product->axes[axis] = (RowAxis){a->extents[axis], 1, 0, 1, a->strides[axis] * dtype_bytes(a->type)};
+    add_tap(binder->arena, product, 0, 0, 0);
+}
+
+// The input gains real zeros wherever a tap falls outside it, so that no inner loop tests for edges.
+static void pad_input(Binder *binder, Product *product, const Conv *conv, const Strided *weights, Staging *staging) {
+    for (int axis = 1; axis < product->axis_count; axis++) {
+        const RowAxis *rows = &product->axes[axis];
+        int64_t reach = (rows->extent - 1) * rows->step + (weights->extents[axis] - 1) * conv->dilation[axis - 1];
+        int64_t end = floor_quotient(reach + rows->shift, rows->spread) + 1;
+        staging->before[axis] = MAX(0, floor_quotient(-rows->shift, rows->spread));
+        staging->padded[axis] = staging->before[axis] + MAX(end, product->first.at.extents[axis]);
+    }
+    operand_require(binder, &product->first, staging);
+    const Strided *x = &product->first.at;
+    for (int axis = 0; axis < product->axis_count; axis++)
+        product->axes[axis].stride = x->strides[axis] * dtype_bytes(x->type);
+}
+
+// A tap's offset from a row's address, and the phase of the rows that use it.
+static ptrdiff_t locate_tap(const Product *product, const Conv *conv, const Strided *weights, int64_t tap,
+                            int64_t *phase) {
+    ptrdiff_t offset = 0;
+    *phase = 0;
+    for (int axis = product->axis_count - 1; axis > 0; tap /= weights->extents[axis--]) {
+        const RowAxis *rows = &product->axes[axis];
+        int64_t distance = tap % weights->extents[axis] * conv->dilation[axis - 1],
+                whole = CEIL_DIV(distance, rows->spread);
+        *phase = *phase * rows->spread + whole * rows->spread - distance;
+        offset += whole * rows->stride;
+    }
+    return offset;
+}
+
+static void bind_depthwise(Binder *binder, Product *product, const Conv *conv, const Strided *weights) {
+    const Strided *x = &product->first.at;
+    Staging staging = {.type = multiplied_type(x->type)};
+    staging.padded[x->rank - 1] = ROUND_UP(product->columns, LANES);
+    pad_input(binder, product, conv, weights, &staging);
+
+    product->depthwise.at = *weights;
+    strided_move_last(&product->depthwise.at, 0);
+    bool bytes = product->arithmetic >= SIGNED_BYTES;
+    staging = (Staging){.type = bytes ? TYPE_I32 : TYPE_F32, .through = bytes ? TYPE_U16 : TYPE_NONE};
+    for (int axis = 0; axis < weights->rank; axis++) staging.padded[axis] = product->depthwise.at.extents[axis];
+    operand_stage(binder, &product->depthwise, &staging);
+    product->tap_offsets = NEW_ARRAY(binder->arena, ptrdiff_t, product->tap_count);
+    int64_t phase;
+    for (int tap = 0; tap < product->tap_count; tap++)
+        product->tap_offsets[tap] = locate_tap(product, conv, weights, tap, &phase);
+}
+
+static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel, const Strided *weights) {
+    const Conv *conv = &kernel->attributes.conv;
+    Strided *x = &product->first.at, grouped = *weights;
+    product->groups = conv->groups;
+    product->columns /= conv->groups;
+    strided_split(x, x->rank - 1, conv->groups);
+    Staging staging = staging_for(x);
+    pad_input(binder, product, conv, weights, &staging);
+    product->group_step = x->strides[x->rank - 2] * dtype_bytes(x->type);
+
+    strided_split(&grouped, 0, conv->groups);
+    product->panels = panels_bind(binder, &grouped, 1, kernel->operands[1].packed);
+    for (int tap = 0; tap < product->tap_count; tap++) {
+        int64_t phase;
+        ptrdiff_t offset = locate_tap(product, conv, weights, tap, &phase);
+        add_tap(binder->arena, product, phase, offset, tap);
+    }
+}
+
+static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, const int64_t *sizes) {
+    const Conv *conv = &kernel->attributes.conv;
+    Strided weights = strided_of(&kernel->operands[1], binder->values);
+    product->axis_count = weights.rank - 1;
+    product->axes[0] = (RowAxis){sizes[0], 1, 0, 1, 0};
+    product->rows = sizes[0];
+    for (int axis = 1; axis < product->axis_count; axis++) {
+        int64_t before = binder->values[conv->before[axis - 1]->id];
+        product->axes[axis] = (RowAxis){sizes[axis], conv->stride[axis - 1], -before, conv->spread[axis - 1], 0};
+        product->rows *= sizes[axis];
+    }
+    product->columns = weights.extents[0];
+    product->tap_count = (int)strided_count(&weights, 1, weights.rank - 1);
+    if (conv_is_depthwise(kernel))
+        bind_depthwise(binder, product, conv, &weights);
+    else
+        bind_grouped(binder, product, kernel, &weights);
+}
+
+static void plan_tasks(Binder *binder, Product *product, const Nest *nest) {
+    int order[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
+    Tiling tiling = tiling_for_anchor(nest, order, (int)MIN(product->columns, TILE_COLUMNS));
+    product->epilogue = body_translate(binder->arena, nest, &tiling);
+
+    int64_t blocks = CEIL_DIV(MAX(product->rows, 1), BLOCK_ROWS), even = CEIL_DIV(MAX(product->rows, 1), blocks);
+    int64_t matrices = product->batches * product->groups;
+    product->block_rows = (int)ROUND_UP(even, 6);
+    product->rows_inner = !product->tap_offsets && product->columns * MAX(product->tap_count, 1) > product->rows;
+    double steps =
+        product->tap_offsets ? product->tap_count : (double)(product->panels.tap_count * product->panels.steps);
+    double cycles = (double)matrices * (double)(product->rows + 4) * (double)product->columns * (steps + 16) / 32;
+    product->threads = threads_for(cycles, matrices * blocks * CEIL_DIV(product->columns, TILE_COLUMNS));
+    product->thread_bytes = SUMS_BYTES + product->epilogue->frame_bytes;
+    product->home = binder_reserve(binder, product->threads, product->thread_bytes);
+}
+
+void *product_bind(Binder *binder, const Kernel *kernel) {
+    Product *product = NEW(binder->arena, Product);
+    Nest nest = nest_of(binder->arena, kernel, binder->values);
+    *product =
+        (Product){simd_best(), .first.at = strided_of(&kernel->operands[0], binder->values), .batches = 1, .groups = 1};
+    choose_arithmetic(product, kernel);
+    if (kernel->op == OP_MATMUL)
+        bind_matmul(binder, product, kernel);
+    else
+        bind_conv(binder, product, kernel, nest.extents);
+    plan_tasks(binder, product, &nest);
+    return product;
+}

@@ -1,0 +1,115 @@
+// Sorts a body's operations into passes, and gives each a register.
+#include "cpu/body.h"
+
+#include <string.h>
+
+typedef struct Usage {
+    int depth;  // the passes that must finish before it can be read
+    int seen;   // the last pass found to need it, plus 1
+    int passes; // how many need it
+    int last_reader;
+} Usage;
+
+static int count_passes(const Body *body, Usage *usage) {
+    int deepest = 0;
+    for (int i = 0; i < body->operations.count; i++) {
+        const Operation *operation = &body->operations.items[i];
+        for (int k = 0; k < 3; k++)
+            if (operation->operands[k] >= 0) usage[i].depth = MAX(usage[i].depth, usage[operation->operands[k]].depth);
+        usage[i].depth += operation->kind == TILE_ACCUMULATE;
+        deepest = MAX(deepest, usage[i].depth);
+    }
+    return deepest + 2;
+}
+
+// The pass that a store or a reduction belongs to. The others, -1, run wherever they are needed.
+static int own_pass(const Body *body, const Operation *operation, int depth) {
+    if (operation->kind == TILE_ACCUMULATE) return depth - 1;
+    if (operation->kind != TILE_STORE) return -1;
+    return operation->varies & body->tiling.reduced ? depth : body->pass_count - 1;
+}
+
+static void fill_pass(Arena *arena, Body *body, Usage *usage, int pass) {
+    const Operation *operations = body->operations.items;
+    for (int i = body->operations.count - 1; i >= 0; i--) {
+        int own = own_pass(body, &operations[i], usage[i].depth);
+        if (own >= 0) usage[i].seen = own == pass ? pass + 1 : 0;
+        for (int k = 0; k < 3 && usage[i].seen == pass + 1; k++) {
+            int operand = operations[i].operands[k];
+            if (operand < 0) continue;
+            usage[operand].seen = pass + 1;
+            usage[operand].last_reader = MAX(usage[operand].last_reader, i);
+        }
+    }
+    for (int i = 0; i < body->operations.count; i++) {
+        if (usage[i].seen != pass + 1 || operations[i].kind <= TILE_ANCHOR) continue;
+        usage[i].passes++;
+        LIST_PUSH(arena, body->passes[pass], i);
+    }
+}
+
+// Sets the view's steps, and returns the register's size.
+static size_t shape_register(const Tiling *tiling, Operation *operation) {
+    ptrdiff_t block = (ptrdiff_t)operation->bytes * LANES, row = block * CEIL_DIV(tiling->tile[COLUMNS], LANES);
+    unsigned shape = operation->varies & BY_BOTH;
+    if (operation->kind == TILE_STORE) return 0;
+    if (operation->kind == TILE_SPREAD) {
+        operation->view.row_step = block;
+        return block * tiling->tile[ROWS];
+    }
+    operation->view = (View){NULL, shape == BY_BOTH ? row : 0, shape ? block : 0};
+    if (shape == BY_BOTH) return row * tiling->tile[ROWS];
+    return shape == BY_COLUMN ? row : shape == BY_ROW ? block * CEIL_DIV(tiling->tile[ROWS], LANES) : block;
+}
+
+static void fill_constant(Arena *arena, Operation *operation) {
+    operation->view.data = arena_alloc(arena, sizeof(int64_t) * LANES);
+    for (ptrdiff_t lane = 0; lane < LANES; lane++)
+        memcpy(operation->view.data + lane * operation->bytes, &operation->number, operation->bytes);
+}
+
+typedef struct Register {
+    size_t home, bytes;
+    int busy_until;
+} Register;
+
+// An operation that one pass needs anew on every tile gives its register back after its last reader.
+static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
+    unsigned moving = 0;
+    for (Group group = 0; group < GROUP_COUNT; group++) moving |= (body->tiling.counts[group] != 1) << group;
+    LIST(Register) shared = {0};
+    size_t used = ROUND_UP(sizeof(Slot) * body->operations.count, 64);
+    for (int i = 0; i < body->operations.count; i++) {
+        Operation *operation = &body->operations.items[i];
+        size_t bytes = shape_register(&body->tiling, operation);
+        if (operation->kind == TILE_CONSTANT) fill_constant(arena, operation);
+        if (!usage[i].passes || !bytes) continue;
+        operation->temporary =
+            usage[i].passes == 1 && operation->kind < TILE_ACCUMULATE && (operation->varies & moving) == moving;
+        Register *spare = NULL;
+        LIST_EACH (candidate, shared)
+            if (!spare && operation->temporary && candidate->bytes == bytes && candidate->busy_until < i)
+                spare = candidate;
+        operation->home = spare ? spare->home : used;
+        if (spare)
+            spare->busy_until = usage[i].last_reader;
+        else if (operation->temporary)
+            LIST_PUSH(arena, shared, (Register){used, bytes, usage[i].last_reader});
+        if (!spare) used += ROUND_UP(bytes, 64) + 64; // the gap keeps registers from aliasing in the cache
+    }
+    body->frame_bytes = used;
+}
+
+void body_schedule(Arena *arena, Body *body) {
+    Arena scratch = {0};
+    Usage *usage = NEW_ARRAY(&scratch, Usage, body->operations.count);
+    body->pass_count = count_passes(body, usage);
+    body->passes = NEW_ARRAY(arena, Pass, body->pass_count);
+    for (int pass = 0; pass < body->pass_count; pass++) fill_pass(arena, body, usage, pass);
+    assign_registers(arena, body, usage);
+    arena_free(&scratch);
+
+    double cycles = body->operations.count / 8.0;
+    for (Group group = 0; group < GROUP_COUNT; group++) cycles *= (double)body->tiling.counts[group];
+    body->threads = threads_for(cycles, 2);
+}

@@ -1,0 +1,90 @@
+// The inner loops of the CPU back end. They are written once, in simd/, and compiled for each instruction set.
+#pragma once
+#include "graph/scalar.h"
+
+// Loops work on blocks of LANES elements. The lanes past the end of a row hold anything.
+enum { LANES = 16 };
+
+// Rows of blocks. Steps count bytes, and a step of 0 repeats.
+typedef struct View {
+    char *data;
+    ptrdiff_t row_step, block_step;
+} View;
+
+// `out` may be `a`. A loop of fewer operands is given `a` again.
+typedef void Loop(const View *out, const View *a, const View *b, const View *c, int rows, int blocks);
+// totals[r] = op(totals[r], the first `width` elements of row r)
+typedef void Fold(void *totals, const View *rows, int row_count, int width);
+
+// The second operand of a product is packed in panels of LANES columns. A step of a panel holds four bytes of each
+// column's depth: one float, or four 8-bit integers. (With 64-bit elements it holds one.)
+enum { TILE_PANELS = 4, TILE_COLUMNS = TILE_PANELS * LANES };
+
+// A stretch of the depth that is contiguous in both operands.
+typedef struct Stretch {
+    ptrdiff_t row_offset, panel_offset; // bytes
+    int steps;
+} Stretch;
+
+// sums[r][column] = start[column] + the sum over the stretches of rows[r] times the panels' column
+typedef struct Multiply {
+    const char *const *rows;
+    char *const *sums;
+    int row_count;
+    const char *panels;
+    ptrdiff_t panel_step;
+    int panel_count; // at most TILE_PANELS
+    const Stretch *stretches;
+    int stretch_count;
+    const void *start; // NULL continues from `sums`
+    uint32_t flip;     // 8-bit: xored into each step of the rows, as one operand must be signed and the other not
+} Multiply;
+
+// sums[r][channel] = the sum over taps t of rows[r][offsets[t] + channel] * weights[t][channel]
+typedef struct Depthwise {
+    const char *const *rows;
+    int row_count;
+    const ptrdiff_t *offsets; // bytes
+    int tap_count;
+    const char *weights; // F32, or I16 zero-extended to 32 bits
+    ptrdiff_t weight_step;
+    View sums;
+    int blocks;
+} Depthwise;
+
+// One row of attention's scores.
+typedef struct Softmax {
+    float *scores; // has room for whole blocks
+    const float *bias;
+    const uint8_t *keep;
+    int count;
+    float scale, fill;
+} Softmax;
+
+// How a product multiplies: in a class, or in 8 bits with signed or unsigned panels (rows, for a depthwise one).
+typedef enum Arithmetic { SIGNED_BYTES = CLASS_COUNT, UNSIGNED_BYTES, ARITHMETIC_COUNT } Arithmetic;
+
+typedef struct Simd {
+    const char *name;
+    Loop *scalar[SCALAR_CAST][CLASS_COUNT];
+    Loop *convert[CLASS_COUNT][CLASS_COUNT];       // from, to
+    Loop *decode[TYPE_COUNT], *encode[TYPE_COUNT]; // to and from the type's class; NULL when the type is its class
+    Loop *saturate;                                // F32 a, clamped from b to c and rounded, as an I32
+    Loop *multiply_add, *floor_divide;             // I64: a * b + c, and as DIM_DIV
+    Fold *fold[SCALAR_CAST][CLASS_COUNT];
+    void (*multiply[ARITHMETIC_COUNT])(const Multiply *multiply);
+    void (*depthwise[ARITHMETIC_COUNT])(const Depthwise *depthwise);
+    // Leaves exp(score - the largest), and returns their sum: 0 when every score is -inf.
+    float (*softmax)(const Softmax *row);
+} Simd;
+
+extern const Simd simd_avx512, simd_avx2, simd_portable;
+
+// The widest that this processor runs, and no wider than $QUENCH_SIMD names.
+const Simd *simd_best(void);
+
+static inline int class_bytes(Class class) { return class == CLASS_F32 || class == CLASS_I32 ? 4 : 8; }
+static inline bool class_is_float(Class class) { return class <= CLASS_F64; }
+static inline DType class_type(Class class) {
+    return (DType[]){TYPE_F32, TYPE_F64, TYPE_I32, TYPE_I64, TYPE_U64}[class];
+}

@@ -1,0 +1,140 @@
+// The micro-kernels of products, depthwise convolutions and attention. Each keeps a tile of sums in registers.
+#pragma once
+#include "base/arena.h"
+#include "cpu/simd/loops.h"
+
+enum { TILE_ROWS = 6, STEP_BYTES = 4 * LANES, DEPTHWISE_ROWS = 8 };
+
+INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words column) {
+    if (arithmetic == SIGNED_BYTES) return dot_bytes(sums, row, column);
+    if (arithmetic == UNSIGNED_BYTES) return dot_bytes(sums, column, row);
+    return (Words)((Floats)sums + (Floats)row * (Floats)column);
+}
+
+// `rows` and `vectors` are constants, so the loops over them unroll.
+INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_row, int rows, int first_panel,
+                          int vectors) {
+    Words sums[TILE_ROWS][TILE_VECTORS], flip = job->flip + (Words){0};
+    ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
+    UNROLLED for (int r = 0; r < rows; r++) {
+        const char *start = job->start ? job->start : job->sums[first_row + r];
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = ((const Words *)(start + first_byte))[v];
+    }
+    for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count; stretch++) {
+        const char *panel = job->panels + first_panel * panel_step + stretch->panel_offset;
+        ptrdiff_t end = stretch->row_offset + 4 * (ptrdiff_t)stretch->steps;
+        for (ptrdiff_t at = stretch->row_offset; at < end; at += 4, panel += STEP_BYTES) {
+            Words columns[TILE_VECTORS];
+            UNROLLED for (int v = 0; v < vectors; v++) columns[v] =
+                ((const Words *)(panel + v / BLOCK_VECTORS * panel_step))[v % BLOCK_VECTORS];
+            UNROLLED for (int r = 0; r < rows; r++) {
+                Words row = repeat_word(job->rows[first_row + r] + at);
+                if (arithmetic >= SIGNED_BYTES) row ^= flip;
+                UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+                    multiply_step(arithmetic, sums[r][v], row, columns[v]);
+            }
+        }
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+        Words *to = (Words *)(job->sums[first_row + r] + first_byte);
+        UNROLLED for (int v = 0; v < vectors; v++) to[v] = sums[r][v];
+    }
+}
+
+INLINE void multiply_panels(const Multiply *job, Arithmetic arithmetic, int first_panel, int vectors) {
+    int row = 0, left = job->row_count;
+    for (; left >= TILE_ROWS && left != 8; row += TILE_ROWS, left -= TILE_ROWS)
+        multiply_tile(job, arithmetic, row, TILE_ROWS, first_panel, vectors);
+    for (; left >= 4; row += 4, left -= 4) multiply_tile(job, arithmetic, row, 4, first_panel, vectors);
+    if (left & 2) multiply_tile(job, arithmetic, row, 2, first_panel, vectors);
+    if (left & 1) multiply_tile(job, arithmetic, job->row_count - 1, 1, first_panel, vectors);
+}
+
+INLINE void multiply_words(const Multiply *job, Arithmetic arithmetic) {
+    enum { WIDEST = TILE_VECTORS / BLOCK_VECTORS };
+    for (int panel = 0; panel < job->panel_count; panel += WIDEST) {
+        int count = WIDEST == 1 ? 1 : job->panel_count - panel;
+        if (count >= WIDEST)
+            multiply_panels(job, arithmetic, panel, TILE_VECTORS);
+        else if (count == 3)
+            multiply_panels(job, arithmetic, panel, 3);
+        else if (count == 2)
+            multiply_panels(job, arithmetic, panel, 2);
+        else
+            multiply_panels(job, arithmetic, panel, 1);
+    }
+}
+
+static void multiply_F32(const Multiply *job) { multiply_words(job, (Arithmetic)CLASS_F32); }
+static void multiply_signed(const Multiply *job) { multiply_words(job, SIGNED_BYTES); }
+static void multiply_unsigned(const Multiply *job) { multiply_words(job, UNSIGNED_BYTES); }
+
+// The classes that networks seldom multiply in.
+#define PLAIN_MULTIPLY(name, Type)                                                                                     \
+    static void name(const Multiply *job) {                                                                            \
+        for (int row = 0; row < job->row_count; row++) {                                                               \
+            if (job->start) memcpy(job->sums[row], job->start, sizeof(Type) * LANES * job->panel_count);               \
+            for (ptrdiff_t panel = 0; panel < job->panel_count; panel++)                                               \
+                for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count;           \
+                     stretch++) {                                                                                      \
+                    Type *sums = (Type *)job->sums[row] + panel * LANES;                                               \
+                    const Type *a = (const Type *)(job->rows[row] + stretch->row_offset);                              \
+                    const Type *b = (const Type *)(job->panels + panel * job->panel_step + stretch->panel_offset);     \
+                    for (int step = 0; step < stretch->steps; step++, b += LANES)                                      \
+                        EACH_LANE(lane) sums[lane] += a[step] * b[lane];                                               \
+                }                                                                                                      \
+        }                                                                                                              \
+    }
+PLAIN_MULTIPLY(multiply_F64, double)
+PLAIN_MULTIPLY(multiply_32_bits, uint32_t)
+PLAIN_MULTIPLY(multiply_64_bits, uint64_t)
+
+INLINE void depthwise_tile(const Depthwise *job, Arithmetic arithmetic, int first_row, int rows) {
+    for (ptrdiff_t channel = 0; channel < (ptrdiff_t)job->blocks * LANES; channel += VECTOR_LANES) {
+        Words sums[DEPTHWISE_ROWS];
+        UNROLLED for (int r = 0; r < rows; r++) sums[r] = (Words){0};
+        for (int tap = 0; tap < job->tap_count; tap++) {
+            Words weights = *(const Words *)(job->weights + tap * job->weight_step + 4 * channel);
+            ptrdiff_t at = job->offsets[tap] + (arithmetic >= SIGNED_BYTES ? channel : 4 * channel);
+            UNROLLED for (int r = 0; r < rows; r++) {
+                const char *x = job->rows[first_row + r] + at;
+                sums[r] = arithmetic >= SIGNED_BYTES
+                              ? dot_pairs(sums[r], widen_bytes(x, arithmetic == SIGNED_BYTES), weights)
+                              : multiply_step(arithmetic, sums[r], *(const Words *)x, weights);
+            }
+        }
+        UNROLLED for (int r = 0; r < rows; r++) *
+            (Words *)(job->sums.data + (first_row + r) * job->sums.row_step + 4 * channel) = sums[r];
+    }
+}
+
+INLINE void depthwise_rows(const Depthwise *shared, Arithmetic arithmetic) {
+    const Depthwise job = *shared; // so that stores cannot change it
+    int row = 0;
+    for (; row + DEPTHWISE_ROWS <= job.row_count; row += DEPTHWISE_ROWS)
+        depthwise_tile(&job, arithmetic, row, DEPTHWISE_ROWS);
+    for (; row < job.row_count; row++) depthwise_tile(&job, arithmetic, row, 1);
+}
+
+static void depthwise_F32(const Depthwise *job) { depthwise_rows(job, (Arithmetic)CLASS_F32); }
+static void depthwise_signed(const Depthwise *job) { depthwise_rows(job, SIGNED_BYTES); }
+static void depthwise_unsigned(const Depthwise *job) { depthwise_rows(job, UNSIGNED_BYTES); }
+
+static float softmax_row(const Softmax *shared) {
+    const Softmax row = *shared;
+    float *restrict scores = row.scores, largest = -INFINITY, sum = 0;
+    int padded = ROUND_UP(row.count, LANES);
+    for (int i = 0; i < padded; i++) scores[i] *= row.scale;
+    for (int i = 0; row.bias && i < row.count; i++) scores[i] += row.bias[i];
+    for (int i = 0; row.keep && i < row.count; i++) scores[i] = row.keep[i] ? scores[i] : row.fill;
+    for (int i = row.count; i < padded; i++) scores[i] = -INFINITY;
+    View view = {(char *)scores, 0, sizeof(float) * LANES};
+    fold_MAX_F32(&largest, &view, 1, padded);
+    if (largest == -INFINITY) largest = 0;
+    for (int i = 0; i < padded; i++) {
+        float below = scores[i] - largest;
+        scores[i] = below < -87 ? 0 : exp_in_range(below, 0);
+    }
+    fold_ADD_F32(&sum, &view, 1, padded);
+    return sum;
+}
