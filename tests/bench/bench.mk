@@ -3,7 +3,7 @@ WORKLOADS ?= all
 GRAPHS    ?= $(BUILD)/bench/graphs
 
 .PHONY: bench bench-graphs bench-pack
-bench-graphs: bench-python
+bench-graphs: python-torch
 	$(PYTHON) tests/bench/export.py $(GRAPHS) $(WORKLOADS)
 
 bench: all bench-graphs
