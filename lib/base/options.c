@@ -72,17 +72,17 @@ static bool parse_size(const Option *option, const char *value, Error *err) {
     return true;
 }
 
-static bool parse_choice(const Option *option, const char *value, Error *err) {
-    const char *choice = option->value;
+bool choice_parse(const char *choices, const char *value, int *chosen, Error *err) {
+    const char *choice = choices;
     for (int place = 0; *choice; place++) {
         size_t length = strcspn(choice, "|");
         if (length == strlen(value) && !strncasecmp(choice, value, length)) {
-            *(int *)option->target = place;
+            *chosen = place;
             return true;
         }
         choice += length + (choice[length] == '|');
     }
-    return error_set(err, "\"%s\" is none of %s", value, option->value);
+    return error_set(err, "\"%s\" is none of %s", value, choices);
 }
 
 static bool store_value(Arena *arena, const Option *option, const char *value, Error *err) {
@@ -95,7 +95,7 @@ static bool store_value(Arena *arena, const Option *option, const char *value, E
     case OPTION_INTEGER: return parse_integer(option, value, err);
     case OPTION_SIZE: return parse_size(option, value, err);
     case OPTION_REAL: return parse_real(option, value, err);
-    case OPTION_CHOICE: return parse_choice(option, value, err);
+    case OPTION_CHOICE: return choice_parse(option->value, value, option->target, err);
     case OPTION_CALL: return option->call(value, err);
     case OPTION_IGNORED:
     case OPTION_REFUSED: return true;

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/dtype.h"
 #include "base/file.h"
+#include "base/options.h"
 
 typedef struct NamedTensor {
     const char *name;
@@ -20,3 +21,9 @@ NpzWriter *npz_begin(Arena *arena, Output *output, Error *err);
 bool npz_add(NpzWriter *writer, const char *name, const Tensor *tensor, Error *err);
 // Frees the writer, so call it after a failure too, with a NULL `err`. The caller commits the output.
 bool npz_end(NpzWriter *writer, Error *err);
+
+// For readers that stream. `file` is seekable, and any number of its arrays may be open at once.
+struct Array;
+bool npz_list(Arena *arena, FILE *file, Strings *names, Error *err);
+// Opens the array at `place` in that list. The caller closes its unpacker, after a failure too.
+bool npz_open_array(Arena *arena, FILE *file, int place, struct Array *array, Error *err);

@@ -35,3 +35,5 @@ void samples_close(Samples *samples); // harmless on NULL
 // Valid random inputs: normal floats, ids within their table, masks of ones, and lengths that fill their axis.
 // Sizes come from `shapes` (which may be NULL) and else are the typical ones. Returns one tensor an input.
 Tensor *samples_random(Arena *arena, const InputSpecs *inputs, const Shapes *shapes, uint64_t seed, Error *err);
+// Overwrites those that a list of NAME:FILE names with the files' raw elements.
+bool samples_load_raw(Arena *arena, const InputSpecs *inputs, const char *list, Tensor *tensors, Error *err);

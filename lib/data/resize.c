@@ -1,0 +1,81 @@
+// Resizes pictures with separable filters in fixed point: across first and then down, rounding to 8 bits after each.
+#include "data/picture.h"
+
+#include <math.h>
+
+enum { FRACTION_BITS = 22, HALF = 1 << (FRACTION_BITS - 1) };
+
+// The source pixels that make one resized pixel.
+typedef struct Taps {
+    int first, count;
+    int32_t *weights;
+} Taps;
+
+static double filter_weight(Filter filter, double distance) {
+    double x = fabs(distance);
+    if (filter != FILTER_BICUBIC) return MAX(0, 1 - x);
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
+}
+
+static Taps *make_taps(Arena *arena, Filter filter, int size, Window window) {
+    double step = (double)size / window.resized, spread = filter == FILTER_LINEAR ? 1 : MAX(step, 1);
+    double reach = spread * (filter == FILTER_BICUBIC ? 2 : 1);
+    Taps *all = NEW_ARRAY(arena, Taps, window.count);
+    for (int i = 0; i < window.count; i++) {
+        Taps *taps = &all[i];
+        double centre = (window.first + i + 0.5) * step, total = 0;
+        taps->first = MAX(0, (int)(centre - reach + 0.5));
+        taps->count = MIN(size, (int)(centre + reach + 0.5)) - taps->first;
+        taps->weights = NEW_ARRAY(arena, int32_t, taps->count);
+        double start = taps->first + 0.5 - centre;
+        for (int k = 0; k < taps->count; k++) total += filter_weight(filter, (start + k) / spread);
+        for (int k = 0; k < taps->count; k++)
+            taps->weights[k] = (int32_t)lround(filter_weight(filter, (start + k) / spread) / total * 2 * HALF);
+    }
+    return all;
+}
+
+static inline uint8_t to_byte(int32_t sum) { return MIN(MAX(sum >> FRACTION_BITS, 0), 255); }
+
+static void resize_across(const uint8_t *in, const Taps *columns, int width, uint8_t *out) {
+    for (const Taps *taps = columns; taps < columns + width; taps++) {
+        const uint8_t *pixel = in + taps->first * 3;
+        int32_t red = HALF, green = HALF, blue = HALF;
+        for (int k = 0; k < taps->count; k++, pixel += 3) {
+            red += pixel[0] * taps->weights[k];
+            green += pixel[1] * taps->weights[k];
+            blue += pixel[2] * taps->weights[k];
+        }
+        *out++ = to_byte(red);
+        *out++ = to_byte(green);
+        *out++ = to_byte(blue);
+    }
+}
+
+static void resize_down(const uint8_t *in, size_t row_bytes, const Taps *taps, int32_t *sums, uint8_t *out) {
+    for (size_t i = 0; i < row_bytes; i++) sums[i] = HALF;
+    for (int k = 0; k < taps->count; k++, in += row_bytes) {
+        int32_t weight = taps->weights[k];
+#pragma omp simd
+        for (size_t i = 0; i < row_bytes; i++) sums[i] += in[i] * weight;
+    }
+#pragma omp simd
+    for (size_t i = 0; i < row_bytes; i++) out[i] = to_byte(sums[i]);
+}
+
+Picture picture_resize(Arena *arena, const Picture *picture, Filter filter, Window rows, Window columns) {
+    const Taps *down = make_taps(arena, filter, picture->height, rows);
+    const Taps *across = make_taps(arena, filter, picture->width, columns);
+    int first_row = down[0].first, end_row = down[rows.count - 1].first + down[rows.count - 1].count;
+    size_t row_bytes = (size_t)columns.count * 3;
+    uint8_t *narrow = arena_alloc(arena, (end_row - first_row) * row_bytes);
+    for (int y = first_row; y < end_row; y++)
+        resize_across(picture->pixels + (size_t)y * picture->width * 3, across, columns.count,
+                      narrow + (y - first_row) * row_bytes);
+    Picture resized = {rows.count, columns.count, arena_alloc(arena, rows.count * row_bytes)};
+    int32_t *sums = NEW_ARRAY(arena, int32_t, row_bytes);
+    for (int y = 0; y < rows.count; y++)
+        resize_down(narrow + (down[y].first - first_row) * row_bytes, row_bytes, &down[y], sums,
+                    resized.pixels + y * row_bytes);
+    return resized;
+}

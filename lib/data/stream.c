@@ -1,0 +1,198 @@
+// Presents the members of archives as stdio streams, through libarchive. Nothing is written under a member's name.
+#include "data/stream.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { CHUNK_BYTES = 64 << 10 };
+// Deflate reaches about 1,000 to 1 on zeros, and samples that are real come nowhere near it.
+enum { MAX_EXPANSION = 2000, ALWAYS_UNPACKED_BYTES = 256 << 20 };
+
+struct Unpacker {
+    struct archive *archive;
+    FILE *source, *member;
+    bool seekable, failed;
+    int64_t position, bytes_read, bytes_unpacked;
+    char chunk[CHUNK_BYTES];
+};
+
+void *names_as_utf8(void) { return uselocale(newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL)); }
+
+void names_as_before(void *before) {
+    locale_t ours = uselocale(before);
+    if (ours != before) freelocale(ours);
+}
+
+static bool check_expansion(Unpacker *unpacker, int64_t unpacked) {
+    if (unpacked <= ALWAYS_UNPACKED_BYTES + unpacker->bytes_read * MAX_EXPANSION) return true;
+    archive_set_error(unpacker->archive, EFBIG, "it unpacks to more than the limit of %d times its size",
+                      MAX_EXPANSION);
+    return false;
+}
+
+static la_ssize_t read_source(struct archive *archive, void *context, const void **data) {
+    Unpacker *unpacker = context;
+    // Members that are skipped are unpacked too, and only the filter counts them.
+    if (archive_filter_count(archive) > 1 && !check_expansion(unpacker, archive_filter_bytes(archive, 0))) return -1;
+    if (unpacker->seekable && fseeko(unpacker->source, unpacker->position, SEEK_SET)) return 0;
+    size_t bytes = fread(unpacker->chunk, 1, sizeof unpacker->chunk, unpacker->source);
+    unpacker->position += bytes;
+    unpacker->bytes_read += bytes;
+    *data = unpacker->chunk;
+    if (!ferror(unpacker->source)) return bytes;
+    archive_set_error(archive, errno, "%s", strerror(errno));
+    return -1;
+}
+
+static la_int64_t seek_source(struct archive *archive, void *context, la_int64_t offset, int whence) {
+    Unpacker *unpacker = context;
+    (void)archive;
+    if (whence == SEEK_CUR) offset += unpacker->position, whence = SEEK_SET;
+    if (fseeko(unpacker->source, offset, whence)) return ARCHIVE_FATAL;
+    return unpacker->position = ftello(unpacker->source);
+}
+
+static bool archive_failure(const Unpacker *unpacker, Error *err) {
+    const char *cause = archive_error_string(unpacker->archive);
+    return error_set(err, "the archive cannot be read: %s", cause ? cause : "it is cut short or damaged");
+}
+
+Unpacker *unpacker_open(FILE *source, bool seekable, Error *err) {
+    Unpacker *unpacker = calloc(1, sizeof *unpacker);
+    struct archive *archive = archive_read_new();
+    if (!unpacker || !archive) abort();
+    unpacker->archive = archive;
+    unpacker->source = source;
+    unpacker->seekable = seekable;
+    archive_read_support_filter_gzip(archive);
+    archive_read_support_filter_bzip2(archive);
+    archive_read_support_filter_xz(archive);
+    archive_read_support_filter_zstd(archive);
+    archive_read_support_format_tar(archive);
+    archive_read_support_format_zip(archive);
+    archive_read_support_format_raw(archive);
+    archive_read_support_format_empty(archive);
+    if (seekable) archive_read_set_seek_callback(archive, seek_source);
+    if (archive_read_open(archive, unpacker, NULL, read_source, NULL) == ARCHIVE_OK) return unpacker;
+    archive_failure(unpacker, err);
+    unpacker_close(unpacker);
+    return NULL;
+}
+
+static void close_member(Unpacker *unpacker) {
+    if (unpacker->member) fclose(unpacker->member);
+    unpacker->member = NULL;
+}
+
+static bool next_header(Unpacker *unpacker, const char **name, Error *err) {
+    struct archive_entry *entry;
+    int status;
+    while ((status = archive_read_next_header(unpacker->archive, &entry)) != ARCHIVE_EOF) {
+        if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return archive_failure(unpacker, err);
+        bool is_raw = archive_format(unpacker->archive) == ARCHIVE_FORMAT_RAW;
+        if (is_raw && archive_filter_count(unpacker->archive) < 2) {
+            error_set(err, "it is not in a format that holds samples");
+            return error_hint(err, ".npy, .npz, JSON Lines, JPEG or PNG, or a folder, tar or zip of them");
+        }
+        if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry)) continue;
+        *name = is_raw ? "" : archive_entry_pathname(entry);
+        return *name || error_set(err, "the archive has a member whose name is not UTF-8");
+    }
+    return true;
+}
+
+bool unpacker_next(Unpacker *unpacker, const char **name, Error *err) {
+    close_member(unpacker);
+    *name = NULL;
+    void *before = names_as_utf8();
+    bool read = next_header(unpacker, name, err);
+    names_as_before(before);
+    return read;
+}
+
+static ssize_t read_member(void *context, char *data, size_t bytes) {
+    Unpacker *unpacker = context;
+    la_ssize_t got = unpacker->failed ? -1 : archive_read_data(unpacker->archive, data, bytes);
+    if (got >= 0 && check_expansion(unpacker, unpacker->bytes_unpacked += got)) return got;
+    unpacker->failed = true;
+    errno = EIO;
+    return -1;
+}
+
+FILE *unpacker_stream(Unpacker *unpacker) {
+    if (unpacker->member) return unpacker->member;
+    unpacker->member = fopencookie(unpacker, "r", (cookie_io_functions_t){.read = read_member});
+    if (!unpacker->member) abort();
+    return unpacker->member;
+}
+
+bool unpacker_explain(const Unpacker *unpacker, Error *err) {
+    return unpacker && unpacker->failed && archive_failure(unpacker, err);
+}
+
+void unpacker_close(Unpacker *unpacker) {
+    if (!unpacker) return;
+    close_member(unpacker);
+    archive_read_free(unpacker->archive);
+    free(unpacker);
+}
+
+bool stream_read(FILE *stream, void *data, size_t bytes, Error *err) {
+    if (!bytes || fread(data, 1, bytes, stream) == bytes) return true;
+    return ferror(stream) ? error_errno(err, "cannot read it") : error_set(err, "the file is cut short");
+}
+
+static bool copy_stream(FILE *from, FILE *to, Error *err) {
+    char chunk[CHUNK_BYTES];
+    int64_t total = 0;
+    for (size_t bytes; (bytes = fread(chunk, 1, sizeof chunk, from));) {
+        if ((total += bytes) > MAX_HELD_BYTES) {
+            error_set(err, "it is larger than the limit of %d GiB", (int)(MAX_HELD_BYTES >> 30));
+            return error_hint(err, "smaller files, or an .npz that is a file of its own");
+        }
+        if (fwrite(chunk, 1, bytes, to) < bytes) break;
+    }
+    if (ferror(from)) return error_errno(err, "cannot read it");
+    return (!ferror(to) && !fflush(to)) || error_errno(err, "cannot keep a scratch copy of it");
+}
+
+void *stream_read_all(FILE *stream, size_t *bytes, Error *err) {
+    char *data = NULL;
+    FILE *memory = open_memstream(&data, bytes);
+    if (!memory) abort();
+    bool copied = copy_stream(stream, memory, err);
+    fclose(memory);
+    if (copied) return data;
+    free(data);
+    return NULL;
+}
+
+FILE *scratch_open(Error *err) {
+    const char *folder = getenv("TMPDIR");
+    if (!folder || !*folder) folder = P_tmpdir;
+    Arena arena = {0};
+    char *path = arena_printf(&arena, "%s/quench-XXXXXX", folder);
+    int descriptor = mkostemp(path, O_CLOEXEC);
+    FILE *scratch = descriptor < 0 || unlink(path) ? NULL : fdopen(descriptor, "w+");
+    if (!scratch) error_errno(err, "cannot make a scratch file in %s", folder);
+    if (!scratch) error_hint(err, "TMPDIR set to a folder with room");
+    arena_free(&arena);
+    return scratch;
+}
+
+FILE *scratch_copy(FILE *stream, Error *err) {
+    FILE *scratch = scratch_open(err);
+    if (!scratch) return NULL;
+    if (copy_stream(stream, scratch, err)) {
+        rewind(scratch);
+        return scratch;
+    }
+    fclose(scratch);
+    return NULL;
+}

@@ -1,0 +1,35 @@
+// Walks a file, folder or archive, and those within it, and yields the files that can hold samples.
+#pragma once
+#include "data/stream.h"
+
+enum { MAX_WALK_DEPTH = 32, MAX_ARCHIVE_DEPTH = 4 };
+
+typedef enum FileKind {
+    FILE_OTHER,
+    FILE_NPY,
+    FILE_NPZ,
+    FILE_JSON_LINES,
+    FILE_IMAGE,
+    FILE_TENSOR,
+    FILE_ARCHIVE
+} FileKind;
+
+// Valid until the next is asked for.
+typedef struct Entry {
+    FileKind kind;
+    const char *label; // such as "data.tar: a/b.npy"
+    const char *name;  // its path on the disk or in its archive
+    FILE *stream;
+    bool on_disk; // a regular file, which can be opened again by its name
+} Entry;
+
+typedef struct Walk Walk;
+
+Walk *walk_open(const char *path, Error *err); // "-" is standard input
+// Sets *entry to NULL at the end. A folder's files come in the order of their names, with numbers by their value.
+bool walk_next(Walk *walk, const Entry **entry, Error *err);
+// Replaces an error's message if it came of a damaged archive that the current entry is in.
+void walk_blame_archive(const Walk *walk, Error *err);
+// The same, and leads the message with the entry's label. Returns false.
+bool walk_explain(const Walk *walk, Error *err);
+void walk_close(Walk *walk); // takes NULL
