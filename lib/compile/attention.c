@@ -6,7 +6,6 @@
 #include <math.h>
 
 enum { DEEPEST = 8 };
-static const double absorbing = -1e30; // a score added to this or less is lost in the rounding
 
 // keep ? scale * q.k + bias : fill, with q[batch.., m, d], k[batch.., n, d] and masks of the scores' shape or NULL.
 typedef struct Scores {
@@ -80,7 +79,7 @@ static void add_bias(Graph *g, Scores *scores, Value *term) {
 // Turns `keep` into a part of the bias, so that more can follow it.
 static bool absorb_keep(Graph *g, Scores *scores) {
     if (!scores->keep) return true;
-    if (scores->fill > absorbing) return false;
+    if (scores->fill > ABSORBING_SCORE) return false;
     add_bias(g, scores, where(g, scores->keep, real(g, TYPE_F32, 0), real(g, TYPE_F32, scores->fill)));
     scores->keep = NULL, scores->fill = 0;
     return true;
@@ -90,7 +89,7 @@ static bool absorb_keep(Graph *g, Scores *scores) {
 static Value *unmasked(Graph *g, Value *x, Value **keep, double *fill) {
     for (int side = 2; side >= 1 && computes(x, SCALAR_WHERE); side--) {
         if (!real_literal(value_base(x)->inputs[side], fill) || !(*fill < 0)) continue;
-        *keep = side == 2 ? operand(g, x, 0) : binary(g, SCALAR_EQUAL, operand(g, x, 0), integer(g, TYPE_BOOL, 0));
+        *keep = side == 2 ? operand(g, x, 0) : logical_not(g, operand(g, x, 0));
         return operand(g, x, 3 - side);
     }
     return NULL;
@@ -165,7 +164,7 @@ static void simplify_masks(Graph *g, Scores *scores) {
     if (!rest || !known_real(rest, 0)) return;
     for (Value *x = scores->bias; is_float_cast(value_base(x)); x = operand(g, x, 0))
         real_literal(real(g, x->type, fill), &fill);
-    if (fill <= absorbing) scores->bias = NULL, scores->keep = keep, scores->fill = fill;
+    if (fill <= ABSORBING_SCORE) scores->bias = NULL, scores->keep = keep, scores->fill = fill;
 }
 
 // x without the guard that makes zeros of a softmax's NaNs.

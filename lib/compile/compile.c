@@ -2,7 +2,8 @@
 #include "compile/schedule.h"
 
 static void (*const passes[])(Compiler *) = {
-    find_idioms, find_quantized_products, find_attention, use_fp16, lay_out, fold_scales, merge_siblings,
+    find_idioms, find_quantized_products, find_attention, use_fp16,     lay_out,
+    fold_scales, merge_siblings,          keep_one_token, skip_padding,
 };
 
 typedef struct Compilation {
@@ -21,7 +22,7 @@ static void run_passes(Graph *g, void *context) {
 }
 
 Program *compile(Graph *g, const CompileOptions *options, Error *err) {
-    Compilation compilation = {{g, options, {.arena = &g->arena}}, NULL};
+    Compilation compilation = {{g, options, .notes.arena = &g->arena}, NULL};
     Block *top = g->top;
     graph_try(g, run_passes, &compilation, err);
     g->top = top;

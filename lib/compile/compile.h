@@ -7,6 +7,7 @@ typedef struct CompileOptions {
     int sm;               // the GPU's compute capability, or 0 for the CPU
     bool fp16;            // float products and the activations between them use FP16
     bool allow_fallback;  // a quantized layer that cannot run quantized runs in float, with a note, and is no error
+    bool zero_padding;    // outputs hold zeros for masked tokens, which lets the plan skip them
     bool unfused;         // no rewrites and one kernel a primitive: the reference that tests compare with
     const char **listing; // when set, receives the rewritten graph as text
 } CompileOptions;

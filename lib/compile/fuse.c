@@ -331,7 +331,15 @@ static void schedule_view(Scheduler *s, Value *x) {
     if (dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
 }
 
+static const Access *live_rows_of(Scheduler *s, const Value *x) {
+    if (!s->compiler->live_rows || !map_find(&s->compiler->packed, &x->id, sizeof x->id)) return NULL;
+    Access count = operand_access(s, s->compiler->live_rows, NEED_STRIDES, &(int){0});
+    return arena_copy(s->arena, &count, sizeof count);
+}
+
 void schedule_value(Scheduler *s, Value *x) {
+    const Access *live_rows = live_rows_of(s, x);
+    int first_group = s->groups.count;
     if (op_is_anchor(x->op))
         schedule_anchor(s, x);
     else if (x->op == OP_VIEW)
@@ -344,4 +352,7 @@ void schedule_value(Scheduler *s, Value *x) {
         schedule_reduce(s, x);
     else if (x->op == OP_CONCAT)
         schedule_concat(s, x);
+    Group *group = node_of(s, x)->group;
+    if (s->groups.count > first_group && group == s->groups.items[s->groups.count - 1])
+        group->kernel.live_rows = live_rows;
 }

@@ -3,11 +3,16 @@
 #include "compile/compile.h"
 #include "graph/build.h"
 
+#define ABSORBING_SCORE (-1e30) // an attention score added to this or less is lost in the rounding
+
 // One graph on its way to one program.
 typedef struct Compiler {
     Graph *g;
     const CompileOptions *options;
-    Map notes; // by the name of the model's node: why it does not run in the precision that it asks for
+    Map notes;        // by the name of the model's node: why it does not run in the precision that it asks for
+    Map packed;       // by id, the values whose rows are packed tokens
+    Value *live_rows; // I32 [1]: how many of those rows are in use
+    Dim token_count;  // and how many there is room for
 } Compiler;
 
 typedef struct Pass {
@@ -36,6 +41,7 @@ static inline bool is_float_cast(const Value *x) {
     return value_is(x, SCALAR_CAST) && dtype_info(x->type)->class == CLASS_F32 && dtype_bytes(x->type) > 1 &&
            dtype_info(x->inputs[0]->type)->class == CLASS_F32 && dtype_bytes(x->inputs[0]->type) > 1;
 }
+static inline Value *logical_not(Graph *g, Value *x) { return binary(g, SCALAR_EQUAL, x, integer(g, TYPE_BOOL, 0)); }
 // The place of a pointwise value's only operand that is not fixed, or -1.
 int free_operand(const Value *x);
 bool real_literal(const Value *x, double *number); // every element is this one float
@@ -50,3 +56,5 @@ void use_fp16(Compiler *compiler);
 void lay_out(Compiler *compiler);
 void fold_scales(Compiler *compiler);
 void merge_siblings(Compiler *compiler);
+void keep_one_token(Compiler *compiler);
+void skip_padding(Compiler *compiler); // last, as later rewrites would lose what it marks

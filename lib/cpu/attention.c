@@ -2,12 +2,14 @@
 #include "cpu/anchors.h"
 #include "cpu/panels.h"
 
+#include <string.h>
+
 enum { QUERY_ROWS = 24, TILE_BYTES = TILE_COLUMNS * sizeof(float), SUMS_BYTES = QUERY_ROWS * TILE_BYTES };
 
 typedef struct Heads {
     const Simd *simd;
     Attention how;
-    Operand queries, bias, keep; // an absent one has no type
+    Operand queries, bias, keep, counts; // an absent one has no type
     Panels keys, values;
     int64_t head_count, rows, key_count, width; // heads of all batches; `width` is the values'
     size_t score_bytes;                         // of one row
@@ -33,6 +35,8 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     heads->queries = bind_rows(binder, kernel, 0, TYPE_F32);
     heads->bias = bind_rows(binder, kernel, 3, TYPE_F32);
     heads->keep = bind_rows(binder, kernel, 4, TYPE_BOOL);
+    if (kernel->operand_count > ATTENTION_COUNTS)
+        heads->counts.at = strided_of(&kernel->operands[ATTENTION_COUNTS], binder->values);
     heads->keys = panels_bind(binder, &keys, 2, false);
     heads->values = panels_bind(binder, &values, 2, false);
     heads->head_count = strided_count(&keys, 0, 2);
@@ -52,25 +56,48 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     return heads;
 }
 
+typedef struct Span {
+    int64_t first, end;
+} Span;
+
+// The keys that a query attends to: all of them, or those of its own packed sequence.
+static Span keys_of(const Heads *heads, const Run *run, int64_t query) {
+    const Strided *at = &heads->counts.at;
+    if (!at->type) return (Span){0, heads->key_count};
+    const int32_t *ends = (const int32_t *)operand_data(&heads->counts, run) + (at->extents[1] - 1) * at->strides[1];
+    int64_t low = 0, high = at->extents[0];
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (ends[middle * at->strides[0]] > query)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    int64_t first = low ? ends[(low - 1) * at->strides[0]] : 0;
+    return (Span){first, low < at->extents[0] ? ends[low * at->strides[0]] : first};
+}
+
 // Some queries of one head, and the thread's memory.
 typedef struct Queries {
     const Heads *heads;
     const Run *run;
     int64_t head, first;
     int count;
+    Span keys; // of any of them
     char *sums, *scores;
     float scales[QUERY_ROWS][LANES]; // 1 over each row's sum, in every lane
 } Queries;
 
-static const char *row_of(const Queries *queries, const Operand *operand, int row) {
+static const char *row_of(const Queries *queries, const Operand *operand, int row, int64_t column) {
     const Strided *at = &operand->at;
     if (!at->type) return NULL;
-    int64_t offset = strided_offset(at, 0, 2, queries->head) + (queries->first + row) * at->strides[2];
+    int64_t offset = strided_offset(at, 0, 2, queries->head) + (queries->first + row) * at->strides[2] + column;
     return operand_data(operand, queries->run) + offset * dtype_bytes(at->type);
 }
 
 // One tile of columns of rows x panels.
-static void multiply(const Queries *queries, const char **rows, const Panels *panels, int64_t column, View out) {
+static void multiply(const Queries *queries, const char **rows, const Panels *panels, Span depth, int64_t column,
+                     View out) {
     static const float zeros[TILE_COLUMNS];
     char *sums[QUERY_ROWS];
     for (int row = 0; row < queries->count; row++) sums[row] = out.data + row * out.row_step;
@@ -80,7 +107,8 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
                     panels_data(panels, queries->run, queries->head, column),
                     panels->panel_bytes,
                     (int)MIN(panels->panel_count - column / LANES, TILE_PANELS),
-                    &(Stretch){0, 0, (int)panels->steps},
+                    &(Stretch){depth.first * (ptrdiff_t)sizeof(float), depth.first * (ptrdiff_t)sizeof(float) * LANES,
+                               (int)(depth.end - depth.first)},
                     1,
                     zeros,
                     0};
@@ -90,16 +118,20 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
 static void score(Queries *queries) {
     const Heads *heads = queries->heads;
     const char *rows[QUERY_ROWS];
-    for (int row = 0; row < queries->count; row++) rows[row] = row_of(queries, &heads->queries, row);
-    for (int64_t key = 0; key < heads->key_count; key += TILE_COLUMNS)
-        multiply(queries, rows, &heads->keys, key,
+    for (int row = 0; row < queries->count; row++) rows[row] = row_of(queries, &heads->queries, row, 0);
+    for (int64_t key = queries->keys.first / LANES * LANES; key < queries->keys.end; key += TILE_COLUMNS)
+        multiply(queries, rows, &heads->keys, (Span){0, heads->keys.steps}, key,
                  (View){queries->scores + key * sizeof(float), (ptrdiff_t)heads->score_bytes, 0});
     for (int row = 0; row < queries->count; row++) {
-        float sum = heads->simd->softmax(&(Softmax){(float *)(queries->scores + row * heads->score_bytes),
-                                                    (const float *)row_of(queries, &heads->bias, row),
-                                                    (const uint8_t *)row_of(queries, &heads->keep, row),
-                                                    (int)heads->key_count, heads->how.scale, heads->how.fill});
-        bool empty = sum == 0 && (heads->how.zero_empty_rows || !heads->key_count);
+        Span own = keys_of(heads, queries->run, queries->first + row);
+        float *scores = (float *)(queries->scores + row * heads->score_bytes);
+        float sum = heads->simd->softmax(&(Softmax){scores + own.first,
+                                                    (const float *)row_of(queries, &heads->bias, row, own.first),
+                                                    (const uint8_t *)row_of(queries, &heads->keep, row, own.first),
+                                                    (int)(own.end - own.first), heads->how.scale, heads->how.fill});
+        memset(scores + queries->keys.first, 0, (own.first - queries->keys.first) * sizeof(float));
+        memset(scores + own.end, 0, (queries->keys.end - own.end) * sizeof(float));
+        bool empty = sum == 0 && (heads->how.zero_empty_rows || own.first == own.end);
         for (int lane = 0; lane < LANES; lane++) queries->scales[row][lane] = empty ? 0 : 1 / sum;
     }
 }
@@ -112,7 +144,7 @@ static void weigh_values(Queries *queries, Frame *frame) {
          scales = {(char *)queries->scales, sums.block_step, 0};
     for (int64_t column = 0; column < heads->width; column += TILE_COLUMNS) {
         int columns = (int)MIN(heads->width - column, TILE_COLUMNS);
-        multiply(queries, rows, &heads->values, column, sums);
+        multiply(queries, rows, &heads->values, queries->keys, column, sums);
         heads->simd->scalar[SCALAR_MUL][CLASS_F32](&sums, &sums, &scales, &sums, queries->count,
                                                    CEIL_DIV(columns, LANES));
         frame_finish(frame, sums, queries->head * heads->rows + queries->first, queries->count, column, columns);
@@ -130,6 +162,8 @@ static void attend(const void *kernel, const Run *run, int thread, int64_t first
         queries.head = task / blocks;
         queries.first = task % blocks * QUERY_ROWS;
         queries.count = (int)MIN(heads->rows - queries.first, QUERY_ROWS);
+        queries.keys = (Span){keys_of(heads, run, queries.first).first,
+                              keys_of(heads, run, queries.first + queries.count - 1).end};
         score(&queries);
         weigh_values(&queries, &frame);
     }

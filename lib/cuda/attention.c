@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-enum { Q, K, V, BIAS, KEEP, SPANS }; // the operands
-enum { BATCH, HEAD, ROW, COLUMN };   // their axes
+enum { Q = ATTENTION_Q, K, V, BIAS, KEEP, COUNTS };
+enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
 enum { MAX_HEAD_SIZE = 256, MAX_VALUE_SIZE = 128, ALIGNED_ELEMENTS = 8, BLOCK_RESERVED_BYTES = 1024 };
 
 typedef struct Tiling {
@@ -29,8 +29,10 @@ static bool varies(const Access *access, int axis) {
     return !dim_is(access->strides[axis], 0) && !dim_is(access->shape.dims[axis], 1);
 }
 
-static Dim sequence_count(const Site *site) { return size_of(site, Q, BATCH); }
-static Dim longest(const Site *site, int number) { return size_of(site, number, ROW); }
+static Dim sequence_count(const Site *site) { return size_of(site, present(site, COUNTS) ? COUNTS : Q, 0); }
+static Dim longest(const Site *site, int number) {
+    return present(site, COUNTS) ? size_of(site, COUNTS, 1) : size_of(site, number, ROW);
+}
 static Dim query_tiles(const Site *site, int queries) { return dim_ceil_divi(longest(site, Q), queries); }
 
 static Dim task_count(const Site *site, int queries) {
@@ -91,12 +93,14 @@ static void pass_masks(Source *source) {
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
     source_define(source, "HAS_BIAS", present(site, BIAS));
     source_define(source, "HAS_KEEP", present(site, KEEP));
-    source_define(source, "HAS_SPANS", present(site, SPANS));
+    source_define(source, "PACKED", present(site, COUNTS));
     source_define(source, "BIAS_VARIES", present(site, BIAS) && varies(operand(site, BIAS), ROW));
     source_define(source, "KEEP_VARIES", present(site, KEEP) && varies(operand(site, KEEP), ROW));
     if (present(site, BIAS))
         source_type(source, "Bias", operand(site, BIAS)->type), pass_strided(source, "bias", BIAS, 4);
     if (present(site, KEEP)) pass_strided(source, "keep", KEEP, 4);
+    if (present(site, COUNTS))
+        pass_strided(source, "counts", COUNTS, 2), source_int(source, "longest", longest(site, Q));
 }
 
 // All that attention.cuh needs.

@@ -28,7 +28,10 @@ typedef enum Op {
     OP_MATMUL,    // (a[batch.., m, k], b[batch.., n, k]) -> [batch.., m, n]
     OP_CONV,      // (x[n, spatial.., c], w[o, taps.., c / groups]) -> [n, spatial.., o]; padding is zeros
     OP_ATTENTION, // (q[b, h, m, d], k[b, h, n, d], v[b, h, n, e], bias[b, h, m, n]?, bool keep[b, h, m, n]?)
-                  // -> [b, m, h, e]: softmax(keep ? scale * q.k + bias : fill) times v
+                  // -> [b, m, h, e]: softmax(keep ? scale * q.k + bias : fill) times v.
+                  // With a sixth operand, I32 counts[s, longest], s sequences are packed into one (b is 1, and m is n):
+                  // sequence i has the rows from counts[i - 1, longest - 1], or 0, to below counts[i, longest - 1], and
+                  // attends only to itself. The rows after the last are undefined, in the operands and the result.
 
     // Steps on the host.
     OP_READ,   // sets the symbols from number `first_symbol` on to the elements of a small I64 tensor
@@ -52,6 +55,8 @@ typedef struct Conv {
     int stride[MAX_SPATIAL], dilation[MAX_SPATIAL], spread[MAX_SPATIAL];
     Dim before[MAX_SPATIAL];
 } Conv;
+
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_KEEP, ATTENTION_COUNTS };
 
 typedef struct Attention {
     float scale, fill;

@@ -15,7 +15,7 @@ DEVICE u32 pack_operands(float low, float high) {
     return SAME<Operand, F16> ? pack_f16(low, high) : pack_bf16(low, high);
 }
 
-// One head of one sequence, and a block's first query in it. Rows count from the start of the operands' `batch`.
+// One head of one sequence, and a block's first query in it. PACKED sequences share the operands' one batch entry.
 struct Task {
     i32 batch, head, query, query_end;
     i32 first_key, key_end;
@@ -27,9 +27,10 @@ struct Task {
 DEVICE Task find_task(const Parameters &p, i32 number, i32 block_queries) {
     const i32 pair = number / p.query_tiles, sequence = pair / p.heads;
     const i32 query = (number + pair) % p.query_tiles * block_queries; // rotated, so that no block gets all short tiles
-#if HAS_SPANS
-    // Rows past the last span may hold anything, so tiles end with their span and overlap the one before.
-    const i32 start = p.spans[sequence], end = p.spans[sequence + 1];
+#if PACKED
+    // Rows past the last sequence may hold anything, so tiles end with their sequence and overlap the one before.
+    const i32 *ends = p.counts + (p.longest - 1) * p.counts_stride1;
+    const i32 start = sequence ? ends[(sequence - 1) * p.counts_stride0] : 0, end = ends[sequence * p.counts_stride0];
     return {0, pair % p.heads, start + query, end, start, end, end - (end - start + KEYS - 1) / KEYS * KEYS};
 #else
     return {sequence, pair % p.heads, query, (i32)p.queries, 0, (i32)p.keys, 0};
@@ -81,7 +82,7 @@ DEVICE void apply_masks(const Parameters &p, const Task &task, i32 query, const 
         UNROLL for (int i = 0; i < 16; i++) {
             const i32 column = i / 4 * 8 + i % 2, key = marks.first + 32 * word + column + pair;
             const i32 row = lesser(query + i / 2 % 2 * 8, task.query_end - 1);
-            const bool inside = (!HAS_SPANS || key >= task.first_key) && key < task.key_end;
+            const bool inside = (!PACKED || key >= task.first_key) && key < task.key_end;
             bool kept = kept_bits >> column & 1;
             float &score = scores[16 * word + i], bias = 0;
 #if KEEP_VARIES
