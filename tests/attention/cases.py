@@ -1,0 +1,161 @@
+"""Small graphs with attention, each with inputs that reach its corners: name -> (model, inputs)."""
+
+from functools import partial
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+LOWEST = np.finfo(np.float32).min
+
+
+class Builder:
+    """`b.MatMul(x, y)` adds a node. Arrays and numbers become constants."""
+
+    def __init__(self):
+        self.nodes, self.constants, self.ports, self.inputs = [], [], [], {}
+        self.random = np.random.default_rng(0)
+
+    def __getattr__(self, operator):
+        def add(*operands, **attributes):
+            self.nodes.append(
+                helper.make_node(operator, list(map(self.name, operands)), [f"t{len(self.nodes)}"], **attributes)
+            )
+            return self.nodes[-1].output[0]
+
+        return add
+
+    def name(self, operand):
+        if isinstance(operand, str):
+            return operand
+        array = np.asarray(operand)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def noise(self, *shape):
+        return self.random.standard_normal(shape, np.float32)
+
+    def input(self, name, array, *symbols):
+        shape = [*symbols, *array.shape[len(symbols) :]]
+        self.ports.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
+        self.inputs[name] = array
+        return name
+
+    def finish(self, *outputs):
+        ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self.nodes, "case", self.ports, ports, self.constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), self.inputs
+
+    def heads(self, x, size):
+        return self.Transpose(self.Reshape(x, [0, 0, -1, size]), perm=[0, 2, 1, 3])
+
+    def products(self, q, k):
+        return self.MatMul(q, self.Transpose(k, perm=[0, 1, 3, 2]))
+
+    def merge(self, x):
+        return self.Reshape(self.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1])
+
+    def dense(self, x, inputs, outputs):
+        return self.Add(self.MatMul(x, self.noise(inputs, outputs) / inputs**0.5), self.noise(outputs) / 4)
+
+
+def awkward_mask(length):
+    """Rows: whole, padded on the right, padded on the left, with holes, all masked, and one token."""
+    place = np.arange(length)
+    return np.stack(
+        [place >= 0, place < length // 3, place > length - 9, place % 5 > 1, place < 0, place == length // 2]
+    )
+
+
+def weigh(b, scores, masking, mask):
+    """The softmax of scores that are masked in one of the ways that models do it."""
+    if masking == "guarded":
+        weights = b.Softmax(b.Add(scores, b.Where(mask, 0.0, -np.inf)))
+        return b.Where(b.IsNaN(weights), 0.0, weights)
+    if masking == "lowest":
+        scores = b.Add(scores, b.Mul(b.Sub(1.0, b.Cast(mask, to=TensorProto.FLOAT)), LOWEST))
+    elif masking == "filled":
+        scores = b.Where(b.Not(mask), -1e4, scores)
+    elif masking == "filled-lowest":
+        scores = b.Where(mask, scores, LOWEST)
+    return b.Softmax(scores)
+
+
+def bare(size, keys, masking=None, *, queries=None, value_size=None, key_heads=2, causal=False, bias=False):
+    b, queries, value_size = Builder(), queries or keys, value_size or size
+    q = b.heads(b.input("q", 2 * b.noise(6, queries, 2 * size), "batch", "queries"), size)
+    k = b.heads(b.input("k", b.noise(6, keys, key_heads * size), "batch", "keys"), size)
+    v = b.heads(b.input("v", b.noise(6, keys, key_heads * value_size), "batch", "keys"), value_size)
+    scores, mask = b.Div(b.products(q, k), size**0.5), None
+    if bias:
+        scores = b.Add(scores, b.input("bias", b.noise(1, 2, queries, keys), 1, 2, "queries", "keys"))
+    if causal:
+        mask = b.input(
+            "mask", awkward_mask(keys)[:, None, None] & np.tri(queries, keys, dtype=bool), "batch", 1, "queries", "keys"
+        )
+    elif masking:
+        mask = b.Unsqueeze(b.input("mask", awkward_mask(keys), "batch", "keys"), [1, 2])
+    return b.finish(b.merge(b.MatMul(weigh(b, scores, masking, mask), v)))
+
+
+def positional(*, shared_queries):
+    """A conformer's scores: a second product, with an encoding of each key's position."""
+    b = Builder()
+    q, k, v, other = (b.heads(b.input(name, b.noise(3, 63, 128), "batch"), 64) for name in ("q", "k", "v", "other"))
+    first, second = b.Add(q, b.noise(2, 1, 64)), b.Add(q if shared_queries else other, b.noise(2, 1, 64))
+    scores = b.Div(b.Add(b.products(first, k), b.products(second, b.noise(1, 2, 63, 64))), 16.0)
+    return b.finish(b.merge(b.MatMul(b.Softmax(scores), v)))
+
+
+def merged_heads():
+    """As torch.nn.MultiheadAttention has it, with sequences and heads on one axis."""
+    b = Builder()
+    q, k, v = (b.Reshape(b.heads(b.input(name, b.noise(3, 70, 96)), 32), [9, 70, 32]) for name in "qkv")
+    weights = b.Softmax(b.MatMul(b.Mul(q, 0.2), b.Transpose(k, perm=[0, 2, 1])))
+    return b.finish(b.merge(b.Reshape(b.MatMul(weights, v), [3, 3, 70, 32])))
+
+
+def encoder(reading, masking="guarded"):
+    b, width = Builder(), 64
+    ids = b.input("ids", b.random.integers(0, 50, (6, 200)), "batch", "length")
+    mask = b.input("mask", awkward_mask(200).astype(np.int64), "batch", "length")
+    keep = b.Unsqueeze(b.Cast(mask, to=TensorProto.BOOL), [1, 2])
+    x = b.Add(b.Gather(b.noise(50, width), ids), b.Gather(b.noise(201, width), b.CumSum(mask, 1)))
+    for _ in range(2):
+        q, k, v = (b.heads(b.dense(x, width, width), 32) for _ in range(3))
+        mixed = b.merge(b.MatMul(weigh(b, b.Mul(b.products(q, k), 0.2), masking, keep), v))
+        x = b.LayerNormalization(b.Add(x, b.dense(mixed, width, width)), 1 + b.noise(width) / 8, b.noise(width) / 8)
+        x = b.Add(x, b.dense(b.Relu(b.dense(x, width, 128)), 128, width))
+    share = b.Unsqueeze(b.Cast(mask, to=TensorProto.FLOAT), [2])
+    outputs = {
+        "all": x,
+        "mean": b.Div(b.ReduceSum(b.Mul(x, share), [1]), b.Max(b.ReduceSum(share, [1]), 1e-9)),
+        "first": b.Tanh(b.dense(b.Gather(x, 0, axis=1), width, width)),
+        "last": b.Gather(x, -1, axis=1),
+        "unmasked-mean": b.ReduceMean(x, [1]),
+    }
+    return b.finish(*(outputs[name] for name in reading))
+
+
+KERNELS = {
+    "plain": partial(bare, 64, 300),
+    "one-tile": partial(bare, 64, 128, "guarded"),
+    "guarded": partial(bare, 32, 200, "guarded"),
+    "lowest": partial(bare, 64, 140, "lowest"),
+    "filled": partial(bare, 128, 150, "filled"),
+    "odd-sizes": partial(bare, 40, 77, "filled-lowest", queries=131, value_size=24, bias=True),
+    "one-query": partial(bare, 80, 333, "guarded", queries=1, key_heads=1),
+    "causal": partial(bare, 64, 135, "guarded", causal=True),
+    "position": partial(positional, shared_queries=True),
+    "two-products": partial(positional, shared_queries=False),
+    "merged-heads": merged_heads,
+}
+ENCODERS = {
+    "mean": partial(encoder, ["mean"]),
+    "mean-lowest": partial(encoder, ["mean"], "lowest"),
+    "mean-and-last": partial(encoder, ["mean", "last"], "filled-lowest"),
+    "first": partial(encoder, ["first"]),
+    "first-filled": partial(encoder, ["first"], "filled"),
+    "all": partial(encoder, ["all", "first"]),
+    "unmasked-mean": partial(encoder, ["unmasked-mean"]),
+}
