@@ -54,6 +54,16 @@ $(BUILD)/lib/cpu/simd/avx2.o: override CFLAGS += $(call on_x86,-march=x86-64-v3)
 $(BUILD)/lib/cpu/simd/avx512.o: override CFLAGS += $(call on_x86,-march=x86-64-v4 -mavx512vnni)
 on_x86 = $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),$(1))
 
+# The kernels' sources are built into the library, as the rows of a table of names and texts.
+KERNELS := $(sort $(wildcard lib/cuda/kernels/*.cu lib/cuda/kernels/*.cuh)) lib/base/minifloat.h
+
+$(BUILD)/generated/cuda/kernels.inc: $(KERNELS) lib/cuda/kernels
+	@mkdir -p $(@D)
+	@for file in $(KERNELS); do name=$${file#lib/}; echo "{\"$${name#cuda/kernels/}\","; \
+	    sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo '},'; done > $@
+
+$(BUILD)/lib/cuda/nvrtc.o: $(BUILD)/generated/cuda/kernels.inc
+$(BUILD)/lib/cuda/nvrtc.o: override CPPFLAGS += -DCUDA_HOME='"$(CUDA_HOME)"'
 $(BUILD)/lib/base/help.o: override CPPFLAGS += -DQUENCH_VERSION='"$(VERSION)"'
 
 # Programs are linked again when STATIC changes.

@@ -23,7 +23,7 @@
 // itself, say through shared memory, leaves them out of `load` and `store` with the masks below, and fills
 // `loads.loadN.words` or takes `results.storeN.words`.
 #pragma once
-#include "cuda/source.h"
+#include "cuda/run.h"
 
 // A tensor that the body reads or writes for each element.
 typedef struct BodyTensor {
@@ -48,6 +48,7 @@ typedef struct BodyOptions {
     const Kernel *kernel;           // NULL for the site's
     int width;                      // a power of two, up to 32
     unsigned own_loads, own_stores; // bit N: the template moves that tensor itself
+    const Frame *frame;             // NULL, or another way to see the space as a matrix
 } BodyOptions;
 
 BodySummary body_summarize(Site *site, const Kernel *kernel);

@@ -121,6 +121,13 @@ static CuResult encode_map(const Gpu *gpu, void *out, const TensorMap *map, CuAd
                               (unsigned)map->box[1], steps, 0, swizzle, promotion, 0);
 }
 
+// Drivers up to CUDA 13.1 set a bit in every map that makes the copy engine read past a tensor smaller than 128 KiB.
+static void mend_small_map(const Gpu *gpu, uint64_t *encoded, const TensorMap *map, const int64_t *values) {
+    int64_t bytes = values[map->sizes[0]->id] * map->element_bytes;
+    for (int k = 1; k < map->rank; k++) bytes += (values[map->sizes[k]->id] - 1) * values[map->strides[k]->id];
+    if (gpu->driver_version <= 13010 && bytes < 128 << 10) encoded[1] &= ~(UINT64_C(1) << 21);
+}
+
 bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *err) {
     size_t at = 0;
     LIST_EACH (argument, call->launch->arguments) {
@@ -138,6 +145,8 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
         else if (!gpu_check(gpu, encode_map(gpu, field, argument->map, address, call->values),
                             "describe a tensor to the copy engine", err))
             return false;
+        else
+            mend_small_map(gpu, field, argument->map, call->values);
     }
     return true;
 }

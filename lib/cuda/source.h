@@ -18,6 +18,8 @@ Source *source_new(Site *site);
 // Adds the launch to the site's variant. `template` is a file in kernels/ without its ".cu".
 void source_launch(Source *source, const char *template);
 
+// Launches enough blocks of THREADS, which it defines, for `items` threads, and defines `Index` to number them.
+void source_threads(Source *source, Dim items, int threads);
 void source_define(Source *source, const char *name, int64_t value); // #define NAME value
 void source_real(Source *source, const char *name, double value);    // #define NAME, as an exact float
 void source_type(Source *source, const char *name, DType type);      // using NAME = an element type of types.cuh
@@ -27,6 +29,7 @@ void source_type(Source *source, const char *name, DType type);      // using NA
 void source_size(Source *source, const char *name, Dim value);
 // An i32 that is always passed at run time, so that layers that differ only in it share their code.
 void source_int(Source *source, const char *name, Dim value);
+void source_long(Source *source, const char *name, Dim value); // the same, as an i64
 // For `x / p.NAME` and `x % p.NAME` with x >= 0, at the cost of a multiplication; p.NAME.value is the number.
 void source_divisor(Source *source, const char *name, Dim value);
 // A `TYPE::Stored *` to `offset` elements (NULL for 0) into a buffer, or into MEMORY_WORKSPACE or MEMORY_COUNTERS.
@@ -38,3 +41,22 @@ void source_tensor_map(Source *source, const char *name, int buffer, Dim offset,
 // symbols alone becomes a field of `p`.
 const char *source_dim(Source *source, Dim value, const char *const *axes);
 const char *source_index_type(Dim value); // "i32" where the bounds allow, else "i64"
+bool source_is_narrow(Dim value);         // whether that is i32
+
+// For several expressions in one block, or deeply nested ones: their shared parts are declared in `statements`.
+typedef struct IndexScope {
+    Source *source;
+    const char *const *axes;
+    Text *statements;
+    Map known;
+} IndexScope;
+
+const char *source_index(IndexScope *scope, Dim value);
+
+const char *source_type_name(DType type);                             // its element type in types.cuh
+const char *source_class_name(DType type);                            // the C type that its arithmetic runs in
+const char *source_number(Source *source, DType type, Number number); // a literal of that C type
+// As source_pointer, but gives an expression such as `p.tensor3`, and adds each pointer once.
+const char *source_buffer(Source *source, DType type, int buffer, Dim offset);
+// An identifier that stands for the formatted key. It is numbered by order of first use, so equal code stays equal.
+const char *source_once(Source *source, bool *is_new, const char *prefix, const char *format, ...) PRINTF_LIKE(4);

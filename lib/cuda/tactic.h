@@ -51,7 +51,8 @@ typedef struct Tactic {
 } Tactic;
 
 // Every tactic, each defined as `const Tactic NAME_tactic`. One of the general ones applies to any kernel.
-#define TACTICS(X) X(wgmma) X(mma)
+#define TACTICS(X)                                                                                                     \
+    X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) X(wgmma) X(mma)
 
 #define X(name) extern const Tactic name##_tactic;
 TACTICS(X)
@@ -59,6 +60,8 @@ TACTICS(X)
 
 int64_t site_size(const Site *site, Dim size); // at the site's symbols
 static inline Dim site_int(const Site *site, int64_t value) { return dim_int(site->program->dims, value); }
+int power_of_two_above(int64_t value, int limit); // the least that is at least `value`, or else `limit`
+#define LAUNCH_MICROSECONDS 1.5
 // The time that moving this many bytes takes at the memory's limit, with a launch's own cost.
 double site_memory_time(const Site *site, double bytes);
 // Copies `choice`. A NULL guard always holds; a candidate whose guard fails at the site's sizes is dropped.

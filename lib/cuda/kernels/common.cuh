@@ -13,6 +13,7 @@ typedef unsigned long long u64;
 #define DEVICE static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define LANES(count) UNROLL for (int i = 0; i < count; i++)
 
 #include "ptx.cuh"
 #include "types.cuh"
@@ -45,4 +46,25 @@ template <class T> DEVICE T floor_divide(T a, T b) { return b == 0 ? 0 : a / b -
 template <class T> DEVICE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
 
+// How a kernel with nothing to set up begins.
+DEVICE void begin_kernel() {
+    start_next_kernel();
+    wait_for_inputs();
+}
+
+#define THREAD_NUMBER ((Index)blockIdx.x * THREADS + (int)threadIdx.x)
+
 DEVICE void report_fault(u32 *fault) { *(volatile u32 *)fault = 1; }
+
+// Whether 0 <= position < limit.
+DEVICE bool within(i32 position, i32 limit) { return (u32)position < (u32)limit; }
+template <class A, class B> DEVICE bool within(A position, B limit) { return (u64)(i64)position < (u64)limit; }
+
+// The same for a position that comes from the data, where anything else fails the run.
+template <class A, class B> DEVICE bool checked(A position, B limit, u32 *fault) {
+    if (!within(position, limit)) report_fault(fault);
+    return within(position, limit);
+}
+
+#include "math.cuh"
+#include "run.cuh"

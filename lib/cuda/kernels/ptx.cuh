@@ -86,13 +86,17 @@ DEVICE u32 pack_f16(float low, float high) {
     return pair;
 }
 
-#if __CUDA_ARCH__ >= 800
 DEVICE u32 pack_f16_relu(float low, float high) {
+#if __CUDA_ARCH__ >= 800
     u32 pair;
     asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
+#else
+    return pack_f16(max_or_nan(low, 0), max_or_nan(high, 0));
+#endif
 }
 
+#if __CUDA_ARCH__ >= 800
 DEVICE u32 pack_bf16(float low, float high) {
     u32 pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -1,0 +1,56 @@
+// Cache entries: one file each, named by its key, which ends with a checksum of its key and contents.
+#include "cuda/cache.h"
+#include "base/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *cache_folder(Arena *arena) {
+    if (variable("QUENCH_CACHE")) return variable("QUENCH_CACHE");
+    if (variable("XDG_CACHE_HOME")) return arena_printf(arena, "%s/quench", variable("XDG_CACHE_HOME"));
+    return variable("HOME") ? arena_printf(arena, "%s/.cache/quench", variable("HOME")) : NULL;
+}
+
+const char *cache_key(Arena *arena, const void *data, size_t bytes) {
+    XXH128_hash_t hash = XXH3_128bits(data, bytes);
+    return arena_printf(arena, "%016llx%016llx", (unsigned long long)hash.high64, (unsigned long long)hash.low64);
+}
+
+static uint64_t checksum(const char *key, const void *data, size_t bytes) {
+    return XXH3_64bits_withSeed(data, bytes, XXH3_64bits(key, strlen(key)));
+}
+
+static const char *entry_path(Arena *arena, const char *folder, const char *key) {
+    return arena_printf(arena, "%s/kernels/%s", folder, key);
+}
+
+const void *cache_read(Arena *arena, const char *folder, const char *key, size_t *bytes) {
+    Mapping entry;
+    Error ignored;
+    if (!folder || !file_map(entry_path(arena, folder, key), &entry, &ignored)) return NULL;
+    const void *data = NULL;
+    if (entry.bytes > sizeof(uint64_t)) {
+        *bytes = entry.bytes - sizeof(uint64_t);
+        uint64_t sum = checksum(key, entry.data, *bytes);
+        if (memcmp(&sum, entry.data + *bytes, sizeof sum) == 0) data = arena_copy(arena, entry.data, *bytes);
+    }
+    file_unmap(&entry);
+    return data;
+}
+
+void cache_write(const char *folder, const char *key, const void *data, size_t bytes) {
+    if (!folder) return;
+    Arena arena = {0};
+    Error ignored;
+    uint64_t sum = checksum(key, data, bytes);
+    char *entry = arena_alloc(&arena, bytes + sizeof sum);
+    memcpy(mempcpy(entry, data, bytes), &sum, sizeof sum);
+    file_write(entry_path(&arena, folder, key), entry, bytes + sizeof sum, &ignored);
+    arena_free(&arena);
+}

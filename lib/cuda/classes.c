@@ -1,0 +1,51 @@
+// Spreads size classes over the ranges of a program's inputs.
+#include "cuda/classes.h"
+
+#include <math.h>
+#include <string.h>
+
+// A symbol that may exceed UNBOUNDED has no stated limit. Its large class is GROWTH times its typical size, and at
+// least LARGE.
+enum { UNBOUNDED = 1 << 24, GROWTH = 4, LARGE = 64 };
+
+static int64_t between(int64_t low, int64_t high, double fraction) {
+    if (low < 1 || high <= low) return high;
+    return llround(pow((double)low, 1 - fraction) * pow((double)high, fraction));
+}
+
+static int64_t class_size(const Symbol *symbol, int tier) {
+    bool bounded = symbol->high <= UNBOUNDED;
+    int64_t typical = symbol->typical, high = bounded ? symbol->high : MAX(typical * GROWTH, LARGE);
+    switch (tier) {
+    case 0: return between(MAX(symbol->low, 1), typical, 0.65);
+    case 1: return typical;
+    case 2: return bounded ? between(MAX(typical, 1), high, 0.5) : typical;
+    default: return high;
+    }
+}
+
+int size_classes(Arena *arena, const Program *program, SizeClass classes[MAX_CLASSES]) {
+    const DimPool *pool = program->dims;
+    int count = 0;
+    for (int tier = 0; tier < MAX_CLASSES; tier++) {
+        SizeClass next = {.symbols = NEW_ARRAY(arena, int64_t, pool->symbols.count + 1)};
+        LIST_EACH (symbol, pool->symbols) next.symbols[symbol->dim->value] = symbol->typical;
+        LIST_EACH (input, program->inputs) {
+            for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++) {
+                if ((*size)->kind != DIM_SYMBOL) continue;
+                const Symbol *symbol = &pool->symbols.items[(*size)->value];
+                next.symbols[(*size)->value] = class_size(symbol, tier);
+                next.guessed |= tier == MAX_CLASSES - 1 && symbol->high > UNBOUNDED;
+            }
+        }
+        if (count == 0 || memcmp(next.symbols, classes[count - 1].symbols, pool->symbols.count * sizeof(int64_t)) != 0)
+            classes[count++] = next;
+    }
+    return count;
+}
+
+Dim kernel_work(DimPool *pool, const Kernel *kernel) {
+    if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op))
+        return shape_count(pool, &kernel->operands[0].shape);
+    return shape_count(pool, &kernel->space);
+}

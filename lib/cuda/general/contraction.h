@@ -1,0 +1,17 @@
+// A matrix product or a convolution of any layout, seen as `layers` products of a[m, k] and b[n, k].
+#pragma once
+#include "cuda/run.h"
+
+typedef struct Contraction {
+    const Kernel *kernel;
+    Dim layers, m, n, k;
+    bool grouped; // the layers' results lie side by side among the space's columns; else one under another
+} Contraction;
+
+Contraction contraction_of(const Site *site);
+// Where element (outer, k) of operand 0 or 1 is in a layer. The caller fills in the columns and the width.
+Place contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k);
+// Where the element at these positions of a strided operand is.
+Place access_place(const Access *access, const Dim *positions);
+
+enum { TILE_THREADS = 256, TILE_SIDE = 64, TILE_DEPTH = 16, TILE_RUN = 4 }; // as in kernels/tile.cuh

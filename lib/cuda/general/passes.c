@@ -1,0 +1,101 @@
+// Orders a body with reductions into passes, and generates them.
+#include "cuda/general/passes.h"
+
+static bool repeats(const Emitter *e, int at) { return e->values[at].varies & e->repeated; }
+
+Passes passes_find(Arena *arena, const Emitter *e) {
+    Passes passes = {.levels = NEW_ARRAY(arena, int, e->kernel->body.count)};
+    int last_store = -1;
+    for (int at = 0; at < e->kernel->body.count; at++) {
+        const Instruction *instruction = emitter_instruction(e, at);
+        int *level = &passes.levels[at];
+        for (int k = 0; k < instruction_arity(instruction); k++)
+            *level = MAX(*level, passes.levels[instruction->operands[k]]);
+        if (instruction->kind == DO_REDUCE) ++*level, passes.reductions++;
+        if (instruction->kind == DO_STORE && repeats(e, at)) last_store = MAX(last_store, *level);
+        passes.count = MAX(passes.count, *level);
+    }
+    passes.has_tail = last_store == passes.count;
+    return passes;
+}
+
+// Whether the pass runs this reduction or store.
+static bool is_due(const Emitter *e, const Passes *passes, int at, int pass) {
+    InstructionKind kind = emitter_instruction(e, at)->kind;
+    if (kind == DO_REDUCE) return passes->levels[at] == pass + 1;
+    return kind == DO_STORE && repeats(e, at) && passes->levels[at] == pass;
+}
+
+// Marks the instructions whose values a pass uses.
+static bool *find_used(const Emitter *e, const Passes *passes, int pass) {
+    bool *used = NEW_ARRAY(e->out->arena, bool, e->kernel->body.count);
+    for (int at = e->kernel->body.count - 1; at >= 0; at--) {
+        const Instruction *instruction = emitter_instruction(e, at);
+        if (!is_due(e, passes, at, pass) && !(used[at] && repeats(e, at))) continue;
+        for (int k = 0; k < instruction_arity(instruction); k++) used[instruction->operands[k]] = true;
+    }
+    return used;
+}
+
+static int kept_lanes(const Emitter *e) { return e->repeated == BY_COLUMN ? 1 : e->width; }
+
+static void open_reduction(Emitter *e, int at) {
+    const Instruction *instruction = emitter_instruction(e, at);
+    scalar_combiner(e->source, arena_printf(e->out->arena, "Combine%d", at), instruction->scalar, instruction->type);
+    text_printf(e->out, "Combine%d::Value v%d[%d]; LANES(%d) v%d[i] = Combine%d::identity();\n", at, at, kept_lanes(e),
+                kept_lanes(e), at, at);
+    e->values[at].name = arena_printf(e->out->arena, "v%d", at);
+}
+
+static void accumulate(Emitter *e, int at) {
+    const char *term = emit_value(e, emitter_instruction(e, at)->operands[0]), *total = emit_value(e, at);
+    text_printf(e->out, "PLACED_RUNS LANES(%d) if (i < count) %s = Combine%d::apply(%s, %s);\n", e->width, total, at,
+                total, term);
+}
+
+// Loads come first, so that all of them are in flight at once. A held row's are all made in the first pass.
+static void emit_loads(Emitter *e, const Passes *passes, const bool *used, bool held) {
+    for (int at = 0; at < e->kernel->body.count; at++) {
+        InstructionKind kind = emitter_instruction(e, at)->kind;
+        bool early = held && passes->levels[at] == 0 && e->values[at].varies == BY_ELEMENT;
+        if ((kind == DO_LOAD || kind == DO_GATHER) && (used[at] || early)) emit_value(e, at);
+    }
+}
+
+static void emit_pass(Emitter *e, const Passes *passes, int pass, bool held) {
+    int count = e->kernel->body.count;
+    const bool *used = find_used(e, passes, pass);
+    for (int at = 0; at < count; at++) {
+        if (used[at] && !repeats(e, at)) emit_value(e, at);
+        if (is_due(e, passes, at, pass) && emitter_instruction(e, at)->kind == DO_REDUCE) open_reduction(e, at);
+    }
+    if (!held) text_printf(e->out, "EACH_CHUNK(%d) {\n", pass);
+    emit_loads(e, passes, used, held);
+    for (int at = 0; at < count; at++) {
+        if (!is_due(e, passes, at, pass)) continue;
+        if (emitter_instruction(e, at)->kind == DO_REDUCE)
+            accumulate(e, at);
+        else
+            emit_store(e, at, NULL);
+    }
+    if (!held) text_printf(e->out, "}\n");
+    if (!held) emitter_forget(e, e->repeated);
+}
+
+void passes_emit(Emitter *e, const Passes *passes, bool held) {
+    int count = e->kernel->body.count, slot = 0;
+    e->out = &e->source->code;
+    text_printf(
+        e->out,
+        "#include \"reduce.cuh\"\n\nDEVICE void reduce_body(const Parameters &p, const Team &team) {\nKEPT_PLACE\n");
+    for (int pass = 0; pass < passes->count + passes->has_tail; pass++) {
+        emit_pass(e, passes, pass, held);
+        for (int at = 0; at < count; at++)
+            if (is_due(e, passes, at, pass) && emitter_instruction(e, at)->kind == DO_REDUCE)
+                text_printf(e->out, "team.combine<Combine%d>(p, v%d, %d, %d);\n", at, at, pass, slot++);
+        if (pass < passes->count) text_printf(e->out, "if (team.stops_after(p, %d)) return;\n", pass);
+    }
+    for (int at = 0; at < count; at++)
+        if (emitter_instruction(e, at)->kind == DO_STORE && !repeats(e, at)) emit_store(e, at, "team.leads()");
+    text_printf(e->out, "}\n\n");
+}

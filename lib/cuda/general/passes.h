@@ -1,0 +1,14 @@
+// Generates the body of a kernel that has reductions, as passes over the reduced axes.
+#pragma once
+#include "cuda/emitter.h"
+
+typedef struct Passes {
+    int count;      // that end in reductions
+    int reductions; // in all
+    bool has_tail;  // elements are stored in one more pass, after the last reduction
+    int *levels;    // for each instruction, the passes that must have ended before it is known
+} Passes;
+
+Passes passes_find(Arena *arena, const Emitter *e);
+// Defines reduce_body for kernels/reduce.cu. When the row is `held`, a thread's share of it stays in registers.
+void passes_emit(Emitter *e, const Passes *passes, bool held);

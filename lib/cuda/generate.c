@@ -1,0 +1,214 @@
+// Chooses and assembles each kernel's variants.
+#include "cuda/generate.h"
+#include "cuda/classes.h"
+#include "cuda/shortlist.h"
+#include "cuda/target.h"
+
+#include <math.h>
+#include <string.h>
+
+// One kernel at one size class.
+typedef struct Cell {
+    Shortlist list;
+    Trial *best;
+    double rest; // the time from here to the end of the segment
+} Cell;
+
+typedef struct Generator {
+    Arena arena;
+    Graph *graph;
+    Program *program;
+    Target target;
+    const Gpu *card; // NULL when candidates are not timed
+    const char *timing_cache;
+    const Nvrtc *nvrtc;
+    Overrides overrides;
+    Map modules;
+    int class_count;
+    SizeClass classes[MAX_CLASSES];
+    int *following; // for each kernel, those after it in its segment
+    Cell (*cells)[MAX_CLASSES];
+} Generator;
+
+static Site site_at(Generator *generator, int kernel, const int64_t *symbols) {
+    return (Site){.graph = generator->graph,
+                  .program = generator->program,
+                  .kernel = &generator->program->kernels.items[kernel],
+                  .following = generator->following[kernel],
+                  .target = &generator->target,
+                  .arena = &generator->arena,
+                  .symbols = symbols,
+                  .modules = &generator->modules};
+}
+
+static Variant *emit(Generator *generator, Trial *trial) {
+    if (trial->variant) return trial->variant;
+    const Candidate *candidate = &trial->candidate;
+    Arena *arena = generator->program->arena, scratch = {0};
+    Site site = site_at(generator, trial->kernel, trial->symbols);
+    site.arena = &scratch;
+    site.tactic = candidate->tactic;
+    site.span = candidate->span;
+    site.variant = trial->variant = NEW(arena, Variant);
+    *site.variant = (Variant){.name = arena_printf(arena, "%s", candidate->name),
+                              .guard = candidate->guard,
+                              .span = candidate->span,
+                              .workspace_bytes = site_int(&site, 0)};
+    candidate->tactic->emit(&site, candidate->choice);
+    arena_free(&scratch);
+    return trial->variant;
+}
+
+static bool is_timed(const Generator *generator, int tier) {
+    return generator->card && !generator->classes[tier].guessed;
+}
+
+static void make_shortlists(Generator *generator) {
+    const Program *program = generator->program;
+    generator->following = NEW_ARRAY(&generator->arena, int, program->kernels.count);
+    generator->cells = arena_alloc(&generator->arena, program->kernels.count * sizeof *generator->cells);
+    LIST_EACH (step, program->steps) {
+        for (int i = 0; step->kind == STEP_SEGMENT && i < step->count; i++)
+            generator->following[step->first + i] = step->count - 1 - i;
+    }
+    for (int kernel = 0; kernel < program->kernels.count; kernel++)
+        for (int tier = 0; tier < generator->class_count; tier++) {
+            Site site = site_at(generator, kernel, generator->classes[tier].symbols);
+            generator->cells[kernel][tier].list =
+                shortlist_make(&site, &generator->overrides, is_timed(generator, tier));
+        }
+}
+
+// A kernel's only candidate needs no timing, unless one that spans several kernels competes with it.
+static void add_contested(Generator *generator, int tier, Trials *trials) {
+    for (int kernel = 0, contested_end = 0; kernel < generator->program->kernels.count; kernel++) {
+        const Shortlist *list = &generator->cells[kernel][tier].list;
+        LIST_EACH (trial, list->trials)
+            if (trial->candidate.span > 1) contested_end = MAX(contested_end, kernel + trial->candidate.span);
+        if (list->trials.count == 1 && kernel >= contested_end && !generator->overrides.log) continue;
+        LIST_EACH (trial, list->trials) {
+            emit(generator, trial);
+            LIST_PUSH(&generator->arena, *trials, trial);
+        }
+    }
+}
+
+static void time_shortlists(Generator *generator) {
+    Graph *g = generator->graph;
+    const char *log = generator->overrides.log;
+    Trials trials = {0};
+    for (int tier = 0; tier < generator->class_count; tier++)
+        if (is_timed(generator, tier)) add_contested(generator, tier, &trials);
+    if (!tuner_time(generator->program, generator->card, generator->nvrtc, &trials, generator->timing_cache, g->err) ||
+        (log && !trials_log(generator->program, &trials, log, g->err)))
+        graph_raise(g);
+}
+
+// Works back from the end of each segment, so that a candidate that spans kernels is weighed against their sum.
+static void pick_fastest(Generator *generator, int tier) {
+    for (int kernel = generator->program->kernels.count - 1; kernel >= 0; kernel--) {
+        Cell *cell = &generator->cells[kernel][tier];
+        LIST_EACH (trial, cell->list.trials) {
+            int span = trial->candidate.span;
+            double rest = trial->microseconds +
+                          (span > generator->following[kernel] ? 0 : generator->cells[kernel + span][tier].rest);
+            if (!cell->best || rest < cell->rest) cell->best = trial, cell->rest = rest;
+        }
+    }
+}
+
+static bool same_choice(const Candidate *a, const Candidate *b) {
+    return strcmp(a->name, b->name) == 0 && a->guard == b->guard && a->span == b->span;
+}
+
+// A class serves every size up to halfway, by ratio, to the next one.
+static KernelCode *assemble(Generator *generator, int kernel) {
+    Program *program = generator->program;
+    KernelCode *code = NEW(program->arena, KernelCode);
+    Cell *cells = generator->cells[kernel];
+    Dim work = kernel_work(program->dims, &program->kernels.items[kernel]);
+    int last = generator->class_count - 1;
+    for (int tier = 0; tier <= last; tier++) {
+        Trial *trial = cells[tier].best, *next = tier < last ? cells[tier + 1].best : NULL;
+        if (next && same_choice(&trial->candidate, &next->candidate)) continue;
+        Variant variant = *emit(generator, trial);
+        if (next) {
+            double here = (double)site_size(&(Site){.symbols = trial->symbols}, work);
+            double there = (double)site_size(&(Site){.symbols = next->symbols}, work);
+            variant.guard =
+                dim_mul(variant.guard, dim_less(work, dim_int(program->dims, (int64_t)sqrt(here * there) + 1)));
+        }
+        LIST_PUSH(program->arena, code->variants, variant);
+        if (variant.guard->low > 0) return code;
+    }
+    LIST_PUSH(program->arena, code->variants, *emit(generator, &cells[last].list.fallback));
+    return code;
+}
+
+static void assemble_all(Generator *generator) {
+    Program *program = generator->program;
+    bool *reached = NEW_ARRAY(&generator->arena, bool, program->kernels.count + 1);
+    for (int kernel = 0; kernel < program->kernels.count; kernel++) {
+        KernelCode **code = &program->kernels.items[kernel].code;
+        bool starts_segment = kernel == 0 || generator->following[kernel - 1] == 0;
+        *code = starts_segment || reached[kernel] ? assemble(generator, kernel) : NEW(program->arena, KernelCode);
+        LIST_EACH (variant, (*code)->variants) reached[kernel + variant->span] = true;
+    }
+}
+
+// Leaves out the modules of candidates that lost, and compiles the rest.
+static void finish_modules(Generator *generator) {
+    Program *program = generator->program;
+    ProgramCode *all = program->code, *code = program->code = NEW(program->arena, ProgramCode);
+    int *numbers = NEW_ARRAY(&generator->arena, int, all->modules.count); // from 1
+    LIST_EACH (kernel, program->kernels) {
+        LIST_EACH (variant, kernel->code->variants) {
+            LIST_EACH (launch, variant->launches) {
+                if (!numbers[launch->module]) {
+                    LIST_PUSH(program->arena, code->modules, all->modules.items[launch->module]);
+                    numbers[launch->module] = code->modules.count;
+                }
+                launch->module = numbers[launch->module] - 1;
+            }
+        }
+    }
+    code->driver_version = nvrtc_driver_version(generator->nvrtc);
+    Module **modules = NEW_ARRAY(&generator->arena, Module *, code->modules.count);
+    for (int i = 0; i < code->modules.count; i++) modules[i] = &code->modules.items[i];
+    if (!nvrtc_compile(generator->nvrtc, program->arena, modules, code->modules.count, generator->graph->err))
+        graph_raise(generator->graph);
+}
+
+static void generate(Graph *g, void *context) {
+    Generator *generator = context;
+    Program *program = generator->program;
+    if (!target_describe(program->sm, generator->card, &generator->target, g->err) ||
+        !target_check(&generator->target, program, g->err) ||
+        !(generator->nvrtc = nvrtc_open(&generator->arena, &generator->target, g->err)))
+        graph_raise(g);
+    program->code = NEW(program->arena, ProgramCode);
+    generator->class_count = size_classes(&generator->arena, program, generator->classes);
+    make_shortlists(generator);
+    if (generator->card) time_shortlists(generator);
+    for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
+    assemble_all(generator);
+    finish_modules(generator);
+}
+
+static bool find_card(int sm, Gpu *card) {
+    Error absent;
+    for (int ordinal = 0; gpu_find(card, ordinal, &absent); ordinal++)
+        if (card->sm == sm) return true;
+    return false;
+}
+
+bool cuda_generate(Graph *g, Program *program, bool tune, const char *timing_cache, Error *err) {
+    Gpu card;
+    Generator generator = {.graph = g, .program = program, .timing_cache = timing_cache};
+    generator.modules.arena = &generator.arena;
+    generator.card = tune && find_card(program->sm, &card) ? &card : NULL;
+    bool ok = overrides_read(&generator.overrides, err) && graph_try(g, generate, &generator, err);
+    overrides_free(&generator.overrides);
+    arena_free(&generator.arena);
+    return ok;
+}

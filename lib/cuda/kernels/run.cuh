@@ -1,0 +1,87 @@
+// Loading, packing and storing a run of adjacent elements, for generated code.
+#pragma once
+
+// How many of a run's columns exist.
+template <int WIDTH, class A, class B> DEVICE int run_count(A column, B columns) {
+    return columns - column < WIDTH ? (int)(columns - column) : WIDTH;
+}
+
+// A whole run moves in pieces of PIECE bytes, and one that is cut short in pieces of TAIL.
+template <int PIECE, int TAIL, class Type, int N>
+DEVICE void load_run(Packed<Type, N> &run, const typename Type::Stored *from, int count) {
+    if (PIECE == TAIL || count < N)
+        run = Packed<Type, N>::template load<TAIL>(from, count);
+    else
+        run = Packed<Type, N>::template load<PIECE>(from);
+}
+
+template <int PIECE, int TAIL, class Type, int N>
+DEVICE void store_run(const Packed<Type, N> &run, typename Type::Stored *to, int count) {
+    if (PIECE == TAIL || count < N)
+        run.template store<TAIL>(to, count);
+    else
+        run.template store<PIECE>(to);
+}
+
+template <class T, int N> DEVICE T or_zero(const T (&x)[N], int i) { return i < N ? x[i % N] : 0; }
+
+template <class Type, class Value, int N> DEVICE Packed<Type, N> pack(const Value (&x)[N]) {
+    Packed<Type, N> run = {};
+    if constexpr (SAME<Type, F16>) {
+        LANES(run.WORDS) run.words[i] = pack_f16(x[2 * i], or_zero(x, 2 * i + 1));
+#if __CUDA_ARCH__ >= 800
+    } else if constexpr (SAME<Type, BF16>) {
+        LANES(run.WORDS) run.words[i] = pack_bf16(x[2 * i], or_zero(x, 2 * i + 1));
+#endif
+    } else if constexpr ((SAME<Type, I8> || SAME<Type, U8>)&&N >= 4) {
+        LANES(run.WORDS)
+        run.words[i] = __byte_perm(__byte_perm(x[4 * i], x[4 * i + 1], 0x40),
+                                   __byte_perm(x[4 * i + 2], x[4 * i + 3], 0x40), 0x5410);
+    } else {
+        LANES(N) run.put(i, Type::encode(x[i]));
+    }
+    return run;
+}
+
+// Puts two more elements under those of `rest`. A rounding and a clamp of each are one instruction for the pair.
+template <class Type, bool RECTIFY> DEVICE u32 push_pair(float low, float high, u32 rest) {
+    if constexpr (SAME<Type, U8>)
+        return pack_u8(__float2int_rn(low), __float2int_rn(high), rest);
+    else if constexpr (SAME<Type, I8> && RECTIFY)
+        return push_pair<I8, false>(fmaxf(low, 0), fmaxf(high, 0), rest);
+    else if constexpr (SAME<Type, I8>)
+        return pack_i8(__float2int_rn(low), __float2int_rn(high), rest);
+#if __CUDA_ARCH__ >= 890
+    else
+        return rest << 16 | pack_e4m3(low, high);
+#endif
+}
+
+// Rounds and clamps to I8, U8 or F8E4M3.
+template <class Type, bool RECTIFY = false, int N> DEVICE Packed<Type, N> pack_saturated(const float (&x)[N]) {
+    Packed<Type, N> run;
+    LANES(run.WORDS) {
+        const u32 upper = N > 2 ? push_pair<Type, RECTIFY>(or_zero(x, 4 * i + 2), or_zero(x, 4 * i + 3), 0) : 0;
+        run.words[i] = push_pair<Type, RECTIFY>(x[4 * i], or_zero(x, 4 * i + 1), upper);
+    }
+    return run;
+}
+
+// The same, or the rounding to F16, of the maximum with zero.
+template <class Type, int N> DEVICE Packed<Type, N> pack_rectified(const float (&x)[N]) {
+    if constexpr (SAME<Type, F16>) {
+        Packed<Type, N> run;
+        LANES(run.WORDS) run.words[i] = pack_f16_relu(x[2 * i], or_zero(x, 2 * i + 1));
+        return run;
+    } else {
+        return pack_saturated<Type, true>(x);
+    }
+}
+
+// All the stages of a generated body, one after the other.
+#define BODY_FINISH                                                                                                    \
+    DEVICE void finish(const Parameters &p, RowIndex at_row, ColumnIndex at_column, const Anchor *sums) {              \
+        const Row by_row = row(p, at_row);                                                                             \
+        const Loads loads = load(p, by_row, at_column);                                                                \
+        store(p, by_row, at_column, compute(p, by_row, column(p, at_column), loads, at_column, sums));                 \
+    }

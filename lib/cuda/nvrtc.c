@@ -1,0 +1,190 @@
+// Loads NVRTC and compiles sources, with the files of kernels/ as their headers.
+#include "cuda/nvrtc.h"
+#include "base/file.h"
+#include "cuda/cache.h"
+
+#include <dlfcn.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifndef CUDA_HOME
+#define CUDA_HOME "/usr/local/cuda"
+#endif
+
+static const struct {
+    const char *name, *text;
+} embedded[] = {
+#include "cuda/kernels.inc"
+};
+
+typedef struct NvrtcProgram *NvrtcProgram;
+
+struct Nvrtc {
+    int (*create)(NvrtcProgram *, const char *source, const char *name, int count, const char *const *headers,
+                  const char *const *names);
+    int (*compile)(NvrtcProgram, int count, const char *const *options);
+    int (*log_bytes)(NvrtcProgram, size_t *), (*log)(NvrtcProgram, char *);
+    int (*image_bytes)(NvrtcProgram, size_t *), (*image)(NvrtcProgram, char *);
+    int (*destroy)(NvrtcProgram *);
+    int version; // such as 13000
+    bool portable;
+    LIST(const char *) options;
+    const char *cache, *dump;
+};
+
+// The newest on the loader's path, else the newest in the toolkit's folder. It is never unloaded.
+static void *find_library(Arena *arena) {
+    const char *home = getenv("CUDA_HOME");
+    const char *folders[] = {"", arena_printf(arena, "%s/lib64/", home ? home : CUDA_HOME)};
+    for (int i = 0; i < COUNT_OF(folders); i++)
+        for (int major = 13; major >= 12; major--) {
+            void *library =
+                dlopen(arena_printf(arena, "%slibnvrtc.so.%d", folders[i], major), RTLD_LAZY | RTLD_NODELETE);
+            if (library) return library;
+        }
+    return NULL;
+}
+
+static bool find_functions(Nvrtc *nvrtc, void *library) {
+    int (*version)(int *, int *), major, minor;
+    const struct {
+        void *function;
+        const char *name;
+    } wanted[] = {{&version, "nvrtcVersion"},
+                  {&nvrtc->create, "nvrtcCreateProgram"},
+                  {&nvrtc->compile, "nvrtcCompileProgram"},
+                  {&nvrtc->log_bytes, "nvrtcGetProgramLogSize"},
+                  {&nvrtc->log, "nvrtcGetProgramLog"},
+                  {&nvrtc->image_bytes, nvrtc->portable ? "nvrtcGetPTXSize" : "nvrtcGetCUBINSize"},
+                  {&nvrtc->image, nvrtc->portable ? "nvrtcGetPTX" : "nvrtcGetCUBIN"},
+                  {&nvrtc->destroy, "nvrtcDestroyProgram"}};
+    for (int i = 0; i < COUNT_OF(wanted); i++)
+        if (!(*(void **)wanted[i].function = dlsym(library, wanted[i].name))) return false;
+    if (version(&major, &minor) != 0) return false;
+    nvrtc->version = 1000 * major + 10 * minor;
+    return true;
+}
+
+Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err) {
+    Nvrtc *nvrtc = NEW(arena, Nvrtc);
+    nvrtc->portable = target->sm > NEWEST_NATIVE_SM;
+    void *library = find_library(arena);
+    bool found = library && find_functions(nvrtc, library);
+    if (library) dlclose(library);
+    if (!found) {
+        error_set(err, "building for a GPU needs NVRTC 12 or 13, and no libnvrtc.so was found");
+        error_hint(err, "install the CUDA Toolkit, set CUDA_HOME to where it is, or use the CPU (--target cpu)");
+        return NULL;
+    }
+    LIST_PUSH(arena, nvrtc->options,
+              arena_printf(arena, "--gpu-architecture=%s_%d%s", nvrtc->portable ? "compute" : "sm",
+                           MIN(target->sm, NEWEST_NATIVE_SM), target->hopper ? "a" : ""));
+    LIST_PUSH(arena, nvrtc->options, "-std=c++17");
+    if (nvrtc->version >= 12040) LIST_PUSH(arena, nvrtc->options, "--minimal");
+    if (nvrtc->version >= 12090) LIST_PUSH(arena, nvrtc->options, "--no-cache");
+    nvrtc->cache = cache_folder(arena);
+    nvrtc->dump = getenv("QUENCH_DUMP");
+    return nvrtc;
+}
+
+// Machine code loads on any driver of the same major version; PTX needs one at least as new as its compiler.
+int nvrtc_driver_version(const Nvrtc *nvrtc) { return nvrtc->portable ? nvrtc->version : nvrtc->version / 1000 * 1000; }
+
+typedef struct Headers {
+    int count;
+    const char *names[COUNT_OF(embedded)], *texts[COUNT_OF(embedded)];
+    bool taken[COUNT_OF(embedded)];
+} Headers;
+
+// Adds the embedded files that a text includes, directly or not.
+static void find_headers(const char *text, Headers *headers) {
+    static const char directive[] = "#include \"";
+    while ((text = strstr(text, directive))) {
+        text += strlen(directive);
+        size_t length = strcspn(text, "\"");
+        for (int i = 0; i < COUNT_OF(embedded); i++) {
+            if (headers->taken[i] || strncmp(embedded[i].name, text, length) != 0 || embedded[i].name[length]) continue;
+            headers->taken[i] = true;
+            headers->names[headers->count] = embedded[i].name;
+            headers->texts[headers->count++] = embedded[i].text;
+            find_headers(embedded[i].text, headers);
+        }
+    }
+}
+
+const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source) {
+    Headers headers = {0};
+    find_headers(source, &headers);
+    Text all = {.arena = arena};
+    text_printf(&all, "%d %s", nvrtc->version, cache_key(arena, source, strlen(source)));
+    LIST_EACH (option, nvrtc->options) text_printf(&all, " %s", *option);
+    for (int i = 0; i < headers.count; i++)
+        text_printf(&all, " %s", cache_key(arena, headers.texts[i], strlen(headers.texts[i])));
+    return cache_key(arena, all.chars, all.length);
+}
+
+static bool report_failure(const Nvrtc *nvrtc, Arena *arena, NvrtcProgram program, const Module *module, Error *err) {
+    size_t bytes = 0;
+    nvrtc->log_bytes(program, &bytes);
+    char *log = arena_alloc(arena, bytes + 1);
+    nvrtc->log(program, log);
+    const char *first = strstr(log, "error");
+    while (first && first > log && first[-1] != '\n') first--;
+    error_set(err, "NVRTC cannot compile the %s kernel: %s", module->entry, first ? first : log);
+    return error_hint(err, "QUENCH_DUMP=folder keeps each kernel's source");
+}
+
+static const void *run_compiler(const Nvrtc *nvrtc, Arena *arena, const Module *module, size_t *bytes, Error *err) {
+    Headers headers = {0};
+    find_headers(module->source, &headers);
+    NvrtcProgram program;
+    if (nvrtc->create(&program, module->source, "generated.cu", headers.count, headers.texts, headers.names) != 0)
+        return error_set(err, "NVRTC cannot start on the %s kernel", module->entry), NULL;
+    char *image = NULL;
+    if (nvrtc->compile(program, nvrtc->options.count, nvrtc->options.items) == 0 &&
+        nvrtc->image_bytes(program, bytes) == 0)
+        nvrtc->image(program, image = arena_alloc(arena, *bytes));
+    else
+        report_failure(nvrtc, arena, program, module, err);
+    nvrtc->destroy(&program);
+    return image;
+}
+
+static bool dump(const Nvrtc *nvrtc, Arena *arena, const Module *module, const char *key, const char *suffix,
+                 const void *data, size_t bytes, Error *err) {
+    if (!nvrtc->dump) return true;
+    return file_write(arena_printf(arena, "%s/%s-%.8s.%s", nvrtc->dump, module->entry, key, suffix), data, bytes, err);
+}
+
+// Works in `scratch`, and leaves the module's image there.
+static bool compile_module(const Nvrtc *nvrtc, Arena *scratch, Module *module, Error *err) {
+    const char *key = nvrtc_key(nvrtc, scratch, module->source);
+    if (!dump(nvrtc, scratch, module, key, "cu", module->source, strlen(module->source), err)) return false;
+    module->image = cache_read(scratch, nvrtc->cache, key, &module->image_bytes);
+    if (!module->image) {
+        if (!(module->image = run_compiler(nvrtc, scratch, module, &module->image_bytes, err))) return false;
+        cache_write(nvrtc->cache, key, module->image, module->image_bytes);
+    }
+    return dump(nvrtc, scratch, module, key, nvrtc->portable ? "ptx" : "cubin", module->image, module->image_bytes,
+                err);
+}
+
+bool nvrtc_compile(const Nvrtc *nvrtc, Arena *arena, Module *const *modules, int count, Error *err) {
+    bool ok = true;
+#pragma omp parallel for schedule(dynamic) num_threads(MAX(MIN(count, omp_get_max_threads()), 1))
+    for (int i = 0; i < count; i++) {
+        Module *module = modules[i];
+        if (module->image || !__atomic_load_n(&ok, __ATOMIC_RELAXED)) continue;
+        Arena scratch = {0};
+        Error failure;
+        bool compiled = compile_module(nvrtc, &scratch, module, &failure);
+#pragma omp critical(nvrtc_result)
+        {
+            module->image = compiled ? arena_copy(arena, module->image, module->image_bytes) : NULL;
+            if (!compiled && __atomic_exchange_n(&ok, false, __ATOMIC_RELAXED)) *err = failure;
+        }
+        arena_free(&scratch);
+    }
+    return ok;
+}

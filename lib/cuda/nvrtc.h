@@ -1,0 +1,12 @@
+// Compiles modules with NVRTC, in parallel, behind a cache on disk that is keyed by content.
+#pragma once
+#include "cuda/tactic.h"
+
+typedef struct Nvrtc Nvrtc;
+
+Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err);
+int nvrtc_driver_version(const Nvrtc *nvrtc); // the oldest driver that loads what it makes
+// Names a source's compiled form: it covers the headers, the options and the compiler's version.
+const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source);
+// Gives an image, in the arena, to each module that has none yet.
+bool nvrtc_compile(const Nvrtc *nvrtc, Arena *arena, Module *const *modules, int count, Error *err);

@@ -1,0 +1,64 @@
+// The figures of each kind of GPU, for the cost model.
+#include "cuda/target.h"
+
+#include <stdlib.h>
+
+enum { OLDEST_FP8_SM = 89 };
+
+// Rates are for one multiprocessor and one clock.
+static const struct Card {
+    int sm, multiprocessors, shared_kilobytes, l2_megabytes, megahertz, gigabytes_a_second, tensor_rate, scalar_rate;
+} cards[] = {
+    {75, 40, 64, 4, 1590, 300, 512, 64},       // T4
+    {80, 108, 163, 40, 1410, 1800, 1024, 64},  // A100
+    {86, 72, 99, 6, 1695, 560, 512, 128},      // A10
+    {87, 16, 163, 4, 1300, 190, 1024, 128},    // Jetson AGX Orin
+    {89, 142, 99, 96, 2520, 800, 512, 128},    // L40S
+    {90, 132, 227, 50, 1755, 3000, 2048, 128}, // H100
+    {100, 132, 99, 50, 1755, 3000, 1024, 128}, // any newer card: the least shared memory that one has
+};
+
+static const struct Card *find_card(int sm) {
+    if (sm > NEWEST_NATIVE_SM) return &cards[COUNT_OF(cards) - 1];
+    for (int i = 0; i < COUNT_OF(cards); i++)
+        if (cards[i].sm == sm) return &cards[i];
+    return NULL;
+}
+
+bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
+    const struct Card *kind = find_card(sm);
+    if (!kind) {
+        error_set(err, "sm_%d is not a GPU target", sm);
+        return error_hint(err, "use sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, a newer one such as sm_120, or cpu");
+    }
+    int multiprocessors = card ? gpu_attribute(card, CU_DEVICE_MULTIPROCESSORS) : kind->multiprocessors;
+    double clocks = (double)multiprocessors * kind->megahertz;
+    *target = (Target){
+        .sm = sm,
+        .hopper = sm == 90 && !getenv("QUENCH_NO_WGMMA"),
+        .multiprocessors = multiprocessors,
+        .shared_bytes = kind->shared_kilobytes << 10,
+        .l2_bytes = card ? gpu_attribute(card, CU_DEVICE_L2_BYTES) : (int64_t)kind->l2_megabytes << 20,
+        .memory_rate = kind->gigabytes_a_second * 1e3,
+        .tensor_rate = clocks * kind->tensor_rate,
+        .scalar_rate = clocks * kind->scalar_rate,
+    };
+    return true;
+}
+
+static bool multiplies_fp8(const Kernel *kernel) {
+    const Access *operands = kernel->operands;
+    return op_is_product(kernel->op) && dtype_is_float(operands[0].type) && dtype_info(operands[0].type)->bits == 8 &&
+           dtype_is_float(operands[1].type) && dtype_info(operands[1].type)->bits == 8;
+}
+
+bool target_check(const Target *target, const Program *program, Error *err) {
+    LIST_EACH (kernel, program->kernels) {
+        if (target->sm >= OLDEST_FP8_SM || !multiplies_fp8(kernel)) continue;
+        error_set(err, "node \"%s\" is in FP8, which sm_%d lacks: it needs sm_%d (Ada), sm_90 (Hopper) or newer",
+                  kernel->origins.count ? kernel->origins.items[0] : "", target->sm, OLDEST_FP8_SM);
+        return error_hint(err,
+                          "quantize with onnx-qdq --int8 and without --fp8, or build with --target sm_89 or sm_90");
+    }
+    return true;
+}
