@@ -86,7 +86,7 @@ static void hoist(Stages *stages, bool by_row) {
     for (int at = 0; at < e->kernel->body.count; at++) {
         if (!stages->hoisted[at] || (e->values[at].varies == BY_ROW) != by_row) continue;
         int lanes = e->values[at].varies == BY_COLUMN ? e->width : 1;
-        const char *value = emit_value(e, at);
+        const char *value = emitter_value(e, at);
         text_printf(&stages->fields, "%s v%d[%d]; ", source_class_name(emitter_instruction(e, at)->type), at, lanes);
         text_printf(e->out, "LANES(%d) out.v%d[i] = %s;\n", lanes, at, value);
         stages->names[at] = arena_printf(stages->text.arena, "%s.v%d", by_row ? "by_row" : "by_column", at);
@@ -135,7 +135,7 @@ static void write_compute(Stages *stages) {
         e->values[at].name = kind == DO_ANCHOR ? "sums" : stages->names[at];
         e->values[at].packed = is_element_load(e, at);
         if (kind == DO_STORE)
-            emit_packing(e, at, arena_printf(stages->text.arena, "out.%s", add_packed(stages, at, "store", number++)));
+            emitter_pack(e, at, arena_printf(stages->text.arena, "out.%s", add_packed(stages, at, "store", number++)));
     }
     end_stage(stages, "Results", "compute",
               "const Row &by_row, const Column &by_column, const Loads &loads, ColumnIndex column, const Anchor *sums");

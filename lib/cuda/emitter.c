@@ -86,7 +86,7 @@ static void emit_load(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
     Place place = emitter_place(e, at);
     if (instruction->kind == DO_GATHER) {
-        place.gathered = emit_value(e, instruction->operands[0]);
+        place.gathered = emitter_value(e, instruction->operands[0]);
         place.gathered_varies = lanes(e, instruction->operands[0]) > 1;
     }
     const char *name = declare(e, at, FORMAT(e, "Packed<%s, %d>", source_type_name(place.type), place.width), "");
@@ -113,7 +113,7 @@ static const char *conversion(Emitter *e, const Instruction *instruction, const 
 static const char *operation(Emitter *e, const Instruction *instruction) {
     const char *operands[3] = {0};
     int last = instruction_arity(instruction) - 1;
-    for (int k = 0; k <= last; k++) operands[k] = emit_value(e, instruction->operands[k]);
+    for (int k = 0; k <= last; k++) operands[k] = emitter_value(e, instruction->operands[k]);
     if (scalar_converts(instruction->scalar)) return conversion(e, instruction, operands[0]);
     DType type = emitter_instruction(e, instruction->operands[last])->type;
     bool approximate = e->kernel->approximate;
@@ -138,7 +138,7 @@ static void emit_computed(Emitter *e, int at) {
     e->values[at].packed = false;
 }
 
-const char *emit_value(Emitter *e, int at) {
+const char *emitter_value(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
     if (instruction->kind == DO_NUMBER) return source_number(e->source, instruction->type, instruction->number);
     if (!e->values[at].name) (instruction_touches_memory(instruction) ? emit_load : emit_computed)(e, at);
@@ -185,7 +185,7 @@ static Packer choose_packer(const Emitter *e, const Instruction *store) {
 static const char *packing(Emitter *e, int store, const char *packed) {
     const Instruction *instruction = emitter_instruction(e, store);
     Packer packer = choose_packer(e, instruction);
-    const char *element = emit_value(e, packer.input);
+    const char *element = emitter_value(e, packer.input);
     DType type = emitter_instruction(e, packer.input)->type;
     const Emitted *value = &e->values[packer.input];
     int width = lanes(e, store);
@@ -196,12 +196,12 @@ static const char *packing(Emitter *e, int store, const char *packed) {
                   element, packed, packer.function, source_type_name(instruction->type));
 }
 
-void emit_packing(Emitter *e, int store, const char *packed) {
+void emitter_pack(Emitter *e, int store, const char *packed) {
     const char *statement = packing(e, store, packed);
     text_printf(e->out, "%s\n", statement);
 }
 
-void emit_store(Emitter *e, int store, const char *only_if) {
+void emitter_store(Emitter *e, int store, const char *only_if) {
     Place place = emitter_place(e, store);
     const char *statement = packing(e, store, "packed");
     if (only_if) text_printf(e->out, "if (%s) ", only_if);

@@ -36,9 +36,9 @@ double emitter_traffic(const Site *site, const Emitter *e); // the bytes that th
 int instruction_cost(const Kernel *kernel, const Instruction *instruction); // in machine instructions, roughly
 Place emitter_place(const Emitter *e, int at);                              // of a load or store
 void emitter_forget(Emitter *e, unsigned varying); // takes the values that vary in any of these ways out of scope
-const char *emit_value(Emitter *e, int at);        // an expression for its element `i` of run `k`
-void emit_packing(Emitter *e, int store, const char *packed); // sets a Packed to what the instruction stores
-void emit_store(Emitter *e, int store, const char *only_if);  // packs and stores; `only_if` may be NULL
+const char *emitter_value(Emitter *e, int at);     // an expression for its element `i` of run `k`
+void emitter_pack(Emitter *e, int store, const char *packed);   // sets a Packed to what the instruction stores
+void emitter_store(Emitter *e, int store, const char *only_if); // packs and stores; `only_if` may be NULL
 
 // An expression for a scalar operation on a type's class. It defines the function that it calls, if need be.
 const char *scalar_call(Source *source, Scalar op, DType type, bool approximate, const char *const *operands);

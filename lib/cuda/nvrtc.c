@@ -81,6 +81,7 @@ Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err) {
               arena_printf(arena, "--gpu-architecture=%s_%d%s", nvrtc->portable ? "compute" : "sm",
                            MIN(target->sm, NEWEST_NATIVE_SM), target->hopper ? "a" : ""));
     LIST_PUSH(arena, nvrtc->options, "-std=c++17");
+    LIST_PUSH(arena, nvrtc->options, "-default-device");
     if (nvrtc->version >= 12040) LIST_PUSH(arena, nvrtc->options, "--minimal");
     if (nvrtc->version >= 12090) LIST_PUSH(arena, nvrtc->options, "--no-cache");
     nvrtc->cache = cache_folder(arena);

@@ -48,7 +48,7 @@ static void open_reduction(Emitter *e, int at) {
 }
 
 static void accumulate(Emitter *e, int at) {
-    const char *term = emit_value(e, emitter_instruction(e, at)->operands[0]), *total = emit_value(e, at);
+    const char *term = emitter_value(e, emitter_instruction(e, at)->operands[0]), *total = emitter_value(e, at);
     text_printf(e->out, "PLACED_RUNS LANES(%d) if (i < count) %s = Combine%d::apply(%s, %s);\n", e->width, total, at,
                 total, term);
 }
@@ -58,7 +58,7 @@ static void emit_loads(Emitter *e, const Passes *passes, const bool *used, bool 
     for (int at = 0; at < e->kernel->body.count; at++) {
         InstructionKind kind = emitter_instruction(e, at)->kind;
         bool early = held && passes->levels[at] == 0 && e->values[at].varies == BY_ELEMENT;
-        if ((kind == DO_LOAD || kind == DO_GATHER) && (used[at] || early)) emit_value(e, at);
+        if ((kind == DO_LOAD || kind == DO_GATHER) && (used[at] || early)) emitter_value(e, at);
     }
 }
 
@@ -66,7 +66,7 @@ static void emit_pass(Emitter *e, const Passes *passes, int pass, bool held) {
     int count = e->kernel->body.count;
     const bool *used = find_used(e, passes, pass);
     for (int at = 0; at < count; at++) {
-        if (used[at] && !repeats(e, at)) emit_value(e, at);
+        if (used[at] && !repeats(e, at)) emitter_value(e, at);
         if (is_due(e, passes, at, pass) && emitter_instruction(e, at)->kind == DO_REDUCE) open_reduction(e, at);
     }
     if (!held) text_printf(e->out, "EACH_CHUNK(%d) {\n", pass);
@@ -76,7 +76,7 @@ static void emit_pass(Emitter *e, const Passes *passes, int pass, bool held) {
         if (emitter_instruction(e, at)->kind == DO_REDUCE)
             accumulate(e, at);
         else
-            emit_store(e, at, NULL);
+            emitter_store(e, at, NULL);
     }
     if (!held) text_printf(e->out, "}\n");
     if (!held) emitter_forget(e, e->repeated);
@@ -96,6 +96,6 @@ void passes_emit(Emitter *e, const Passes *passes, bool held) {
         if (pass < passes->count) text_printf(e->out, "if (team.stops_after(p, %d)) return;\n", pass);
     }
     for (int at = 0; at < count; at++)
-        if (emitter_instruction(e, at)->kind == DO_STORE && !repeats(e, at)) emit_store(e, at, "team.leads()");
+        if (emitter_instruction(e, at)->kind == DO_STORE && !repeats(e, at)) emitter_store(e, at, "team.leads()");
     text_printf(e->out, "}\n\n");
 }

@@ -69,10 +69,9 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
                        first_key + part);
             __syncthreads();
             fetch.put(values);
-            if (tile_column() / DEPTH == part / DEPTH)
-                LANES(RUN)
-                weights.quads[tile_column() % DEPTH + i][tile_row() / RUN] = {scores[0][i], scores[1][i], scores[2][i],
-                                                                              scores[3][i]};
+            if (tile_column() / DEPTH == part / DEPTH) LANES(RUN)
+            weights.quads[tile_column() % DEPTH + i][tile_row() / RUN] = {scores[0][i], scores[1][i], scores[2][i],
+                                                                          scores[3][i]};
             __syncthreads();
             multiply(results, weights, values);
         }
