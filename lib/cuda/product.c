@@ -2,6 +2,7 @@
 #include "cuda/product.h"
 
 #include "compile/compile.h"
+#include "cuda/join.h"
 #include "graph/build.h"
 
 enum {
@@ -248,20 +249,15 @@ int product_run_width(const Product *product, int tile_columns) {
     return width;
 }
 
-static bool stores_to(const Kernel *kernel, int buffer) {
-    LIST_EACH (instruction, kernel->body)
-        if (instruction->kind == DO_STORE && instruction->buffer == buffer) return true;
-    return false;
-}
-
 // A product starts at the end where the one before it stopped, and finds that part of its input in L2. Other kernels
 // run forwards.
-static bool runs_backwards(const Program *program, const Kernel *kernel) {
+bool product_runs_backwards(const Program *program, const Kernel *kernel) {
     const Kernel *first = program->kernels.items;
     bool backwards = true;
     for (const Kernel *earlier = kernel; earlier > first && earlier < first + program->kernels.count;) {
-        if (!stores_to(--earlier, kernel->operands[0].buffer)) continue;
+        if (!kernel_stores_to(--earlier, kernel->operands[0].buffer)) continue;
         if (!op_is_product(earlier->op)) break;
+        while (earlier->joined) earlier--;
         backwards = !backwards, kernel = earlier;
     }
     return backwards;
@@ -306,5 +302,31 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
     source_define(source, "GROUP_BYTES", product->groups > 1 ? product->channel_bytes->value : 0);
     source_size(source, "columns", product->columns);
     source_divisor(source, "batch_0", product->batch[0]);
-    source_int(source, "backwards", site_int(site, runs_backwards(site->program, product->kernel)));
+    source_int(source, "backwards", site_int(site, product_runs_backwards(site->program, product->kernel)));
+}
+
+// A body's few values that vary with nothing come on top of those for each column.
+int product_slot_bytes(const Product *product, int width) {
+    return ROUND_UP(4 * product->body.column_values * width + 4 * product->body.fixed_values, VECTOR_BYTES) + VECTOR_BYTES;
+}
+
+void product_dense_loads(Site *site, const Product *product, int excluded, DenseInputs *inputs) {
+    for (int i = 0; i < product->body.loads.count; i++) {
+        const BodyTensor *load = &product->body.loads.items[i];
+        if (i == excluded || load->row_stride != product->columns || !dim_is_constant(product->columns)) continue;
+        ProductOperand dense = {.buffer = load->buffer, .offset = dim_muli(load->offset, dtype_bytes(load->type)),
+                                .row_bytes = dim_muli(load->row_stride, dtype_bytes(load->type))};
+        if (dim_known_multiple(dense.offset, VECTOR_BYTES) && dim_known_multiple(dense.row_bytes, VECTOR_BYTES))
+            LIST_PUSH(site->arena, *inputs, dense);
+    }
+}
+
+void product_emit_dense_inputs(Source *source, const DenseInputs *inputs) {
+    text_printf(&source->definitions, "#define EACH_DENSE_INPUT(X)");
+    for (int i = 0; i < inputs->count; i++) {
+        const char *name = arena_printf(source->site->arena, "dense_%d", i);
+        source_pointer(source, name, TYPE_U8, inputs->items[i].buffer, inputs->items[i].offset);
+        text_printf(&source->definitions, " X(%s, %d)", name, (int)inputs->items[i].row_bytes->value);
+    }
+    text_printf(&source->definitions, "\n");
 }

@@ -57,6 +57,15 @@ int product_load_bytes(const Product *product);                        // that t
 double product_memory_bytes(const Site *site, const Product *product); // the least that it moves
 // The bytes of a sum after which FP8's short accumulators should move to FP32, or 0, when it is cut into `parts`.
 int product_promotion_bytes(const Product *product, int parts);
+int product_slot_bytes(const Product *product, int width); // room for a ColumnSlot of product_epilogue.cuh
+
+// Tensors that a kernel reads whole rows of, end to end, and can ask L2 for ahead of time.
+typedef LIST(ProductOperand) DenseInputs;
+void product_dense_loads(Site *site, const Product *product, int excluded, DenseInputs *inputs);
+void product_emit_dense_inputs(Source *source, const DenseInputs *inputs); // as EACH_DENSE_INPUT(X): X(field, row bytes)
+
+// Whether to take tiles from the last to the first.
+bool product_runs_backwards(const Program *program, const Kernel *kernel);
 // Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
 void product_emit(Source *source, const Product *product, Dim row_windows);
 const char *product_element(DType type); // its name as an Element of element.cuh, or NULL

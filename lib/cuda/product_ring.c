@@ -4,7 +4,7 @@
 #include "compile/compile.h"
 #include "graph/build.h"
 
-enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16 };
+enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, SM_REGISTERS = 65536 };
 
 // How far the last window's corner is past the last input.
 static Dim upper_corner(const ProductAxis *axis) {
@@ -80,6 +80,27 @@ int ring_stage_bytes(const Product *product, const Ring *ring) {
 int64_t ring_resident_bytes(const Product *product, const Ring *ring) {
     if (!ring->resident) return 0;
     return ring_slice_count(product, ring)->value * ring->shared_taps * ring->tile_columns * ring->slice_bytes;
+}
+
+int64_t ring_bytes(const Product *product, const Ring *ring) {
+    return (int64_t)ring->stages * ring_stage_bytes(product, ring) + ring_resident_bytes(product, ring);
+}
+
+// Thin slices go several to a stage, so that the barriers cost little beside the products.
+int ring_slices_per_stage(const Product *product, const Ring *ring) {
+    Dim count = ring_slice_count(product, ring);
+    int slices = dim_is_constant(count) ? MAX(192 / (ring->slice_bytes * ring->shared_taps), 1) : 1;
+    while (slices > 1 && count->value % slices != 0) slices--;
+    return slices;
+}
+
+int producer_registers(int consumers) { return consumers == 2 ? 40 : 32; }
+
+// Registers are dealt in eights. A lone consumer shares its multiprocessor with another block, and takes none over.
+int consumer_registers(int consumers) {
+    if (consumers == 1) return 168;
+    int groups = consumers + 1, at_launch = SM_REGISTERS / (128 * groups) / 8 * 8;
+    return (at_launch * groups - producer_registers(consumers)) / consumers / 8 * 8;
 }
 
 static TensorMap sliced_map(const Ring *ring, int rank, Dim bytes, int rows) {

@@ -4,8 +4,9 @@
 #include "compile/compile.h"
 #include "graph/build.h"
 
+#include <stdlib.h>
+
 enum {
-    SM_REGISTERS = 65536,
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
     MOST_PREFETCHED_BYTES = 12 << 20,
@@ -50,28 +51,18 @@ Dim wgmma_clusters(const Site *site, const WgmmaChoice *c) {
     return dim_min(wgmma_tiles(c), site_int(site, most));
 }
 
-// Registers are dealt in eights. With several consumers, the producer's warpgroup gives up most of its own.
-static int producer_registers(const Ring *ring) { return consumers(ring) == 2 ? 40 : 32; }
-
-static int consumer_registers(const Ring *ring) {
-    if (consumers(ring) == 1) return 168;
-    int groups = consumers(ring) + 1, at_launch = SM_REGISTERS / (128 * groups) / 8 * 8;
-    return (at_launch * groups - producer_registers(ring)) / consumers(ring) / 8 * 8;
-}
-
 // For how many runs there are registers to load ahead; negative when even one run does not fit.
 static int runs_ahead(const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int sums = ring->blocks * ring->tile_columns / 2 * (c->promote ? 2 : 1);
     int terms = c->promote ? 0 : c->product.body.column_values * ring->width;
-    int spare = consumer_registers(ring) - sums - terms - WORKING_REGISTERS;
+    int spare = consumer_registers(consumers(ring)) - sums - terms - WORKING_REGISTERS;
     int run = 2 * ring->blocks * CEIL_DIV(product_load_bytes(&c->product) * ring->width, 4);
     return spare < 0 ? -1 : run ? spare / run : 0;
 }
 
 static int column_table_bytes(const WgmmaChoice *c) {
-    int slot = ROUND_UP(4 * c->product.body.column_values * c->ring.width, 16) + 48;
-    int bytes = slot * c->ring.tile_columns / c->ring.width;
+    int bytes = product_slot_bytes(&c->product, c->ring.width) * c->ring.tile_columns / c->ring.width;
     return bytes <= MOST_COLUMN_TABLE_BYTES ? bytes : 0;
 }
 
@@ -93,18 +84,10 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
     return stages->low >= c->split || c->split == 1;
 }
 
-// Thin slices go several to a stage, so that the barriers cost little beside the products.
-static int slices_per_stage(const WgmmaChoice *c) {
-    Dim count = ring_slice_count(&c->product, &c->ring);
-    int slices = dim_is_constant(count) ? MAX(192 / (c->ring.slice_bytes * c->ring.shared_taps), 1) : 1;
-    while (slices > 1 && count->value % slices != 0) slices--;
-    return slices;
-}
-
 static void offer_choice(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
     ring->width = c.product.weights ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
-    ring->slices = slices_per_stage(&c);
+    ring->slices = ring_slices_per_stage(&c.product, ring);
     c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
     if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
@@ -198,9 +181,9 @@ static void emit_resources(Source *source, const WgmmaChoice *c) {
     int threads = 128 * consumers(ring) + (consumers(ring) > 1 ? 128 : 32);
     source_define(source, "THREADS", threads);
     source_define(source, "BLOCKS_PER_SM", c->blocks_per_sm);
-    source_define(source, "PRODUCER_REGISTERS", producer_registers(ring));
-    source_define(source, "CONSUMER_REGISTERS", consumers(ring) > 1 ? consumer_registers(ring) : 0);
-    int64_t at = (int64_t)ring->stages * ring_stage_bytes(&c->product, ring) + ring_resident_bytes(&c->product, ring);
+    source_define(source, "PRODUCER_REGISTERS", producer_registers(consumers(ring)));
+    source_define(source, "CONSUMER_REGISTERS", consumers(ring) > 1 ? consumer_registers(consumers(ring)) : 0);
+    int64_t at = ring_bytes(&c->product, ring);
     source_define(source, "PARTIALS_AT", at);
     source_define(source, "COLUMN_TABLES_AT", at += partial_bytes(c));
     source_define(source, "COLUMN_TABLE_BYTES", column_table_bytes(c));
@@ -222,6 +205,9 @@ static void emit(Site *site, const void *choice) {
     text_printf(&source->definitions, "#define WGMMA_WIDTHS WGMMA_%d\n", c->ring.tile_columns);
     Value *weights = ring_emit(source, &c->product, &c->ring);
     emit_prefetch(source, c->ring.resident ? NULL : weights);
+    DenseInputs skips = {0};
+    if (c->blocks_per_sm == 1 && !c->product.batched && !getenv("NO_SKIP_PREFETCH")) product_dense_loads(site, &c->product, -1, &skips);
+    product_emit_dense_inputs(source, &skips);
     emit_schedule(source, c);
     emit_resources(source, c);
     source_define(source, "CONSTANT_WEIGHTS", weights != NULL);

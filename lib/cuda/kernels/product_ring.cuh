@@ -71,6 +71,15 @@ DEVICE int result_row(const Parameters &p, const Tile &tile, int row) {
 #endif
 }
 
+// How many of the result's rows come before this one of the tiles'.
+DEVICE int rows_before(const Parameters &p, int row) {
+#if SHARED_TAPS > 1
+    return row / p.output_0 * p.width + lesser<int>(row % p.output_0, p.width);
+#else
+    return row;
+#endif
+}
+
 // Where a tile's rows of A start, as the copy engine names the place.
 struct Corner {
     int at[SPATIAL ? SPATIAL + 2 : BATCHED ? 4 : 2];
