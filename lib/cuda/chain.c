@@ -10,7 +10,6 @@
 enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 44 };
 
 #define ROLES(head, side, tail) ((head) << ROLE_HEAD | (side) << ROLE_SIDE | 1 << ROLE_MAIN | (tail) << ROLE_TAIL)
-// The longest first, and among equals those that need no ring.
 static const unsigned patterns[] = {ROLES(1, 1, 1), ROLES(0, 1, 1), ROLES(1, 0, 1), ROLES(1, 1, 0),
                                     ROLES(0, 1, 0), ROLES(0, 0, 1), ROLES(1, 0, 0)};
 
@@ -69,29 +68,23 @@ static bool fit(const Site *site, ChainChoice *c) {
     const Chain *chain = &c->chain;
     const Product *head = &chain->layers[ROLE_HEAD].product;
     int64_t room = site->target->shared_bytes - BARRIER_BYTES - VECTOR_BYTES;
-    EACH_LAYER(layer, chain) room -= weight_bytes(chain, layer - chain->layers) + table_bytes(chain, layer - chain->layers);
+    EACH_LAYER(layer, chain)
+    room -= weight_bytes(chain, layer - chain->layers) + table_bytes(chain, layer - chain->layers);
     if (room < 0 || registers_needed(chain) > consumer_registers(c->consumers)) return false;
     if (!chain->layers[ROLE_HEAD].present) return true;
-    c->ring = (Ring){.team = 1, .teams = c->consumers, .blocks = 1, .tile_columns = (int)head->columns->value,
-                     .slice_bytes = ring_slice_bytes(site, head), .multicast = 1, .resident = true,
-                     .shared_taps = ring_can_share_taps(head) ? head->axes[0].taps : 1, .width = run_width(chain, ROLE_HEAD)};
+    c->ring = (Ring){.team = 1,
+                     .teams = c->consumers,
+                     .blocks = 1,
+                     .tile_columns = (int)head->columns->value,
+                     .slice_bytes = ring_slice_bytes(site, head),
+                     .multicast = 1,
+                     .resident = true,
+                     .shared_taps = ring_can_share_taps(head) ? head->axes[0].taps : 1,
+                     .width = run_width(chain, ROLE_HEAD)};
     c->ring.slices = ring_slices_per_stage(head, &c->ring);
-    c->ring.stages = (int)MIN((room - ring_resident_bytes(head, &c->ring)) / ring_stage_bytes(head, &c->ring), MAX_STAGES);
+    c->ring.stages =
+        (int)MIN((room - ring_resident_bytes(head, &c->ring)) / ring_stage_bytes(head, &c->ring), MAX_STAGES);
     return c->ring.stages >= FEWEST_STAGES;
-}
-
-static bool find_chain(Site *site, const Kernel *first, int fewest, int most, ChainChoice *c) {
-    for (const unsigned *roles = patterns; site->target->hopper && roles < patterns + COUNT_OF(patterns); roles++) {
-        int span = __builtin_popcount(*roles);
-        c->consumers = 2;
-        if (span >= fewest && span <= most && chain_describe(site, first, *roles, &c->chain) && fit(site, c)) return true;
-    }
-    return false;
-}
-
-int chain_span(Site *site, const Kernel *first, int most) {
-    ChainChoice c;
-    return find_chain(site, first, 2, most, &c) ? c.chain.span : 0;
 }
 
 static Dim tiled_rows(const ChainChoice *c) {
@@ -100,8 +93,8 @@ static Dim tiled_rows(const ChainChoice *c) {
 }
 
 static bool keeps_link_on_chip(const Site *site, const Chain *chain, const ChainLayer *layer) {
-    return layer->link >= 0 &&
-           is_private_to_run(site->program, site->kernel, chain->span, layer->product.body.stores.items[layer->link].buffer);
+    return layer->link >= 0 && is_private_to_run(site->program, site->kernel, chain->span,
+                                                 layer->product.body.stores.items[layer->link].buffer);
 }
 
 // A warpgroup does one thing at a time, so only other warpgroups hide its waits.
@@ -114,7 +107,8 @@ static double microseconds(const Site *site, const ChainChoice *c) {
         bytes += columns * product->body.element_bytes;
         if (layer->reads_memory || layer == c->chain.layers) bytes += (double)product->input_bytes->value;
         if (keeps_link_on_chip(site, &c->chain, layer))
-            bytes -= columns * dtype_bytes(product->body.stores.items[layer->link].type) * (layer == &c->chain.layers[ROLE_SIDE] ? 2 : 1);
+            bytes -= columns * dtype_bytes(product->body.stores.items[layer->link].type) *
+                     (layer == &c->chain.layers[ROLE_SIDE] ? 2 : 1);
         multiplies += columns * product->taps * (double)product->channel_bytes->value / 2;
         operations += columns * (product->body.element_operations + 2);
         waits += 0.08 * columns / CHUNK;
@@ -126,14 +120,21 @@ static double microseconds(const Site *site, const ChainChoice *c) {
     return site_memory_time(site, 0) + 0.5 + fmax(work, memory) + 0.15 * fmin(work, memory);
 }
 
-static void offer(Site *site) {
-    ChainChoice c;
-    int span = run_span(site);
-    if (!find_chain(site, site->kernel, span, span, &c)) return;
+static void offer_chain(Site *site, ChainChoice c) {
+    site->span = c.chain.span;
     for (c.consumers = 2; c.consumers <= 4 && fit(site, &c); c.consumers++)
         site_offer(site, microseconds(site, &c), c.chain.guard, &c, sizeof c, "%s%s%s%s x%d",
-                   c.chain.layers[ROLE_HEAD].present ? "head+" : "", c.chain.layers[ROLE_SIDE].present ? "side+" : "", "main",
-                   c.chain.layers[ROLE_TAIL].present ? "+tail" : "", c.consumers);
+                   c.chain.layers[ROLE_HEAD].present ? "head+" : "", c.chain.layers[ROLE_SIDE].present ? "side+" : "",
+                   "main", c.chain.layers[ROLE_TAIL].present ? "+tail" : "", c.consumers);
+}
+
+static void offer(Site *site) {
+    if (!site->target->hopper || !op_is_product(site->kernel->op)) return;
+    for (const unsigned *roles = patterns; roles < patterns + COUNT_OF(patterns); roles++) {
+        ChainChoice c = {0};
+        if (__builtin_popcount(*roles) <= site->following + 1 && chain_describe(site, site->kernel, *roles, &c.chain))
+            offer_chain(site, c);
+    }
 }
 
 // The weights as shared memory holds them: blocks of 8 rows by 16 bytes, with the rows in the order of column_at, and
@@ -167,7 +168,8 @@ static void emit_layer(Source *source, const Chain *chain, Role role, int64_t we
     if (keeps_link_on_chip(site, chain, layer)) body.own_stores = 1U << layer->link;
     if (role == ROLE_MAIN && chain->layers[ROLE_SIDE].present) body.own_loads = 1U << chain->side_load;
     body_emit(source, &body);
-    if (layer->link >= 0) text_printf(&source->definitions, "#define %s_STORE store%d\n", names[role].capitals, layer->link);
+    if (layer->link >= 0)
+        text_printf(&source->definitions, "#define %s_STORE store%d\n", names[role].capitals, layer->link);
     if (role != ROLE_HEAD)
         source_pointer(source, names[role].weights, TYPE_U8,
                        program_weight(site->program, packed_weights(site->graph, product, body.width)), NULL);
@@ -201,7 +203,8 @@ static void emit_layers(Source *source, const ChainChoice *c) {
         weights_at += weight_bytes(chain, role), table_at += table_bytes(chain, role);
         if (role != ROLE_HEAD) text_printf(&each, " X(%s, %s)", names[role].layer, names[role].weights);
     }
-    text_printf(&source->definitions, "#define EACH_LAYER(X)%s\n#define SIDE_LOAD load%d\n", each.chars, chain->side_load);
+    text_printf(&source->definitions, "#define EACH_LAYER(X)%s\n#define SIDE_LOAD load%d\n", each.chars,
+                chain->side_load);
     source_define(source, "LAYER_WEIGHT_BYTES", weights);
     source_define(source, "BARRIERS_AT", table_at + VECTOR_BYTES);
     source->launch.shared_bytes = site_int(source->site, table_at + VECTOR_BYTES + BARRIER_BYTES);
@@ -226,12 +229,15 @@ static void emit(Site *site, const void *choice) {
     text_printf(&source->definitions, "#define WGMMA_WIDTHS(...) WGMMA_64(__VA_ARGS__)");
     int64_t widths = 0;
     for (Role role = ROLE_HEAD; role < ROLE_COUNT; role += ROLE_TAIL)
-        if (layers[role].present && layers[role].product.columns->value != widths && layers[role].product.columns->value != CHUNK)
-            text_printf(&source->definitions, " WGMMA_%d(__VA_ARGS__)", (int)(widths = layers[role].product.columns->value));
+        if (layers[role].present && layers[role].product.columns->value != widths &&
+            layers[role].product.columns->value != CHUNK)
+            text_printf(&source->definitions, " WGMMA_%d(__VA_ARGS__)",
+                        (int)(widths = layers[role].product.columns->value));
     text_printf(&source->definitions, "\n");
     for (Role role = 0; role < ROLE_COUNT; role++)
         source_define(source, arena_printf(site->arena, "HAS_%s", names[role].capitals), layers[role].present);
-    if (layers[ROLE_HEAD].present) ring_emit(source, &layers[ROLE_HEAD].product, &c->ring);
+    if (layers[ROLE_HEAD].present)
+        ring_emit(source, &layers[ROLE_HEAD].product, &c->ring);
     else {
         source_int(source, "rows", tiled_rows(c));
         source_int(source, "backwards", site_int(site, product_runs_backwards(site->program, site->kernel)));
@@ -248,4 +254,4 @@ static void emit(Site *site, const void *choice) {
     source_launch(source, "wgmma_chain");
 }
 
-const Tactic chain_tactic = {"chain", offer, emit, .joins = true};
+const Tactic chain_tactic = {"chain", offer, emit};

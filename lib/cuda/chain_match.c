@@ -10,7 +10,8 @@ static bool mixes_channels_only(Product *product) {
     for (int i = 0; i < product->spatial; i++) {
         const ProductAxis *axis = &product->axes[i];
         if (axis->taps > 1 || !dim_is(axis->before, 0)) return false;
-        product_require_range(product, dim_sub(axis->input, dim_muli(dim_addi(axis->output, -1), axis->stride)), 1, INT64_MAX);
+        product_require_range(product, dim_sub(axis->input, dim_muli(dim_addi(axis->output, -1), axis->stride)), 1,
+                              INT64_MAX);
     }
     return product->channel_bytes->value % CHAIN_RUN_BYTES == 0;
 }
@@ -87,7 +88,8 @@ bool chain_describe(Site *site, const Kernel *first, unsigned roles, Chain *chai
     const Product *main = &chain->layers[ROLE_MAIN].product;
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const ChainLayer *layer = &chain->layers[role];
-        if (layer->present && (layer->product.body.rows != main->body.rows || !reads_only_earlier_results(chain, first, role)))
+        if (layer->present &&
+            (layer->product.body.rows != main->body.rows || !reads_only_earlier_results(chain, first, role)))
             return false;
     }
     return site_size(site, chain->guard) != 0;

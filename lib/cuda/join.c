@@ -1,4 +1,4 @@
-// Finds the runs of kernels that one launch can do.
+// Follows tensors from the kernel that stores them to those that read them.
 #include "cuda/join.h"
 
 bool kernel_stores_to(const Kernel *kernel, int buffer) {
@@ -11,7 +11,8 @@ static bool kernel_reads(const Kernel *kernel, int buffer) {
     for (int i = 0; i < kernel->operand_count; i++)
         if (kernel->operands[i].buffer == buffer) return true;
     LIST_EACH (instruction, kernel->body)
-        if ((instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer) return true;
+        if ((instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer)
+            return true;
     return false;
 }
 
@@ -32,23 +33,4 @@ int find_store(const BodySummary *body, BodyTensor tensor) {
             return i;
     }
     return -1;
-}
-
-int run_span(const Site *site) {
-    const Kernel *end = site->program->kernels.items + site->program->kernels.count;
-    int span = 1;
-    while (site->kernel + span < end && site->kernel[span].joined) span++;
-    return span;
-}
-
-void join_kernels(Site *site) {
-    LIST_EACH (step, site->program->steps) {
-        if (step->kind != STEP_SEGMENT) continue;
-        Kernel *kernel = site->program->kernels.items + step->first, *end = kernel + step->count;
-        while (kernel < end) {
-            int span = MAX(chain_span(site, kernel, (int)(end - kernel)), 1);
-            for (int i = 1; i < span; i++) kernel[i].joined = true;
-            kernel += span;
-        }
-    }
 }

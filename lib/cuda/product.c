@@ -307,14 +307,16 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
 
 // A body's few values that vary with nothing come on top of those for each column.
 int product_slot_bytes(const Product *product, int width) {
-    return ROUND_UP(4 * product->body.column_values * width + 4 * product->body.fixed_values, VECTOR_BYTES) + VECTOR_BYTES;
+    return ROUND_UP(4 * product->body.column_values * width + 4 * product->body.fixed_values, VECTOR_BYTES) +
+           VECTOR_BYTES;
 }
 
 void product_dense_loads(Site *site, const Product *product, int excluded, DenseInputs *inputs) {
     for (int i = 0; i < product->body.loads.count; i++) {
         const BodyTensor *load = &product->body.loads.items[i];
         if (i == excluded || load->row_stride != product->columns || !dim_is_constant(product->columns)) continue;
-        ProductOperand dense = {.buffer = load->buffer, .offset = dim_muli(load->offset, dtype_bytes(load->type)),
+        ProductOperand dense = {.buffer = load->buffer,
+                                .offset = dim_muli(load->offset, dtype_bytes(load->type)),
                                 .row_bytes = dim_muli(load->row_stride, dtype_bytes(load->type))};
         if (dim_known_multiple(dense.offset, VECTOR_BYTES) && dim_known_multiple(dense.row_bytes, VECTOR_BYTES))
             LIST_PUSH(site->arena, *inputs, dense);
@@ -329,4 +331,11 @@ void product_emit_dense_inputs(Source *source, const DenseInputs *inputs) {
         text_printf(&source->definitions, " X(%s, %d)", name, (int)inputs->items[i].row_bytes->value);
     }
     text_printf(&source->definitions, "\n");
+}
+
+void product_emit_input_sizes(Source *source, const Product *product) {
+    for (int i = 0; i < product->spatial; i++) {
+        source_size(source, arena_printf(source->site->arena, "input_%d", i), product->axes[i].input);
+        source_size(source, arena_printf(source->site->arena, "bytes_%d", i), product->axes[i].bytes);
+    }
 }

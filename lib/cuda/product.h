@@ -62,10 +62,12 @@ int product_slot_bytes(const Product *product, int width); // room for a ColumnS
 // Tensors that a kernel reads whole rows of, end to end, and can ask L2 for ahead of time.
 typedef LIST(ProductOperand) DenseInputs;
 void product_dense_loads(Site *site, const Product *product, int excluded, DenseInputs *inputs);
-void product_emit_dense_inputs(Source *source, const DenseInputs *inputs); // as EACH_DENSE_INPUT(X): X(field, row bytes)
+void product_emit_dense_inputs(Source *source,
+                               const DenseInputs *inputs); // as EACH_DENSE_INPUT(X): X(field, row bytes)
 
 // Whether to take tiles from the last to the first.
 bool product_runs_backwards(const Program *program, const Kernel *kernel);
 // Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
 void product_emit(Source *source, const Product *product, Dim row_windows);
-const char *product_element(DType type); // its name as an Element of element.cuh, or NULL
+void product_emit_input_sizes(Source *source, const Product *product); // each axis's size and stride
+const char *product_element(DType type);                               // its name as an Element of element.cuh, or NULL

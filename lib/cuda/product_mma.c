@@ -103,10 +103,7 @@ static void emit_operands(Source *source, const Product *product) {
     product_emit(source, product, product->axes[0].output);
     source_size(source, "pixel_bytes", product->input_bytes);
     source_divisor(source, "tap_bytes", tap_bytes(product));
-    for (int i = 0; i < product->spatial; i++) {
-        source_size(source, arena_printf(site->arena, "input_%d", i), product->axes[i].input);
-        source_size(source, arena_printf(site->arena, "bytes_%d", i), product->axes[i].bytes);
-    }
+    product_emit_input_sizes(source, product);
 }
 
 static void emit(Site *site, const void *choice) {

@@ -206,7 +206,8 @@ static void emit(Site *site, const void *choice) {
     Value *weights = ring_emit(source, &c->product, &c->ring);
     emit_prefetch(source, c->ring.resident ? NULL : weights);
     DenseInputs skips = {0};
-    if (c->blocks_per_sm == 1 && !c->product.batched && !getenv("NO_SKIP_PREFETCH")) product_dense_loads(site, &c->product, -1, &skips);
+    if (c->blocks_per_sm == 1 && !c->product.batched && !getenv("NO_SKIP_PREFETCH"))
+        product_dense_loads(site, &c->product, -1, &skips);
     product_emit_dense_inputs(source, &skips);
     emit_schedule(source, c);
     emit_resources(source, c);

@@ -129,16 +129,17 @@ DEVICE void run_chunk(const Parameters &p, const Rows &rows, const Inputs &input
     UNROLL for (int run = 0; run < CHUNK_RUNS; run++) {
 #if HAS_SIDE
         pin_registers(side_sums);
-        finish_plain_run<Side, SideLayer>(p, rows, side_sums, run, chunk * CHUNK, [&](int half, const Side::Results &results) {
-            loads.at[run][half].SIDE_LOAD = results.SIDE_STORE;
-        });
+        finish_plain_run<Side, SideLayer>(
+            p, rows, side_sums, run, chunk * CHUNK,
+            [&](int half, const Side::Results &results) { loads.at[run][half].SIDE_LOAD = results.SIDE_STORE; });
 #endif
-        finish_run<Main, MainLayer>(p, rows, sums, run, chunk * CHUNK, [&](int half, const Main::Row &, int) { return loads.at[run][half]; },
-                                    [&](int half, const Main::Results &results) {
+        finish_run<Main, MainLayer>(
+            p, rows, sums, run, chunk * CHUNK, [&](int half, const Main::Row &, int) { return loads.at[run][half]; },
+            [&](int half, const Main::Results &results) {
 #if HAS_TAIL
-            out.put(run, half, results.MAIN_STORE.words);
+                out.put(run, half, results.MAIN_STORE.words);
 #endif
-        });
+            });
     }
 }
 
@@ -246,14 +247,16 @@ DEVICE void consume(const Parameters &p, u32 weights_full, int group) {
 DEVICE void produce(const Parameters &p, u32 weights_full) {
     const u32 base = shared_address(shared_memory());
     barrier_expect(weights_full, LAYER_WEIGHT_BYTES);
-#define LOAD_WEIGHTS(Layer, name) bulk_load(base + Layer::WEIGHTS_AT, p.name, Layer::COLUMNS * Layer::BYTES, weights_full);
+#define LOAD_WEIGHTS(Layer, name)                                                                                      \
+    bulk_load(base + Layer::WEIGHTS_AT, p.name, Layer::COLUMNS * Layer::BYTES, weights_full);
     EACH_LAYER(LOAD_WEIGHTS)
 #if HAS_HEAD
     feed_head(p, {base});
 #endif
 }
 
-extern "C" __global__ __launch_bounds__(128 * CONSUMERS + 128, 1) void wgmma_chain(const __grid_constant__ Parameters p) {
+extern "C" __global__ __launch_bounds__(128 * CONSUMERS + 128,
+                                        1) void wgmma_chain(const __grid_constant__ Parameters p) {
     const u32 base = shared_address(shared_memory()), weights_full = base + BARRIERS_AT - 8;
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     start_next_kernel();

@@ -44,7 +44,8 @@ DEVICE void prefetch_weights(const Parameters &p) {
 DEVICE void prefetch_body_loads(const Parameters &p, const Tile &tile) {
     const int tiles = (p.columns + TILE_COLUMNS - 1) / TILE_COLUMNS, share = (TILE_ROWS + tiles - 1) / tiles;
     const int from = tile.row + tile.column / TILE_COLUMNS * share;
-    const int first = rows_before(p, from), end = rows_before(p, lesser(lesser(from + share, tile.row + TILE_ROWS), p.rows));
+    const int first = rows_before(p, from),
+              end = rows_before(p, lesser(lesser(from + share, tile.row + TILE_ROWS), p.rows));
     prefetch_dense_rows(p, first, end);
 }
 

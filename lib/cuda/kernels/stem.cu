@@ -1,0 +1,201 @@
+// A 2-D convolution over a few channels, such as a network's first, on the tensor cores of sm_80 and later. The same
+// launch may make its input (`Input`, the body that converts an image) and max-pool its result.
+//
+// A block of four warps puts a patch of the input in shared memory, PIXEL_WORDS to a pixel, and walks down it one row
+// of outputs at a time. The sum runs over the words of a window, each of its rows padded to whole pairs of words.
+//
+// With a pool, of POOL x POOL outputs at stride 2, a lane's two rows of A are neighbours in the image, so the maximum
+// needs one shuffle. It is taken of the sums themselves: the body, which must not decrease with them, runs after it.
+#include "product_epilogue.cuh"
+#if HOPPER
+#include "hopper.cuh"
+#else
+#include "ampere.cuh"
+#endif
+
+using Sum = Body::Anchor;
+using Sums = Sum[COLUMNS / 2];
+
+constexpr int THREADS = 128, WEIGHT_BYTES = COLUMNS * STEPS * 32, PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH;
+constexpr int WARP_WIDTH = POOL ? 10 - POOL : 16; // in results
+constexpr int ROW_PAIRS = (TAPS_0 * PIXEL_WORDS + 1) / 2, LOADS_IN_FLIGHT = 10;
+using Pixel = Words<PIXEL_WORDS>;
+
+// In results, and in the convolution's outputs.
+struct Tile {
+    int image, y, x;
+
+    METHOD int conv_y() const { return POOL ? 2 * y - POOL_BEFORE : y; }
+    METHOD int conv_x() const { return POOL ? 2 * x - POOL_BEFORE : x; }
+};
+
+// A pixel of the input, from the moment it is asked for.
+struct PendingPixel {
+#if HAS_INPUT
+    Input::Row row;
+    Input::Loads loads;
+
+    METHOD void load(const Parameters &p, int image, int y, int x) {
+        row = Input::row(p, (image * p.input_1 + y) * p.input_0 + x);
+        loads = Input::load(p, row, 0);
+    }
+    METHOD u32 word(const Parameters &p, const Input::Column &terms, int i) const {
+        return Input::compute(p, row, terms, loads, 0, nullptr).store0.words[i];
+    }
+#else
+    Pixel pixel;
+
+    METHOD void load(const Parameters &p, int image, int y, int x) {
+        pixel = *(const Pixel *)(p.a + (i64)image * p.image_bytes + (i64)y * p.bytes_1 + (i64)x * p.bytes_0);
+    }
+    METHOD u32 word(const Parameters &, int, int i) const { return pixel.at[i]; }
+#endif
+};
+
+// Keeps the bytes of a pixel's word that are channels.
+DEVICE u32 channel_mask(int word) {
+    const int bytes = CHANNEL_BYTES - 4 * word;
+    return bytes >= 4 ? ~0u : bytes <= 0 ? 0 : (1u << 8 * bytes) - 1;
+}
+
+DEVICE void fill_patch(const Parameters &p, const Tile &tile, Pixel *patch) {
+    const int top = tile.conv_y() * STRIDE_1 - p.before_1, left = tile.conv_x() * STRIDE_0 - p.before_0;
+#if HAS_INPUT
+    const Input::Column terms = Input::column(p, 0);
+#else
+    const int terms = 0;
+#endif
+    _Pragma("unroll 1") for (u32 first = threadIdx.x; first < PATCH_PIXELS; first += LOADS_IN_FLIGHT * THREADS) {
+        PendingPixel pending[LOADS_IN_FLIGHT];
+        bool inside[LOADS_IN_FLIGHT];
+        UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
+            const u32 at = first + i * THREADS, y = top + at / PATCH_WIDTH, x = left + at % PATCH_WIDTH;
+            inside[i] = at < PATCH_PIXELS && y < (u32)p.input_1 && x < (u32)p.input_0;
+            pending[i].load(p, tile.image, inside[i] ? y : 0, inside[i] ? x : 0);
+        }
+        UNROLL for (int i = 0; i < LOADS_IN_FLIGHT; i++) {
+            Pixel pixel;
+            UNROLL for (int w = 0; w < PIXEL_WORDS; w++) pixel.at[w] =
+                pending[i].word(p, terms, w) & (inside[i] ? channel_mask(w) : 0);
+            if (first + i * THREADS < PATCH_PIXELS) patch[first + i * THREADS] = pixel;
+        }
+    }
+}
+
+// The weights lie in blocks of 8 rows by 16 bytes.
+DEVICE void multiply(Sums &sums, const u32 (&a)[STEPS][4]) {
+    const u32 weights = shared_address(shared_memory());
+#if HOPPER
+    const u64 b = matrix_descriptor<16>(weights, 8 * STEPS * 32, 128);
+    wgmma_fence();
+    UNROLL for (int step = 0; step < STEPS; step++) wgmma<LEFT, RIGHT>(sums, a[step], b + 16 * step, step > 0);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin_registers(sums);
+#else
+    const u32 mine = weights + threadIdx.x % 16 * 16 + threadIdx.x % 32 / 16 * STEPS * 256;
+    UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums[i] = 0;
+    UNROLL for (int step = 0; step < STEPS; step++) {
+        UNROLL for (int j = 0; j < COLUMNS / 8; j += 2) {
+            u32 b[4];
+            load_matrices(b, mine + (j * STEPS + step) * 256);
+            mma<LEFT, RIGHT>(*(Sum(*)[4]) & sums[4 * j], a[step], b[0], b[1]);
+            mma<LEFT, RIGHT>(*(Sum(*)[4]) & sums[4 * j + 4], a[step], b[2], b[3]);
+        }
+    }
+#endif
+}
+
+// A lane's two columns of outputs. Outputs outside the image repeat its edge, which changes no maximum.
+struct Walker {
+    const u32 *windows[2];
+    int top;
+
+    METHOD Walker(const Parameters &p, const Tile &tile, const Pixel *patch) : top(tile.conv_y()) {
+        const int result = threadIdx.x / 32 * WARP_WIDTH + threadIdx.x % 32 / 4;
+        UNROLL for (int half = 0; half < 2; half++) {
+            const int x = tile.conv_x() + (POOL ? 2 * result + half : result + 8 * half);
+            windows[half] = patch[(greater(lesser<int>(x, p.output_0.value - 1), 0) - tile.conv_x()) * STRIDE_0].at;
+        }
+    }
+
+    METHOD void convolve(const Parameters &p, int row, Sums &sums) const {
+        const int y = greater(lesser<int>(top + row, p.output_1.value - 1), 0) - top;
+        u32 a[STEPS][4];
+        UNROLL for (int i = 0; i < 2 * STEPS; i++) {
+            const u32 pair = lesser<u32>(i / 2 * 4 + threadIdx.x % 4, TAPS_1 * ROW_PAIRS - 1);
+            const u32 *at =
+                windows[i % 2] + (y * STRIDE_1 + pair / ROW_PAIRS) * PATCH_WIDTH * PIXEL_WORDS + pair % ROW_PAIRS * 2;
+            const Words<2> words = STRIDE_0 * PIXEL_WORDS % 2 ? Words<2>{{at[0], at[1]}} : *(const Words<2> *)at;
+            a[i / 2][i % 2] = words.at[0], a[i / 2][i % 2 + 2] = words.at[1];
+        }
+        multiply(sums, a);
+    }
+};
+
+// Runs the body on the lane's result of this `half` in the tile's `row`.
+DEVICE void finish(const Parameters &p, const Tile &tile, int row, int half, const Sums &sums) {
+    const int within = threadIdx.x % 32 / 4 + 8 * half, x = tile.x + threadIdx.x / 32 * WARP_WIDTH + within;
+    if (within >= WARP_WIDTH || x >= p.width) return;
+    UNROLL for (int run = 0; run < COLUMNS / (4 * Body::WIDTH); run++) {
+        const int column = (4 * run + threadIdx.x % 4) * Body::WIDTH;
+        Sum gathered[Body::WIDTH];
+        gather_run(gathered, sums, run, half);
+        if (p.columns == COLUMNS || column < p.columns)
+            Body::finish(p, (tile.image * p.height + tile.y + row) * p.width + x, column, gathered);
+    }
+}
+
+DEVICE int larger(int a, int b) { return greater(a, b); }
+DEVICE float larger(float a, float b) { return max_or_nan(a, b); }
+
+DEVICE void walk_pooling(const Parameters &p, const Tile &tile, const Walker &walker, int rows) {
+    Sums best, sums;
+    if (POOL == 3) walker.convolve(p, 0, sums);
+    _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
+        if (POOL == 2) walker.convolve(p, 2 * row, sums);
+        UNROLL for (int i = 0; i < COLUMNS / 2; i++) best[i] = sums[i];
+        UNROLL for (int tap = 1; tap < POOL; tap++) {
+            walker.convolve(p, 2 * row + tap, sums);
+            UNROLL for (int i = 0; i < COLUMNS / 2; i++) best[i] = larger(best[i], sums[i]);
+        }
+        UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
+            Sum &first = best[i / 2 * 4 + i % 2];
+            first =
+                larger(larger(first, best[i / 2 * 4 + i % 2 + 2]), POOL == 3 ? __shfl_down_sync(~0u, first, 4) : first);
+        }
+        finish(p, tile, row, 0, best);
+    }
+}
+
+DEVICE void walk(const Parameters &p, const Tile &tile, const Walker &walker, int rows) {
+    _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
+        Sums sums;
+        walker.convolve(p, row, sums);
+        UNROLL for (int half = 0; half < 2; half++) finish(p, tile, row, half, sums);
+    }
+}
+
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void stem(const __grid_constant__ Parameters p) {
+    const int line = (int)blockIdx.x / p.tiles_across;
+    const Tile tile = {line / p.tiles_down, line % p.tiles_down * TILE_HEIGHT,
+                       (int)blockIdx.x % p.tiles_across * 4 * WARP_WIDTH};
+    Pixel *patch = (Pixel *)(shared_memory() + WEIGHT_BYTES);
+    start_next_kernel();
+    for (int at = threadIdx.x * 16; at < WEIGHT_BYTES; at += THREADS * 16)
+        copy_async(shared_address(shared_memory()) + at, p.weights + at, 16);
+    copy_async_commit();
+    wait_for_inputs();
+    fill_patch(p, tile, patch);
+    copy_async_wait<0>();
+#if HOPPER
+    async_proxy_fence();
+#endif
+    __syncthreads();
+    const Walker walker(p, tile, patch);
+    const int rows = lesser<int>(TILE_HEIGHT, p.height - tile.y);
+    if constexpr (POOL > 0)
+        walk_pooling(p, tile, walker, rows);
+    else
+        walk(p, tile, walker, rows);
+}
