@@ -86,7 +86,7 @@ static Access with_aligned_rows(Site *site, const Access *access) {
     for (int axis = 0; axis < last - 1; axis++)
         if (!varies(access, axis)) x = slice(g, x, axis, dim(g, 0), dim(g, 1), dim(g, 1));
     int64_t count = x->shape.dims[last]->value, vector = VECTOR_BYTES / dtype_bytes(x->type);
-    x = pad(g, x, last, dim(g, 0), dim(g, ROUND_UP(count, vector) - count), real(g, x->type, 0));
+    x = padded_to(g, x, last, ROUND_UP(count, vector));
     Access packed = *access;
     packed.buffer = program_weight(site->program, x);
     packed.offset = dim(g, 0);
@@ -190,9 +190,8 @@ static bool describe_conv(Site *site, Product *product) {
     return true;
 }
 
-bool product_describe(Site *site, const Kernel *kernel, Product *product) {
+bool product_describe_layout(Site *site, const Kernel *kernel, Product *product) {
     const Access *a = &kernel->operands[0], *b = &kernel->operands[1];
-    if (!op_is_product(kernel->op) || !types_multiply(site->target->sm, a->type, b->type)) return false;
     Dim one = site_int(site, 1), channels = b->shape.dims[b->shape.rank - 1];
     *product = (Product){.kernel = kernel, .a.type = a->type, .b.type = b->type, .taps = 1, .groups = 1, .guard = one};
     product->batch[0] = product->batch[1] = one;
@@ -205,6 +204,12 @@ bool product_describe(Site *site, const Kernel *kernel, Product *product) {
     product_require_range(product, product->body.rows, 0, INT32_MAX / 4);
     bool described = kernel->op == OP_CONV ? describe_conv(site, product) : describe_matmul(site, product);
     return described && site_size(site, product->guard) != 0;
+}
+
+bool product_describe(Site *site, const Kernel *kernel, Product *product) {
+    return op_is_product(kernel->op) &&
+           types_multiply(site->target->sm, kernel->operands[0].type, kernel->operands[1].type) &&
+           product_describe_layout(site, kernel, product);
 }
 
 bool product_join_groups(Site *site, Product *product, int tile_columns) {
@@ -226,12 +231,13 @@ bool product_join_groups(Site *site, Product *product, int tile_columns) {
     return true;
 }
 
+Value *padded_to(Graph *g, Value *x, int axis, int64_t size) {
+    return pad(g, x, axis, dim(g, 0), dim(g, size - x->shape.dims[axis]->value), real(g, x->type, 0));
+}
+
 Value *product_padded_weights(Site *site, const Product *product, int tap_bytes) {
-    Graph *g = site->graph;
-    Value *w = product->weights, *zero = real(g, w->type, 0);
-    int64_t columns = product->columns->value, channels = w->shape.dims[2]->value;
-    w = pad(g, w, 2, dim(g, 0), dim(g, tap_bytes / dtype_bytes(w->type) - channels), zero);
-    return pad(g, w, 0, dim(g, 0), dim(g, ROUND_UP(columns, WEIGHT_ROW_BLOCK) - columns), zero);
+    Value *w = padded_to(site->graph, product->weights, 2, tap_bytes / dtype_bytes(product->b.type));
+    return padded_to(site->graph, w, 0, ROUND_UP(product->columns->value, WEIGHT_ROW_BLOCK));
 }
 
 int product_load_bytes(const Product *product) {
@@ -275,7 +281,7 @@ int product_promotion_bytes(const Product *product, int parts) {
                                                                                                   : 0;
 }
 
-static void emit_window(Source *source, const Product *product, Dim row_windows) {
+void product_emit_window(Source *source, const Product *product, Dim row_windows) {
     Arena *arena = source->site->arena;
     source_define(source, "SPATIAL", product->spatial);
     Text each = {.arena = arena};
@@ -297,7 +303,7 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
     Site *site = source->site;
     text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(product->a.type),
                 product_element(product->b.type));
-    emit_window(source, product, row_windows);
+    product_emit_window(source, product, row_windows);
     source_define(source, "GROUP_COLUMNS", product->groups > 1 ? product->group_columns : 1);
     source_define(source, "GROUP_BYTES", product->groups > 1 ? product->channel_bytes->value : 0);
     source_size(source, "columns", product->columns);

@@ -44,11 +44,13 @@ typedef struct Product {
 
 // False for a kernel that tensor cores cannot run as its operands lie.
 bool product_describe(Site *site, const Kernel *kernel, Product *product);
+bool product_describe_layout(Site *site, const Kernel *kernel, Product *product); // of a product of any type
 // Makes groups whose results fill tiles of `tile_columns`, by joining neighbours with zeros between their weights.
 bool product_join_groups(Site *site, Product *product, int tile_columns);
 // Adds a condition to the guard: that `value` is from `low` to `high`.
 void product_require_range(Product *product, Dim value, int64_t low, int64_t high);
 
+Value *padded_to(Graph *g, Value *x, int axis, int64_t size); // with zeros, along an axis of constant size
 // The weights as [a multiple of WEIGHT_ROW_BLOCK, taps, tap_bytes], with zeros for padding.
 Value *product_padded_weights(Site *site, const Product *product, int tap_bytes);
 // The widest run for the body that moves as single vectors and that a tile's columns are a multiple of four of.
@@ -69,5 +71,6 @@ void product_emit_dense_inputs(Source *source,
 bool product_runs_backwards(const Program *program, const Kernel *kernel);
 // Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
 void product_emit(Source *source, const Product *product, Dim row_windows);
+void product_emit_window(Source *source, const Product *product, Dim row_windows);
 void product_emit_input_sizes(Source *source, const Product *product); // each axis's size and stride
 const char *product_element(DType type);                               // its name as an Element of element.cuh, or NULL

@@ -107,22 +107,18 @@ static void offer(Site *site) {
         offer_heights(site, s);
 }
 
-static Value *pad_to(Graph *g, Value *x, int axis, int64_t size) {
-    return pad(g, x, axis, dim(g, 0), dim(g, size - x->shape.dims[axis]->value), real(g, x->type, 0));
-}
-
 // The weights in blocks of 8 rows by 16 bytes, the rows in the order of column_at. Of each step's four pairs of words,
 // the first words come first, as a lane reads a pair and the instruction takes its words from 16 bytes apart.
 static Value *packed_weights(Graph *g, const Stem *s, int width) {
     const Product *conv = &s->conv;
     int64_t word = 4 / dtype_bytes(conv->b.type), columns = tile_columns(s);
-    Value *w = pad_to(g, pad_to(g, conv->weights, 2, pixel_words(s) * word), 0, columns);
+    Value *w = padded_to(g, padded_to(g, conv->weights, 2, pixel_words(s) * word), 0, columns);
     const int64_t rows[] = {columns, conv->axes[1].taps, word * conv->axes[0].taps * pixel_words(s)};
-    w = pad_to(g, reshape(g, w, static_shape(g, 3, rows)), 2, 2 * word * row_pairs(s));
+    w = padded_to(g, reshape(g, w, static_shape(g, 3, rows)), 2, 2 * word * row_pairs(s));
     w = reshape(g, w, SHAPE(dim(g, columns), dim(g, 2 * word * row_pairs(s) * rows[1])));
     const int64_t sizes[] = {columns / 4 / width, 4, width / 2, 2, steps(s), 4, 2, word};
     enum { BLOCK, ROW_LANE, PAIR, COLUMN, STEP, LANE, WORD, ELEMENT };
-    w = reshape(g, pad_to(g, w, 1, 8 * word * steps(s)), static_shape(g, COUNT_OF(sizes), sizes));
+    w = reshape(g, padded_to(g, w, 1, 8 * word * steps(s)), static_shape(g, COUNT_OF(sizes), sizes));
     return permute(g, w, (int[]){BLOCK, PAIR, STEP, WORD, ROW_LANE, COLUMN, LANE, ELEMENT});
 }
 

@@ -43,6 +43,11 @@ DEVICE void load_matrices_transposed(u32 (&to)[4], u32 row) {
                  : "memory");
 }
 
+DEVICE u32 subtract_f16_pairs(u32 a, u32 b) {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
 #define MMA_CASE(LEFT, RIGHT, shape_and_types, constraint)                                                             \
     if constexpr (A == Element::LEFT && B == Element::RIGHT)                                                           \
     asm volatile("mma.sync.aligned." shape_and_types                                                                   \

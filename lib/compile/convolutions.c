@@ -1,0 +1,129 @@
+// Restates the convolutions that tensor cores would do badly as ones that they do well.
+#include "compile/pass.h"
+
+enum {
+    FEW_CHANNEL_BYTES = 8,
+    STEM_TAPS = 56, // the 2-D filters over few channels that have a kernel of their own
+    STEM_COLUMNS = 128,
+    SMALL_WINDOW_BYTES = 128,
+    MOST_OVERLAP = 4,
+    MOST_PHASES = 64,
+};
+
+static bool is_tensor_core_conv(const Value *x) {
+    return x->op == OP_CONV && dtype_bytes(x->inputs[0]->type) <= 2 && x->inputs[1]->constant && x->shape.rank <= 5;
+}
+
+static int64_t taps_along(const Value *x, int axis) { return x->inputs[1]->shape.dims[1 + axis]->value; }
+
+static int64_t phase_count(const Value *x) {
+    int64_t phases = 1;
+    for (int i = 0; i < x->shape.rank - 2; i++) phases *= MAX(x->attributes.conv.spread[i], 1);
+    return phases;
+}
+
+static int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
+
+// Gives the weights' `axis` of taps a filter for each phase, as two axes: the phases, then their taps. Sets the window.
+static Value *split_taps(Graph *g, const Value *x, int spatial, Value *w, int axis, Conv *window) {
+    int64_t spread = window->spread[spatial], before = window->before[spatial]->value, taps = taps_along(x, spatial);
+    int64_t first = -floor_div(before, spread), last = floor_div(spread - 1 + taps - 1 - before, spread);
+    Shape shape = {w->shape.rank + 1, {0}};
+    Dim axes[MAX_RANK], index[MAX_RANK];
+    for (int i = 0; i < w->shape.rank; i++) shape.dims[i + (i > axis)] = w->shape.dims[i];
+    shape.dims[axis] = dim(g, spread), shape.dims[axis + 1] = dim(g, last - first + 1);
+    shape_axes(&shape, axes);
+    for (int i = 0; i < w->shape.rank; i++) index[i] = axes[i + (i > axis)];
+    // Output `spread * u + phase` reads input `u + first + j` through this tap, counted in the padded filter.
+    index[axis] = dim_addi(dim_sub(dim_muli(axes[axis + 1], spread), axes[axis]), first * spread + before + spread);
+    window->before[spatial] = dim(g, -first), window->spread[spatial] = 1;
+    return view(g, pad(g, w, axis, dim(g, spread), dim(g, spread), real(g, w->type, 0)), shape, index);
+}
+
+// From [n, coarse.., groups * phases.. * channels] to [n, coarse * phase.., groups * channels], cut to x's shape.
+static Value *interleave_phases(Graph *g, const Value *x, Value *coarse) {
+    int spatial = x->shape.rank - 2, groups = x->attributes.conv.groups, order[MAX_RANK] = {0};
+    Shape split = coarse->shape, whole = x->shape;
+    split.rank = 2 * spatial + 3;
+    split.dims[spatial + 1] = dim(g, groups);
+    split.dims[2 * spatial + 2] = dim_divi(x->shape.dims[spatial + 1], groups);
+    for (int i = 0; i < spatial; i++) {
+        split.dims[spatial + 2 + i] = dim(g, x->attributes.conv.spread[i]);
+        whole.dims[1 + i] = dim_mul(coarse->shape.dims[1 + i], split.dims[spatial + 2 + i]);
+        order[1 + 2 * i] = 1 + i, order[2 + 2 * i] = spatial + 2 + i;
+    }
+    order[2 * spatial + 1] = spatial + 1, order[2 * spatial + 2] = 2 * spatial + 2;
+    Value *y = reshape(g, permute(g, reshape(g, coarse, split), order), whole);
+    for (int i = 1; i <= spatial; i++) y = slice(g, y, i, dim(g, 0), x->shape.dims[i], dim(g, 1));
+    return y;
+}
+
+// A transposed convolution is an ordinary one for each phase of its outputs, and those share their input.
+static Value *transposed_as_phases(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!is_tensor_core_conv(x) || phase_count(x) == 1 || phase_count(x) > MOST_PHASES) return NULL;
+    int spatial = x->shape.rank - 2;
+    Conv window = x->attributes.conv;
+    for (int i = 0; i < spatial; i++)
+        if (window.stride[i] > 1 || window.dilation[i] > 1 || !dim_is_constant(window.before[i])) return NULL;
+    Value *w = x->inputs[1];
+    Shape shape = {w->shape.rank + 1, {dim(g, window.groups), dim_divi(w->shape.dims[0], window.groups)}};
+    for (int i = 1; i < w->shape.rank; i++) shape.dims[i + 1] = w->shape.dims[i];
+    Shape filters = w->shape;
+    Dim sizes[MAX_SPATIAL];
+    w = reshape(g, w, shape);
+    for (int i = 0; i < spatial; i++) { // w is [groups, phases so far.., channels, taps.., input channels]
+        sizes[i] = dim_ceil_divi(x->shape.dims[1 + i], window.spread[i]);
+        w = move_axis(g, split_taps(g, x, i, w, 2 + 2 * i, &window), 2 + 2 * i, 1 + i);
+        filters.dims[1 + i] = w->shape.dims[3 + 2 * i];
+    }
+    filters.dims[0] = dim_muli(filters.dims[0], phase_count(x));
+    return interleave_phases(g, x, conv(g, x->inputs[0], reshape(g, w, filters), &window, sizes));
+}
+
+// Whether it pays to write out each window as a row: there are few channels, and windows are small or overlap little.
+static bool wants_rows(const Value *x) {
+    const Conv *window = &x->attributes.conv;
+    int spatial = x->shape.rank - 2;
+    int64_t bytes = x->inputs[1]->shape.dims[spatial + 1]->value * dtype_bytes(x->inputs[0]->type), taps = 1,
+            strides = 1;
+    bool is_stem = spatial == 2 && x->inputs[1]->shape.dims[0]->value <= STEM_COLUMNS;
+    for (int i = 0; i < spatial; i++) {
+        taps *= taps_along(x, i), strides *= window->stride[i];
+        is_stem &= window->dilation[i] == 1;
+    }
+    if (window->groups > 1 || phase_count(x) > 1 || bytes > FEW_CHANNEL_BYTES || taps == 1) return false;
+    return !(is_stem && taps <= STEM_TAPS) && (taps * bytes <= SMALL_WINDOW_BYTES || taps <= MOST_OVERLAP * strides);
+}
+
+// Such as a vision transformer's patches. A row has each channel's window in turn, as an image's planes have them.
+static Value *windows_as_rows(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!is_tensor_core_conv(x) || !wants_rows(x)) return NULL;
+    const Conv *window = &x->attributes.conv;
+    int spatial = x->shape.rank - 2;
+    Value *input = x->inputs[0], *w = move_axis(g, x->inputs[1], spatial + 1, 1);
+    Shape shape = x->shape;
+    shape.rank = 2 * spatial + 2;
+    for (int i = 0; i <= spatial; i++) shape.dims[spatial + 1 + i] = w->shape.dims[1 + i];
+    Dim axes[MAX_RANK], index[MAX_RANK];
+    shape_axes(&shape, axes);
+    index[0] = axes[0], index[spatial + 1] = axes[spatial + 1];
+    for (int i = 0; i < spatial; i++) {
+        Dim end = dim_addi(dim_muli(dim_addi(shape.dims[1 + i], -1), window->stride[i]),
+                           (taps_along(x, i) - 1) * window->dilation[i] + 1);
+        Dim after = dim_max(dim_sub(end, dim_add(window->before[i], input->shape.dims[1 + i])), dim(g, 0));
+        input = pad(g, input, 1 + i, window->before[i], after, real(g, input->type, 0));
+        index[1 + i] =
+            dim_add(dim_muli(axes[1 + i], window->stride[i]), dim_muli(axes[spatial + 2 + i], window->dilation[i]));
+    }
+    Shape rows = x->shape;
+    rows.dims[spatial + 1] = dim_div(value_count(g, w), w->shape.dims[0]);
+    return matmul(g, reshape(g, view(g, input, shape, index), rows),
+                  reshape(g, w, SHAPE(w->shape.dims[0], rows.dims[spatial + 1])));
+}
+
+void restate_convolutions(Compiler *compiler) {
+    static const Rule rules[] = {transposed_as_phases, windows_as_rows};
+    if (compiler->options->sm >= 80) rewrite(compiler, rules, COUNT_OF(rules), NULL);
+}

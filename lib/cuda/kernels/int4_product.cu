@@ -1,0 +1,116 @@
+// A product of a few FP16 rows with 4-bit weights that have a scale, and perhaps a zero point, for each GROUP of a sum.
+//
+// It is bound by reading the weights, so a block takes just 32 columns and its warps share out the sum, in units of 128
+// elements. The weights are mma's A and the rows its B. A unit's weights are four vectors for each lane: vector v is
+// column 8 v + lane / 4, its word c has elements 32 c + 8 (lane % 4) on, and elements 2 i and 2 i + 1 of those are
+// nibbles i and i + 4. Scales and zero points are floats, [tile][group][lane / 4][v].
+// Each lane copies what it will use to slots of its own, DEPTH units ahead and before the inputs are ready.
+#include "ampere.cuh"
+
+constexpr int UNIT = 128, TILE_COLUMNS = 32, TILE_ROWS = 8 * ROW_BLOCKS, GROUPS = UNIT / GROUP;
+constexpr int SLOTS = 4 + GROUPS * (1 + HAS_ZEROS), THREADS = 32 * WARPS;
+using Vector = Words<4>;
+using Sums = float[2][ROW_BLOCKS][4];
+
+DEVICE Vector *slot(int round, int number) {
+    return (Vector *)shared_memory() + (round % DEPTH * SLOTS + number) * THREADS + threadIdx.x;
+}
+
+DEVICE void fetch_unit(const Parameters &p, int round) {
+    const int unit = round * WARPS + threadIdx.x / 32, lane = threadIdx.x % 32;
+    const i64 place = (i64)blockIdx.x * UNITS + unit;
+    if (unit < UNITS) {
+        UNROLL for (int v = 0; v < 4; v++)
+            copy_async(shared_address(slot(round, v)), p.weights + (place * 4 + v) * 512 + lane * 16, 16);
+        UNROLL for (int group = 0; group < GROUPS; group++) {
+            const i64 at = (place * GROUPS + group) * TILE_COLUMNS + lane / 4 * 4;
+            copy_async(shared_address(slot(round, 4 + group)), p.scales + at, 16);
+#if HAS_ZEROS
+            copy_async(shared_address(slot(round, 4 + GROUPS + group)), p.zeros + at, 16);
+#endif
+        }
+    }
+    copy_async_commit();
+}
+
+// A lane's part of the rows for one unit.
+struct Rows {
+    Vector at[ROW_BLOCKS][4];
+
+    METHOD void load(const Parameters &p, int round) {
+        UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) {
+            const int row = blockIdx.y * TILE_ROWS + i / 4 * 8 + threadIdx.x % 32 / 4;
+            const int k = (round * WARPS + threadIdx.x / 32) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
+            at[i / 4][i % 4] =
+                row < p.rows && k < LENGTH ? *(const Vector *)(p.a + (i64)row * p.row_bytes + 2 * k) : Vector{};
+        }
+    }
+};
+
+// Eight nibbles less their zero point, as four pairs of halves. A nibble in the mantissa of 1024 counts in ones, and
+// the one above it, in that of 64, does too.
+DEVICE void expand(u32 (&pairs)[4], u32 word, float zero) {
+    UNROLL for (int i = 0; i < 4; i++) {
+        const u32 nibbles = word >> i / 2 * 8 & (i % 2 ? 0x00f000f0 : 0x000f000f);
+        const float base = (i % 2 ? 64 : 1024) + zero;
+        pairs[i] = subtract_f16_pairs(nibbles | (i % 2 ? 0x54005400 : 0x64006400), pack_f16(base, base));
+    }
+}
+
+// Adds one group's products for two of the four vectors.
+DEVICE void add_group(float (&sums)[ROW_BLOCKS][4], const Rows &rows, int round, int group, int first) {
+    const Vector weights[] = {*slot(round, first), *slot(round, first + 1)}, scales = *slot(round, 4 + group);
+    float parts[ROW_BLOCKS][4] = {};
+    UNROLL for (int c = group * GROUP / 32; c < (group + 1) * GROUP / 32; c++) {
+        u32 pairs[2][4];
+        UNROLL for (int v = 0; v < 2; v++)
+            expand(pairs[v], weights[v].at[c],
+                   HAS_ZEROS ? bit_cast<float>(slot(round, 4 + GROUPS + group)->at[first + v]) : ZERO);
+        UNROLL for (int i = 0; i < 4; i += 2) {
+            const u32 a[] = {pairs[0][i], pairs[1][i], pairs[0][i + 1], pairs[1][i + 1]};
+            UNROLL for (int block = 0; block < ROW_BLOCKS; block++)
+                mma<Element::F16, Element::F16>(parts[block], a, rows.at[block][c].at[i], rows.at[block][c].at[i + 1]);
+        }
+    }
+    UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) sums[i / 4][i % 4] =
+        fmaf(parts[i / 4][i % 4], bit_cast<float>(scales.at[first + i % 4 / 2]), sums[i / 4][i % 4]);
+}
+
+// Adds the warps' sums, in order, and runs the body.
+DEVICE void finish(const Parameters &p, const Sums &sums) {
+    constexpr int PITCH = TILE_COLUMNS + 4, RUNS = TILE_COLUMNS / Body::WIDTH;
+    float(*partials)[TILE_ROWS][PITCH] = (float(*)[TILE_ROWS][PITCH])shared_memory();
+    __syncthreads();
+    UNROLL for (int i = 0; i < 2 * ROW_BLOCKS * 4; i++) {
+        const int half = i / (ROW_BLOCKS * 4), block = i / 4 % ROW_BLOCKS;
+        const int row = 8 * block + threadIdx.x % 4 * 2 + i % 2,
+                  column = 16 * half + i % 4 / 2 * 8 + threadIdx.x % 32 / 4;
+        partials[threadIdx.x / 32][row][column] = sums[half][block][i % 4];
+    }
+    __syncthreads();
+    const int row = threadIdx.x / RUNS, column = threadIdx.x % RUNS * Body::WIDTH;
+    const int result_row = blockIdx.y * TILE_ROWS + row, result_column = blockIdx.x * TILE_COLUMNS + column;
+    if (row >= TILE_ROWS || result_row >= p.rows || result_column >= p.columns) return;
+    float totals[Body::WIDTH] = {};
+    UNROLL for (int i = 0; i < WARPS * Body::WIDTH; i++) totals[i % Body::WIDTH] +=
+        partials[i / Body::WIDTH][row][column + i % Body::WIDTH];
+    Body::finish(p, result_row, result_column, totals);
+}
+
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        512 / THREADS) void int4_product(const __grid_constant__ Parameters p) {
+    UNROLL for (int round = 0; round < DEPTH; round++) fetch_unit(p, round);
+    start_next_kernel();
+    wait_for_inputs();
+    Sums sums = {};
+    Rows next;
+    next.load(p, 0);
+    _Pragma("unroll 2") for (int round = 0; round * WARPS + threadIdx.x / 32 < UNITS; round++) {
+        const Rows rows = next;
+        next.load(p, round + 1);
+        copy_async_wait<DEPTH - 1>();
+        UNROLL for (int i = 0; i < 2 * GROUPS; i++) add_group(sums[i % 2], rows, round, i / 2, i % 2 * 2);
+        fetch_unit(p, round + DEPTH);
+    }
+    finish(p, sums);
+}
