@@ -2,7 +2,7 @@
 #include "compile/schedule.h"
 
 static void (*const passes[])(Compiler *) = {
-    find_idioms, find_quantized_products, find_attention, use_fp16,     lay_out,
+    find_idioms, find_quantized_products, find_attention, use_fp16,     restate_convolutions, lay_out,
     fold_scales, merge_siblings,          keep_one_token, skip_padding,
 };
 

@@ -53,6 +53,7 @@ void find_idioms(Compiler *compiler);
 void find_quantized_products(Compiler *compiler);
 void find_attention(Compiler *compiler);
 void use_fp16(Compiler *compiler);
+void restate_convolutions(Compiler *compiler);
 void lay_out(Compiler *compiler);
 void fold_scales(Compiler *compiler);
 void merge_siblings(Compiler *compiler);

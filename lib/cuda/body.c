@@ -45,6 +45,7 @@ BodySummary body_summarize(Site *site, const Kernel *kernel) {
         if (is_element_load(&e, at)) LIST_PUSH(site->arena, summary.loads, describe_tensor(&e, at));
         if (instruction->kind == DO_STORE) LIST_PUSH(site->arena, summary.stores, describe_tensor(&e, at));
         if (hoisted[at] && varies == BY_COLUMN) summary.column_values += dtype_bytes(instruction->type) > 4 ? 2 : 1;
+        if (hoisted[at] && !varies) summary.fixed_values += 2;
         if (varies == BY_ELEMENT) summary.element_operations += instruction_cost(kernel, instruction);
         if (!instruction_touches_memory(instruction)) continue;
         if (varies == BY_ELEMENT) summary.element_bytes += dtype_bytes(instruction->type);

@@ -38,6 +38,7 @@ typedef struct BodySummary {
     Dim rows, columns;
     LIST(BodyTensor) loads, stores; // numbered as in Loads and Results
     int column_values;              // the registers that Column takes for each column
+    int fixed_values;               // and for what varies with nothing
     bool column_is_constant;        // Body::column reads only weights, so it may run before wait_for_inputs
     int element_bytes;              // read and written for each element
     int element_operations;         // roughly, the instructions for each element

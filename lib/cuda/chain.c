@@ -240,7 +240,7 @@ static void emit(Site *site, const void *choice) {
         ring_emit(source, &layers[ROLE_HEAD].product, &c->ring);
     else {
         source_int(source, "rows", tiled_rows(c));
-        source_int(source, "backwards", site_int(site, product_runs_backwards(site->program, site->kernel)));
+        source_direction(source);
     }
     emit_layers(source, c);
     emit_dense_inputs(source, &c->chain);

@@ -86,6 +86,7 @@ static void emit(Site *site, const void *choice) {
     source_pointer(source, "a", TYPE_U8, conv->a.buffer, conv->a.offset);
     source_pointer(source, "weights", TYPE_F32, program_weight(site->program, packed_weights(site->graph, d)), NULL);
     source_size(source, "image_bytes", conv->a.row_bytes);
+    source_direction(source);
     source_int(source, "images", conv->images);
     source_divisor(source, "lines", lines(conv));
     source_divisor(source, "strips", strips(d));

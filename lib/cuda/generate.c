@@ -117,6 +117,33 @@ static void pick_fastest(Generator *generator, int tier) {
     }
 }
 
+// Starts each launch at the end where the writer of its largest input stopped, so that it finds that part in L2.
+static void orient_launch(Site *site, Launch *launch, bool *written_backwards) {
+    int64_t largest = 0;
+    bool backwards = false;
+    LIST_EACH (argument, launch->arguments) {
+        if (!launch->direction || !argument_names_buffer(argument) || argument->written) continue;
+        const Buffer *buffer = &site->program->buffers.items[argument->buffer];
+        int64_t bytes = buffer->kind == BUFFER_SCRATCH ? site_size(site, buffer->bytes) : 0;
+        if (bytes > largest) largest = bytes, backwards = !written_backwards[argument->buffer];
+    }
+    if (launch->direction) launch->arguments.items[launch->direction - 1].value = site_int(site, backwards);
+    LIST_EACH (argument, launch->arguments)
+        if (argument_names_buffer(argument) && argument->written) written_backwards[argument->buffer] = backwards;
+}
+
+static void orient_launches(Generator *generator, int tier) {
+    int count = generator->program->kernels.count;
+    for (int kernel = 0; kernel < count;) kernel += emit(generator, generator->cells[kernel][tier].best)->span;
+    bool *written_backwards = NEW_ARRAY(&generator->arena, bool, generator->program->buffers.count);
+    for (int kernel = 0; kernel < count;) {
+        Site site = site_at(generator, kernel, generator->classes[tier].symbols);
+        Variant *variant = generator->cells[kernel][tier].best->variant;
+        LIST_EACH (launch, variant->launches) orient_launch(&site, launch, written_backwards);
+        kernel += variant->span;
+    }
+}
+
 static bool same_choice(const Candidate *a, const Candidate *b) {
     return strcmp(a->name, b->name) == 0 && a->guard == b->guard && a->span == b->span;
 }
@@ -191,6 +218,7 @@ static void generate(Graph *g, void *context) {
     make_shortlists(generator);
     if (generator->card) time_shortlists(generator);
     for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
+    for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
     assemble_all(generator);
     finish_modules(generator);
 }

@@ -55,6 +55,7 @@ typedef struct Launch {
     int module;
     Dim grid[3], block[3], cluster[3], shared_bytes;
     LIST(Argument) arguments;
+    int direction; // while building: the argument, from 1, that reverses the order of its rows; 0 for none
 } Launch;
 
 // One way to run a kernel: its launches, one after the other.

@@ -2,7 +2,6 @@
 #include "cuda/product.h"
 
 #include "compile/compile.h"
-#include "cuda/join.h"
 #include "graph/build.h"
 
 enum {
@@ -255,20 +254,6 @@ int product_run_width(const Product *product, int tile_columns) {
     return width;
 }
 
-// A product starts at the end where the one before it stopped, and finds that part of its input in L2. Other kernels
-// run forwards.
-bool product_runs_backwards(const Program *program, const Kernel *kernel) {
-    const Kernel *first = program->kernels.items;
-    bool backwards = true;
-    for (const Kernel *earlier = kernel; earlier > first && earlier < first + program->kernels.count;) {
-        if (!kernel_stores_to(--earlier, kernel->operands[0].buffer)) continue;
-        if (!op_is_product(earlier->op)) break;
-        while (earlier->joined) earlier--;
-        backwards = !backwards, kernel = earlier;
-    }
-    return backwards;
-}
-
 double product_memory_bytes(const Site *site, const Product *product) {
     double rows = (double)site_size(site, product->body.rows), columns = (double)site_size(site, product->columns);
     double weights = columns * product->taps * (double)site_size(site, product->channel_bytes);
@@ -300,7 +285,6 @@ void product_emit_window(Source *source, const Product *product, Dim row_windows
 }
 
 void product_emit(Source *source, const Product *product, Dim row_windows) {
-    Site *site = source->site;
     text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(product->a.type),
                 product_element(product->b.type));
     product_emit_window(source, product, row_windows);
@@ -308,7 +292,7 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
     source_define(source, "GROUP_BYTES", product->groups > 1 ? product->channel_bytes->value : 0);
     source_size(source, "columns", product->columns);
     source_divisor(source, "batch_0", product->batch[0]);
-    source_int(source, "backwards", site_int(site, product_runs_backwards(site->program, product->kernel)));
+    source_direction(source);
 }
 
 // A body's few values that vary with nothing come on top of those for each column.

@@ -67,8 +67,6 @@ void product_dense_loads(Site *site, const Product *product, int excluded, Dense
 void product_emit_dense_inputs(Source *source,
                                const DenseInputs *inputs); // as EACH_DENSE_INPUT(X): X(field, row bytes)
 
-// Whether to take tiles from the last to the first.
-bool product_runs_backwards(const Program *program, const Kernel *kernel);
 // Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
 void product_emit(Source *source, const Product *product, Dim row_windows);
 void product_emit_window(Source *source, const Product *product, Dim row_windows);

@@ -107,6 +107,11 @@ void source_long(Source *source, const char *name, Dim value) {
     add_field(source, "i64", name, (Argument){.kind = ARGUMENT_I64, .value = value});
 }
 
+void source_direction(Source *source) {
+    source_int(source, "backwards", site_int(source->site, 0));
+    source->launch.direction = source->launch.arguments.count;
+}
+
 void source_size(Source *source, const char *name, Dim value) {
     const char *type = source_index_type(value);
     if (dim_is_constant(value))

@@ -30,6 +30,8 @@ void source_size(Source *source, const char *name, Dim value);
 // An i32 that is always passed at run time, so that layers that differ only in it share their code.
 void source_int(Source *source, const char *name, Dim value);
 void source_long(Source *source, const char *name, Dim value); // the same, as an i64
+// p.backwards: whether to go from the last rows to the first. It is decided once the kernels around it are chosen.
+void source_direction(Source *source);
 // For `x / p.NAME` and `x % p.NAME` with x >= 0, at the cost of a multiplication; p.NAME.value is the number.
 void source_divisor(Source *source, const char *name, Dim value);
 // A `TYPE::Stored *` to `offset` elements (NULL for 0) into a buffer, or into MEMORY_WORKSPACE or MEMORY_COUNTERS.

@@ -52,7 +52,9 @@ typedef struct Tactic {
 
 // Every tactic, each defined as `const Tactic NAME_tactic`. One of the general ones applies to any kernel.
 #define TACTICS(X)                                                                                                     \
-    X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) X(wgmma) X(mma)
+    X(pointwise)                                                                                                       \
+    X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) X(wgmma) X(mma) X(chain)   \
+        X(stem) X(depthwise) X(int4)
 
 #define X(name) extern const Tactic name##_tactic;
 TACTICS(X)

@@ -37,7 +37,7 @@ DEVICE void add_row(const Parameters &p, float (&sums)[STRIP][WIDTH], const u8 *
 
 // Threads go by channel, then down the image, so that a block's threads share rows of the input.
 extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_constant__ Parameters p) {
-    const u32 index = blockIdx.x * THREADS + threadIdx.x;
+    const u32 index = (p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * THREADS + threadIdx.x;
     const int channel = index % (CHANNELS / WIDTH) * WIDTH, place = index / (CHANNELS / WIDTH);
     const int line = place % p.lines, first = place / p.lines % p.strips * STRIP, image = place / p.lines / p.strips;
     float sums[STRIP][WIDTH];

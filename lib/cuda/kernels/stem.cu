@@ -177,9 +177,9 @@ DEVICE void walk(const Parameters &p, const Tile &tile, const Walker &walker, in
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void stem(const __grid_constant__ Parameters p) {
-    const int line = (int)blockIdx.x / p.tiles_across;
+    const int index = p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x, line = index / p.tiles_across;
     const Tile tile = {line / p.tiles_down, line % p.tiles_down * TILE_HEIGHT,
-                       (int)blockIdx.x % p.tiles_across * 4 * WARP_WIDTH};
+                       index % p.tiles_across * 4 * WARP_WIDTH};
     Pixel *patch = (Pixel *)(shared_memory() + WEIGHT_BYTES);
     start_next_kernel();
     for (int at = threadIdx.x * 16; at < WEIGHT_BYTES; at += THREADS * 16)
