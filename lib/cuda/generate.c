@@ -134,11 +134,10 @@ static void orient_launch(Site *site, Launch *launch, bool *written_backwards) {
 
 static void orient_launches(Generator *generator, int tier) {
     int count = generator->program->kernels.count;
-    for (int kernel = 0; kernel < count;) kernel += emit(generator, generator->cells[kernel][tier].best)->span;
     bool *written_backwards = NEW_ARRAY(&generator->arena, bool, generator->program->buffers.count);
     for (int kernel = 0; kernel < count;) {
         Site site = site_at(generator, kernel, generator->classes[tier].symbols);
-        Variant *variant = generator->cells[kernel][tier].best->variant;
+        Variant *variant = emit(generator, generator->cells[kernel][tier].best);
         LIST_EACH (launch, variant->launches) orient_launch(&site, launch, written_backwards);
         kernel += variant->span;
     }
