@@ -35,8 +35,7 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     heads->queries = bind_rows(binder, kernel, 0, TYPE_F32);
     heads->bias = bind_rows(binder, kernel, 3, TYPE_F32);
     heads->keep = bind_rows(binder, kernel, 4, TYPE_BOOL);
-    if (kernel->operand_count > ATTENTION_COUNTS)
-        heads->counts.at = strided_of(&kernel->operands[ATTENTION_COUNTS], binder->values);
+    if (kernel_counts(kernel)) heads->counts.at = strided_of(kernel_counts(kernel), binder->values);
     heads->keys = panels_bind(binder, &keys, 2, false);
     heads->values = panels_bind(binder, &values, 2, false);
     heads->head_count = strided_count(&keys, 0, 2);

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { Q = ATTENTION_Q, K, V, BIAS, KEEP, COUNTS };
+enum { Q = ATTENTION_Q, K, V, BIAS, KEEP };
 enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
 enum { MAX_HEAD_SIZE = 256, MAX_VALUE_SIZE = 128, ALIGNED_ELEMENTS = 8, BLOCK_RESERVED_BYTES = 1024 };
 
@@ -29,14 +29,11 @@ static bool varies(const Access *access, int axis) {
     return !dim_is(access->strides[axis], 0) && !dim_is(access->shape.dims[axis], 1);
 }
 
-static Dim sequence_count(const Site *site) { return size_of(site, present(site, COUNTS) ? COUNTS : Q, 0); }
-static Dim longest(const Site *site, int number) {
-    return present(site, COUNTS) ? size_of(site, COUNTS, 1) : size_of(site, number, ROW);
-}
+static Dim longest(const Site *site, int number) { return attention_length(site->kernel, number); }
 static Dim query_tiles(const Site *site, int queries) { return dim_ceil_divi(longest(site, Q), queries); }
 
 static Dim task_count(const Site *site, int queries) {
-    return dim_mul(dim_mul(sequence_count(site), size_of(site, Q, HEAD)), query_tiles(site, queries));
+    return dim_mul(dim_mul(attention_sequences(site->kernel), size_of(site, Q, HEAD)), query_tiles(site, queries));
 }
 
 // Rows of 16-bit elements that can be copied in pieces of 16 bytes.
@@ -93,14 +90,12 @@ static void pass_masks(Source *source) {
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
     source_define(source, "HAS_BIAS", present(site, BIAS));
     source_define(source, "HAS_KEEP", present(site, KEEP));
-    source_define(source, "PACKED", present(site, COUNTS));
+    source_sequences(source);
     source_define(source, "BIAS_VARIES", present(site, BIAS) && varies(operand(site, BIAS), ROW));
     source_define(source, "KEEP_VARIES", present(site, KEEP) && varies(operand(site, KEEP), ROW));
     if (present(site, BIAS))
         source_type(source, "Bias", operand(site, BIAS)->type), pass_strided(source, "bias", BIAS, 4);
     if (present(site, KEEP)) pass_strided(source, "keep", KEEP, 4);
-    if (present(site, COUNTS))
-        pass_strided(source, "counts", COUNTS, 2), source_int(source, "longest", longest(site, Q));
 }
 
 // All that attention.cuh needs.

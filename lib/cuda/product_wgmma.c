@@ -169,6 +169,7 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
     source_define(source, "WHOLE_TILES", dim_known_multiple(product->columns, c->ring.tile_columns));
     source_define(source, "SPLIT", c->split);
     source_int(source, "tiles", wgmma_tiles(c));
+    source_live_rows(source, !rows_first);
     source_divisor(source, "fast_tiles", rows_first ? row_tiles(c) : column_tiles(c));
     source_divisor(source, "batch_tiles",
                    product->batched ? dim_mul(row_tiles(c), column_tiles(c)) : site_int(site, 1));

@@ -112,6 +112,21 @@ void source_direction(Source *source) {
     source->launch.direction = source->launch.arguments.count;
 }
 
+void source_live_rows(Source *source, bool wanted) {
+    const Access *count = wanted ? source->site->kernel->live_rows : NULL;
+    source_define(source, "HAS_LIVE_ROWS", count != NULL);
+    if (count) source_pointer(source, "live_rows", count->type, count->buffer, count->offset);
+}
+
+void source_sequences(Source *source) {
+    const Access *counts = kernel_counts(source->site->kernel);
+    source_define(source, "PACKED", counts != NULL);
+    if (!counts) return;
+    Dim last = dim_mul(dim_addi(counts->shape.dims[1], -1), counts->strides[1]);
+    source_pointer(source, "sequence_ends", counts->type, counts->buffer, dim_add(counts->offset, last));
+    source_size(source, "sequence_stride", counts->strides[0]);
+}
+
 void source_size(Source *source, const char *name, Dim value) {
     const char *type = source_index_type(value);
     if (dim_is_constant(value))

@@ -32,6 +32,11 @@ void source_int(Source *source, const char *name, Dim value);
 void source_long(Source *source, const char *name, Dim value); // the same, as an i64
 // p.backwards: whether to go from the last rows to the first. It is decided once the kernels around it are chosen.
 void source_direction(Source *source);
+// Lets a template stop at the kernel's live rows, if it has them and `wanted` is set: defines HAS_LIVE_ROWS, and
+// *p.live_rows, which may be read once the inputs are ready.
+void source_live_rows(Source *source, bool wanted);
+// For an attention: defines PACKED and, if it is, what sequence_span of packed.cuh needs.
+void source_sequences(Source *source);
 // For `x / p.NAME` and `x % p.NAME` with x >= 0, at the cost of a multiplication; p.NAME.value is the number.
 void source_divisor(Source *source, const char *name, Dim value);
 // A `TYPE::Stored *` to `offset` elements (NULL for 0) into a buffer, or into MEMORY_WORKSPACE or MEMORY_COUNTERS.

@@ -53,8 +53,9 @@ typedef struct Tactic {
 // Every tactic, each defined as `const Tactic NAME_tactic`. One of the general ones applies to any kernel.
 #define TACTICS(X)                                                                                                     \
     X(pointwise)                                                                                                       \
-    X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) X(wgmma) X(mma) X(chain)   \
-        X(stem) X(depthwise) X(int4)
+    X(reduce)                                                                                                          \
+    X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) X(wgmma) X(mma) X(chain)             \
+        X(attention_hopper) X(attention_ampere) X(stem) X(depthwise) X(int4)
 
 #define X(name) extern const Tactic name##_tactic;
 TACTICS(X)

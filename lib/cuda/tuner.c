@@ -72,12 +72,21 @@ static size_t take(size_t *used, int64_t bytes) {
     return start;
 }
 
+// The buffer that counts a trial's packed tokens, or -1. It cannot hold noise.
+static int counts_buffer(const Tuner *tuner, const Trial *trial) {
+    const Kernel *kernel = &tuner->program->kernels.items[trial->kernel];
+    const Access *counts = kernel_counts(kernel) ?: kernel->live_rows;
+    return counts ? counts->buffer : -1;
+}
+
 // Gives each of the trial's buffers a place in the pool, and counts their bytes. The workspace comes first.
 static void lay_out(Tuner *tuner, Pending *pending) {
     const Variant *variant = pending->trial->variant;
     char *read = (char *)tuner->pool + RESERVED_BYTES, *written = read + tuner->read_bytes; // NOLINT(*-int-to-ptr)
     pending->read_bytes = pending->written_bytes = 0;
     take(&pending->written_bytes, pending->values[variant->workspace_bytes->id]);
+    int counts = counts_buffer(tuner, pending->trial);
+    if (counts >= 0) tuner->buffers[counts] = NULL;
     for (int placing = 0; placing < 2; placing++) {
         LIST_EACH (launch, variant->launches) {
             LIST_EACH (argument, launch->arguments) {
@@ -86,7 +95,7 @@ static void lay_out(Tuner *tuner, Pending *pending) {
                 int64_t bytes = pending->values[tuner->program->buffers.items[argument->buffer].bytes->id];
                 if (!placing)
                     *address = NULL;
-                else if (!*address && argument->written)
+                else if (!*address && (argument->written || argument->buffer == counts))
                     *address = written + take(&pending->written_bytes, bytes);
                 else if (!*address)
                     *address = read + take(&pending->read_bytes, bytes);
@@ -141,6 +150,16 @@ static bool compile_pending(Tuner *tuner, Error *err) {
     return nvrtc_compile(tuner->nvrtc, program->arena, modules.items, modules.count, err);
 }
 
+// Says that no token is padding.
+static CuResult count_all_tokens(Tuner *tuner, const Pending *pending) {
+    int buffer = counts_buffer(tuner, pending->trial);
+    if (buffer < 0 || !tuner->buffers[buffer]) return 0;
+    size_t bytes = pending->values[tuner->program->buffers.items[buffer].bytes->id];
+    int32_t *counts = arena_alloc(&tuner->arena, bytes);
+    for (size_t i = 0; i < bytes / sizeof *counts; i++) counts[i] = (int32_t)i + 1;
+    return tuner->gpu.copy((CuAddress)tuner->buffers[buffer], (CuAddress)counts, bytes, tuner->stream);
+}
+
 static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *err) {
     const Gpu *gpu = &tuner->gpu;
     const Variant *variant = pending->trial->variant;
@@ -150,6 +169,7 @@ static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *er
             return false;
     }
     lay_out(tuner, pending);
+    if (!gpu_check(gpu, count_all_tokens(tuner, pending), "fill GPU memory", err)) return false;
     Addresses addresses = {.buffers = tuner->buffers,
                            .workspace =
                                (char *)tuner->pool + RESERVED_BYTES + tuner->read_bytes, // NOLINT(*-int-to-ptr)

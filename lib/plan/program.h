@@ -81,6 +81,19 @@ typedef struct Kernel {
     struct KernelCode *code; // a GPU's launches: see cuda/
 } Kernel;
 
+// The counts of an attention whose sequences are packed; else NULL.
+static inline const Access *kernel_counts(const Kernel *kernel) {
+    return kernel->operand_count > ATTENTION_COUNTS ? &kernel->operands[ATTENTION_COUNTS] : NULL;
+}
+
+// An attention's number of sequences, and the most rows that one has in an operand.
+static inline Dim attention_sequences(const Kernel *kernel) {
+    return (kernel_counts(kernel) ?: kernel->operands)->shape.dims[0];
+}
+static inline Dim attention_length(const Kernel *kernel, int operand) {
+    return kernel_counts(kernel) ? kernel_counts(kernel)->shape.dims[1] : kernel->operands[operand].shape.dims[2];
+}
+
 typedef enum StepKind {
     STEP_SEGMENT, // runs `count` kernels from `first`, with no symbol changing in between
     STEP_READ,    // sets `count` symbols from `first` to the I64 elements of `buffer`; one out of its range fails

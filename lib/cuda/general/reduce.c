@@ -134,6 +134,7 @@ static void emit_phase(Site *site, const Choice *choice, int phase) {
     source_define(source, "RUNS", choice->runs);
     source_define(source, "SPLIT", choice->split);
     source_size(source, "items", r.items);
+    source_live_rows(source, r.along && !choice->split);
     source_size(source, "steps", r.steps);
     source_size(source, "columns", r.emitter.frame.columns);
     text_printf(&source->definitions, "using RowIndex = %s;\nusing ColumnIndex = %s;\n",

@@ -12,11 +12,13 @@ static Dim layer_count(const Kernel *kernel) {
 }
 
 static Dim tile_count(const Kernel *kernel, int operand, int axis) {
-    return dim_ceil_divi(kernel->operands[operand].shape.dims[axis], TILE_SIDE);
+    return dim_ceil_divi(axis == ROW ? attention_length(kernel, operand) : kernel->operands[operand].shape.dims[axis],
+                         TILE_SIDE);
 }
 
 static Dim block_count(const Kernel *kernel) {
-    return dim_mul(layer_count(kernel), dim_mul(tile_count(kernel, QUERY, ROW), tile_count(kernel, VALUE, COLUMN)));
+    Dim heads = dim_mul(attention_sequences(kernel), kernel->operands[QUERY].shape.dims[HEAD]);
+    return dim_mul(heads, dim_mul(tile_count(kernel, QUERY, ROW), tile_count(kernel, VALUE, COLUMN)));
 }
 
 static void offer(Site *site) {
@@ -60,6 +62,7 @@ static void emit(Site *site, const void *choice) {
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
     source_define(source, "HAS_BIAS", has_operand(kernel, BIAS));
     source_define(source, "HAS_KEEP", has_operand(kernel, KEEP));
+    source_sequences(source);
     source_size(source, "m", query[ROW]);
     source_size(source, "n", value[ROW]);
     source_size(source, "d", query[COLUMN]);

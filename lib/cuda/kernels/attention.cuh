@@ -5,6 +5,7 @@
 // row that is all masked comes out as the plain formula gives it.
 #pragma once
 #include "ampere.cuh"
+#include "packed.cuh"
 
 constexpr Element ELEMENT = SAME<Operand, F16> ? Element::F16 : Element::BF16;
 constexpr float LOG2_E = 1.44269504f;
@@ -15,7 +16,7 @@ DEVICE u32 pack_operands(float low, float high) {
     return SAME<Operand, F16> ? pack_f16(low, high) : pack_bf16(low, high);
 }
 
-// One head of one sequence, and a block's first query in it. PACKED sequences share the operands' one batch entry.
+// One head of one sequence, and a block's first query in it.
 struct Task {
     i32 batch, head, query, query_end;
     i32 first_key, key_end;
@@ -27,14 +28,11 @@ struct Task {
 DEVICE Task find_task(const Parameters &p, i32 number, i32 block_queries) {
     const i32 pair = number / p.query_tiles, sequence = pair / p.heads;
     const i32 query = (number + pair) % p.query_tiles * block_queries; // rotated, so that no block gets all short tiles
-#if PACKED
-    // Rows past the last sequence may hold anything, so tiles end with their sequence and overlap the one before.
-    const i32 *ends = p.counts + (p.longest - 1) * p.counts_stride1;
-    const i32 start = sequence ? ends[(sequence - 1) * p.counts_stride0] : 0, end = ends[sequence * p.counts_stride0];
-    return {0, pair % p.heads, start + query, end, start, end, end - (end - start + KEYS - 1) / KEYS * KEYS};
-#else
-    return {sequence, pair % p.heads, query, (i32)p.queries, 0, (i32)p.keys, 0};
-#endif
+    const auto [batch, first, query_end, key_end] = sequence_span<i32>(p, sequence, p.queries, p.keys);
+    // Rows past the last packed sequence may hold anything, so tiles end with their sequence and overlap the one
+    // before.
+    const i32 first_tile_key = PACKED ? key_end - (key_end - first + KEYS - 1) / KEYS * KEYS : 0;
+    return {batch, pair % p.heads, first + query, query_end, first, key_end, first_tile_key};
 }
 
 #define HEAD_OF(name, task) (p.name + (i64)(task).batch * p.name##_stride0 + (i64)(task).head * p.name##_stride1)

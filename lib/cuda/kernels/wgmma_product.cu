@@ -13,8 +13,16 @@ constexpr int CONSUMERS = TEAM * TEAMS, CLUSTER = MULTICAST * SPLIT, SUMS = TILE
 constexpr int TILE_RUNS = TILE_COLUMNS / Body::WIDTH;
 constexpr bool STAGED_COLUMNS = sizeof(ColumnSlot<Body>) * TILE_RUNS <= COLUMN_TABLE_BYTES;
 
+DEVICE int tile_count(const Parameters &p) {
+#if HAS_LIVE_ROWS
+    return (*p.live_rows + TILE_ROWS * MULTICAST - 1) / (TILE_ROWS * MULTICAST) * (int)p.fast_tiles.value;
+#else
+    return p.tiles;
+#endif
+}
+
 DEVICE Tile locate_tile(const Parameters &p, int index) {
-    if (p.backwards) index = p.tiles - 1 - index;
+    if (p.backwards) index = tile_count(p) - 1 - index;
     const int batch = BATCHED ? index / p.batch_tiles : 0, within = BATCHED ? index % p.batch_tiles : index;
     const int fast = within % p.fast_tiles, slow = within / p.fast_tiles;
     const int row = (ROWS_FIRST ? fast : slow) * MULTICAST + (MULTICAST > 1 ? cluster_rank() : 0);
@@ -60,7 +68,7 @@ DEVICE void produce(const Parameters &p, const Ring &ring) {
     wait_for_inputs();
 
     u32 step = 0;
-    for (int index = blockIdx.x / CLUSTER; index < p.tiles; index += gridDim.x / CLUSTER) {
+    for (int index = blockIdx.x / CLUSTER; index < tile_count(p); index += gridDim.x / CLUSTER) {
         const Tile tile = locate_tile(p, index);
         const Corner corner(p, tile);
         _Pragma("unroll 1") for (int i = 0; i < share.count; i++, step++) {
@@ -135,14 +143,14 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     const int team = group / TEAM, member = group % TEAM, stride = gridDim.x / CLUSTER;
     const Share share(p);
     int index = blockIdx.x / CLUSTER + team * stride;
-    if (index >= p.tiles) return;
+    if (index >= tile_count(p)) return;
     ColumnTable table = {(ColumnSlot<Body> *)(shared_memory() + COLUMN_TABLES_AT + group * COLUMN_TABLE_BYTES)};
     if (!CONSTANT_COLUMNS) wait_for_inputs();
     if (STAGED_COLUMNS) table.fetch(p, locate_tile(p, index)), table.publish(locate_tile(p, index), group);
     if (CONSTANT_COLUMNS) wait_for_inputs();
     if (RESIDENT) barrier_wait(ring.weights_full(), 0);
 
-    for (int round = 0; index < p.tiles; round++, index += TEAMS * stride) {
+    for (int round = 0; index < tile_count(p); round++, index += TEAMS * stride) {
         const Tile tile = locate_tile(p, index);
         const u32 step = (round * TEAMS + team) * share.count;
         const int first_row = member * BLOCKS * 64 + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
@@ -179,6 +187,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     const Ring ring = {shared_address(shared_memory())};
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     start_next_kernel();
+    if (HAS_LIVE_ROWS && (wait_for_inputs(), blockIdx.x / CLUSTER >= tile_count(p))) return;
     if (warp == 0) ring.initialize();
     if (CLUSTER > 1)
         cluster_arrive(), cluster_wait();
