@@ -104,6 +104,8 @@ const char *record_text(const json_t *record, const char *key) {
     return json_string_value(json_object_get(record, key));
 }
 
+double record_number(const json_t *record, const char *key) { return json_number_value(json_object_get(record, key)); }
+
 void record_set_text(json_t *record, const char *key, const char *text) {
     if (text)
         json_object_set_new(record, key, json_text(text));

@@ -25,6 +25,7 @@ bool manifest_read(JsonLines *lines, json_t **record, Error *err);
 bool manifest_write(FILE *stream, const json_t *record, Error *err); // one line, flushed
 
 const char *record_text(const json_t *record, const char *key);          // NULL unless it is a string
+double record_number(const json_t *record, const char *key);             // 0 unless it is a number
 void record_set_text(json_t *record, const char *key, const char *text); // NULL removes the key
 void record_set_error(json_t *record, const char *tool, const Error *err);
 

@@ -148,6 +148,16 @@ bool stream_read(FILE *stream, void *data, size_t bytes, Error *err) {
     return ferror(stream) ? error_errno(err, "cannot read it") : error_set(err, "the file is cut short");
 }
 
+static const char *scratch_folder(void) {
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : P_tmpdir;
+}
+
+bool scratch_failed(Error *err) {
+    error_errno(err, "cannot write a scratch file in %s", scratch_folder());
+    return error_hint(err, "TMPDIR set to a folder with room");
+}
+
 static bool copy_stream(FILE *from, FILE *to, Error *err) {
     char chunk[CHUNK_BYTES];
     int64_t total = 0;
@@ -159,7 +169,7 @@ static bool copy_stream(FILE *from, FILE *to, Error *err) {
         if (fwrite(chunk, 1, bytes, to) < bytes) break;
     }
     if (ferror(from)) return error_errno(err, "cannot read it");
-    return (!ferror(to) && !fflush(to)) || error_errno(err, "cannot keep a scratch copy of it");
+    return (!ferror(to) && !fflush(to)) || scratch_failed(err);
 }
 
 void *stream_read_all(FILE *stream, size_t *bytes, Error *err) {
@@ -174,14 +184,11 @@ void *stream_read_all(FILE *stream, size_t *bytes, Error *err) {
 }
 
 FILE *scratch_open(Error *err) {
-    const char *folder = getenv("TMPDIR");
-    if (!folder || !*folder) folder = P_tmpdir;
     Arena arena = {0};
-    char *path = arena_printf(&arena, "%s/quench-XXXXXX", folder);
+    char *path = arena_printf(&arena, "%s/quench-XXXXXX", scratch_folder());
     int descriptor = mkostemp(path, O_CLOEXEC);
     FILE *scratch = descriptor < 0 || unlink(path) ? NULL : fdopen(descriptor, "w+");
-    if (!scratch) error_errno(err, "cannot make a scratch file in %s", folder);
-    if (!scratch) error_hint(err, "TMPDIR set to a folder with room");
+    if (!scratch) scratch_failed(err);
     arena_free(&arena);
     return scratch;
 }

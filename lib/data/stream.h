@@ -22,6 +22,7 @@ void unpacker_close(Unpacker *unpacker); // takes NULL
 bool stream_read(FILE *stream, void *data, size_t bytes, Error *err);
 // The rest of a stream, in memory that the caller frees.
 void *stream_read_all(FILE *stream, size_t *bytes, Error *err);
+bool scratch_failed(Error *err);              // the error for errno, after a call on a scratch file
 FILE *scratch_open(Error *err);               // a nameless file in $TMPDIR
 FILE *scratch_copy(FILE *stream, Error *err); // of the rest of the stream, ready to be read
 
