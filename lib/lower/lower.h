@@ -1,11 +1,10 @@
 // Lowers an ONNX model to a graph of primitives.
 #pragma once
+#include "base/shapes.h"
 #include "graph/graph.h"
 #include "onnx/model.h"
 
 enum { LOWER_OLDEST_OPSET = 7, LOWER_NEWEST_OPSET = 29 };
-
-struct ShapeRanges; // base/shapes.h
 
 // `ranges` may be NULL: the graph then takes any shape that the model does. The graph reads the model's weights in
 // place, so it is freed (graph_free) before the model is closed. Errors do not repeat the model's path.
@@ -14,8 +13,12 @@ struct ShapeRanges; // base/shapes.h
 //   maximum agree is a constant.
 // - `named` maps each tensor of the model's top-level graph to its Value, and a value's origin is onnx_node_name of
 //   the top-level node that it came from.
+// - A sequence among the inputs or outputs is two tensors: NAME, its elements stacked and padded with zeros, and
+//   NAME.sizes, a row of sizes for each.
 // - A model with unsupported nodes fails before any work, with all of them listed.
-Graph *lower_model(const OnnxModel *model, const struct ShapeRanges *ranges, Error *err);
+Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err);
+
+InputSpecs graph_input_specs(Graph *g); // in the graph's arena
 
 typedef struct Unsupported {
     const OnnxNode *node;

@@ -1,0 +1,98 @@
+// The table of all operators: finding a row, listing the nodes that have none, and printing it.
+#include "lower/families.h"
+#include "lower/lower.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Family {
+    const char *title;
+    const Operator *rows;
+} Family;
+
+static const Family families[] = {
+#define X(family, title) {title, family##_operators},
+    FAMILIES(X)
+#undef X
+};
+
+const Operator *find_operator(const char *domain, const char *op_type) {
+    size_t skip = *domain ? strlen(MICROSOFT) : 0;
+    if (strchr(op_type, '.') || (skip && (strlen(domain) != skip - 1 || strncmp(domain, MICROSOFT, skip - 1) != 0)))
+        return NULL;
+    for (const Family *family = families; family < families + COUNT_OF(families); family++)
+        for (const Operator *row = family->rows; row->name; row++)
+            if ((!skip || !strncmp(row->name, MICROSOFT, skip)) && row->name[skip] == *op_type &&
+                !strcmp(row->name + skip, op_type))
+                return row;
+    return NULL;
+}
+
+typedef struct Search {
+    Arena *arena;
+    const OnnxModel *model;
+    int64_t opset;
+    Map seen; // functions
+    UnsupportedNodes found;
+} Search;
+
+static const char *why_unsupported(const Search *search, const OnnxNode *node) {
+    if (!find_operator(node->domain, node->op_type))
+        return arena_printf(search->arena, "the operator %s%s%s is not supported", node->domain,
+                            *node->domain ? "." : "", node->op_type);
+    if (*node->domain || (search->opset >= LOWER_OLDEST_OPSET && search->opset <= LOWER_NEWEST_OPSET)) return NULL;
+    return arena_printf(search->arena, "%s of opset %" PRId64 " is not supported: opsets %d to %d are", node->op_type,
+                        search->opset, LOWER_OLDEST_OPSET, LOWER_NEWEST_OPSET);
+}
+
+static bool check_node(void *message, void *context);
+
+static void check_function(Search *search, const OnnxFunction *function) {
+    const void *key[] = {function};
+    void **seen = map_slot(&search->seen, key, sizeof key);
+    if (*seen) return;
+    *seen = search;
+    int64_t outer = search->opset, own = onnx_opset_in(function->opset_import, function->n_opset_import, "");
+    search->opset = own ? own : outer;
+    onnx_visit(function, &onnx__node_proto__descriptor, check_node, search);
+    search->opset = outer;
+}
+
+static bool check_node(void *message, void *context) {
+    Search *search = context;
+    const OnnxNode *node = message;
+    const OnnxFunction *function = onnx_function(search->model, node);
+    const char *reason = function ? NULL : why_unsupported(search, node);
+    if (function) check_function(search, function);
+    if (reason) LIST_PUSH(search->arena, search->found, (Unsupported){node, reason});
+    return true;
+}
+
+UnsupportedNodes lower_unsupported(Arena *arena, const OnnxModel *model) {
+    Search search = {.arena = arena, .model = model, .opset = onnx_opset(model, ""), .seen = {.arena = arena}};
+    onnx_visit(model->graph, &onnx__node_proto__descriptor, check_node, &search);
+    return search.found;
+}
+
+typedef struct Listed {
+    const Operator *row;
+    const char *family;
+} Listed;
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const Listed *)a)->row->name, ((const Listed *)b)->row->name);
+}
+
+const char *lower_operator_table(Arena *arena) {
+    LIST(Listed) all = {0};
+    for (const Family *family = families; family < families + COUNT_OF(families); family++)
+        for (const Operator *row = family->rows; row->name; row++) LIST_PUSH(arena, all, (Listed){row, family->title});
+    if (all.items) qsort(all.items, all.count, sizeof(Listed), by_name);
+    Text table = {.arena = arena};
+    text_printf(&table, "| operator | family | notes |\n| --- | --- | --- |\n");
+    LIST_EACH (listed, all)
+        text_printf(&table, "| %s | %s | %s |\n", listed->row->name, listed->family,
+                    listed->row->note ? listed->row->note : "");
+    return table.chars;
+}

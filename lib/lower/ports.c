@@ -1,0 +1,127 @@
+// Makes a graph's inputs from their declared types and the user's shape ranges, and its outputs.
+#include "lower/ports.h"
+#include "lower/lower.h"
+#include "lower/sequence.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *sizes_name(Graph *g, const char *name) { return arena_printf(&g->arena, "%s.sizes", name); }
+
+// An optional input is one that must be given.
+static const OnnxType *without_optional(const OnnxType *type) {
+    return type && type->optional_type ? type->optional_type->elem_type : type;
+}
+
+static bool is_sequence(const OnnxValueInfo *info) {
+    const OnnxType *type = without_optional(info->type);
+    return type && type->sequence_type;
+}
+
+// Exporters write these for a size that has no name; it is not equal to others so marked.
+static const char *size_name(const char *given) {
+    static const char *const anonymous[] = {"", "?", "*", "-1", "None"};
+    for (int i = 0; i < COUNT_OF(anonymous); i++)
+        if (!strcmp(given, anonymous[i])) return NULL;
+    return given;
+}
+
+// Where the user gives no sizes, kernels are tuned for one sample: a sentence, or an image.
+static InputAxis guessed_axis(const char *symbol, int axis, int rank) {
+    return (InputAxis){.typical = axis == 0 ? 1 : rank >= 4 ? 224 : 128, .high = INT32_MAX, .symbol = symbol};
+}
+
+static int rank_from_ranges(Graph *g, const char *name, const ShapeRanges *ranges) {
+    const Shapes *lists[] = {&ranges->opt, &ranges->max, &ranges->min};
+    for (int i = 0; i < COUNT_OF(lists); i++) {
+        const NamedShape *given = shapes_find(lists[i], name);
+        if (given) return given->rank;
+    }
+    error_set(g->err, "input \"%s\" does not declare how many axes it has", name);
+    error_hint(g->err, "give a shape for it with --opt-shapes");
+    graph_raise(g);
+}
+
+static InputSpec declared_input(Graph *g, const OnnxValueInfo *info, const ShapeRanges *ranges) {
+    const OnnxType *type = without_optional(info->type);
+    int stacked = is_sequence(info);
+    if (stacked) type = type->sequence_type->elem_type;
+    if (!type || !type->tensor_type) graph_fail(g, "input \"%s\" is no tensor or sequence of tensors", info->name);
+    InputSpec spec = {.name = info->name, .type = (DType)type->tensor_type->elem_type};
+    if (!dtype_name(spec.type))
+        graph_fail(g, "input \"%s\" is of type %s, which is not supported", info->name, onnx_type_name(spec.type));
+    const OnnxShape *shape = type->tensor_type->shape;
+    spec.rank = shape ? (int)MIN(shape->n_dim, MAX_RANK + 1) + stacked : rank_from_ranges(g, info->name, ranges);
+    if (spec.rank > MAX_RANK) graph_fail(g, "input \"%s\" has more than %d axes, the limit", info->name, MAX_RANK);
+    int64_t count = 1;
+    for (int k = 0; k < spec.rank; k++) {
+        const OnnxDimension *size = shape && k >= stacked ? shape->dim[k - stacked] : NULL;
+        bool fixed = size && size->has_dim_value && size->dim_value >= 0;
+        const char *symbol = size && !stacked ? size_name(size->dim_param) : NULL;
+        spec.axes[k] = fixed ? fixed_axis(size->dim_value) : guessed_axis(symbol, k, spec.rank);
+        if (fixed && (__builtin_mul_overflow(count, MAX(size->dim_value, 1), &count) || count > ONNX_MAX_ELEMENTS))
+            graph_fail(g, "input \"%s\" has more than %" PRId64 " elements, the limit", info->name, ONNX_MAX_ELEMENTS);
+    }
+    return spec;
+}
+
+static Value *add_input(Graph *g, const InputSpec *spec, Map *symbols) {
+    Shape shape = {.rank = spec->rank};
+    for (int k = 0; k < spec->rank; k++) {
+        const InputAxis *axis = &spec->axes[k];
+        Dim size = axis->low == axis->high ? dim(g, axis->low) : axis->symbol ? map_get(symbols, axis->symbol) : NULL;
+        if (!size) {
+            const char *name = axis->symbol ? axis->symbol : arena_printf(&g->arena, "%s[%d]", spec->name, k);
+            size = dim_symbol(g->dims, name, axis->low, MAX(MIN(axis->typical, axis->high), axis->low), axis->high);
+            if (axis->symbol) map_put(symbols, name, size);
+        }
+        shape.dims[k] = size;
+    }
+    return graph_input(g, spec->name, spec->type, shape);
+}
+
+Items add_inputs(Graph *g, const OnnxGraph *graph, const ShapeRanges *ranges) {
+    OnnxValues fed = onnx_fed_inputs(&g->arena, graph);
+    InputSpecs specs = {0};
+    LIST_EACH (info, fed) LIST_PUSH(&g->arena, specs, declared_input(g, *info, ranges));
+    if (!shape_ranges_apply(ranges, &specs, g->err)) graph_raise(g);
+    Map symbols = {.arena = &g->arena};
+    Items items = {0};
+    for (int i = 0; i < specs.count; i++) {
+        Item item = {.tensor = add_input(g, &specs.items[i], &symbols)};
+        if (is_sequence(fed.items[i])) {
+            if (!item.tensor->shape.rank)
+                graph_fail(g, "input \"%s\" is a sequence, not a scalar", specs.items[i].name);
+            Shape rows = SHAPE(item.tensor->shape.dims[0], dim(g, last_axis(item.tensor)));
+            item = packed_sequence(g, item.tensor, graph_input(g, sizes_name(g, specs.items[i].name), TYPE_I64, rows));
+        }
+        LIST_PUSH(&g->arena, items, item);
+    }
+    return items;
+}
+
+void add_outputs(Graph *g, const OnnxGraph *graph, Items results) {
+    for (int i = 0; i < results.count; i++) {
+        const char *name = graph->output[i]->name;
+        Item item = results.items[i];
+        if (!item.tensor && !item.sequence) graph_fail(g, "output \"%s\" is an empty optional", name);
+        Sequence packed = item.sequence ? pack_sequence(g, item.sequence, 0) : (Sequence){.stack = item.tensor};
+        graph_output(g, name, packed.stack);
+        if (packed.sizes) graph_output(g, sizes_name(g, name), packed.sizes);
+    }
+}
+
+InputSpecs graph_input_specs(Graph *g) {
+    InputSpecs specs = {0};
+    for (int i = 0; i < g->top->parameters.count; i++) {
+        const Value *x = g->top->parameters.items[i];
+        InputSpec spec = {.name = g->input_names.items[i], .type = x->type, .rank = x->shape.rank};
+        for (int k = 0; k < spec.rank; k++) {
+            Dim size = x->shape.dims[k];
+            spec.axes[k] =
+                (InputAxis){size->low, dim_typical(size), size->high, dim_is_constant(size) ? NULL : dim_text(size)};
+        }
+        LIST_PUSH(&g->arena, specs, spec);
+    }
+    return specs;
+}
