@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 44 };
+enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 16 };
 
 #define ROLES(head, side, tail) ((head) << ROLE_HEAD | (side) << ROLE_SIDE | 1 << ROLE_MAIN | (tail) << ROLE_TAIL)
 static const unsigned patterns[] = {ROLES(1, 1, 1), ROLES(0, 1, 1), ROLES(1, 0, 1), ROLES(1, 1, 0),

@@ -5,12 +5,23 @@
 #include "cuda/emitter.h"
 #include "cuda/join.h"
 
-// The axes of a pool's space, from the last. That of the images is absent when there is one image.
-enum { CHANNEL = 1, TAP_X, TAP_Y, AT_X, AT_Y, IMAGE };
+// The axes of a pool's space. That of the images is absent when there is one image.
+typedef enum PoolAxis { CHANNEL, AT_X, AT_Y, IMAGE, TAP_X, TAP_Y } PoolAxis;
 
-static Dim pool_axis(const Kernel *pool, int which) {
-    int axis = pool->space.rank - which;
-    return axis < 0 ? dim_int(pool->space.dims[0]->pool, 0) : dim_axis(axis, pool->space.dims[axis]);
+// The axis's number in the space, or -1. The kept axes and the reduced ones may be interleaved.
+static int axis_number(const Kernel *pool, PoolAxis which) {
+    int skip = which >= TAP_X ? (int)which - TAP_X : (int)which, axis = pool->space.rank - 1;
+    while (axis >= 0 && ((pool->reduced >> axis & 1) != (which >= TAP_X) || skip-- > 0)) axis--;
+    return axis;
+}
+
+static Dim pool_size(const Kernel *pool, PoolAxis which) {
+    int axis = axis_number(pool, which);
+    return axis < 0 ? dim_int(pool->space.dims[0]->pool, 1) : pool->space.dims[axis];
+}
+
+static Dim pool_axis(const Kernel *pool, PoolAxis which) {
+    return dim_axis(axis_number(pool, which), pool_size(pool, which));
 }
 
 static Dim window_offset(const Product *conv, const Kernel *pool, int before) {
@@ -26,11 +37,10 @@ static Dim window_offset(const Product *conv, const Kernel *pool, int before) {
 
 // Finds the pool's load of the windows. A padding of -1 stands for none and no clamp.
 static int find_windows(const Product *conv, const Kernel *pool, Pooled *pooled) {
-    int rank = pool->space.rank;
-    if (pool->op != OP_REDUCE || rank < AT_Y || rank > IMAGE || pool->reduced != 3U << (rank - TAP_Y)) return -1;
-    Dim taps = pool->space.dims[rank - TAP_X], images = rank == IMAGE ? pool->space.dims[0] : dim_int(taps->pool, 1);
-    if (taps != pool->space.dims[rank - TAP_Y] || !(dim_is(taps, 2) || dim_is(taps, 3)) || images != conv->images ||
-        pool->space.dims[rank - CHANNEL] != conv->columns)
+    if (pool->op != OP_REDUCE || pool->space.rank > TAP_Y + 1 || __builtin_popcount(pool->reduced) != 2) return -1;
+    Dim taps = pool_size(pool, TAP_X);
+    if (taps != pool_size(pool, TAP_Y) || !(dim_is(taps, 2) || dim_is(taps, 3)) || axis_number(pool, AT_Y) < 0 ||
+        pool_size(pool, IMAGE) != conv->images || pool_size(pool, CHANNEL) != conv->columns)
         return -1;
     for (int at = 0; at < pool->body.count; at++)
         for (int before = -1; before <= 1; before++) {
@@ -107,9 +117,11 @@ static int append_conv(Site *site, Kernel *to, const Kernel *conv) {
 
 // Appends the pool's body, with `stored` for its windows and nothing for its one reduction.
 static bool append_pool(Site *site, Kernel *to, const Kernel *pool, int windows, int stored) {
-    Dim own[MAX_RANK], zero = site_int(site, 0);
+    Dim own[MAX_RANK], axes[MAX_RANK];
     shape_axes(&to->space, own);
-    const Dim all[2 * MAX_RANK] = {own[0], own[1], own[2], zero, zero, own[3]}, *axes = all + IMAGE - pool->space.rank;
+    for (PoolAxis which = CHANNEL; which <= TAP_Y; which++)
+        if (axis_number(pool, which) >= 0)
+            axes[axis_number(pool, which)] = which <= IMAGE ? own[IMAGE - which] : site_int(site, 0);
     int *places = NEW_ARRAY(site->arena, int, pool->body.count), reduction = -1;
     for (int at = 0; at < pool->body.count; at++) {
         const Instruction *instruction = &pool->body.items[at];
@@ -135,12 +147,12 @@ bool pooled_describe(Site *site, const Product *conv, const Kernel *pool, Pooled
     if (conv->body.stores.count != 1 || !conv->body.stores.items[0].offset ||
         !is_private_to_run(site->program, conv->kernel, 2, conv->body.stores.items[0].buffer))
         return false;
-    int windows = find_windows(conv, pool, pooled), rank = pool->space.rank;
+    int windows = find_windows(conv, pool, pooled);
     if (windows < 0) return false;
     Kernel *joined = &pooled->kernel;
     *joined = *conv->kernel;
     joined->body.items = NULL, joined->body.count = joined->body.capacity = 0;
-    joined->space = SHAPE(conv->images, pool->space.dims[rank - AT_Y], pool->space.dims[rank - AT_X], conv->columns);
+    joined->space = SHAPE(conv->images, pool_size(pool, AT_Y), pool_size(pool, AT_X), conv->columns);
     joined->approximate &= pool->approximate;
     int stored = append_conv(site, joined, conv->kernel);
     return stored >= 0 && append_pool(site, joined, pool, windows, stored);

@@ -21,6 +21,16 @@ static int64_t units(const Int4Product *c) { return CEIL_DIV(length(c), UNIT); }
 static int64_t column_tiles(const Int4Product *c) { return CEIL_DIV(c->product.columns->value, TILE_COLUMNS); }
 static Dim row_tiles(const Int4Product *c) { return dim_ceil_divi(c->product.rows, 8L * c->row_blocks); }
 
+// x[columns, groups, group] with a last size of 1, or NULL unless it is computed from what is the same in each group.
+static Value *one_per_group(Graph *g, Value *x) {
+    Value *base = value_base(x), *operands[3];
+    if (base->op != OP_POINTWISE) return steady_along(g, x, 1U << 2);
+    for (int i = 0; i < base->input_count; i++)
+        if (!(operands[i] = one_per_group(g, x == base ? base->inputs[i] : view_like(g, base->inputs[i], x))))
+            return NULL;
+    return pointwise(g, base->attributes.scalar, base->type, operands);
+}
+
 // Finds the longest run of the sum over which the scale and the zero point stay the same.
 static bool find_groups(Graph *g, Int4Product *c) {
     const Shape *shape = &c->product.weights->shape;
@@ -32,8 +42,8 @@ static bool find_groups(Graph *g, Int4Product *c) {
     for (c->group = UNIT; c->group >= SMALLEST_GROUP; c->group /= 2) {
         if (length(c) % c->group != 0) continue;
         Shape grouped = SHAPE(shape->dims[0], dim(g, length(c) / c->group), dim(g, c->group));
-        c->scale = steady_along(g, reshape(g, form.scale, grouped), 1U << 2);
-        c->zero = steady_along(g, reshape(g, form.zero, grouped), 1U << 2);
+        c->scale = one_per_group(g, reshape(g, form.scale, grouped));
+        c->zero = one_per_group(g, reshape(g, form.zero, grouped));
         if (c->scale && c->zero) return true;
     }
     return false;

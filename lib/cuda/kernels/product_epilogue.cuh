@@ -23,10 +23,10 @@ template <class Body> struct alignas(16) ColumnSlot {
     char spare[16];
 };
 
-// A thread's part of a tile: 2 BLOCKS rows, and a run in every 4 WIDTH of COLUMNS columns. The body's loads go out
-// AHEAD runs before their use, so that the first ones wait behind the product itself.
-template <class Body, int BLOCKS, int COLUMNS, int AHEAD> struct Epilogue {
-    static constexpr int WIDTH = Body::WIDTH, RUNS = COLUMNS / (4 * WIDTH), ROWS = 2 * BLOCKS;
+// A thread's part of a tile: 2 ROW_BLOCKS rows, and a run in every 4 WIDTH of SUM_COLUMNS columns. The body's loads go out
+// RUNS_AHEAD runs before their use, so that the first ones wait behind the product itself.
+template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Epilogue {
+    static constexpr int WIDTH = Body::WIDTH, RUNS = SUM_COLUMNS / (4 * WIDTH), ROWS = 2 * ROW_BLOCKS;
     typename Body::Row rows[ROWS];
     typename Body::Loads loads[RUNS][ROWS];
     bool live[ROWS];
@@ -48,14 +48,14 @@ template <class Body, int BLOCKS, int COLUMNS, int AHEAD> struct Epilogue {
     // WHOLE says that no tile passes the last column.
     template <bool WHOLE> METHOD void start(const Parameters &p, int tile_column, int columns) {
         first_column = tile_column + threadIdx.x % 4 * WIDTH, column_count = columns;
-        UNROLL for (int run = 0; run < AHEAD && run < RUNS; run++) load<WHOLE>(p, run);
+        UNROLL for (int run = 0; run < RUNS_AHEAD && run < RUNS; run++) load<WHOLE>(p, run);
     }
 
     // `terms(run)` gives the run's Body::Column.
     template <bool WHOLE, class Sum, class Terms>
-    METHOD void finish(const Parameters &p, const Sum (&sums)[BLOCKS][COLUMNS / 2], Terms terms) {
+    METHOD void finish(const Parameters &p, const Sum (&sums)[ROW_BLOCKS][SUM_COLUMNS / 2], Terms terms) {
         UNROLL for (int run = 0; run < RUNS; run++) {
-            if (run + AHEAD < RUNS) load<WHOLE>(p, run + AHEAD);
+            if (run + RUNS_AHEAD < RUNS) load<WHOLE>(p, run + RUNS_AHEAD);
             if (!WHOLE && column_of(run) >= column_count) return;
             const typename Body::Column column = terms(run);
             UNROLL for (int slot = 0; slot < ROWS; slot++) {

@@ -72,7 +72,7 @@ DEVICE void produce(const Parameters &p, const Ring &ring) {
         const Tile tile = locate_tile(p, index);
         const Corner corner(p, tile);
         _Pragma("unroll 1") for (int i = 0; i < share.count; i++, step++) {
-            if (step >= early) open_stage(p, ring, step, tile, share.first + i);
+            if ((int)step >= early) open_stage(p, ring, step, tile, share.first + i);
             fill_stage(p, ring, step, corner, share.first + i);
         }
         if (index >= TEAMS * gridDim.x / CLUSTER) prefetch_body_loads(p, tile);
@@ -199,6 +199,6 @@ extern "C" __global__ __launch_bounds__(THREADS,
         if (warp == 4 * CONSUMERS && elect_one()) produce(p, ring);
     } else {
         if constexpr (CONSUMER_REGISTERS > 0) registers_acquire<CONSUMER_REGISTERS>();
-        consume(p, ring, warp / 4);
+        consume(p, ring, CONSUMERS > 1 ? warp / 4 : 0);
     }
 }
