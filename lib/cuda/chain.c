@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 16 };
+enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 28 };
 
 #define ROLES(head, side, tail) ((head) << ROLE_HEAD | (side) << ROLE_SIDE | 1 << ROLE_MAIN | (tail) << ROLE_TAIL)
 static const unsigned patterns[] = {ROLES(1, 1, 1), ROLES(0, 1, 1), ROLES(1, 0, 1), ROLES(1, 1, 0),
@@ -55,11 +55,9 @@ static int64_t weight_bytes(const Chain *chain, Role role) {
 
 static int registers_needed(const Chain *chain) {
     const Product *main = &chain->layers[ROLE_MAIN].product;
-    int count = WORKING_REGISTERS + 2 * product_load_bytes(main) * CHUNK / 8;
+    int count = WORKING_REGISTERS + CHUNK / 2 + 2 * product_load_bytes(main) * CHUNK / 8;
     for (Role role = ROLE_SIDE; role <= ROLE_MAIN; role++)
-        if (chain->layers[role].present) count += CHUNK / 2 + (int)chain->layers[role].product.channel_bytes->value / 8;
-    if (chain->layers[ROLE_SIDE].present)
-        count -= 2 * dtype_bytes(main->body.loads.items[chain->side_load].type) * CHUNK / 8;
+        if (chain->layers[role].present) count += (int)chain->layers[role].product.channel_bytes->value / 8;
     return count + (chain->layers[ROLE_TAIL].present ? (int)chain->layers[ROLE_TAIL].product.columns->value / 2 : 0);
 }
 

@@ -29,12 +29,16 @@ template <int BYTES> struct Operand {
     }
 };
 
-// Starts a product with the layer's weights from `column` and `byte` on. They lie in blocks of 8 rows by 16 bytes.
+// Multiplies by the layer's weights from `column` and `byte` on. They lie in blocks of 8 rows by 16 bytes.
 template <class Layer, class Sum, int COUNT, int BYTES>
 DEVICE void multiply(Sum (&sums)[COUNT], const Operand<BYTES> &a, int column, int byte, bool add) {
     const u32 at = shared_address(shared_memory()) + Layer::WEIGHTS_AT + column * Layer::BYTES + byte * 8;
     const u64 b = matrix_descriptor<16>(at, 8 * Layer::BYTES, 128);
+    wgmma_fence();
     UNROLL for (int i = 0; i < BYTES / 32; i++) wgmma<Layer::A, Layer::B>(sums, a.steps[i], b + 16 * i, add || i > 0);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin_registers(sums);
 }
 
 template <class Body, class Layer> DEVICE ColumnSlot<Body> *column_table() {
@@ -116,30 +120,23 @@ using ChunkResults = Operand<CHUNK_RUNS * 64>;
 
 DEVICE void run_chunk(const Parameters &p, const Rows &rows, const Inputs &inputs, ChunkLoads loads, int chunk,
                       ChunkResults &out) {
-    Main::Anchor sums[CHUNK / 2];
-    wgmma_fence();
 #if HAS_SIDE
     Side::Anchor side_sums[CHUNK / 2];
     multiply<SideLayer>(side_sums, inputs.side, chunk * CHUNK, 0, false);
+    UNROLL for (int run = 0; run < CHUNK_RUNS; run++) finish_plain_run<Side, SideLayer>(
+        p, rows, side_sums, run, chunk * CHUNK,
+        [&](int half, const Side::Results &results) { loads.at[run][half].SIDE_LOAD = results.SIDE_STORE; });
 #endif
+    Main::Anchor sums[CHUNK / 2];
     multiply<MainLayer>(sums, inputs.main, chunk * CHUNK, 0, false);
-    wgmma_commit();
-    wgmma_wait<0>();
-    pin_registers(sums);
     UNROLL for (int run = 0; run < CHUNK_RUNS; run++) {
-#if HAS_SIDE
-        pin_registers(side_sums);
-        finish_plain_run<Side, SideLayer>(
-            p, rows, side_sums, run, chunk * CHUNK,
-            [&](int half, const Side::Results &results) { loads.at[run][half].SIDE_LOAD = results.SIDE_STORE; });
-#endif
-        finish_run<Main, MainLayer>(
-            p, rows, sums, run, chunk * CHUNK, [&](int half, const Main::Row &, int) { return loads.at[run][half]; },
-            [&](int half, const Main::Results &results) {
+        auto link = [&](int half, const Main::Row &, int) { return loads.at[run][half]; };
+        finish_run<Main, MainLayer>(p, rows, sums, run, chunk * CHUNK, link,
+                                    [&](int half, const Main::Results &results) {
 #if HAS_TAIL
-                out.put(run, half, results.MAIN_STORE.words);
+                                        out.put(run, half, results.MAIN_STORE.words);
 #endif
-            });
+                                    });
     }
 }
 
@@ -153,11 +150,7 @@ DEVICE void run_layers(const Parameters &p, const Rows &rows, const Inputs &inpu
         ChunkResults results;
         run_chunk(p, rows, inputs, loads, chunk, results);
 #if HAS_TAIL
-        wgmma_fence();
         multiply<TailLayer>(tail_sums, results, 0, chunk * CHUNK_RUNS * 64, chunk > 0);
-        wgmma_commit();
-        wgmma_wait<0>();
-        pin_registers(tail_sums);
 #endif
     }
 #if HAS_TAIL
