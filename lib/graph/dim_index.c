@@ -75,7 +75,7 @@ static Dim cancel_factor(Dim a, Dim divisor) {
         Dim factor = common_factor(a->pool, dim_term(a, i), dim_term(divisor, 0)), rest = a, smaller = divisor;
         if (dim_is(factor, 1) || factor == divisor || factor->low < 0) continue;
         Dim x = divide_out(&rest, factor);
-        int64_t carried = dim_is_constant(factor) ? floor_divide(rest->low, factor->value) : 0;
+        int64_t carried = dim_is_constant(factor) ? rounded_down(rest->low, factor->value) : 0;
         if (rest->low > INT64_MIN / 2 && dim_known_within(dim_sub(rest, dim_muli(factor, carried)), factor))
             return dim_div(dim_addi(x, carried), divide_out(&smaller, factor));
     }
@@ -95,7 +95,7 @@ static Dim join_quotients(Dim a, Dim divisor) {
 
 Dim dim_div(Dim a, Dim b) {
     DimPool *pool = a->pool;
-    if (dim_is_constant(a) && dim_is_constant(b)) return dim_int(pool, floor_divide(a->value, b->value));
+    if (dim_is_constant(a) && dim_is_constant(b)) return dim_int(pool, rounded_down(a->value, b->value));
     if (dim_is(a, 0) || dim_is(b, 1)) return a;
     if (dim_is(b, 0)) return b;
     if (b->high < 0 && b->low > INT64_MIN && a->low > INT64_MIN) return dim_div(dim_muli(a, -1), dim_muli(b, -1));
@@ -104,7 +104,7 @@ Dim dim_div(Dim a, Dim b) {
 
     Dim rest = a, quotient = divide_out(&rest, b);
     if (dim_is_constant(b)) {
-        int64_t carried = floor_divide(dim_term(rest, dim_term_count(rest) - 1).coefficient, b->value);
+        int64_t carried = rounded_down(dim_term(rest, dim_term_count(rest) - 1).coefficient, b->value);
         quotient = dim_addi(quotient, carried);
         rest = dim_sub(rest, dim_muli(b, carried));
     }

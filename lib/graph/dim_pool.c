@@ -9,7 +9,7 @@ typedef struct Range {
     Wide low, high;
 } Range;
 
-int64_t floor_divide(int64_t a, int64_t b) {
+int64_t rounded_down(int64_t a, int64_t b) {
     if (b == 0) return 0;
     if (b == -1) return (int64_t)(0 - (uint64_t)a);
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -30,8 +30,8 @@ static Wide add_bounds(Wide a, Wide b, Wide none) { return a == none || b == non
 static Range range_quotient(Dim a, Dim b) {
     if (b->low < 0) return (Range){INT64_MIN, INT64_MAX};
     int64_t least = MAX(b->low, 1), most = MAX(b->high, 1);
-    return (Range){a->low == INT64_MIN ? INT64_MIN : floor_divide(a->low, a->low < 0 ? least : most),
-                   a->high == INT64_MAX ? INT64_MAX : floor_divide(a->high, a->high < 0 ? most : least)};
+    return (Range){a->low == INT64_MIN ? INT64_MIN : rounded_down(a->low, a->low < 0 ? least : most),
+                   a->high == INT64_MAX ? INT64_MAX : rounded_down(a->high, a->high < 0 ? most : least)};
 }
 
 static Range bound(Dim a) {
@@ -64,7 +64,7 @@ int64_t dim_apply(Dim a, const int64_t *values) {
     uint64_t total = a->kind == DIM_PRODUCT ? 1 : (uint64_t)a->value;
     switch (a->kind) {
     case DIM_AXIS: return 0;
-    case DIM_DIV: return floor_divide(values[operands[0]->id], values[operands[1]->id]);
+    case DIM_DIV: return rounded_down(values[operands[0]->id], values[operands[1]->id]);
     case DIM_MIN: return MIN(values[operands[0]->id], values[operands[1]->id]);
     case DIM_MAX: return MAX(values[operands[0]->id], values[operands[1]->id]);
     default:
