@@ -11,6 +11,7 @@ typedef enum Kind { UNBOUNDED, ACTIVATION } Kind;
 typedef struct Survey {
     Graph *g;
     Kind *kinds;
+    bool *meets_another; // it is one of two computed operands, and only one of those can be in the reader's kernel
 } Survey;
 
 static bool fits_fp16(Graph *g, Value *x) {
@@ -24,6 +25,8 @@ static int float_operand_count(const Value *x) {
 
 static void mark_operands(Value *x, void *context) {
     const Survey *survey = context;
+    for (int i = 0; x->op == OP_POINTWISE && free_operand(x) < 0 && i < x->input_count; i++)
+        survey->meets_another[value_base(x->inputs[i])->id] = true;
     for (int i = 0; i < float_operand_count(x); i++) survey->kinds[value_base(x->inputs[i])->id] = ACTIVATION;
 }
 
@@ -80,7 +83,9 @@ static Value *narrow_activation(Pass *pass, Value *x) {
     const Value *old = pass->old;
     if (x->type != TYPE_F32 || survey->kinds[old->id] != ACTIVATION || is_float_cast(x) || x->op == OP_VIEW)
         return NULL;
-    if (x->op == OP_INPUT || x->op == OP_RESULT || !(x->op == OP_CONCAT || may_be_stored(pass, old))) return NULL;
+    if (x->op == OP_INPUT || x->op == OP_RESULT ||
+        !(x->op == OP_CONCAT || survey->meets_another[old->id] || may_be_stored(pass, old)))
+        return NULL;
     return cast(g, cast(g, x, TYPE_F16), TYPE_F32);
 }
 
@@ -88,7 +93,7 @@ void use_fp16(Compiler *compiler) {
     if (!compiler->options->fp16) return;
     static const Rule rules[] = {narrow_operands, narrow_activation};
     Graph *g = compiler->g;
-    Survey survey = {g, NEW_ARRAY(&g->arena, Kind, g->value_count)};
+    Survey survey = {g, NEW_ARRAY(&g->arena, Kind, g->value_count), NEW_ARRAY(&g->arena, bool, g->value_count)};
     visit_values(g, g->top, mark_operands, &survey);
     visit_values(g, g->top, mark_results, &survey);
     rewrite(compiler, rules, COUNT_OF(rules), &survey);

@@ -88,17 +88,20 @@ bool type_holds(DType wide, DType narrow) {
     return to->bits >= 2 * from->bits && to->bits >= 16 && to->highest >= from->highest;
 }
 
+// A cast of what was cast without loss is a cast of the original.
+static Value *skip_widening(Graph *g, Value *x, DType type) {
+    Value *wide = value_base(x), *original = value_is(wide, SCALAR_CAST) ? wide->inputs[0] : NULL;
+    if (!original || !type_holds(x->type, original->type) || dtype_is_float(x->type) != dtype_is_float(original->type))
+        return NULL;
+    return cast(g, x == wide ? original : view_like(g, original, x), type);
+}
+
 static Value *drop_identity(Graph *g, Scalar op, DType type, Value *const *operands) {
     Value *a = operands[0], *b = operands[scalar_info(op)->arity - 1];
     bool logical = type == TYPE_BOOL;
     switch (op) {
-    case SCALAR_BITCAST:
-    case SCALAR_CAST:
-        if (a->type == type) return a;
-        if (op == SCALAR_CAST && value_is(a, SCALAR_CAST) && type_holds(a->type, a->inputs[0]->type) &&
-            dtype_is_float(a->type) == dtype_is_float(a->inputs[0]->type))
-            return cast(g, a->inputs[0], type);
-        return NULL;
+    case SCALAR_BITCAST: return a->type == type ? a : NULL;
+    case SCALAR_CAST: return a->type == type ? a : skip_widening(g, a, type);
     case SCALAR_ADD: return known_real(b, 0) ? a : known_real(a, 0) ? b : NULL;
     case SCALAR_SUB: return known_real(b, 0) ? a : NULL;
     case SCALAR_MUL: return known_real(b, 1) ? a : known_real(a, 1) ? b : NULL;
