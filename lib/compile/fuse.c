@@ -181,20 +181,21 @@ static int inline_size(Scheduler *s, Value *x) {
     return is_inline(s, value_base(x)) ? node_of(s, value_base(x))->size : 0;
 }
 
+// Sets the node's source to the one tensor that x reads, if any.
 static bool is_cheap(Scheduler *s, const Value *x) {
-    int sources = 0;
+    Node *node = node_of(s, x);
     for (int i = 0; i < x->input_count; i++) {
         Value *input = value_base(x->inputs[i]);
-        if (is_weight(s, input) || input->op == OP_INDEX) continue;
         bool from_cheap = is_inline(s, input) && node_of(s, input)->cheap;
-        if (from_cheap && !node_of(s, input)->source_bytes) continue;
-        int bytes = from_cheap ? node_of(s, input)->source_bytes : dtype_bytes(input->type);
+        Value *source = from_cheap ? node_of(s, input)->cheap_source : input;
+        if (!source || is_weight(s, source) || source->op == OP_INDEX) continue;
+        int bytes = dtype_bytes(source->type);
         bool widens = value_is(x, SCALAR_CAST) && dtype_bytes(x->type) >= dtype_bytes(input->type) &&
                       bytes < dtype_bytes(x->type);
         bool dequantizes =
             from_cheap && bytes == 1 && (value_is(x, SCALAR_SUB) || value_is(x, SCALAR_MUL) || is_float_cast(x));
-        if (++sources > 1 || !(widens || dequantizes)) return false;
-        node_of(s, x)->source_bytes = bytes;
+        if (node->cheap_source || !(widens || dequantizes)) return false;
+        node->cheap_source = source;
     }
     return true;
 }
@@ -215,6 +216,7 @@ static void schedule_pointwise(Scheduler *s, Value *x) {
     node->size = 1;
     for (int i = x->op == OP_GATHER; i < x->input_count; i++) node->size += inline_size(s, x->inputs[i]);
     node->cheap = x->op == OP_POINTWISE && node->size <= LARGEST_CHEAP && is_cheap(s, x);
+    if (node->cheap && node->cheap_source && node->uses > 1) place(s, node->cheap_source);
     if (s->compiler->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
         place(s, x);
     else if (!node->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
@@ -277,6 +279,7 @@ static void schedule_reduce(Scheduler *s, Value *x) {
     if (c == found.items + found.count) {
         *(c = found.items) = new_kernel(s, OP_REDUCE, &input->shape);
         c->group->kernel.reduced = x->attributes.axes;
+        if (x->origin) LIST_PUSH(s->arena, c->group->kernel.origins, x->origin);
     }
     Group *group = c->group;
     group->row_wise = is_row_wise(&group->kernel.space, group->kernel.reduced);

@@ -170,7 +170,8 @@ static Value *narrow_before_slicing(Pass *pass, Value *x, Value *part, int depth
     Value *whole = part->inputs[0];
     Dequantized form;
     if (whole->op != OP_POINTWISE || whole->shape.rank != part->shape.rank || part->inverse) return NULL;
-    if (dtype_bytes(whole->type) <= dtype_bytes(x->type) || as_dequantized(g, whole, &form)) return NULL;
+    const Value *stored = is_float_cast(whole) && dtype_bytes(whole->type) == 4 ? whole->inputs[0] : whole;
+    if (dtype_bytes(stored->type) <= dtype_bytes(x->type) || as_dequantized(g, whole, &form)) return NULL;
     if (dim_typical(value_count(g, part)) < dim_typical(value_count(g, whole)) / SMALLEST_SHARE) return NULL;
     Dim index[MAX_RANK];
     for (int axis = 0; axis < part->shape.rank; axis++) {

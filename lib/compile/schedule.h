@@ -33,12 +33,12 @@ typedef struct Group {
 
 // What the scheduler knows of a value.
 typedef struct Node {
-    int uses, phase;  // the phase counts the host steps before it that change symbols
-    int size;         // of the expression that computes it inline
-    bool cheap;       // to be computed by each reader: a widening, a dequantizing, or arithmetic on positions
-    int source_bytes; // the element size of the one tensor that a cheap value reads, if any
-    bool padded;      // a tensor-core kernel reads it, so its rows should start at multiples of 16 bytes
-    Group *group;     // where it is placed
+    int uses, phase;     // the phase counts the host steps before it that change symbols
+    int size;            // of the expression that computes it inline
+    bool cheap;          // to be computed by each reader: a widening, a dequantizing, or arithmetic on positions
+    Value *cheap_source; // the one tensor that a cheap value reads, if any
+    bool padded;         // a tensor-core kernel reads it, so its rows should start at multiples of 16 bytes
+    Group *group;        // where it is placed
     Position *position;
     int instruction;
     bool per_row; // in a reduction, it has one element a row
