@@ -39,21 +39,52 @@ static Value *by_column(Graph *g, const Value *product, Value *x) {
     return move_axis(g, x, product->op == OP_MATMUL ? last - 1 : 0, last);
 }
 
-static Value *multiply(Graph *g, const Value *product, const Conv *window, Value *a, Value *b) {
-    return product->op == OP_MATMUL ? matmul(g, a, b) : conv(g, a, b, window, product->shape.dims + 1);
+static Value *multiply(Graph *g, const Value *product, Value *a, Value *b) {
+    return product->op == OP_MATMUL ? matmul(g, a, b)
+                                    : conv(g, a, b, &product->attributes.conv, product->shape.dims + 1);
 }
 
-// Padding stands for the real number 0, which is the zero point. Writing it out leaves none for the convolution.
-static Value *pad_with_zero_point(Graph *g, const Value *product, Conv *window, const Side *a) {
-    Value *x = a->steps;
-    for (int i = 0; i < x->shape.rank - 2; i++) {
-        Dim reach = dim_add(dim_muli(dim_addi(product->shape.dims[1 + i], -1), window->stride[i]),
-                            dim_muli(dim_addi(product->inputs[1]->shape.dims[1 + i], -1), window->dilation[i]));
-        Dim after = dim_sub(dim_addi(reach, 1), dim_add(window->before[i], x->shape.dims[1 + i]));
-        x = pad(g, x, 1 + i, window->before[i], dim_max(after, dim(g, 0)), cast(g, a->zero, x->type));
-        window->before[i] = dim(g, 0);
-    }
-    return x;
+// Padding stands for the real number 0, so an output near a border owes the zero point for fewer taps. This turns
+// totals for each tap along a spatial axis into totals for each way that borders can cut the taps, and sets *kind to
+// the way that applies at each of the output's positions.
+static Value *total_taps_inside(Graph *g, const Value *product, int axis, Value *totals, Dim *kind) {
+    const Conv *window = &product->attributes.conv;
+    Dim taps = totals->shape.dims[axis], dilation = dim(g, window->dilation[axis - 1]), zero = dim(g, 0);
+    Dim first = dim_sub(dim_muli(dim_axis(axis, product->shape.dims[axis]), window->stride[axis - 1]),
+                        window->before[axis - 1]);
+    Dim room = dim_ceil_div(dim_sub(product->inputs[0]->shape.dims[axis], first), dilation);
+    Dim cut_low = dim_clamp(dim_ceil_div(dim_muli(first, -1), dilation), zero, taps);
+    Dim cut_high = dim_clamp(dim_sub(taps, room), zero, taps);
+    int64_t high_kinds = MIN(cut_high->high, taps->high) + 1, low_kinds = MIN(cut_low->high, taps->high) + 1;
+    *kind = dim_add(dim_muli(cut_low, high_kinds), cut_high);
+
+    Shape shape = totals->shape;
+    int last = shape.rank++;
+    shape.dims[last] = taps;
+    shape.dims[axis] = dim(g, low_kinds * high_kinds);
+    Dim index[MAX_RANK];
+    shape_axes(&shape, index);
+    Dim tap = index[last], low = dim_divi(index[axis], high_kinds), high = dim_mod(index[axis], dim(g, high_kinds));
+    Dim inside = dim_min(dim_less(low, dim_addi(tap, 1)), dim_less(tap, dim_sub(taps, high)));
+    index[axis] = tap;
+    Value *kept =
+        binary(g, SCALAR_MUL, view(g, totals, shape, index), cast(g, index_value(g, shape, inside), TYPE_I32));
+    shape.rank--;
+    return reshape(g, reduce(g, SCALAR_ADD, kept, 1U << last), shape);
+}
+
+// For each output, the zero point times the sum of the weights that meet real input.
+static Value *zero_point_term(Graph *g, const Value *product, Value *zero, Value *b) {
+    int last = b->shape.rank - 1;
+    Value *totals = reduce(g, SCALAR_ADD, cast(g, b, TYPE_I32), 1U << last);
+    if (product->op == OP_MATMUL) return binary(g, SCALAR_MUL, cast(g, zero, TYPE_I32), by_column(g, product, totals));
+    Dim index[MAX_RANK];
+    int order[MAX_RANK];
+    shape_axes(&product->shape, index);
+    for (int axis = 0; axis <= last; axis++) order[axis] = axis == 0 ? last : axis == last ? 0 : axis;
+    totals = permute(g, totals, order);
+    for (int axis = 1; axis < last; axis++) totals = total_taps_inside(g, product, axis, totals, &index[axis]);
+    return view(g, binary(g, SCALAR_MUL, cast(g, zero, TYPE_I32), totals), product->shape, index);
 }
 
 static bool is_transposed(const Value *product) {
@@ -64,19 +95,12 @@ static bool is_transposed(const Value *product) {
 
 // The product of (a's steps - a's zero) and b.
 static Value *centred_product(Graph *g, const Value *product, const Side *a, Value *b) {
-    Conv window = product->attributes.conv;
-    if (known_real(a->zero, 0)) return multiply(g, product, &window, a->steps, b);
-    if (is_transposed(product)) { // each output meets a different set of taps
-        Shape image = a->steps->shape;
-        image.dims[0] = a->zero->shape.dims[0];
-        Value *zeros = broadcast(g, cast(g, a->zero, a->steps->type), image);
-        return binary(g, SCALAR_SUB, multiply(g, product, &window, a->steps, b),
-                      multiply(g, product, &window, zeros, b));
-    }
-    Value *steps = product->op == OP_CONV ? pad_with_zero_point(g, product, &window, a) : a->steps;
-    Value *totals = by_column(g, product, reduce(g, SCALAR_ADD, cast(g, b, TYPE_I32), summed_axes(product, 1)));
-    return binary(g, SCALAR_SUB, multiply(g, product, &window, steps, b),
-                  binary(g, SCALAR_MUL, cast(g, a->zero, TYPE_I32), totals));
+    Value *sums = multiply(g, product, a->steps, b);
+    if (known_real(a->zero, 0)) return sums;
+    if (!is_transposed(product)) return binary(g, SCALAR_SUB, sums, zero_point_term(g, product, a->zero, b));
+    Shape image = a->steps->shape; // neighbouring outputs meet different taps, so the term is a whole image
+    image.dims[0] = a->zero->shape.dims[0];
+    return binary(g, SCALAR_SUB, sums, multiply(g, product, broadcast(g, cast(g, a->zero, a->steps->type), image), b));
 }
 
 // For each output, the sum of the (steps - zero) of `a` that it reads.
