@@ -2,6 +2,7 @@
 #include "base/manifest.h"
 #include "base/file.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -140,4 +141,10 @@ json_t *json_read_file(const char *path, Error *err) {
     file_unmap(&file);
     if (!value) error_set(err, "%s: line %d, column %d: %s", path, failure.line, failure.column, failure.text);
     return value;
+}
+
+json_t *json_figure(double value) {
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.6g", value);
+    return isfinite(value) ? json_real(strtod(digits, NULL)) : json_null();
 }

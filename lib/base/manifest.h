@@ -31,5 +31,7 @@ void record_set_error(json_t *record, const char *tool, const Error *err);
 
 // A JSON string from any bytes: if they are not UTF-8, those outside ASCII become '?'.
 json_t *json_text(const char *text);
+// A figure with six digits that matter; null when it is not finite.
+json_t *json_figure(double value);
 // Reads a whole JSON file, which may start with a byte-order mark. Errors give the path, line and column.
 json_t *json_read_file(const char *path, Error *err);

@@ -12,12 +12,6 @@
 
 enum { LISTED_NODES = 3 };
 
-json_t *json_figure(double value) {
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.6g", value);
-    return isfinite(value) ? json_real(strtod(digits, NULL)) : json_null();
-}
-
 static const char *sizes_text(Arena *arena, const Shape *shape, const int64_t *sizes) {
     int64_t dims[MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++) dims[axis] = sizes[shape->dims[axis]->id];

@@ -1,12 +1,10 @@
 // Describes a program and its kernels, as JSON and as tables for people.
 #pragma once
+#include "base/manifest.h"
 #include "cuda/tactic.h"
 #include "plan/archive.h"
 
 #include <jansson.h>
-
-// A figure with six digits that matter; null when it is not finite.
-json_t *json_figure(double value);
 
 // One object for each kernel that runs at these sizes; kernels that are launched as one are listed as one.
 // With `seconds`, each has its time, and with `limits` too, its share of the card's compute and memory rates.
