@@ -1,0 +1,267 @@
+// Picks each site's coding: a step for each class of channels, which becomes a scale and smoothing factors, and a
+// position for zero, which becomes a zero point or shifts.
+#include "quant/noise.h"
+
+#include <math.h>
+
+enum { MAX_CANDIDATES = 16 };
+static const float smallest_step = 1e-20F;
+static const double worthwhile = 0.9; // smoothing has to leave at most this much of the noise
+
+// One family's classes.
+typedef struct Classes {
+    int count;
+    float *low, *high;
+    float *least; // the smallest step that covers the range
+    bool is_nonnegative, shifts, smooths;
+    int zero_point; // as an int8, unless it shifts
+} Classes;
+
+// How far past `extreme` a channel is worth covering, given how few of its values were seen. With a tail that falls by
+// a factor e every `decay`, this balances the expected clipping error against the rounding error.
+static float headroom(const Profile *profile, int64_t c, float extreme) {
+    double reach = fabs((double)extreme - profile->mean[c]), logarithm = log(fmax(profile->count, 8));
+    if (extreme == 0 || reach == 0 || isinf(profile->count)) return 0;
+    double excess = reach / sqrt(2 * logarithm * profile->variance[c] + 1e-60); // 1 for a normal distribution
+    double decay = reach * fmax(0.5, fmin(excess / 2, 1.5)) / logarithm;
+    double rounding = (profile->high[c] - profile->low[c]) / (12.0 * 127 * 127);
+    return (float)(decay * log(fmax(1, 2 * decay / (rounding * profile->count))));
+}
+
+static void cover_member(const Quantizer *q, Classes *classes, const Member *member) {
+    const Profile *profile = &q->profiles[member->site->id];
+    bool guesses = q->settings->method == METHOD_AUTO && classes->smooths && profile->clip == 1;
+    for (int64_t c = 0; c < member->site->channels; c++) {
+        float low = profile->low[c], high = profile->high[c];
+        float limit =
+            fmaxf(profile->clip * fmaxf(-low, high), fabsf(profile->mean[c]) + 3 * sqrtf(profile->variance[c]));
+        float below = guesses ? low - headroom(profile, c, low) : fmaxf(low, -limit);
+        float above = guesses ? high + headroom(profile, c, high) : fminf(high, limit);
+        int k = member->classes[c];
+        classes->low[k] = fminf(classes->low[k], below);
+        classes->high[k] = fmaxf(classes->high[k], above);
+        classes->is_nonnegative &= low >= 0;
+    }
+}
+
+// A shift is undone in the bias, which is right only where every sum takes in the same shifts.
+static bool can_shift(const Site *site) {
+    LIST_EACH (reader, site->readers) {
+        if ((*reader)->product && (*reader)->product->reads_padding) return false;
+    }
+    return true;
+}
+
+static Classes cover_family(Quantizer *q, const Family *family) {
+    int count = family->class_count;
+    Classes classes = {count, NEW_ARRAY(&q->scratch, float, count), NEW_ARRAY(&q->scratch, float, count),
+                       NEW_ARRAY(&q->scratch, float, count), .is_nonnegative = true};
+    classes.smooths = q->settings->smoothing == SWITCH_ON;
+    classes.shifts = q->settings->symmetry == SYMMETRIC;
+    LIST_EACH (member, family->members) {
+        classes.smooths &= q->profiles[member->site->id].detailed;
+        classes.shifts &= can_shift(member->site);
+    }
+    classes.shifts &= classes.smooths;
+    for (int k = 0; k < count; k++) {
+        classes.low[k] = INFINITY;
+        classes.high[k] = -INFINITY;
+    }
+    LIST_EACH (member, family->members) cover_member(q, &classes, member);
+    return classes;
+}
+
+static float largest_of(const float *values, int count) {
+    float largest = 0;
+    for (int k = 0; k < count; k++) largest = fmaxf(largest, values[k]);
+    return largest;
+}
+
+static void find_least_steps(Classes *classes) {
+    float above = (float)(127 - classes->zero_point), below = (float)(127 + classes->zero_point);
+    for (int k = 0; k < classes->count; k++) {
+        float low = classes->low[k], high = classes->high[k];
+        if (classes->is_nonnegative && classes->zero_point == -128)
+            classes->least[k] = high / 255;
+        else if (classes->shifts) // a shift of thousands of steps would use up FP16's precision
+            classes->least[k] = fmaxf((high - low) / 254, fmaxf(-low, high) / 2048);
+        else
+            classes->least[k] = fmaxf(high / above, -low / below);
+    }
+}
+
+static void pick_zero_point(Classes *classes, const NoiseModel *model) {
+    double least = INFINITY;
+    int best = 0;
+    for (classes->zero_point = -124; classes->zero_point <= 124; classes->zero_point += 4) {
+        find_least_steps(classes);
+        double noise = classes->smooths ? 0 : largest_of(classes->least, classes->count);
+        for (int k = 0; classes->smooths && k < classes->count; k++)
+            noise += model->importance[k] * classes->least[k] * classes->least[k];
+        if (noise < least) {
+            least = noise;
+            best = classes->zero_point;
+        }
+    }
+    classes->zero_point = best;
+}
+
+// A class that adds next to no noise gets a wider range for free: it may be one that was idle in the samples.
+static void widen_quiet_classes(Classes *classes, const NoiseModel *model) {
+    float widest = largest_of(classes->least, classes->count);
+    if (widest < smallest_step) widest = 1.0F / 127;
+    double mean_noise = 0;
+    for (int k = 0; k < classes->count; k++)
+        mean_noise += model->importance[k] * classes->least[k] * classes->least[k] / classes->count;
+    for (int k = 0; k < classes->count; k++) {
+        double quiet =
+            model->importance[k] > 0 && mean_noise > 0 ? sqrt(0.05 * mean_noise / model->importance[k]) : widest;
+        classes->least[k] =
+            fmaxf(classes->least[k], (float)fmax(fmin(quiet, widest), fmax(1e-6 * widest, smallest_step)));
+    }
+}
+
+typedef struct Candidates {
+    float *steps[MAX_CANDIDATES]; // the first is the same for every class
+    int count;
+} Candidates;
+
+static float *add_candidate(Quantizer *q, Candidates *candidates, int class_count) {
+    return candidates->steps[candidates->count++] = NEW_ARRAY(&q->scratch, float, class_count);
+}
+
+static float *quietest(const Candidates *candidates, const NoiseModel *model) {
+    double noise[MAX_CANDIDATES];
+#pragma omp parallel for schedule(dynamic) if (model->class_count >= 256)
+    for (int i = 0; i < candidates->count; i++)
+        noise[i] = noise_for(model, candidates->steps[i]) * (i ? 1 : worthwhile);
+    int best = 0;
+    for (int i = 1; i < candidates->count; i++)
+        if (noise[i] < noise[best]) best = i;
+    return candidates->steps[best];
+}
+
+// Were ranges no limit, the noise of inputs and weights together would be least with steps in this proportion.
+static double balanced_step(const NoiseModel *model, int k) {
+    return model->importance[k] > 0 ? pow(model->signal[k] / model->importance[k], 0.25) : 0;
+}
+
+// Candidates run from one step for all, through balanced steps, to each class's least.
+static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseModel *model) {
+    static const float floors[] = {1, 0.5F, 0.25F, 0.125F, 0}, balances[] = {0.7F, 1, 1.4F, 2, 3, 5};
+    Candidates candidates = {0};
+    float widest = largest_of(classes->least, classes->count);
+    for (int i = 0; i < COUNT_OF(floors); i++) {
+        float *steps = add_candidate(q, &candidates, classes->count);
+        for (int k = 0; k < classes->count; k++) steps[k] = fmaxf(classes->least[k], floors[i] * widest);
+    }
+    if (!classes->smooths) return candidates.steps[0];
+    double overlap = 0, norm = 1e-300;
+    for (int k = 0; k < classes->count; k++) {
+        overlap += model->importance[k] * balanced_step(model, k) * classes->least[k];
+        norm += model->importance[k] * balanced_step(model, k) * balanced_step(model, k);
+    }
+    for (int i = 0; i < COUNT_OF(balances); i++) {
+        float *steps = add_candidate(q, &candidates, classes->count);
+        for (int k = 0; k < classes->count; k++)
+            steps[k] =
+                fmaxf(classes->least[k], (float)fmin(balances[i] * overlap / norm * balanced_step(model, k), widest));
+    }
+    return quietest(&candidates, model);
+}
+
+// The code of zero in a class that shifts. Spare steps go to the sides in proportion to their reach.
+static float zero_code(const Classes *classes, int k, float step) {
+    if (classes->is_nonnegative) return -128;
+    float low = classes->low[k], width = classes->high[k] - low;
+    float share_below = width > 0 ? fmaxf(0, fminf(-low / width, 1)) : 0.5F;
+    return rintf(-127 - (low - share_below * (254 * step - width)) / step);
+}
+
+static float *member_factors(Quantizer *q, const Member *member, const float *steps, float scale) {
+    float *factors = NEW_ARRAY(q->arena, float, member->site->channels);
+    bool are_ones = true;
+    for (int64_t c = 0; c < member->site->channels; c++) {
+        factors[c] = scale / steps[member->classes[c]];
+        are_ones &= factors[c] == 1;
+    }
+    return are_ones ? NULL : factors;
+}
+
+static void code_int8(Quantizer *q, const Family *family) {
+    Classes classes = cover_family(q, family);
+    const NoiseModel *model = noise_model(q, family, PRECISION_INT8);
+    bool has_zero_point = q->settings->symmetry == WITH_ZERO_POINTS;
+    if (classes.is_nonnegative && (has_zero_point || classes.shifts))
+        classes.zero_point = -128;
+    else if (has_zero_point)
+        pick_zero_point(&classes, model);
+    find_least_steps(&classes);
+    widen_quiet_classes(&classes, model);
+    const float *steps = pick_int8_steps(q, &classes, model);
+    bool is_unsigned = has_zero_point && classes.is_nonnegative;
+    Coding shared = {.type = is_unsigned ? TYPE_U8 : TYPE_I8,
+                     .scale = largest_of(steps, classes.count),
+                     .zero_point = has_zero_point && !is_unsigned ? classes.zero_point : 0};
+    LIST_EACH (member, family->members) {
+        Coding *coding = q->codings[PRECISION_INT8][member->site->id] = arena_copy(q->arena, &shared, sizeof shared);
+        coding->factors = member_factors(q, member, steps, shared.scale);
+        coding->shifts = classes.shifts ? NEW_ARRAY(q->arena, float, member->site->channels) : NULL;
+        for (int64_t c = 0; classes.shifts && c < member->site->channels; c++)
+            coding->shifts[c] = shared.scale * zero_code(&classes, member->classes[c], steps[member->classes[c]]);
+    }
+}
+
+// FP8's error is relative, so factors gain nothing and spare range is free. Taking off a large mean does gain.
+static void code_fp8(Quantizer *q, const Site *site, Coding *coding) {
+    const Profile *profile = &q->profiles[site->id];
+    double means = 0, variances = 0;
+    for (int64_t c = 0; c < site->channels; c++) {
+        means += (double)profile->mean[c] * profile->mean[c];
+        variances += profile->variance[c];
+    }
+    if (q->settings->smoothing == SWITCH_ON && can_shift(site) && means > variances / 2)
+        coding->shifts = NEW_ARRAY(q->arena, float, site->channels);
+    float reach = 0;
+    for (int64_t c = 0; c < site->channels; c++) {
+        float shift = coding->shifts ? coding->shifts[c] = -profile->mean[c] : 0;
+        reach = fmaxf(reach, fmaxf(-profile->low[c] - shift, profile->high[c] + shift));
+    }
+    coding->type = TYPE_F8E4M3;
+    coding->scale =
+        reach / (float)dtype_info(TYPE_F8E4M3)->highest * (q->settings->method == METHOD_AUTO ? 2.0F : 1.0F);
+    if (coding->scale < smallest_step) coding->scale = 1;
+}
+
+// Activation-aware weights: those that meet strong channels are scaled up, so that they round more finely.
+static void code_int4(Quantizer *q, const Site *site, Coding *coding) {
+    if (q->settings->smoothing == SWITCH_OFF || !q->profiles[site->id].detailed) return;
+    const Family *family = family_of_one(&q->scratch, site);
+    const NoiseModel *model = noise_model(q, family, PRECISION_INT4);
+    int count = family->class_count;
+    double signal = 1e-30, importance = 1e-30;
+    for (int k = 0; k < count; k++) {
+        signal += model->signal[k] / count;
+        importance += model->importance[k] / count;
+    }
+    Candidates candidates = {0};
+    for (int i = 0; i < 12; i++) {
+        float *steps = add_candidate(q, &candidates, count);
+        int signal_power = i % 4, weight_power = i / 4; // in tenths and fifths
+        for (int k = 0; k < count; k++)
+            steps[k] = (float)(pow(model->signal[k] / signal + 1e-2, 0.1 * signal_power) /
+                               pow(model->importance[k] / importance + 1e-2, 0.2 * weight_power));
+    }
+    coding->factors = member_factors(q, family->members.items, quietest(&candidates, model), 1);
+}
+
+const Coding *site_coding(Quantizer *q, const Site *site, Precision precision) {
+    Coding **coding = &q->codings[precision][site->id];
+    if (*coding) return *coding;
+    if (precision == PRECISION_INT8)
+        code_int8(q, q->families->of_site[site->id]);
+    else
+        (precision == PRECISION_FP8 ? code_fp8 : code_int4)(q, site, *coding = NEW(q->arena, Coding));
+    arena_free(&q->scratch);
+    return *coding;
+}

@@ -1,0 +1,289 @@
+// Writes a placement into a copy of the model. A tensor keeps its name for as long as it keeps its meaning, in
+// whichever float type; its other forms are made when first read.
+#include "quant/quantizer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// The forms that a tensor has so far.
+typedef struct Forms {
+    const char *name; // as it is computed; NULL until its writer is emitted, and for a carrier's output
+    DType type;
+    const char *half, *single, *original;
+    const char *coded[QUANTIZED_PRECISIONS]; // after the DQ
+    const char *restored;                    // the INT8 form, with its factors and shifts undone
+} Forms;
+
+typedef struct Emitter {
+    Quantizer *q;
+    OnnxModel *model;
+    const Precision *precisions;
+    const bool *half;  // by layer
+    const char *gates; // the input of a gated model, or NULL
+    Forms *forms;      // by wire
+    bool *replaced;    // by layer
+} Emitter;
+
+static const char *named(Emitter *e, const char *stem, const char *suffix) {
+    return arena_printf(&e->model->arena, "%s/%s", stem, suffix);
+}
+
+static OnnxNode *add(Emitter *e, const char *op_type, const char *const *inputs, const char *stem, const char *suffix) {
+    return onnx_add_node(e->model, e->model->graph, op_type, inputs, named(e, stem, suffix));
+}
+
+static OnnxNode *add_cast(Emitter *e, const char *name, DType type) {
+    OnnxNode *node = add(e, "Cast", NAMES(name), name, dtype_name(type));
+    onnx_set_int(e->model, node, "to", type);
+    return node;
+}
+
+static const char *add_number(Emitter *e, const char *stem, const char *suffix, DType type, double value) {
+    int64_t element = 0;
+    number_store(type, &element, 0,
+                 dtype_is_float(type) ? (Number){.real = value} : (Number){.integer = (int64_t)value});
+    return add_initializer(e->q, e->model, named(e, stem, suffix), &(Tensor){.type = type, .data = &element});
+}
+
+// A constant with an entry for each of a site's channels, or a scalar when those are all alike.
+static const char *add_channels(Emitter *e, const Site *site, const char *suffix, const float *values) {
+    Tensor tensor = {TYPE_F32, site->wire->value->shape.rank - site->axis, {site->channels}, (void *)values};
+    for (int k = 1; k < tensor.rank; k++) tensor.dims[k] = 1;
+    if (!memcmp(values, values + 1, sizeof(float) * (size_t)(site->channels - 1))) tensor.rank = 0;
+    return add_initializer(e->q, e->model, named(e, site->wire->name, suffix), &tensor);
+}
+
+static const char *convert_constant(Emitter *e, const Wire *wire, DType type) {
+    Tensor tensor = {type, wire->value->shape.rank, .data = fold_scratch(e->q, cast(e->q->g, wire->value, type))};
+    for (int k = 0; k < tensor.rank; k++) tensor.dims[k] = wire->value->shape.dims[k]->value;
+    const char *name = add_initializer(e->q, e->model, named(e, wire->name, dtype_name(type)), &tensor);
+    arena_free(&e->q->scratch);
+    return name;
+}
+
+static const char *read_as(Emitter *e, const Wire *wire, DType type) {
+    Forms *forms = &e->forms[wire->id];
+    if (forms->type == type) return forms->name;
+    const char **form = type == TYPE_F16 ? &forms->half : type == TYPE_F32 ? &forms->single : &forms->original;
+    if (!*form)
+        *form = wire->value->constant ? convert_constant(e, wire, type) : add_cast(e, forms->name, type)->output[0];
+    return *form;
+}
+
+// Makes an output of `node`, which is of `type`, the wire's value.
+static void define(Emitter *e, const Wire *wire, OnnxNode *node, int slot, DType type) {
+    bool casts_back = wire->pinned && type != wire->value->type;
+    const char *name = casts_back ? onnx_unique_name(e->model, "%s/%s", wire->name, dtype_name(type)) : wire->name;
+    onnx_set_output(e->model, node, (size_t)slot, name);
+    Forms *forms = &e->forms[wire->id];
+    *forms = (Forms){.name = name, .type = type};
+    if (!casts_back) return;
+    onnx_set_output(e->model, add_cast(e, name, wire->value->type), 0, wire->name);
+    if (wire->value->type == TYPE_F32) forms->single = wire->name;
+}
+
+static const char *add_pair(Emitter *e, const char *name, const Wire *wire, const Coding *coding) {
+    const char *stem = named(e, wire->name, dtype_name(coding->type));
+    const char *scale = add_number(e, stem, "scale", TYPE_F32, coding->scale);
+    const char *zero = add_number(e, stem, "zero_point", coding->type, coding->zero_point);
+    const char *codes = add(e, "QuantizeLinear", NAMES(name, scale, zero), stem, "quantized")->output[0];
+    return add(e, "DequantizeLinear", NAMES(codes, scale, zero), stem, "dequantized")->output[0];
+}
+
+static const char *read_coded(Emitter *e, const Site *site, Precision precision) {
+    const Wire *wire = site->wire;
+    const char **coded = &e->forms[wire->id].coded[precision];
+    if (*coded) return *coded;
+    const Coding *coding = site_coding(e->q, site, precision);
+    const char *name = read_as(e, wire, TYPE_F32);
+    if (coding->factors)
+        name = add(e, "Mul", NAMES(name, add_channels(e, site, "factors", coding->factors)), wire->name, "smoothed")
+                   ->output[0];
+    if (coding->shifts)
+        name = add(e, "Add", NAMES(name, add_channels(e, site, "shifts", coding->shifts)), wire->name, "shifted")
+                   ->output[0];
+    return *coded = coding->type ? add_pair(e, name, wire, coding) : name;
+}
+
+static const char *read_restored(Emitter *e, const Site *site) {
+    const Wire *wire = site->wire;
+    const char **restored = &e->forms[wire->id].restored;
+    if (*restored) return *restored;
+    const Coding *coding = site_coding(e->q, site, PRECISION_INT8);
+    const char *name = read_coded(e, site, PRECISION_INT8);
+    float *inverses = NEW_ARRAY(&e->model->arena, float, site->channels);
+    float *offsets = NEW_ARRAY(&e->model->arena, float, site->channels);
+    for (int64_t c = 0; c < site->channels; c++) {
+        inverses[c] = coding->factors ? 1 / coding->factors[c] : 1;
+        offsets[c] = coding->shifts ? -coding->shifts[c] : 0;
+    }
+    if (coding->shifts)
+        name =
+            add(e, "Add", NAMES(name, add_channels(e, site, "offsets", offsets)), wire->name, "unshifted")->output[0];
+    if (coding->factors)
+        name =
+            add(e, "Mul", NAMES(name, add_channels(e, site, "inverses", inverses)), wire->name, "restored")->output[0];
+    return *restored = name;
+}
+
+static OnnxNode *add_gate(Emitter *e, const Layer *layer, const char *on, const char *off) {
+    const char *place = add_number(e, layer->name, "place", TYPE_I64, layer->id);
+    const char *gate = add(e, "Gather", NAMES(e->gates, place), layer->name, "gate")->output[0];
+    return add(e, "Where", NAMES(gate, on, off), layer->name, "gated");
+}
+
+static const char *add_weights(Emitter *e, const Layer *layer, const Rounded *rounded) {
+    bool in_blocks = e->precisions[layer->id] == PRECISION_INT4;
+    OnnxNode *node = add(e, "DequantizeLinear", NAMES(rounded->weights, rounded->scales), layer->name, "weights");
+    onnx_set_int(e->model, node, "axis", in_blocks ? !rounded->output_axis : rounded->output_axis);
+    if (in_blocks) onnx_set_int(e->model, node, "block_size", block_size(e->q));
+    return node->output[0];
+}
+
+// Returns the last node of the product's quantized form, which also stands for the nodes that it absorbs.
+static OnnxNode *add_product(Emitter *e, const Layer *layer) {
+    Precision precision = e->precisions[layer->id];
+    const Rounded *rounded = layer_rounded(e->q, layer, precision);
+    const Site *site = layer->sites.items[0];
+    bool is_plain = precision == PRECISION_INT4 && !site_coding(e->q, site, precision)->factors;
+    const char *x =
+        is_plain ? read_as(e, site->wire, e->half[layer->id] ? TYPE_F16 : TYPE_F32) : read_coded(e, site, precision);
+    const char *weights = add_weights(e, layer, rounded), *bias = rounded->bias;
+    if (e->half[layer->id]) {
+        x = is_plain ? x : add_cast(e, x, TYPE_F16)->output[0];
+        weights = add_cast(e, weights, TYPE_F16)->output[0];
+        bias = bias ? add_cast(e, bias, TYPE_F16)->output[0] : NULL;
+    }
+    const OnnxNode *original = layer->node;
+    bool is_matmul = onnx_is(original, "MatMul");
+    OnnxNode *node = add(e, original->op_type, NAMES(x, weights, is_matmul ? NULL : bias), layer->name, "sums");
+    if (!e->gates) node->name = (char *)layer->name;
+    if (onnx_is(original, "Gemm")) {
+        onnx_set_int(e->model, node, "transA", onnx_int(original, "transA", 0));
+        onnx_set_int(e->model, node, "transB", 1);
+    } else {
+        for (size_t i = 0; i < original->n_attribute; i++)
+            ONNX_APPEND(e->model, node, attribute, original->attribute[i]);
+    }
+    return is_matmul && bias ? add(e, "Add", NAMES(node->output[0], bias), layer->name, "biased") : node;
+}
+
+// A carrier works on coded values, which its family gives one meaning, so its Q rounds nothing.
+static void emit_carrier(Emitter *e, const Layer *layer, OnnxNode *node) {
+    for (int i = 0; i < layer->inputs.count; i++) {
+        const Wire *input = layer->inputs.items[i];
+        if (input && layer_reads_site(layer, input))
+            onnx_set_input(e->model, node, (size_t)i, read_coded(e, input->site, PRECISION_INT8));
+        else if (wire_is_float(input))
+            onnx_set_input(e->model, node, (size_t)i, read_as(e, input, input->value->type));
+    }
+    for (int i = 0; i < layer->outputs.count; i++) {
+        const Wire *output = layer->outputs.items[i];
+        onnx_set_output(e->model, node, (size_t)i, onnx_unique_name(e->model, "%s/coded", output->name));
+        const char *coded = add_pair(e, node->output[i], output, site_coding(e->q, output->site, PRECISION_INT8));
+        e->forms[output->id] = (Forms){.coded[PRECISION_INT8] = coded};
+    }
+}
+
+static const char *read_input(Emitter *e, const Layer *layer, int slot, DType type) {
+    const Wire *wire = layer->inputs.items[slot];
+    const Forms *forms = &e->forms[wire->id];
+    if (layer->traits & TRAIT_SIZES) return forms->name ? forms->name : forms->coded[PRECISION_INT8];
+    if (layer->role == ROLE_READER && e->precisions[layer->id] == PRECISION_INT8 && layer_reads_site(layer, wire)) {
+        const char *restored = read_restored(e, wire->site);
+        return e->gates ? add_gate(e, layer, restored, read_as(e, wire, TYPE_F32))->output[0] : restored;
+    }
+    return read_as(e, wire, type && !(slot && layer->traits & TRAIT_FIRST_ONLY) ? type : wire->value->type);
+}
+
+static void emit_float(Emitter *e, const Layer *layer, OnnxNode *node) {
+    bool reads_sites = layer->role == ROLE_READER && e->precisions[layer->id] == PRECISION_INT8;
+    DType type = e->half[layer->id] ? TYPE_F16 : reads_sites ? TYPE_F32 : TYPE_NONE; // none keeps the model's
+    for (int i = 0; i < layer->inputs.count; i++)
+        if (wire_is_float(layer->inputs.items[i]))
+            onnx_set_input(e->model, node, (size_t)i, read_input(e, layer, i, type));
+    for (int i = 0; i < layer->outputs.count; i++) {
+        const Wire *output = layer->outputs.items[i];
+        if (wire_is_float(output)) define(e, output, node, i, type ? type : output->value->type);
+    }
+}
+
+static bool is_rounded(const Emitter *e, const Layer *layer) {
+    return layer && layer->role == ROLE_PRODUCT && precision_is_quantized(e->precisions[layer->id]);
+}
+
+// Once the float form of a product's result is there, a gate chooses between the two.
+static void gate_product(Emitter *e, const Layer *product, OnnxNode *last) {
+    const Wire *result = product->product->result;
+    onnx_set_output(e->model, last, 0, onnx_unique_name(e->model, "%s/float", result->name));
+    const char *off =
+        result->value->type == TYPE_F32 ? last->output[0] : add_cast(e, last->output[0], TYPE_F32)->output[0];
+    define(e, result, add_gate(e, product, add_product(e, product)->output[0], off), 0, TYPE_F32);
+}
+
+static void emit_layer(Emitter *e, const Layer *layer) {
+    OnnxNode *node = e->model->graph->node[layer->id];
+    const Layer *product = layer->absorbed_by ? layer->absorbed_by : layer;
+    if (is_rounded(e, product) && !e->gates) {
+        e->replaced[layer->id] = true;
+        if (product == layer)
+            define(e, layer->product->result, add_product(e, layer), 0, e->half[layer->id] ? TYPE_F16 : TYPE_F32);
+    } else if (layer->role == ROLE_CARRIER && e->precisions[layer->id] == PRECISION_INT8 && !e->gates) {
+        emit_carrier(e, layer, node);
+    } else {
+        emit_float(e, layer, node);
+        if (is_rounded(e, product) && product->product->result->writer == layer) gate_product(e, product, node);
+    }
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp((*(OnnxTensor *const *)a)->name, (*(OnnxTensor *const *)b)->name);
+}
+
+static void finish(Emitter *e) {
+    OnnxGraph *graph = e->model->graph;
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (i >= (size_t)e->q->network->layers.count || !e->replaced[i]) graph->node[kept++] = graph->node[i];
+    graph->n_node = kept;
+    graph->n_value_info = 0;
+    // The order in which weights were rounded depends on the search, and the file should not.
+    if (graph->n_initializer) qsort((void *)graph->initializer, graph->n_initializer, sizeof(OnnxTensor *), by_name);
+    must(e->q, onnx_tidy(e->model, e->q->g->err));
+}
+
+static void round_weights(Emitter *e) {
+    Quantizer *q = e->q;
+    progress_begin(q->options.progress, "rounding weights", q->network->layers.count);
+    LIST_EACH (layer, q->network->layers) {
+        if (is_rounded(e, *layer)) layer_rounded(q, *layer, e->precisions[(*layer)->id]);
+        progress_advance(q->options.progress, 1);
+    }
+    progress_end(q->options.progress);
+}
+
+static void emit(Quantizer *q, const Precision *precisions, bool gated) {
+    const Network *network = q->network;
+    Emitter e = {.q = q, .precisions = precisions};
+    onnx_close(q->trial);
+    q->trial = NULL;
+    round_weights(&e);
+    e.model = q->trial = onnx_copy(q->weights);
+    Arena *arena = &e.model->arena;
+    e.half = gated ? NEW_ARRAY(arena, bool, network->layers.count) : pick_half(q, precisions, NULL);
+    e.replaced = NEW_ARRAY(arena, bool, network->layers.count);
+    e.forms = NEW_ARRAY(arena, Forms, network->wires.count);
+    LIST_EACH (wire, network->wires) {
+        if (wire_is_float(*wire)) e.forms[(*wire)->id] = (Forms){.name = (*wire)->name, .type = (*wire)->value->type};
+    }
+    if (gated) {
+        e.gates = onnx_unique_name(e.model, "gates");
+        int64_t count = network->layers.count;
+        ONNX_APPEND(e.model, e.model->graph, input, onnx_value_info(e.model, e.gates, TYPE_BOOL, &count, 1));
+    }
+    LIST_EACH (layer, network->layers) emit_layer(&e, *layer);
+    finish(&e);
+}
+
+void emit_model(Quantizer *q, const Precision *precisions) { emit(q, precisions, false); }
+void emit_gated_model(Quantizer *q, const Precision *precisions) { emit(q, precisions, true); }

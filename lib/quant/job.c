@@ -1,0 +1,74 @@
+// Opens a job's model, and calibrates it.
+#include "quant/job.h"
+
+#include "base/words.h"
+#include "onnx/job.h"
+#include "plan/device.h"
+
+bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
+    int device;
+    ImageSpec image;
+    if (settings->data && settings->random) return error_set(err, "--data and --random both give the samples");
+    return device_parse(settings->device, &device, err) &&
+           (!settings->image || image_spec_parse(settings->image, &image, err));
+}
+
+bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
+    int sm;
+    *model = (JobModel){0};
+    return device_parse(settings->device, &model->device, err) && device_resolve(&model->device, &sm, err) &&
+           (model->source = job_open_model(job, job->input, err)) &&
+           (model->network = network_open(model->source, err));
+}
+
+void job_model_close(JobModel *model) {
+    network_close(model->network);
+    onnx_close(model->source);
+}
+
+static bool read_options(Job *job, const CalibrateSettings *settings, const JobModel *model, CalibrateOptions *options,
+                         Error *err) {
+    *options = (CalibrateOptions){.samples = {.path = job_setting(job, "data", settings->data),
+                                              .image = job_setting(job, "image", settings->image),
+                                              .shard = settings->shard,
+                                              .shard_count = settings->shard_count,
+                                              .parse_tensor = onnx_parse_tensor},
+                                  .random = settings->random,
+                                  .merged = settings->merged,
+                                  .device = model->device,
+                                  .progress = job->progress};
+    if (settings->random || settings->merged.count) options->samples.path = settings->data;
+    if (!options->samples.path && !options->random && !options->merged.count) {
+        error_set(err, "there are no samples to calibrate on");
+        error_hint(err, "--data PATH, or --random N if only the model's speed matters");
+        return job_misused(job);
+    }
+    ShapeRanges ranges;
+    Shapes *shapes = NEW(job->arena, Shapes);
+    if (!shape_ranges_read(job->arena, job->record, NULL, NULL, NULL, &ranges, err)) return false;
+    *shapes = ranges.opt;
+    options->shapes = shapes;
+    if (settings->shapes && !shapes_parse(job->arena, settings->shapes, shapes, err)) return job_misused(job);
+    return shapes_check(shapes, &model->network->inputs, err) || job_misused(job);
+}
+
+bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model, Calibration *calibration, Error *err) {
+    CalibrateOptions options;
+    if (!read_options(job, settings, model, &options, err)) return false;
+    Output *output = job_output(job, ".calib", err), *kept = output ? job_output(job, ".samples", err) : NULL;
+    if (!kept) return false;
+    Statistics *statistics = statistics_new(job->arena);
+    statistics->model_name = job->name;
+    statistics->model_hash = onnx_hash(model->source, job->arena);
+    int held = 0;
+    if (!calibrate(model->network, &options, statistics, kept, &held, err) || !output_flush(kept, err) ||
+        !statistics_write(statistics, output, err))
+        return false;
+    *calibration = (Calibration){.statistics = statistics, .kept_path = kept->temporary};
+    record_set_text(job->record, "calib", output->path);
+    record_set_text(job->record, "samples", kept->path);
+    job_say(job, "%lld sample%s%s on %s, and %d %s -> %s", (long long)statistics->samples, plural(statistics->samples),
+            options.random ? " of noise" : "", device_text(job->arena, model->device), held,
+            settings->shard_count > 1 ? "left for the merge" : "held out", output->path);
+    return true;
+}

@@ -1,0 +1,96 @@
+// The state that the stages of quantization share. They all run under one graph_try of the network's graph, and
+// fail through it.
+//
+//     place -> survey -> code sites -> round weights -> pick FP16 -> emit -> judge -> budget -> (place again)
+#pragma once
+#include "onnx/edit.h"
+#include "quant/quantize.h"
+#include "quant/runner.h"
+
+// What the statistics say of a site, for each channel.
+typedef struct Profile {
+    bool usable;   // its range is known and finite
+    bool detailed; // channel by channel; otherwise all have the tensor's range
+    double count;
+    float *low, *high, *mean, *variance;
+    float clip; // the share of each channel's largest magnitude to keep
+} Profile;
+
+// A site's quantized form is Q(x * factor + shift), with one scale and zero point.
+typedef struct Coding {
+    DType type; // TYPE_NONE before INT4 weights: such an input is only smoothed
+    float scale;
+    int zero_point;
+    float *factors, *shifts; // for each channel; NULL for ones and for zeros
+} Coding;
+
+// A product's initializers, which undo the coding of its input.
+typedef struct Rounded {
+    const char *weights, *scales, *bias; // `bias` may be NULL
+    int output_axis;                     // of the weights
+} Rounded;
+
+typedef struct Choice {
+    Precision precision; // FP16 stands for the float type, where ranges allow it
+    const char *reason;
+    bool fixed; // the budget leaves it alone
+} Choice;
+
+typedef struct Quantizer {
+    Network *network;
+    Graph *g;
+    Arena *arena;
+    Arena scratch; // freed after each layer
+    QuantOptions options;
+    Settings *settings;
+    const Statistics *statistics; // may be NULL
+    KeptSamples counted, held;
+
+    // By the id of a site, layer or wire. Entries are made when first needed.
+    Profile *profiles;
+    Coding **codings[QUANTIZED_PRECISIONS];
+    Rounded **rounded[QUANTIZED_PRECISIONS];
+    struct Moments **moments;
+    struct Families *families;
+    struct Range *ranges;
+
+    OnnxModel *weights; // the float model, with the rounded weights added
+    OnnxModel *trial;   // the last model emitted
+    struct Judge *judge;
+    Runner runner;
+} Quantizer;
+
+static inline void must(Quantizer *q, bool ok) {
+    if (!ok) graph_raise(q->g);
+}
+static inline int block_size(const Quantizer *q) { return 128 >> q->settings->block; }
+
+// placement.c. A placement has a choice for each layer.
+Choice *place_by_default(Quantizer *q);
+// Why the layer cannot have the precision, or NULL.
+const char *precision_obstacle(const Quantizer *q, const Layer *layer, Precision precision);
+// The precisions that result: joins, pools and carriers are 8-bit only between 8-bit products.
+Precision *placement_settle(Quantizer *q, const Choice *choices);
+
+// survey.c. Fills in the profiles, then reruns kept samples for their clips and for the products' moments.
+void profile_sites(Quantizer *q);
+void survey(Quantizer *q);
+
+// coding.c
+const Coding *site_coding(Quantizer *q, const Site *site, Precision precision);
+
+// weights.c
+const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precision);
+void *fold_scratch(Quantizer *q, Value *constant);
+const char *add_initializer(Quantizer *q, OnnxModel *model, const char *name, const Tensor *value);
+
+// half.c. For each layer, whether it computes in FP16. Sets `why_not`, by layer, where a range forbids it.
+bool *pick_half(Quantizer *q, const Precision *precisions, const char **why_not);
+
+// emit.c. Each replaces q->trial.
+void emit_model(Quantizer *q, const Precision *precisions);
+// An FP32 model with one more input: a bool for each layer, which turns its quantization on.
+void emit_gated_model(Quantizer *q, const Precision *precisions);
+
+// budget.c. Raises layers until the error is within the budget, and leaves that model in q->trial.
+void meet_budget(Quantizer *q, Choice *choices, Quantized *result);
