@@ -22,5 +22,5 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
 // `device` may be DEVICE_ANY. The graph must outlive the engine.
 Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *err);
 // Writes programs of the graph to an open file, as a plan.
-bool build_write(Graph *g, Program *const *programs, int count, int descriptor, Error *err);
+bool build_write(Graph *g, Program *const *programs, int count, FILE *file, Error *err);
 WeightSource graph_weights(Graph *g); // folds them

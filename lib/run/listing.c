@@ -178,7 +178,7 @@ static json_t *describe_program(const Program *program) {
 json_t *plan_describe(const Plan *plan) {
     json_t *programs = json_array();
     LIST_EACH (program, plan->programs) json_array_append_new(programs, describe_program(*program));
-    return json_pack("{sI so}", "bytes", (json_int_t)plan->bytes, "programs", programs);
+    return json_pack("{sI so}", "bytes", (json_int_t)plan->mapping.bytes, "programs", programs);
 }
 
 static void add_ports(Text *text, const char *title, const json_t *ports) {

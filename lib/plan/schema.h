@@ -1,0 +1,25 @@
+// A program as JSON. schema.c describes it once, for codec.c to write, read or walk.
+#pragma once
+#include "plan/codec.h"
+
+#include <jansson.h>
+
+// Where bytes that are too many for JSON are kept. Each fails with a NULL.
+typedef struct Blobs {
+    // Stores a weight, or else the data, and returns its name.
+    const char *(*write)(void *context, const Buffer *weight, const void *data, size_t bytes, Error *err);
+    const void *(*read)(void *context, const char *name, size_t *bytes);
+    void *context;
+} Blobs;
+
+json_t *program_to_json(const Program *program, const Blobs *blobs, Error *err); // a new reference
+Program *program_from_json(Arena *arena, json_t *json, const Blobs *blobs, Error *err);
+
+typedef void SizeVisitor(void *context, Dim size);
+void kernel_sizes(const Program *program, const Kernel *kernel, SizeVisitor *visit, void *context); // GPU code's too
+
+// Between codec.c and schema.c.
+void program_codec(Codec *codec, void *item);
+void kernel_codec(Codec *codec, void *item);
+void codec_weight(Codec *codec, const char *key, Buffer *weight);
+int codec_choice(Codec *codec, const char *key, int value, const char *(*name)(int value), int count);
