@@ -125,6 +125,13 @@ int cuModuleGetFunction(Function **found, Module *module, const char *name) {
     return function->entry ? 0 : NOT_FOUND;
 }
 
+// Static shared memory is the host compiler's, and counts for nothing.
+int cuFuncGetAttribute(int *value, int attribute, Function *function) {
+    REQUIRE(function && attribute == CU_FUNCTION_STATIC_SHARED_BYTES);
+    *value = 0;
+    return 0;
+}
+
 int cuFuncSetAttribute(Function *function, int attribute, int value) {
     REQUIRE(attribute != CU_FUNCTION_SHARED_BYTES || value <= shared_limit());
     if (attribute == CU_FUNCTION_SHARED_BYTES) function->shared_limit = value;
