@@ -17,7 +17,7 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame fra
         Emitted *value = &e.values[at];
         if (instruction_touches_memory(instruction) || instruction->kind == DO_INDEX) {
             value->offset = dim_substitute(instruction->offset, frame.axes);
-            value->varies = value->offset->axes;
+            value->varies = value->offset->axes & BY_ELEMENT;
         }
         for (int k = 0; k < instruction_arity(instruction); k++)
             value->varies |= e.values[instruction->operands[k]].varies;

@@ -23,7 +23,8 @@ typedef struct Generator {
     const char *timing_cache;
     const Nvrtc *nvrtc;
     Overrides overrides;
-    Map modules;
+    Map modules, memo;
+    Lifetime *lifetimes;
     int class_count;
     SizeClass classes[MAX_CLASSES];
     int *following; // for each kernel, those after it in its segment
@@ -38,7 +39,9 @@ static Site site_at(Generator *generator, int kernel, const int64_t *symbols) {
                   .target = &generator->target,
                   .arena = &generator->arena,
                   .symbols = symbols,
-                  .modules = &generator->modules};
+                  .modules = &generator->modules,
+                  .lifetimes = generator->lifetimes,
+                  .memo = &generator->memo};
 }
 
 static Variant *emit(Generator *generator, Trial *trial) {
@@ -108,6 +111,7 @@ static void time_shortlists(Generator *generator) {
 static void pick_fastest(Generator *generator, int tier) {
     for (int kernel = generator->program->kernels.count - 1; kernel >= 0; kernel--) {
         Cell *cell = &generator->cells[kernel][tier];
+        cell->best = NULL;
         LIST_EACH (trial, cell->list.trials) {
             int span = trial->candidate.span;
             double rest = trial->microseconds +
@@ -140,6 +144,23 @@ static void orient_launches(Generator *generator, int tier) {
         Variant *variant = emit(generator, generator->cells[kernel][tier].best);
         LIST_EACH (launch, variant->launches) orient_launch(&site, launch, written_backwards);
         kernel += variant->span;
+    }
+}
+
+// A bundle is offered from almost every small kernel to every other. Only those that the estimates favour are worth
+// compiling.
+static void drop_stray_spans(Generator *generator, int tier) {
+
+    pick_fastest(generator, tier);
+    for (int kernel = 0, next = 0; kernel < generator->program->kernels.count; kernel++) {
+        Cell *cell = &generator->cells[kernel][tier];
+        int favoured = kernel == next ? cell->best->candidate.span : 0, kept = 0;
+        next += favoured;
+        LIST_EACH (trial, cell->list.trials) {
+            int span = trial->candidate.span;
+            if (span == favoured || trial->candidate.tactic != &bundle_tactic) cell->list.trials.items[kept++] = *trial;
+        }
+        cell->list.trials.count = kept;
     }
 }
 
@@ -214,7 +235,9 @@ static void generate(Graph *g, void *context) {
         graph_raise(g);
     program->code = NEW(program->arena, ProgramCode);
     generator->class_count = size_classes(&generator->arena, program, generator->classes);
+    generator->lifetimes = buffer_lifetimes(&generator->arena, program);
     make_shortlists(generator);
+    for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
     if (generator->card) time_shortlists(generator);
     for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
     for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
@@ -232,7 +255,7 @@ static bool find_card(int sm, Gpu *card) {
 bool cuda_generate(Graph *g, Program *program, bool tune, const char *timing_cache, Error *err) {
     Gpu card;
     Generator generator = {.graph = g, .program = program, .timing_cache = timing_cache};
-    generator.modules.arena = &generator.arena;
+    generator.modules.arena = generator.memo.arena = &generator.arena;
     generator.card = tune && find_card(program->sm, &card) ? &card : NULL;
     bool ok = overrides_read(&generator.overrides, err) && graph_try(g, generate, &generator, err);
     overrides_free(&generator.overrides);

@@ -15,10 +15,7 @@ static const char *symbolic(Source *source, Dim a, bool divisor) {
     if (dim_is_constant(a) && divisor) return arena_printf(arena, "FixedDivisor<%lld>()", (long long)a->value);
     if (dim_is_constant(a))
         return source_number(source, source_is_narrow(a) ? TYPE_I32 : TYPE_I64, (Number){.integer = a->value});
-    bool is_new;
-    const char *name = source_once(source, &is_new, divisor ? "divisor" : "size", "dim %d %d", a->id, divisor);
-    if (is_new) (divisor ? source_divisor : source_size)(source, name, a);
-    return arena_printf(arena, "p.%s", name);
+    return source_symbolic(source, a, divisor);
 }
 
 static const char *expression(IndexScope *scope, Dim a);
@@ -84,6 +81,8 @@ static const char *pair(IndexScope *scope, Dim a, bool *wide) {
 static const char *expression(IndexScope *scope, Dim a) {
     Arena *arena = scope->source->site->arena;
     if (!a->axes) return symbolic(scope->source, a, false);
+    if (a->kind == DIM_AXIS && a->value == AXIS_BLOCK)
+        return arena_printf(arena, "(%s)blockIdx.x", source_index_type(a));
     if (a->kind == DIM_AXIS) return arena_printf(arena, "(%s)(%s)", source_index_type(a), scope->axes[a->value]);
     const char *text = map_find(&scope->known, &a->id, sizeof a->id);
     if (text) return text;

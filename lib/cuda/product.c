@@ -21,7 +21,7 @@ const char *product_element(DType type) {
     }
 }
 
-static bool types_multiply(int sm, DType a, DType b) {
+bool product_types_fit(int sm, DType a, DType b) {
     if (sm < 80 || !product_element(a) || !product_element(b)) return false;
     if (!dtype_is_float(a) && !dtype_is_float(b)) return true;
     return a == b && (dtype_bytes(a) == 2 || sm >= 89);
@@ -207,7 +207,7 @@ bool product_describe_layout(Site *site, const Kernel *kernel, Product *product)
 
 bool product_describe(Site *site, const Kernel *kernel, Product *product) {
     return op_is_product(kernel->op) &&
-           types_multiply(site->target->sm, kernel->operands[0].type, kernel->operands[1].type) &&
+           product_types_fit(site->target->sm, kernel->operands[0].type, kernel->operands[1].type) &&
            product_describe_layout(site, kernel, product);
 }
 

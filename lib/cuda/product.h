@@ -71,4 +71,5 @@ void product_emit_dense_inputs(Source *source,
 void product_emit(Source *source, const Product *product, Dim row_windows);
 void product_emit_window(Source *source, const Product *product, Dim row_windows);
 void product_emit_input_sizes(Source *source, const Product *product); // each axis's size and stride
+bool product_types_fit(int sm, DType a, DType b);                      // whether mma.sync multiplies them
 const char *product_element(DType type);                               // its name as an Element of element.cuh, or NULL

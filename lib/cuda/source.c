@@ -11,6 +11,7 @@ Source *source_new(Site *site) {
     Source *source = NEW(arena, Source);
     source->site = site;
     source->definitions.arena = source->fields.arena = source->code.arena = source->names.arena = arena;
+    source->undefinitions.arena = source->stages.arena = arena;
     return source;
 }
 
@@ -28,8 +29,20 @@ static int find_module(Site *site, const char *entry, const char *text) {
     return *(const int *)*slot;
 }
 
+// A stage's sizes are all constants and its pointers are the bundle's, so its own parameters add no data.
+static void add_stage(Source *bundle, const Source *stage, const char *template) {
+    bool is_new;
+    const char *name = source_once(bundle, &is_new, "stage", "stage %zu", bundle->stages.length);
+    text_printf(&bundle->code,
+                "namespace %s {\n%s\nstruct Parameters : ::Parameters {\n%s};\n\n%s#include \"%s.cu\"\n}\n%s\n", name,
+                chars(&stage->definitions), chars(&stage->fields), chars(&stage->code), template,
+                chars(&stage->undefinitions));
+    text_printf(&bundle->stages, " STAGE(%s, %lld)", name, (long long)stage->threads->value);
+}
+
 void source_launch(Source *source, const char *template) {
     Site *site = source->site;
+    if (site->bundle) return add_stage(site->bundle, source, template);
     Launch launch = source->launch;
     for (int k = 0; k < 3; k++) {
         launch.grid[k] = launch.grid[k] ?: site_int(site, 1);
@@ -76,10 +89,12 @@ const char *source_number(Source *source, DType type, Number number) {
 
 void source_define(Source *source, const char *name, int64_t value) {
     text_printf(&source->definitions, "#define %s %lld\n", name, (long long)value);
+    text_printf(&source->undefinitions, "#undef %s\n", name);
 }
 
 void source_threads(Source *source, Dim items, int threads) {
-    source_define(source, "THREADS", threads);
+    if (!source->site->bundle) source_define(source, "THREADS", threads);
+    source->threads = items;
     text_printf(&source->definitions, "using Index = %s;\n", source_index_type(items));
     source->launch.grid[0] = dim_ceil_divi(items, threads);
     source->launch.block[0] = site_int(source->site, threads);
@@ -88,6 +103,7 @@ void source_threads(Source *source, Dim items, int threads) {
 void source_real(Source *source, const char *name, double value) {
     text_printf(&source->definitions, "#define %s (%s)\n", name,
                 source_number(source, TYPE_F32, (Number){.real = value}));
+    text_printf(&source->undefinitions, "#undef %s\n", name);
 }
 
 void source_type(Source *source, const char *name, DType type) {
@@ -183,7 +199,20 @@ const char *source_once(Source *source, bool *is_new, const char *prefix, const 
     return *slot;
 }
 
+const char *source_symbolic(Source *source, Dim value, bool divisor) {
+    source = source->site->bundle ?: source;
+    bool is_new;
+    const char *name = source_once(source, &is_new, divisor ? "divisor" : "size", "dim %d %d", value->id, divisor);
+    if (is_new) (divisor ? source_divisor : source_size)(source, name, value);
+    return arena_printf(source->site->arena, "p.%s", name);
+}
+
 const char *source_buffer(Source *source, DType type, int buffer, Dim offset) {
+    const Source *bundle = source->site->bundle;
+    if (bundle && buffer >= 0 && bundle->resident[buffer] >= 0)
+        return arena_printf(source->site->arena, "((%s::Stored *)(shared_memory() + %d) + %s)", source_type_name(type),
+                            bundle->resident[buffer], offset ? source_dim(source, offset, NULL) : "0");
+    source = source->site->bundle ?: source;
     bool is_new;
     const char *name =
         source_once(source, &is_new, "tensor", "buffer %d %d %d", buffer, type, offset ? offset->id : -1);

@@ -12,7 +12,15 @@ typedef struct Source {
     Text code;     // anything else that the template expects: add to it with text_printf
     Launch launch; // sizes left NULL are 1, and shared_bytes 0
     Map names;
+    Text undefinitions; // of its macros
+    Dim threads;        // as given to source_threads
+    // In a bundle: where each buffer starts in the block's shared memory, or -1, and its stages' calls.
+    const int *resident;
+    Text stages;
 } Source;
+
+// An index may mention this axis, which is the block's number.
+enum { AXIS_BLOCK = MAX_RANK - 1 };
 
 Source *source_new(Site *site);
 // Adds the launch to the site's variant. `template` is a file in kernels/ without its ".cu".
@@ -20,9 +28,10 @@ void source_launch(Source *source, const char *template);
 
 // Launches enough blocks of THREADS, which it defines, for `items` threads, and defines `Index` to number them.
 void source_threads(Source *source, Dim items, int threads);
-void source_define(Source *source, const char *name, int64_t value); // #define NAME value
-void source_real(Source *source, const char *name, double value);    // #define NAME, as an exact float
-void source_type(Source *source, const char *name, DType type);      // using NAME = an element type of types.cuh
+const char *source_symbolic(Source *source, Dim value, bool divisor); // p.NAME for a Dim over symbols alone
+void source_define(Source *source, const char *name, int64_t value);  // #define NAME value
+void source_real(Source *source, const char *name, double value);     // #define NAME, as an exact float
+void source_type(Source *source, const char *name, DType type);       // using NAME = an element type of types.cuh
 
 // Each of these adds the field p.NAME.
 // An i32 where its bounds allow and else an i64; a compile-time constant when the Dim is constant.

@@ -1,9 +1,39 @@
 // What tactics share: sizes, estimates and offers.
 #include "cuda/tactic.h"
+#include "cuda/emitter.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+
+static void note_use(Lifetime *lifetimes, int buffer, int kernel) {
+    if (buffer >= 0)
+        lifetimes[buffer] = (Lifetime){MIN(lifetimes[buffer].first, kernel), MAX(lifetimes[buffer].last, kernel)};
+}
+
+Lifetime *buffer_lifetimes(Arena *arena, const Program *program) {
+    const Lifetime unused = {INT_MAX, -1}, always = {-1, INT_MAX};
+    Lifetime *lifetimes = NEW_ARRAY(arena, Lifetime, program->buffers.count);
+    for (int i = 0; i < program->buffers.count; i++)
+        lifetimes[i] = program->buffers.items[i].kind == BUFFER_SCRATCH ? unused : always;
+    for (int at = 0; at < program->kernels.count; at++) {
+        const Kernel *kernel = &program->kernels.items[at];
+        for (int i = 0; i < kernel->operand_count; i++) note_use(lifetimes, kernel->operands[i].buffer, at);
+        if (kernel->live_rows) note_use(lifetimes, kernel->live_rows->buffer, at);
+        if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op)) note_use(lifetimes, kernel->result.buffer, at);
+        LIST_EACH (instruction, kernel->body)
+            if (instruction_touches_memory(instruction)) note_use(lifetimes, instruction->buffer, at);
+    }
+    LIST_EACH (step, program->steps)
+        if (step->kind == STEP_READ || step->kind == STEP_COPY) lifetimes[step->buffer] = always;
+    return lifetimes;
+}
+
+bool site_encloses(const Site *site, int span, int buffer) {
+    int first = (int)(site->kernel - site->program->kernels.items);
+    return site->lifetimes[buffer].first >= first && site->lifetimes[buffer].last < first + span;
+}
 
 // A tactic may have made the Dim just now, so it is evaluated from its own operands.
 int64_t site_size(const Site *site, Dim size) {
@@ -23,7 +53,7 @@ int64_t site_size(const Site *site, Dim size) {
 }
 
 double site_memory_time(const Site *site, double bytes) {
-    return LAUNCH_MICROSECONDS + bytes / site->target->memory_rate;
+    return site->target->launch_time + bytes / site->target->memory_rate;
 }
 
 int power_of_two_above(int64_t value, int limit) {

@@ -14,9 +14,11 @@ typedef struct Target {
     int multiprocessors;
     int shared_bytes; // the most that a block may have
     int64_t l2_bytes;
-    double memory_rate; // bytes a microsecond
-    double tensor_rate; // dense FP16 multiply-adds a microsecond, over the whole card; twice that for 8 bits
-    double scalar_rate; // FP32 multiply-adds a microsecond
+    double memory_rate;          // bytes a microsecond
+    double tensor_rate;          // dense FP16 multiply-adds a microsecond, over the whole card; twice that for 8 bits
+    double scalar_rate;          // FP32 multiply-adds a microsecond
+    double launch_time, latency; // microseconds: what a kernel costs before any work, and a load that misses
+    int resident_threads;        // that run at once, over the whole card
 } Target;
 
 typedef struct Candidate {
@@ -27,6 +29,11 @@ typedef struct Candidate {
     int span;            // the consecutive kernels that it runs
     const void *choice;
 } Candidate;
+
+// The first and last kernels that use a buffer. One that anything but kernels uses has -1 and INT_MAX.
+typedef struct Lifetime {
+    int first, last;
+} Lifetime;
 
 // One kernel at one size class.
 typedef struct Site {
@@ -40,8 +47,11 @@ typedef struct Site {
     const int64_t *symbols; // the sizes to be fast at; the code must be right at all that its guard admits
     const struct Tactic *tactic;
     LIST(Candidate) candidates;
-    Variant *variant; // the one being emitted: set its workspace_bytes if it needs any
-    Map *modules;     // numbers by source
+    Variant *variant;          // the one being emitted: set its workspace_bytes if it needs any
+    Map *modules;              // numbers by source
+    const Lifetime *lifetimes; // by buffer, of those that the compiler made
+    Map *memo;                 // for what a tactic wants to keep between sites
+    struct Source *bundle;     // set when the kernel is a stage within another's launch: see general/bundle.c
 } Site;
 
 typedef struct Tactic {
@@ -51,16 +61,20 @@ typedef struct Tactic {
 } Tactic;
 
 // Every tactic, each defined as `const Tactic NAME_tactic`. One of the general ones applies to any kernel.
-#define TACTICS(X)                                                                                                     \
-    X(pointwise)                                                                                                       \
-    X(reduce)                                                                                                          \
-    X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) X(wgmma) X(mma) X(chain)             \
-        X(attention_hopper) X(attention_ampere) X(stem) X(depthwise) X(int4)
+// clang-format off
+#define TACTICS(X) \
+    X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) \
+    X(warp_product) X(warp_attention) X(bundle) \
+    X(wgmma) X(mma) X(chain) X(attention_hopper) X(attention_ampere) X(stem) X(depthwise) X(int4)
+// clang-format on
 
 #define X(name) extern const Tactic name##_tactic;
 TACTICS(X)
 #undef X
 
+Lifetime *buffer_lifetimes(Arena *arena, const Program *program);
+// Whether only the `span` kernels from the site's use the buffer, so that a launch that spans them need not store it.
+bool site_encloses(const Site *site, int span, int buffer);
 int64_t site_size(const Site *site, Dim size); // at the site's symbols
 static inline Dim site_int(const Site *site, int64_t value) { return dim_int(site->program->dims, value); }
 int power_of_two_above(int64_t value, int limit); // the least that is at least `value`, or else `limit`

@@ -42,6 +42,9 @@ bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
         .memory_rate = kind->gigabytes_a_second * 1e3,
         .tensor_rate = clocks * kind->tensor_rate,
         .scalar_rate = clocks * kind->scalar_rate,
+        .launch_time = LAUNCH_MICROSECONDS,
+        .latency = 0.5,
+        .resident_threads = 1536 * multiprocessors,
     };
     return true;
 }

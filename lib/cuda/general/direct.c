@@ -31,7 +31,7 @@ static Place operand_place(const Contraction *c, const Choice *choice, int opera
 }
 
 static void offer_choice(Site *site, const Contraction *c, Choice choice) {
-    const double latency = 0.12; // of one step, when a few are in flight
+    double latency = site->target->latency / 4; // of one step, when a few are in flight
     double threads = (double)site_size(site, dim_mul(space_rows(c), item_columns(c, &choice))) * choice.team;
     double steps = ceil((double)site_size(site, c->k) / (choice.team * (choice.along_k ? choice.width : 1)));
     double cost = 2.0 * choice.width, bytes = 0;
@@ -43,7 +43,8 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
     }
     double arithmetic = threads * (steps * cost + 40 + 4 * log2(choice.team)) / site->target->scalar_rate;
     double traffic = threads * steps * bytes / (3 * site->target->memory_rate);
-    site_offer(site, LAUNCH_MICROSECONDS + steps * latency + fmax(arithmetic, traffic), NULL, &choice, sizeof choice,
+    double waiting = (steps + 4) * latency * ceil(threads / site->target->resident_threads);
+    site_offer(site, site->target->launch_time + fmax(waiting, fmax(arithmetic, traffic)), NULL, &choice, sizeof choice,
                "along %s, %d threads of %d", choice.along_k ? "k" : "columns", choice.team, choice.width);
 }
 

@@ -69,7 +69,7 @@ static Dim split_count(const Site *site, const Reduction *r, const Choice *choic
 
 // The longer of the memory's time and of the waves of threads, each of which waits for its loads chunk by chunk.
 static double estimate(Site *site, const Reduction *r, const Choice *choice) {
-    const double latency = 0.5, barrier = 0.08, shuffle = 0.015, element = 0.005;
+    const double latency = site->target->latency, barrier = 0.08, shuffle = 0.015, element = 0.005;
     double splits = (double)site_size(site, split_count(site, r, choice));
     double threads = (double)site_size(site, team_threads(r, choice)) * splits;
     double chunks = ceil((double)site_size(site, r->steps) / (splits * choice->team * choice->runs));
@@ -77,7 +77,7 @@ static double estimate(Site *site, const Reduction *r, const Choice *choice) {
     double combining =
         r->passes.reductions * (shuffle * log2(choice->team) + (choice->team * choice->inner > 32) * barrier);
     double thread = passes * chunks * (latency + element * choice->runs * choice->width) + combining;
-    double waves = fmax(threads / (1536.0 * site->target->multiprocessors), 1);
+    double waves = fmax(threads / site->target->resident_threads, 1);
     double memory = site_memory_time(site, emitter_traffic(site, &r->emitter) * (1 + passes) / 2);
     return memory + thread * waves / 2 + fmax(thread * waves - memory, 0) / 2 +
            choice->split * r->passes.count * 2 * LAUNCH_MICROSECONDS;
@@ -105,7 +105,7 @@ static void offer_team(Site *site, const Reduction *r, Choice choice) {
     choice.runs = 4;
     offer_choice(site, r, choice);
     choice.split = true;
-    if (choice.team * choice.inner == 256 && site_size(site, split_count(site, r, &choice)) > 1)
+    if (!site->bundle && choice.team * choice.inner == 256 && site_size(site, split_count(site, r, &choice)) > 1)
         offer_choice(site, r, choice);
 }
 
@@ -115,9 +115,10 @@ static void offer(Site *site) {
     Reduction r = describe(site, NULL, width);
     int64_t steps = site_size(site, r.steps);
     // Adjacent threads read at least 128 bytes together where there are that many.
-    int inner = r.along ? 1 : power_of_two_above(r.items->high, width > 1 ? 8 : 32);
+    int inner = r.along ? 1 : power_of_two_above(r.items->high, site->bundle ? 4 : width > 1 ? 8 : 32);
     int smallest = r.along && steps > 4 ? power_of_two_above(steps, width > 1 ? 8 : 16) : 1;
-    for (int team = smallest; team * inner <= 1024 && (team == smallest || team < 2 * steps); team *= 2)
+    for (int team = smallest; team * inner <= (site->bundle ? 32 : 1024) && (team == smallest || team < 2 * steps);
+         team *= 2)
         offer_team(site, &r, (Choice){.width = width, .team = team, .inner = team == 1 ? 1 : inner});
 }
 

@@ -54,6 +54,13 @@ DEVICE void begin_kernel() {
 
 #define THREAD_NUMBER ((Index)blockIdx.x * THREADS + (int)threadIdx.x)
 
+// The entry point of a template that defines `work(p, thread)`, and so can also be a stage of a bundle.
+#define THREAD_KERNEL(name)                                                                                            \
+    extern "C" __global__ void __launch_bounds__(THREADS) name(const __grid_constant__ Parameters p) {                 \
+        begin_kernel();                                                                                                \
+        work(p, THREAD_NUMBER);                                                                                        \
+    }
+
 DEVICE void report_fault(u32 *fault) { *(volatile u32 *)fault = 1; }
 
 // Whether 0 <= position < limit.

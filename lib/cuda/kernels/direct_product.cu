@@ -3,12 +3,11 @@
 // With ALONG_K, TEAM threads share one sum and load runs along k: a matrix times a vector. Otherwise a thread has a run
 // of adjacent columns: a depthwise convolution. The generated load_a and load_b give zeros past every edge.
 
-extern "C" __global__ void __launch_bounds__(THREADS) direct_product(const __grid_constant__ Parameters p) {
+DEVICE void work(const Parameters &p, Index thread) {
     using Step = decltype(+p.k);
-    const Index item = THREAD_NUMBER / FixedDivisor<TEAM>(), row = item / p.columns;
+    const Index item = thread / FixedDivisor<TEAM>(), row = item / p.columns;
     const auto column = (Body::ColumnIndex)(item % p.columns) * Body::WIDTH;
     const int member = threadIdx.x % TEAM;
-    begin_kernel();
 
     A::Value sums[Body::WIDTH] = {};
     _Pragma("unroll 4") for (Step k = 0; k < p.k; k += ALONG_K ? TEAM * RUN_WIDTH : 1) {
@@ -19,3 +18,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) direct_product(const __gri
     UNROLL for (int distance = 1; distance < TEAM; distance *= 2) sums[0] += __shfl_xor_sync(~0u, sums[0], distance);
     if (member == 0 && row < p.rows) Body::finish(p, row, column, sums);
 }
+
+THREAD_KERNEL(direct_product)

@@ -3,12 +3,11 @@
 //
 // Adjacent threads cover a tile of DOWN rows by ACROSS runs. Both are 1 unless the kernel transposes.
 
-extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const __grid_constant__ Parameters p) {
-    const Index thread = THREAD_NUMBER, tile = thread / FixedDivisor<ACROSS * DOWN>();
+DEVICE void work(const Parameters &p, Index thread) {
+    const Index tile = thread / FixedDivisor<ACROSS * DOWN>();
     const int place = threadIdx.x % (ACROSS * DOWN);
     const Index group = (ONE_ROW ? 0 : tile / p.tiles) * DOWN + place / ACROSS;
     const auto column = ((Body::ColumnIndex)(ONE_ROW ? tile : tile % p.tiles) * ACROSS + place % ACROSS) * Body::WIDTH;
-    begin_kernel();
     if (group >= p.groups || group >= p.rows || column >= p.columns) return;
 
     const Body::Column by_column = Body::column(p, column);
@@ -23,3 +22,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) pointwise(const __grid_con
             Body::store(p, by_row[i], column, Body::compute(p, by_row[i], by_column, loads[i], column, nullptr));
     }
 }
+
+THREAD_KERNEL(pointwise)

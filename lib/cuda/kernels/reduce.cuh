@@ -6,7 +6,8 @@
 //
 // With SPLIT, p.splits teams share an item, and the kernel is launched once for each pass and once more. Launch
 // p.phase leaves its teams' partial results in the workspace, and later launches finish them.
-#pragma once
+//
+// Each stage of a bundle includes this anew, in a namespace of its own.
 
 struct Place {
     RowIndex row;

@@ -1,50 +1,8 @@
 // Attention of any type and size, with a running softmax. A block has 64 queries of one head and 64 of the p.e columns
 // of their results, and goes through the p.n keys 64 at a time. The generated loaders give zeros past every edge.
 #include "packed.cuh"
+#include "softmax.cuh"
 #include "tile.cuh"
-
-using Sum = Query::Value;
-using Position = decltype(Parameters::m + Parameters::n);
-
-DEVICE Sum minus_infinity() { return float_from_bits(0xff800000); }
-
-// The 16 threads that share a row are half a warp.
-template <class Combine> DEVICE Sum across_row(Sum x, Combine combine) {
-    UNROLL for (int distance = 1; distance < 16; distance *= 2) x = combine(x, __shfl_xor_sync(~0u, x, distance));
-    return x;
-}
-
-DEVICE void finish_scores(const Parameters &p, Sum (&scores)[RUN], Position query, Position key, Position key_end,
-                          int layer) {
-    LANES(RUN) scores[i] *= SCALE;
-#if HAS_BIAS
-    const auto bias = load_bias(p, query, key, layer);
-    LANES(RUN) scores[i] += bias[i];
-#endif
-#if HAS_KEEP
-    const auto keep = load_keep(p, query, key, layer);
-    LANES(RUN) scores[i] = keep[i] ? scores[i] : FILL;
-#endif
-    LANES(RUN) scores[i] = key + i < key_end ? scores[i] : minus_infinity();
-}
-
-// One query's softmax so far. Each of the row's threads has the total of its own keys.
-struct Softmax {
-    Sum highest = minus_infinity(), total = 0;
-
-    // Turns scores into weights, and rescales the results to match.
-    METHOD void add(Sum (&scores)[RUN], Sum (&results)[RUN]) {
-        const Sum before = highest;
-        LANES(RUN) highest = fmax(highest, scores[i]);
-        highest = across_row(highest, [](Sum a, Sum b) { return fmax(a, b); });
-        const Sum base = highest == minus_infinity() ? 0 : highest, shrink = exp(before - base);
-        total *= shrink;
-        LANES(RUN) {
-            total += scores[i] = exp(scores[i] - base);
-            results[i] *= shrink;
-        }
-    }
-};
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const __grid_constant__ Parameters p) {
     __shared__ Panel<Sum, 1> weights, values;
@@ -58,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
     if (first_query >= span.query_end) return;
 
     Sum results[RUN][RUN] = {};
-    Softmax softmax[RUN];
+    Softmax<16> softmax[RUN]; // the threads that share a row are half a warp
     for (Position first_key = span.first; first_key < span.key_end; first_key += SIDE) {
         Sum scores[RUN][RUN] = {};
         multiply_tiles<Fetch<Query, 1, true>, Fetch<Key, 1, true>>(
@@ -84,8 +42,7 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
     }
 
     UNROLL for (int row = 0; row < RUN; row++) {
-        const Sum total = across_row(softmax[row].total, [](Sum a, Sum b) { return a + b; });
-        LANES(RUN) results[row][i] = total == 0 && (ZERO_EMPTY_ROWS || p.n == 0) ? 0 : results[row][i] / total;
+        softmax[row].finish(p, results[row]);
         const auto flat = ((Body::RowIndex)(layer / p.heads) * p.m + query + row) * p.heads.value + layer % p.heads;
         if (query + row < span.query_end && first_column + tile_column() < p.e)
             Body::finish(p, flat, first_column + tile_column(), results[row]);

@@ -1,4 +1,4 @@
-// The general tactic for attention of any type and size, in tiles on the ordinary cores.
+// The general tactics for attention of any type and size, on the ordinary cores: in tiles, or with a warp to a query.
 #include "cuda/body.h"
 #include "cuda/general/contraction.h"
 
@@ -21,7 +21,7 @@ static Dim block_count(const Kernel *kernel) {
     return dim_mul(heads, dim_mul(tile_count(kernel, QUERY, ROW), tile_count(kernel, VALUE, COLUMN)));
 }
 
-static void offer(Site *site) {
+static void offer_tiled(Site *site) {
     const double efficiency = 0.25;
     const Kernel *kernel = site->kernel;
     if (kernel->op != OP_ATTENTION) return;
@@ -49,34 +49,76 @@ static bool has_operand(const Kernel *kernel, int operand) {
     return operand < kernel->operand_count && kernel->operands[operand].buffer >= 0;
 }
 
-static void emit(Site *site, const void *choice) {
-    (void)choice;
+// What both kernels need.
+static Source *attention_source(Site *site) {
     const Kernel *kernel = site->kernel;
     const Attention *how = &kernel->attributes.attention;
     const Dim *query = kernel->operands[QUERY].shape.dims, *value = kernel->operands[VALUE].shape.dims;
     Source *source = source_new(site);
-    source->launch.grid[0] = block_count(kernel);
-    source->launch.block[0] = site_int(site, TILE_THREADS);
+
     source_real(source, "SCALE", how->scale);
     source_real(source, "FILL", how->fill);
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
     source_define(source, "HAS_BIAS", has_operand(kernel, BIAS));
     source_define(source, "HAS_KEEP", has_operand(kernel, KEEP));
-    source_sequences(source);
+
     source_size(source, "m", query[ROW]);
     source_size(source, "n", value[ROW]);
     source_size(source, "d", query[COLUMN]);
     source_size(source, "e", value[COLUMN]);
     source_divisor(source, "heads", query[HEAD]);
-    source_divisor(source, "row_tiles", tile_count(kernel, QUERY, ROW));
-    source_divisor(source, "column_tiles", tile_count(kernel, VALUE, COLUMN));
+
     add_loader(source, QUERY, "Query", "load_query", query[ROW], query[COLUMN]);
     add_loader(source, KEY, "Key", "load_key", value[ROW], query[COLUMN]);
     add_loader(source, VALUE, "Content", "load_value", value[ROW], value[COLUMN]);
     if (has_operand(kernel, BIAS)) add_loader(source, BIAS, "Bias", "load_bias", query[ROW], value[ROW]);
     if (has_operand(kernel, KEEP)) add_loader(source, KEEP, "Keep", "load_keep", query[ROW], value[ROW]);
     body_emit(source, &(BodyOptions){.width = TILE_RUN});
+    return source;
+}
+
+static void emit_tiled(Site *site, const void *choice) {
+    (void)choice;
+    const Kernel *kernel = site->kernel;
+    Source *source = attention_source(site);
+    source->launch.grid[0] = block_count(kernel);
+    source->launch.block[0] = site_int(site, TILE_THREADS);
+    source_sequences(source);
+    source_divisor(source, "row_tiles", tile_count(kernel, QUERY, ROW));
+    source_divisor(source, "column_tiles", tile_count(kernel, VALUE, COLUMN));
     source_launch(source, "tiled_attention");
 }
 
-const Tactic tiled_attention_tactic = {"tiled-attention", offer, emit};
+static Dim warp_spans(const Kernel *kernel, int operand) {
+    return dim_ceil_divi(kernel->operands[operand].shape.dims[COLUMN], 32L * TILE_RUN);
+}
+
+static Dim warp_count(const Kernel *kernel) {
+    return dim_mul(dim_mul(layer_count(kernel), kernel->operands[QUERY].shape.dims[ROW]), warp_spans(kernel, VALUE));
+}
+
+static void offer_warp(Site *site) {
+    const Kernel *kernel = site->kernel;
+    const Target *target = site->target;
+    if (kernel->op != OP_ATTENTION || kernel_counts(kernel)) return;
+    double threads = 32.0 * (double)site_size(site, warp_count(kernel));
+    double steps = ceil((double)site_size(site, kernel->operands[KEY].shape.dims[ROW]) / TILE_RUN);
+    double instructions = steps * (150 + 60.0 * (double)site_size(site, warp_spans(kernel, QUERY)));
+    double waiting = ceil(threads / target->resident_threads) * (steps + 1) * (target->latency / 2 + 0.1);
+    int warp = 32;
+    site_offer(site, target->launch_time + fmax(waiting, threads * instructions / target->scalar_rate), NULL, &warp,
+               sizeof warp, "%d threads a query", warp);
+}
+
+static void emit_warp(Site *site, const void *choice) {
+    const Kernel *kernel = site->kernel;
+    Source *source = attention_source(site);
+    source_threads(source, dim_muli(warp_count(kernel), *(const int *)choice), 128);
+    source_size(source, "layers", layer_count(kernel));
+    source_divisor(source, "queries", kernel->operands[QUERY].shape.dims[ROW]);
+    source_divisor(source, "spans", warp_spans(kernel, VALUE));
+    source_launch(source, "warp_attention");
+}
+
+const Tactic tiled_attention_tactic = {"tiled-attention", offer_tiled, emit_tiled};
+const Tactic warp_attention_tactic = {"warp-attention", offer_warp, emit_warp};

@@ -1,0 +1,185 @@
+// Bundles: runs of small kernels in one launch, for networks whose time goes on starting kernels.
+//
+// Each block takes one slice of every kernel and runs them as stages, with a barrier between. So a slice may read only
+// what the same slice of earlier stages wrote. Tensors that stay within the bundle live in shared memory, and so do
+// the weights, which are fetched while the kernel ahead still runs. The general tactics generate the stages.
+#include "cuda/general/slice.h"
+
+#include <math.h>
+
+enum { THREADS = 512, MOST_STAGES = 32, MOST_COUNTS = 8, MOST_ELEMENTS = 1 << 22, ROWS_A_TILE = 16 };
+static const double SLOWEST_STAGE = 4; // microseconds
+
+typedef struct Choice {
+    Dim count; // of slices
+} Choice;
+
+// One multiprocessor working from shared memory.
+static Target stage_target(const Target *card) {
+    Target target = *card;
+    target.multiprocessors = 1;
+    target.scalar_rate /= card->multiprocessors;
+    target.tensor_rate /= card->multiprocessors;
+    target.memory_rate = target.scalar_rate / 2;
+    target.launch_time = 0.15;
+    target.latency = 0.04;
+    target.resident_threads = THREADS;
+    return target;
+}
+
+// Makes `stage` a site for the slice, and gives its best candidate there, or NULL.
+static const Candidate *best_stage(const Site *site, const Slice *slice, const Target *target, Source *bundle,
+                                   Site *stage) {
+    static const Tactic *const tactics[] = {&pointwise_tactic, &reduce_tactic, &direct_tactic, &warp_product_tactic,
+                                            &warp_attention_tactic};
+    *stage = *site;
+    stage->kernel = &slice->kernel;
+    stage->target = target;
+    stage->bundle = bundle;
+    stage->candidates = (__typeof__(stage->candidates)){0};
+    for (int i = 0; i < COUNT_OF(tactics); i++) (stage->tactic = tactics[i])->offer(stage);
+    const Candidate *best = NULL;
+    LIST_EACH (candidate, stage->candidates)
+        if (candidate->guard->low > 0 && (!best || candidate->microseconds < best->microseconds)) best = candidate;
+    return best;
+}
+
+typedef struct Stage {
+    const Slice *slice; // NULL when the kernel cannot be a stage
+    double microseconds;
+} Stage;
+
+static const Stage *find_stage(Site *site, const Kernel *kernel, Dim count) {
+    const void *key[] = {&bundle_tactic, kernel, count};
+    const Stage *known = map_find(site->memo, key, sizeof key);
+    if (known) return known;
+    Stage *stage = *map_slot(site->memo, key, sizeof key) = NEW(site->arena, Stage);
+    const Slice *slice = slice_kernel(site, kernel, count, NULL);
+    Target target = stage_target(site->target);
+    Arena scratch = {0};
+    Site outer = *site, inner;
+    outer.arena = &scratch;
+    const Candidate *best = slice ? best_stage(&outer, slice, &target, source_new(&outer), &inner) : NULL;
+    if (best && best->microseconds < SLOWEST_STAGE) *stage = (Stage){slice, best->microseconds};
+    arena_free(&scratch);
+    return stage;
+}
+
+// Whether the stage uses nothing that other blocks may still be writing or reading.
+static bool stays_local(const Slice *earlier, const Slice *stage) {
+    LIST_EACH (use, stage->uses) {
+        LIST_EACH (other, earlier->uses)
+            if (use->buffer == other->buffer && use->written != other->written && !(use->local && other->local))
+                return false;
+    }
+    return true;
+}
+
+// Weights come through one multiprocessor's port to L2.
+static double fetch_time(const Site *site, const Slice *slice) {
+    double bytes = 0;
+    LIST_EACH (use, slice->uses) {
+        const Buffer *buffer = &site->program->buffers.items[use->buffer];
+        if (buffer->kind == BUFFER_WEIGHT) bytes += fmin((double)buffer->bytes->value, site->target->shared_bytes);
+    }
+    return bytes / (site->target->scalar_rate / site->target->multiprocessors / 2);
+}
+
+static void offer_count(Site *site, Dim count, int longest) {
+    const Slice *slices[MOST_STAGES];
+    double waves = ceil((double)site_size(site, count) / site->target->multiprocessors), time = site->target->latency;
+    for (int span = 1; span <= longest; span++) {
+        const Stage *stage = find_stage(site, &site->kernel[span - 1], count);
+        if (!(slices[span - 1] = stage->slice)) return;
+        for (int i = 0; i < span - 1; i++)
+            if (!stays_local(slices[i], stage->slice)) return;
+        time += stage->microseconds + fetch_time(site, stage->slice);
+        site->span = span;
+        if (span > 1)
+            site_offer(site, site->target->launch_time + waves * time, NULL, &(Choice){count}, sizeof(Choice),
+                       "of %d kernels in %lld slices", span, (long long)dim_typical(count));
+        site->span = 1;
+    }
+}
+
+static void add_count(Dim *counts, int *used, Dim count) {
+    for (int i = 0; i < *used; i++)
+        if (counts[i] == count) return;
+    if (*used < MOST_COUNTS) counts[(*used)++] = count;
+}
+
+// The numbers of slices worth trying are the first axes of the kernels ahead.
+static void offer(Site *site) {
+    DimPool *pool = site->program->dims;
+    Dim counts[MOST_COUNTS] = {site_int(site, 1)};
+    int used = 1, longest = 0;
+    for (; site->target->sm >= 80 && longest <= site->following && longest < MOST_STAGES; longest++) {
+        const Shape *space = &site->kernel[longest].space;
+        if (space->rank == 0 || site_size(site, shape_count(pool, space)) > MOST_ELEMENTS) break;
+        if (space->rank > 1) add_count(counts, &used, space->dims[0]);
+        if (space->rank > 1 && dim_is_constant(space->dims[0]) && space->dims[0]->value % ROWS_A_TILE == 0)
+            add_count(counts, &used, dim_divi(space->dims[0], ROWS_A_TILE));
+    }
+    for (int i = 0; i < used && longest > 1; i++) offer_count(site, counts[i], longest);
+}
+
+static bool is_local_throughout(const Slice *const *slices, int span, int buffer) {
+    for (int i = 0; i < span; i++) {
+        LIST_EACH (use, slices[i]->uses)
+            if (use->buffer == buffer && !use->local) return false;
+    }
+    return true;
+}
+
+// Gives shared memory to the tensors that stay within the bundle, and then to weights, while there is room.
+static void place_buffers(Source *source, Dim count, int *resident) {
+    Site *site = source->site;
+    const Slice *slices[MOST_STAGES];
+    int used = 0;
+    for (int i = 0; i < site->span; i++) slices[i] = slice_kernel(site, &site->kernel[i], count, NULL);
+    text_printf(&source->definitions, "#define EACH_WEIGHT");
+    for (int i = 0; i < 2 * site->span; i++) {
+        LIST_EACH (use, slices[i % site->span]->uses) {
+            const Buffer *buffer = &site->program->buffers.items[use->buffer];
+            bool is_weight = buffer->kind == BUFFER_WEIGHT;
+            if (resident[use->buffer] >= 0 || is_weight != (i >= site->span)) continue;
+            if (!is_weight &&
+                !(site_encloses(site, site->span, use->buffer) && is_local_throughout(slices, site->span, use->buffer)))
+                continue;
+            int64_t bytes = is_weight ? buffer->bytes->value : fixed_share(buffer->bytes, count);
+            if (bytes == 0 || used + ROUND_UP(bytes, 16) > site->target->shared_bytes) continue;
+            if (is_weight)
+                text_printf(&source->definitions, " WEIGHT(%s, %d, %d)",
+                            source_buffer(source, TYPE_U8, use->buffer, NULL), used, (int)bytes);
+            resident[use->buffer] = used;
+            used += (int)ROUND_UP(bytes, 16);
+        }
+    }
+    text_printf(&source->definitions, "\n");
+    source->launch.shared_bytes = site_int(site, used);
+}
+
+static void emit(Site *site, const void *chosen) {
+    Dim count = ((const Choice *)chosen)->count;
+    Target target = stage_target(site->target);
+    Source *source = source_new(site);
+    int *resident = NEW_ARRAY(site->arena, int, site->program->buffers.count);
+    for (int i = 0; i < site->program->buffers.count; i++) resident[i] = -1;
+    source->resident = resident;
+    source->launch.grid[0] = count;
+    source->launch.block[0] = site_int(site, THREADS);
+    source_define(source, "THREADS", THREADS);
+    place_buffers(source, count, resident);
+    text_printf(&source->code, "#include \"bundle.cuh\"\n\n");
+    for (int i = 0; i < site->span; i++) {
+        Site stage;
+        const Candidate *best =
+            best_stage(site, slice_kernel(site, &site->kernel[i], count, resident), &target, source, &stage);
+        text_printf(&source->code, "// %s\n", best->name);
+        best->tactic->emit(&stage, best->choice);
+    }
+    text_printf(&source->code, "#define EACH_STAGE%s\n", source->stages.chars);
+    source_launch(source, "bundle");
+}
+
+const Tactic bundle_tactic = {"bundle", offer, emit};

@@ -1,0 +1,24 @@
+// Runs one slice of several small kernels in each block: see general/bundle.c.
+// The generated EACH_WEIGHT lists what to bring into shared memory, and EACH_STAGE the stages with their threads.
+
+template <int BYTES> DEVICE void fetch_weight(const u8 *from, int to) {
+    for (int at = threadIdx.x * 16; at < BYTES; at += THREADS * 16)
+        copy_async(shared_address(shared_memory()) + to + at, from + at, lesser(BYTES - at, 16));
+}
+
+#define WEIGHT(from, to, bytes) fetch_weight<bytes>(from, to);
+
+// Whole warps take part, since a stage may shuffle.
+#define STAGE(name, threads)                                                                                           \
+    __syncthreads();                                                                                                   \
+    for (int first = 0; first < threads; first += THREADS)                                                             \
+        if (first + threadIdx.x / 32 * 32 < threads) name::work((const name::Parameters &)p, first + threadIdx.x);
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_constant__ Parameters p) {
+    start_next_kernel();
+    EACH_WEIGHT
+    copy_async_commit();
+    wait_for_inputs();
+    copy_async_wait<0>();
+    EACH_STAGE
+}

@@ -1,0 +1,6 @@
+// What comes before a bundle's stages. Their templates then define `work` but no entry point.
+#pragma once
+#include "ampere.cuh"
+
+#undef THREAD_KERNEL
+#define THREAD_KERNEL(name)

@@ -1,0 +1,51 @@
+// The running softmax of the general attention kernels, which take KEYS keys and as many columns a thread.
+// Each stage of a bundle includes this anew, in a namespace of its own.
+
+constexpr int KEYS = 4;
+using Sum = Query::Value;
+using Position = decltype(Parameters::m + Parameters::n);
+
+DEVICE Sum minus_infinity() { return float_from_bits(0xff800000); }
+
+template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine combine) {
+    UNROLL for (int distance = 1; distance < THREAD_COUNT; distance *= 2) x =
+        combine(x, __shfl_xor_sync(~0u, x, distance));
+    return x;
+}
+
+DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position key, Position key_end,
+                          int layer) {
+    LANES(KEYS) scores[i] *= SCALE;
+#if HAS_BIAS
+    const auto bias = load_bias(p, query, key, layer);
+    LANES(KEYS) scores[i] += bias[i];
+#endif
+#if HAS_KEEP
+    const auto keep = load_keep(p, query, key, layer);
+    LANES(KEYS) scores[i] = keep[i] ? scores[i] : FILL;
+#endif
+    LANES(KEYS) scores[i] = key + i < key_end ? scores[i] : minus_infinity();
+}
+
+// One query's softmax so far. Each of the threads that share it has the total of its own keys.
+template <int SHARERS> struct Softmax {
+    Sum highest = minus_infinity(), total = 0;
+
+    // Turns scores into weights, and rescales the results to match.
+    METHOD void add(Sum (&scores)[KEYS], Sum (&results)[KEYS]) {
+        const Sum before = highest;
+        LANES(KEYS) highest = fmax(highest, scores[i]);
+        highest = across<SHARERS>(highest, [](Sum a, Sum b) { return fmax(a, b); });
+        const Sum base = highest == minus_infinity() ? 0 : highest, shrink = exp(before - base);
+        total *= shrink;
+        LANES(KEYS) {
+            total += scores[i] = exp(scores[i] - base);
+            results[i] *= shrink;
+        }
+    }
+
+    METHOD void finish(const Parameters &p, Sum (&results)[KEYS]) {
+        total = across<SHARERS>(total, [](Sum a, Sum b) { return a + b; });
+        LANES(KEYS) results[i] = total == 0 && (ZERO_EMPTY_ROWS || p.n == 0) ? 0 : results[i] / total;
+    }
+};
