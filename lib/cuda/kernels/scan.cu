@@ -19,7 +19,7 @@ DEVICE Value scan_team(Value total, Value &carry) {
         if constexpr (TEAM == 32) {
             carry = Combine::apply(carry, whole_warp);
         } else {
-            __shared__ Value by_warp[TEAM / 32];
+            __shared__ Value by_warp[THREADS / 32];
             __syncthreads();
             if (lane == 0) by_warp[warp] = whole_warp;
             __syncthreads();
