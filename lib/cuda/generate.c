@@ -160,6 +160,7 @@ static void drop_stray_spans(Generator *generator, int tier) {
             int span = trial->candidate.span;
             if (span == favoured || trial->candidate.tactic != &bundle_tactic) cell->list.trials.items[kept++] = *trial;
         }
+        if (kept == 0) cell->list.trials.items[kept++] = *cell->best;
         cell->list.trials.count = kept;
     }
 }

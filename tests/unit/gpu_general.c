@@ -31,14 +31,18 @@ static Tensor *random_inputs(Arena *arena, const Program *program, int size) {
         const Port *port = &program->inputs.items[i];
         Tensor *tensor = &inputs[i];
         *tensor = (Tensor){.type = port->type, .rank = port->shape.rank};
-        for (int k = 0; k < tensor->rank; k++) tensor->dims[k] = dim_is_constant(port->shape.dims[k]) ? port->shape.dims[k]->value : size;
+        for (int k = 0; k < tensor->rank; k++)
+            tensor->dims[k] = dim_is_constant(port->shape.dims[k]) ? port->shape.dims[k]->value : size;
         tensor->data = arena_alloc(arena, tensor_bytes(tensor));
-        for (int64_t at = 0; at < tensor_count(tensor); at++) number_store(tensor->type, tensor->data, at, random_number(tensor->type, &seed));
+        for (int64_t at = 0; at < tensor_count(tensor); at++)
+            number_store(tensor->type, tensor->data, at, random_number(tensor->type, &seed));
     }
     return inputs;
 }
 
-static double element(const Tensor *tensor, int64_t at) { return number_real(tensor->type, number_load(tensor->type, tensor->data, at)); }
+static double element(const Tensor *tensor, int64_t at) {
+    return number_real(tensor->type, number_load(tensor->type, tensor->data, at));
+}
 
 // What rounding in another order may change, for a tensor whose largest magnitude is `peak`.
 static double tolerance(const Case *test, DType type, double peak) {
@@ -62,7 +66,9 @@ static bool compare(const Case *test, const Tensor *got, const Tensor *wanted, E
 static bool check_size(const Case *test, Context *cpu, Context *gpu, const Tensor *inputs, bool again, Error *err) {
     Arena arena = {0};
     Tensor wanted, got;
-    if (!context_run(cpu, inputs, &wanted, err) || !context_run(gpu, inputs, &got, err) || !compare(test, &got, &wanted, err)) return false;
+    if (!context_run(cpu, inputs, &wanted, err) || !context_run(gpu, inputs, &got, err) ||
+        !compare(test, &got, &wanted, err))
+        return false;
     const void *first = arena_copy(&arena, got.data, tensor_bytes(&got));
     bool ok = !again || (context_run(gpu, inputs, &got, err) &&
                          (memcmp(first, got.data, tensor_bytes(&got)) == 0 || error_set(err, "a second run differs")));
@@ -76,7 +82,8 @@ static bool check_program(Graph *g, const Case *test, Context *cpu, const Progra
     Context *gpu = engine ? context_open(engine, err) : NULL;
     bool ok = gpu != NULL;
     for (int i = 0; ok && i < COUNT_OF(test->sizes) && test->sizes[i]; i++)
-        ok = check_size(test, cpu, gpu, random_inputs(&g->arena, program, test->sizes[i]), again, err) || error_context(err, "n = %d", test->sizes[i]);
+        ok = check_size(test, cpu, gpu, random_inputs(&g->arena, program, test->sizes[i]), again, err) ||
+             error_context(err, "n = %d", test->sizes[i]);
     context_close(gpu);
     engine_close(engine);
     return ok;
@@ -124,7 +131,9 @@ static bool is_selected(int number, char **parts, int count) {
     for (int i = 0; i < count; i++) {
         char *slash;
         long shard = strtol(parts[i], &slash, 10);
-        if (*slash == '/' ? number % strtol(slash + 1, NULL, 10) == shard : strstr(cases[number].name, parts[i]) != NULL) return true;
+        if (*slash == '/' ? number % strtol(slash + 1, NULL, 10) == shard
+                          : strstr(cases[number].name, parts[i]) != NULL)
+            return true;
     }
     return count == 0;
 }
