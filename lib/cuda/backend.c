@@ -36,7 +36,7 @@ static void device_close(void *opened) {
         for (int i = 0; i < device->program->code->modules.count; i++) module_unload(&device->gpu, &device->modules[i]);
         gpu_leave(&device->gpu);
     }
-    gpu_close(&device->gpu);
+
     Arena arena = device->arena;
     arena_free(&arena);
 }

@@ -40,11 +40,6 @@ bool gpu_open(Gpu *gpu, Error *err) {
     return gpu_check(gpu, gpu->context_retain(&gpu->context, gpu->device), "open the GPU", err);
 }
 
-void gpu_close(Gpu *gpu) {
-    if (gpu->context) gpu->context_release(gpu->device);
-    gpu->context = NULL;
-}
-
 void gpu_enter(const Gpu *gpu) { gpu->context_push(gpu->context); }
 
 void gpu_leave(const Gpu *gpu) {

@@ -62,7 +62,6 @@ typedef struct CuLaunchConfig {
     X(device_name,          cuDeviceGetName,              (char *name, int capacity, int device))                      \
     X(device_attribute,     cuDeviceGetAttribute,         (int *value, int attribute, int device))                     \
     X(context_retain,       cuDevicePrimaryCtxRetain,     (CuContext *context, int device))                            \
-    X(context_release,      cuDevicePrimaryCtxRelease_v2, (int device))                                                \
     X(context_push,         cuCtxPushCurrent_v2,          (CuContext context))                                         \
     X(context_pop,          cuCtxPopCurrent_v2,           (CuContext *context))                                        \
     X(memory_info,          cuMemGetInfo_v2,              (size_t *available, size_t *total))                          \
@@ -119,8 +118,8 @@ typedef struct Gpu {
 } Gpu;
 
 bool gpu_find(Gpu *gpu, int ordinal, Error *err); // enough to ask about it; holds nothing
-bool gpu_open(Gpu *gpu, Error *err);              // one that was found, to run work on it
-void gpu_close(Gpu *gpu);                         // harmless when it is not open
+// Lets one that was found run work. Its context stays until the process ends, as making one takes a long time.
+bool gpu_open(Gpu *gpu, Error *err);
 // Driver calls go between these two, which leave the thread's own context as it was.
 void gpu_enter(const Gpu *gpu);
 void gpu_leave(const Gpu *gpu);

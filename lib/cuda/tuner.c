@@ -209,7 +209,7 @@ static bool measure(Tuner *tuner, json_t *times, Error *err) {
     if (tuner->pool) gpu->release(tuner->pool);
     if (tuner->stream) gpu->stream_destroy(tuner->stream);
     gpu_leave(gpu);
-    gpu_close(gpu);
+
     return ok;
 }
 
