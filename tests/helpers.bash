@@ -38,3 +38,9 @@ holds() {
     jq --exit-status --slurp "length > 0 and all(.[]; $1)" <<<"$records" >/dev/null ||
         { printf 'expected: %s\nof: %s\n' "$1" "$records" >&2 && return 1; }
 }
+
+# capped SECONDS MEGABYTES COMMAND..: limits the time and the anonymous memory. The address sanitizer needs more.
+capped() (
+    ldd "$(command -v "$3")" | grep -q libasan || ulimit -d $(($2 * 1024))
+    OMP_NUM_THREADS=2 timeout "$1" "${@:3}"
+)

@@ -19,6 +19,13 @@ def weight(name, *sizes):
     return numpy_helper.from_array((RANDOM.normal(size=sizes) / np.sqrt(sizes[0])).astype(np.float32), name)
 
 
+def external_weight(name, dims, **entries):
+    listed = [onnx.StringStringEntryProto(key=key, value=value) for key, value in entries.items()]
+    return TensorProto(
+        name=name, data_type=TensorProto.FLOAT, dims=dims, data_location=TensorProto.EXTERNAL, external_data=listed
+    )
+
+
 def model_of(nodes, weights, width, output):
     ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]) for name in ("x", output)]
     graph = helper.make_graph(nodes, "g", ends[:1], ends[1:], weights)
@@ -57,8 +64,9 @@ def external(model, path, **options):
 
 
 def cutting():
-    onnx.save(residual(), "residual.onnx")
-    external(residual(), "scattered/model.onnx", all_tensors_to_one_file=False)
+    model = residual()
+    onnx.save(model, "residual.onnx")
+    external(model, "scattered/model.onnx", all_tensors_to_one_file=False)
     onnx.save(chain(500, {337: "Softsign"}), "planted.onnx")
     onnx.save(chain(60, {10: "Softsign", 50: "Softplus"}), "pair.onnx")
     onnx.save(chain(60, {20: "Mystery", 40: "Enigma"}), "unsupported.onnx")
@@ -67,6 +75,31 @@ def cutting():
     os.mkdir("samples")
     for i in range(12):
         np.savez(f"samples/{i:02}.npz", x=RANDOM.normal(size=(1 + i % 3, 32)).astype(np.float32))
+
+
+def heavy(layers=34, width=4096):
+    """2.3 GB of weights, a file a layer, with samples and the output for the first. Holds one layer at a time."""
+    os.mkdir("heavy")
+    os.mkdir("samples")
+    samples = RANDOM.standard_normal((8, 16, width), np.float32)
+    values = RANDOM.standard_normal(width * width + layers, np.float32) / np.float32(8 * np.sqrt(width))
+    nodes, weights, state, last = [], [], samples[0], "x"
+    for i in range(layers):
+        matrix = values[i : i + width * width].reshape(width, width)
+        matrix.tofile(f"heavy/w{i}")
+        state = state + state @ matrix
+        weights.append(external_weight(f"w{i}", [width, width], location=f"w{i}"))
+        nodes.append(helper.make_node("MatMul", [last, f"w{i}"], [f"p{i}"], f"layer{i}"))
+        nodes.append(helper.make_node("Add", [last, f"p{i}"], [last := f"h{i}" if i + 1 < layers else "y"]))
+    onnx.save(model_of(nodes, weights, width, "y"), "heavy/model.onnx")
+    np.save("y.npy", state)
+    for i, sample in enumerate(samples):
+        np.savez(f"samples/{i}.npz", x=sample)
+
+
+def long():
+    for count in (10_000, 100_000):
+        onnx.save(residual(count // 5, 4), f"{count}.onnx")
 
 
 OLD_FORMS = {
@@ -128,14 +161,16 @@ def raw_model(name, graph):
     Path(name).write_bytes(field(7, graph) + field(8, b"\x10\x11"))
 
 
-def with_weight(name, **fields):
-    tensor = TensorProto(name="w", data_type=TensorProto.FLOAT, **fields)
+def save_sum(name, tensor):
     onnx.save(model_of([helper.make_node("Add", ["x", "w"], ["y"])], [tensor], 4, "y"), name)
 
 
+def with_weight(name, **fields):
+    save_sum(name, TensorProto(name="w", data_type=TensorProto.FLOAT, **fields))
+
+
 def with_weight_at(name, **entries):
-    listed = [onnx.StringStringEntryProto(key=key, value=value) for key, value in entries.items()]
-    with_weight(name, dims=[4], data_location=TensorProto.EXTERNAL, external_data=listed)
+    save_sum(name, external_weight("w", [4], **entries))
 
 
 def calls(name, depth, copies, last="Neg"):
@@ -188,4 +223,4 @@ def bad():
 if __name__ == "__main__":
     os.makedirs(sys.argv[2], exist_ok=True)
     os.chdir(sys.argv[2])
-    {"cutting": cutting, "old": old, "bad": bad}[sys.argv[1]]()
+    {"cutting": cutting, "old": old, "bad": bad, "heavy": heavy, "long": long}[sys.argv[1]]()
