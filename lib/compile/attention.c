@@ -167,16 +167,6 @@ static void simplify_masks(Graph *g, Scores *scores) {
     if (fill <= ABSORBING_SCORE) scores->bias = NULL, scores->keep = keep, scores->fill = fill;
 }
 
-// x without the guard that makes zeros of a softmax's NaNs.
-static Value *unguarded(Graph *g, Value *x) {
-    if (!computes(x, SCALAR_WHERE) || !known_real(value_base(x)->inputs[1], 0)) return x;
-    Value *condition = operand(g, x, 0), *kept = uncast(g, operand(g, x, 2));
-    if (!computes(condition, SCALAR_EQUAL) || !known_real(value_base(condition)->inputs[1], 0)) return x;
-    Value *test = operand(g, condition, 0);
-    bool tests_for_nan = computes(test, SCALAR_EQUAL) && operand(g, test, 0) == operand(g, test, 1);
-    return tests_for_nan && uncast(g, operand(g, test, 0)) == kept ? kept : x;
-}
-
 static bool is_row_reduction(Graph *g, Value *x, Scalar op, Value *of) {
     return value_base(x)->op == OP_REDUCE &&
            x == broadcast(g, reduce(g, op, of, 1U << (of->shape.rank - 1)), of->shape);
@@ -199,6 +189,27 @@ static Value *softmax_input(Graph *g, Value *x) {
     Dim keys = softmax->shape.dims[inner_last];
     if (x->shape.dims[last] != keys || index[inner_last] != dim_axis(last, keys)) return NULL;
     return x == softmax ? shifted->inputs[0] : view_like(g, shifted->inputs[0], x);
+}
+
+static bool tests_for_nan(Graph *g, Value *condition, const Value *x) {
+    if (!known_real(value_base(condition)->inputs[1], 0)) return false;
+    Value *test = operand(g, condition, 0);
+    return computes(test, SCALAR_EQUAL) && operand(g, test, 0) == operand(g, test, 1) &&
+           uncast(g, operand(g, test, 0)) == x;
+}
+
+static bool tests_for_empty_rows(Graph *g, Value *condition, Value *weights) {
+    Value *scores = softmax_input(g, weights), *most = operand(g, condition, 0);
+    return scores && known_real(value_base(condition)->inputs[1], -INFINITY) &&
+           is_row_reduction(g, most, SCALAR_MAX, is_float_cast(scores) ? scores->inputs[0] : scores);
+}
+
+// A softmax without the guard that gives zeros for rows that are all -inf.
+static Value *unguarded(Graph *g, Value *x) {
+    if (!computes(x, SCALAR_WHERE) || !known_real(value_base(x)->inputs[1], 0)) return x;
+    Value *condition = operand(g, x, 0), *weights = uncast(g, operand(g, x, 2));
+    if (!computes(condition, SCALAR_EQUAL)) return x;
+    return tests_for_nan(g, condition, weights) || tests_for_empty_rows(g, condition, weights) ? weights : x;
 }
 
 // The number that an index divides axis 0 by, which shows where sequences and heads were merged; else 1.
