@@ -19,8 +19,12 @@ static Record *record(Pass *pass, const Value *x) {
 
 int use_count(Pass *pass, const Value *x) { return MAX(1, record(pass, value_base((Value *)x))->uses); }
 
+// A view or an index expression that only an inner block reads is not among its own block's values.
 Value *rewritten(Pass *pass, const Value *old) {
-    return !old || old->constant ? (Value *)old : record(pass, old)->rewritten;
+    if (!old || old->constant) return (Value *)old;
+    if (record(pass, old)->rewritten) return record(pass, old)->rewritten;
+    if (old->op == OP_INDEX) return index_value(pass->g, old->shape, old->index[0]);
+    return old->op == OP_VIEW ? view_like(pass->g, rewritten(pass, old->inputs[0]), old) : NULL;
 }
 
 void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *context), void *context) {
