@@ -117,7 +117,7 @@ static void lower_both_continued(Graph *g, Node *n, Dim condition) {
     for (int i = 0; i < 2 && needs_continuing(arms); i++) hold_to_declared_ranks(n, arms[i]);
     if (needs_continuing(arms)) {
         n->walk->ranks_differ = true;
-        error_set(g->err, "the rank of an output depends on which branch is taken");
+        error_set(g->err, "the rank or kind of an output depends on which branch is taken");
         error_hint(g->err, "fix the sizes that decide it, with equal --min-shapes and --max-shapes");
         graph_raise(g);
     }

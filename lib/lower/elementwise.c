@@ -100,10 +100,19 @@ static Value *cast_to_exponent(Graph *g, Node *n, Value *x) {
     return bitcast(g, cast(g, where(g, finite, code, like(g, code, 255)), TYPE_U8), TYPE_F8E8M0);
 }
 
+// The specification leaves numbers out of range undefined. ONNX's reference gives 0 for these types.
+static Value *cast_to_few_bits(Graph *g, Value *x, DType type) {
+    const DTypeInfo *info = dtype_info(type);
+    Value *fits = both(g, less(g, like(g, x, info->lowest - 1), x), less(g, x, like(g, x, info->highest + 1)));
+    return cast(g, or_zero(g, fits, x), type);
+}
+
 static Value *convert(Graph *g, Node *n, DType type) {
     Value *x = input(n, 0);
     if (x->type == type) return x;
     if (type == TYPE_F8E8M0) return cast_to_exponent(g, n, x);
+    if (dtype_is_float(x->type) && !dtype_is_float(type) && type != TYPE_BOOL && dtype_info(type)->bits < 8)
+        return cast_to_few_bits(g, widen(g, x), type);
     if (dtype_is_float(type) && dtype_info(type)->bits == 8 && attr_int(n, "saturate", 1))
         return saturate(g, to_float(g, x), type);
     return cast(g, x, type);
@@ -158,7 +167,7 @@ const Operator elementwise_operators[] = {
     OPERATOR("Max", lower_variadic, SCALAR_MAX),
     OPERATOR("Mean", lower_mean, SCALAR_ADD),
     OPERATOR("Where", lower_where),
-    OPERATOR("Not", lower_not),
+    OPERATOR("Not", lower_not, .any_opset = true),
     OPERATOR("IsNaN", lower_is_nan),
     OPERATOR("IsInf", lower_is_inf),
     OPERATOR("Reciprocal", lower_reciprocal),

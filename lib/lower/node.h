@@ -19,6 +19,7 @@ typedef struct Operator {
     Value *(*lower)(Graph *g, Node *n);
     int variant;      // tells apart operators that share a function
     const char *note; // for the manual: where it departs from the specification
+    bool any_opset;   // it has not changed since before the oldest opset
 } Operator;
 
 #define MICROSOFT "com.microsoft."

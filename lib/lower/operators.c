@@ -38,10 +38,12 @@ typedef struct Search {
 } Search;
 
 static const char *why_unsupported(const Search *search, const OnnxNode *node) {
-    if (!find_operator(node->domain, node->op_type))
+    const Operator *row = find_operator(node->domain, node->op_type);
+    if (!row)
         return arena_printf(search->arena, "the operator %s%s%s is not supported", node->domain,
                             *node->domain ? "." : "", node->op_type);
-    if (*node->domain || (search->opset >= LOWER_OLDEST_OPSET && search->opset <= LOWER_NEWEST_OPSET)) return NULL;
+    bool recent = search->opset >= LOWER_OLDEST_OPSET || row->any_opset;
+    if (*node->domain || (recent && search->opset <= LOWER_NEWEST_OPSET)) return NULL;
     return arena_printf(search->arena, "%s of opset %" PRId64 " is not supported: opsets %d to %d are", node->op_type,
                         search->opset, LOWER_OLDEST_OPSET, LOWER_NEWEST_OPSET);
 }

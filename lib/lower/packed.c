@@ -126,10 +126,13 @@ static Value *decode_blocks(Graph *g, Value *blocks, const BlockFormat *format) 
 static Value *lower_dequantize_packed(Graph *g, Node *n) {
     const char *names[COUNT_OF(block_formats) + 1] = {0};
     for (int i = 0; i < COUNT_OF(block_formats); i++) names[i] = block_formats[i].name;
-    const BlockFormat *format = &block_formats[attr_choice(n, "format", names)];
+
     Shape shape = sizes_shape(g, sizes_operand(n, 1, "shape"));
+    DType type = attr_type(n, "output_dtype", TYPE_F32);
+    if (dim_is(shape_count(g->dims, &shape), 0)) return filled(g, type, shape, 0);
+    const BlockFormat *format = &block_formats[attr_choice(n, "format", names)];
     Value *blocks = reshape(g, input(n, 0), SHAPE(dim_divi(shape_count(g->dims, &shape), 32), dim(g, format->bytes)));
-    return cast(g, reshape(g, decode_blocks(g, blocks, format), shape), attr_type(n, "output_dtype", TYPE_F32));
+    return cast(g, reshape(g, decode_blocks(g, blocks, format), shape), type);
 }
 
 // `count` codes for each of `rows`, from bytes whose rows are padded.

@@ -81,6 +81,8 @@ static Dim taps_between(const Window *window, int k, Dim low, Dim high) {
     return dim_sub(dim_min(window->taps[k], dim_ceil_divi(dim_sub(high, start), window->dilation[k])), first);
 }
 
+// The specification does not say whether taps that ceil_mode puts past the padding count as padding. PyTorch leaves
+// them out, and has no dilation; ONNX's test of a dilated window counts them. Each is followed where it speaks.
 static Value *lower_average_pool(Graph *g, Node *n) {
     Windows all = view_windows(g, n);
     const Window *window = &all.window;
@@ -90,7 +92,8 @@ static Value *lower_average_pool(Graph *g, Node *n) {
     for (int k = 0; k < window->rank; k++) {
         Dim low = with_padding ? dim_muli(window->before[k], -1) : dim(g, 0);
         Dim high = with_padding ? dim_add(window->input[k], window->after[k]) : window->input[k];
-        count = dim_mul(count, all.inside ? taps_between(window, k, low, high) : window->taps[k]);
+        bool whole = !all.inside || (with_padding && window->dilation[k] > 1);
+        count = dim_mul(count, whole ? window->taps[k] : taps_between(window, k, low, high));
     }
     Value *divisor = count->axes ? cast(g, index_value(g, total->shape, count), x->type) : size_as(g, count, x->type);
     return finish(g, &all, divide(g, total, divisor), all.elements->type);

@@ -188,7 +188,9 @@ def main(folder):
     unsigned = {"activation_type": quantization.QuantType.QUInt8}
     write_foreign(folder, folder / "yolo", "QDQ")
     write_foreign(folder, folder / "yolo", "QOperator", **unsigned)
-    write_foreign(folder, folder / "conformer", "QDQ", op_types_to_quantize=["Conv", "Reshape", "Sigmoid", "Mul"], **unsigned)
+    write_foreign(
+        folder, folder / "conformer", "QDQ", op_types_to_quantize=["Conv", "Reshape", "Sigmoid", "Mul"], **unsigned
+    )
     write_foreign(folder, folder / "vectornet", "QOperator", **unsigned)
     write_foreign(folder, folder / "xlmr", "dynamic")
 

@@ -1,8 +1,8 @@
 """Builds and runs folders of cases through the tools, and compares the outputs: harness.py [OPTIONS] CASE...
 
 A case is a folder with model.onnx, and an expected*.npz for each inputs*.npz. It may hold a case.json with
-`tolerance` (the fields of Tolerance) and `shapes`. Checking needs only NumPy, so cases can be written on one machine
-and checked on another.
+`tolerance` (the fields of Tolerance), `shapes`, and `refusal` (a name that plan-run may refuse it by). Checking needs
+only NumPy, so cases can be written on one machine and checked on another.
 """
 
 import argparse
@@ -89,7 +89,7 @@ def run_tool(command, records):
         process = subprocess.run(command, input=lines, capture_output=True, text=True, check=False)
         done += map(json.loads, process.stdout.splitlines())
         if len(done) < len(records):
-            message = f"exit status {process.returncode}: {process.stderr[-300:]}"
+            message = f"exit status {process.returncode}: {process.stderr.splitlines()[-1:]}"
             done.append({**records[len(done)], "error": {"tool": "crash", "message": message}})
     return done
 
@@ -111,7 +111,8 @@ def check_batch(cases, build_options):
                 continue
             seen.add(data.parent)
             if error := record.get("error"):
-                outcome = Outcome("refused" if error["tool"] == "plan-build" else "failed", error["message"])
+                named = "refusal" in record and record["refusal"] in error["message"]
+                outcome = Outcome("refused" if error["tool"] == "plan-build" or named else "failed", error["message"])
             else:
                 expected = data.with_name(data.name.replace("inputs", "expected"))
                 outcome = compare(record["outputs"], expected, Tolerance(**record.get("tolerance", {})))

@@ -5,8 +5,10 @@ The tests pass every operand as an input of fixed shape. Exporters do not, so th
 """
 
 import argparse
+import re
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,16 @@ from harness import Tolerance, write_case
 
 STRING_OPERATORS = {"RegexFullMatch", "TfIdfVectorizer"}
 RANDOM_OPERATORS = {"Bernoulli", "RandomUniformLike"}
+
+# Tests whose own tolerance is finer than their expected values are right.
+LOOSER = {
+    # They expect LogSoftmax's tiny logarithms from a spelled-out log(1 + tiny), which is 0 in ONNX's reference too.
+    r"test_logsoftmax_small_log_probability_.*_expanded.*": {"absolute": 1e-7},
+    # They expect the rounding noise of NumPy's transform, 2e-7, where the answer is 0.
+    r"test_dft_inverse.*": {"absolute": 1e-6},
+    # It expects every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
+    r"test_attention_4d_causal_fp16_expanded": {"relative": 2e-3},
+}
 
 
 def out_of_scope(test):
@@ -47,13 +59,21 @@ def widened(array):
     return array.astype(np.float32 if "float" in array.dtype.name else np.uint8 if "u" in array.dtype.name else np.int8)
 
 
+def element_type(port):
+    holder = port.type.optional_type.elem_type if port.type.HasField("optional_type") else port.type
+    return holder.sequence_type.elem_type.tensor_type
+
+
+def declares_rank(port):
+    return element_type(port).HasField("shape")
+
+
 def packed(name, port, tensors):
     """A sequence as the two tensors that stand for it."""
-    declared = (port.type.optional_type.elem_type if port.type.HasField("optional_type") else port.type).sequence_type
-    rank = max((tensor.ndim for tensor in tensors), default=len(declared.elem_type.tensor_type.shape.dim))
+    rank = max((tensor.ndim for tensor in tensors), default=len(element_type(port).shape.dim))
     tensors = [tensor.reshape((1,) * (rank - tensor.ndim) + tensor.shape) for tensor in tensors]
     sizes = np.array([tensor.shape for tensor in tensors], np.int64).reshape(len(tensors), rank)
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type.tensor_type.elem_type)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type(port).elem_type)
     stack = np.zeros((len(tensors), *sizes.max(0, initial=0)), dtype)
     for row, tensor in enumerate(tensors):
         stack[(row, *map(slice, tensor.shape))] = tensor
@@ -83,10 +103,26 @@ def reshape_test(graph, inputs, form):
     return inputs[:1]
 
 
-def tolerance(test):
+def own_tolerance(test):
     """The test's own, as ONNX's runner applies it."""
     coarse = any(port.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for port in test.model.graph.output)
     return Tolerance(of_largest=0, relative=max(test.rtol, 2**-6) if coarse else test.rtol, absolute=test.atol)
+
+
+def tolerance(test):
+    own = own_tolerance(test)
+    for pattern, more in LOOSER.items():
+        if re.fullmatch(pattern, test.name):
+            return replace(own, **more)
+    return own
+
+
+def settings(graph, arrays):
+    """A sequence whose elements have no declared rank needs a shape, and an optional input must be given."""
+    unranked = [port.name for port in graph.input if f"{port.name}.sizes" in arrays and not declares_rank(port)]
+    shapes = ",".join(f"{name}:{'x'.join(map(str, arrays[name].shape))}" for name in unranked)
+    missing = [port.name for port in graph.input if port.name not in arrays]
+    return ({"shapes": {"opt": shapes}} if shapes else {}) | ({"refusal": missing[0]} if missing else {})
 
 
 def main():
@@ -103,7 +139,13 @@ def main():
         graph, (inputs, outputs) = test.model.graph, test.data_sets[0]
         inputs = reshape_test(graph, inputs, arguments.form)
         run = named_arrays(graph.input, inputs), named_arrays(graph.output, outputs)
-        write_case(arguments.folder / test.name, test.model.SerializeToString(), [run], tolerance(test))
+        write_case(
+            arguments.folder / test.name,
+            test.model.SerializeToString(),
+            [run],
+            tolerance(test),
+            **settings(graph, run[0]),
+        )
     print(f"onnx {onnx.__version__}; out of scope:", ", ".join(f"{n} ({why})" for why, n in left_out.items()))
 
 

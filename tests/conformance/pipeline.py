@@ -33,7 +33,9 @@ def output_error(runs, expected):
     """The RMS difference over the standard deviation, for the worst float output whose shape held."""
     errors = [0.0]
     for name in expected[0]:
-        if expected[0][name].dtype.kind != "f" or any(a[name].shape != b[name].shape for a, b in zip(runs, expected, strict=True)):
+        if expected[0][name].dtype.kind != "f" or any(
+            a[name].shape != b[name].shape for a, b in zip(runs, expected, strict=True)
+        ):
             continue
         got, wanted = (np.concatenate([run[name].ravel() for run in side]).astype(float) for side in (runs, expected))
         errors.append(np.sqrt(np.mean((got - wanted) ** 2)) / (wanted.std() or 1) if wanted.size else 0)
@@ -55,7 +57,9 @@ def layers_apart(path, sample, folder):
         model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, values.shape))
     shapes = ",".join(f'"{name}":{"x".join(map(str, values.shape))}' for name, values in sample.items())
     runs = [(sample | given, expected)]
-    return harness.write_case(folder, model.SerializeToString(), runs, harness.Tolerance(steps=1), shapes={"min": shapes, "max": shapes})
+    return harness.write_case(
+        folder, model.SerializeToString(), runs, harness.Tolerance(steps=1), shapes={"min": shapes, "max": shapes}
+    )
 
 
 def measure(case, work, arguments):
@@ -68,7 +72,9 @@ def measure(case, work, arguments):
     record = tool(record, "plan-build", "--out-dir", work, "--target", arguments.target)
     record = tool(record, "plan-bench", "--data", paths[0], "--warmUp", 0, "--duration", 0, "--iterations", 1)
     onnx.checker.check_model(record["model"])
-    outputs = [dict(np.load(tool(record, "plan-run", "--data", path, "-o", work / "out.npz")["outputs"])) for path in paths]
+    outputs = [
+        dict(np.load(tool(record, "plan-run", "--data", path, "-o", work / "out.npz")["outputs"])) for path in paths
+    ]
     expected = oracle.run(case / "model.onnx", samples)
     figures = {
         "name": case.name,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from PIL import Image
 
 from harness import Tolerance
 from oracle import oracle_case
@@ -17,7 +18,7 @@ OTHER_SHAPES = {
     "espcn-x3": {"input": (2, 1, 224, 224)},
     "kws-qdq": {"serving_default_input:0": (3, 1960)},
     "deimv2-atto": {"images": (2, 3, 320, 320), "orig_target_sizes": (2, 2)},
-    "ppocr-det": {"x": (2, 3, 96, 160)},
+    "ppocr-det": {"x": (2, 3, 192, 256)},
     "ppocr-rec-en": {"x": (3, 3, 32, 100)},
     "silero-vad": {"input": (3, 576), "state": (2, 3, 128)},
 }
@@ -37,12 +38,21 @@ def described_input(entry, shapes):
     return name, np.full(shape, 0 if values == "zeros" else float(values[1:]), dtype)
 
 
+def page(shared, shape):
+    """In noise the text detector finds nothing, and an output of zeros would show nothing."""
+    image = Image.open(shared / "data/text/eurotext.jpg").convert("RGB").resize((shape[3], shape[2]))
+    pixels = np.asarray(image, np.float32).transpose(2, 0, 1) / 58 - 2
+    return {"x": np.stack([pixels] * shape[0])}
+
+
 def model_cases(shared, folder):
     with (shared / "models/inputs.tsv").open() as file:
         for row in csv.DictReader(file, delimiter="\t"):
             name, entries = row["name"], row["inputs"].split(",")
             shapes = [{}, OTHER_SHAPES[name]] if name in OTHER_SHAPES else [{}]
             samples = [dict(described_input(entry, shape) for entry in entries) for shape in shapes]
+            if name == "ppocr-det":
+                samples = [page(shared, sample["x"].shape) for sample in samples]
             oracle_case(folder / name, shared / f"models/{name}.onnx", samples, TOLERANCES.get(name))
 
 
