@@ -5,7 +5,7 @@
 
 enum { DEEPEST = 12 };
 
-static bool is_widened_byte(const Value *x) {
+bool is_widened_byte(const Value *x) {
     if (!value_is(x, SCALAR_CAST) || dtype_info(x->type)->class != CLASS_F32 || dtype_bytes(x->type) == 1) return false;
     return dtype_bytes(x->inputs[0]->type) == 1 && x->inputs[0]->type != TYPE_BOOL;
 }

@@ -7,6 +7,7 @@ typedef struct Dequantized {
     Value *steps, *zero, *scale;
 } Dequantized;
 
+bool is_widened_byte(const Value *x); // a cast to float of a type of one byte
 // Looks through views, casts between floats and constant factors.
 bool as_dequantized(Graph *g, Value *x, Dequantized *form);
 Value *from_dequantized(Graph *g, Dequantized form, DType type);

@@ -192,8 +192,8 @@ static bool is_cheap(Scheduler *s, const Value *x) {
         int bytes = dtype_bytes(source->type);
         bool widens = value_is(x, SCALAR_CAST) && dtype_bytes(x->type) >= dtype_bytes(input->type) &&
                       bytes < dtype_bytes(x->type);
-        bool dequantizes =
-            from_cheap && bytes == 1 && (value_is(x, SCALAR_SUB) || value_is(x, SCALAR_MUL) || is_float_cast(x));
+        bool affine = value_is(x, SCALAR_ADD) || value_is(x, SCALAR_SUB) || value_is(x, SCALAR_MUL) || is_float_cast(x);
+        bool dequantizes = from_cheap && bytes == 1 && affine;
         if (node->cheap_source || !(widens || dequantizes)) return false;
         node->cheap_source = source;
     }
@@ -327,11 +327,12 @@ static void schedule_concat(Scheduler *s, Value *x) {
     node->stored = true;
 }
 
-// What is read many times over is computed once.
+// What is read many times over is computed once. The positions of a table's rows are worked out with each row.
 static void schedule_view(Scheduler *s, Value *x) {
     Value *base = x->inputs[0];
     if (x->inverse || !is_inline(s, base) || node_of(s, base)->cheap || base->block != x->block) return;
-    if (dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
+    bool row_positions = x->type == TYPE_I64 && x->shape.rank && !(varying_axes(x) >> (x->shape.rank - 1));
+    if (!row_positions && dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
 }
 
 static const Access *live_rows_of(Scheduler *s, const Value *x) {

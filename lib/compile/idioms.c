@@ -87,7 +87,16 @@ static Value *narrow_table(Pass *pass, Value *x) {
     return gather(g, cast(g, rows->inputs[0], x->type), rows->attributes.axis, rows->inputs[1], rows->index);
 }
 
+// An output that is a widened concatenation is written part by part, already wide.
+static Value *widen_output_parts(Pass *pass, Value *x) {
+    Value *whole = is_float_cast(x) && is_output(pass, pass->old) ? x->inputs[0] : NULL;
+    if (!whole || whole->op != OP_CONCAT || use_count(pass, whole) > 1) return NULL;
+    Value **parts = NEW_ARRAY(&pass->g->arena, Value *, whole->input_count);
+    for (int i = 0; i < whole->input_count; i++) parts[i] = cast(pass->g, whole->inputs[i], x->type);
+    return concat(pass->g, parts, whole->input_count, whole->attributes.axis);
+}
+
 void find_idioms(Compiler *compiler) {
-    static const Rule rules[] = {gelu, silu, small_power, power_of_two_factors, narrow_table};
+    static const Rule rules[] = {gelu, silu, small_power, power_of_two_factors, narrow_table, widen_output_parts};
     rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

@@ -79,9 +79,8 @@ static Value *sink_through_reduce(Pass *pass, Value *x) {
 
 static Value *sink_through_concat(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    if (x->op != OP_CONCAT) return NULL;
-    LIST_EACH (output, *(const Values *)pass->state) // its parts are better rearranged on their way into it
-        if (*output == pass->old) return NULL;
+    // An output's parts are rearranged on their way into it.
+    if (x->op != OP_CONCAT || is_output(pass, pass->old)) return NULL;
     Value *lead = NULL;
     for (int i = 0; i < x->input_count; i++)
         if (!is_fixed(x->inputs[i]) &&
@@ -96,5 +95,5 @@ static Value *sink_through_concat(Pass *pass, Value *x) {
 
 void lay_out(Compiler *compiler) {
     static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat};
-    rewrite(compiler, rules, COUNT_OF(rules), &compiler->g->top->results);
+    rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

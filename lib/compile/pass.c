@@ -10,6 +10,7 @@ enum { MOST_ROUNDS = 8, LARGEST_RANGED = 1 << 20 };
 typedef struct Record {
     Value *rewritten;
     int uses;
+    bool is_output;
 } Record;
 
 static Record *record(Pass *pass, const Value *x) {
@@ -18,6 +19,8 @@ static Record *record(Pass *pass, const Value *x) {
 }
 
 int use_count(Pass *pass, const Value *x) { return MAX(1, record(pass, value_base((Value *)x))->uses); }
+
+bool is_output(Pass *pass, const Value *old) { return record(pass, old)->is_output; }
 
 // A view or an index expression that only an inner block reads is not among its own block's values.
 Value *rewritten(Pass *pass, const Value *old) {
@@ -88,7 +91,10 @@ static void rebuild_block(Pass *pass, const Block *old, Block *block, const Rule
         Value *parameter = block_parameter(g, (*x)->type, (*x)->shape);
         record(pass, *x)->rewritten = parameter;
     }
-    LIST_EACH (x, old->results) record(pass, value_base(*x))->uses++;
+    LIST_EACH (x, old->results) {
+        record(pass, value_base(*x))->uses++;
+        record(pass, *x)->is_output = true;
+    }
     Values values = block_values(g, old, &g->arena);
     LIST_EACH (x, values) {
         g->origin = (*x)->origin;
@@ -146,4 +152,14 @@ bool fixed_range(Graph *g, Value *x, double *low, double *high) {
         *high = MAX(*high, element);
     }
     return count > 0;
+}
+
+bool fixed_is_positive(Graph *g, Value *x) {
+    double low, high;
+    return fixed_range(g, x, &low, &high) && low > 0 && isfinite(high);
+}
+
+bool fixed_is_near(Graph *g, Value *x, double centre, double distance) {
+    double low, high;
+    return fixed_range(g, x, &low, &high) && low >= centre - distance && high <= centre + distance;
 }

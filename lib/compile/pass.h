@@ -31,6 +31,7 @@ void rewrite(Compiler *compiler, const Rule *rules, int count, void *state);
 Value *rewritten(Pass *pass, const Value *old); // for one that the pass has gone by
 // How many operands and results read the value or a view of it. A guide to what pays, never to what is right.
 int use_count(Pass *pass, const Value *x);
+bool is_output(Pass *pass, const Value *old); // a result of its block
 
 // Calls `visit` on each value of the block and of the blocks within it, in order.
 void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *context), void *context);
@@ -47,6 +48,8 @@ int free_operand(const Value *x);
 bool real_literal(const Value *x, double *number); // every element is this one float
 // The least and greatest element of a fixed value. False when it is not fixed, is very large, or holds NaN.
 bool fixed_range(Graph *g, Value *x, double *low, double *high);
+bool fixed_is_positive(Graph *g, Value *x); // and finite
+bool fixed_is_near(Graph *g, Value *x, double centre, double distance);
 
 // The passes, in the order that compile() runs them.
 void find_idioms(Compiler *compiler);

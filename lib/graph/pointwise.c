@@ -10,8 +10,18 @@ Shape static_shape(Graph *g, int rank, const int64_t *dims) {
     return shape;
 }
 
+// Whether it holds 0, 1, 2 and so on, as encoders' tables of positions do.
+static bool counts_up(const Tensor *tensor) {
+    enum { SHORTEST = 16 };
+    if (tensor->type != TYPE_I64 || tensor->rank < 1 || tensor->dims[tensor->rank - 1] < SHORTEST) return false;
+    int64_t count = tensor_count(tensor), i = 0;
+    while (i < count && number_load(TYPE_I64, tensor->data, i).integer == i) i++;
+    return i == count && count == tensor->dims[tensor->rank - 1];
+}
+
 Value *constant(Graph *g, const Tensor *tensor) {
     Shape shape = static_shape(g, tensor->rank, tensor->dims);
+    if (counts_up(tensor)) return iota(g, shape, shape.rank - 1);
     return graph_add(g, &(Value){.op = OP_CONSTANT, .type = tensor->type, .shape = shape, .data = tensor->data});
 }
 
