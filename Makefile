@@ -10,7 +10,8 @@ JOBS      ?= $(shell nproc)
 PACKAGE_FLAGS := $(shell pkg-config --silence-errors --cflags $(PACKAGES))
 ifdef STATIC
 # What a bare compute node tends to lack is linked in. glibc stays shared, for dlopen.
-PACKAGE_LIBS := -Wl,-Bstatic -larchive -lnettle -lzstd -llz4 -llzma -lbz2 -lprotobuf-c -ljpeg -lpng16 -lz -Wl,-Bdynamic \
+# Unused sections go, or libarchive would want libxml2 for formats that are never written.
+PACKAGE_LIBS := -Wl,--gc-sections,-Bstatic -larchive -lnettle -lzstd -llz4 -llzma -lbz2 -lprotobuf-c -ljpeg -lpng16 -lz -Wl,-Bdynamic \
                 $(shell pkg-config --silence-errors --libs jansson libxxhash openblas)
 else
 PACKAGE_LIBS := $(shell pkg-config --silence-errors --libs $(PACKAGES))
