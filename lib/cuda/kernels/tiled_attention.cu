@@ -17,13 +17,13 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
 
     Sum results[RUN][RUN] = {};
     Softmax<16> softmax[RUN]; // the threads that share a row are half a warp
-    for (Position first_key = span.first; first_key < span.key_end; first_key += SIDE) {
+    for (Position first_key = span.first / RUN * RUN; first_key < span.key_end; first_key += SIDE) {
         Sum scores[RUN][RUN] = {};
         multiply_tiles<Fetch<Query, 1, true>, Fetch<Key, 1, true>>(
             scores, [&](auto row, auto column) { return load_query(p, row, column, layer); },
             [&](auto row, auto column) { return load_key(p, row, column, layer); }, first_query, first_key, p.d);
         LANES(RUN) {
-            finish_scores(p, scores[i], query + i, first_key + tile_column(), span.key_end, layer);
+            finish_scores(p, scores[i], query + i, first_key + tile_column(), span, layer);
             softmax[i].add(scores[i], results[i]);
         }
         _Pragma("unroll 1") for (int part = 0; part < SIDE && first_key + part < span.key_end; part += DEPTH) {
