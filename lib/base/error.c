@@ -22,6 +22,7 @@ static void append_cause(Error *err, const char *cause) {
 bool error_set(Error *err, const char *format, ...) {
     FORMAT_INTO(err->message, format);
     err->hint[0] = 0;
+    err->misused = false;
     return false;
 }
 
@@ -30,6 +31,7 @@ bool error_errno(Error *err, const char *format, ...) {
     FORMAT_INTO(err->message, format);
     append_cause(err, cause);
     err->hint[0] = 0;
+    err->misused = false;
     return false;
 }
 
@@ -42,5 +44,10 @@ bool error_context(Error *err, const char *format, ...) {
 
 bool error_hint(Error *err, const char *format, ...) {
     FORMAT_INTO(err->hint, format);
+    return false;
+}
+
+bool error_misused(Error *err) {
+    err->misused = true;
     return false;
 }

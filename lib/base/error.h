@@ -7,10 +7,12 @@
 typedef struct Error {
     char message[2048]; // the cause, led by where it arose: `m.onnx: node "/stem/Conv": the kernel has ...`
     char hint[512];     // what to try, or empty
+    bool misused;       // the fault is in what the user asked for, not in the model
 } Error;
 
 // Each returns false, so that a caller can `return error_set(...)`.
-bool error_set(Error *err, const char *format, ...) PRINTF_LIKE(2);     // a new cause; clears the hint
+bool error_set(Error *err, const char *format, ...) PRINTF_LIKE(2);     // a new cause; clears the rest
 bool error_errno(Error *err, const char *format, ...) PRINTF_LIKE(2);   // the same, followed by errno's text
 bool error_context(Error *err, const char *format, ...) PRINTF_LIKE(2); // puts "context: " before the message
 bool error_hint(Error *err, const char *format, ...) PRINTF_LIKE(2);
+bool error_misused(Error *err); // marks the cause that is set, so that a tool exits as for wrong usage

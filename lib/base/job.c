@@ -84,7 +84,7 @@ Output *job_output(Job *job, const char *suffix, Error *err) {
     if (path && invocation->output_taken) {
         error_set(err, "-o names one file, and another model has been written to it");
         error_hint(err, "--out-dir, which gives each model a name of its own");
-        job_misused(job);
+        error_misused(err);
         return NULL;
     }
     if (!path) {
@@ -126,11 +126,6 @@ void job_say(Job *job, const char *format, ...) {
     va_end(arguments);
     terminal_say(job->state->invocation->tool->name, job->input ? job->name : NULL, message);
     free(message);
-}
-
-bool job_misused(Job *job) {
-    job->state->misused = true;
-    return false;
 }
 
 const char *job_output_option(const Job *job) { return job->state->invocation->output; }

@@ -20,7 +20,6 @@ typedef struct JobState {
     LIST(Output *) outputs;
     const char *main_path;
     json_t *added_records;
-    bool misused;
 } JobState;
 
 bool job_commit(Job *job, Error *err);

@@ -205,7 +205,7 @@ static bool narrow_axis(const ShapeRanges *ranges, const InputSpecs *inputs, Inp
                      (long long)(too_low ? axis->low : axis->high), too_low ? "min" : "max");
 }
 
-bool shape_ranges_apply(const ShapeRanges *ranges, InputSpecs *inputs, Error *err) {
+static bool apply_ranges(const ShapeRanges *ranges, InputSpecs *inputs, Error *err) {
     if (!shapes_check(&ranges->min, inputs, err)) return error_context(err, "the min shapes");
     if (!shapes_check(&ranges->opt, inputs, err)) return error_context(err, "the opt shapes");
     if (!shapes_check(&ranges->max, inputs, err)) return error_context(err, "the max shapes");
@@ -214,4 +214,8 @@ bool shape_ranges_apply(const ShapeRanges *ranges, InputSpecs *inputs, Error *er
             if (input->axes[axis].low != input->axes[axis].high && !narrow_axis(ranges, inputs, input, axis, err))
                 return false;
     return true;
+}
+
+bool shape_ranges_apply(const ShapeRanges *ranges, InputSpecs *inputs, Error *err) {
+    return apply_ranges(ranges, inputs, err) || error_misused(err);
 }

@@ -109,7 +109,7 @@ static void run_job(Invocation *invocation, json_t *record) {
         for (size_t i = 0; i < json_array_size(state.added_records); i++)
             write_record(invocation, json_array_get(state.added_records, i));
     } else {
-        write_failure(invocation, record, state.misused ? STATUS_MISUSED : STATUS_FAILED, &err);
+        write_failure(invocation, record, err.misused ? STATUS_MISUSED : STATUS_FAILED, &err);
     }
     json_decref(state.added_records);
     json_decref(job.record);
@@ -175,7 +175,7 @@ static void run_gather(Invocation *invocation, json_t *records) {
     Job job = {&arena, json_object(), "report", NULL, invocation->progress, &state};
     protect_inputs(&job);
     if (!invocation->tool->gather(&job, records, &err) || !job_commit(&job, &err))
-        report(invocation, state.misused ? STATUS_MISUSED : STATUS_FAILED, &err);
+        report(invocation, err.misused ? STATUS_MISUSED : STATUS_FAILED, &err);
     job_discard(&job);
     json_decref(job.record);
     arena_free(&arena);

@@ -57,5 +57,3 @@ const char *job_setting(Job *job, const char *key, const char *option);
 json_t *job_add_record(Job *job);
 // A line of the summary on standard error, led by the tool's name and the model's.
 void job_say(Job *job, const char *format, ...) PRINTF_LIKE(2);
-// Fails the step as wrong usage, such as shapes that name no input: `return job_misused(job)` with the error set.
-bool job_misused(Job *job);

@@ -100,7 +100,7 @@ bool build_job(Job *job, const BuildSettings *settings, Error *err) {
     ShapeRanges ranges;
     if (!shape_ranges_read(job->arena, job->record, settings->min_shapes, settings->opt_shapes, settings->max_shapes,
                            &ranges, err))
-        return job_misused(job);
+        return error_misused(err);
     OnnxModel *model =
         targets_parse(settings->targets, &build.targets, err) ? job_open_model(job, job->input, err) : NULL;
     bool ready = model && (build.plan = job_output(job, ".plan", err)) &&

@@ -38,8 +38,6 @@ static bool check_expansion(Unpacker *unpacker, int64_t unpacked) {
 
 static la_ssize_t read_source(struct archive *archive, void *context, const void **data) {
     Unpacker *unpacker = context;
-    // Members that are skipped are unpacked too, and only the filter counts them.
-    if (archive_filter_count(archive) > 1 && !check_expansion(unpacker, archive_filter_bytes(archive, 0))) return -1;
     if (unpacker->seekable && fseeko(unpacker->source, unpacker->position, SEEK_SET)) return 0;
     size_t bytes = fread(unpacker->chunk, 1, sizeof unpacker->chunk, unpacker->source);
     unpacker->position += bytes;
@@ -90,10 +88,24 @@ static void close_member(Unpacker *unpacker) {
     unpacker->member = NULL;
 }
 
+// Passing over a member of a compressed archive unpacks it too, so that is done here, where it is counted.
+static int read_header(Unpacker *unpacker, struct archive_entry **entry) {
+    struct archive *archive = unpacker->archive;
+    int status = archive_filter_count(archive) > 1 && archive_file_count(archive) ? ARCHIVE_OK : ARCHIVE_EOF;
+    while (status == ARCHIVE_OK) {
+        const void *block;
+        size_t bytes;
+        la_int64_t offset;
+        status = archive_read_data_block(archive, &block, &bytes, &offset);
+        if (!check_expansion(unpacker, archive_filter_bytes(archive, 0))) return ARCHIVE_FATAL;
+    }
+    return status == ARCHIVE_FATAL ? status : archive_read_next_header(archive, entry);
+}
+
 static bool next_header(Unpacker *unpacker, const char **name, Error *err) {
     struct archive_entry *entry;
     int status;
-    while ((status = archive_read_next_header(unpacker->archive, &entry)) != ARCHIVE_EOF) {
+    while ((status = read_header(unpacker, &entry)) != ARCHIVE_EOF) {
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return archive_failure(unpacker, err);
         bool is_raw = archive_format(unpacker->archive) == ARCHIVE_FORMAT_RAW;
         if (is_raw && archive_filter_count(unpacker->archive) < 2) {

@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-_Static_assert(sizeof(QuenchError) == sizeof(Error) && sizeof(QuenchTensor) == sizeof(Tensor), "the layouts agree");
+_Static_assert(sizeof(QuenchError) == offsetof(Error, misused) && sizeof(QuenchTensor) == sizeof(Tensor),
+               "the layouts agree");
 _Static_assert((int)QUENCH_CPU == (int)DEVICE_CPU && (int)QUENCH_ANY_DEVICE == (int)DEVICE_ANY, "the numbers agree");
 
 struct QuenchPlan {

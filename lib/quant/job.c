@@ -41,15 +41,15 @@ static bool read_options(Job *job, const CalibrateSettings *settings, const JobM
     if (!options->samples.path && !options->random && !options->merged.count) {
         error_set(err, "there are no samples to calibrate on");
         error_hint(err, "--data PATH, or --random N if only the model's speed matters");
-        return job_misused(job);
+        return error_misused(err);
     }
     ShapeRanges ranges;
     Shapes *shapes = NEW(job->arena, Shapes);
     if (!shape_ranges_read(job->arena, job->record, NULL, NULL, NULL, &ranges, err)) return false;
     *shapes = ranges.opt;
     options->shapes = shapes;
-    if (settings->shapes && !shapes_parse(job->arena, settings->shapes, shapes, err)) return job_misused(job);
-    return shapes_check(shapes, &model->network->inputs, err) || job_misused(job);
+    if (settings->shapes && !shapes_parse(job->arena, settings->shapes, shapes, err)) return error_misused(err);
+    return shapes_check(shapes, &model->network->inputs, err) || error_misused(err);
 }
 
 bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model, Calibration *calibration, Error *err) {

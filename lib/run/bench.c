@@ -71,7 +71,7 @@ static Tensor *pick_inputs(Bench *bench, const char *shapes, Error *err) {
         shape_ranges_apply(&(ShapeRanges){exact, exact, exact}, &inputs, err))
         return first_sample(job, &options, &inputs, err);
     error_context(err, "--shapes");
-    job_misused(job);
+    error_misused(err);
     return NULL;
 }
 

@@ -53,7 +53,7 @@ Tensor *job_made_inputs(Job *job, const RunSettings *settings, const InputSpecs 
     Shapes parsed;
     if (!shapes_parse(job->arena, shapes, &parsed, err) || !shapes_check(&parsed, inputs, err)) {
         error_context(err, "--shapes");
-        job_misused(job);
+        error_misused(err);
         return NULL;
     }
     Tensor *tensors = samples_random(job->arena, inputs, &parsed, 0, err);
@@ -95,7 +95,7 @@ static bool run_all(Run *run, const RunSettings *settings, const char *shapes, c
     if (options.path) return run_stream(run, &options, inputs, err);
     error_set(err, "there are no samples to run");
     error_hint(err, "--data PATH, or --shapes for random inputs");
-    return job_misused(run->job);
+    return error_misused(err);
 }
 
 static bool run_loaded(Job *job, const RunSettings *settings, const char *shapes, const LoadedPlan *loaded,
