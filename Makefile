@@ -124,9 +124,9 @@ lint:
 	@$(BUILD_IN_PARALLEL) --silent all python-lint
 	@scripts/lint $(CPPFLAGS) -std=gnu11
 
-include $(wildcard tests/*/*.mk)
+include packaging/packaging.mk $(wildcard tests/*/*.mk)
 
 clean:
 	rm -rf $(BUILD) $(BIN)
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(wildcard $(patsubst %.c,$(BUILD)/%.d,$(SOURCES) $(wildcard tools/*.c tests/*/*.c)))

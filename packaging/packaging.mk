@@ -1,0 +1,47 @@
+# The runtime as a library for other programs, and the ways to ship it with the tools: install, dist and deb.
+PREFIX  ?= /usr/local
+LIBDIR  ?= $(PREFIX)/lib
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+SONAME  := libquench.so.0
+
+# The linker takes from this archive only what the public functions reach. Nothing in it needs protobuf.
+RUNTIME_SOURCES := $(wildcard $(foreach folder,base graph plan cpu cpu/* cuda,lib/$(folder)/*.c))
+RUNTIME_PARTS   := $(BUILD)/lib/plan/quench.o $(BUILD)/runtime-parts.a
+RUNTIME_NEEDS   := jansson libarchive libxxhash
+RUNTIME_LIBS    := $(if $(STATIC),$(PACKAGE_LIBS),$(shell pkg-config --silence-errors --libs $(RUNTIME_NEEDS)))
+
+.PHONY: runtime install dist deb
+all: runtime
+runtime: $(BUILD)/libquench.so $(BUILD)/libquench.a
+
+$(BUILD)/runtime-parts.a: $(RUNTIME_SOURCES:%.c=$(BUILD)/%.o)
+	@rm -f $@
+	$(AR) rcsT $@ $^
+
+# One object in which only quench_* is visible, so that no name of ours can clash with a program's.
+$(BUILD)/runtime.o: $(RUNTIME_PARTS)
+	$(CC) -r -nostdlib $^ -o $@
+	$(OBJCOPY) --wildcard --keep-global-symbol='quench_*' $@
+
+$(BUILD)/libquench.a: $(BUILD)/runtime.o
+	@rm -f $@
+	$(AR) rcs $@ $<
+
+$(BUILD)/libquench.so: $(BUILD)/runtime.o $(LINKAGE)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared $< -Wl,-soname,$(SONAME),-z,defs,--exclude-libs,ALL,--as-needed $(RUNTIME_LIBS) -lm -ldl -o $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) $@
+
+export PREFIX LIBDIR DESTDIR
+PYTHON_DIR ?= $(PREFIX)/lib/python3/dist-packages
+export PYTHON_DIR
+
+install: all
+	@packaging/install $(VERSION)
+
+dist:
+	@mkdir -p $(BUILD)
+	git archive --prefix=quench-$(VERSION)/ --output=$(BUILD)/quench-$(VERSION).tar.gz HEAD
+
+deb: all
+	@scripts/install-packages deb
+	@packaging/deb $(VERSION)
