@@ -1,0 +1,178 @@
+#!/usr/bin/env bats
+# Samples in each form that users save them, read through plan-run by models that pass their inputs through.
+load helpers
+
+setup_file() {
+    cd "$BATS_FILE_TMPDIR" || return
+    "$PYTHON" "$ROOT/tests/samples/fixtures.py"
+    for model in *.onnx; do plan-build --target cpu "$model" -o "${model%.onnx}.plan" >/dev/null 2>&1; done
+    plan-run free.plan --data x.npy -o reference.npz >/dev/null 2>&1
+}
+
+setup() {
+    cd "$BATS_FILE_TMPDIR" || return
+    result=$BATS_TEST_TMPDIR/result.npz
+}
+
+# is PYTHON: fails unless the expression is true of `y`, the arrays in the result.
+is() { "$PYTHON" -c "import sys, numpy as np; y = np.load(sys.argv[1]); assert $1, dict(y)" "$result"; }
+
+# gives_reference PLAN DATA [OPTION..]
+gives_reference() {
+    plan-run "$1" --data "${@:2}" -o "$result"
+    cmp "$result" reference.npz
+}
+
+# refuses PLAN DATA PART..: the run fails with a message that has each part, and writes nothing.
+refuses() {
+    run -1 --separate-stderr plan-run "$1" --data "$2" ${image:+--image "$image"} -o "$result"
+    contains "$stderr" "${@:3}"
+    [[ ! -e $result ]]
+}
+
+@test "outputs are an .npz that NumPy reads, keyed by output name" {
+    result=reference.npz is "list(y) == ['x_out'] and y['x_out'].dtype == 'f4' and (y['x_out'] == np.load('x.npy')).all()"
+    plan-run odd.plan --data odd.npz -o "$result"
+    is "list(y['größe/a b:0_out']) == [-1.75, -1.5]"
+}
+
+@test "compressed, Fortran-order, float64 and big-endian arrays, JSON Lines and folders all give the same result" {
+    for data in same/*; do gives_reference free.plan "$data"; done
+}
+
+@test "tar and zip archives work, compressed, nested and as streams" {
+    local scratch=$BATS_TEST_TMPDIR
+    tar -C same --sort=name -czf "$scratch/case.tgz" case
+    tar -C same -cf "$scratch/npz.tar" compressed.npz
+    (cd same && zip -q "$scratch/rows.zip" "rows of x"/{1..10}.npy "rows of x"/{.DS_Store,._1.npy,README.txt})
+    tar -C "$scratch" -cf "$scratch/nested.tar" rows.zip
+    gzip <same/rows.jsonl >"$scratch/rows.jsonl.gz"
+    for data in "$scratch"/{case.tgz,npz.tar,rows.zip,nested.tar,rows.jsonl.gz} x.npy same/{compressed.npz,windows.jsonl}; do
+        gives_reference free.plan "$data"
+        gives_reference free.plan <(cat "$data")
+    done
+    gives_reference free.plan - <x.npy
+}
+
+@test "a longer first axis is cut into batches, and the padding of the last one is not in the outputs" {
+    run -0 gives_reference fixed.plan x.npy
+    contains "$output" "3 inferences"
+    run -0 gives_reference fixed.plan "same/rows of x"
+    contains "$output" "3 inferences"
+    run -0 gives_reference free.plan same/compressed.npz --batch 6
+    contains "$output" "2 inferences"
+}
+
+@test "a batch is never padded when an output would show it" {
+    refuses total.plan x.npy "rows 8 to 9" "takes 4 rows at once and these are 2" '"total"'
+}
+
+@test "several inputs come from an .npz or from a file each, converted when nothing is lost" {
+    plan-run text.plan --data text.npz -o "$result"
+    is "y['ids_out'][2, 3] == 2**40 + 11 and list(y['mask_out'][0]) == [0, 1, 0, 1]"
+    for data in text-narrow.npz text-files; do
+        plan-run text.plan --data $data --batch 2 -o "$BATS_TEST_TMPDIR/other.npz"
+        cmp "$result" "$BATS_TEST_TMPDIR/other.npz"
+    done
+}
+
+@test "samples may differ in shape" {
+    plan-run text.plan --data ragged.jsonl -o "$result"
+    is "y['ids_out/0'].tolist() == [[1, 2]] and y['ids_out/1'].tolist() == [[3, 4, 5]]"
+}
+
+@test "a conversion that would lose more than rounding is an error that shows the value" {
+    refuses text.plan fraction.npz '"ids"' "1.099511628e+12 does not fit int64"
+    refuses free.plan huge.npy "1e+300 does not fit float32"
+}
+
+@test "arrays that do not fit the model are errors that show the difference" {
+    refuses free.plan wrong.npy "wrong.npy" "4x3x3" "float32 [n, 2, 3]"
+    refuses small.plan nhwc.npy "the samples are NHWC and the model is NCHW" "moveaxis"
+    refuses text.plan mistyped.npz 'no array for the input "mask"' 'rename "masks" to "mask"'
+    refuses text.plan x.npy "the model has 2 inputs"
+    refuses text.plan text-files/ids.npy 'no file beside it for the input "mask"'
+}
+
+@test "pickled, damaged and foreign files are errors that name the cause" {
+    refuses free.plan objects.npy "pickled"
+    refuses free.plan pickle.npy "pickle"
+    refuses free.plan strings.npy "strings"
+    refuses free.plan short.npy "short.npy" "cut short"
+    refuses free.plan damaged.npz "damaged.npz" "CRC"
+    refuses free.plan free.onnx "not in a format that holds samples"
+    refuses free.plan nowhere "nowhere: No such file"
+    refuses free.plan "$BATS_TEST_TMPDIR" "holds no samples"
+    refuses free.plan <(printf '{"x": [[1,2,3],[4,5,6]]}\n{"x": [[1,2,3],[4,5]]}\n') "line 2" "differ in length"
+    refuses free.plan <(head -c 200 same/compressed.npz) "the archive cannot be read"
+}
+
+@test "a bad token id is an error that names the sample" {
+    refuses lookup.plan <(printf '{"ids": [1, 4]}\n{"ids": [1, 5]}\n') "line 2" "out of range"
+}
+
+@test "a member's name is never a path to write to" {
+    mkdir -p "$BATS_TEST_TMPDIR/a/b"
+    (cd "$BATS_TEST_TMPDIR/a/b" && TMPDIR=$PWD plan-run "$OLDPWD/free.plan" --data "$OLDPWD/escape.zip" -o "$result")
+    cmp "$result" reference.npz
+    [[ $(find "$BATS_TEST_TMPDIR" -type f -name '*.np*') == "$result" ]]
+}
+
+@test "sizes, nesting and unpacking past their limits are refused at once" {
+    local scratch=$BATS_TEST_TMPDIR
+    ulimit -t 20
+    refuses free.plan vast.npy "limit of 2^48"
+    refuses free.plan long.npy "limit of 4 GiB"
+    image=plain refuses picture.plan vast.png "limit of 65,536 pixels"
+    refuses free.plan <(printf '{' && head -c 70M /dev/zero | tr '\0' ' ') "limit of 64 MiB"
+    cp x.npy "$scratch/0.npy" && tar -C "$scratch" -cf "$scratch/1.tar" 0.npy
+    for depth in 2 3 4 5; do tar -C "$scratch" -cf "$scratch/$depth.tar" "$((depth - 1)).tar"; done
+    refuses free.plan "$scratch/5.tar" "limit of 4"
+    mkdir "$scratch/loop" && ln -s . "$scratch/loop/again"
+    refuses free.plan "$scratch/loop" "limit of 32"
+    truncate -s 1G "$scratch/zeros" && tar -C "$scratch" --zstd -cf "$scratch/bomb.tar.zst" zeros
+    refuses free.plan "$scratch/bomb.tar.zst" "limit of 2000 times its size"
+}
+
+@test "grey, RGBA, CMYK, 16-bit and rotated images are preprocessed as torchvision does it" {
+    plan-run picture.plan --data pictures --image imagenet --batch 4 -o "$result"
+    "$PYTHON" "$ROOT/tests/samples/pictures.py" imagenet pictures "$result"
+    plan-run picture.plan --data pictures -o "$result" \
+        --image resize=256,crop=224,filter=bicubic,mean=0.485,0.456,0.406,std=0.229:0.224:0.225
+    "$PYTHON" "$ROOT/tests/samples/pictures.py" bicubic pictures "$result"
+}
+
+@test "the yolo preset makes a letterbox" {
+    plan-run picture.plan --data pictures --image yolo,size=96 -o "$result"
+    "$PYTHON" "$ROOT/tests/samples/pictures.py" yolo pictures "$result"
+}
+
+@test "the model's input decides an image's layout, channels and type" {
+    local tiny="__import__('PIL.Image').Image.open('tiny.png')"
+    plan-run nhwc.plan --data tiny.png --image order=bgr -o "$result"
+    is "(y['x_out'][0] == np.asarray($tiny)[..., ::-1]).all()"
+    plan-run grey.plan --data tiny.png --image range=255 -o "$result"
+    is "(y['x_out'][0, 0] == np.asarray($tiny.convert('L'))).all()"
+}
+
+@test "images need --image, and a slip in it or a truncated image is an error" {
+    refuses small.plan tiny.png "tiny.png" "--image imagenet"
+    image=plain refuses small.plan cut.jpg "cut.jpg" "Premature end"
+    run -2 plan-run small.plan --data tiny.png --image imagenet,sise=8
+    contains "$output" "sise" "try: size"
+    run -2 plan-run small.plan --data tiny.png --image mean=123.7:116.3:103.5
+    contains "$output" "range=255"
+}
+
+@test "random inputs stay within the tables that they index" {
+    plan-run lookup.plan --shapes ids:8x64 -o "$result"
+    is "set(y['rows'][..., 0].flat) == {0, 4, 8, 12, 16}"
+}
+
+@test "raw inputs are read as trtexec's --loadInputs reads them" {
+    tail -c 240 x.npy >"$BATS_TEST_TMPDIR/x.bin"
+    plan-run --loadEngine=free.plan --shapes=x:10x2x3 --loadInputs="'x':$BATS_TEST_TMPDIR/x.bin" -o "$result"
+    cmp "$result" reference.npz
+    run -1 plan-run fixed.plan --loadInputs="x:$BATS_TEST_TMPDIR/x.bin"
+    contains "$output" "240 bytes" "takes 96"
+}
