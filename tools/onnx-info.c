@@ -50,7 +50,7 @@ static bool describe_nodes(Job *job, Text *text, const OnnxModel *model, Error *
         error_hint(err, "--node %s", search.nearest.best);
     else
         error_hint(err, "--nodes lists them");
-    return job_misused(job);
+    return error_misused(err);
 }
 
 static bool check_build(Job *job, Text *text, const OnnxModel *model, Error *err) {

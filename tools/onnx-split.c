@@ -93,7 +93,7 @@ static bool cut_out(Job *job, const OnnxModel *model, Output *output, Error *err
     OnnxNames from = {0}, to = {0};
     if (!tensor_names_parse(job->arena, model, settings.from, &from, err) ||
         !tensor_names_parse(job->arena, model, settings.to, &to, err))
-        return job_misused(job);
+        return error_misused(err);
     if (!to.count) to = value_names(job->arena, model->graph->output, model->graph->n_output);
     OnnxModel *cut = cut_between(job, model, from, to, err);
     if (!cut) return false;
