@@ -86,6 +86,7 @@ static bool build_graph(Build *build, Graph *g, Error *err) {
         build->programs[i] = build_program(g, build->targets.sm[i], &options, err);
         if (!build->programs[i] || (listing && !output_write(build->listing, listing, strlen(listing), err)))
             return false;
+        build->programs[i]->model_file = path_base(build->job->input);
     }
     if (!build_write(g, build->programs, build->targets.count, build->plan->stream, err)) {
         output_flush(build->plan, err); // names the file, if that is what failed

@@ -122,7 +122,8 @@ typedef struct Port {
 typedef struct Program {
     Arena *arena;
     DimPool *dims;
-    int sm; // the GPU's compute capability, such as 90; 0 for the CPU
+    int sm;                 // the GPU's compute capability, such as 90; 0 for the CPU
+    const char *model_file; // that it was built from, without its folder, for plan-diff to find; may be NULL
     LIST(Port) inputs, outputs;
     LIST(Buffer) buffers; // one that nothing uses is neither stored nor allocated
     Map weights;          // while it is built: each constant's buffer

@@ -218,6 +218,7 @@ static void check_buffers(Codec *codec, const Program *program) {
 void program_codec(Codec *codec, void *item) {
     Program *program = item;
     CODEC_INT(codec, "sm", program->sm, 0, 999);
+    codec_optional_string(codec, "model_file", &program->model_file);
     CODEC_LIST(codec, "buffers", program->buffers, buffer_codec);
     CODEC_LIST(codec, "inputs", program->inputs, port_codec);
     CODEC_LIST(codec, "outputs", program->outputs, port_codec);
