@@ -2,6 +2,7 @@
 #include "quant/judge.h"
 
 #include "lower/lower.h"
+#include "quant/cut.h"
 
 #include <math.h>
 
@@ -120,12 +121,8 @@ static void pin_picks(Judge *judge) {
     LIST_EACH (each, judge->picks) {
         const Wire *pick = *each;
         OnnxNode **node = map_get(&producers, pick->name);
-        if (node) onnx_set_output(model, *node, (*node)->n_output - 1, onnx_unique_name(model, "%s/own", pick->name));
-        const Shape *shape = &pick->value->shape;
-        int64_t dims[MAX_RANK];
-        for (int k = 0; k < shape->rank; k++) dims[k] = dim_is_constant(shape->dims[k]) ? shape->dims[k]->value : -1;
-        ONNX_APPEND(model, model->graph, input,
-                    onnx_value_info(model, pick->name, pick->value->type, dims, shape->rank));
+        if (node) set_output_aside(model, *node, pick->name);
+        add_input_like(model, pick->name, pick->value->type, &pick->value->shape);
     }
 }
 

@@ -20,6 +20,19 @@ typedef struct Survey {
     LIST(Moments *) moments;
 } Survey;
 
+// A channel of which few values were seen may yet take any value that the others took.
+static void widen_for_scarcity(Profile *profile, int64_t channels) {
+    float lowest = 0, highest = 0, doubt = (float)fmin(1, 9 / (profile->count * profile->count));
+    for (int64_t c = 0; c < channels; c++) {
+        lowest = fminf(lowest, profile->low[c]);
+        highest = fmaxf(highest, profile->high[c]);
+    }
+    for (int64_t c = 0; c < channels; c++) {
+        profile->low[c] += doubt * (lowest - profile->low[c]);
+        profile->high[c] += doubt * (highest - profile->high[c]);
+    }
+}
+
 static void profile_site(Quantizer *q, const Site *site, Profile *profile) {
     const Observation *seen = statistics_find(q->statistics, site->wire->name);
     *profile = (Profile){.usable = seen && isfinite(seen->peak), .clip = 1};
@@ -35,6 +48,7 @@ static void profile_site(Quantizer *q, const Site *site, Profile *profile) {
         if (profile->detailed)
             profile->mean[c] = fmaxf(profile->low[c], fminf((float)observed_mean(seen, c), profile->high[c]));
     }
+    widen_for_scarcity(profile, site->channels);
 }
 
 void profile_sites(Quantizer *q) {

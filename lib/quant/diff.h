@@ -1,0 +1,41 @@
+// Compares a plan with its float model by output, and a Q/DQ model with it by layer. Padding tokens are left out.
+#pragma once
+#include "data/samples.h"
+#include "quant/network.h"
+#include "quant/runner.h"
+
+// Sums over the elements of a tensor and its float counterpart. Starts as {0}.
+typedef struct Difference {
+    double count, sum, squares; // of the float values that are finite
+    double errors, largest;     // the sum of squared differences, and the largest; infinite after NaN or a wrong shape
+} Difference;
+
+void difference_add(Difference *difference, const Tensor *expected, const Tensor *got);
+double difference_error(const Difference *difference); // the RMS difference over the standard deviation
+
+typedef LIST(const Tensor *) Inferences; // the inputs of each
+
+typedef struct OutputDiff {
+    Network *network;
+    const Engine *plan;
+    int most_kept;
+    // Results.
+    Difference *outputs; // in the network's order
+    int64_t inferences;
+    Inferences kept; // the first few
+} OutputDiff;
+
+bool diff_outputs(OutputDiff *diff, const SampleOptions *samples, const InputSpecs *inputs, Error *err);
+
+typedef struct LayerDiff {
+    const Layer *layer;
+    const Wire *result;
+    Difference own;   // when it is given the float model's inputs
+    Difference total; // when it is given those of the quantized one
+} LayerDiff;
+
+typedef LIST(LayerDiff) LayerDiffs;
+
+// Compares the tensors that both models name, and sorts the layers by their own error, worst first.
+bool diff_layers(Network *network, const OnnxModel *quantized, Inferences inferences, int device, LayerDiffs *layers,
+                 Error *err);
