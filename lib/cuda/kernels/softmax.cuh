@@ -13,8 +13,8 @@ template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine comb
     return x;
 }
 
-DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position key,
-                          const Span<Position> &span, int layer) {
+DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position key, Position key_first,
+                          Position key_end, int layer) {
     LANES(KEYS) scores[i] *= SCALE;
 #if HAS_BIAS
     const auto bias = load_bias(p, query, key, layer);
@@ -24,7 +24,7 @@ DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position que
     const auto keep = load_keep(p, query, key, layer);
     LANES(KEYS) scores[i] = keep[i] ? scores[i] : FILL;
 #endif
-    LANES(KEYS) scores[i] = key + i >= span.first && key + i < span.key_end ? scores[i] : minus_infinity();
+    LANES(KEYS) scores[i] = key + i >= key_first && key + i < key_end ? scores[i] : minus_infinity();
 }
 
 // One query's softmax so far. Each of the threads that share it has the total of its own keys.

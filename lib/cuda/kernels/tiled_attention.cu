@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
             scores, [&](auto row, auto column) { return load_query(p, row, column, layer); },
             [&](auto row, auto column) { return load_key(p, row, column, layer); }, first_query, first_key, p.d);
         LANES(RUN) {
-            finish_scores(p, scores[i], query + i, first_key + tile_column(), span, layer);
+            finish_scores(p, scores[i], query + i, first_key + tile_column(), span.first, span.key_end, layer);
             softmax[i].add(scores[i], results[i]);
         }
         _Pragma("unroll 1") for (int part = 0; part < SIDE && first_key + part < span.key_end; part += DEPTH) {
