@@ -27,8 +27,8 @@ LOOSER = {
     r"test_logsoftmax_small_log_probability_.*_expanded.*": {"absolute": 1e-7},
     # They expect the rounding noise of NumPy's transform, 2e-7, where the answer is 0.
     r"test_dft_inverse.*": {"absolute": 1e-6},
-    # It expects every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
-    r"test_attention_4d_causal_fp16_expanded": {"relative": 2e-3},
+    # They expect every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
+    r"test_attention_4d_causal_fp16(_expanded)?": {"relative": 2e-3},
 }
 
 
