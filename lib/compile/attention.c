@@ -99,8 +99,10 @@ static Value *unmasked(Graph *g, Value *x, Value **keep, double *fill) {
 static Value *unshifted(Graph *g, Value *x, Value **shift) {
     x = uncast(g, x);
     int free = computes(x, SCALAR_ADD) ? free_operand(value_base(x)) : -1;
+    // An addition before a slice, such as a product's bias, stays where it is.
+    if (x->op == OP_VIEW && value_count(g, x) != value_count(g, x->inputs[0])) free = -1;
     *shift = free < 0 ? real(g, TYPE_F32, 0) : widened(g, operand(g, x, !free));
-    return free < 0 ? x : operand(g, x, free);
+    return free < 0 ? x : uncast(g, operand(g, x, free));
 }
 
 // A position term, (q + u).k + (q + v).p, is (q + u).(k + p) with a bias of (v - u).p. Any other two are one longer
@@ -228,6 +230,32 @@ static Dim head_count(Graph *g, Value *q) {
     return dim(g, heads > 0 && dim_known_multiple(q->shape.dims[0], heads) ? heads : 1);
 }
 
+// Heads [b, h, m, d] from the columns of a value [b, m, columns].
+static Value *heads_at(Graph *g, Value *whole, Dim start, const Shape *heads) {
+    const Dim *sizes = heads->dims;
+    Value *columns = slice(g, whole, 2, start, dim_mul(sizes[1], sizes[3]), dim(g, 1));
+    return move_axis(g, reshape(g, columns, SHAPE(sizes[0], sizes[2], sizes[1], sizes[3])), 2, 1);
+}
+
+// When Q, K and V are the thirds of one value, constants added to them are added to it, by the kernel that makes it.
+static void shift_before_splitting(Graph *g, Value **operands) {
+    Value *parts[3], *shifts[3];
+    for (int i = 0; i < 3; i++) parts[i] = unshifted(g, operands[i], &shifts[i]);
+    const Dim *sizes = operands[0]->shape.dims;
+    Value *whole = value_base(parts[0]);
+    Dim width = dim_mul(sizes[1], sizes[3]);
+    Shape shape = SHAPE(sizes[0], sizes[2], dim_muli(width, 3));
+    if (!shape_equal(&whole->shape, &shape) || (known_real(shifts[0], 0) && known_real(shifts[1], 0))) return;
+    for (int i = 0; i < 3; i++) {
+        if (parts[i] != heads_at(g, whole, dim_muli(width, i), &operands[0]->shape) || varying_axes(shifts[i]) & 1)
+            return;
+        Value *one = compact(g, broadcast(g, shifts[i], operands[0]->shape), ~1U);
+        shifts[i] = reshape(g, move_axis(g, one, 1, 2), SHAPE(dim(g, 1), sizes[2], width));
+    }
+    whole = cast(g, binary(g, SCALAR_ADD, widened(g, whole), concat(g, shifts, 3, 2)), operands[0]->type);
+    for (int i = 0; i < 3; i++) operands[i] = heads_at(g, whole, dim_muli(width, i), &operands[i]->shape);
+}
+
 // The scores' batch axes become sequences and heads.
 static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *result, bool zero_empty_rows) {
     int rows = result->rank - 2;
@@ -244,6 +272,7 @@ static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *resu
         Value *x = i < 3 ? cast(g, inputs[i], type) : broadcast(g, inputs[i], shape);
         inputs[i] = reshape(g, x, SHAPE(batch, heads, x->shape.dims[rows], x->shape.dims[rows + 1]));
     }
+    shift_before_splitting(g, inputs);
     Attention how = {(float)scores->scale, (float)scores->fill, zero_empty_rows};
     return reshape(g, move_axis(g, attention(g, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], how), 1, 2),
                    *result);

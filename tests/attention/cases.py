@@ -101,7 +101,9 @@ def bare(size, keys, masking=None, *, queries=None, value_size=None, key_heads=2
 def positional(*, shared_queries):
     """A conformer's scores: a second product, with an encoding of each key's position."""
     b = Builder()
-    q, k, v, other = (b.heads(b.input(name, b.noise(3, 63, 128), "batch"), 64) for name in ("q", "k", "v", "other"))
+    projected = b.dense(b.input("x", b.noise(3, 63, 32), "batch"), 32, 384)
+    q, k, v = (b.heads(b.Slice(projected, [at], [at + 128], [2]), 64) for at in (0, 128, 256))
+    other = b.heads(b.input("other", b.noise(3, 63, 128), "batch"), 64)
     first, second = b.Add(q, b.noise(2, 1, 64)), b.Add(q if shared_queries else other, b.noise(2, 1, 64))
     scores = b.Div(b.Add(b.products(first, k), b.products(second, b.noise(1, 2, 63, 64))), 16.0)
     return b.finish(b.merge(b.MatMul(b.Softmax(scores), v)))
