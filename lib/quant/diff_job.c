@@ -109,7 +109,7 @@ bool job_diff(Job *job, const DiffSettings *settings, Error *err) {
     if (!diff.against || !samples.path) {
         error_set(err, "there %s to compare on", diff.against ? "are no samples" : "is no float model");
         error_hint(err, diff.against ? "--data PATH" : "--against MODEL");
-        return job_misused(job);
+        return error_misused(err);
     }
     diff.report = json_object();
     bool done = compare(&diff, &samples, err);
