@@ -20,7 +20,7 @@ $(BUILD)/runtime-parts.a: $(RUNTIME_SOURCES:%.c=$(BUILD)/%.o)
 
 # One object in which only quench_* is visible, so that no name of ours can clash with a program's.
 $(BUILD)/runtime.o: $(RUNTIME_PARTS)
-	$(CC) -r -nostdlib $^ -o $@
+	$(CC) -r -nostdlib -Wl,-d $^ -o $@
 	$(OBJCOPY) --wildcard --keep-global-symbol='quench_*' $@
 
 $(BUILD)/libquench.a: $(BUILD)/runtime.o

@@ -18,7 +18,7 @@ END
 examples_of() { awk '/^```/ { inside = $0 == "```sh"; next } inside' "$1"; }
 
 run_examples() {
-    mkdir "$(basename "$1" .md)" && cd "$_" || return
+    cd "$(mktemp -d -p .)" || return
     cp -r "$TESTDATA/shapes/model.onnx" "$BATS_FILE_TMPDIR/samples" .
     ln -s "$ROOT"/{bin,pipelines,testdata} .
     {

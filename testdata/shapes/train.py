@@ -84,7 +84,7 @@ def write_pictures(random: np.random.Generator, path: Path, count: int) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for number in range(count):
             label, encoded = number % len(CLASSES), io.BytesIO()
-            draw(random, label).save(encoded, "JPEG", quality=90)
+            draw(random, label).save(encoded, "JPEG", quality=92, subsampling=0)
             archive.writestr(zipfile.ZipInfo(f"{number:03}-{CLASSES[label]}.jpg"), encoded.getvalue())
 
 
