@@ -1,6 +1,7 @@
 """Times Quench's plans beside compiled PyTorch FP16 on one GPU, checks their outputs, and writes JSON Lines."""
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -101,6 +102,11 @@ class Bench:
             self.plans[network, sizes, precision] = self.tool("plan-build", record, *arguments)
         return self.plans[network, sizes, precision]
 
+    def build_all(self, workloads: list[Workload]) -> None:
+        distinct = {(workload.network, workload.plan_sizes): workload for workload in workloads}.values()
+        with ThreadPoolExecutor(self.options.jobs) as threads:
+            list(threads.map(lambda job: self.plan(*job), itertools.product(distinct, self.options.precisions)))
+
     def outputs(self, workload: Workload, precision: str, seed: int) -> list[np.ndarray]:
         path = self.folder(workload.network) / f"outputs-{size_text(workload.size)}.npz"
         samples = self.samples(workload.network, workload.size, seed)
@@ -194,9 +200,7 @@ def run(bench: Bench, workloads: list[Workload]) -> list[Record]:
     with ThreadPoolExecutor() as threads:
         if "quantized" in options.precisions:
             bench.quantized = dict(zip(networks, threads.map(bench.quantize, networks.values()), strict=True))
-        for workload in workloads:
-            for precision in options.precisions:
-                bench.plan(workload, precision)
+        bench.build_all(workloads)
         ready = {workload: peer for workload, peer in peers.items() if hear(peer) is None}
         measured = [measure(bench, workload, ready.get(workload)) for workload in workloads]
         list(threads.map(lambda workload, result: bench.check(workload, *result), workloads, measured))
@@ -216,6 +220,7 @@ def parse_options() -> argparse.Namespace:
     add("--commit", default="unknown", help="that the tools were built from")
     add("--peer", action=argparse.BooleanOptionalAction, default=True, help="time PyTorch and check against it")
     add("--precisions", type=lambda text: text.split(","), default="quantized,fp16", help="the plans to time")
+    add("--jobs", type=int, default=1, help="plans to build at once; more is quicker, but disturbs their tuning")
     add("--profile", action="store_true", help="add each kernel's time")
     add("--duration", default="0.7", help="seconds to time each plan for")
     add("--qdq", default="", help="options for onnx-qdq, in place of the benchmark's")
