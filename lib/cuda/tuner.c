@@ -4,8 +4,11 @@
 #include "cuda/call.h"
 #include "cuda/timings.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 enum { PATTERN_BYTES = 1 << 20, RESERVED_BYTES = MAX_COUNTERS * sizeof(uint32_t) + BUFFER_ALIGNMENT };
 
@@ -197,6 +200,14 @@ static bool run_trials(Tuner *tuner, json_t *times, Error *err) {
     return true;
 }
 
+// Builds that run side by side take turns to time, or each would time the others too. Gives a file to close, or -1.
+static int await_turn(Arena *arena) {
+    const char *folder = cache_folder(arena);
+    int turn = folder ? open(folder, O_RDONLY | O_CLOEXEC) : -1;
+    if (turn >= 0) flock(turn, LOCK_EX);
+    return turn;
+}
+
 static bool measure(Tuner *tuner, json_t *times, Error *err) {
     Gpu *gpu = &tuner->gpu;
     int module_count = tuner->program->code->modules.count;
@@ -204,7 +215,9 @@ static bool measure(Tuner *tuner, json_t *times, Error *err) {
     tuner->loaded = NEW_ARRAY(&tuner->arena, Loaded, module_count);
     tuner->buffers = NEW_ARRAY(&tuner->arena, void *, tuner->program->buffers.count);
     gpu_enter(gpu);
+    int turn = await_turn(&tuner->arena);
     bool ok = run_trials(tuner, times, err);
+    if (turn >= 0) close(turn);
     for (int i = 0; i < module_count; i++) module_unload(gpu, &tuner->loaded[i]);
     if (tuner->pool) gpu->release(tuner->pool);
     if (tuner->stream) gpu->stream_destroy(tuner->stream);
