@@ -220,7 +220,7 @@ def parse_options() -> argparse.Namespace:
     add("--commit", default="unknown", help="that the tools were built from")
     add("--peer", action=argparse.BooleanOptionalAction, default=True, help="time PyTorch and check against it")
     add("--precisions", type=lambda text: text.split(","), default="quantized,fp16", help="the plans to time")
-    add("--jobs", type=int, default=1, help="plans to build at once; more is quicker, but disturbs their tuning")
+    add("--jobs", type=int, default=1, help="plans to build at once; more is quicker, but adds to their build times")
     add("--profile", action="store_true", help="add each kernel's time")
     add("--duration", default="0.7", help="seconds to time each plan for")
     add("--qdq", default="", help="options for onnx-qdq, in place of the benchmark's")
