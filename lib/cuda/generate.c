@@ -1,6 +1,7 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
 #include "cuda/classes.h"
+#include "cuda/general/bundle.h"
 #include "cuda/shortlist.h"
 #include "cuda/target.h"
 
@@ -193,13 +194,26 @@ static KernelCode *assemble(Generator *generator, int kernel) {
     return code;
 }
 
+static void absorb_loops(Generator *generator) {
+    Program *program = generator->program;
+    LIST_EACH (step, program->steps) {
+        if (step->kind != STEP_SEGMENT) continue;
+        Site site = site_at(generator, step->first, generator->classes[generator->class_count / 2].symbols);
+        site.variant = &(Variant){.guard = site_int(&site, 1), .workspace_bytes = site_int(&site, 0)};
+        if (!loop_absorb(&site, (int)(step - program->steps.items))) continue;
+        KernelCode *code = program->kernels.items[step->first].code = NEW(program->arena, KernelCode);
+        LIST_PUSH(program->arena, code->variants, *site.variant);
+    }
+}
+
 static void assemble_all(Generator *generator) {
     Program *program = generator->program;
     bool *reached = NEW_ARRAY(&generator->arena, bool, program->kernels.count + 1);
     for (int kernel = 0; kernel < program->kernels.count; kernel++) {
         KernelCode **code = &program->kernels.items[kernel].code;
         bool starts_segment = kernel == 0 || generator->following[kernel - 1] == 0;
-        *code = starts_segment || reached[kernel] ? assemble(generator, kernel) : NEW(program->arena, KernelCode);
+        if (!*code)
+            *code = starts_segment || reached[kernel] ? assemble(generator, kernel) : NEW(program->arena, KernelCode);
         LIST_EACH (variant, (*code)->variants) reached[kernel + variant->span] = true;
     }
 }
@@ -242,6 +256,7 @@ static void generate(Graph *g, void *context) {
     if (generator->card) time_shortlists(generator);
     for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
     for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
+    absorb_loops(generator);
     assemble_all(generator);
     finish_modules(generator);
 }

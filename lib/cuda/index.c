@@ -81,9 +81,12 @@ static const char *pair(IndexScope *scope, Dim a, bool *wide) {
 static const char *expression(IndexScope *scope, Dim a) {
     Arena *arena = scope->source->site->arena;
     if (!a->axes) return symbolic(scope->source, a, false);
-    if (a->kind == DIM_AXIS && a->value == AXIS_BLOCK)
-        return arena_printf(arena, "(%s)blockIdx.x", source_index_type(a));
-    if (a->kind == DIM_AXIS) return arena_printf(arena, "(%s)(%s)", source_index_type(a), scope->axes[a->value]);
+
+    if (a->kind == DIM_AXIS)
+        return arena_printf(arena, "(%s)(%s)", source_index_type(a),
+                            a->value == AXIS_BLOCK  ? "blockIdx.x"
+                            : a->value == AXIS_PASS ? "p.pass"
+                                                    : scope->axes[a->value]);
     const char *text = map_find(&scope->known, &a->id, sizeof a->id);
     if (text) return text;
     bool wide;

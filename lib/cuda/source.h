@@ -19,8 +19,8 @@ typedef struct Source {
     Text stages;
 } Source;
 
-// An index may mention this axis, which is the block's number.
-enum { AXIS_BLOCK = MAX_RANK - 1 };
+// In a bundle an index may mention these: the pass of its loop, and the block's number.
+enum { AXIS_PASS = MAX_RANK - 2, AXIS_BLOCK };
 
 Source *source_new(Site *site);
 // Adds the launch to the site's variant. `template` is a file in kernels/ without its ".cu".

@@ -3,16 +3,13 @@
 // Each block takes one slice of every kernel and runs them as stages, with a barrier between. So a slice may read only
 // what the same slice of earlier stages wrote. Tensors that stay within the bundle live in shared memory, and so do
 // the weights, which are fetched while the kernel ahead still runs. The general tactics generate the stages.
+#include "cuda/general/bundle.h"
 #include "cuda/general/slice.h"
 
 #include <math.h>
 
-enum { THREADS = 512, MOST_STAGES = 32, MOST_COUNTS = 8, MOST_ELEMENTS = 1 << 22, ROWS_A_TILE = 16 };
+enum { THREADS = 512, MOST_COUNTS = 8, MOST_ELEMENTS = 1 << 22, ROWS_A_TILE = 16 };
 static const double SLOWEST_STAGE = 4; // microseconds
-
-typedef struct Choice {
-    Dim count; // of slices
-} Choice;
 
 // One multiprocessor working from shared memory.
 static Target stage_target(const Target *card) {
@@ -85,42 +82,78 @@ static double fetch_time(const Site *site, const Slice *slice) {
     return bytes / (site->target->scalar_rate / site->target->multiprocessors / 2);
 }
 
-static void offer_count(Site *site, Dim count, int longest) {
+// Sets times[i] to that of the first i + 1 stages, and gives how many can be bundled.
+static int time_stages(Site *site, const Stages *stages, double *times) {
     const Slice *slices[MOST_STAGES];
-    double waves = ceil((double)site_size(site, count) / site->target->multiprocessors), time = site->target->latency;
-    for (int span = 1; span <= longest; span++) {
-        const Stage *stage = find_stage(site, &site->kernel[span - 1], count);
-        if (!(slices[span - 1] = stage->slice)) return;
-        for (int i = 0; i < span - 1; i++)
-            if (!stays_local(slices[i], stage->slice)) return;
-        time += stage->microseconds + fetch_time(site, stage->slice);
-        site->span = span;
-        if (span > 1)
-            site_offer(site, site->target->launch_time + waves * time, NULL, &(Choice){count}, sizeof(Choice),
-                       "of %d kernels in %lld slices", span, (long long)dim_typical(count));
+    double waves = ceil((double)site_size(site, stages->slices) / site->target->multiprocessors),
+           time = site->target->latency;
+    for (int at = 0; at < stages->count; at++) {
+        const Stage *stage = find_stage(site, &stages->kernels[at], stages->slices);
+        if (!(slices[at] = stage->slice)) return at;
+        for (int earlier = 0; earlier < at; earlier++)
+            if (!stays_local(slices[earlier], stage->slice)) return at;
+        time += stage->microseconds + (stages->passes ? 0 : fetch_time(site, stage->slice));
+        times[at] = waves * time;
+    }
+    return stages->count;
+}
+
+typedef struct Counts {
+    Dim at[MOST_COUNTS];
+    int used;
+} Counts;
+
+static void add_count(Counts *counts, Dim count) {
+    for (int i = 0; i < counts->used; i++)
+        if (counts->at[i] == count) return;
+    if (counts->used < MOST_COUNTS) counts->at[counts->used++] = count;
+}
+
+// The numbers of slices worth trying are the stages' first axes.
+static Counts slice_counts(const Site *site, const Stages *stages) {
+    Counts counts = {{site_int(site, 1)}, 1};
+    for (const Kernel *kernel = stages->kernels; kernel < stages->kernels + stages->count; kernel++) {
+        Dim first = kernel->space.dims[0];
+        if (kernel->space.rank < 2) continue;
+        add_count(&counts, first);
+        if (dim_is_constant(first) && first->value % ROWS_A_TILE == 0) add_count(&counts, dim_divi(first, ROWS_A_TILE));
+    }
+    return counts;
+}
+
+double bundle_best_slices(Site *site, Stages *stages) {
+    Counts counts = slice_counts(site, stages);
+    double best = INFINITY, times[MOST_STAGES];
+    for (int i = 0; i < counts.used; i++) {
+        Stages trial = *stages;
+        trial.slices = counts.at[i];
+        if (time_stages(site, &trial, times) < trial.count || times[trial.count - 1] >= best) continue;
+        best = times[trial.count - 1];
+        *stages = trial;
+    }
+    return best;
+}
+
+static bool is_small(const Site *site, const Kernel *kernel) {
+    return kernel->space.rank > 0 && site_size(site, shape_count(site->program->dims, &kernel->space)) <= MOST_ELEMENTS;
+}
+
+static void offer(Site *site) {
+    Stages stages = {.kernels = site->kernel};
+    while (stages.count < MIN(site->following + 1, MOST_STAGES) && is_small(site, &site->kernel[stages.count]))
+        stages.count++;
+    if (site->target->sm < 80 || stages.count < 2) return;
+    Counts counts = slice_counts(site, &stages);
+    for (int i = 0; i < counts.used; i++) {
+        double times[MOST_STAGES];
+        stages.slices = counts.at[i];
+        for (int span = time_stages(site, &stages, times); span > 1; span--) {
+            site->span = span;
+            site_offer(site, site->target->launch_time + times[span - 1], NULL, &stages.slices, sizeof(Dim),
+                       "of %d kernels in %lld slices", span, (long long)dim_typical(stages.slices));
+        }
         site->span = 1;
     }
-}
-
-static void add_count(Dim *counts, int *used, Dim count) {
-    for (int i = 0; i < *used; i++)
-        if (counts[i] == count) return;
-    if (*used < MOST_COUNTS) counts[(*used)++] = count;
-}
-
-// The numbers of slices worth trying are the first axes of the kernels ahead.
-static void offer(Site *site) {
-    DimPool *pool = site->program->dims;
-    Dim counts[MOST_COUNTS] = {site_int(site, 1)};
-    int used = 1, longest = 0;
-    for (; site->target->sm >= 80 && longest <= site->following && longest < MOST_STAGES; longest++) {
-        const Shape *space = &site->kernel[longest].space;
-        if (space->rank == 0 || site_size(site, shape_count(pool, space)) > MOST_ELEMENTS) break;
-        if (space->rank > 1) add_count(counts, &used, space->dims[0]);
-        if (space->rank > 1 && dim_is_constant(space->dims[0]) && space->dims[0]->value % ROWS_A_TILE == 0)
-            add_count(counts, &used, dim_divi(space->dims[0], ROWS_A_TILE));
-    }
-    for (int i = 0; i < used && longest > 1; i++) offer_count(site, counts[i], longest);
 }
 
 static bool is_local_throughout(const Slice *const *slices, int span, int buffer) {
@@ -132,21 +165,22 @@ static bool is_local_throughout(const Slice *const *slices, int span, int buffer
 }
 
 // Gives shared memory to the tensors that stay within the bundle, and then to weights, while there is room.
-static void place_buffers(Source *source, Dim count, int *resident) {
+static void place_buffers(Source *source, const Stages *stages, int *resident) {
+    int span = stages->count;
     Site *site = source->site;
     const Slice *slices[MOST_STAGES];
     int used = 0;
-    for (int i = 0; i < site->span; i++) slices[i] = slice_kernel(site, &site->kernel[i], count, NULL);
+    for (int i = 0; i < span; i++) slices[i] = slice_kernel(site, &stages->kernels[i], stages->slices, NULL);
     text_printf(&source->definitions, "#define EACH_WEIGHT");
-    for (int i = 0; i < 2 * site->span; i++) {
-        LIST_EACH (use, slices[i % site->span]->uses) {
+    for (int i = 0; i < 2 * span; i++) {
+        LIST_EACH (use, slices[i % span]->uses) {
             const Buffer *buffer = &site->program->buffers.items[use->buffer];
             bool is_weight = buffer->kind == BUFFER_WEIGHT;
-            if (resident[use->buffer] >= 0 || is_weight != (i >= site->span)) continue;
+            if (resident[use->buffer] >= 0 || is_weight != (i >= span)) continue;
             if (!is_weight &&
-                !(site_encloses(site, site->span, use->buffer) && is_local_throughout(slices, site->span, use->buffer)))
+                !(site_encloses(site, site->span, use->buffer) && is_local_throughout(slices, span, use->buffer)))
                 continue;
-            int64_t bytes = is_weight ? buffer->bytes->value : fixed_share(buffer->bytes, count);
+            int64_t bytes = is_weight ? buffer->bytes->value : fixed_share(buffer->bytes, stages->slices);
             if (bytes == 0 || used + ROUND_UP(bytes, 16) > site->target->shared_bytes) continue;
             if (is_weight)
                 text_printf(&source->definitions, " WEIGHT(%s, %d, %d)",
@@ -159,8 +193,8 @@ static void place_buffers(Source *source, Dim count, int *resident) {
     source->launch.shared_bytes = site_int(site, used);
 }
 
-static void emit(Site *site, const void *chosen) {
-    Dim count = ((const Choice *)chosen)->count;
+void bundle_emit(Site *site, const Stages *stages) {
+    Dim count = stages->slices;
     Target target = stage_target(site->target);
     Source *source = source_new(site);
     int *resident = NEW_ARRAY(site->arena, int, site->program->buffers.count);
@@ -169,17 +203,23 @@ static void emit(Site *site, const void *chosen) {
     source->launch.grid[0] = count;
     source->launch.block[0] = site_int(site, THREADS);
     source_define(source, "THREADS", THREADS);
-    place_buffers(source, count, resident);
+    source_size(source, "passes", stages->passes ?: site_int(site, 1));
+    source_int(source, "pass", site_int(site, 0));
+    place_buffers(source, stages, resident);
     text_printf(&source->code, "#include \"bundle.cuh\"\n\n");
-    for (int i = 0; i < site->span; i++) {
+    for (int i = 0; i < stages->count; i++) {
         Site stage;
         const Candidate *best =
-            best_stage(site, slice_kernel(site, &site->kernel[i], count, resident), &target, source, &stage);
+            best_stage(site, slice_kernel(site, &stages->kernels[i], count, resident), &target, source, &stage);
         text_printf(&source->code, "// %s\n", best->name);
         best->tactic->emit(&stage, best->choice);
     }
     text_printf(&source->code, "#define EACH_STAGE%s\n", source->stages.chars);
     source_launch(source, "bundle");
+}
+
+static void emit(Site *site, const void *slices) {
+    bundle_emit(site, &(Stages){site->kernel, site->span, NULL, *(const Dim *)slices});
 }
 
 const Tactic bundle_tactic = {"bundle", offer, emit};

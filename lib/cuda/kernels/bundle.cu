@@ -12,7 +12,7 @@ template <int BYTES> DEVICE void fetch_weight(const u8 *from, int to) {
 #define STAGE(name, threads)                                                                                           \
     __syncthreads();                                                                                                   \
     for (int first = 0; first < threads; first += THREADS)                                                             \
-        if (first + threadIdx.x / 32 * 32 < threads) name::work((const name::Parameters &)p, first + threadIdx.x);
+        if (first + threadIdx.x / 32 * 32 < threads) name::work((const name::Parameters &)now, first + threadIdx.x);
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_constant__ Parameters p) {
     start_next_kernel();
@@ -20,5 +20,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_con
     copy_async_commit();
     wait_for_inputs();
     copy_async_wait<0>();
-    EACH_STAGE
+    Parameters now = p;
+    _Pragma("unroll 1") for (now.pass = 0; now.pass < p.passes; now.pass++) { EACH_STAGE }
 }

@@ -1,0 +1,107 @@
+// Moves a counted loop from the host into one launch.
+#include "cuda/general/bundle.h"
+
+// The steps of such a loop, around its body at 0:
+//     -2  counter = 0      -1  leave unless counter < trips      0  the body      1..  copy the carried values
+//     then: counter += 1, a test that always goes on, and a jump back to -1
+typedef struct Loop {
+    Dim counter, trips;
+    Step *copies, *increment;
+} Loop;
+
+static bool mentions(Dim a, Dim counter) {
+    return dim_mentions_symbol(a, (int)counter->value, (int)counter->value + 1);
+}
+
+static bool find_loop(Program *program, int body, Loop *loop) {
+    Step *steps = program->steps.items, *end = steps + program->steps.count;
+    if (body < 2 || steps[body - 2].kind != STEP_SET || !dim_is(steps[body - 2].value, 0) ||
+        steps[body - 1].kind != STEP_JUMP)
+        return false;
+    Dim counter = program->dims->symbols.items[steps[body - 2].first].dim;
+    *loop = (Loop){counter, dim_add(steps[body - 1].value, counter), &steps[body + 1], &steps[body + 1]};
+    for (; loop->increment < end && loop->increment->kind == STEP_COPY; loop->increment++)
+        if (!dim_is(loop->increment->offset, 0) || mentions(loop->increment->value, counter)) return false;
+    const Step *tail = loop->increment;
+    return end - tail >= 3 && !mentions(loop->trips, counter) && tail[0].kind == STEP_SET &&
+           tail[0].first == counter->value && tail[0].value == dim_addi(counter, 1) && tail[1].kind == STEP_JUMP &&
+           tail[1].value->low > 0 && tail[2].kind == STEP_JUMP && tail[2].first == body - 1 && dim_is(tail[2].value, 0);
+}
+
+// The same number, over AXIS_PASS in place of the counter.
+static Dim by_pass(const Loop *loop, Dim a) {
+    if (!a || !mentions(a, loop->counter)) return a;
+    if (a == loop->counter) return dim_axis(AXIS_PASS, loop->trips);
+    Dim total = dim_int(a->pool, a->kind == DIM_PRODUCT ? 1 : a->value);
+    if (a->kind != DIM_SUM && a->kind != DIM_PRODUCT)
+        return (a->kind == DIM_DIV   ? dim_div
+                : a->kind == DIM_MIN ? dim_min
+                                     : dim_max)(by_pass(loop, a->operands[0]), by_pass(loop, a->operands[1]));
+    for (int i = 0; i < a->count; i++) {
+        Dim operand = by_pass(loop, a->operands[i]);
+        total = a->kind == DIM_SUM ? dim_add(total, dim_muli(operand, a->coefficients[i])) : dim_mul(total, operand);
+    }
+    return total;
+}
+
+// Fails when a size changes from pass to pass.
+static bool restate(Site *site, const Loop *loop, Kernel *kernel) {
+    if (kernel->space.rank == 0 || mentions(kernel->space.dims[0], loop->counter)) return false;
+    kernel->body.items = arena_copy(site->arena, kernel->body.items, kernel->body.count * sizeof(Instruction));
+    LIST_EACH (instruction, kernel->body) {
+        instruction->offset = by_pass(loop, instruction->offset);
+        instruction->stride = by_pass(loop, instruction->stride);
+        instruction->limit = by_pass(loop, instruction->limit);
+    }
+    for (Access *operand = kernel->operands; operand < kernel->operands + kernel->operand_count; operand++) {
+        operand->offset = by_pass(loop, operand->offset);
+        for (int axis = 0; axis < operand->shape.rank; axis++)
+            operand->strides[axis] = by_pass(loop, operand->strides[axis]);
+    }
+    return true;
+}
+
+static Kernel copy_kernel(Site *site, const Step *copy) {
+    Kernel kernel = {.op = OP_POINTWISE, .space = {1, {copy->value}}};
+    Instruction move = {.kind = DO_LOAD, .type = TYPE_U8, .buffer = copy->buffer, .offset = dim_axis(0, copy->value)};
+    LIST_PUSH(site->arena, kernel.body, move);
+    move.kind = DO_STORE;
+    move.buffer = copy->target;
+    LIST_PUSH(site->arena, kernel.body, move);
+    return kernel;
+}
+
+// A pass makes a buffer's size that of all the passes so far, unless the size is fixed beforehand.
+static bool has_fixed_buffers(const Program *program, const Loop *loop, const Kernel *kernel) {
+    LIST_EACH (instruction, kernel->body)
+        if (instruction->kind == DO_STORE && mentions(program->buffers.items[instruction->buffer].bytes, loop->counter))
+            return false;
+    return true;
+}
+
+bool loop_absorb(Site *site, int step) {
+    const double host_step_time = 4; // microseconds for each launch or copy
+    Loop loop;
+    if (site->target->sm < 80 || !find_loop(site->program, step, &loop)) return false;
+    int span = site->following + 1, copy_count = (int)(loop.increment - loop.copies);
+    if (span + copy_count > MOST_STAGES) return false;
+    Kernel *kernels = NEW_ARRAY(site->arena, Kernel, span + copy_count);
+    for (int i = 0; i < span + copy_count; i++) {
+        kernels[i] = i < span ? site->kernel[i] : copy_kernel(site, &loop.copies[i - span]);
+        if (!has_fixed_buffers(site->program, &loop, &kernels[i]) || !restate(site, &loop, &kernels[i])) return false;
+    }
+    Stages stages = {kernels, span + copy_count, loop.trips, NULL};
+    if (!(bundle_best_slices(site, &stages) < host_step_time * (1 + copy_count) + LAUNCH_MICROSECONDS * span))
+        return false;
+    site->variant->name = arena_printf(site->program->arena, "loop of %d kernels in %lld slices", span,
+                                       (long long)dim_typical(stages.slices));
+    site->span = site->variant->span = span;
+    bundle_emit(site, &stages);
+    LIST_EACH (argument, site->variant->launches.items[0].arguments) {
+        for (const Step *copy = loop.copies; copy < loop.increment; copy++)
+            argument->written |= argument_names_buffer(argument) && argument->buffer == copy->target;
+    }
+    for (Step *done = loop.copies; done <= loop.increment; done++)
+        *done = (Step){.kind = STEP_SET, .first = (int)loop.counter->value, .value = loop.trips};
+    return true;
+}
