@@ -237,7 +237,8 @@ static void finish_modules(Generator *generator) {
     code->driver_version = nvrtc_driver_version(generator->nvrtc);
     Module **modules = NEW_ARRAY(&generator->arena, Module *, code->modules.count);
     for (int i = 0; i < code->modules.count; i++) modules[i] = &code->modules.items[i];
-    if (!nvrtc_compile(generator->nvrtc, program->arena, modules, code->modules.count, generator->graph->err))
+    if (!nvrtc_finish(nvrtc_start(generator->nvrtc, program->arena, modules, code->modules.count),
+                      generator->graph->err))
         graph_raise(generator->graph);
 }
 

@@ -2,9 +2,9 @@
 #include "cuda/nvrtc.h"
 #include "base/file.h"
 #include "cuda/cache.h"
+#include "cuda/workers.h"
 
 #include <dlfcn.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -152,40 +152,64 @@ static const void *run_compiler(const Nvrtc *nvrtc, Arena *arena, const Module *
     return image;
 }
 
-static bool dump(const Nvrtc *nvrtc, Arena *arena, const Module *module, const char *key, const char *suffix,
-                 const void *data, size_t bytes, Error *err) {
-    if (!nvrtc->dump) return true;
-    return file_write(arena_printf(arena, "%s/%s-%.8s.%s", nvrtc->dump, module->entry, key, suffix), data, bytes, err);
+struct Compilation {
+    const Nvrtc *nvrtc;
+    Arena arena, *images;
+    LIST(Module *) all, missing;
+    Workers *workers;
+};
+
+static const void *compile_missing(void *context, int number, Arena *arena, size_t *bytes, Error *err) {
+    const Compilation *compilation = context;
+    const Nvrtc *nvrtc = compilation->nvrtc;
+    const Module *module = compilation->missing.items[number];
+    const void *image = run_compiler(nvrtc, arena, module, bytes, err);
+    if (image) cache_write(nvrtc->cache, nvrtc_key(nvrtc, arena, module->source), image, *bytes);
+    return image;
 }
 
-// Works in `scratch`, and leaves the module's image there.
-static bool compile_module(const Nvrtc *nvrtc, Arena *scratch, Module *module, Error *err) {
-    const char *key = nvrtc_key(nvrtc, scratch, module->source);
-    if (!dump(nvrtc, scratch, module, key, "cu", module->source, strlen(module->source), err)) return false;
-    module->image = cache_read(scratch, nvrtc->cache, key, &module->image_bytes);
-    if (!module->image) {
-        if (!(module->image = run_compiler(nvrtc, scratch, module, &module->image_bytes, err))) return false;
-        cache_write(nvrtc->cache, key, module->image, module->image_bytes);
-    }
-    return dump(nvrtc, scratch, module, key, nvrtc->portable ? "ptx" : "cubin", module->image, module->image_bytes,
-                err);
+// The longest go first, so that no core is left waiting for one at the end.
+static int by_length(const void *a, const void *b) {
+    return (int)strlen((*(Module *const *)b)->source) - (int)strlen((*(Module *const *)a)->source);
 }
 
-bool nvrtc_compile(const Nvrtc *nvrtc, Arena *arena, Module *const *modules, int count, Error *err) {
-    bool ok = true;
-#pragma omp parallel for schedule(dynamic) num_threads(MAX(MIN(count, omp_get_max_threads()), 1))
+Compilation *nvrtc_start(const Nvrtc *nvrtc, Arena *images, Module *const *modules, int count) {
+    Arena own = {0};
+    Compilation *compilation = NEW(&own, Compilation);
+    *compilation = (Compilation){.nvrtc = nvrtc, .arena = own, .images = images};
+    Arena *arena = &compilation->arena;
     for (int i = 0; i < count; i++) {
         Module *module = modules[i];
-        if (module->image || !__atomic_load_n(&ok, __ATOMIC_RELAXED)) continue;
-        Arena scratch = {0};
-        Error failure;
-        bool compiled = compile_module(nvrtc, &scratch, module, &failure);
-#pragma omp critical(nvrtc_result)
-        {
-            module->image = compiled ? arena_copy(arena, module->image, module->image_bytes) : NULL;
-            if (!compiled && __atomic_exchange_n(&ok, false, __ATOMIC_RELAXED)) *err = failure;
-        }
-        arena_free(&scratch);
+        LIST_PUSH(arena, compilation->all, module);
+        if (!module->image)
+            module->image =
+                cache_read(images, nvrtc->cache, nvrtc_key(nvrtc, arena, module->source), &module->image_bytes);
+        if (!module->image) LIST_PUSH(arena, compilation->missing, module);
     }
+    if (compilation->missing.count)
+        qsort(compilation->missing.items, compilation->missing.count, sizeof(Module *), by_length);
+    compilation->workers = workers_start(arena, compilation->missing.count, compile_missing, compilation);
+    return compilation;
+}
+
+static bool dump(const Nvrtc *nvrtc, Arena *arena, const Module *module, Error *err) {
+    const char *stem =
+        arena_printf(arena, "%s/%s-%.8s", nvrtc->dump, module->entry, nvrtc_key(nvrtc, arena, module->source));
+    const char *image = arena_printf(arena, "%s.%s", stem, nvrtc->portable ? "ptx" : "cubin");
+    return file_write(arena_printf(arena, "%s.cu", stem), module->source, strlen(module->source), err) &&
+           (!module->image || file_write(image, module->image, module->image_bytes, err));
+}
+
+bool nvrtc_finish(Compilation *compilation, Error *err) {
+    Arena arena = compilation->arena;
+    WorkResult *results = NEW_ARRAY(&arena, WorkResult, compilation->missing.count);
+    bool ok = workers_finish(compilation->workers, compilation->images, results, err);
+    for (int i = 0; i < compilation->missing.count; i++) {
+        compilation->missing.items[i]->image = results[i].data;
+        compilation->missing.items[i]->image_bytes = results[i].bytes;
+    }
+    LIST_EACH (module, compilation->all)
+        if (compilation->nvrtc->dump) ok &= dump(compilation->nvrtc, &arena, *module, err);
+    arena_free(&arena);
     return ok;
 }

@@ -8,5 +8,8 @@ Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err);
 int nvrtc_driver_version(const Nvrtc *nvrtc); // the oldest driver that loads what it makes
 // Names a source's compiled form: it covers the headers, the options and the compiler's version.
 const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source);
-// Gives an image, in the arena, to each module that has none yet.
-bool nvrtc_compile(const Nvrtc *nvrtc, Arena *arena, Module *const *modules, int count, Error *err);
+
+// Between them these give an image, in the arena, to each module that has none. The caller is free in the meantime.
+typedef struct Compilation Compilation;
+Compilation *nvrtc_start(const Nvrtc *nvrtc, Arena *images, Module *const *modules, int count);
+bool nvrtc_finish(Compilation *compilation, Error *err);

@@ -139,7 +139,7 @@ static bool make_pool(Tuner *tuner, Error *err) {
            gpu_check(&tuner->gpu, randomize(tuner, bytes), "fill GPU memory", err);
 }
 
-static bool compile_pending(Tuner *tuner, Error *err) {
+static Compilation *compile_pending(Tuner *tuner) {
     Program *program = tuner->program;
     LIST(Module *) modules = {0};
     bool *listed = NEW_ARRAY(&tuner->arena, bool, program->code->modules.count);
@@ -150,7 +150,7 @@ static bool compile_pending(Tuner *tuner, Error *err) {
             listed[launch->module] = true;
         }
     }
-    return nvrtc_compile(tuner->nvrtc, program->arena, modules.items, modules.count, err);
+    return nvrtc_start(tuner->nvrtc, program->arena, modules.items, modules.count);
 }
 
 // Says that no token is padding.
@@ -211,7 +211,9 @@ static int await_turn(Arena *arena) {
 static bool measure(Tuner *tuner, json_t *times, Error *err) {
     Gpu *gpu = &tuner->gpu;
     int module_count = tuner->program->code->modules.count;
-    if (!compile_pending(tuner, err) || !gpu_open(gpu, err)) return false;
+    Compilation *compilation = compile_pending(tuner);
+    bool opened = gpu_open(gpu, err);
+    if (!nvrtc_finish(compilation, err) || !opened) return false;
     tuner->loaded = NEW_ARRAY(&tuner->arena, Loaded, module_count);
     tuner->buffers = NEW_ARRAY(&tuner->arena, void *, tuner->program->buffers.count);
     gpu_enter(gpu);
