@@ -98,7 +98,7 @@ static int cast(Translator *t, int x, Class from, DType to) {
 
 static int saturate(Translator *t, int x, Class from, DType to) {
     const DTypeInfo *info = dtype_info(to);
-    if (!info->is_float && info->bits > 16) x = convert(t, x, from, CLASS_F64), from = CLASS_F64;
+    if (info->bits > 16 && to != TYPE_F32) x = convert(t, x, from, CLASS_F64), from = CLASS_F64;
     int low = real(t, from, info->lowest), high = real(t, from, info->highest);
     if (!info->is_float && from == CLASS_F32) return loop_over(t, 0, t->simd->saturate, 4, x, low, high);
     x = scalar(t, SCALAR_MIN, from, scalar(t, SCALAR_MAX, from, x, low), high);

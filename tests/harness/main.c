@@ -1,0 +1,84 @@
+// The harness's command line. It prints a line for each failure, and a count.
+//
+//     harness [--device cuda] [--shard I/N] [--candidates N] [--every N] [--exact] [--unfused] [--verbose] [PATTERN]
+//     harness --random COUNT [--seed FIRST] ..       random graphs; on the CPU, each also unfused
+#include "harness.h"
+
+#include "base/options.h"
+#include "plan/device.h"
+
+#include <regex.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const Case *const tables[] = {body_cases, anchor_cases, product_cases, control_cases};
+
+typedef struct Session {
+    Settings settings;
+    int64_t shard, shards, seen, ran, failed;
+    bool list;
+} Session;
+
+static void run_case(Session *session, const Case *c, uint64_t seed) {
+    if (session->seen++ % session->shards != session->shard) return;
+    Error err;
+    session->ran++;
+    if (session->list || session->settings.verbose) printf("%s\n", c->name);
+    if (session->list || case_passes(c, seed, &session->settings, &err)) return;
+    session->failed++;
+    printf("FAILED %s: %s\n", c->name, err.message);
+}
+
+static bool run_tables(Session *session, const char *pattern, Error *err) {
+    regex_t names;
+    if (regcomp(&names, pattern, REG_EXTENDED | REG_NOSUB) != 0) return error_set(err, "%s is no pattern", pattern);
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        for (const Case *c = tables[i]; c->name; c++)
+            if (regexec(&names, c->name, 0, NULL, 0) == 0) run_case(session, c, 1);
+    regfree(&names);
+    return true;
+}
+
+static bool run_session(Arena *arena, Session *session, int argc, char **argv, Error *err) {
+    const char *device = "cpu", *shard = "0/1";
+    int64_t candidates = 3, every = 1, random = 0, seed = 0;
+    const Option options[] = {TEXT_OPTION("device", &device, "DEVICE", ""),
+                              TEXT_OPTION("shard", &shard, "I/N", ""),
+                              INTEGER_OPTION("candidates", &candidates, "N", "", .low = 1),
+                              INTEGER_OPTION("every", &every, "N", "", .low = 1),
+                              INTEGER_OPTION("random", &random, "COUNT", ""),
+                              INTEGER_OPTION("seed", &seed, "FIRST", ""),
+                              FLAG_OPTION("exact", &session->settings.exact, ""),
+                              FLAG_OPTION("unfused", &session->settings.unfused, ""),
+                              FLAG_OPTION("verbose", &session->settings.verbose, ""),
+                              FLAG_OPTION("list", &session->list, ""),
+                              {0}};
+    CommandLine line = {0};
+    if (!options_parse(arena, options, argc, argv, &line, err) || !device_parse(device, &session->settings.device, err))
+        return false;
+    char *slash;
+    session->shard = strtol(shard, &slash, 10);
+    session->shards = *slash == '/' ? strtol(slash + 1, NULL, 10) : 0;
+    if (session->shard < 0 || session->shard >= session->shards) return error_set(err, "%s is no shard", shard);
+    session->settings.candidates = (int)candidates;
+    session->settings.every = (int)every;
+    session->settings.unfused |= random && session->settings.device == DEVICE_CPU;
+    for (int64_t i = seed; i < seed + random; i++)
+        run_case(session, &(Case){arena_printf(arena, "--random 1 --seed %lld", (long long)i), .build = random_graph},
+                 i);
+    return random || run_tables(session, line.operands.count ? line.operands.items[0] : "", err);
+}
+
+int main(int argc, char **argv) {
+    Arena arena = {0};
+    Session session = {0};
+    Error err;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    bool understood = run_session(&arena, &session, argc, argv, &err);
+    arena_free(&arena);
+    if (!understood)
+        fprintf(stderr, "harness: %s\n", err.message);
+    else if (!session.list)
+        printf("%lld of %lld passed\n", (long long)(session.ran - session.failed), (long long)session.ran);
+    return !understood ? 2 : session.failed || !session.seen;
+}
