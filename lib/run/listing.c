@@ -40,6 +40,22 @@ typedef struct Group {
     double seconds;
 } Group;
 
+// What passes between the kernels of one launch stays on the chip, and so is not among its arguments.
+static double argument_bytes(const Program *program, const Variant *variant, const int64_t *sizes) {
+    Arena arena = {0};
+    bool *counted = NEW_ARRAY(&arena, bool, program->buffers.count);
+    double bytes = 0;
+    LIST_EACH (launch, variant->launches) {
+        LIST_EACH (argument, launch->arguments) {
+            if (!argument_names_buffer(argument) || counted[argument->buffer]) continue;
+            counted[argument->buffer] = true;
+            bytes += sizes[program->buffers.items[argument->buffer].bytes->id];
+        }
+    }
+    arena_free(&arena);
+    return bytes;
+}
+
 static Group find_group(const Program *program, int first, const int64_t *sizes, const double *seconds) {
     const KernelCode *code = program->kernels.items[first].code;
     const Variant *variant = code ? variant_for(code, sizes) : NULL;
@@ -51,6 +67,7 @@ static Group find_group(const Program *program, int first, const int64_t *sizes,
         group.cost.bytes += cost.bytes;
         group.seconds += seconds ? seconds[i] : 0;
     }
+    if (group.count > 1) group.cost.bytes = fmin(group.cost.bytes, argument_bytes(program, variant, sizes));
     return group;
 }
 
