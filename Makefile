@@ -103,7 +103,7 @@ $(VENV)/bin/pip:
 	python3 -m venv $(VENV)
 
 # The targets below install what is missing first, and so build in a second make that can see it.
-.PHONY: demo test test-shared lint
+.PHONY: demo test test-shared test-sanitized lint
 BUILD_IN_PARALLEL = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 BATS ?= bats --print-output-on-failure
 
@@ -118,6 +118,14 @@ test test-shared:
 	@scripts/install-packages build test
 	@$(BUILD_IN_PARALLEL) --silent all units python
 	$(BATS) $(SUITES)
+
+# A finding exits with a status that no tool uses, so that it cannot pass for an expected failure.
+SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+test-sanitized: export ASAN_OPTIONS := exitcode=99:verify_asan_link_order=0:allocator_may_return_null=1
+test-sanitized: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
+test-sanitized:
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized BIN=$(BUILD)/sanitized/bin CFLAGS='$(SANITIZED)' \
+		BATS="$(BATS) --filter-tags '!unsanitized'"
 
 lint:
 	@scripts/install-packages build test lint
