@@ -41,7 +41,7 @@ typedef struct Group {
 } Group;
 
 // What passes between the kernels of one launch stays on the chip, and so is not among its arguments.
-static double argument_bytes(const Program *program, const Variant *variant, const int64_t *sizes) {
+static double named_bytes(const Program *program, const Variant *variant, const int64_t *sizes) {
     Arena arena = {0};
     bool *counted = NEW_ARRAY(&arena, bool, program->buffers.count);
     double bytes = 0;
@@ -67,7 +67,7 @@ static Group find_group(const Program *program, int first, const int64_t *sizes,
         group.cost.bytes += cost.bytes;
         group.seconds += seconds ? seconds[i] : 0;
     }
-    if (group.count > 1) group.cost.bytes = fmin(group.cost.bytes, argument_bytes(program, variant, sizes));
+    if (group.count > 1) group.cost.bytes = fmin(group.cost.bytes, named_bytes(program, variant, sizes));
     return group;
 }
 
