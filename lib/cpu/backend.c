@@ -12,6 +12,7 @@ enum { HUGE_PAGE = 2 << 20 };
 
 typedef struct Queue {
     const Program *program;
+    Team team;
     double marks[MARK_COUNT];
 } Queue;
 
@@ -54,6 +55,11 @@ static void *queue_open(void *device, Error *err) {
     return queue;
 }
 
+static void queue_close(void *queue) {
+    team_close(&((Queue *)queue)->team);
+    free(queue);
+}
+
 static bool queue_begin(void *queue, void *stream, Error *err) {
     (void)queue, (void)stream, (void)err;
     return true;
@@ -94,11 +100,11 @@ static void *bind_segment(void *queue, Arena *arena, const Segment *segment, siz
 }
 
 static bool run_segment(void *queue, void *bound, const SegmentRun *run, Error *err) {
-    (void)queue;
     const Binding *binding = bound;
     for (int i = 0; i < binding->count; i++) {
         double start = run->seconds ? seconds_now() : 0;
-        if (!cpu_run(binding->kernels[i], run->buffers, run->workspace, err)) return false;
+        if (!cpu_run_with(&((Queue *)queue)->team, binding->kernels[i], run->buffers, run->workspace, err))
+            return false;
         if (run->seconds) run->seconds[binding->first + i] += seconds_now() - start;
     }
     return true;
@@ -114,7 +120,7 @@ const Backend cpu_backend = {
     .allocate = allocate,
     .release = release,
     .queue_open = queue_open,
-    .queue_close = free,
+    .queue_close = queue_close,
     .begin = queue_begin,
     .copy = queue_copy,
     .wait = queue_wait,

@@ -176,7 +176,7 @@ static void run_tiles(const void *kernel, const Run *run, int thread, int64_t fi
 void body_run(const Body *body, const Run *run) {
     const Tiling *tiling = &body->tiling;
     int64_t tasks = tile_count(tiling, OUTER) * tile_count(tiling, ROWS) * tile_count(tiling, COLUMNS);
-    run_tasks(run_tiles, body, run, tasks > 1 ? body->threads : 1, tasks);
+    run_tasks(run_tiles, body, run, body->threads, tasks);
 }
 
 void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t first_column, int columns) {

@@ -49,9 +49,17 @@ CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values) {
 
 size_t cpu_workspace_bytes(const CpuKernel *kernel) { return kernel->workspace_bytes; }
 
-bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
+bool cpu_run_with(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
     Fault fault = {0};
-    kernel->run(kernel->bound, &(Run){buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault});
+    kernel->run(kernel->bound,
+                &(Run){buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team});
     if (fault_check(&fault, err)) return true;
     return kernel->origin ? error_context(err, "node \"%s\"", kernel->origin) : false;
+}
+
+bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
+    Team team = {0};
+    bool done = cpu_run_with(&team, kernel, buffers, workspace, err);
+    team_close(&team);
+    return done;
 }

@@ -1,5 +1,6 @@
 // The CPU back end: runs one kernel at a time, on all cores.
 #pragma once
+#include "cpu/parallel.h"
 #include "plan/program.h"
 
 typedef struct CpuKernel CpuKernel;
@@ -9,3 +10,5 @@ CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values);
 size_t cpu_workspace_bytes(const CpuKernel *kernel);
 // `buffers` has an address for each of the program's buffers. Fails on an index out of range.
 bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);
+// The same, with threads that are kept from one kernel to the next.
+bool cpu_run_with(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);

@@ -118,7 +118,7 @@ void operand_prepare(const Operand *operand, const Run *run) {
     if (!operand->copy) return;
     run_tasks(clear, operand, run, operand->copy->threads, (int64_t)CEIL_DIV(operand->cleared_bytes, CLEARED_AT_ONCE));
     void *buffers[] = {run->buffers[operand->source], run->workspace + operand->home};
-    body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault});
+    body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault, run->team});
 }
 
 const char *operand_data(const Operand *operand, const Run *run) {

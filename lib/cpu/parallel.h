@@ -16,12 +16,21 @@ typedef struct Fault {
 bool fault_note(Fault *fault, int64_t position, int64_t limit); // returns false
 bool fault_check(const Fault *fault, Error *err);
 
+// The threads that help one caller. Starts as {0}, and starts them when there is first work for them.
+typedef struct Team {
+    struct Crew *crew;
+} Team;
+
+void team_close(Team *team);
+
 // What a kernel's threads share in one run.
 typedef struct Run {
     void *const *buffers;
     char *workspace;
     Fault *fault;
+    Team *team;
 } Run;
 
+// A thread may be given several ranges, one after another.
 typedef void Tasks(const void *kernel, const Run *run, int thread, int64_t first, int64_t end);
 void run_tasks(Tasks *tasks, const void *kernel, const Run *run, int threads, int64_t count);

@@ -1,0 +1,169 @@
+"""Runs Quench plans on NumPy arrays, or on PyTorch CUDA tensors without a copy.
+
+>>> outputs = quench.Plan("model.plan").run({"image": image})
+"""
+
+import functools
+import itertools
+import os
+import re
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ._arrays import GpuArrays, HostArrays, type_number
+from ._library import ANY_DEVICE, CPU, TYPE_NAMES, CError, CTensor, library
+
+__all__ = ["Context", "Error", "Plan", "Port"]
+
+
+class Error(RuntimeError):
+    """A plan could not be loaded or run."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A size that varies is None."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+
+
+def _failure(error: CError) -> Error:
+    text = error.message + (b"\n  try: " + error.hint if error.hint else b"")
+    return Error(text.decode(errors="replace"))
+
+
+def _device_number(device: str | None) -> int:
+    if device is None or device == "cpu":
+        return ANY_DEVICE if device is None else CPU
+    if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", device):
+        return int(match[1] or 0)
+    raise ValueError(f'"{device}" is no device: give cpu, cuda or cuda:N')
+
+
+class _Loaded:
+    """The C plan. Each context's finalizer holds it, so it is freed after them."""
+
+    def __init__(self, path: bytes, device: int) -> None:
+        error = CError()
+        self.pointer: int = library.quench_plan_load(path, device, error)
+        if not self.pointer:
+            raise _failure(error)
+        weakref.finalize(self, library.quench_plan_free, self.pointer)
+        self.device: int = library.quench_plan_device(self.pointer)
+        self.inputs = self._ports(library.quench_plan_input)
+        self.outputs = self._ports(library.quench_plan_output)
+
+    def _ports(self, port_at: Any) -> tuple[Port, ...]:
+        pointers = itertools.takewhile(bool, (port_at(self.pointer, index) for index in itertools.count()))
+        return tuple(
+            Port(c.name.decode(), TYPE_NAMES[c.type], tuple(None if size < 0 else size for size in c.dims[: c.rank]))
+            for c in (pointer.contents for pointer in pointers)
+        )
+
+    def free_context(self, pointer: int) -> None:
+        library.quench_context_free(pointer)
+
+
+class Context:
+    """The memory for runs of a plan, one at a time."""
+
+    def __init__(self, plan: "Plan") -> None:
+        self._plan = plan._loaded
+        self._error = CError()
+        self._pointer = library.quench_context_new(self._plan.pointer, self._error)
+        self._check(self._pointer)
+        weakref.finalize(self, self._plan.free_context, self._pointer)
+        self._host = HostArrays()
+        self._tensor = CTensor()
+        self._names = {port.name for port in self._plan.inputs}
+        self._in_use: list[Any] = []
+        self._shapes: tuple[list[Any], list[tuple[int, ...]]] | None = None  # the last inputs', and their outputs'
+
+    def run(self, inputs: Mapping[str, Any], *, wait: bool = True) -> dict[str, Any]:
+        """Returns new arrays, or CUDA tensors if any input is one. Those run on PyTorch's current stream.
+
+        Without `wait`, a run on CUDA tensors returns once it is queued, and `wait()` reports a failure in it.
+        """
+        if inputs.keys() != self._names:
+            raise Error(f"the plan takes the inputs {sorted(self._names)}, and was given {sorted(inputs)}")
+        arrays = self._set_inputs(inputs)
+        outputs = self._set_outputs(arrays)
+        self._check(library.quench_enqueue(self._pointer, arrays.stream(), self._error))
+        if wait or arrays is self._host:
+            self.wait()
+        for index, port in enumerate(self._plan.outputs):
+            if port.name not in outputs:
+                self._check(library.quench_get_output(self._pointer, index, arrays.memory, self._tensor, self._error))
+                outputs[port.name] = arrays.copy(self._tensor_shape(), port.dtype, self._tensor.data)
+        return {port.name: outputs[port.name] for port in self._plan.outputs}
+
+    def wait(self) -> None:
+        """Waits for the runs so far."""
+        self._check(library.quench_wait(self._pointer, self._error))
+
+    @functools.cached_property
+    def _gpu(self) -> GpuArrays:
+        return GpuArrays(self._plan.device)
+
+    def _check(self, done: object) -> None:
+        if not done:
+            raise _failure(self._error)
+
+    def _tensor_shape(self) -> tuple[int, ...]:
+        return tuple(self._tensor.dims[: self._tensor.rank])
+
+    def _set_inputs(self, inputs: Mapping[str, Any]) -> HostArrays | GpuArrays:
+        """Returns the kind of the outputs."""
+        outputs: HostArrays | GpuArrays = self._host
+        tensor, self._in_use = self._tensor, []
+        for index, port in enumerate(self._plan.inputs):
+            arrays: HostArrays | GpuArrays = self._host
+            if getattr(inputs[port.name], "is_cuda", False):
+                arrays = outputs = self._gpu
+            array, tensor.data = arrays.take(inputs[port.name])
+            shape = array.shape
+            tensor.type, tensor.rank = type_number(array.dtype), len(shape)
+            tensor.dims[: len(shape)] = shape
+            self._check(library.quench_set_input(self._pointer, index, tensor, arrays.memory, self._error))
+            self._in_use.append(array)
+        return outputs
+
+    def _output_shape(self, index: int) -> tuple[int, ...]:
+        self._check(library.quench_output_shape(self._pointer, index, self._tensor, self._error))
+        return self._tensor_shape()
+
+    def _set_outputs(self, arrays: HostArrays | GpuArrays) -> dict[str, Any]:
+        """Makes the outputs whose shapes are known before the run, for it to write in place."""
+        shapes = [array.shape for array in self._in_use]
+        if self._shapes is None or self._shapes[0] != shapes:
+            self._shapes = shapes, [self._output_shape(index) for index in range(len(self._plan.outputs))]
+        outputs = {}
+        for index, (port, shape) in enumerate(zip(self._plan.outputs, self._shapes[1])):
+            if -1 not in shape:
+                outputs[port.name], address = arrays.new(shape, port.dtype)
+                size = outputs[port.name].nbytes
+                self._check(library.quench_set_output(self._pointer, index, address, size, arrays.memory, self._error))
+        return outputs
+
+
+class Plan:
+    """A plan, loaded on "cpu", "cuda" or "cuda:N"; by default on the GPU if it has code for it. Threads may share it."""
+
+    def __init__(self, path: str | os.PathLike[str], device: str | None = None) -> None:
+        self._loaded = _Loaded(os.fsencode(path), _device_number(device))
+        self._local = threading.local()
+        self.device = "cpu" if self._loaded.device == CPU else f"cuda:{self._loaded.device}"
+        self.inputs = self._loaded.inputs
+        self.outputs = self._loaded.outputs
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Context.run, in a context of the calling thread's own."""
+        context: Context | None = getattr(self._local, "context", None)
+        if context is None:
+            context = self._local.context = Context(self)
+        return context.run(inputs)

@@ -1,0 +1,79 @@
+"""The two kinds of memory that a run works on: NumPy's on the host, and PyTorch's on a GPU."""
+
+import ctypes
+import functools
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ._library import DEVICE, HOST, TYPE_NAMES
+
+_TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
+_LEGACY_STREAM = 1  # CUDA's name for the default stream, which PyTorch numbers 0
+
+
+@functools.cache
+def type_number(dtype: object) -> int:
+    name = str(dtype).removeprefix("torch.")
+    if name not in _TYPE_NUMBERS:
+        raise TypeError(f"no plan takes elements of type {name}")
+    return _TYPE_NUMBERS[name]
+
+
+class HostArrays:
+    memory = HOST
+
+    def take(self, value: Any) -> tuple[Any, int]:
+        """The value as a dense array, and its address."""
+        array = np.asarray(value, order="C")
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
+        return array, array.ctypes.data
+
+    def new(self, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        array = np.empty(shape, dtype)
+        return array, array.ctypes.data
+
+    def copy(self, shape: tuple[int, ...], dtype: str, source: int) -> Any:
+        array, address = self.new(shape, dtype)
+        ctypes.memmove(address, source, array.nbytes)
+        return array
+
+    def stream(self) -> int | None:
+        return None
+
+
+class GpuArrays:
+    """Made only once a caller has given a CUDA tensor, so PyTorch is loaded."""
+
+    memory = DEVICE
+
+    def __init__(self, gpu: int) -> None:
+        if gpu < 0:
+            raise ValueError("an input is on a GPU, and the plan runs on the CPU")
+        self.torch = sys.modules["torch"]
+        self.gpu = gpu
+        self.device = self.torch.device("cuda", gpu)
+
+    def take(self, value: Any) -> tuple[Any, int]:
+        if value.get_device() != self.gpu:
+            raise ValueError(f"an input is on {value.device}, and the plan runs on {self.device}")
+        tensor = value.contiguous()
+        return tensor, tensor.data_ptr()
+
+    def new(self, shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        tensor = self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
+        return tensor, tensor.data_ptr()
+
+    def copy(self, shape: tuple[int, ...], dtype: str, source: int) -> Any:
+        tensor, _ = self.new(shape, dtype)
+        if tensor.nbytes:
+            interface = {"shape": (tensor.nbytes,), "typestr": "|u1", "data": (source, False), "version": 2}
+            borrowed = self.torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=self.device)
+            tensor.view(-1).view(self.torch.uint8).copy_(borrowed)
+        return tensor
+
+    def stream(self) -> int | None:
+        return self.torch.cuda.current_stream(self.gpu).cuda_stream or _LEGACY_STREAM

@@ -1,0 +1,54 @@
+"""quench.h, for ctypes."""
+
+import ctypes
+import os
+from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+MAX_RANK = 12
+CPU, ANY_DEVICE = -1, -2
+HOST, DEVICE = 0, 1
+
+
+class CError(ctypes.Structure):
+    _fields_ = [("message", c_char * 2048), ("hint", c_char * 512)]
+
+
+class CTensor(ctypes.Structure):
+    _fields_ = [("type", c_int), ("rank", c_int), ("dims", c_int64 * MAX_RANK), ("data", c_void_p)]
+
+
+class CPort(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("type", c_int), ("rank", c_int), ("dims", c_int64 * MAX_RANK)]
+
+
+def _load() -> ctypes.CDLL:
+    """The library of the checkout or installation that holds this module, or else the system's."""
+    name = "libquench.so.0"
+    folders = Path(__file__).resolve().parents
+    nearby = [folder / name for folder in (*(root / "build" for root in folders[2:3]), *folders[3:4])]
+    loaded = ctypes.CDLL(os.environ.get("QUENCH_LIBRARY") or next((str(p) for p in nearby if p.exists()), name))
+    error, tensor = POINTER(CError), POINTER(CTensor)
+    for function, result, *arguments in (
+        (loaded.quench_type_name, c_char_p, c_int),
+        (loaded.quench_tensor_bytes, c_size_t, tensor),
+        (loaded.quench_plan_load, c_void_p, c_char_p, c_int, error),
+        (loaded.quench_plan_free, None, c_void_p),
+        (loaded.quench_plan_device, c_int, c_void_p),
+        (loaded.quench_plan_input, POINTER(CPort), c_void_p, c_int),
+        (loaded.quench_plan_output, POINTER(CPort), c_void_p, c_int),
+        (loaded.quench_context_new, c_void_p, c_void_p, error),
+        (loaded.quench_context_free, None, c_void_p),
+        (loaded.quench_set_input, c_bool, c_void_p, c_int, tensor, c_int, error),
+        (loaded.quench_output_shape, c_bool, c_void_p, c_int, tensor, error),
+        (loaded.quench_set_output, c_bool, c_void_p, c_int, c_void_p, c_size_t, c_int, error),
+        (loaded.quench_enqueue, c_bool, c_void_p, c_void_p, error),
+        (loaded.quench_wait, c_bool, c_void_p, error),
+        (loaded.quench_get_output, c_bool, c_void_p, c_int, c_int, tensor, error),
+    ):
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+library = _load()
+TYPE_NAMES: dict[int, str] = {n: name.decode() for n in range(64) if (name := library.quench_type_name(n))}
