@@ -10,7 +10,12 @@ int instruction_arity(const Instruction *instruction) {
 }
 
 Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame frame, int width, unsigned reduced) {
-    Emitter e = {.source = source, .kernel = kernel, .frame = frame, .width = width, .repeated = reduced};
+    Emitter e = {.source = source,
+                 .program = site->program,
+                 .kernel = kernel,
+                 .frame = frame,
+                 .width = width,
+                 .repeated = reduced};
     e.values = NEW_ARRAY(site->arena, Emitted, kernel->body.count);
     for (int at = 0; at < kernel->body.count; at++) {
         const Instruction *instruction = &kernel->body.items[at];
@@ -19,8 +24,11 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame fra
             value->offset = dim_substitute(instruction->offset, frame.axes);
             value->varies = value->offset->axes & BY_ELEMENT;
         }
-        for (int k = 0; k < instruction_arity(instruction); k++)
+        value->reduced = instruction->kind == DO_REDUCE;
+        for (int k = 0; k < instruction_arity(instruction); k++) {
             value->varies |= e.values[instruction->operands[k]].varies;
+            value->reduced |= e.values[instruction->operands[k]].reduced;
+        }
         if (instruction->kind == DO_REDUCE) value->varies = BY_ELEMENT & ~reduced;
         if (instruction->kind == DO_ANCHOR || (instruction->kind == DO_STORE && !reduced)) value->varies = BY_ELEMENT;
     }
@@ -117,10 +125,14 @@ static const char *operation(Emitter *e, const Instruction *instruction) {
     if (scalar_converts(instruction->scalar)) return conversion(e, instruction, operands[0]);
     DType type = emitter_instruction(e, instruction->operands[last])->type;
     bool approximate = e->kernel->approximate;
-    // A norm or a softmax divides a whole row by one number.
-    if (instruction->scalar == SCALAR_DIV && approximate && dtype_info(type)->class == CLASS_F32 &&
-        repeats(e, instruction->operands[0]) && !repeats(e, instruction->operands[1]))
-        return FORMAT(e, "%s * (1 / %s)", operands[0], operands[1]);
+    // A mean, a norm or a softmax divides by a number that serves the whole row.
+    bool of_row = !repeats(e, instruction->operands[last]) && e->values[instruction - e->kernel->body.items].reduced;
+    if (approximate && of_row && dtype_info(type)->class == CLASS_F32) {
+        bool by_number = emitter_instruction(e, instruction->operands[last])->kind == DO_NUMBER;
+        if (instruction->scalar == SCALAR_SQRT) return FORMAT(e, "approximate_sqrt(%s)", operands[0]);
+        if (instruction->scalar == SCALAR_DIV)
+            return FORMAT(e, by_number ? "%s * (1 / %s)" : "%s * approximate_reciprocal(%s)", operands[0], operands[1]);
+    }
     return scalar_call(e->source, instruction->scalar, type, approximate, operands);
 }
 

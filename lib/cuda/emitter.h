@@ -9,11 +9,13 @@ typedef struct Emitted {
     Dim offset;       // over the frame
     unsigned varies;  // BY_ROW and BY_COLUMN
     const char *name; // NULL while it is not in scope
+    bool reduced;     // it comes of a reduction
     bool packed;      // `name` is a Packed of the instruction's type
 } Emitted;
 
 typedef struct Emitter {
     Source *source;
+    const Program *program;
     const Kernel *kernel;
     Frame frame;
     int width;

@@ -26,7 +26,8 @@ static Value *weights(Graph *g, DType type, Shape shape) {
     tensor.data = arena_alloc(&g->arena, tensor_bytes(&tensor));
     for (int64_t i = 0; i < tensor_count(&tensor); i++) {
         double wave = sin((double)(i * i % 1009) + g->value_count);
-        number_store(type, tensor.data, i, dtype_is_float(type) ? (Number){.real = wave / 4} : (Number){.integer = (int64_t)(wave * 100)});
+        number_store(type, tensor.data, i,
+                     dtype_is_float(type) ? (Number){.real = wave / 4} : (Number){.integer = (int64_t)(wave * 100)});
     }
     return constant(g, &tensor);
 }
@@ -36,11 +37,14 @@ static Value *positions(Graph *g, Shape shape, Dim limit) {
     return binary(g, SCALAR_REM, raw, index_value(g, (Shape){0}, limit));
 }
 
-static Value *narrowed(Graph *g, Value *x, DType type) { return dtype_bytes(type) == 1 ? saturate(g, x, type) : cast(g, x, type); }
+static Value *narrowed(Graph *g, Value *x, DType type) {
+    return dtype_bytes(type) == 1 ? saturate(g, x, type) : cast(g, x, type);
+}
 
 static Value *requantize(Graph *g, Dim n, DType type) {
     Value *x = cast(g, input(g, type, SHAPE(n, D(48))), TYPE_F32);
-    x = binary(g, SCALAR_ADD, binary(g, SCALAR_MUL, x, input(g, TYPE_F32, SHAPE(D(48)))), input(g, TYPE_F32, SHAPE(n, D(1))));
+    x = binary(g, SCALAR_ADD, binary(g, SCALAR_MUL, x, input(g, TYPE_F32, SHAPE(D(48)))),
+               input(g, TYPE_F32, SHAPE(n, D(1))));
     return narrowed(g, binary(g, SCALAR_MAX, x, real(g, TYPE_F32, 0)), type);
 }
 
@@ -70,20 +74,39 @@ static Value *normalize(Graph *g, Value *x, unsigned axes, DType type) {
     return cast(g, binary(g, SCALAR_DIV, weight, reduce(g, SCALAR_ADD, weight, axes)), type);
 }
 
-static Value *softmax_rows(Graph *g, Dim n, DType type) { return normalize(g, input(g, type, SHAPE(n, D(200))), 2, type); }
-static Value *softmax_long(Graph *g, Dim n, DType type) { return normalize(g, input(g, type, SHAPE(D(3), n)), 2, type); }
-static Value *softmax_down(Graph *g, Dim n, DType type) { return normalize(g, input(g, type, SHAPE(D(2), n, D(12))), 2, type); }
+static Value *softmax_rows(Graph *g, Dim n, DType type) {
+    return normalize(g, input(g, type, SHAPE(n, D(200))), 2, type);
+}
+static Value *softmax_long(Graph *g, Dim n, DType type) {
+    return normalize(g, input(g, type, SHAPE(D(3), n)), 2, type);
+}
+static Value *softmax_down(Graph *g, Dim n, DType type) {
+    return normalize(g, input(g, type, SHAPE(D(2), n, D(12))), 2, type);
+}
+static Value *scaled_rows(Graph *g, Dim n, DType type) {
+    Value *x = binary(g, SCALAR_ADD, input(g, type, SHAPE(n, D(760))), input(g, type, SHAPE(n, D(1))));
+    return binary(g, SCALAR_MUL, normalize(g, x, 2, type), weights(g, type, SHAPE(D(760))));
+}
+
 static Value *total(Graph *g, Dim n, DType type) { return reduce(g, SCALAR_ADD, input(g, type, SHAPE(n, D(8))), 3); }
-static Value *channel_peaks(Graph *g, Dim n, DType type) { return reduce(g, SCALAR_MAX, input(g, type, SHAPE(n, D(19))), 1); }
-static Value *outer_and_inner(Graph *g, Dim n, DType type) { return reduce(g, SCALAR_MIN, input(g, type, SHAPE(D(5), D(3), n)), 5); }
+static Value *channel_peaks(Graph *g, Dim n, DType type) {
+    return reduce(g, SCALAR_MAX, input(g, type, SHAPE(n, D(19))), 1);
+}
+static Value *outer_and_inner(Graph *g, Dim n, DType type) {
+    return reduce(g, SCALAR_MIN, input(g, type, SHAPE(D(5), D(3), n)), 5);
+}
 
 static Value *max_pool(Graph *g, Dim n, DType type) {
     Shape windows = SHAPE(dim_ceil_divi(n, 2), D(3), D(32));
-    Dim row = dim_clamp(dim_addi(dim_add(dim_muli(dim_axis(0, windows.dims[0]), 2), dim_axis(1, D(3))), -1), D(0), dim_addi(n, -1));
-    return reduce(g, SCALAR_MAX, view(g, input(g, type, SHAPE(n, D(32))), windows, (Dim[]){row, dim_axis(2, D(32))}), 2);
+    Dim row = dim_clamp(dim_addi(dim_add(dim_muli(dim_axis(0, windows.dims[0]), 2), dim_axis(1, D(3))), -1), D(0),
+                        dim_addi(n, -1));
+    return reduce(g, SCALAR_MAX, view(g, input(g, type, SHAPE(n, D(32))), windows, (Dim[]){row, dim_axis(2, D(32))}),
+                  2);
 }
 
-static Value *scan_along(Graph *g, Dim n, DType type) { return scan(g, SCALAR_ADD, input(g, type, SHAPE(D(2), n, D(2))), 1); }
+static Value *scan_along(Graph *g, Dim n, DType type) {
+    return scan(g, SCALAR_ADD, input(g, type, SHAPE(D(2), n, D(2))), 1);
+}
 static Value *sort_all(Graph *g, Dim n, DType type) { return sort(g, input(g, type, SHAPE(D(2), n)), 1, n, false); }
 static Value *top_few(Graph *g, Dim n, DType type) { return sort(g, input(g, type, SHAPE(D(2), n)), 1, D(5), true); }
 
@@ -97,14 +120,19 @@ static Value *scatter_sum(Graph *g, Dim n, DType type) { return scattered(g, SCA
 
 static Value *bins(Graph *g, Dim n, DType type) {
     Value *x = input(g, type, SHAPE(n));
-    return histogram(g, binary(g, SCALAR_MUL, binary(g, SCALAR_MUL, unary(g, SCALAR_ROUND, x), input(g, type, SHAPE(n))), real(g, type, 0x1p13)));
+    return histogram(g,
+                     binary(g, SCALAR_MUL, binary(g, SCALAR_MUL, unary(g, SCALAR_ROUND, x), input(g, type, SHAPE(n))),
+                            real(g, type, 0x1p13)));
 }
 
 static Value *batched(Graph *g, Dim n, DType type) {
-    return matmul(g, input(g, type, SHAPE(D(2), D(3), n, D(37))), move_axis(g, input(g, type, SHAPE(D(3), D(37), D(70))), 1, 2));
+    return matmul(g, input(g, type, SHAPE(D(2), D(3), n, D(37))),
+                  move_axis(g, input(g, type, SHAPE(D(3), D(37), D(70))), 1, 2));
 }
 
-static Value *linear(Graph *g, Dim n, DType type) { return matmul(g, input(g, type, SHAPE(n, D(144))), weights(g, type, SHAPE(D(22), D(144)))); }
+static Value *linear(Graph *g, Dim n, DType type) {
+    return matmul(g, input(g, type, SHAPE(n, D(144))), weights(g, type, SHAPE(D(22), D(144))));
+}
 
 static Value *convolve(Graph *g, Dim n, DType type, int channels, int outputs, Conv window, Dim height) {
     Value *w = weights(g, type, SHAPE(D(outputs), D(3), D(2), D(channels / window.groups)));
@@ -115,7 +143,9 @@ static Value *grouped(Graph *g, Dim n, DType type) {
     return convolve(g, n, type, 12, 9, (Conv){3, {2, 1}, {1, 2}, {1, 1}, {D(1), D(1)}}, dim_ceil_divi(n, 2));
 }
 
-static Value *depthwise(Graph *g, Dim n, DType type) { return convolve(g, n, type, 16, 16, (Conv){16, {1, 1}, {1, 1}, {1, 1}, {D(1), D(0)}}, n); }
+static Value *depthwise(Graph *g, Dim n, DType type) {
+    return convolve(g, n, type, 16, 16, (Conv){16, {1, 1}, {1, 1}, {1, 1}, {D(1), D(0)}}, n);
+}
 
 static Value *transposed(Graph *g, Dim n, DType type) {
     return convolve(g, n, type, 5, 7, (Conv){1, {1, 1}, {1, 1}, {2, 1}, {D(2), D(0)}}, dim_muli(n, 2));
@@ -148,7 +178,7 @@ static Value *point_sets_fixed(Graph *g, Dim n, DType type) {
 }
 
 #define CASE(build, type, reaches, ...)                                                                                \
-    { #build "-" #type, build, TYPE_##type, {__VA_ARGS__}, reaches }
+    { #build "-" #type, build, TYPE_##type, {__VA_ARGS__ }, reaches }
 
 static const Case cases[] = {
     CASE(requantize, I8, "pointwise", 37, 1),
@@ -164,6 +194,7 @@ static const Case cases[] = {
     CASE(flipped, U8, "pointwise", 77, 2),
     CASE(lookup, F16, "pointwise", 9),
     CASE(softmax_rows, F16, "held", 7, 1),
+    CASE(scaled_rows, F16, "96x1 threads, 1x8 streamed", 5, 2200),
     CASE(softmax_long, F32, "split", 4999, 3, 300),
     CASE(softmax_down, F32, "across", 700, 2),
     CASE(total, F32, "split", 3001, 1),

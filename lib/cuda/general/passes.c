@@ -82,12 +82,9 @@ static void emit_pass(Emitter *e, const Passes *passes, int pass, bool held) {
     if (!held) emitter_forget(e, e->repeated);
 }
 
-void passes_emit(Emitter *e, const Passes *passes, bool held) {
+static void emit_passes(Emitter *e, const Passes *passes, bool held) {
     int count = e->kernel->body.count, slot = 0;
-    e->out = &e->source->code;
-    text_printf(
-        e->out,
-        "#include \"reduce.cuh\"\n\nDEVICE void reduce_body(const Parameters &p, const Team &team) {\nKEPT_PLACE\n");
+    text_printf(e->out, "KEPT_PLACE\n");
     for (int pass = 0; pass < passes->count + passes->has_tail; pass++) {
         emit_pass(e, passes, pass, held);
         for (int at = 0; at < count; at++)
@@ -97,5 +94,51 @@ void passes_emit(Emitter *e, const Passes *passes, bool held) {
     }
     for (int at = 0; at < count; at++)
         if (emitter_instruction(e, at)->kind == DO_STORE && !repeats(e, at)) emitter_store(e, at, "team.leads()");
+}
+
+void passes_emit(Emitter *e, const Passes *passes, bool held) {
+    e->out = &e->source->code;
+    text_printf(e->out,
+                "#include \"reduce.cuh\"\n\nDEVICE void reduce_body(const Parameters &p, const Team &team) {\n");
+    emit_passes(e, passes, held);
     text_printf(e->out, "}\n\n");
+}
+
+static bool is_row_load(const Emitter *e, int at) {
+    return emitter_instruction(e, at)->kind == DO_LOAD && repeats(e, at) && !passes_is_fixed(e, at);
+}
+
+bool passes_is_fixed(const Emitter *e, int at) {
+    const Instruction *instruction = emitter_instruction(e, at);
+    if (instruction->kind == DO_LOAD)
+        return !(e->values[at].varies & BY_ROW) && e->program->buffers.items[instruction->buffer].kind == BUFFER_WEIGHT;
+    return instruction->kind == DO_NUMBER;
+}
+
+// Moves the row that is loaded to a variable of its own, and starts loading the next.
+static void emit_lookahead(Emitter *e, int at) {
+    Place place = emitter_place(e, at);
+    text_printf(e->out, "Packed<%s, %d> held%d[RUNS]; EACH_RUN held%d[k] = v%d[k];\nPLACED_RUNS ",
+                source_type_name(place.type), place.width, at, at, at);
+    place_load(e->source, e->out, &place, e->values[at].name);
+    e->values[at].name = arena_printf(e->out->arena, "held%d[k]", at);
+}
+
+void passes_emit_stream(Emitter *e, const Passes *passes) {
+    int count = e->kernel->body.count;
+    e->out = &e->source->code;
+    text_printf(e->out, "#include \"stream.cuh\"\n\nDEVICE void stream_body(const Parameters &p) {\n"
+                        "Stream rows;\nTeam team = rows.team_at(0);\nKEPT_PLACE\n");
+    for (int at = 0; at < count; at++)
+        if (passes_is_fixed(e, at)) emitter_value(e, at);
+    text_printf(e->out, "rows.begin(p);\nteam = rows.next(p);\n");
+    for (int at = 0; at < count; at++)
+        if (is_row_load(e, at)) emitter_value(e, at);
+    text_printf(e->out,
+                "_Pragma(\"unroll 1\") while (rows.advance()) {\nconst Team current = team;\nteam = rows.next(p);\n");
+    for (int at = 0; at < count; at++)
+        if (is_row_load(e, at)) emit_lookahead(e, at);
+    text_printf(e->out, "{\nconst Team &team = current;\n");
+    emit_passes(e, passes, true);
+    text_printf(e->out, "}\n}\n}\n\n");
 }

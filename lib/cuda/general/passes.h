@@ -12,3 +12,6 @@ typedef struct Passes {
 Passes passes_find(Arena *arena, const Emitter *e);
 // Defines reduce_body for kernels/reduce.cu. When the row is `held`, a thread's share of it stays in registers.
 void passes_emit(Emitter *e, const Passes *passes, bool held);
+// Defines stream_body for kernels/stream.cu, which holds rows too, and needs two passes or more.
+void passes_emit_stream(Emitter *e, const Passes *passes);
+bool passes_is_fixed(const Emitter *e, int at); // a number, or a weight that is the same in every row

@@ -3,12 +3,15 @@
 
 #include <math.h>
 
-enum { HELD_ELEMENTS = 32, MOST_SPLITS = 512, PARTIAL_BYTES = 8 };
+enum { HELD_ELEMENTS = 32, MOST_SPLITS = 512, PARTIAL_BYTES = 8, REGISTERS = 1 << 16 };
+
+// The first two keep a thread's share of the terms in registers.
+typedef enum Mode { HELD, STREAMED, LOOPED, SPLIT } Mode;
 
 // See kernels/reduce.cuh.
 typedef struct Choice {
     int width, team, inner, runs;
-    bool held, split;
+    Mode mode;
 } Choice;
 
 // The kernel as a matrix whose columns hold its last axis.
@@ -53,7 +56,7 @@ static int choose_width(Site *site) {
     return e.width;
 }
 
-static int block_threads(const Choice *choice) { return MAX(choice->team * choice->inner, 128); }
+static int block_threads(const Choice *choice) { return ROUND_UP(128, choice->team * choice->inner); }
 
 static Dim team_threads(const Reduction *r, const Choice *choice) {
     return dim_muli(dim_ceil_divi(r->items, choice->inner), (int64_t)choice->inner * choice->team);
@@ -61,52 +64,87 @@ static Dim team_threads(const Reduction *r, const Choice *choice) {
 
 // Enough to fill the GPU, while each still has a few chunks.
 static Dim split_count(const Site *site, const Reduction *r, const Choice *choice) {
-    if (!choice->split) return site_int(site, 1);
+    if (choice->mode != SPLIT) return site_int(site, 1);
     Dim filling = dim_div(site_int(site, 1024L * site->target->multiprocessors), team_threads(r, choice));
     Dim useful = dim_divi(r->steps, 2L * choice->team * choice->runs);
     return dim_clamp(dim_min(filling, useful), site_int(site, 1), site_int(site, MOST_SPLITS));
 }
 
-// The longer of the memory's time and of the waves of threads, each of which waits for its loads chunk by chunk.
+// What a thread spends on one run.
+typedef struct RunCost {
+    double instructions, fixed_instructions;
+    int fixed_bytes, row_bytes; // loaded for each element
+} RunCost;
+
+static RunCost run_cost(const Emitter *e) {
+    RunCost cost = {0};
+    for (int at = 0; at < e->kernel->body.count; at++) {
+        const Instruction *instruction = emitter_instruction(e, at);
+        if (instruction->kind != DO_REDUCE && !(e->values[at].varies & e->repeated)) continue;
+        Place place = emitter_place(e, at);
+        bool fixed = passes_is_fixed(e, at), moves = instruction_touches_memory(instruction);
+        *(fixed ? &cost.fixed_instructions : &cost.instructions) +=
+            moves ? place_cost(&place) + e->width / 2 : instruction_cost(e->kernel, instruction) * e->width;
+        if (moves && instruction->kind != DO_STORE)
+            *(fixed ? &cost.fixed_bytes : &cost.row_bytes) += dtype_bytes(place.type);
+    }
+    return cost;
+}
+
+// The blocks of a stream that fit a multiprocessor's registers; 0 when a thread would need too many.
+static int stream_blocks(const Reduction *r, const Choice *choice) {
+    RunCost cost = run_cost(&r->emitter);
+    int registers = 40 + choice->runs * choice->width * (4 + cost.fixed_bytes + 2 * cost.row_bytes) / 4;
+    return registers > 200 ? 0 : MIN(REGISTERS / ROUND_UP(registers, 8), 1024) / block_threads(choice);
+}
+
+// The memory, the cores and the waves of threads waiting on their loads each take some time, and overlap in part.
 static double estimate(Site *site, const Reduction *r, const Choice *choice) {
-    const double latency = site->target->latency, barrier = 0.08, shuffle = 0.015, element = 0.005;
+    const Target *target = site->target;
+    const double barrier = 0.05, shuffle = 0.015, instruction = 0.001;
+    RunCost cost = run_cost(&r->emitter);
+    bool streams = choice->mode == STREAMED;
     double splits = (double)site_size(site, split_count(site, r, choice));
     double threads = (double)site_size(site, team_threads(r, choice)) * splits;
     double chunks = ceil((double)site_size(site, r->steps) / (splits * choice->team * choice->runs));
-    double passes = choice->held ? 1 : r->passes.count + r->passes.has_tail;
-    double combining =
-        r->passes.reductions * (shuffle * log2(choice->team) + (choice->team * choice->inner > 32) * barrier);
-    double thread = passes * chunks * (latency + element * choice->runs * choice->width) + combining;
-    double waves = fmax(threads / site->target->resident_threads, 1);
-    double memory = site_memory_time(site, emitter_traffic(site, &r->emitter) * (1 + passes) / 2);
-    return memory + thread * waves / 2 + fmax(thread * waves - memory, 0) / 2 +
-           choice->split * r->passes.count * 2 * LAUNCH_MICROSECONDS;
+    double passes = choice->mode <= STREAMED ? 1 : r->passes.count + r->passes.has_tail, levels = log2(choice->team);
+    double instructions = chunks * choice->runs * (cost.instructions + !streams * cost.fixed_instructions) +
+                          r->passes.reductions * (r->along ? 1 : choice->width) * 3 * levels + 30;
+    double loads = streams ? 0.3 : passes * chunks + (cost.fixed_bytes > 0);
+    double thread = loads * target->latency + instructions * instruction +
+                    r->passes.reductions * (shuffle * levels + (choice->team * choice->inner > 32) * barrier);
+    double resident = streams ? (double)stream_blocks(r, choice) * block_threads(choice) * target->multiprocessors
+                              : target->resident_threads / 1.5;
+    double waiting = thread * fmax(threads / resident, 1), computing = threads * instructions / target->scalar_rate;
+    double moving = emitter_traffic(site, &r->emitter) * (1 + passes) / 2 / target->memory_rate;
+    double longest = fmax(moving, fmax(waiting, computing));
+    return target->launch_time * (1 + (choice->mode == SPLIT) * r->passes.count * 1.5) + 0.7 * longest +
+           0.3 * (moving + waiting + computing);
 }
 
-static void offer_choice(Site *site, const Reduction *r, Choice choice) {
-    Dim guard = choice.held ? dim_less(r->steps, site_int(site, (int64_t)choice.team * choice.runs + 1)) : NULL;
+static void offer_choice(Site *site, const Reduction *r, Choice choice, Mode mode) {
+    static const char *const modes[] = {"held", "streamed", "looped", "split"};
+    choice.mode = mode;
+    if (mode == STREAMED && !stream_blocks(r, &choice)) return;
+    if (mode == SPLIT && site_size(site, split_count(site, r, &choice)) == 1) return;
+    Dim guard = mode <= STREAMED ? dim_less(r->steps, site_int(site, (int64_t)choice.team * choice.runs + 1)) : NULL;
     site_offer(site, estimate(site, r, &choice), guard, &choice, sizeof choice, "%s %dx%d threads, %dx%d %s",
-               r->along ? "along" : "across", choice.team, choice.inner, choice.runs, choice.width,
-               choice.held    ? "held"
-               : choice.split ? "split"
-                              : "looped");
+               r->along ? "along" : "across", choice.team, choice.inner, choice.runs, choice.width, modes[mode]);
 }
 
 static void offer_team(Site *site, const Reduction *r, Choice choice) {
     int64_t runs = MAX(CEIL_DIV(site_size(site, r->steps), choice.team), 1);
     int most = r->passes.count + r->passes.has_tail > 1 ? HELD_ELEMENTS / choice.width : 9;
     if (runs <= most) {
-        Choice held = choice;
-        held.held = true;
-        held.runs = dim_is_constant(r->steps) ? (int)runs : power_of_two_above(runs, most);
-        offer_choice(site, r, held);
+        choice.runs = dim_is_constant(r->steps) ? (int)runs : power_of_two_above(runs, most);
+        offer_choice(site, r, choice, HELD);
+        if (!site->bundle && r->along && r->passes.count > 1 && run_cost(&r->emitter).fixed_bytes)
+            offer_choice(site, r, choice, STREAMED);
         if (dim_is_constant(r->steps)) return;
     }
     choice.runs = 4;
-    offer_choice(site, r, choice);
-    choice.split = true;
-    if (!site->bundle && choice.team * choice.inner == 256 && site_size(site, split_count(site, r, &choice)) > 1)
-        offer_choice(site, r, choice);
+    offer_choice(site, r, choice, LOOPED);
+    if (!site->bundle && choice.team * choice.inner == 256) offer_choice(site, r, choice, SPLIT);
 }
 
 static void offer(Site *site) {
@@ -120,6 +158,22 @@ static void offer(Site *site) {
     for (int team = smallest; team * inner <= (site->bundle ? 32 : 1024) && (team == smallest || team < 2 * steps);
          team *= 2)
         offer_team(site, &r, (Choice){.width = width, .team = team, .inner = team == 1 ? 1 : inner});
+    // Whole warps that divide a row better than a power of two does.
+    for (int runs = 1; runs <= 3 && r.along && !site->bundle && dim_is_constant(r.steps); runs++) {
+        int64_t team = ROUND_UP(CEIL_DIV(steps, runs), 32);
+        if (team <= 1024 && team & (team - 1))
+            offer_team(site, &r, (Choice){.width = width, .team = (int)team, .inner = 1});
+    }
+}
+
+static void launch_stream(Source *source, Reduction *r, const Choice *choice) {
+    int blocks = stream_blocks(r, choice);
+    Dim *grid = source->launch.grid;
+    *grid = dim_min(*grid, site_int(source->site, (int64_t)blocks * source->site->target->multiprocessors));
+    source_define(source, "BLOCKS_PER_SM", blocks);
+    source_direction(source);
+    passes_emit_stream(&r->emitter, &r->passes);
+    source_launch(source, "stream");
 }
 
 static void emit_phase(Site *site, const Choice *choice, int phase) {
@@ -133,14 +187,14 @@ static void emit_phase(Site *site, const Choice *choice, int phase) {
     source_define(source, "TEAM", choice->team);
     source_define(source, "INNER", choice->inner);
     source_define(source, "RUNS", choice->runs);
-    source_define(source, "SPLIT", choice->split);
+    source_define(source, "SPLIT", choice->mode == SPLIT);
     source_size(source, "items", r.items);
-    source_live_rows(source, r.along && !choice->split);
+    source_live_rows(source, r.along && choice->mode != SPLIT);
     source_size(source, "steps", r.steps);
     source_size(source, "columns", r.emitter.frame.columns);
     text_printf(&source->definitions, "using RowIndex = %s;\nusing ColumnIndex = %s;\n",
                 source_index_type(r.emitter.frame.rows), source_index_type(r.emitter.frame.columns));
-    if (choice->split) {
+    if (choice->mode == SPLIT) {
         int64_t slot_bytes = (int64_t)PARTIAL_BYTES * r.passes.reductions * (r.along ? 1 : choice->width);
         site->variant->workspace_bytes = dim_muli(dim_mul(r.items, splits), slot_bytes);
         source_int(source, "phase", site_int(site, phase));
@@ -148,13 +202,14 @@ static void emit_phase(Site *site, const Choice *choice, int phase) {
         source_pointer(source, "partials", TYPE_U64, MEMORY_WORKSPACE, NULL);
         if (phase < r.passes.count + r.passes.has_tail) source->launch.grid[1] = splits;
     }
-    passes_emit(&r.emitter, &r.passes, choice->held);
+    if (choice->mode == STREAMED) return launch_stream(source, &r, choice);
+    passes_emit(&r.emitter, &r.passes, choice->mode == HELD);
     source_launch(source, "reduce");
 }
 
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
-    int last = choice->split ? describe(site, NULL, choice->width).passes.count : 0;
+    int last = choice->mode == SPLIT ? describe(site, NULL, choice->width).passes.count : 0;
     for (int phase = 0; phase <= last; phase++) emit_phase(site, choice, phase);
 }
 

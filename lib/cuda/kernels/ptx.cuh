@@ -32,6 +32,11 @@ DEVICE float approximate_reciprocal(float x) {
     return x;
 }
 
+DEVICE float approximate_sqrt(float x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 DEVICE float approximate_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;
