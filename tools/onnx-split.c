@@ -3,6 +3,7 @@
 #include "data/image.h"
 #include "lower/lower.h"
 #include "onnx/job.h"
+#include "quant/operators.h"
 #include "split/split.h"
 
 #include <string.h>
@@ -37,6 +38,14 @@ static SampleOptions given_samples(Job *job) {
     return (SampleOptions){.path = job_setting(job, "data", settings.data),
                            .image = job_setting(job, "image", settings.image),
                            .parse_tensor = onnx_parse_tensor};
+}
+
+// A farm takes a model that is quantized already straight to plan-build.
+static void record_if_quantized(json_t *record, const OnnxModel *model) {
+    json_object_del(record, "quantized");
+    for (size_t i = 0; i < model->graph->n_node; i++)
+        if (operator_traits(model->graph->node[i]) & TRAIT_QUANTIZED)
+            json_object_set_new(record, "quantized", json_true());
 }
 
 // What earlier tools said of the whole model does not hold of a piece. `inputs` are the piece's own, or NULL.
@@ -195,6 +204,7 @@ static bool split(Job *job, Error *err) {
     if (settings.from.count || settings.to.count) way = cut_out;
     if (settings.parts || settings.max_bytes) way = cut_into_parts;
     if (settings.bisect) way = find_culprit;
+    if (model) record_if_quantized(job->record, model);
     bool done = output && way(job, model, output, err);
     onnx_close(model);
     return done;

@@ -25,7 +25,8 @@ named_files() {
 settings() {
     jq -c 'def set(path; $text): if ($text // "") == "" then . else path = $text end;
         set(.data; env.DATA) | set(.data; env.SCORE_DATA) | set(.image; env.IMAGE)
-        | set(.precision; env.PRECISION) | set(.target; env.TARGET)
+        | set(.precision; if .quantized then "as-given" else env.PRECISION end)
+        | set(.target; env.TARGET)
         | set(.shapes.min; env.MIN_SHAPES) | set(.shapes.opt; env.OPT_SHAPES) | set(.shapes.max; env.MAX_SHAPES)' "$input"
 }
 
@@ -79,13 +80,16 @@ outcome() {
 
 has_error() { jq -se 'any(.error)' >/dev/null; }
 
+# A failed model skips every stage, and one that came quantized skips those that quantize.
+passes_through() { jq -se --arg stage "$stage" 'any(.error or (.quantized and ($stage | IN("CALIB", "QDQ"))))' >/dev/null; }
+
 step() {
     local stage=$1 device=$2 output=$3 input=$4 command=$5 now records status=0
     now=$(causes)
     if is_done "$now"; then return; fi
     rm -f "$output.done"
     records=$(settings)
-    if has_error <<<"$records"; then
+    if passes_through <<<"$records"; then
         update "$output.jsonl" <<<"$records"
         return
     fi

@@ -81,7 +81,7 @@ def heavy(layers=34, width=4096):
     """2.3 GB of weights, a file a layer, with samples and the output for the first. Holds one layer at a time."""
     os.mkdir("heavy")
     os.mkdir("samples")
-    samples = RANDOM.standard_normal((8, 16, width), np.float32)
+    samples = RANDOM.standard_normal((2, 4, width), np.float32)
     values = RANDOM.standard_normal(width * width + layers, np.float32) / np.float32(8 * np.sqrt(width))
     nodes, weights, state, last = [], [], samples[0], "x"
     for i in range(layers):

@@ -51,6 +51,10 @@ def inputs(path):
     return arrays
 
 
+def save_inputs(model, path):
+    np.savez(path, **inputs(model))
+
+
 def agree(label, expected, actual, tolerance=1e-5):
     assert set(expected) == set(actual), (label, list(expected), list(actual))
     for name, wanted in expected.items():
@@ -80,5 +84,5 @@ def outputs(model, given, found):
 
 
 if __name__ == "__main__":
-    commands = {"same": same, "chain": chain, "outputs": outputs, "inputs": lambda m, out: np.savez(out, **inputs(m))}
+    commands = {"same": same, "chain": chain, "outputs": outputs, "inputs": save_inputs}
     commands[sys.argv[1]](*sys.argv[2:])
