@@ -45,3 +45,6 @@ capped() (
     ldd "$(command -v "$3")" | grep -q libasan || ulimit -d $(($2 * 1024))
     OMP_NUM_THREADS=2 timeout "$1" "${@:3}"
 )
+
+# conformance SCRIPT ARGUMENT..: runs one of the scripts that write and check folders of cases.
+conformance() { "$PYTHON" "$ROOT/tests/conformance/$1.py" "${@:2}"; }

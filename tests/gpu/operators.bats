@@ -1,0 +1,26 @@
+# The cases that the CPU passes, on this machine's GPU.
+load ../helpers
+
+check() { conformance harness --target "sm_$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader | tr -d .)" --no-tune "$@"; }
+
+setup() {
+    need_gpu
+    enter_scratch
+}
+
+@test "ONNX's node tests pass or are refused" {
+    conformance nodes cases
+    check --may-refuse 0.02 cases/*
+}
+
+@test "control flow, fused and quantized operators, and the field's models match ONNX Runtime" {
+    conformance graphs cases
+    conformance field cases
+    check cases/*
+}
+
+@test "the shared cases and models match ONNX Runtime" {
+    need_shared
+    conformance samples "$SHARED" cases
+    check "$SHARED"/cases/* cases/*
+}
