@@ -42,6 +42,7 @@ dist:
 	@mkdir -p $(BUILD)
 	git archive --prefix=quench-$(VERSION)/ --output=$(BUILD)/quench-$(VERSION).tar.gz HEAD
 
+DEB_FOLDER ?= $(BUILD)
 deb: all
 	@scripts/install-packages deb
-	@packaging/deb $(VERSION)
+	@packaging/deb $(VERSION) "$(DEB_FOLDER)"

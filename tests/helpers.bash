@@ -48,3 +48,12 @@ capped() (
 
 # conformance SCRIPT ARGUMENT..: runs one of the scripts that write and check folders of cases.
 conformance() { "$PYTHON" "$ROOT/tests/conformance/$1.py" "${@:2}"; }
+
+# For programs such as examples/run.c: writes example.plan, input.raw, and plan-run's output for it as expected.raw.
+write_example_run() {
+    onnx-qdq "$TESTDATA/shapes/model.onnx" --data "$TESTDATA/shapes/calibration.zip" --image plain |
+        plan-build --target cpu -o example.plan
+    perl -e 'print pack "f*", map { $_ % 251 / 251 } 1 .. 3 * 32 * 32' >input.raw
+    plan-run example.plan --raw-inputs image:input.raw -o expected.npz
+    unzip -p expected.npz logits.npy | tail -c 24 >expected.raw
+}

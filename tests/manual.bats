@@ -50,8 +50,9 @@ run_examples() {
     done | grep -E '^ *(onnx|plan)-' >commands
     (($(wc -l <commands) > 20))
     while read -r tool words; do
-        # shellcheck disable=SC2001
-        for option in $(sed "s/'[^']*'//g" <<<"$words" | grep -oE -- '(^| )--[a-zA-Z0-9_-]+'); do
+        for option in $words; do
+            [[ $option == --[a-z]* ]] || continue
+            option=${option%%=*}
             "$tool" --help | grep -qE -- "$option\b" || { echo "$tool has no $option" && false; }
         done
     done <commands

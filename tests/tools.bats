@@ -114,7 +114,7 @@ each_tool() {
     for command in "onnx-split m.onnx -o ./m.onnx" "plan-build m.onnx -o link.onnx" "onnx-qdq --fp16 m.onnx -o m.onnx" \
         "onnx-calib m.onnx --data test.zip --image plain -o test.zip" "plan-bench m.plan --export-times m.plan" \
         "plan-run m.plan --data test.zip --image plain -o test.zip"; do
-        run -1 $command
+        run -1 bash -c "$command"
         contains "$output" "would overwrite the input"
     done
     cmp m.onnx "$model"

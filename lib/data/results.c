@@ -46,7 +46,7 @@ static bool add_output(Results *results, Result *result, const Sample *sample, T
         return error_set(err,
                          "%s: the model takes %lld rows at once and these are %lld; they cannot be padded, because "
                          "the output \"%s\" does not have a row for each",
-                         sample->label, (long long)(sample->rows + sample->padding), (long long)sample->rows,
+                         sample->label, (long long)sample->rows + sample->padding, (long long)sample->rows,
                          result->name);
     tensor.dims[0] -= sample->padding;
     if (!results->inferences) result->first = tensor;
