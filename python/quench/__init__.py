@@ -152,7 +152,7 @@ class Context:
 
 
 class Plan:
-    """A plan, loaded on "cpu", "cuda" or "cuda:N"; by default on the GPU if it has code for it. Threads may share it."""
+    """A plan, loaded on "cpu", "cuda" or "cuda:N"; by default on the GPU if it can be. Threads may share it."""
 
     def __init__(self, path: str | os.PathLike[str], device: str | None = None) -> None:
         self._loaded = _Loaded(os.fsencode(path), _device_number(device))

@@ -4,6 +4,7 @@ import ctypes
 import os
 from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
+from typing import Any
 
 MAX_RANK = 12
 CPU, ANY_DEVICE = -1, -2
@@ -29,7 +30,7 @@ def _load() -> ctypes.CDLL:
     nearby = [folder / name for folder in (*(root / "build" for root in folders[2:3]), *folders[3:4])]
     loaded = ctypes.CDLL(os.environ.get("QUENCH_LIBRARY") or next((str(p) for p in nearby if p.exists()), name))
     error, tensor = POINTER(CError), POINTER(CTensor)
-    for function, result, *arguments in (
+    signatures: tuple[tuple[Any, ...], ...] = (
         (loaded.quench_type_name, c_char_p, c_int),
         (loaded.quench_tensor_bytes, c_size_t, tensor),
         (loaded.quench_plan_load, c_void_p, c_char_p, c_int, error),
@@ -45,7 +46,8 @@ def _load() -> ctypes.CDLL:
         (loaded.quench_enqueue, c_bool, c_void_p, c_void_p, error),
         (loaded.quench_wait, c_bool, c_void_p, error),
         (loaded.quench_get_output, c_bool, c_void_p, c_int, c_int, tensor, error),
-    ):
+    )
+    for function, result, *arguments in signatures:
         function.restype, function.argtypes = result, arguments
     return loaded
 

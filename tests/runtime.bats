@@ -1,0 +1,110 @@
+# Plans as files, and the runtime that loads them, on the CPU.
+load helpers
+load runtime/checks
+
+setup_file() { build_plans cpu; }
+setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/{mixer,lookup}.* .; }
+
+# rewrite FILTER: makes edited.plan from mixer.plan, with the jq filter applied to its program and right checksums.
+rewrite() {
+    mkdir -p unpacked && tar -xf mixer.plan -C unpacked
+    jq --compact-output "$1" unpacked/program.json | sed 's/9223372036854776000/9223372036854775807/g' >edited.json
+    mv edited.json unpacked/program.json
+    tar -tf mixer.plan >members
+    "$PYTHON" "$ROOT/tests/runtime/checksums.py" unpacked <members
+    tar -cf edited.plan -C unpacked --files-from members
+}
+
+@test "every primitive and kernel agrees with the reference, on each instruction set" {
+    run -0 "$UNITS/harness" --unfused
+}
+
+@test "random graphs agree with the reference, fused and unfused" {
+    run -0 "$UNITS/harness" --random 500 --candidates 1
+}
+
+@test "a plan is a tar archive, and the same model gives the same bytes on any number of threads" {
+    run -0 tar -tf mixer.plan
+    contains "$output" format weights/0 program.json checksums
+    OMP_NUM_THREADS=3 plan-build mixer.onnx --target cpu -o again.plan
+    cmp mixer.plan again.plan
+}
+
+@test "targets share the weights that they lay out alike" {
+    need_nvrtc
+    plan-build lookup.onnx --target cpu,sm_80,sm_90 -o all.plan
+    [[ $(tar -tf all.plan | grep -c ^weights/) == $(tar -tf lookup.plan | grep -c ^weights/) ]]
+    run -0 plan-bench all.plan --device cpu --shapes ids:3 --duration 0.01
+}
+
+@test "a plan for a GPU is refused on the CPU, with the way out" {
+    need_nvrtc
+    plan-build lookup.onnx --target sm_87 -o orin.plan
+    run -1 plan-bench orin.plan --device cpu
+    contains "$output" "is for sm_87" "plan-build --target cpu"
+}
+
+@test "an unknown target is wrong usage" {
+    run -2 plan-build mixer.onnx --target sm_61
+    contains "$output" '"sm_61" is no target' sm_75
+}
+
+@test "--int8 on a float model shows the pipeline to run" {
+    run -1 plan-build mixer.onnx --int8
+    contains "$output" "no Q/DQ" "| onnx-qdq --int8 | plan-build"
+}
+
+@test "a changed byte is refused by its checksum" {
+    printf X | dd of=mixer.plan bs=1 seek=1600 conv=notrunc status=none
+    run -1 plan-info mixer.plan
+    contains "$output" damaged 'checksum of "weights/0"'
+}
+
+@test "a plan cut short anywhere is refused" {
+    for size in 1024 1600 3000 $(($(stat -c %s mixer.plan) - 1500)); do
+        head -c "$size" mixer.plan >short.plan
+        run -1 plan-info short.plan
+        contains "$output" damaged "cut short"
+    done
+}
+
+@test "another format version, and a file that is no plan, are named as such" {
+    printf 2 | dd of=mixer.plan bs=1 seek=524 conv=notrunc status=none
+    run -1 plan-info mixer.plan
+    contains "$output" "version 2" "version 1"
+    run -1 plan-info mixer.onnx
+    contains "$output" "not a Quench plan"
+}
+
+@test "a malformed program is refused though its checksums are right" {
+    rewrite .
+    run -0 plan-info edited.plan
+    for filter in '.kernels[0].operands[0].buffer = 99' '.kernels[0].body[-1].of = [50]' '.steps[0].count = 99' \
+        '.expressions[0][2] = [999]' '.kernels[0].space = []' '.outputs[0].buffer = 0' 'del(.buffers[].data)'; do
+        rewrite ".programs[0] |= ($filter)"
+        run -1 plan-info edited.plan
+        contains "$output" "damaged: program.json"
+    done
+}
+
+@test "eight threads on one plan give the outputs of one" {
+    "$UNITS/runtime" threads mixer.plan
+}
+
+@test "a repeated shape allocates nothing" {
+    "$UNITS/runtime" repeats mixer.plan
+}
+
+@test "changing shapes make no memory grow, and the same input gives the same bits" {
+    "$UNITS/runtime" soak mixer.plan 12000
+}
+
+@test "wrong calls give errors that name the cause, and leave the context usable" {
+    run -0 "$UNITS/runtime" misuse mixer.plan
+    contains "$output" 'input "x" has not been set' "no run has succeeded" "no input number 99" "given no data" \
+        "is float32 -1x1x8" 'output "y" takes 64 bytes, and its memory has 4'
+}
+
+@test "the Python module gives plan-run's outputs, and clear errors" {
+    QUENCH_LIBRARY=$UNITS/../../libquench.so "$PYTHON" "$ROOT/tests/runtime/module.py" "$BATS_FILE_TMPDIR"
+}

@@ -1,0 +1,38 @@
+"""Writes the small models of the runtime's tests, and a sample, to the current folder."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper, parser
+
+random = np.random.default_rng(0)
+
+
+def save(name, graph, **weights):
+    model = parser.parse_model('<ir_version: 9, opset_import: ["": 17]>' + graph)
+    for key, shape in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(random.normal(0, 0.3, shape).astype(np.float32), key))
+    onnx.save(model, name)
+
+
+save(
+    "mixer.onnx",
+    """mixer (float[batch, length, 8] x) => (float[batch, length, 8] y) {
+        h = MatMul(x, up)
+        r = Relu(h)
+        s = Softmax<axis = 1>(r)
+        y = MatMul(s, down)
+    }""",
+    up=(8, 24),
+    down=(24, 8),
+)
+save(
+    "lookup.onnx",
+    """lookup (int64[n] ids, float[n] scores) => (float[n, 4] rows, int64[1, found] positions) {
+        rows = Gather(table, ids)
+        positions = NonZero(scores)
+    }""",
+    table=(10, 4),
+)
+sample = random.normal(size=(1, 1, 8)).astype(np.float32)
+np.savez("sample.npz", x=sample)
+sample.tofile("sample.raw")

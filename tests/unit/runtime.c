@@ -1,0 +1,239 @@
+// Checks of the public runtime on any plan whose inputs are float32, on the GPU if the plan is for it.
+//
+//     runtime threads PLAN      eight threads give the outputs of one
+//     runtime repeats PLAN      shapes that come again allocate nothing
+//     runtime soak PLAN RUNS    changing shapes make no memory grow, and equal inputs give equal bits
+//     runtime misuse PLAN       prints the error for each wrong call
+//     runtime overhead PLAN     prints the time that a run adds to the device's own
+#include "plan/runtime.h"
+#include "base/progress.h"
+#include "cuda/driver.h"
+#include "quench.h"
+
+#include <malloc.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum { THREADS = 8, MOST_ELEMENTS = 1 << 20, BATCHES = 40, LENGTHS = 100 };
+
+// The linker sends the library's allocations here: see tests/runtime/runtime.mk.
+static atomic_long allocations;
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+void *__real_malloc(size_t bytes), *__real_calloc(size_t count, size_t bytes);
+int __real_posix_memalign(void **memory, size_t alignment, size_t bytes);
+static size_t counted(size_t bytes) {
+    allocations++;
+    return bytes;
+}
+
+void *__wrap_malloc(size_t bytes) { return __real_malloc(counted(bytes)); }
+void *__wrap_calloc(size_t count, size_t bytes) { return __real_calloc(count, counted(bytes)); }
+int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
+    return __real_posix_memalign(memory, alignment, counted(bytes));
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+static QuenchPlan *plan;
+static float elements[MOST_ELEMENTS];
+
+static void check(bool holds, const char *failure) {
+    if (holds) return;
+    fprintf(stderr, "runtime: %s\n", failure);
+    exit(1);
+}
+
+static QuenchContext *new_context(void) {
+    QuenchError error;
+    QuenchContext *context = quench_context_new(plan, &error);
+    check(context, error.message);
+    return context;
+}
+
+// Each sample number has a shape, with one size for a free first axis and another for the rest, and data of its own.
+static QuenchTensor sample(int input, int number) {
+    const QuenchPort *port = quench_plan_input(plan, input);
+    QuenchTensor tensor = {port->type, port->rank, .data = elements + number + input};
+    for (int axis = 0; axis < port->rank; axis++)
+        tensor.dims[axis] = port->dims[axis] >= 0 ? port->dims[axis]
+                            : axis                ? 1 + number / BATCHES % LENGTHS
+                                                  : 1 + number % BATCHES;
+    check(port->type == QUENCH_FLOAT32 && quench_tensor_bytes(&tensor) < sizeof elements / 2,
+          "the plan's inputs do not suit");
+    return tensor;
+}
+
+// Returns a hash of the outputs.
+static uint64_t run(QuenchContext *context, int number) {
+    QuenchError error;
+    QuenchTensor tensor;
+    uint64_t hash = 1;
+    for (int i = 0; quench_plan_input(plan, i); i++) {
+        tensor = sample(i, number);
+        check(quench_set_input(context, i, &tensor, QUENCH_HOST, &error), error.message);
+    }
+    check(quench_run(context, &error), error.message);
+    for (int i = 0; quench_plan_output(plan, i); i++) {
+        check(quench_get_output(context, i, QUENCH_HOST, &tensor, &error), error.message);
+        hash = XXH3_64bits_withSeed(tensor.data, quench_tensor_bytes(&tensor), hash);
+    }
+    return hash;
+}
+
+typedef struct Series {
+    int first;
+    uint64_t hashes[BATCHES];
+} Series;
+
+static void *run_series(void *argument) {
+    Series *series = argument;
+    QuenchContext *context = new_context();
+    for (int i = 0; i < 2 * BATCHES; i++)
+        series->hashes[(series->first + i) % BATCHES] = run(context, (series->first + i) % BATCHES * 41);
+    quench_context_free(context);
+    return NULL;
+}
+
+static void threads(void) {
+    Series alone = {0}, together[THREADS];
+    pthread_t running[THREADS];
+    run_series(&alone);
+    check(alone.hashes[0] != alone.hashes[1], "different inputs give the same outputs");
+    for (int i = 0; i < THREADS; i++) {
+        together[i].first = 5 * i;
+        check(pthread_create(&running[i], NULL, run_series, &together[i]) == 0, "cannot start a thread");
+    }
+    for (int i = 0; i < THREADS; i++) pthread_join(running[i], NULL);
+    for (int i = 0; i < THREADS; i++)
+        check(!memcmp(together[i].hashes, alone.hashes, sizeof alone.hashes), "a thread's outputs differ");
+}
+
+// Memory settles on the first round, and a GPU's graphs are made on the second run at the same addresses.
+static void repeats(void) {
+    QuenchContext *context = new_context();
+    for (int round = 0; round < 5; round++) {
+        check(round != 1 || allocations > 0, "allocations are not being counted");
+        if (round == 3) allocations = 0;
+        for (int i = 0; i < 4; i++) run(context, i * 123);
+    }
+    check(allocations == 0, "a repeated shape allocated");
+    quench_context_free(context);
+}
+
+static double host_megabytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return (double)(heap.uordblks + heap.hblkhd) / 1e6;
+}
+
+static double gpu_megabytes(void) {
+    Gpu gpu;
+    Error err;
+    size_t available = 0, total = 0;
+    if (quench_plan_device(plan) == QUENCH_CPU) return 0;
+    check(gpu_find(&gpu, quench_plan_device(plan), &err) && gpu_open(&gpu, &err), err.message);
+    gpu_enter(&gpu);
+    gpu.memory_info(&available, &total);
+    gpu_leave(&gpu);
+    return (double)(total - available) / 1e6;
+}
+
+// There are more shapes than a context caches. By a third of the runs it has met the largest, and its cache is full.
+static void soak(long runs) {
+    static uint64_t hashes[BATCHES * LENGTHS];
+    QuenchContext *context = new_context();
+    double host = 0, gpu = 0;
+    run(context, COUNT_OF(hashes) - 1);
+    for (long i = 0; i < runs; i++) {
+        int number = (int)(XXH3_64bits(&i, sizeof i) % COUNT_OF(hashes));
+        uint64_t hash = run(context, number);
+        check(!hashes[number] || hashes[number] == hash, "the same input gave different bits");
+        hashes[number] = hash;
+        if (i == runs / 3) host = host_megabytes(), gpu = gpu_megabytes();
+    }
+    double host_end = host_megabytes(), gpu_end = gpu_megabytes();
+    printf("{\"runs\": %ld, \"host_mb\": [%.1f, %.1f], \"gpu_mb\": [%.1f, %.1f]}\n", runs, host, host_end, gpu,
+           gpu_end);
+    check(host_end <= host * 1.05 + 1 && gpu_end <= gpu + 16, "memory grew");
+    quench_context_free(context);
+}
+
+static void refused(bool done, const QuenchError *error) {
+    check(!done, "a wrong call succeeded");
+    printf("%s\n", error->message);
+}
+
+static void misuse(void) {
+    QuenchContext *context = new_context();
+    QuenchError error;
+    QuenchTensor tensor = sample(0, 0);
+    refused(quench_run(context, &error), &error);
+    refused(quench_get_output(context, 0, QUENCH_HOST, &tensor, &error), &error);
+    refused(quench_set_input(context, 99, &tensor, QUENCH_HOST, &error), &error);
+    tensor.data = NULL;
+    refused(quench_set_input(context, 0, &tensor, QUENCH_HOST, &error), &error);
+    tensor.dims[0] = -1;
+    refused(quench_set_input(context, 0, &tensor, QUENCH_HOST, &error), &error);
+    tensor.rank = 99;
+    check(!quench_set_input(context, 0, &tensor, QUENCH_HOST, NULL), "a wrong call succeeded");
+    uint64_t hash = run(context, 1);
+    float room;
+    check(quench_set_output(context, 0, &room, sizeof room, QUENCH_HOST, &error), error.message);
+    refused(quench_run(context, &error), &error);
+    check(quench_set_output(context, 0, NULL, 0, QUENCH_HOST, &error) && run(context, 1) == hash,
+          "the context did not recover");
+    quench_context_free(context);
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// The inputs are the copies that a first run left on the device.
+static void overhead(void) {
+    static double waited[2001];
+    QuenchContext *context = new_context();
+    Context *inner = (Context *)context;
+    QuenchError error;
+    Error err;
+    run(context, 0);
+    for (int i = 0; quench_plan_input(plan, i); i++) {
+        QuenchTensor tensor = sample(i, 0);
+        tensor.data = inner->buffers[inner->program->inputs.items[i].buffer];
+        check(quench_set_input(context, i, &tensor, QUENCH_DEVICE, &error), error.message);
+    }
+    for (int i = 0; i < COUNT_OF(waited); i++) {
+        double start = seconds_now();
+        check(quench_run(context, &error), error.message);
+        waited[i] = seconds_now() - start;
+    }
+    qsort(waited, COUNT_OF(waited), sizeof *waited, by_value);
+    Timing timing = {.repeats = 200, .no_transfers = true};
+    check(context_time(inner, &timing, &err), err.message);
+    double median = waited[COUNT_OF(waited) / 2];
+    printf("{\"device_us\": %.2f, \"enqueue_us\": %.2f, \"run_us\": %.2f, \"added_us\": %.2f}\n", timing.compute * 1e6,
+           timing.enqueue * 1e6, median * 1e6, (median - timing.compute) * 1e6);
+    quench_context_free(context);
+}
+
+int main(int argc, char **argv) {
+    check(argc >= 3, "usage: runtime threads|repeats|soak|misuse|overhead PLAN [RUNS]");
+    QuenchError error;
+    check((plan = quench_plan_load(argv[2], QUENCH_ANY_DEVICE, &error)), error.message);
+    for (int i = 0; i < MOST_ELEMENTS; i++) elements[i] = sinf((float)i * 12.9898F);
+    if (!strcmp(argv[1], "threads"))
+        threads();
+    else if (!strcmp(argv[1], "repeats"))
+        repeats();
+    else if (!strcmp(argv[1], "soak"))
+        soak(argc > 3 ? strtol(argv[3], NULL, 10) : 100000);
+    else if (!strcmp(argv[1], "misuse"))
+        misuse();
+    else if (!strcmp(argv[1], "overhead"))
+        overhead();
+    else
+        check(false, "no such check");
+    quench_plan_free(plan);
+}
