@@ -18,7 +18,7 @@ static const char head[] =
     "h2{margin-top:1.8em;border-top:1px solid #8885;padding-top:.8em;overflow-wrap:anywhere}\n"
     "table{border-collapse:collapse;width:100%}\n"
     "th,td{padding:.25em .6em;text-align:left;border-bottom:1px solid #8883;overflow-wrap:break-word}\n"
-    "td a{color:inherit}.wide{overflow-x:auto}\n"
+    "td:last-child{overflow-wrap:anywhere}td a{color:inherit}.wide{overflow-x:auto}\n"
     ".figure{text-align:right;font-variant-numeric:tabular-nums;white-space:nowrap}.bad{color:#d33}\n"
     ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(460px,100%),1fr));gap:1em 3em}\n"
     "figure{margin:0}figcaption{font-weight:600}figure td{font-size:13px;overflow-wrap:anywhere}\n"
@@ -146,13 +146,13 @@ static int compare_layers(const void *left, const void *right) {
     return a->value == b->value ? strcmp(a->name, b->name) : (a->value < b->value) - (a->value > b->value);
 }
 
-// A bar a layer in the model's order, then the largest by name.
-static void by_layer(Text *page, Layers layers, const char *caption, const char *unit, int colour) {
+// A bar a layer, then the largest by name.
+static void by_layer(Text *page, Layers layers, const char *caption, const char *order, const char *unit, int colour) {
     if (!layers.count) return;
     Layer *ranked = arena_copy(page->arena, layers.items, layers.count * sizeof(Layer));
     qsort(ranked, layers.count, sizeof(Layer), compare_layers);
     double end = axis_end(ranked[0].value), pitch = (double)(RIGHT - LEFT) / layers.count;
-    begin_chart(page, caption, "layers, in order", unit, end);
+    begin_chart(page, caption, order, unit, end);
     for (int i = 0; i < layers.count; i++) {
         double y = height_of(layers.items[i].value, end);
         text_printf(page, "<rect class=c%d x='%.2f' y='%.1f' width='%.2f' height='%.1f'><title>%s: %s</title></rect>\n",
@@ -176,8 +176,8 @@ static void model_section(Text *page, Rows rows, int section) {
         int colour = (int)(row - rows.items) % COLOURS;
         text_printf(page, "<details%s><summary>%s, by layer</summary><div class=charts>\n",
                     row->narrow_share > 0 || rows.count == 1 ? " open" : "", variant(page, row));
-        by_layer(page, row->times, "Time by layer", "ms", colour);
-        by_layer(page, row->errors, "Error by layer", "error", colour);
+        by_layer(page, row->times, "Time by layer", "layers, as they run", "ms", colour);
+        by_layer(page, row->errors, "Error by layer", "layers, worst first", "error", colour);
         text_printf(page, "</div></details>\n");
     }
 }

@@ -16,7 +16,7 @@ typedef struct Row {
     double median_ms, p99_ms, throughput, error;
     double narrow_share;  // of the multiply-adds, those in 8 bits or fewer
     double speedup;       // over the model's widest float plan on the same device, at the same shapes
-    Layers times, errors; // in the model's order
+    Layers times, errors; // as plan-bench and plan-diff list them
 } Row;
 
 typedef LIST(Row) Rows;

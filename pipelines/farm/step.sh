@@ -96,9 +96,8 @@ step() {
     printf '%-5s %s\n' "$stage" "$output"
     write_job "$records"
     launch "$stage" "$device" "$output.job" >"$output.out" 2>"$output.log" </dev/null || status=$?
-    cat "$output.log" >&2
     outcome "$records" "$status" >"$output.part"
     mv "$output.part" "$output.jsonl"
     rm "$output.out"
-    has_error <"$output.jsonl" || mark_done "$now"
+    if has_error <"$output.jsonl"; then cat "$output.log" >&2; else mark_done "$now"; fi
 }
