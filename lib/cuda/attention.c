@@ -11,7 +11,7 @@ typedef struct Tiling {
     int groups; // of 64 queries in a block
     int keys;   // in a tile
     int blocks; // on a multiprocessor
-    bool one_key_tile, take_turns, overlap;
+    bool one_key_tile;
     int stages, query_stages;
 } Tiling;
 
@@ -69,7 +69,7 @@ static double estimate(const Site *site, const Tiling *tiling, double efficiency
     double score = fmax((padded_size(site, Q) + padded_size(site, V)) / target->tensor_rate, 8 / target->scalar_rate);
     double task = 64.0 * tiling->groups * (double)key_tiles * (tiling->keys + 16) * score * target->multiprocessors;
     double overlap = 1 - 0.5 / (tiling->groups * tiling->blocks);
-    return site_memory_time(site, 0) + (double)tasks_each * task / (efficiency * overlap) + 0.3 * (double)waves;
+    return site_memory_time(site, 0) + (double)tasks_each * task / (efficiency * overlap) + 1.0 + 0.3 * (double)waves;
 }
 
 static void pass_strided(Source *source, const char *name, int number, int axes) {
@@ -136,8 +136,7 @@ static int consumer_registers(const Tiling *tiling) {
 static bool fit_hopper(const Site *site, Tiling *tiling) {
     static const int depths[][2] = {{2, 4}, {2, 3}, {2, 2}, {1, 2}, {1, 1}};
     int scores = tiling->keys / 2, weights = tiling->keys / 4, sums = padded_size(site, V) / 2;
-    int registers =
-        16 + (tiling->one_key_tile ? MAX(scores, weights + sums) : scores + sums + weights * tiling->overlap);
+    int registers = 16 + (tiling->one_key_tile ? MAX(scores, weights + sums) : scores + sums + weights);
     int room = (site->target->shared_bytes + BLOCK_RESERVED_BYTES) / tiling->blocks - BLOCK_RESERVED_BYTES;
     for (int i = tiling->one_key_tile ? 2 : 0; i < COUNT_OF(depths) - !tiling->one_key_tile; i++) {
         tiling->query_stages = depths[i][0], tiling->stages = depths[i][1];
@@ -147,35 +146,22 @@ static bool fit_hopper(const Site *site, Tiling *tiling) {
 }
 
 static void offer_hopper(Site *site) {
-    static const Tiling tilings[] = {
-        {3, 128, 1, .take_turns = true, .overlap = true},
-        {3, 128, 1, .overlap = true},
-        {3, 128, 1, .overlap = false},
-        {3, 128, 1, .take_turns = true},
-
-        {4, 64, 1, .overlap = true},
-        {4, 64, 1, .take_turns = true, .overlap = true},
-        {4, 64, 1, .overlap = false},
-        {2, 128, 1, .take_turns = true, .overlap = true},
-        {2, 64, 2, .overlap = false},
-        {1, 128, 2, .overlap = true},
-        {1, 128, 3, .overlap = false},
-        {1, 64, 3, .overlap = true},
-        {1, 64, 1, .overlap = true},
-        {2, 128, 2, .one_key_tile = true},
-        {1, 128, 3, .one_key_tile = true},
-        {1, 64, 3, .one_key_tile = true},
-    };
+    static const Tiling tilings[] = {{3, 128, .blocks = 1},
+                                     {4, 64, .blocks = 1},
+                                     {2, 128, .blocks = 1},
+                                     {1, 64, .blocks = 3},
+                                     {1, 64, .blocks = 1},
+                                     {1, 128, 3, .one_key_tile = true},
+                                     {1, 64, 3, .one_key_tile = true}};
     Dim applies = applicability(site);
     for (int i = 0; applies && site->target->hopper && i < COUNT_OF(tilings); i++) {
         Tiling tiling = tilings[i];
         if (!fit_hopper(site, &tiling)) continue;
         Dim guard = tiling.one_key_tile ? dim_mul(applies, dim_less(longest(site, K), site_int(site, tiling.keys + 1)))
                                         : applies;
-        site_offer(site, estimate(site, &tiling, tiling.one_key_tile ? 0.8 : 0.7), guard, &tiling, sizeof tiling,
-                   "%dx%d, %d a multiprocessor%s%s%s", 64 * tiling.groups, tiling.keys, tiling.blocks,
-                   tiling.one_key_tile ? ", one tile" : "", tiling.take_turns ? ", in turns" : "",
-                   tiling.overlap ? ", overlapped" : "");
+        site_offer(site, estimate(site, &tiling, tiling.one_key_tile ? 0.65 : 0.67), guard, &tiling, sizeof tiling,
+                   "%dx%d, %d a multiprocessor%s", 64 * tiling.groups, tiling.keys, tiling.blocks,
+                   tiling.one_key_tile ? ", one tile" : "");
     }
 }
 
@@ -206,8 +192,6 @@ static void emit_hopper(Site *site, const void *choice) {
     source_define(source, "BLOCKS", tiling->blocks);
     source_define(source, "STAGES", tiling->stages);
     source_define(source, "QUERY_STAGES", tiling->query_stages);
-    source_define(source, "OVERLAP", tiling->overlap);
-    source_define(source, "TAKE_TURNS", tiling->take_turns);
     source_define(source, "CONSUMER_REGISTERS", moves_registers(tiling) ? consumer_registers(tiling) : 0);
     source_int(source, "tasks", tasks);
     pass_tensor_map(source, "q", Q, 64 * tiling->groups);
@@ -222,7 +206,7 @@ static void emit_hopper(Site *site, const void *choice) {
 static void offer_ampere(Site *site) {
     Dim guard = applicability(site);
     Tiling tiling = {.groups = 1, .keys = 64, .blocks = 3};
-    if (guard) site_offer(site, estimate(site, &tiling, 0.4), guard, &tiling, sizeof tiling, "64x64");
+    if (guard) site_offer(site, estimate(site, &tiling, 0.33), guard, &tiling, sizeof tiling, "64x64");
 }
 
 static void emit_ampere(Site *site, const void *choice) {

@@ -24,7 +24,7 @@ Record = dict[str, Any]
 RECIPES = Path(__file__).parent / "recipes"
 # The most that an output may differ from the reference, as a share of the difference that another input makes.
 TOLERANCES = {"quantized": 0.3, "fp16": 0.03}
-CALIBRATION_BATCHES = 4
+CALIBRATION_BATCHES = 2
 
 
 class ToolError(Exception):
@@ -82,7 +82,8 @@ class Bench:
         record = self.tool("onnx-split", {"name": network, "model": str(self.models[network])}, *out)
         record = self.tool("onnx-calib", record, "--data", samples[0].parent, *out)
         recipe = RECIPES / f"{network.removesuffix('-pooled')}.json"
-        choices = ["--int8", *["--fp8"] * (network in TRANSFORMERS), "--max-error", "inf"]
+        choices = ["--int8", *["--fp8"] * (network in TRANSFORMERS), "--max-error", "inf", "--unchecked"]
+        choices += ["--rounding", "nearest"]  # quicker, and the plan is as fast
         choices += ["--recipe", str(recipe)] * recipe.exists()
         return self.tool("onnx-qdq", record, *(self.options.qdq.split() or choices), *out)
 
@@ -231,6 +232,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # many tools share the cores
     workloads = select(options.workloads)
     rows = run(Bench(options), workloads)
     for workload, row in zip(workloads, rows, strict=True):

@@ -3,7 +3,7 @@
 //
 // Blocks are persistent. One producer thread loads a task's queries, 64 for each of GROUPS consumer warpgroups, then
 // its keys and values, KEYS at a time, into a ring of STAGES. A consumer's softmax runs beside the other consumers'
-// products and, with OVERLAP, beside its own product with the values of the tile before. Rows in shared memory are cut
+// products and beside its own product with the values of the tile before. Rows in shared memory are cut
 // into panels of at most 128 bytes, swizzled; the copy engine pads heads and tiles with zeros.
 #define WGMMA_WIDTHS(...) WGMMA_32(__VA_ARGS__) WGMMA_64(__VA_ARGS__) WGMMA_128(__VA_ARGS__)
 #include "attention.cuh"
@@ -115,11 +115,11 @@ DEVICE void await_sums(Pipeline &pipeline, float (&sums)[VALUE_WIDTH / 2]) {
 
 // Consumers start their products in turn, which keeps one's softmax beside another's products.
 DEVICE void await_turn(int group) {
-    if (TAKE_TURNS) named_barrier_sync(1 + group, 256);
+    if (GROUPS > 1) named_barrier_sync(1 + group, 256);
 }
 
 DEVICE void pass_turn(int group) {
-    if (TAKE_TURNS) named_barrier_arrive(1 + (group + 1) % GROUPS, 256);
+    if (GROUPS > 1) named_barrier_arrive(1 + (group + 1) % GROUPS, 256);
 }
 
 DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &pipeline) {
@@ -132,21 +132,17 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
         pipeline.keys.await_full();
         await_turn(group);
         start_scores(pipeline, group, scores);
-        if (OVERLAP && !is_first) start_sums(pipeline, weights, sums);
+        if (!is_first) start_sums(pipeline, weights, sums);
         pass_turn(group);
-        OVERLAP && !is_first ? wgmma_wait<1>() : wgmma_wait<0>();
+        is_first ? wgmma_wait<0>() : wgmma_wait<1>();
         pin_registers(scores);
         pipeline.keys.release();
         softmax.weigh(p, task, query, marks, scores);
-        if (OVERLAP && !is_first) await_sums(pipeline, sums);
-        if (!is_first) softmax.rescale(sums);
+        if (!is_first) await_sums(pipeline, sums), softmax.rescale(sums);
         pack_weights(scores, weights);
     };
     weigh_tile(0, true);
-    _Pragma("unroll 1") for (i32 tile = 1; tile < task.key_tiles(); tile++) {
-        if (!OVERLAP) start_sums(pipeline, weights, sums), await_sums(pipeline, sums);
-        weigh_tile(tile, false);
-    }
+    _Pragma("unroll 1") for (i32 tile = 1; tile < task.key_tiles(); tile++) weigh_tile(tile, false);
     pipeline.queries.release();
     start_sums(pipeline, weights, sums);
     await_sums(pipeline, sums);
