@@ -84,6 +84,9 @@ static void end_stage(Stages *stages, const char *type, const char *function, co
 static void hoist(Stages *stages, bool by_row) {
     Emitter *e = &stages->emitter;
     begin_stage(stages, !by_row);
+    for (int at = 0, number = 0; at < e->kernel->body.count; at++)
+        if (emitter_instruction(e, at)->kind == DO_REDUCE)
+            e->values[at].name = arena_printf(stages->text.arena, "(totals + %d)", number++);
     for (int at = 0; at < e->kernel->body.count; at++) {
         if (!stages->hoisted[at] || (e->values[at].varies == BY_ROW) != by_row) continue;
         int lanes = e->values[at].varies == BY_COLUMN ? e->width : 1;
@@ -95,7 +98,7 @@ static void hoist(Stages *stages, bool by_row) {
     if (by_row) {
         text_printf(&stages->fields, "RowIndex row; ");
         text_printf(e->out, "out.row = row;\n");
-        end_stage(stages, "Row", "row", "RowIndex row");
+        end_stage(stages, "Row", "row", "RowIndex row, const float *totals = nullptr");
     } else
         end_stage(stages, "Column", "column", "ColumnIndex column");
 }

@@ -12,7 +12,7 @@
 //         struct Loads;        // what is read for each element, still packed: `Packed<Type, WIDTH> load0, load1, ..`
 //         struct Results;      // what is stored, packed: `Packed<Type, WIDTH> store0, store1, ..`
 //         static Column column(p, column);
-//         static Row row(p, row);
+//         static Row row(p, row);  // a body with FP32 reductions is given their results too, as an array
 //         static Loads load(p, Row, column);
 //         static Results compute(p, Row, Column, Loads, column, const Anchor *sums);
 //         static void store(p, Row, column, Results);

@@ -29,7 +29,7 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame fra
             value->varies |= e.values[instruction->operands[k]].varies;
             value->reduced |= e.values[instruction->operands[k]].reduced;
         }
-        if (instruction->kind == DO_REDUCE) value->varies = BY_ELEMENT & ~reduced;
+        if (instruction->kind == DO_REDUCE) value->varies = reduced ? BY_ELEMENT & ~reduced : BY_ROW;
         if (instruction->kind == DO_ANCHOR || (instruction->kind == DO_STORE && !reduced)) value->varies = BY_ELEMENT;
     }
     return e;

@@ -6,6 +6,7 @@
 static const double CYCLES_A_MICROSECOND = 1700;
 static const double LAUNCH_CYCLES = 2600, CLUSTER_CYCLES = 400, SPLIT_CYCLES = 700, LOAD_LATENCY = 1200;
 static const double SM_BYTES_A_CYCLE = 60, L2_BYTES_A_CYCLE = 4800, CYCLES_A_COPIED_ROW = 1.2;
+static const double NORM_MEETING_CYCLES = 2200;
 
 // What one tile asks of each unit.
 typedef struct TileCycles {
@@ -41,6 +42,7 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
         fmin(fmax((double)site_size(site, wgmma_clusters(site, c)), 1) * cluster, site->target->multiprocessors);
     TileCycles tile = tile_cycles(site, c, sms);
     double lone_epilogue = tile.epilogue * (ring->team == 1 ? 1.3 : 1) + 400;
+    if (c->norm && c->product.columns->value > ring->tile_columns) lone_epilogue += NORM_MEETING_CYCLES;
     double overlapped = (tile.product + lone_epilogue) / (ring->teams * c->blocks_per_sm);
     double steady = fmax(fmax(tile.product, tile.load), fmax(tile.epilogue, overlapped));
     steady += 0.1 * (tile.product + tile.load);

@@ -9,6 +9,7 @@
 enum {
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
+    NORM_REGISTERS = 16,
     MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 4096,
 };
@@ -47,7 +48,7 @@ Dim wgmma_tiles(const WgmmaChoice *c) {
 Dim wgmma_clusters(const Site *site, const WgmmaChoice *c) {
     if (c->split > 1) return wgmma_tiles(c);
     int64_t most = site->target->multiprocessors * c->blocks_per_sm / c->ring.multicast;
-    if (c->ring.resident) most -= most % column_tiles(c)->value;
+    if (c->ring.resident || c->norm) most -= most % column_tiles(c)->value;
     return dim_min(wgmma_tiles(c), site_int(site, most));
 }
 
@@ -56,7 +57,7 @@ static int runs_ahead(const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int sums = ring->blocks * ring->tile_columns / 2 * (c->promote ? 2 : 1);
     int terms = c->promote ? 0 : c->product.body.column_values * ring->width;
-    int spare = consumer_registers(consumers(ring)) - sums - terms - WORKING_REGISTERS;
+    int spare = consumer_registers(consumers(ring)) - sums - terms - WORKING_REGISTERS - (c->norm ? NORM_REGISTERS : 0);
     int run = 2 * ring->blocks * CEIL_DIV(product_load_bytes(&c->product) * ring->width, 4);
     return spare < 0 ? -1 : run ? spare / run : 0;
 }
@@ -75,7 +76,8 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
     Ring *ring = &c->ring;
     int64_t room = (site->target->shared_bytes + BLOCK_RESERVED_BYTES) / c->blocks_per_sm - BLOCK_RESERVED_BYTES;
     room -= ring_resident_bytes(&c->product, ring) + partial_bytes(c) + BARRIER_BYTES;
-    room -= (int64_t)consumers(ring) * column_table_bytes(c);
+    room -=
+        (int64_t)consumers(ring) * column_table_bytes(c) + norm_table_bytes(c->norm, ring->tile_columns, ring->width);
     ring->stages = (int)MIN(room / ring_stage_bytes(&c->product, ring), MAX_STAGES);
     if (ring->stages < 3) return false;
     Dim stages = dim_divi(ring_slice_count(&c->product, ring), ring->slices);
@@ -92,9 +94,9 @@ static void offer_choice(Site *site, WgmmaChoice c) {
     if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
-    site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%dx%dx%d %dx%d%s%s%s%s",
-               ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams, ring->team,
-               ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
+    site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s%s",
+               c.norm ? "+norm " : "", ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams,
+               ring->team, ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
                ring->multicast > 1 ? " multicast" : "",
                c.split == 4   ? " split-4"
                : c.split == 2 ? " split-2"
@@ -106,7 +108,8 @@ static void offer_feeds(Site *site, const WgmmaChoice *base) {
     int sms = site->target->multiprocessors;
     int64_t tiles = site_size(site, wgmma_tiles(base));
     offer_choice(site, *base);
-    for (int split = 2; split <= 4 && tiles * split <= 2 * sms && consumers(&base->ring) == 1; split *= 2) {
+    for (int split = 2; split <= 4 && tiles * split <= 2 * sms && consumers(&base->ring) == 1 && !base->norm;
+         split *= 2) {
         WgmmaChoice c = *base;
         c.split = split;
         offer_choice(site, c);
@@ -120,8 +123,10 @@ static void offer_feeds(Site *site, const WgmmaChoice *base) {
         offer_choice(site, multicast);
 }
 
-static void offer_tile(Site *site, const Product *product, const Arrangement *how, int tile_columns) {
-    WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = how->blocks_per_sm};
+static void offer_tile(Site *site, const Product *product, const ProductNorm *norm, const Arrangement *how,
+                       int tile_columns) {
+    WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = how->blocks_per_sm, .norm = norm};
+    if (norm && !norm_fits(site, product, tile_columns)) return;
     if (!product_join_groups(site, &c.product, tile_columns)) return;
     c.ring = (Ring){.team = how->team,
                     .teams = how->teams,
@@ -147,14 +152,21 @@ static bool suits(const Site *site, const Product *product, int width) {
     return (covered - columns) * 4 <= columns || (covered == width && columns > width / 2) || width == 16;
 }
 
+static void offer_tiles(Site *site, const Product *product, const ProductNorm *norm) {
+    for (const int *width = tile_widths; width < tile_widths + COUNT_OF(tile_widths); width++)
+        for (const Arrangement *how = arrangements; how < arrangements + COUNT_OF(arrangements); how++)
+            if (*width >= how->fewest_columns && *width <= how->most_columns && suits(site, product, *width))
+                offer_tile(site, product, norm, how, *width);
+}
+
 static void offer(Site *site) {
     Product product;
     if (!site->target->hopper || !product_describe(site, site->kernel, &product) || !ring_admits(site, &product))
         return;
-    for (const int *width = tile_widths; width < tile_widths + COUNT_OF(tile_widths); width++)
-        for (const Arrangement *how = arrangements; how < arrangements + COUNT_OF(arrangements); how++)
-            if (*width >= how->fewest_columns && *width <= how->most_columns && suits(site, &product, *width))
-                offer_tile(site, &product, how, *width);
+    offer_tiles(site, &product, NULL);
+    const ProductNorm *norm = norm_describe(site, &product);
+    site->span = 2;
+    if (norm) offer_tiles(site, &product, norm);
 }
 
 static void emit_schedule(Source *source, const WgmmaChoice *c) {
@@ -162,10 +174,10 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
     const Product *product = &c->product;
     // Blocks that run together should share the larger operand, which may not stay in L2.
     int64_t columns = site_size(site, product->columns);
-    bool rows_first = !c->ring.resident && columns > site_size(site, product->rows) &&
+    bool rows_first = !c->ring.resident && !c->norm && columns > site_size(site, product->rows) &&
                       columns * product->taps * site_size(site, product->channel_bytes) > site->target->l2_bytes / 4;
     source_define(source, "ROWS_FIRST", rows_first);
-    source_define(source, "FIXED_COLUMNS", c->ring.resident || c->split > 1 || dim_is(column_tiles(c), 1));
+    source_define(source, "FIXED_COLUMNS", c->ring.resident || c->norm || c->split > 1 || dim_is(column_tiles(c), 1));
     source_define(source, "WHOLE_TILES", dim_known_multiple(product->columns, c->ring.tile_columns));
     source_define(source, "SPLIT", c->split);
     source_int(source, "tiles", wgmma_tiles(c));
@@ -188,7 +200,8 @@ static void emit_resources(Source *source, const WgmmaChoice *c) {
     source_define(source, "PARTIALS_AT", at);
     source_define(source, "COLUMN_TABLES_AT", at += partial_bytes(c));
     source_define(source, "COLUMN_TABLE_BYTES", column_table_bytes(c));
-    source_define(source, "BARRIERS_AT", at += (int64_t)consumers(ring) * column_table_bytes(c));
+    source_define(source, "NORM_TABLE_AT", at += (int64_t)consumers(ring) * column_table_bytes(c));
+    source_define(source, "BARRIERS_AT", at += norm_table_bytes(c->norm, ring->tile_columns, ring->width));
     source->launch.block[0] = site_int(source->site, threads);
     source->launch.shared_bytes = site_int(source->site, at + BARRIER_BYTES);
 }
@@ -216,7 +229,11 @@ static void emit(Site *site, const void *choice) {
     source_define(source, "CONSTANT_COLUMNS", c->product.body.column_is_constant);
     source_define(source, "PROMOTE", c->promote);
     source_define(source, "AHEAD", MIN(runs_ahead(c), c->ring.tile_columns));
-    body_emit(source, &(BodyOptions){.width = c->ring.width});
+    source_define(source, "HAS_NORM", c->norm != NULL);
+    if (c->norm)
+        norm_emit(source, &c->product, c->norm, c->ring.tile_columns, c->ring.width);
+    else
+        body_emit(source, &(BodyOptions){.width = c->ring.width});
     source_launch(source, "wgmma_product");
 }
 

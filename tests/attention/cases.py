@@ -139,6 +139,25 @@ def encoder(reading, masking="guarded"):
     return b.finish(*(outputs[name] for name in reading))
 
 
+def normed(rows, width, *, centred=True, residual_out=False):
+    """A product, a skip and a norm. The mean is far from 0 and differs between tiles of columns."""
+    b = Builder()
+    x, skip = b.input("x", b.noise(rows, 64), "rows"), b.input("skip", b.noise(rows, width), "rows")
+    total = b.Add(b.Add(b.dense(x, 64, width), np.linspace(0, 6, width)), b.Tanh(skip))
+    total = b.Cast(b.Cast(total, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
+    scale = 1 + b.noise(width) / 8
+    if centred:
+        y = b.LayerNormalization(total, scale, b.noise(width))
+    else:
+        y = b.Mul(b.Div(total, b.Sqrt(b.Add(b.ReduceMean(b.Mul(total, total), [-1]), 1e-6))), scale)
+    return b.finish(y, *[b.Neg(total)] * residual_out)
+
+
+NORMS = {
+    "layer-norm": partial(normed, 333, 768),
+    "tall-norm": partial(normed, 9001, 384, residual_out=True),
+    "rms-norm": partial(normed, 200, 512, centred=False),
+}
 KERNELS = {
     "plain": partial(bare, 64, 300),
     "one-tile": partial(bare, 64, 128, "guarded"),

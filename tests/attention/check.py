@@ -1,6 +1,6 @@
 """Builds and runs cases, and fails unless they match ONNX Runtime: check.py CASE.. [-- plan-build's options].
 
-A case is a name from cases.py, `kernels` or `encoders` for all of those, or an exported model. Each leaves CASE.plan.
+A case is a name from cases.py, `kernels`, `encoders` or `norms` for all of those, or an exported model. Each leaves CASE.plan.
 """
 
 import subprocess
@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from cases import ENCODERS, KERNELS, awkward_mask
+from cases import ENCODERS, KERNELS, NORMS, awkward_mask
 
-GROUPS = {"kernels": KERNELS, "encoders": ENCODERS}
+GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "norms": NORMS}
 
 
 def exported(path):
@@ -32,7 +32,7 @@ def expected_outputs(model, inputs):
 
 def check(case, options):
     name = Path(case).stem
-    model, inputs = exported(case) if case.endswith(".onnx") else (KERNELS | ENCODERS)[case]()
+    model, inputs = exported(case) if case.endswith(".onnx") else (KERNELS | ENCODERS | NORMS)[case]()
     onnx.save(model, f"{name}.onnx")
     np.savez(f"{name}.npz", **inputs)
     shapes = ",".join(f"{key}:{'x'.join(map(str, array.shape))}" for key, array in inputs.items())

@@ -23,8 +23,12 @@ template <class Body> struct alignas(16) ColumnSlot {
     char spare[16];
 };
 
-// A thread's part of a tile: 2 ROW_BLOCKS rows, and a run in every 4 WIDTH of SUM_COLUMNS columns. The body's loads go out
-// RUNS_AHEAD runs before their use, so that the first ones wait behind the product itself.
+struct KeepNothing {
+    template <class Results> METHOD void operator()(int, int, const Results &) const {}
+};
+
+// A thread's part of a tile: 2 ROW_BLOCKS rows, and a run in every 4 WIDTH of SUM_COLUMNS columns. The body's loads go
+// out RUNS_AHEAD runs before their use, so that the first ones wait behind the product itself.
 template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Epilogue {
     static constexpr int WIDTH = Body::WIDTH, RUNS = SUM_COLUMNS / (4 * WIDTH), ROWS = 2 * ROW_BLOCKS;
     typename Body::Row rows[ROWS];
@@ -51,9 +55,10 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
         UNROLL for (int run = 0; run < RUNS_AHEAD && run < RUNS; run++) load<WHOLE>(p, run);
     }
 
-    // `terms(run)` gives the run's Body::Column.
-    template <bool WHOLE, class Sum, class Terms>
-    METHOD void finish(const Parameters &p, const Sum (&sums)[ROW_BLOCKS][SUM_COLUMNS / 2], Terms terms) {
+    // `terms(run)` gives the run's Body::Column, and `keep(slot, run, results)` sees what is stored.
+    template <bool WHOLE, class Sum, class Terms, class Keep = KeepNothing>
+    METHOD void finish(const Parameters &p, const Sum (&sums)[ROW_BLOCKS][SUM_COLUMNS / 2], Terms terms,
+                       Keep keep = {}) {
         UNROLL for (int run = 0; run < RUNS; run++) {
             if (run + RUNS_AHEAD < RUNS) load<WHOLE>(p, run + RUNS_AHEAD);
             if (!WHOLE && column_of(run) >= column_count) return;
@@ -63,6 +68,7 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
                 gather_run(gathered, sums[slot / 2], run, slot % 2);
                 const auto results = Body::compute(p, rows[slot], column, loads[run][slot], column_of(run), gathered);
                 if (live[slot]) Body::store(p, rows[slot], column_of(run), results);
+                keep(slot, run, results);
             }
         }
     }

@@ -4,10 +4,13 @@
 // block's tiles in turn, so that one team's epilogue runs behind another's product; a warpgroup has BLOCKS x 64 rows.
 // A cluster is either MULTICAST blocks with tiles one below the other, which each load a part of B for all, or SPLIT
 // blocks that each sum a part of one tile, and then has no second tile.
-// With RESIDENT weights, the grid is such that all tiles of a block have the same columns.
+// With RESIDENT weights or a norm (product_norm.cuh), the grid is such that all tiles of a block have the same columns.
 #include "product_epilogue.cuh"
 #include "product_prefetch.cuh"
 #include "product_ring.cuh"
+#if HAS_NORM
+#include "product_norm.cuh"
+#endif
 
 constexpr int CONSUMERS = TEAM * TEAMS, CLUSTER = MULTICAST * SPLIT, SUMS = TILE_COLUMNS / 2;
 constexpr int TILE_RUNS = TILE_COLUMNS / Body::WIDTH;
@@ -139,10 +142,23 @@ struct ColumnTable {
     }
 };
 
+#if HAS_NORM
+DEVICE ColumnSlot<Norm> *norm_table() { return (ColumnSlot<Norm> *)(shared_memory() + NORM_TABLE_AT); }
+
+DEVICE void fill_norm_table(const Parameters &p) {
+    const int first = locate_tile(p, blockIdx.x / CLUSTER).column;
+    if (threadIdx.x < TILE_RUNS) norm_table()[threadIdx.x].column = Norm::column(p, first + threadIdx.x * Norm::WIDTH);
+    named_barrier_sync(1 + CONSUMERS, 128 * CONSUMERS);
+}
+#endif
+
 DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     const int team = group / TEAM, member = group % TEAM, stride = gridDim.x / CLUSTER;
     const Share share(p);
     int index = blockIdx.x / CLUSTER + team * stride;
+#if HAS_NORM
+    fill_norm_table(p);
+#endif
     if (index >= tile_count(p)) return;
     ColumnTable table = {(ColumnSlot<Body> *)(shared_memory() + COLUMN_TABLES_AT + group * COLUMN_TABLE_BYTES)};
     if (!CONSTANT_COLUMNS) wait_for_inputs();
@@ -174,10 +190,20 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
             totals[i / SUMS][i % SUMS];
 
         if (SPLIT > 1 && !join_split_sums(sums, ring)) return;
-        epilogue.finish<WHOLE_TILES>(p, sums, [&](int run) {
+        const auto terms = [&](int run) {
             return STAGED_COLUMNS ? table.slots[4 * run + threadIdx.x % 4].column
                                   : Body::column(p, epilogue.column_of(run));
-        });
+        };
+#if HAS_NORM
+        NormedRows<BLOCKS, TILE_COLUMNS> normed;
+        epilogue.finish<true>(p, sums, terms,
+                              [&](int slot, int run, const auto &results) { normed.keep(slot, run, results); });
+        const int first_part = blockIdx.x / (CLUSTER * NORM_PARTS) * CLUSTER + blockIdx.x % CLUSTER;
+        u32 *counter = p.meetings + 8 * (first_part * 4 * CONSUMERS + threadIdx.x / 32); // a sector each
+        normed.finish(p, epilogue, norm_table(), {counter, round, index + TEAMS * stride >= tile_count(p)});
+#else
+        epilogue.finish<WHOLE_TILES>(p, sums, terms);
+#endif
         if (SPLIT > 1) return;
     }
 }
