@@ -76,6 +76,11 @@ inputs_of() { onnx-info "$1" | awk '$1 == "input" { printf "%s", $2 }'; }
     oracle outputs residual.onnx x.npz y.npz
 }
 
+@test "each part's inputs are what the parts before it give, whatever the tensors' names" {
+    onnx-split slashes.onnx --parts 3 --data x.npz | tail -n 1 | plan-build --target cpu | plan-run -o y.npz
+    oracle outputs slashes.onnx x.npz y.npz
+}
+
 @test "with --data, parts calibrate and build apart" {
     onnx-split residual.onnx --parts 3 --data samples >parts.jsonl
     [[ $(tar tf "$(jq -rs '.[2].data' parts.jsonl)" | wc -l) == 12 ]]

@@ -146,7 +146,7 @@ static bool write_parts(Job *job, const OnnxModel *model, Graph *types, Borders 
         }
         if (done && source.path && number < count) {
             done = (inputs = feed(part, &source, sink_at(&next), err));
-            if (done) source = (SampleOptions){.path = inputs->temporary};
+            if (done) source = (SampleOptions){.path = inputs->temporary, .name = inputs->path};
         }
         if (!done) error_context(err, "part %d", number);
         onnx_close(part);

@@ -7,6 +7,7 @@ typedef bool TensorParser(Arena *arena, const void *data, size_t bytes, Tensor *
 
 typedef struct SampleOptions {
     const char *path;  // a file, a folder, or an archive; a pipe or "-" is read as a stream
+    const char *name;  // NULL, or the name that an unfinished output at `path` will have
     const char *image; // how images are preprocessed, such as "imagenet"; NULL refuses images
     // With 0, arrays that fit the inputs make one inference and images come one at a time. Otherwise an inference has
     // at most this many rows where the first axis is free, and images of one size are grouped up to it.

@@ -44,7 +44,7 @@ Source *source_open(const SampleOptions *options, const InputSpecs *inputs, Erro
     source->options = options;
     source->inputs = inputs;
     if ((!options->image || image_spec_parse(options->image, &source->image, err)) &&
-        (source->walk = walk_open(options->path, err)))
+        (source->walk = walk_open(options->path, options->name, err)))
         return source;
     source_close(source);
     return NULL;

@@ -93,7 +93,7 @@ static bool open_on_disk(Level *level, bool is_named_by_user, Error *err) {
     return entry->stream || error_errno(err, "%s", entry->name);
 }
 
-Walk *walk_open(const char *path, Error *err) {
+Walk *walk_open(const char *path, const char *name, Error *err) {
     Walk *walk = calloc(1, sizeof *walk);
     if (!walk) abort();
     Level *level = push(walk);
@@ -103,6 +103,7 @@ Walk *walk_open(const char *path, Error *err) {
         walk_close(walk);
         return NULL;
     }
+    if (name) level->entry.label = name, level->entry.kind = kind_by_name(name);
     if (level->entry.stream && !level->entry.kind) level->entry.kind = kind_by_content(level->entry.stream);
     return walk;
 }

@@ -25,7 +25,7 @@ typedef struct Entry {
 
 typedef struct Walk Walk;
 
-Walk *walk_open(const char *path, Error *err); // "-" is standard input
+Walk *walk_open(const char *path, const char *name, Error *err); // as in SampleOptions
 // Sets *entry to NULL at the end. A folder's files come in the order of their names, with numbers by their value.
 bool walk_next(Walk *walk, const Entry **entry, Error *err);
 // Replaces an error's message if it came of a damaged archive that the current entry is in.

@@ -71,6 +71,8 @@ def cutting():
     onnx.save(chain(60, {10: "Softsign", 50: "Softplus"}), "pair.onnx")
     onnx.save(chain(60, {20: "Mystery", 40: "Enigma"}), "unsupported.onnx")
     onnx.save(parse(17, 'g (float[2] x) => (float[2] y) { "a,b" = Neg(x) c = Exp("a,b") y = Abs(c) }'), "commas.onnx")
+    body = '"/a/0" = Neg(x) "/b/0" = Exp(x) "/c/0" = Tanh("/a/0") y = Add("/b/0", "/c/0")'
+    onnx.save(parse(17, f"g (float[n,32] x) => (float[n,32] y) {{ {body} }}"), "slashes.onnx")
     np.savez("x.npz", x=RANDOM.normal(size=(3, 32)).astype(np.float32))
     os.mkdir("samples")
     for i in range(12):
