@@ -160,6 +160,18 @@ Value *slice(Graph *g, Value *x, int axis, Dim start, Dim count, Dim step) {
     return view(g, x, shape, index);
 }
 
+// An axis that may turn out empty has no element to clamp an index to.
+static Value *pad_by_parts(Graph *g, Value *x, int axis, Dim before, Shape shape, Value *fill) {
+    Dim zero = dim(g, 0), total = dim_max(shape.dims[axis], zero), start = dim_max(dim_muli(before, -1), zero);
+    Dim leading = dim_clamp(before, zero, total);
+    Dim kept = dim_clamp(dim_sub(x->shape.dims[axis], start), zero, dim_sub(total, leading));
+    Shape first = shape, last = shape;
+    first.dims[axis] = leading;
+    last.dims[axis] = dim_sub(total, dim_add(leading, kept));
+    Value *parts[] = {broadcast(g, fill, first), slice(g, x, axis, start, kept, dim(g, 1)), broadcast(g, fill, last)};
+    return reshape(g, concat(g, parts, COUNT_OF(parts), axis), shape);
+}
+
 Value *pad(Graph *g, Value *x, int axis, Dim before, Dim after, Value *fill) {
     check_axis(g, x, axis);
     Dim size = x->shape.dims[axis], index[MAX_RANK];
@@ -167,6 +179,8 @@ Value *pad(Graph *g, Value *x, int axis, Dim before, Dim after, Value *fill) {
     shape.dims[axis] = dim_add(size, dim_add(before, after));
     require(g, dim_less(dim(g, -1), shape.dims[axis]), "the padding cuts more than all of axis %d", axis);
     if (dim_is(size, 0)) return broadcast(g, fill, shape);
+    if (size->low < 1 && !dim_known_less(shape.dims[axis], dim_addi(size, 1)))
+        return pad_by_parts(g, x, axis, before, shape, fill);
     shape_axes(&shape, index);
     Dim position = dim_sub(index[axis], before);
     index[axis] = dim_max(dim_min(position, dim_addi(size, -1)), dim(g, 0));

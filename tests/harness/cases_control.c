@@ -23,6 +23,14 @@ static void sized_by_data(Test *t, const void *parameters) {
     (void)parameters;
 }
 
+static void padded_nothing(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Value *x = test_input(t, TYPE_F32, SHAPE(dim(g, 3), test_size(t, 0, 5, 9), dim(g, 4000)), range_of(TYPE_F32));
+    test_output(t, pad(g, x, 1, dim(g, 2), dim(g, 1), real(g, TYPE_F32, 7)));
+    test_output(t, pad(g, x, 1, dim(g, -2), dim(g, 4), real(g, TYPE_F32, 7)));
+    (void)parameters;
+}
+
 static void failed_check(Test *t, const void *parameters) {
     Value *x = vector_input(t);
     require(t->g, dim_less(dim(t->g, 95), read_size(t, count_positive(t->g, x), 100)), "too few are positive");
@@ -76,7 +84,10 @@ static void growth(Test *t, const void *parameters) {
     (void)parameters;
 }
 
-const Case control_cases[] = {
-    {"read", .build = sized_by_data},  {"check", failed_check, .failure = "too few are positive"},
-    {"branch", .build = branches},     {"loop-recurrent", .build = recurrence},
-    {"loop-growing", .build = growth}, {0}};
+const Case control_cases[] = {{"read", .build = sized_by_data},
+                              {"pad-empty", .build = padded_nothing},
+                              {"check", failed_check, .failure = "too few are positive"},
+                              {"branch", .build = branches},
+                              {"loop-recurrent", .build = recurrence},
+                              {"loop-growing", .build = growth},
+                              {0}};

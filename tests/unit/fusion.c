@@ -1,0 +1,122 @@
+// Checks what the compiler makes of common layers: how many kernels, and what they store. The harness checks the
+// values.
+#include "compile/compile.h"
+#include "graph/build.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { CHANNELS = 32 };
+
+static Value *weights(Graph *g, DType type, Shape shape) {
+    Tensor tensor = {.type = type, .rank = shape.rank};
+    for (int axis = 0; axis < shape.rank; axis++) tensor.dims[axis] = shape.dims[axis]->value;
+    tensor.data = arena_alloc(&g->arena, tensor_bytes(&tensor));
+    for (int64_t i = 0; i < tensor_count(&tensor); i++)
+        number_store(type, tensor.data, i,
+                     scalar_apply(SCALAR_CAST, TYPE_I64, type, &(Number){.integer = 1 + (i + g->value_count) % 5}));
+    return constant(g, &tensor);
+}
+
+static Dim free_size(Graph *g) { return dim_symbol(g->dims, "size", 1, 16, 4096); }
+static Value *by_channel(Graph *g) { return weights(g, TYPE_F32, SHAPE(dim(g, CHANNELS), dim(g, 1), dim(g, 1))); }
+
+static Value *image(Graph *g) {
+    return graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), free_size(g), free_size(g)));
+}
+
+static Value *in_bytes(Graph *g, Value *x, Value *zero) {
+    Value *scale = real(g, TYPE_F32, 0.1);
+    return dequantize(g, quantize(g, x, scale, zero, TYPE_I8), scale, zero);
+}
+
+// A padded 3x3 convolution with INT8 weights, channels first as ONNX has it.
+static Value *convolve(Graph *g, Value *x) {
+    Value *w = weights(g, TYPE_I8, SHAPE(dim(g, CHANNELS), dim(g, 3), dim(g, 3), x->shape.dims[1]));
+    Conv window = {.groups = 1, .stride = {1, 1}, .dilation = {1, 1}, .before = {dim(g, 1), dim(g, 1)}};
+    Value *sums =
+        conv(g, move_axis(g, x, 1, 3), dequantize(g, w, real(g, TYPE_F32, 0.01), NULL), &window, x->shape.dims + 2);
+    return binary(g, SCALAR_ADD, move_axis(g, sums, 3, 1), by_channel(g));
+}
+
+static Value *pooled(Graph *g, Value *x) { return reduce(g, SCALAR_ADD, x, 0xc); }
+
+static Value *residual_block(Graph *g) {
+    Value *x = in_bytes(g, convolve(g, in_bytes(g, image(g), NULL)), NULL);
+    Value *sum = binary(g, SCALAR_ADD, convolve(g, x), binary(g, SCALAR_MUL, x, by_channel(g)));
+    Value *smoothed = binary(g, SCALAR_MUL, binary(g, SCALAR_MAX, sum, real(g, TYPE_F32, 0)), by_channel(g));
+    return pooled(g, in_bytes(g, smoothed, NULL));
+}
+
+static Value *zero_points(Graph *g) {
+    Value *zero = integer(g, TYPE_I8, -7);
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, convolve(g, in_bytes(g, image(g), zero)), zero)), zero));
+}
+
+static Value *split_and_concat(Graph *g) {
+    Value *x = in_bytes(g, convolve(g, in_bytes(g, image(g), NULL)), NULL);
+    Dim half = dim(g, CHANNELS / 2);
+    Value *first = slice(g, x, 1, dim(g, 0), half, dim(g, 1)), *second = slice(g, x, 1, half, half, dim(g, 1));
+    Value *parts[] = {first, second, unary(g, SCALAR_SILU, convolve(g, in_bytes(g, second, NULL)))};
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 3, 1), NULL)), NULL));
+}
+
+static Value *product_and_norm(Graph *g) {
+    Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), free_size(g), dim(g, 96)));
+    Value *y = binary(g, SCALAR_ADD, matmul(g, x, weights(g, TYPE_F32, SHAPE(dim(g, 96), dim(g, 96)))), x);
+    Value *centred =
+        binary(g, SCALAR_SUB, y, binary(g, SCALAR_DIV, reduce(g, SCALAR_ADD, y, 4), real(g, TYPE_F32, 96)));
+    Value *spread = unary(g, SCALAR_SQRT, reduce(g, SCALAR_ADD, binary(g, SCALAR_MUL, centred, centred), 4));
+    return binary(g, SCALAR_DIV, centred, spread);
+}
+
+static Value *shuffled_and_back(Graph *g) {
+    Value *x = image(g);
+    const Dim *sizes = x->shape.dims;
+    Value *y = reshape(g, move_axis(g, unary(g, SCALAR_TANH, x), 1, 3),
+                       SHAPE(sizes[0], dim_mul(sizes[2], sizes[3]), sizes[1]));
+    return reshape(g, move_axis(g, unary(g, SCALAR_EXP, y), 2, 1), x->shape);
+}
+
+typedef struct Expectation {
+    const char *name;
+    Value *(*build)(Graph *g);
+    const char *kernels; // each one's primitive, and the types that it stores
+} Expectation;
+
+static const Expectation expectations[] = {
+    {"a residual block", residual_block, "pointwise int8; conv int8; conv int8; reduce float32; "},
+    {"zero points", zero_points, "pointwise int8; conv int8; conv int8; reduce float32; "},
+    {"split and concat", split_and_concat, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
+    {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},
+    {"reshapes that cancel", shuffled_and_back, "pointwise float32; "},
+};
+
+static void check(Graph *g, void *context) {
+    const Expectation *expected = context;
+    graph_output(g, "y", expected->build(g));
+    const Program *program = compile(g, &(CompileOptions){.sm = 90}, g->err);
+    if (!program) graph_raise(g);
+    Text found = {.arena = &g->arena};
+    LIST_EACH (kernel, program->kernels) {
+        text_printf(&found, "%s", op_name(kernel->op));
+        LIST_EACH (instruction, kernel->body)
+            if (instruction->kind == DO_STORE) text_printf(&found, " %s", dtype_name(instruction->type));
+        text_printf(&found, "; ");
+    }
+    if (strcmp(found.chars, expected->kernels) != 0) graph_fail(g, "%sand not %s", found.chars, expected->kernels);
+}
+
+int main(void) {
+    int failures = 0;
+    for (int i = 0; i < COUNT_OF(expectations); i++) {
+        Graph *g = graph_new();
+        Error err;
+        if (!graph_try(g, check, (void *)&expectations[i], &err)) {
+            printf("%s: %s\n", expectations[i].name, err.message);
+            failures++;
+        }
+        graph_free(g);
+    }
+    return failures != 0;
+}
