@@ -61,6 +61,12 @@ static bool evaluate_extents(const Dim dims[3], const int64_t *values, unsigned 
     return true;
 }
 
+// Kernels share a multiprocessor only if they divide its memory alike between L1 and shared memory. The tuned ones take
+// all that they can as shared memory, and one as short as this gains more by overlapping them than from L1.
+static bool is_one_wave(const Gpu *gpu, const Call *call) {
+    return (double)call->grid[0] * call->grid[1] * call->grid[2] * call->block[0] <= 1024.0 * gpu->multiprocessors;
+}
+
 bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *variant, const Loaded *modules,
                const int64_t *values, Error *err) {
     LIST_EACH (launch, variant->launches) {
@@ -72,6 +78,7 @@ bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *varian
         if (!call.grid[0] || !call.grid[1] || !call.grid[2]) continue;
         call.shared_bytes = (unsigned)values[launch->shared_bytes->id];
         call.dependent = gpu->sm >= 90;
+        call.forgoes_cache = call.dependent && gpu->driver_version >= 12050 && is_one_wave(gpu, &call);
         call.parameters = arena_alloc(arena, MAX(launch_parameter_bytes(launch), 256)); // aligned for tensor maps
         LIST_PUSH(arena, *calls, call);
     }
@@ -152,12 +159,14 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
 }
 
 bool call_start(const Gpu *gpu, const Call *call, CuStream stream, Error *err) {
-    CuLaunchAttribute attributes[2];
+    CuLaunchAttribute attributes[3];
     CuLaunchConfig config = {.shared_bytes = call->shared_bytes, .stream = stream, .attributes = attributes};
     memcpy(config.grid, call->grid, sizeof config.grid);
     memcpy(config.block, call->block, sizeof config.block);
     const unsigned *cluster = call->cluster;
     if (call->dependent) attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_DEPENDENT, {1}};
+    if (call->forgoes_cache)
+        attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_SHARED_CARVEOUT, {100}};
     if (cluster[0] * cluster[1] * cluster[2] > 1)
         attributes[config.attribute_count++] =
             (CuLaunchAttribute){CU_LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};

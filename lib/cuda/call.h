@@ -15,7 +15,7 @@ typedef struct Call {
     const int64_t *values; // by Dim id
     CuFunction function;
     unsigned grid[3], block[3], cluster[3], shared_bytes;
-    bool dependent;
+    bool dependent, forgoes_cache;
     char *parameters;
 } Call;
 

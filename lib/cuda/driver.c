@@ -32,6 +32,7 @@ bool gpu_find(Gpu *gpu, int ordinal, Error *err) {
     if (!gpu_check(gpu, gpu->device_get(&gpu->device, ordinal), "find the GPU", err) ||
         !gpu_check(gpu, gpu->device_name(gpu->name, sizeof gpu->name, gpu->device), "read the GPU's name", err))
         return false;
+    gpu->multiprocessors = gpu_attribute(gpu, CU_DEVICE_MULTIPROCESSORS);
     gpu->sm = 10 * gpu_attribute(gpu, CU_DEVICE_MAJOR) + gpu_attribute(gpu, CU_DEVICE_MINOR);
     return true;
 }

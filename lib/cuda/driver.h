@@ -28,11 +28,11 @@ enum {
     CU_DEVICE_SHARED_BYTES = 97,
     CU_FUNCTION_STATIC_SHARED_BYTES = 1,
     CU_FUNCTION_SHARED_BYTES = 8,
-    CU_FUNCTION_SHARED_CARVEOUT = 9,
     CU_FUNCTION_LARGE_CLUSTERS = 14,
     CU_MAP_U64 = 4,
     CU_LAUNCH_CLUSTER = 4,
     CU_LAUNCH_DEPENDENT = 6,
+    CU_LAUNCH_SHARED_CARVEOUT = 14,
     CU_STREAM_NON_BLOCKING = 1,
     CU_EVENT_NO_TIMING = 2,
     CU_CAPTURE_RELAXED = 2,
@@ -113,6 +113,7 @@ typedef struct Gpu {
     int device;
     CuContext context;
     char name[128];
+    int multiprocessors;
     int sm;             // the compute capability, such as 90
     int driver_version; // the newest CUDA that it runs, such as 13000
 } Gpu;

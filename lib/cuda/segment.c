@@ -4,6 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum { FEW_CALLS = 3 };    // these start sooner one by one, as they then overlap the run before
 enum { REPLAY_COUNT = 8 }; // callers often rotate among a few sets of inputs and outputs
 
 // One set of addresses.
@@ -171,7 +172,7 @@ bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Er
     Replay *replay = binding->current;
     bool seen = replay->last_use != 0;
     replay->last_use = ++binding->runs;
-    if (seen && binding->calls.count > 1 && !run->no_graph && !run->seconds && !caller_is_capturing(queue))
+    if (seen && binding->calls.count > FEW_CALLS && !run->no_graph && !run->seconds && !caller_is_capturing(queue))
         return (replay->graph || make_graph(queue, binding, run, err)) &&
                gpu_check(gpu, gpu->graph_launch(replay->graph, queue->stream), "launch a CUDA graph", err);
     if (binding->placed != replay->key && !place_calls(queue, binding, run, err)) return false;

@@ -210,8 +210,9 @@ const char *source_symbolic(Source *source, Dim value, bool divisor) {
 const char *source_buffer(Source *source, DType type, int buffer, Dim offset) {
     const Source *bundle = source->site->bundle;
     if (bundle && buffer >= 0 && bundle->resident[buffer] >= 0)
-        return arena_printf(source->site->arena, "((%s::Stored *)(shared_memory() + %d) + %s)", source_type_name(type),
-                            bundle->resident[buffer], offset ? source_dim(source, offset, NULL) : "0");
+        return arena_printf(source->site->arena, "((%s::Stored *)__cvta_shared_to_generic(p.shared + %d) + %s)",
+                            source_type_name(type), bundle->resident[buffer],
+                            offset ? source_dim(source, offset, NULL) : "0");
     source = source->site->bundle ?: source;
     bool is_new;
     const char *name =

@@ -79,6 +79,7 @@ int64_t site_size(const Site *site, Dim size); // at the site's symbols
 static inline Dim site_int(const Site *site, int64_t value) { return dim_int(site->program->dims, value); }
 int power_of_two_above(int64_t value, int limit); // the least that is at least `value`, or else `limit`
 #define LAUNCH_MICROSECONDS 1.5
+#define INSTRUCTION_MICROSECONDS 0.002 // for each of a warp's, when too few warps run to hide it
 // The time that moving this many bytes takes at the memory's limit, with a launch's own cost.
 double site_memory_time(const Site *site, double bytes);
 // Copies `choice`. A NULL guard always holds; a candidate whose guard fails at the site's sizes is dropped.

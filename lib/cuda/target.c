@@ -31,7 +31,7 @@ bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
         error_set(err, "sm_%d is not a GPU target", sm);
         return error_hint(err, "use sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, a newer one such as sm_120, or cpu");
     }
-    int multiprocessors = card ? gpu_attribute(card, CU_DEVICE_MULTIPROCESSORS) : kind->multiprocessors;
+    int multiprocessors = card ? card->multiprocessors : kind->multiprocessors;
     double clocks = (double)multiprocessors * kind->megahertz;
     *target = (Target){
         .sm = sm,

@@ -125,6 +125,7 @@ BINARY(fmod) BINARY(pow) BINARY(fmin) BINARY(fmax) BINARY(copysign)
     CONVERSION(long long, __double2ll_rz, double, "rzi.s64.f64")
     CONVERSION(unsigned long long, __double2ull_rz, double, "rzi.u64.f64")
     INTRINSIC(size_t, __cvta_generic_to_shared(const void *a), "cvta.to.shared.u64 %0, %1;", "l"(a))
+    INTRINSIC(void *, __cvta_shared_to_generic(size_t a), "cvta.shared.u64 %0, %1;", "l"(a))
     INTRINSIC(unsigned, __byte_perm(unsigned a, unsigned b, unsigned c), "prmt.b32 %0, %1, %2, %3;", "r"(a), "r"(b),
               "r"(c & 0x7777))
     INTRINSIC(int, __dp4a(int a, int b, int c), "dp4a.s32.s32 %0, %1, %2, %3;", "r"(a), "r"(b), "r"(c))

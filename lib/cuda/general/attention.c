@@ -56,6 +56,7 @@ static Source *attention_source(Site *site) {
     const Dim *query = kernel->operands[QUERY].shape.dims, *value = kernel->operands[VALUE].shape.dims;
     Source *source = source_new(site);
 
+    source_define(source, "APPROXIMATE", kernel->approximate);
     source_real(source, "SCALE", how->scale);
     source_real(source, "FILL", how->fill);
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);

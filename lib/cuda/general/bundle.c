@@ -18,7 +18,7 @@ static Target stage_target(const Target *card) {
     target.scalar_rate /= card->multiprocessors;
     target.tensor_rate /= card->multiprocessors;
     target.memory_rate = target.scalar_rate / 2;
-    target.launch_time = 0.15;
+    target.launch_time = 0.05;
     target.latency = 0.04;
     target.resident_threads = THREADS;
     return target;
@@ -82,17 +82,31 @@ static double fetch_time(const Site *site, const Slice *slice) {
     return bytes / (site->target->scalar_rate / site->target->multiprocessors / 2);
 }
 
+// Whether a stage reads a tensor that no earlier one wrote, or weights too large for shared memory.
+static bool reads_global(const Site *site, const Slice *const *slices, int at) {
+    LIST_EACH (use, slices[at]->uses) {
+        const Buffer *buffer = &site->program->buffers.items[use->buffer];
+        bool near =
+            use->written || (buffer->kind == BUFFER_WEIGHT && buffer->bytes->value < site->target->shared_bytes);
+        for (int earlier = 0; !near && earlier < at; earlier++) {
+            LIST_EACH (other, slices[earlier]->uses) near |= other->written && other->buffer == use->buffer;
+        }
+        if (!near) return true;
+    }
+    return false;
+}
+
 // Sets times[i] to that of the first i + 1 stages, and gives how many can be bundled.
 static int time_stages(Site *site, const Stages *stages, double *times) {
     const Slice *slices[MOST_STAGES];
-    double waves = ceil((double)site_size(site, stages->slices) / site->target->multiprocessors),
-           time = site->target->latency;
+    double waves = ceil((double)site_size(site, stages->slices) / site->target->multiprocessors), time = 0;
     for (int at = 0; at < stages->count; at++) {
         const Stage *stage = find_stage(site, &stages->kernels[at], stages->slices);
         if (!(slices[at] = stage->slice)) return at;
         for (int earlier = 0; earlier < at; earlier++)
             if (!stays_local(slices[earlier], stage->slice)) return at;
-        time += stage->microseconds + (stages->passes ? 0 : fetch_time(site, stage->slice));
+        double slowing = reads_global(site, slices, at) ? site->target->latency + stage->microseconds : 0;
+        time += stage->microseconds + slowing + (stages->passes ? 0 : fetch_time(site, stage->slice));
         times[at] = waves * time;
     }
     return stages->count;
@@ -204,6 +218,7 @@ void bundle_emit(Site *site, const Stages *stages) {
     source->launch.block[0] = site_int(site, THREADS);
     source_define(source, "THREADS", THREADS);
     source_size(source, "passes", stages->passes ?: site_int(site, 1));
+    source_int(source, "shared", site_int(site, 0));
     source_int(source, "pass", site_int(site, 0));
     place_buffers(source, stages, resident);
     text_printf(&source->code, "#include \"bundle.cuh\"\n\n");

@@ -1,5 +1,6 @@
 // The addresses of a product's or a convolution's operands, as index expressions.
 #include "cuda/general/contraction.h"
+#include "compile/compile.h"
 
 static Dim product_of(DimPool *pool, const Dim *sizes, int count) {
     Dim product = dim_int(pool, 1);
@@ -13,8 +14,20 @@ static bool is_shared_by_batches(const Access *b) {
     return true;
 }
 
-Contraction contraction_of(const Site *site) {
-    const Kernel *kernel = site->kernel;
+Kernel *with_dense_weights(Site *site, const Kernel *kernel) {
+    Kernel *copy = arena_copy(site->arena, kernel, sizeof *kernel);
+    Access *b = &copy->operands[1];
+    if (!op_is_product(kernel->op) || !b->constant) return copy;
+    for (int axis = 0; axis < b->shape.rank; axis++)
+        if (dim_is(b->strides[axis], 0) && !dim_is(b->shape.dims[axis], 1)) return copy;
+    b->buffer = program_weight(site->program, b->constant);
+    b->offset = site_int(site, 0);
+    shape_strides(&b->shape, b->strides);
+    b->constant = NULL;
+    return copy;
+}
+
+Contraction contraction_of(const Site *site, const Kernel *kernel) {
     DimPool *pool = site->program->dims;
     const Dim *space = kernel->space.dims;
     const Shape *b = &kernel->operands[1].shape;

@@ -8,7 +8,9 @@ typedef struct Contraction {
     bool grouped; // the layers' results lie side by side among the space's columns; else one under another
 } Contraction;
 
-Contraction contraction_of(const Site *site);
+// A copy of the kernel in which constant weights are stored with k innermost, and so can be loaded as vectors.
+Kernel *with_dense_weights(Site *site, const Kernel *kernel);
+Contraction contraction_of(const Site *site, const Kernel *kernel);
 // Where element (outer, k) of operand 0 or 1 is in a layer. The caller fills in the columns and the width.
 Place contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k);
 // Where the element at these positions of a strided operand is.

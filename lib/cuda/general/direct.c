@@ -34,25 +34,28 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
     double latency = site->target->latency / 4; // of one step, when a few are in flight
     double threads = (double)site_size(site, dim_mul(space_rows(c), item_columns(c, &choice))) * choice.team;
     double steps = ceil((double)site_size(site, c->k) / (choice.team * (choice.along_k ? choice.width : 1)));
-    double cost = 2.0 * choice.width, bytes = 0;
+    double cost = (dtype_bytes(site->kernel->operands[0].type) < 4 ? 3.0 : 1.0) * choice.width, bytes = 0;
     for (int operand = 0; operand < 2; operand++) {
         Place place = operand_place(c, &choice, operand);
         bool varies = place.offset->axes & BY_COLUMN, scattered = varies && !place_piece(&place);
         cost += varies ? place_cost(&place) : 4;
         bytes += scattered ? 32.0 * choice.width : varies ? choice.width * dtype_bytes(place.type) : 0;
     }
-    double arithmetic = threads * (steps * cost + 40 + 4 * log2(choice.team)) / site->target->scalar_rate;
+    double instructions = steps * cost + 40 + 4 * log2(choice.team),
+           arithmetic = threads * instructions / site->target->scalar_rate;
     double traffic = threads * steps * bytes / (3 * site->target->memory_rate);
-    double waiting = (steps + 4) * latency * ceil(threads / site->target->resident_threads);
+    double waiting = ((steps + 4) * latency + instructions * INSTRUCTION_MICROSECONDS) *
+                     ceil(threads / site->target->resident_threads);
     site_offer(site, site->target->launch_time + fmax(waiting, fmax(arithmetic, traffic)), NULL, &choice, sizeof choice,
                "along %s, %d threads of %d", choice.along_k ? "k" : "columns", choice.team, choice.width);
 }
 
 static void offer(Site *site) {
     if (!op_is_product(site->kernel->op)) return;
-    Contraction c = contraction_of(site);
+    Contraction c = contraction_of(site, site->kernel);
     int widest = MIN(16 / dtype_bytes(site->kernel->operands[0].type), 8);
     offer_choice(site, &c, (Choice){false, power_of_two_above(space_columns(&c)->high, widest), 1});
+    c = contraction_of(site, with_dense_weights(site, site->kernel));
     int width = power_of_two_above(c.k->high, widest),
         team = power_of_two_above(CEIL_DIV(site_size(site, c.k), width), 32);
     offer_choice(site, &c, (Choice){true, width, team});
@@ -61,7 +64,7 @@ static void offer(Site *site) {
 
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
-    Contraction c = contraction_of(site);
+    Contraction c = contraction_of(site, choice->along_k ? with_dense_weights(site, site->kernel) : site->kernel);
     Source *source = source_new(site);
     Dim rows = space_rows(&c), columns = item_columns(&c, choice);
     source_threads(source, dim_muli(dim_mul(rows, columns), choice->team), THREADS);

@@ -101,7 +101,7 @@ static int stream_blocks(const Reduction *r, const Choice *choice) {
 // The memory, the cores and the waves of threads waiting on their loads each take some time, and overlap in part.
 static double estimate(Site *site, const Reduction *r, const Choice *choice) {
     const Target *target = site->target;
-    const double barrier = 0.05, shuffle = 0.015, instruction = 0.001;
+    const double barrier = 0.05, shuffle = 0.015;
     RunCost cost = run_cost(&r->emitter);
     bool streams = choice->mode == STREAMED;
     double splits = (double)site_size(site, split_count(site, r, choice));
@@ -111,7 +111,7 @@ static double estimate(Site *site, const Reduction *r, const Choice *choice) {
     double instructions = chunks * choice->runs * (cost.instructions + !streams * cost.fixed_instructions) +
                           r->passes.reductions * (r->along ? 1 : choice->width) * 3 * levels + 30;
     double loads = streams ? 0.3 : passes * chunks + (cost.fixed_bytes > 0);
-    double thread = loads * target->latency + instructions * instruction +
+    double thread = loads * target->latency + instructions * INSTRUCTION_MICROSECONDS +
                     r->passes.reductions * (shuffle * levels + (choice->team * choice->inner > 32) * barrier);
     double resident = streams ? (double)stream_blocks(r, choice) * block_threads(choice) * target->multiprocessors
                               : target->resident_threads / 1.5;
@@ -147,9 +147,7 @@ static void offer_team(Site *site, const Reduction *r, Choice choice) {
     if (!site->bundle && choice.team * choice.inner == 256) offer_choice(site, r, choice, SPLIT);
 }
 
-static void offer(Site *site) {
-    if (site->kernel->op != OP_REDUCE) return;
-    int width = choose_width(site);
+static void offer_width(Site *site, int width) {
     Reduction r = describe(site, NULL, width);
     int64_t steps = site_size(site, r.steps);
     // Adjacent threads read at least 128 bytes together where there are that many.
@@ -164,6 +162,17 @@ static void offer(Site *site) {
         if (team <= 1024 && team & (team - 1))
             offer_team(site, &r, (Choice){.width = width, .team = (int)team, .inner = 1});
     }
+}
+
+// When there are few results, narrower runs spread them over more threads.
+static void offer(Site *site) {
+    if (site->kernel->op != OP_REDUCE) return;
+    int width = choose_width(site);
+    offer_width(site, width);
+    Reduction r = describe(site, NULL, width);
+    double elements = (double)site_size(site, shape_count(site->program->dims, &site->kernel->space));
+    for (width /= 2; !r.along && width >= 2 && elements < 64.0 * site->target->resident_threads; width /= 2)
+        offer_width(site, width);
 }
 
 static void launch_stream(Source *source, Reduction *r, const Choice *choice) {

@@ -74,7 +74,8 @@ Slice *slice_kernel(Site *site, const Kernel *kernel, Dim count, const int *resi
     int64_t share = fixed_share(kernel->space.dims[0], count);
     if (!share || (!dim_is(count, 1) && !is_divisible(kernel))) return NULL;
     Slice *slice = NEW(site->arena, Slice);
-    slice->kernel = *kernel;
+    slice->kernel = *with_dense_weights(site, kernel);
+    slice->kernel.operands[1].constant = NULL;
     slice->kernel.space.dims[0] = site_int(site, share);
     if (!shape_is_static(&slice->kernel.space)) return NULL;
     Dim block = dim_axis(AXIS_BLOCK, count);

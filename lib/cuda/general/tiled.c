@@ -22,7 +22,7 @@ static void offer(Site *site) {
     } shapes[] = {{{1, 1}, 0.35}, {{2, 1}, 0.45}, {{2, 2}, 0.55}};
     if (!op_is_product(site->kernel->op)) return;
     const Target *target = site->target;
-    Contraction c = contraction_of(site);
+    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
     double steps = ceil((double)site_size(site, c.k) / TILE_DEPTH);
     for (int i = 0; i < (dtype_bytes(site->kernel->operands[0].type) > 4 ? 1 : COUNT_OF(shapes)); i++) {
         const Choice *choice = &shapes[i].choice;
@@ -50,7 +50,7 @@ static void add_loader(Source *source, const Contraction *c, int operand) {
 
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
-    Contraction c = contraction_of(site);
+    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
     Source *source = source_new(site);
     source->launch.grid[0] = block_count(&c, choice);
     source->launch.block[0] = site_int(site, TILE_THREADS);

@@ -31,18 +31,19 @@ static void offer(Site *site) {
     if (!op_is_product(kernel->op) ||
         !product_types_fit(target->sm, kernel->operands[0].type, kernel->operands[1].type))
         return;
-    Contraction c = contraction_of(site);
+    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
     Place a = operand_place(&c, 0), b = operand_place(&c, 1);
     double steps = ceil((double)site_size(site, c.k) * dtype_bytes(a.type) / FETCH_BYTES);
-    int finishing = body_summarize(site, kernel).element_operations;
+    BodySummary body = body_summarize(site, kernel);
     for (int blocks = 1; blocks <= 4; blocks *= 2) {
         if (c.grouped && !dim_is(c.layers, 1) && !dim_known_multiple(c.n, 2L * blocks)) break;
         double threads = 32.0 * (double)site_size(site, warp_count(&c, blocks));
-        double instructions =
-            steps * (2 * place_cost(&a) + blocks * (place_cost(&b) + 2)) + 4.0 * blocks * finishing + 40;
-        double waiting =
-            ceil(threads / target->resident_threads) * ((steps / 4 + 2) * target->latency + instructions * 0.001);
-        double traffic = threads * steps * 16 * (2 + blocks) / (2 * target->memory_rate);
+        double instructions = steps * (2 * place_cost(&a) + blocks * (place_cost(&b) + 2)) +
+                              4.0 * blocks * (body.element_operations + body.column_values) + 40;
+        double waiting = ceil(threads / target->resident_threads) *
+                         ((steps / 4 + 2) * target->latency + instructions * INSTRUCTION_MICROSECONDS);
+        double fetched = steps * 16 * (2 * (place_piece(&a) ? 1 : a.width) + blocks * (place_piece(&b) ? 1 : b.width));
+        double traffic = threads * (fetched / 2 + 8.0 * blocks * body.element_bytes) / target->memory_rate;
         site_offer(site,
                    target->launch_time + fmax(waiting, fmax(threads * instructions / target->scalar_rate, traffic)),
                    NULL, &(Choice){blocks}, sizeof(Choice), "%dx%d", TILE_ROWS, BLOCK_COLUMNS * blocks);
@@ -51,7 +52,7 @@ static void offer(Site *site) {
 
 static void emit(Site *site, const void *chosen) {
     int blocks = ((const Choice *)chosen)->blocks;
-    Contraction c = contraction_of(site);
+    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
     Place a = operand_place(&c, 0), b = operand_place(&c, 1);
     Source *source = source_new(site);
     source_threads(source, dim_muli(warp_count(&c, blocks), 32), THREADS);

@@ -1,12 +1,14 @@
 // Runs one slice of several small kernels in each block: see general/bundle.c.
 // The generated EACH_WEIGHT lists what to bring into shared memory, and EACH_STAGE the stages with their threads.
 
-template <int BYTES> DEVICE void fetch_weight(const u8 *from, int to) {
-    for (int at = threadIdx.x * 16; at < BYTES; at += THREADS * 16)
-        copy_async(shared_address(shared_memory()) + to + at, from + at, lesser(BYTES - at, 16));
+template <int BYTES> DEVICE void fetch_weight(const u8 *from, u32 to) {
+    UNROLL for (int first = 0; first < BYTES; first += THREADS * 16) {
+        const u32 at = first + threadIdx.x * 16;
+        if (at < BYTES) copy_async(to + at, from + at, BYTES % 16 ? lesser<int>(BYTES - at, 16) : 16);
+    }
 }
 
-#define WEIGHT(from, to, bytes) fetch_weight<bytes>(from, to);
+#define WEIGHT(from, to, bytes) fetch_weight<bytes>(from, now.shared + to);
 
 // Whole warps take part, since a stage may shuffle.
 #define STAGE(name, threads)                                                                                           \
@@ -16,10 +18,13 @@ template <int BYTES> DEVICE void fetch_weight(const u8 *from, int to) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_constant__ Parameters p) {
     start_next_kernel();
+    Parameters now = p;
+    // The shuffle keeps the compiler from reading the address anew, from a slow register, at every use.
+    now.shared = __shfl_sync(~0u, shared_address(shared_memory()), 0);
     EACH_WEIGHT
     copy_async_commit();
     wait_for_inputs();
     copy_async_wait<0>();
-    Parameters now = p;
+
     _Pragma("unroll 1") for (now.pass = 0; now.pass < p.passes; now.pass++) { EACH_STAGE }
 }

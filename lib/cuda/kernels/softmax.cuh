@@ -5,6 +5,7 @@ constexpr int KEYS = 4;
 using Sum = Query::Value;
 using Position = decltype(Parameters::m + Parameters::n);
 
+DEVICE Sum exponential(Sum x) { return APPROXIMATE ? fast_exp(x) : exp(x); }
 DEVICE Sum minus_infinity() { return float_from_bits(0xff800000); }
 
 template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine combine) {
@@ -36,16 +37,17 @@ template <int SHARERS> struct Softmax {
         const Sum before = highest;
         LANES(KEYS) highest = fmax(highest, scores[i]);
         highest = across<SHARERS>(highest, [](Sum a, Sum b) { return fmax(a, b); });
-        const Sum base = highest == minus_infinity() ? 0 : highest, shrink = exp(before - base);
+        const Sum base = highest == minus_infinity() ? 0 : highest, shrink = exponential(before - base);
         total *= shrink;
         LANES(KEYS) {
-            total += scores[i] = exp(scores[i] - base);
+            total += scores[i] = exponential(scores[i] - base);
             results[i] *= shrink;
         }
     }
 
     METHOD void finish(const Parameters &p, Sum (&results)[KEYS]) {
         total = across<SHARERS>(total, [](Sum a, Sum b) { return a + b; });
-        LANES(KEYS) results[i] = total == 0 && (ZERO_EMPTY_ROWS || p.n == 0) ? 0 : results[i] / total;
+        const Sum share = total == 0 && (ZERO_EMPTY_ROWS || p.n == 0) ? 0 : 1 / total;
+        LANES(KEYS) results[i] = share == 0 ? 0 : results[i] * share;
     }
 };

@@ -2,7 +2,7 @@
 // 8 BLOCKS columns. The generated load_a and load_b give 16 bytes along k, and zeros past every edge.
 //
 // A sum's terms may come in any order, so those 16 bytes serve as a lane's fragments of two instructions. The columns
-// are shuffled so that a lane's sums are adjacent in the result.
+// are shuffled so that a lane's sums are adjacent in the result. Rows past the last repeat it, which needs no branch.
 
 DEVICE void work(const Parameters &p, Index thread) {
     using Step = decltype(+p.k);
@@ -15,9 +15,11 @@ DEVICE void work(const Parameters &p, Index thread) {
     Body::Anchor sums[BLOCKS][4] = {};
     _Pragma("unroll 4") for (Step first = 0; first < p.k; first += 4 * RUN_WIDTH) {
         const Step k = first + word * RUN_WIDTH;
-        const auto upper = load_a(p, row, k, layer), lower = load_a(p, row + 8, k, layer);
+        const auto upper = load_a(p, lesser<Body::RowIndex>(row, p.m - 1), k, layer);
+        const auto lower = load_a(p, lesser<Body::RowIndex>(row + 8, p.m - 1), k, layer);
         LANES(BLOCKS) {
-            const auto b = load_b(p, first_column + group / 2 * Body::WIDTH + 2 * i + group % 2, k, layer);
+            const auto outer = first_column + group / 2 * Body::WIDTH + 2 * i + group % 2;
+            const auto b = load_b(p, lesser<Body::ColumnIndex>(outer, p.n - 1), k, layer);
             UNROLL for (int at = 0; at < 4; at += 2)
                 mma<LEFT, RIGHT>(sums[i], {upper.words[at], lower.words[at], upper.words[at + 1], lower.words[at + 1]},
                                  b.words[at], b.words[at + 1]);
