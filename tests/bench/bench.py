@@ -119,6 +119,7 @@ class Bench:
 
     def time(self, workload: Workload, precision: str) -> Record:
         arguments = ["--data", self.samples(workload.network, workload.size, 1), "--duration", self.options.duration]
+        arguments += ["--repeats", 1]  # one replay between two events, as for the peer
         record = self.tool(
             "plan-bench", self.plan(workload, precision), *arguments, *["--profile"] * self.options.profile
         )
