@@ -33,6 +33,12 @@ static bool is_reading_of_bytes(const Value *x) {
     return is_widened_byte(x);
 }
 
+// A table that repeats along merged axes, such as one entry a position in every sequence. Folded, it is all repeats.
+static bool is_repeating_table(Graph *g, Value *x) {
+    if (x->op != OP_VIEW || !is_fixed(x) || __builtin_popcount(varying_axes(x)) < 2) return false;
+    return dim_typical(value_count(g, compact(g, x, varying_axes(x)))) > value_count(g, x->inputs[0])->value;
+}
+
 // Adds x * scale to the form, which has room for `room` more terms.
 static void collect(Pass *pass, Value *x, Value *scale, Linear *form, int room, int depth) {
     Graph *g = pass->g;
@@ -48,6 +54,7 @@ static void collect(Pass *pass, Value *x, Value *scale, Linear *form, int room, 
     if (x != base && is_widened_byte(base)) x = view_like(g, base->inputs[0], x);
     int free = free_operand(base);
     Scalar op = base->attributes.scalar;
+    if (opens && free >= 0 && base->input_count == 2 && is_repeating_table(g, operands[!free])) opens = false;
     if (opens && is_float_cast(base))
         collect(pass, operands[0], scale, form, room, depth + 1);
     else if (opens && ((op == SCALAR_MUL && free >= 0) || (op == SCALAR_DIV && free == 0)))
