@@ -3,7 +3,8 @@
 #include "lower/node.h"
 
 // Calls, unrolled loops and branches lowered twice can multiply a model's nodes; past this many it is refused.
-enum { MAX_LOWERED_NODES = 4000000 };
+// Entering a subgraph takes about as much memory as several nodes, and counts as that.
+enum { MAX_LOWERED_NODES = 2000000, NODES_A_SUBGRAPH = 8 };
 
 typedef struct Scope {
     struct Scope *outer; // NULL for the model's graph and for a function
