@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 28 };
+enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 28, MOST_BYTES_AHEAD = 256 };
 
 #define ROLES(head, side, tail) ((head) << ROLE_HEAD | (side) << ROLE_SIDE | 1 << ROLE_MAIN | (tail) << ROLE_TAIL)
 static const unsigned patterns[] = {ROLES(1, 1, 1), ROLES(0, 1, 1), ROLES(1, 0, 1), ROLES(1, 1, 0),
@@ -208,16 +208,33 @@ static void emit_layers(Source *source, const ChainChoice *c) {
     source->launch.shared_bytes = site_int(source->site, table_at + VECTOR_BYTES + BARRIER_BYTES);
 }
 
-static void emit_dense_inputs(Source *source, const Chain *chain) {
-    DenseInputs inputs = {0};
+// Lists a tensor whose rows lie end to end, for the kernel to prefetch. Returns a row's bytes, or 0 if it is not one.
+static int64_t add_dense_input(Source *source, Text *list, BodyTensor tensor, Dim columns) {
+    if (tensor.row_stride != columns ||
+        !dim_known_multiple(dim_muli(tensor.offset, dtype_bytes(tensor.type)), VECTOR_BYTES))
+        return 0;
+    const char *name = arena_printf(source->site->arena, "dense_%zu", list->length);
+    int64_t bytes = columns->value * dtype_bytes(tensor.type);
+    source_pointer(source, name, TYPE_U8, tensor.buffer, dim_muli(tensor.offset, dtype_bytes(tensor.type)));
+    text_printf(list, " X(%s, %d)", name, (int)bytes);
+    return bytes;
+}
+
+static void emit_prefetch(Source *source, const Chain *chain) {
+    Text list = {.arena = source->site->arena};
+    text_printf(&list, "#define EACH_DENSE_INPUT(X)");
+    int64_t bytes = 0;
     EACH_LAYER(layer, chain) {
         const Product *product = &layer->product;
-        bool has_link = layer == &chain->layers[ROLE_MAIN] && chain->layers[ROLE_SIDE].present;
-        if (layer->reads_memory && !product->spatial && product->a.row_bytes == product->channel_bytes)
-            LIST_PUSH(source->site->arena, inputs, product->a);
-        product_dense_loads(source->site, product, has_link ? chain->side_load : -1, &inputs);
+        int linked = layer == &chain->layers[ROLE_MAIN] && chain->layers[ROLE_SIDE].present ? chain->side_load : -1;
+        BodyTensor input = {product->a.buffer, TYPE_U8, product->a.offset, product->a.row_bytes};
+        if (layer->reads_memory && !product->spatial)
+            bytes += add_dense_input(source, &list, input, product->channel_bytes);
+        for (int i = 0; i < product->body.loads.count; i++)
+            if (i != linked) bytes += add_dense_input(source, &list, product->body.loads.items[i], product->columns);
     }
-    product_emit_dense_inputs(source, &inputs);
+    text_printf(&source->definitions, "%s\n", list.chars);
+    source_define(source, "PREFETCH_AHEAD", bytes <= MOST_BYTES_AHEAD); // or L2 would drop some unread
 }
 
 static void emit(Site *site, const void *choice) {
@@ -241,9 +258,9 @@ static void emit(Site *site, const void *choice) {
         source_direction(source);
     }
     emit_layers(source, c);
-    emit_dense_inputs(source, &c->chain);
     Dim tiles = dim_ceil_divi(tiled_rows(c), 64);
     source_int(source, "tiles", tiles);
+    emit_prefetch(source, &c->chain);
     source_define(source, "CONSUMERS", c->consumers);
     source_define(source, "PRODUCER_REGISTERS", producer_registers(c->consumers));
     source_define(source, "CONSUMER_REGISTERS", consumer_registers(c->consumers));

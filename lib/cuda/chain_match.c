@@ -19,7 +19,7 @@ static bool mixes_channels_only(Product *product) {
 static bool suits_role(Site *site, Product *product, Role role) {
     if (!product->weights || product->groups > 1 || !product->body.column_is_constant) return false;
     int64_t columns = product->columns->value;
-    if (columns % 64 != 0 || product->body.column_values > 4 || product_promotion_bytes(product, 1)) return false;
+    if (columns % 64 != 0 || product->body.column_values > 5 || product_promotion_bytes(product, 1)) return false;
     if (role == ROLE_HEAD) return columns <= MOST_HEAD_COLUMNS && ring_admits(site, product);
     if (!mixes_channels_only(product)) return false;
     return role == ROLE_TAIL ? columns <= MOST_TAIL_COLUMNS : product->channel_bytes->value <= MOST_OPERAND_BYTES;

@@ -7,6 +7,7 @@
 enum {
     LONGEST_FP8_SUM = 4096, // whose error in the tensor cores stays a tenth of FP8's own
     PROMOTED_FP8_SUM = 2048,
+    MOST_COLUMN_TERMS = 80, // of one run
 };
 
 const char *product_element(DType type) {
@@ -250,7 +251,8 @@ int product_run_width(const Product *product, int tile_columns) {
     LIST_EACH (load, product->body.loads) widest = MAX(widest, dtype_bytes(load->type));
     LIST_EACH (store, product->body.stores) widest = MAX(widest, dtype_bytes(store->type));
     int width = VECTOR_BYTES / widest;
-    while (width > 2 && (tile_columns % (4 * width) != 0 || width * product->body.column_values > 32)) width /= 2;
+    while (width > 2 && (tile_columns % (4 * width) != 0 || width * product->body.column_values > MOST_COLUMN_TERMS))
+        width /= 2;
     return width;
 }
 
@@ -299,28 +301,6 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
 int product_slot_bytes(const Product *product, int width) {
     return ROUND_UP(4 * product->body.column_values * width + 4 * product->body.fixed_values, VECTOR_BYTES) +
            VECTOR_BYTES;
-}
-
-void product_dense_loads(Site *site, const Product *product, int excluded, DenseInputs *inputs) {
-    for (int i = 0; i < product->body.loads.count; i++) {
-        const BodyTensor *load = &product->body.loads.items[i];
-        if (i == excluded || load->row_stride != product->columns || !dim_is_constant(product->columns)) continue;
-        ProductOperand dense = {.buffer = load->buffer,
-                                .offset = dim_muli(load->offset, dtype_bytes(load->type)),
-                                .row_bytes = dim_muli(load->row_stride, dtype_bytes(load->type))};
-        if (dim_known_multiple(dense.offset, VECTOR_BYTES) && dim_known_multiple(dense.row_bytes, VECTOR_BYTES))
-            LIST_PUSH(site->arena, *inputs, dense);
-    }
-}
-
-void product_emit_dense_inputs(Source *source, const DenseInputs *inputs) {
-    text_printf(&source->definitions, "#define EACH_DENSE_INPUT(X)");
-    for (int i = 0; i < inputs->count; i++) {
-        const char *name = arena_printf(source->site->arena, "dense_%d", i);
-        source_pointer(source, name, TYPE_U8, inputs->items[i].buffer, inputs->items[i].offset);
-        text_printf(&source->definitions, " X(%s, %d)", name, (int)inputs->items[i].row_bytes->value);
-    }
-    text_printf(&source->definitions, "\n");
 }
 
 void product_emit_input_sizes(Source *source, const Product *product) {

@@ -61,12 +61,6 @@ double product_memory_bytes(const Site *site, const Product *product); // the le
 int product_promotion_bytes(const Product *product, int parts);
 int product_slot_bytes(const Product *product, int width); // room for a ColumnSlot of product_epilogue.cuh
 
-// Tensors that a kernel reads whole rows of, end to end, and can ask L2 for ahead of time.
-typedef LIST(ProductOperand) DenseInputs;
-void product_dense_loads(Site *site, const Product *product, int excluded, DenseInputs *inputs);
-void product_emit_dense_inputs(Source *source,
-                               const DenseInputs *inputs); // as EACH_DENSE_INPUT(X): X(field, row bytes)
-
 // Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
 void product_emit(Source *source, const Product *product, Dim row_windows);
 void product_emit_window(Source *source, const Product *product, Dim row_windows);

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-static const double CYCLES_A_MICROSECOND = 1700;
-static const double LAUNCH_CYCLES = 2600, CLUSTER_CYCLES = 400, SPLIT_CYCLES = 700, LOAD_LATENCY = 1200;
-static const double SM_BYTES_A_CYCLE = 60, L2_BYTES_A_CYCLE = 4800, CYCLES_A_COPIED_ROW = 1.2;
+static const double CYCLES_A_MICROSECOND = 1900;
+static const double LAUNCH_CYCLES = 1800, CLUSTER_CYCLES = 1000, SPLIT_CYCLES = 700, LOAD_LATENCY = 1200;
+static const double SM_BYTES_A_CYCLE = 70, L2_BYTES_A_CYCLE = 6500, CYCLES_A_COPIED_ROW = 1.2;
 static const double NORM_MEETING_CYCLES = 2200;
 
 // What one tile asks of each unit.
@@ -27,7 +27,7 @@ static TileCycles tile_cycles(const Site *site, const WgmmaChoice *c, double act
     double in_flight = (double)(ring->stages - 1) * ring_stage_bytes(product, ring) * c->blocks_per_sm;
     double bytes = rows * ring->slice_bytes;
     return (TileCycles){
-        .product = instructions * each * ring->team * 1.1 + slices / ring->slices * 20,
+        .product = instructions * each * ring->team + slices / ring->slices * 20,
         .load = fmax(fmax((bytes + elements * product->body.element_bytes) / rate, rows * CYCLES_A_COPIED_ROW),
                      bytes / in_flight * LOAD_LATENCY),
         .epilogue = elements / 128 * (product->body.element_operations + 2) * 1.3,
@@ -50,6 +50,6 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     double work = first + (ceil(tiles / sms) - 1) * steady;
     double memory = product_memory_bytes(site, &c->product) / site->target->memory_rate * CYCLES_A_MICROSECOND;
     double cycles = LAUNCH_CYCLES + fmax(work, memory) + 0.15 * fmin(work, memory);
-    cycles += (cluster > 1) * CLUSTER_CYCLES + (c->split > 1) * SPLIT_CYCLES + (c->blocks_per_sm == 1) * 600;
+    cycles += (cluster > 1) * CLUSTER_CYCLES + (c->split > 1) * SPLIT_CYCLES + (c->blocks_per_sm == 1) * 200;
     return cycles / CYCLES_A_MICROSECOND;
 }

@@ -4,14 +4,13 @@
 #include "compile/compile.h"
 #include "graph/build.h"
 
-#include <stdlib.h>
-
 enum {
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
     NORM_REGISTERS = 16,
+    LIVE_COLUMN_TERMS = 32,      // of a run's, as the compiler loads the others just before their use
     MOST_PREFETCHED_BYTES = 12 << 20,
-    MOST_COLUMN_TABLE_BYTES = 4096,
+    MOST_COLUMN_TABLE_BYTES = 6144,
 };
 
 typedef struct Arrangement {
@@ -56,7 +55,7 @@ Dim wgmma_clusters(const Site *site, const WgmmaChoice *c) {
 static int runs_ahead(const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int sums = ring->blocks * ring->tile_columns / 2 * (c->promote ? 2 : 1);
-    int terms = c->promote ? 0 : c->product.body.column_values * ring->width;
+    int terms = c->promote ? 0 : MIN(c->product.body.column_values * ring->width, LIVE_COLUMN_TERMS);
     int spare = consumer_registers(consumers(ring)) - sums - terms - WORKING_REGISTERS - (c->norm ? NORM_REGISTERS : 0);
     int run = 2 * ring->blocks * CEIL_DIV(product_load_bytes(&c->product) * ring->width, 4);
     return spare < 0 ? -1 : run ? spare / run : 0;
@@ -219,10 +218,6 @@ static void emit(Site *site, const void *choice) {
     text_printf(&source->definitions, "#define WGMMA_WIDTHS WGMMA_%d\n", c->ring.tile_columns);
     Value *weights = ring_emit(source, &c->product, &c->ring);
     emit_prefetch(source, c->ring.resident ? NULL : weights);
-    DenseInputs skips = {0};
-    if (c->blocks_per_sm == 1 && !c->product.batched && !getenv("NO_SKIP_PREFETCH"))
-        product_dense_loads(site, &c->product, -1, &skips);
-    product_emit_dense_inputs(source, &skips);
     emit_schedule(source, c);
     emit_resources(source, c);
     source_define(source, "CONSTANT_WEIGHTS", weights != NULL);

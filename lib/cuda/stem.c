@@ -17,8 +17,8 @@ typedef struct Stem {
 
 static const Kernel *last_kernel(const Stem *s) { return s->pool.taps ? &s->pool.kernel : s->conv.kernel; }
 static int pixel_words(const Stem *s) { return (int)CEIL_DIV(s->conv.channel_bytes->value, 4); }
-static int row_pairs(const Stem *s) { return CEIL_DIV(s->conv.axes[0].taps * pixel_words(s), 2); }
-static int steps(const Stem *s) { return CEIL_DIV(row_pairs(s) * s->conv.axes[1].taps, 4); }
+static int row_quads(const Stem *s) { return CEIL_DIV(s->conv.axes[0].taps * pixel_words(s), 4); }
+static int steps(const Stem *s) { return CEIL_DIV(row_quads(s) * s->conv.axes[1].taps, 2); }
 static int tile_width(const Stem *s) { return 4 * (s->pool.taps ? 10 - s->pool.taps : 16); }
 static Dim tiles_across(const Stem *s) { return dim_ceil_divi(last_kernel(s)->space.dims[2], tile_width(s)); }
 static Dim tiles_down(const Stem *s) { return dim_ceil_divi(last_kernel(s)->space.dims[1], s->tile_height); }
@@ -32,10 +32,9 @@ static int tile_columns(const Stem *s) {
 static int conv_rows(const Stem *s) { return s->pool.taps ? 2 * s->tile_height + s->pool.taps - 2 : s->tile_height; }
 static int patch_height(const Stem *s) { return (conv_rows(s) - 1) * s->conv.axes[1].stride + s->conv.axes[1].taps; }
 
-// Even, so that pairs of words are aligned in every row.
 static int patch_width(const Stem *s) {
     int outputs = s->pool.taps == 3 ? 2 * tile_width(s) + 2 : 64;
-    return ROUND_UP((outputs - 1) * s->conv.axes[0].stride + 2 * row_pairs(s) / pixel_words(s), 2);
+    return (outputs - 1) * s->conv.axes[0].stride + 4 * row_quads(s) / pixel_words(s);
 }
 
 static int64_t shared_bytes(const Stem *s) {
@@ -107,19 +106,18 @@ static void offer(Site *site) {
         offer_heights(site, s);
 }
 
-// The weights in blocks of 8 rows by 16 bytes, the rows in the order of column_at. Of each step's four pairs of words,
-// the first words come first, as a lane reads a pair and the instruction takes its words from 16 bytes apart.
+// The weights in blocks of 8 rows by 16 bytes, the rows in the order of column_at.
 static Value *packed_weights(Graph *g, const Stem *s, int width) {
     const Product *conv = &s->conv;
     int64_t word = 4 / dtype_bytes(conv->b.type), columns = tile_columns(s);
     Value *w = padded_to(g, padded_to(g, conv->weights, 2, pixel_words(s) * word), 0, columns);
     const int64_t rows[] = {columns, conv->axes[1].taps, word * conv->axes[0].taps * pixel_words(s)};
-    w = padded_to(g, reshape(g, w, static_shape(g, 3, rows)), 2, 2 * word * row_pairs(s));
-    w = reshape(g, w, SHAPE(dim(g, columns), dim(g, 2 * word * row_pairs(s) * rows[1])));
-    const int64_t sizes[] = {columns / 4 / width, 4, width / 2, 2, steps(s), 4, 2, word};
-    enum { BLOCK, ROW_LANE, PAIR, COLUMN, STEP, LANE, WORD, ELEMENT };
+    w = padded_to(g, reshape(g, w, static_shape(g, 3, rows)), 2, 4 * word * row_quads(s));
+    w = reshape(g, w, SHAPE(dim(g, columns), dim(g, 4 * word * row_quads(s) * rows[1])));
+    const int64_t sizes[] = {columns / 4 / width, 4, width / 2, 2, 2L * steps(s), 4 * word};
+    enum { BLOCK, ROW_LANE, PAIR, COLUMN, QUAD, ELEMENT };
     w = reshape(g, padded_to(g, w, 1, 8 * word * steps(s)), static_shape(g, COUNT_OF(sizes), sizes));
-    return permute(g, w, (int[]){BLOCK, PAIR, STEP, WORD, ROW_LANE, COLUMN, LANE, ELEMENT});
+    return permute(g, w, (int[]){BLOCK, PAIR, QUAD, ROW_LANE, COLUMN, ELEMENT});
 }
 
 static void emit_input(Source *source, const Stem *s) {

@@ -254,6 +254,7 @@ static void list_candidates(Graph *g, void *context) {
     Survey *survey = context;
     Program *program = survey->program;
     int64_t batch = g->dims->symbols.items[0].typical;
+    Map memo = {.arena = &g->arena};
     for (int i = 0; i < program->kernels.count; i++) {
         Site site = {g,
                      program,
@@ -261,6 +262,7 @@ static void list_candidates(Graph *g, void *context) {
                      program->kernels.count - 1 - i,
                      .target = &survey->target,
                      .arena = &g->arena,
+                     .memo = &memo,
                      .symbols = &batch};
         Shortlist list = shortlist_make(&site, &survey->overrides, true);
         LIST_EACH (trial, list.trials)

@@ -2,7 +2,7 @@
 // launch may make its input (`Input`, the body that converts an image) and max-pool its result.
 //
 // A block of four warps puts a patch of the input in shared memory, PIXEL_WORDS to a pixel, and walks down it one row
-// of outputs at a time. The sum runs over the words of a window, each of its rows padded to whole pairs of words.
+// of outputs at a time. The sum runs over the words of a window, each of its rows padded to a multiple of four words.
 //
 // With a pool, of POOL x POOL outputs at stride 2, a lane's two rows of A are neighbours in the image, so the maximum
 // needs one shuffle. It is taken of the sums themselves: the body, which must not decrease with them, runs after it.
@@ -18,7 +18,7 @@ using Sums = Sum[COLUMNS / 2];
 
 constexpr int THREADS = 128, WEIGHT_BYTES = COLUMNS * STEPS * 32, PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH;
 constexpr int WARP_WIDTH = POOL ? 10 - POOL : 16; // in results
-constexpr int ROW_PAIRS = (TAPS_0 * PIXEL_WORDS + 1) / 2, LOADS_IN_FLIGHT = 10;
+constexpr int ROW_QUADS = (TAPS_0 * PIXEL_WORDS + 3) / 4, LOADS_IN_FLIGHT = 10;
 using Pixel = Words<PIXEL_WORDS>;
 
 // In results, and in the convolution's outputs.
@@ -115,19 +115,17 @@ struct Walker {
         const int result = threadIdx.x / 32 * WARP_WIDTH + threadIdx.x % 32 / 4;
         UNROLL for (int half = 0; half < 2; half++) {
             const int x = tile.conv_x() + (POOL ? 2 * result + half : result + 8 * half);
-            windows[half] = patch[(greater(lesser<int>(x, p.output_0.value - 1), 0) - tile.conv_x()) * STRIDE_0].at;
+            windows[half] = patch[(greater(lesser<int>(x, p.output_0.value - 1), 0) - tile.conv_x()) * STRIDE_0].at +
+                            threadIdx.x % 4;
         }
     }
 
     METHOD void convolve(const Parameters &p, int row, Sums &sums) const {
         const int y = greater(lesser<int>(top + row, p.output_1.value - 1), 0) - top;
         u32 a[STEPS][4];
-        UNROLL for (int i = 0; i < 2 * STEPS; i++) {
-            const u32 pair = lesser<u32>(i / 2 * 4 + threadIdx.x % 4, TAPS_1 * ROW_PAIRS - 1);
-            const u32 *at =
-                windows[i % 2] + (y * STRIDE_1 + pair / ROW_PAIRS) * PATCH_WIDTH * PIXEL_WORDS + pair % ROW_PAIRS * 2;
-            const Words<2> words = STRIDE_0 * PIXEL_WORDS % 2 ? Words<2>{{at[0], at[1]}} : *(const Words<2> *)at;
-            a[i / 2][i % 2] = words.at[0], a[i / 2][i % 2 + 2] = words.at[1];
+        UNROLL for (int i = 0; i < 4 * STEPS; i++) {
+            const u32 quad = lesser(i / 2, TAPS_1 * ROW_QUADS - 1), word = quad % ROW_QUADS * 4;
+            a[i / 4][i % 4] = windows[i % 2][(y * STRIDE_1 + quad / ROW_QUADS) * PATCH_WIDTH * PIXEL_WORDS + word];
         }
         multiply(sums, a);
     }
@@ -178,8 +176,7 @@ DEVICE void walk(const Parameters &p, const Tile &tile, const Walker &walker, in
 
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void stem(const __grid_constant__ Parameters p) {
     const int index = p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x, line = index / p.tiles_across;
-    const Tile tile = {line / p.tiles_down, line % p.tiles_down * TILE_HEIGHT,
-                       index % p.tiles_across * 4 * WARP_WIDTH};
+    const Tile tile = {line / p.tiles_down, line % p.tiles_down * TILE_HEIGHT, index % p.tiles_across * 4 * WARP_WIDTH};
     Pixel *patch = (Pixel *)(shared_memory() + WEIGHT_BYTES);
     start_next_kernel();
     for (int at = threadIdx.x * 16; at < WEIGHT_BYTES; at += THREADS * 16)

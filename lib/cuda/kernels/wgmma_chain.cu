@@ -7,8 +7,8 @@
 // each warpgroup takes 64 rows through all the layers alone, CHUNK columns of the main layer at a time. Either of main
 // and side may read the head's result; otherwise it reads its input from memory in the same form.
 // All weights stay in shared memory. Only the head needs the ring, and the thread that feeds it.
+#include "hopper.cuh"
 #include "product_epilogue.cuh"
-#include "product_prefetch.cuh"
 #if HAS_HEAD
 #include "product_ring.cuh"
 #endif
@@ -142,7 +142,7 @@ DEVICE void run_chunk(const Parameters &p, const Rows &rows, const Inputs &input
 
 DEVICE void run_layers(const Parameters &p, const Rows &rows, const Inputs &inputs, ChunkLoads next) {
 #if HAS_TAIL
-    Tail::Anchor tail_sums[TailLayer::COLUMNS / 2];
+    Tail::Anchor tail_sums[TailLayer::COLUMNS / 2] = {};
 #endif
     _Pragma("unroll 1") for (int chunk = 0; chunk < CHUNKS; chunk++) {
         const ChunkLoads loads = next;
@@ -150,7 +150,7 @@ DEVICE void run_layers(const Parameters &p, const Rows &rows, const Inputs &inpu
         ChunkResults results;
         run_chunk(p, rows, inputs, loads, chunk, results);
 #if HAS_TAIL
-        multiply<TailLayer>(tail_sums, results, 0, chunk * CHUNK_RUNS * 64, chunk > 0);
+        multiply<TailLayer>(tail_sums, results, 0, chunk * CHUNK_RUNS * 64, true);
 #endif
     }
 #if HAS_TAIL
@@ -179,7 +179,7 @@ DEVICE void feed_head(const Parameters &p, const Ring &ring) {
 DEVICE void run_head(const Parameters &p, const Rows &rows, int group, int round, Inputs &inputs) {
     const Ring ring = {shared_address(shared_memory())};
     const u32 step = (round * CONSUMERS + group) * p.stages;
-    Sum sums[1][TILE_COLUMNS / 2];
+    Sum sums[1][TILE_COLUMNS / 2] = {}; // or they would hold their registers through the other layers
     barrier_wait(ring.weights_full(), 0);
     ring.await_turn(group, round);
     start_sums(sums, ring, step, 0, p.stages, 0);
@@ -196,14 +196,17 @@ DEVICE int row_at(const Parameters &p, int row) { return result_row(p, {}, row);
 DEVICE int row_at(const Parameters &p, int row) { return row < p.rows ? row : -1; }
 #endif
 
-// Brings a tile's rows of the dense tensors that it reads into L2, a whole tile's time before they are needed.
+// Brings a tile's rows of the dense tensors that it reads into L2.
 DEVICE void prefetch_tile(const Parameters &p, int index) {
     if (threadIdx.x % 128 >= 32 || index >= p.tiles || !elect_one()) return;
     int first = tile_row(p, index), end = lesser(first + 64, p.rows);
 #if HAS_HEAD
     first = rows_before(p, first), end = rows_before(p, end);
 #endif
-    prefetch_dense_rows(p, first, end);
+#define PREFETCH_ROWS(name, row_bytes) bulk_prefetch(p.name + (i64)first * row_bytes, (end - first) * row_bytes);
+    if (end > first) {
+        EACH_DENSE_INPUT(PREFETCH_ROWS)
+    }
 }
 
 DEVICE void consume(const Parameters &p, u32 weights_full, int group) {
@@ -220,7 +223,6 @@ DEVICE void consume(const Parameters &p, u32 weights_full, int group) {
     named_barrier_sync(1, 128 * CONSUMERS);
     wait_for_inputs();
     int index = blockIdx.x + group * gridDim.x;
-    prefetch_tile(p, index);
     for (int round = 0; index < p.tiles; round++, index += CONSUMERS * gridDim.x) {
         const int row = tile_row(p, index) + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
         const Rows rows = {row_at(p, row), row_at(p, row + 8)};
@@ -228,7 +230,7 @@ DEVICE void consume(const Parameters &p, u32 weights_full, int group) {
         ChunkLoads first;
         inputs.load(p, rows);
         first.load(p, rows, 0);
-        prefetch_tile(p, index + CONSUMERS * gridDim.x);
+        prefetch_tile(p, index + PREFETCH_AHEAD * gridDim.x);
 #if HAS_HEAD
         run_head(p, rows, group, round, inputs);
 #endif

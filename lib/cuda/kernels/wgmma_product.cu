@@ -6,7 +6,6 @@
 // blocks that each sum a part of one tile, and then has no second tile.
 // With RESIDENT weights or a norm (product_norm.cuh), the grid is such that all tiles of a block have the same columns.
 #include "product_epilogue.cuh"
-#include "product_prefetch.cuh"
 #include "product_ring.cuh"
 #if HAS_NORM
 #include "product_norm.cuh"
@@ -51,15 +50,6 @@ DEVICE void prefetch_weights(const Parameters &p) {
 #endif
 }
 
-// The tiles of one row of tiles each bring a part of the rows that their bodies read into L2.
-DEVICE void prefetch_body_loads(const Parameters &p, const Tile &tile) {
-    const int tiles = (p.columns + TILE_COLUMNS - 1) / TILE_COLUMNS, share = (TILE_ROWS + tiles - 1) / tiles;
-    const int from = tile.row + tile.column / TILE_COLUMNS * share;
-    const int first = rows_before(p, from),
-              end = rows_before(p, lesser(lesser(from + share, tile.row + TILE_ROWS), p.rows));
-    prefetch_dense_rows(p, first, end);
-}
-
 DEVICE void produce(const Parameters &p, const Ring &ring) {
     const Share share(p);
     const Tile first = locate_tile(p, blockIdx.x / CLUSTER);
@@ -78,7 +68,6 @@ DEVICE void produce(const Parameters &p, const Ring &ring) {
             if ((int)step >= early) open_stage(p, ring, step, tile, share.first + i);
             fill_stage(p, ring, step, corner, share.first + i);
         }
-        if (index >= TEAMS * gridDim.x / CLUSTER) prefetch_body_loads(p, tile);
     }
     // The block must outlive the other blocks' arrivals at its barriers.
     for (int i = 0; MULTICAST > 1 && i < STAGES; i++, step++) barrier_wait(ring.empty(step), ring.parity(step) ^ 1);
