@@ -35,14 +35,13 @@ DEVICE void fetch_unit(const Parameters &p, int round) {
 
 // A lane's part of the rows for one unit.
 struct Rows {
-    Vector at[ROW_BLOCKS][4];
+    Packed<F16, 8> at[ROW_BLOCKS][4];
 
     METHOD void load(const Parameters &p, int round) {
         UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) {
             const int row = blockIdx.y * TILE_ROWS + i / 4 * 8 + threadIdx.x % 32 / 4;
             const int k = (round * WARPS + threadIdx.x / 32) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
-            at[i / 4][i % 4] =
-                row < p.rows && k < LENGTH ? *(const Vector *)(p.a + (i64)row * p.row_bytes + 2 * k) : Vector{};
+            at[i / 4][i % 4] = Packed<F16, 8>::load((const u16 *)(p.a + (i64)row * p.row_bytes) + k, row < p.rows && k < LENGTH ? 8 : 0);
         }
     }
 };
@@ -61,7 +60,8 @@ DEVICE void expand(u32 (&pairs)[4], u32 word, float zero) {
 DEVICE void add_group(float (&sums)[ROW_BLOCKS][4], const Rows &rows, int round, int group, int first) {
     const Vector weights[] = {*slot(round, first), *slot(round, first + 1)}, scales = *slot(round, 4 + group);
     float parts[ROW_BLOCKS][4] = {};
-    UNROLL for (int c = group * GROUP / 32; c < (group + 1) * GROUP / 32; c++) {
+    UNROLL for (int part = 0; part < GROUP / 32; part++) {
+const int c = group * GROUP / 32 + part;
         u32 pairs[2][4];
         UNROLL for (int v = 0; v < 2; v++)
             expand(pairs[v], weights[v].at[c],
@@ -69,7 +69,7 @@ DEVICE void add_group(float (&sums)[ROW_BLOCKS][4], const Rows &rows, int round,
         UNROLL for (int i = 0; i < 4; i += 2) {
             const u32 a[] = {pairs[0][i], pairs[1][i], pairs[0][i + 1], pairs[1][i + 1]};
             UNROLL for (int block = 0; block < ROW_BLOCKS; block++)
-                mma<Element::F16, Element::F16>(parts[block], a, rows.at[block][c].at[i], rows.at[block][c].at[i + 1]);
+                mma<Element::F16, Element::F16>(parts[block], a, rows.at[block][c].words[i], rows.at[block][c].words[i + 1]);
         }
     }
     UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) sums[i / 4][i % 4] =
