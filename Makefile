@@ -4,6 +4,7 @@ CUDA_HOME ?= /usr/local/cuda
 BUILD     ?= build
 BIN       ?= bin
 CFLAGS    ?= -O2 -g
+WERROR    ?= -Werror
 PACKAGES  := jansson libarchive libprotobuf-c libxxhash openblas libjpeg libpng
 JOBS      ?= $(shell nproc)
 
@@ -18,7 +19,7 @@ PACKAGE_LIBS := $(shell pkg-config --silence-errors --libs $(PACKAGES))
 endif
 
 override CPPFLAGS += -D_GNU_SOURCE -Ilib -I$(BUILD)/generated $(PACKAGE_FLAGS:-I%=-isystem %)
-override CFLAGS   += -std=gnu11 -Wall -Wextra -Werror -fPIC -fopenmp -MMD -MP
+override CFLAGS   += -std=gnu11 -Wall -Wextra $(WERROR) -fPIC -fopenmp -MMD -MP
 override LDLIBS   += -Wl,--as-needed $(PACKAGE_LIBS) -lm -ldl
 
 SOURCES := $(wildcard lib/*/*.c lib/*/*/*.c)
@@ -109,7 +110,7 @@ BATS ?= bats --print-output-on-failure
 
 demo:
 	@scripts/install-packages build
-	@$(BUILD_IN_PARALLEL) --silent all
+	@$(BUILD_IN_PARALLEL) --silent all WERROR=
 	@scripts/demo
 
 test: SUITES ?= tests tests/gpu
