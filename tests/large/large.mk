@@ -2,3 +2,9 @@
 .PHONY: test-large
 test-large:
 	@$(MAKE) --no-print-directory test SUITES=tests/large
+
+# ViT-6B's 22 GB through the five tools, with each one's time and memory. Needs a GPU and 45 GB of disk.
+.PHONY: bench-largest
+bench-largest: all python-torch
+	$(PYTHON) tests/bench/export.py $(GRAPHS) vit-6b
+	$(PYTHON) tests/bench/largest.py --tools $(BIN) --graph $(GRAPHS)/vit-6b.onnx --work $(BUILD)
