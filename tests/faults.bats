@@ -9,7 +9,7 @@ setup_file() {
     cp "$TESTDATA"/shapes/{model.onnx,test.zip} .
     onnx-calib model.onnx --data test.zip --image plain -o model.calib >/dev/null 2>&1
     plan-build model.onnx -o model.plan 2>/dev/null | plan-bench --duration 0 --warm-up 0 >model.jsonl 2>/dev/null
-    "${CC:-cc}" -shared -fPIC "$ROOT/tests/faults/interfere.c" -o interfere.so
+    cc -shared -fPIC "$ROOT/tests/faults/interfere.c" -o interfere.so
 }
 
 setup() {

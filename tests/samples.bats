@@ -169,6 +169,13 @@ refuses() {
     is "set(y['rows'][..., 0].flat) == {0, 4, 8, 12, 16}"
 }
 
+@test "plan-bench times one row of the manifest's samples, or all of them if the first axis is no batch" {
+    run -0 --separate-stderr plan-bench --duration 0 --warm-up 0 <<<'{"plan": "free.plan", "data": "x.npy"}'
+    holds '.bench.shapes == "x:1x2x3"'
+    run -0 --separate-stderr plan-bench --duration 0 --warm-up 0 <<<'{"plan": "edges.plan", "data": "edges.npz"}'
+    holds '.bench.shapes == "x:10x2x3,ids:2"'
+}
+
 @test "raw inputs are read as trtexec's --loadInputs reads them" {
     tail -c 240 x.npy >"$BATS_TEST_TMPDIR/x.bin"
     plan-run --loadEngine=free.plan --shapes=x:10x2x3 --loadInputs="'x':$BATS_TEST_TMPDIR/x.bin" -o "$result"

@@ -246,10 +246,10 @@ static bool read_column(Samples *samples, int index, int64_t held, Error *err) {
 
 static const char *step_label(Samples *samples) {
     Arena *arena = &samples->label_arena;
-    long long first = samples->step * samples->batch, count = step_rows(samples);
     if (samples->steps == 1) return arena_printf(arena, "%s", samples->set->label);
-    if (samples->rows < 0 || count == 1)
+    if (samples->rows < 0 || samples->batch == 1)
         return arena_printf(arena, "%s, row %lld", samples->set->label, (long long)samples->step);
+    long long first = samples->step * samples->batch, count = step_rows(samples);
     return arena_printf(arena, "%s, rows %lld to %lld", samples->set->label, first, first + count - 1);
 }
 

@@ -57,14 +57,14 @@ static Tensor *first_sample(Job *job, const SampleOptions *options, const InputS
     return tensors;
 }
 
-static Tensor *pick_inputs(Bench *bench, const char *shapes, Error *err) {
+static Tensor *pick_inputs(Bench *bench, const char *shapes, bool one_row, Error *err) {
     Job *job = bench->job;
     const RunSettings *settings = &bench->settings->run;
     InputSpecs inputs = bench->loaded.inputs;
     if (!settings->data && !wants_record_samples(bench, shapes))
         return job_made_inputs(job, settings, &inputs, shapes, err);
     SampleOptions options = job_sample_options(job, settings);
-    if (!settings->data && !options.batch) options.batch = 1;
+    if (one_row) options.batch = 1;
     Shapes exact;
     inputs.items = arena_copy(job->arena, inputs.items, inputs.count * sizeof(InputSpec));
     if (shapes_parse(job->arena, shapes, &exact, err) && shapes_check(&exact, &inputs, err) &&
@@ -216,10 +216,10 @@ static void report_kernels(Bench *bench, const Timings *timings, json_t *figures
     json_decref(kernels);
 }
 
-static bool bench_shapes(Bench *bench, const char *shapes, Error *err) {
+static bool bench_inputs(Bench *bench, const char *shapes, bool one_row, Error *err) {
     Job *job = bench->job;
     const InputSpecs *inputs = &bench->loaded.inputs;
-    const Tensor *tensors = pick_inputs(bench, shapes, err);
+    const Tensor *tensors = pick_inputs(bench, shapes, one_row, err);
     if (!tensors) return false;
     Timings timings;
     shapes = inputs_text(job->arena, inputs, tensors);
@@ -235,6 +235,16 @@ static bool bench_shapes(Bench *bench, const char *shapes, Error *err) {
     if (bench->times.output) export_times(&bench->times, &timings, shapes);
     json_object_set_new(job_add_record(job), "bench", figures);
     return true;
+}
+
+// Calibration data may come in batches of thousands, so one row of it is timed, unless the model refuses that because
+// its first axis is no batch.
+static bool bench_shapes(Bench *bench, const char *shapes, Error *err) {
+    const RunSettings *settings = &bench->settings->run;
+    const InputSpecs *inputs = &bench->loaded.inputs;
+    bool tries_one_row = !settings->data && !settings->batch && wants_record_samples(bench, shapes) && inputs->count &&
+                         inputs->items[0].rank > 1;
+    return (tries_one_row && bench_inputs(bench, shapes, true, err)) || bench_inputs(bench, shapes, false, err);
 }
 
 static bool describe_gpu(Bench *bench, Error *err) {

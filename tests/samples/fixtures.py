@@ -37,6 +37,8 @@ def write_models():
     total = helper.make_node("ReduceSum", ["x"], ["total"], keepdims=0)
     save_model("total.onnx", [total], {"x": (FLOAT, [4, 2, 3])}, ["total"])
     table = numpy_helper.from_array(np.arange(20, dtype=np.float32).reshape(5, 4), "table")
+    pick = helper.make_node("Gather", ["x", "ids"], ["rows"])
+    save_model("edges.onnx", [pick], {"x": (FLOAT, ["n", 2, 3]), "ids": (INT64, [2])}, ["rows"])
     lookup = helper.make_node("Gather", ["table", "ids"], ["rows"])
     save_model("lookup.onnx", [lookup], {"ids": (INT64, ["n", "t"])}, ["rows"], [table])
 
@@ -71,6 +73,7 @@ def write_arrays(x):
         onnx.save_tensor(tensor, case / "output_0.pb")
     for stray in (".DS_Store", "._1.npy", "README.txt", "Thumbs.db"):
         (rows / stray).write_bytes(b"\0\1junk")
+    np.savez("edges.npz", x=x, ids=[9, 3])
     np.savez("odd.npz", **{"größe/a b:0": x[0, 0, :2]})
 
 
