@@ -18,6 +18,10 @@ for set in "${sets[@]}"; do
     case $set in
     nodes) check --may-refuse 0.02 --no-tune ;;
     field) "$python" field.py cases/field && check --no-tune || status=1 ;;
+    shared)
+        mv cases/shared . && cp -r shared/cases cases/shared && "$python" samples.py shared cases/shared || status=1
+        check --no-tune
+        ;;
     hub) each seeded.py fill && check --no-tune ;;
     real)
         check

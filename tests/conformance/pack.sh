@@ -14,7 +14,7 @@ cp "$here"/*.py "$staging"
 for set in "${@:3}"; do
     cases=$staging/cases/$set
     case $set in
-    shared) "$PYTHON" "$here/samples.py" "$SHARED" "$cases" && cp -r --no-preserve=mode "$SHARED"/cases/*/ "$cases" ;;
+    shared) mkdir "$cases" && (cd "$SHARED" && cp -r --parents --no-preserve=mode cases models data/text "$cases") ;;
     hub) cp -r "$HUB" "$cases" && "$PYTHON" "$here/seeded.py" strip "$cases"/* ;;
     real) "$PYTHON" "$here/real.py" "$SHARED" "$cases" --small ;;
     field) mkdir "$cases" ;; # written on arrival
