@@ -1,7 +1,7 @@
 # The cases that the CPU passes, on this machine's GPU.
 load ../helpers
 
-check() { conformance harness --target "sm_$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader | tr -d .)" --no-tune "$@"; }
+check() { conformance harness --target "$(gpu_target)" --no-tune "$@"; }
 
 setup() {
     need_gpu

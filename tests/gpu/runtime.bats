@@ -2,7 +2,7 @@
 load ../helpers
 load ../runtime/checks
 
-setup_file() { ! has_gpu || build_plans "sm_$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader | tr -d .)"; }
+setup_file() { ! has_gpu || build_plans "$(gpu_target)"; }
 setup() { need_gpu && cd "$BATS_FILE_TMPDIR" || return; }
 
 @test "eight threads on one GPU plan give the outputs of one" {

@@ -1,7 +1,8 @@
 // Runs every candidate of the general GPU tactics on the cases of general_cases.h, and compares each with the CPU.
 //
 //     gpu_general [PART..]              the cases whose names hold a PART, or all; I/N takes every Nth
-//     gpu_general --target SM [PART..]  only compiles them, and needs no GPU
+//     gpu_general --one [PART..]        only the candidate that each case is there to reach
+//     gpu_general --sm_NN [PART..]      only compiles that one, and needs no GPU
 #include "../kernels/general_cases.h"
 #include "build/build.h"
 #include "cuda/launch.h"
@@ -10,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CANDIDATES = 16, LARGEST_SIZE = 1 << 16 };
+enum { MOST_CANDIDATES = 20, LARGEST_SIZE = 1 << 16 };
 static const char general[] = "^(pointwise|reduce|scan|sort|scatter|histogram|tiled|direct|warp|bundle)";
 
 static void build_case(Graph *g, void *context) {
@@ -62,7 +63,7 @@ static bool compare(const Case *test, const Tensor *got, const Tensor *wanted, E
     return true;
 }
 
-// With `again`, a second run replays a graph, and must give the same bits.
+// With `again`, a second run must give the same bits.
 static bool check_size(const Case *test, Context *cpu, Context *gpu, const Tensor *inputs, bool again, Error *err) {
     Arena arena = {0};
     Tensor wanted, got;
@@ -97,11 +98,18 @@ static const char *variant_names(Graph *g, const Program *program) {
     return names.chars;
 }
 
+typedef struct Settings {
+    int sm;
+    bool run, every_candidate;
+} Settings;
+
 // Without `cpu` it only compiles.
-static bool check_candidates(Graph *g, const Case *test, Context *cpu, int sm, Error *err) {
+static bool check_candidates(Graph *g, const Case *test, Context *cpu, const Settings *settings, Error *err) {
+    int sm = settings->sm;
+    setenv("QUENCH_TACTIC", settings->every_candidate ? general : test->reaches, 1);
     const char *first = NULL;
     bool reached = false;
-    for (int number = 0; number < MOST_CANDIDATES; number++) {
+    for (int number = 0; number < (settings->every_candidate ? MOST_CANDIDATES : 1); number++) {
         setenv("QUENCH_CANDIDATE", arena_printf(&g->arena, "%d", number), 1);
         const Program *program = build_program(g, sm, &(BuildOptions){0}, err);
         if (!program) return false;
@@ -110,17 +118,17 @@ static bool check_candidates(Graph *g, const Case *test, Context *cpu, int sm, E
         if (cpu && !check_program(g, test, cpu, program, !first, err)) return error_context(err, "%s", names);
         reached |= strstr(names, test->reaches) != NULL;
         first = first ?: names;
-        if (!cpu && reached) break;
     }
     return reached || sm < 80 || error_set(err, "no candidate is \"%s\"; the first is %s", test->reaches, first);
 }
 
-static bool check_case(const Case *test, int sm, bool run, Error *err) {
+static bool check_case(const Case *test, const Settings *settings, Error *err) {
+    bool run = settings->run;
     Graph *g = graph_new();
     bool ok = graph_try(g, build_case, (void *)test, err);
     Engine *engine = ok && run ? build_engine(g, DEVICE_CPU, &(BuildOptions){.compile.unfused = true}, err) : NULL;
     Context *cpu = engine ? context_open(engine, err) : NULL;
-    ok = ok && (cpu || !run) && check_candidates(g, test, cpu, sm, err);
+    ok = ok && (cpu || !run) && check_candidates(g, test, cpu, settings, err);
     context_close(cpu);
     engine_close(engine);
     graph_free(g);
@@ -139,14 +147,15 @@ static bool is_selected(int number, char **parts, int count) {
 }
 
 int main(int argc, char **argv) {
-    bool run = argc < 3 || strcmp(argv[1], "--target") != 0;
-    int device = 0, sm = run ? 0 : (int)strtol(argv[2], NULL, 10), skipped = run ? 1 : 3, passed = 0, failed = 0;
+    const char *mode = argc > 1 && argv[1][0] == '-' ? argv[1] : "";
+    Settings settings = {.run = strncmp(mode, "--sm_", strlen("--sm_")) != 0, .every_candidate = !*mode};
+    int device = 0, skipped = *mode ? 2 : 1, passed = 0, failed = 0;
     Error err;
-    if (run && !device_resolve(&device, &sm, &err)) return fprintf(stderr, "%s\n", err.message), 1;
-    setenv("QUENCH_TACTIC", general, 1);
+    if (!settings.run) settings.sm = (int)strtol(mode + strlen("--sm_"), NULL, 10);
+    if (settings.run && !device_resolve(&device, &settings.sm, &err)) return fprintf(stderr, "%s\n", err.message), 1;
     for (int i = 0; i < COUNT_OF(cases); i++) {
         if (!is_selected(i, argv + skipped, argc - skipped)) continue;
-        if (check_case(&cases[i], sm, run, &err))
+        if (check_case(&cases[i], &settings, &err))
             passed++;
         else
             failed++, printf("%s: %s\n", cases[i].name, err.message);

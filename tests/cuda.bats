@@ -1,0 +1,83 @@
+# The CUDA back end without a GPU: it compiles for every target, and its kernels run on the emulator.
+load helpers
+load cuda/checks
+
+setup_file() {
+    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
+    write_models
+}
+
+emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
+
+# bats test_tags=unsanitized
+@test "each general kernel compiles for every target" {
+    need_nvrtc
+    printf -- '--sm_%s\n' 75 80 86 87 89 90 120 | OMP_NUM_THREADS=1 xargs --max-procs 2 -I TARGET "$UNITS/gpu_general" TARGET \
+        requantize-{I8,F16,BF16,F8E4M3} scaled_rows total-I64 scan_along-I32 top_few scatter_sum bins grouped-F32 \
+        depthwise linear-F16 attend point_sets_fixed
+}
+
+# bats test_tags=unsanitized
+@test "one plan holds a quantized network for every target, with tuned kernels from sm_80 on" {
+    need_nvrtc
+    onnx-qdq "$TESTDATA/shapes/model.onnx" --data "$TESTDATA/shapes/calibration.zip" --image plain --device cpu |
+        plan-build --shapes image:512x3x32x32 --target sm_75,sm_80,sm_86,sm_87,sm_89,sm_90,sm_120 -o all.plan
+    run -0 plan-info all.plan
+    contains "$output" "target sm_"{75,80,86,87,89,90,120} "[tiled" "[mma" "[wgmma"
+}
+
+# bats test_tags=unsanitized
+@test "each schedule of the general kernels agrees with the CPU" {
+    emulate
+    in_shards 2 "$UNITS/gpu_general" --one
+}
+
+@test "a graph with branches side by side gives the CPU's outputs" { emulate && check_graph_of_branches; }
+@test "a recurrent layer's loop is one launch, and gives the CPU's outputs" { emulate && check_recurrent_loop; }
+@test "an index out of range is an error, and reads nothing" { emulate && check_bad_index; }
+@test "running out of GPU memory says how much was needed" { emulate && check_out_of_memory; }
+@test "a plan on the wrong card is refused, with the way out" { emulate && check_wrong_card; }
+@test "a timing cache gives the same plan again, with nothing timed" { emulate && check_timing_cache; }
+
+@test "a plan that needs a newer driver is refused, with the way out" {
+    emulate
+    plan-build "$models/softmax.onnx" --target sm_120 -o new.plan
+    run -1 plan-run new.plan --data "$models/softmax.npz"
+    contains "$output" "needs a driver for CUDA 13.99" "update the driver"
+}
+
+@test "a file that is no timing cache is not overwritten by one" {
+    emulate
+    echo precious >notes.txt
+    run -1 plan-build "$models/softmax.onnx" --timing-cache notes.txt
+    contains "$output" notes.txt "not a timing cache"
+    [[ $(<notes.txt) == precious ]]
+}
+
+@test "the kernel cache survives builds at once, damage, and a folder that cannot be written" {
+    need_nvrtc
+    export QUENCH_CACHE=$PWD/cache
+    build() { plan-build "$models/branches.onnx" --target sm_90 --shapes x:9x40 -o "$1.plan"; }
+    build first &
+    build second
+    wait $!
+    entries=(cache/kernels/*)
+    printf 'damage' | dd of="${entries[0]}" bs=1 seek=200 conv=notrunc
+    truncate --size 5 "${entries[1]}"
+    build third
+    QUENCH_CACHE=$PWD/first.plan/cache build fourth
+    for other in second third fourth; do cmp first.plan "$other.plan"; done
+}
+
+@test "no name from a model reaches a kernel's source" {
+    need_nvrtc
+    for model in softmax named; do QUENCH_DUMP=$model plan-build "$models/$model.onnx" --target sm_90; done
+    compgen -G 'named/*.cu'
+    diff --recursive softmax named
+}
+
+@test "without the toolkit, building for a GPU says what to install" {
+    touch libnvrtc.so.{12,13} # which hide any real ones
+    CUDA_HOME=$PWD LD_LIBRARY_PATH=$PWD run -1 plan-build "$models/softmax.onnx" --target sm_90
+    contains "$output" NVRTC CUDA_HOME
+}

@@ -1,0 +1,55 @@
+# What the CUDA back end does on any device: the suites for the emulator and for a real GPU both run these.
+
+write_models() { (cd "$BATS_FILE_TMPDIR" && "$PYTHON" "$ROOT/tests/cuda/models.py"); }
+models=$BATS_FILE_TMPDIR
+
+# matches_cpu PLAN MODEL SAMPLES [TOLERANCE [OPTION..]]
+matches_cpu() {
+    plan-run "$1" --data "$3" -o got.npz "${@:5}"
+    plan-build "$2" --target cpu | plan-run --data "$3" -o wanted.npz "${@:5}"
+    "$PYTHON" "$ROOT/tests/cuda/same.py" got.npz wanted.npz "${4:-1e-5}"
+}
+
+check_graph_of_branches() {
+    mkdir samples
+    for copy in 1 2 3; do cp "$models/branches.npz" "samples/$copy.npz"; done
+    plan-build "$models/branches.onnx" --no-tune --shapes x:9x40 -o gpu.plan
+    matches_cpu gpu.plan "$models/branches.onnx" samples
+}
+
+check_recurrent_loop() {
+    plan-build "$models/recurrent.onnx" --no-tune -o gpu.plan
+    contains "$(plan-info gpu.plan)" "[loop of"
+    matches_cpu gpu.plan "$models/recurrent.onnx" "$models/recurrent.npz"
+}
+
+check_bad_index() {
+    plan-build "$models/lookup.onnx" --no-tune -o gpu.plan
+    run -1 plan-run gpu.plan --data "$models/bad-id.npz"
+    contains "$output" "index" "out of range"
+}
+
+check_out_of_memory() {
+    plan-build "$models/huge.onnx" --no-tune -o gpu.plan
+    run -1 plan-run gpu.plan --data "$models/huge.npz"
+    contains "$output" "out of GPU memory" "4000000.0 MB"
+}
+
+check_wrong_card() {
+    plan-build "$models/softmax.onnx" --target sm_87 -o orin.plan
+    run -1 plan-run orin.plan --data "$models/softmax.npz"
+    contains "$output" sm_87 "--target sm_"
+}
+
+check_timing_cache() {
+    QUENCH_TUNING_LOG=log.jsonl plan-build "$models/softmax.onnx" --timing-cache times.json -o first.plan
+    holds '.measured_us >= 0 and (.candidate | startswith("reduce"))' log.jsonl
+    cp times.json before.json
+    plan-build "$models/softmax.onnx" --timing-cache times.json -o second.plan
+    cmp first.plan second.plan
+    cmp times.json before.json
+    matches_cpu first.plan "$models/softmax.onnx" "$models/softmax.npz"
+}
+
+# in_shards COUNT COMMAND..: runs the command that many times at once, each with I/COUNT as its last argument.
+in_shards() { seq --format "%g/$1" 0 $(($1 - 1)) | OMP_NUM_THREADS=1 xargs --max-args 1 --max-procs "$1" "${@:2}"; }

@@ -1,0 +1,43 @@
+"""Writes the small models and samples of the CUDA back end's suites into the current folder."""
+
+import numpy as np
+import onnx
+import onnx.parser
+
+MODELS = {
+    # Branches that may run side by side, and that meet again.
+    "branches": """(float[n, 40] x) => (float[n, 40] y, int64[n, 3] best) <int64 one = {1}, int64[1] three = {3}> {
+        a = CumSum(x, one)  b = Softmax(x)  c = CumSum<reverse = 1>(b, one)  d = CumSum(a, one)  e = CumSum(b, one)
+        f = Sum(c, d, e)  y = CumSum(f, one)  values, best = TopK(c, three) }""",
+    "lookup": "(float[5, 8] table, int64[n] ids) => (float[n, 8] y) { y = Gather(table, ids) }",
+    "softmax": "(float[96, 256] x) => (float[96, 256] y) { y = Softmax(x) }",
+    "huge": """(float[1] x) => (float[1000000, 1000000] y) <int64[2] shape = {1000000, 1000000}> {
+        y = Expand(x, shape) }""",
+    "recurrent": """(float[steps, n, 6] x, float[1, 24, 6] w, float[1, 24, 8] r) => (float[steps, 1, n, 8] y) {
+        y = GRU<hidden_size = 8>(x, w, r) }""",
+}
+
+
+def parse(text):
+    return onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]> model ' + text)
+
+
+for name, text in MODELS.items():
+    onnx.save(parse(text), f"{name}.onnx")
+
+named = parse(MODELS["softmax"])
+named.graph.node[0].name = named.graph.node[0].output[0] = named.graph.output[0].name = '*/ #error "injected"\n'
+onnx.save(named, "named.onnx")
+
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return random.standard_normal(shape, np.float32)
+
+
+np.savez("branches.npz", x=normal(9, 40))
+np.savez("softmax.npz", x=normal(96, 256))
+np.savez("huge.npz", x=normal(1))
+np.savez("recurrent.npz", x=normal(11, 3, 6), w=normal(1, 24, 6), r=normal(1, 24, 8))
+np.savez("bad-id.npz", table=normal(5, 8), ids=[1, 10**12, 2])

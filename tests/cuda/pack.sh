@@ -1,0 +1,23 @@
+#!/bin/bash
+# Packs what scripts/test-gpu needs on a host with no network and no compiler: pack.sh TOOLS BUILD ARCHIVE.
+# It unpacks as quench/, and as shared/ too if SHARED names that folder.
+set -euo pipefail
+tools=$1 build=$2 archive=$3 prefix=$(dirname "$(readlink -f "$(command -v bats)")")/..
+staging=$(mktemp -d)
+trap 'rm -rf "$staging"' EXIT
+
+root=$staging/quench
+mkdir -p "$root"/{bin,build/tests/unit,bats/{bin,lib,libexec}}
+cp -r tests testdata scripts python "$root"
+cp "$tools"/* "$root/bin"
+find "$build/tests/unit" -type f -executable -exec cp -t "$root/build/tests/unit" {} +
+cp --dereference "$build/libquench.so" "$root/build"
+strip "$root"/bin/* "$root"/build/tests/unit/* "$root/build/libquench.so"
+cp "$prefix/bin/bats" "$root/bats/bin"
+for part in lib libexec; do cp -r "$prefix/$part/bats-core" "$root/bats/$part"; done
+if [[ -d ${SHARED-}/cases ]]; then
+    mkdir -p "$staging/shared/data"
+    cp -r --no-preserve=mode "$SHARED"/{cases,models} "$staging/shared"
+    cp -r --no-preserve=mode "$SHARED/data/text" "$staging/shared/data"
+fi
+tar --create --exclude __pycache__ --use-compress-program 'xz --lzma2=preset=2,dict=16M' --file "$archive" -C "$staging" .
