@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum { MOST_ROUNDS = 6, MOST_HARM_SAMPLES = 8, OPERATIONS_PER_BYTE = 100 };
-static const double harm_work = 2e12;   // operations to spend on each pass over the layers
+static const double harm_work = 5e12;   // operations to spend on each pass over the layers
 static const double aim = 0.9;          // of the squared budget
 static const double close_enough = 0.7; // of the same: no cheaper placement is sought
 

@@ -11,6 +11,7 @@ typedef struct Calibrator {
     Observer observer;
     Reservoir *reservoir;
     int64_t total; // of samples, counted or not
+    Map merged;    // by the hash of their kept samples
 } Calibrator;
 
 static bool count_sample(void *context, const Tensor *tensors, const char *label, Error *err) {
@@ -106,6 +107,13 @@ bool calibration_read(Network *network, const char *model_hash, const char *path
     return read_into(network->arena, network, model_hash, path, calibration, err);
 }
 
+static bool is_merged(Calibrator *calibrator, uint64_t kept_hash) {
+    void **seen = map_slot(&calibrator->merged, &kept_hash, sizeof kept_hash);
+    bool was_seen = *seen != NULL;
+    *seen = calibrator;
+    return was_seen;
+}
+
 static bool merge_shard(Calibrator *calibrator, Arena *arena, const char *path, Error *err) {
     Statistics *statistics = calibrator->observer.statistics;
     Calibration shard;
@@ -113,6 +121,8 @@ static bool merge_shard(Calibrator *calibrator, Arena *arena, const char *path, 
     if (!shard.statistics->model_hash) return error_set(err, "%s: a TensorRT cache cannot be merged", path);
     if (!shard.kept_path && shard.statistics->kept_file)
         return error_set(err, "%s: its kept samples, %s, are not beside it", path, shard.statistics->kept_file);
+    if (shard.kept.count && is_merged(calibrator, shard.statistics->kept_hash))
+        return error_set(err, "%s: it holds the same samples as an earlier file", path);
     if (!statistics_merge(statistics, shard.statistics, err)) return error_context(err, "%s", path);
     calibrator->total += shard.statistics->samples;
     reservoir_expect(calibrator->reservoir, shard.largest_bytes);
@@ -138,7 +148,8 @@ static bool gather_samples(Calibrator *calibrator, Error *err) {
 bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, int *held,
                Error *err) {
     Calibrator calibrator = {options,
-                             .observer = {.network = network, .statistics = statistics, .device = options->device}};
+                             .observer = {.network = network, .statistics = statistics, .device = options->device},
+                             .merged = {.arena = network->arena}};
     calibrator.reservoir =
         reservoir_open(network->arena, network->inputs.count, count_sample, &calibrator.observer, err);
     observer_prepare(&calibrator.observer);

@@ -1,125 +1,11 @@
 // Picks each site's coding: a step for each class of channels, which becomes a scale and smoothing factors, and a
 // position for zero, which becomes a zero point or shifts.
-#include "quant/noise.h"
+#include "quant/classes.h"
 
 #include <math.h>
 
 enum { MAX_CANDIDATES = 16 };
-static const float smallest_step = 1e-20F;
 static const double worthwhile = 0.9; // smoothing has to leave at most this much of the noise
-
-// One family's classes.
-typedef struct Classes {
-    int count;
-    float *low, *high;
-    float *least; // the smallest step that covers the range
-    bool is_nonnegative, shifts, smooths;
-    int zero_point; // as an int8, unless it shifts
-} Classes;
-
-// How far past `extreme` a channel is worth covering, given how few of its values were seen. With a tail that falls by
-// a factor e every `decay`, this balances the expected clipping error against the rounding error.
-static float headroom(const Profile *profile, int64_t c, float extreme) {
-    double reach = fabs((double)extreme - profile->mean[c]), logarithm = log(fmax(profile->count, 8));
-    if (extreme == 0 || reach == 0 || isinf(profile->count)) return 0;
-    double excess = reach / sqrt(2 * logarithm * profile->variance[c] + 1e-60); // 1 for a normal distribution
-    double decay = reach * fmax(0.5, fmin(excess / 2, 1.5)) / logarithm;
-    double rounding = (profile->high[c] - profile->low[c]) / (12.0 * 127 * 127);
-    return (float)(decay * log(fmax(1, 2 * decay / (rounding * profile->count))));
-}
-
-static void cover_member(const Quantizer *q, Classes *classes, const Member *member) {
-    const Profile *profile = &q->profiles[member->site->id];
-    bool guesses = q->settings->method == METHOD_AUTO && classes->smooths && profile->clip == 1;
-    for (int64_t c = 0; c < member->site->channels; c++) {
-        float low = profile->low[c], high = profile->high[c];
-        float limit =
-            fmaxf(profile->clip * fmaxf(-low, high), fabsf(profile->mean[c]) + 3 * sqrtf(profile->variance[c]));
-        float below = guesses ? low - headroom(profile, c, low) : fmaxf(low, -limit);
-        float above = guesses ? high + headroom(profile, c, high) : fminf(high, limit);
-        int k = member->classes[c];
-        classes->low[k] = fminf(classes->low[k], below);
-        classes->high[k] = fmaxf(classes->high[k], above);
-        classes->is_nonnegative &= low >= 0;
-    }
-}
-
-// A shift is undone in the bias, which is right only where every sum takes in the same shifts.
-static bool can_shift(const Site *site) {
-    LIST_EACH (reader, site->readers) {
-        if ((*reader)->product && (*reader)->product->reads_padding) return false;
-    }
-    return true;
-}
-
-static Classes cover_family(Quantizer *q, const Family *family) {
-    int count = family->class_count;
-    Classes classes = {count, NEW_ARRAY(&q->scratch, float, count), NEW_ARRAY(&q->scratch, float, count),
-                       NEW_ARRAY(&q->scratch, float, count), .is_nonnegative = true};
-    classes.smooths = q->settings->smoothing == SWITCH_ON;
-    classes.shifts = q->settings->symmetry == SYMMETRIC;
-    LIST_EACH (member, family->members) {
-        classes.smooths &= q->profiles[member->site->id].detailed;
-        classes.shifts &= can_shift(member->site);
-    }
-    classes.shifts &= classes.smooths;
-    for (int k = 0; k < count; k++) {
-        classes.low[k] = INFINITY;
-        classes.high[k] = -INFINITY;
-    }
-    LIST_EACH (member, family->members) cover_member(q, &classes, member);
-    return classes;
-}
-
-static float largest_of(const float *values, int count) {
-    float largest = 0;
-    for (int k = 0; k < count; k++) largest = fmaxf(largest, values[k]);
-    return largest;
-}
-
-static void find_least_steps(Classes *classes) {
-    float above = (float)(127 - classes->zero_point), below = (float)(127 + classes->zero_point);
-    for (int k = 0; k < classes->count; k++) {
-        float low = classes->low[k], high = classes->high[k];
-        if (classes->is_nonnegative && classes->zero_point == -128)
-            classes->least[k] = high / 255;
-        else if (classes->shifts) // a shift of thousands of steps would use up FP16's precision
-            classes->least[k] = fmaxf((high - low) / 254, fmaxf(-low, high) / 2048);
-        else
-            classes->least[k] = fmaxf(high / above, -low / below);
-    }
-}
-
-static void pick_zero_point(Classes *classes, const NoiseModel *model) {
-    double least = INFINITY;
-    int best = 0;
-    for (classes->zero_point = -124; classes->zero_point <= 124; classes->zero_point += 4) {
-        find_least_steps(classes);
-        double noise = classes->smooths ? 0 : largest_of(classes->least, classes->count);
-        for (int k = 0; classes->smooths && k < classes->count; k++)
-            noise += model->importance[k] * classes->least[k] * classes->least[k];
-        if (noise < least) {
-            least = noise;
-            best = classes->zero_point;
-        }
-    }
-    classes->zero_point = best;
-}
-
-// A class that adds next to no noise gets a wider range for free: it may be one that was idle in the samples.
-static void widen_quiet_classes(Classes *classes, const NoiseModel *model) {
-    float widest = largest_of(classes->least, classes->count);
-    if (widest < smallest_step) widest = 1.0F / 127;
-    double mean_noise = 0;
-    for (int k = 0; k < classes->count; k++)
-        mean_noise += model->importance[k] * classes->least[k] * classes->least[k] / classes->count;
-    for (int k = 0; k < classes->count; k++) {
-        double quiet =
-            model->importance[k] > 0 && mean_noise > 0 ? sqrt(0.05 * mean_noise / model->importance[k]) : widest;
-        classes->least[k] =
-            fmaxf(classes->least[k], (float)fmax(fmin(quiet, widest), fmax(1e-6 * widest, smallest_step)));
-    }
-}
 
 typedef struct Candidates {
     float *steps[MAX_CANDIDATES]; // the first is the same for every class
@@ -170,14 +56,6 @@ static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseM
     return quietest(&candidates, model);
 }
 
-// The code of zero in a class that shifts. Spare steps go to the sides in proportion to their reach.
-static float zero_code(const Classes *classes, int k, float step) {
-    if (classes->is_nonnegative) return -128;
-    float low = classes->low[k], width = classes->high[k] - low;
-    float share_below = width > 0 ? fmaxf(0, fminf(-low / width, 1)) : 0.5F;
-    return rintf(-127 - (low - share_below * (254 * step - width)) / step);
-}
-
 static float *member_factors(Quantizer *q, const Member *member, const float *steps, float scale) {
     float *factors = NEW_ARRAY(q->arena, float, member->site->channels);
     bool are_ones = true;
@@ -189,15 +67,9 @@ static float *member_factors(Quantizer *q, const Member *member, const float *st
 }
 
 static void code_int8(Quantizer *q, const Family *family) {
-    Classes classes = cover_family(q, family);
     const NoiseModel *model = noise_model(q, family, PRECISION_INT8);
+    Classes classes = cover_family(q, family, model);
     bool has_zero_point = q->settings->symmetry == WITH_ZERO_POINTS;
-    if (classes.is_nonnegative && (has_zero_point || classes.shifts))
-        classes.zero_point = -128;
-    else if (has_zero_point)
-        pick_zero_point(&classes, model);
-    find_least_steps(&classes);
-    widen_quiet_classes(&classes, model);
     const float *steps = pick_int8_steps(q, &classes, model);
     bool is_unsigned = has_zero_point && classes.is_nonnegative;
     Coding shared = {.type = is_unsigned ? TYPE_U8 : TYPE_I8,
@@ -208,7 +80,7 @@ static void code_int8(Quantizer *q, const Family *family) {
         coding->factors = member_factors(q, member, steps, shared.scale);
         coding->shifts = classes.shifts ? NEW_ARRAY(q->arena, float, member->site->channels) : NULL;
         for (int64_t c = 0; classes.shifts && c < member->site->channels; c++)
-            coding->shifts[c] = shared.scale * zero_code(&classes, member->classes[c], steps[member->classes[c]]);
+            coding->shifts[c] = shared.scale * class_zero_code(&classes, member->classes[c], steps[member->classes[c]]);
     }
 }
 
@@ -220,17 +92,17 @@ static void code_fp8(Quantizer *q, const Site *site, Coding *coding) {
         means += (double)profile->mean[c] * profile->mean[c];
         variances += profile->variance[c];
     }
-    if (q->settings->smoothing == SWITCH_ON && can_shift(site) && means > variances / 2)
+    if (q->settings->smoothing == SWITCH_ON && site_can_shift(site) && means > variances / 2)
         coding->shifts = NEW_ARRAY(q->arena, float, site->channels);
     float reach = 0;
     for (int64_t c = 0; c < site->channels; c++) {
         float shift = coding->shifts ? coding->shifts[c] = -profile->mean[c] : 0;
-        reach = fmaxf(reach, fmaxf(-profile->low[c] - shift, profile->high[c] + shift));
+        reach = fmaxf(reach, fmaxf(-profile->extremes[c].low[0] - shift, profile->extremes[c].high[0] + shift));
     }
     coding->type = TYPE_F8E4M3;
     coding->scale =
         reach / (float)dtype_info(TYPE_F8E4M3)->highest * (q->settings->method == METHOD_AUTO ? 2.0F : 1.0F);
-    if (coding->scale < smallest_step) coding->scale = 1;
+    if (coding->scale < SMALLEST_STEP) coding->scale = 1;
 }
 
 // Activation-aware weights: those that meet strong channels are scaled up, so that they round more finely.

@@ -102,9 +102,7 @@ static void add_site(Observation *seen, const Tensor *outputs) {
     const float *low = outputs[LOW].data, *high = outputs[HIGH].data;
     const float *sums = outputs[SUM].data, *squares = outputs[SQUARES].data;
     for (int64_t c = 0; c < seen->channels; c++) {
-        // Adding zero makes -0 into 0, whichever came first.
-        seen->low[c] = fminf(seen->low[c], low[c]) + 0.0F;
-        seen->high[c] = fmaxf(seen->high[c], high[c]) + 0.0F;
+        extremes_add(&seen->extremes[c], low[c], high[c]);
         sum_add(&seen->sums[c], sums[c]);
         sum_add(&seen->squares[c], squares[c]);
     }

@@ -12,7 +12,8 @@ typedef struct Profile {
     bool usable;   // its range is known and finite
     bool detailed; // channel by channel; otherwise all have the tensor's range
     double count;
-    float *low, *high, *mean, *variance;
+    Extremes *extremes;
+    float *mean, *variance;
     float clip; // the share of each channel's largest magnitude to keep
 } Profile;
 

@@ -15,6 +15,14 @@ void sum_add(Sum *sum, float term) {
 
 double sum_value(Sum sum) { return (double)sum / sum_unit; }
 
+// Adding zero makes -0 into 0, so that it does not matter which came first.
+void extremes_add(Extremes *extremes, float low, float high) {
+    extremes->low[1] = MIN(extremes->low[1], MAX(extremes->low[0], low)) + 0.0F;
+    extremes->low[0] = MIN(extremes->low[0], low) + 0.0F;
+    extremes->high[1] = MAX(extremes->high[1], MIN(extremes->high[0], high)) + 0.0F;
+    extremes->high[0] = MAX(extremes->high[0], high) + 0.0F;
+}
+
 Statistics *statistics_new(Arena *arena) {
     Statistics *statistics = NEW(arena, Statistics);
     *statistics = (Statistics){.arena = arena, .by_name = {.arena = arena}};
@@ -28,16 +36,12 @@ Observation *statistics_observe(Statistics *statistics, const char *name, int64_
     seen = NEW(arena, Observation);
     *seen = (Observation){.name = arena_printf(arena, "%s", name), .channels = channels};
     if (channels) {
-        seen->low = NEW_ARRAY(arena, float, channels);
-        seen->high = NEW_ARRAY(arena, float, channels);
+        seen->extremes = NEW_ARRAY(arena, Extremes, channels);
         seen->sums = NEW_ARRAY(arena, Sum, channels);
         seen->squares = NEW_ARRAY(arena, Sum, channels);
         seen->histogram = NEW_ARRAY(arena, int64_t, HISTOGRAM_BINS);
     }
-    for (int64_t c = 0; c < channels; c++) {
-        seen->low[c] = INFINITY;
-        seen->high[c] = -INFINITY;
-    }
+    for (int64_t c = 0; c < channels; c++) seen->extremes[c] = (Extremes){{INFINITY, INFINITY}, {-INFINITY, -INFINITY}};
     map_put(&statistics->by_name, name, seen);
     LIST_PUSH(arena, statistics->observations, seen);
     return seen;
@@ -51,8 +55,8 @@ static bool merge_observation(Observation *into, const Observation *from) {
     bool overflows = __builtin_add_overflow(into->count, from->count, &into->count);
     into->peak = fmaxf(into->peak, from->peak);
     for (int64_t c = 0; c < from->channels; c++) {
-        into->low[c] = fminf(into->low[c], from->low[c]);
-        into->high[c] = fmaxf(into->high[c], from->high[c]);
+        for (int i = 0; i < 2; i++)
+            extremes_add(&into->extremes[c], from->extremes[c].low[i], from->extremes[c].high[i]);
         overflows |= __builtin_add_overflow(into->sums[c], from->sums[c], &into->sums[c]);
         overflows |= __builtin_add_overflow(into->squares[c], from->squares[c], &into->squares[c]);
     }

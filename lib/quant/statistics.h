@@ -13,13 +13,20 @@ typedef __int128 Sum;
 void sum_add(Sum *sum, float term);
 double sum_value(Sum sum);
 
+// Of one channel. The second of each pair is from another sample, and so tells how far a new one may go past the first.
+typedef struct Extremes {
+    float low[2], high[2];
+} Extremes;
+
+void extremes_add(Extremes *extremes, float low, float high); // of one more sample
+
 // One tensor. The fields after `channels` leave padding tokens out, and are there only for a site.
 typedef struct Observation {
     const char *name;
     float peak; // the largest magnitude; infinite after a NaN
     int64_t channels;
     int64_t count; // values in each channel; 0 when only `peak` is known
-    float *low, *high;
+    Extremes *extremes;
     Sum *sums, *squares;
     int64_t *histogram; // HISTOGRAM_BINS counts, by the top 16 bits of the float
 } Observation;

@@ -1,6 +1,6 @@
 // The statistics file: an .npz whose array "header" holds JSON, with three more arrays for each site.
 //
-//     N/range  float32 [2, channels]     lowest and highest
+//     N/range  float32 [channels, 4]     the lowest two and the highest two of the samples' extremes
 //     N/sums   int64   [2, channels, 2]  sums and sums of squares, as 128-bit numbers with 56 binary places
 //     N/bins   int64   [used, 2]         each histogram bin that is not empty, and its count
 #include "base/manifest.h"
@@ -46,7 +46,7 @@ static bool write_site(NpzWriter *writer, const Observation *seen, int number, E
         pairs[used][0] = bin;
         pairs[used++][1] = seen->histogram[bin];
     }
-    Tensor range = {TYPE_F32, 2, {2, seen->channels}, joined(&arena, seen->low, seen->high, channels * sizeof(float))};
+    Tensor range = {TYPE_F32, 2, {seen->channels, 4}, seen->extremes};
     Tensor sums = {
         TYPE_I64, 3, {2, seen->channels, 2}, joined(&arena, seen->sums, seen->squares, channels * sizeof(Sum))};
     bool ok = npz_add(writer, arena_printf(&arena, "%d/range", number), &range, err) &&
@@ -94,7 +94,7 @@ static bool read_observation(Statistics *statistics, json_t *entry, const NamedT
         return false;
     const NamedTensor *own = arrays->items + *next;
     if (channels &&
-        (*next + 3 > MIN(arrays->count, 3 * MAX_SITES) || !is_array(&own[0].tensor, TYPE_F32, 2 * channels) ||
+        (*next + 3 > MIN(arrays->count, 3 * MAX_SITES) || !is_array(&own[0].tensor, TYPE_F32, 4 * channels) ||
          !is_array(&own[1].tensor, TYPE_I64, 4 * channels)))
         return false;
     Observation *seen = statistics_observe(statistics, name, channels);
@@ -102,10 +102,9 @@ static bool read_observation(Statistics *statistics, json_t *entry, const NamedT
     seen->count = count;
     if (!channels) return true;
     *next += 3;
-    const float *range = own[0].tensor.data;
+
     const char *sums = own[1].tensor.data;
-    memcpy(seen->low, range, channels * sizeof(float));
-    memcpy(seen->high, range + channels, channels * sizeof(float));
+    memcpy(seen->extremes, own[0].tensor.data, channels * sizeof(Extremes));
     memcpy(seen->sums, sums, channels * sizeof(Sum));
     memcpy(seen->squares, sums + channels * sizeof(Sum), channels * sizeof(Sum));
     return read_bins(seen, &own[2].tensor);

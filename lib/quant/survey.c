@@ -20,33 +20,47 @@ typedef struct Survey {
     LIST(Moments *) moments;
 } Survey;
 
-// A channel of which few values were seen may yet take any value that the others took.
+static float clamp(float x, float low, float high) { return fmaxf(low, fminf(x, high)); }
+
+// A channel of which very few values were seen may yet take any value that the others took.
 static void widen_for_scarcity(Profile *profile, int64_t channels) {
     float lowest = 0, highest = 0, doubt = (float)fmin(1, 9 / (profile->count * profile->count));
     for (int64_t c = 0; c < channels; c++) {
-        lowest = fminf(lowest, profile->low[c]);
-        highest = fmaxf(highest, profile->high[c]);
+        lowest = fminf(lowest, profile->extremes[c].low[0]);
+        highest = fmaxf(highest, profile->extremes[c].high[0]);
     }
-    for (int64_t c = 0; c < channels; c++) {
-        profile->low[c] += doubt * (lowest - profile->low[c]);
-        profile->high[c] += doubt * (highest - profile->high[c]);
-    }
+    for (Extremes *extremes = profile->extremes; extremes < profile->extremes + channels; extremes++)
+        for (int i = 0; i < 2; i++) {
+            extremes->low[i] += doubt * (lowest - extremes->low[i]);
+            extremes->high[i] += doubt * (highest - extremes->high[i]);
+        }
+}
+
+// Everything is clamped into order, since the statistics come from a file. One sample has no second extremes.
+static void profile_channel(Profile *profile, const Observation *seen, int64_t c) {
+    const Extremes *given = &seen->extremes[c];
+    float low = clamp(given->low[0], -seen->peak, seen->peak), high = clamp(given->high[0], low, seen->peak);
+    float mean = profile->mean[c] = clamp((float)observed_mean(seen, c), low, high);
+    float next_low = isfinite(given->low[1]) ? given->low[1] : low + (mean - low) / 8;
+    float next_high = isfinite(given->high[1]) ? given->high[1] : high + (mean - high) / 8;
+    profile->extremes[c] = (Extremes){{low, clamp(next_low, low, high)}, {high, clamp(next_high, low, high)}};
+    profile->variance[c] = (float)observed_variance(seen, c);
 }
 
 static void profile_site(Quantizer *q, const Site *site, Profile *profile) {
     const Observation *seen = statistics_find(q->statistics, site->wire->name);
-    *profile = (Profile){.usable = seen && isfinite(seen->peak), .clip = 1};
+    *profile = (Profile){.usable = seen && isfinite(seen->peak),
+                         .extremes = NEW_ARRAY(q->arena, Extremes, site->channels),
+                         .mean = NEW_ARRAY(q->arena, float, site->channels),
+                         .variance = NEW_ARRAY(q->arena, float, site->channels),
+                         .clip = 1};
     profile->detailed = profile->usable && seen->count > 0;
     profile->count = profile->detailed ? (double)seen->count : INFINITY;
-    float **arrays[] = {&profile->low, &profile->high, &profile->mean, &profile->variance};
-    for (int i = 0; i < COUNT_OF(arrays); i++) *arrays[i] = NEW_ARRAY(q->arena, float, site->channels);
+    float peak = profile->usable ? seen->peak : 1;
     for (int64_t c = 0; c < site->channels; c++) {
-        float peak = profile->usable ? seen->peak : 1;
-        profile->low[c] = profile->detailed ? fmaxf(-peak, fminf(seen->low[c], peak)) : -peak;
-        profile->high[c] = profile->detailed ? fmaxf(profile->low[c], fminf(seen->high[c], peak)) : peak;
-        profile->variance[c] = profile->detailed ? (float)observed_variance(seen, c) : 1;
-        if (profile->detailed)
-            profile->mean[c] = fmaxf(profile->low[c], fminf((float)observed_mean(seen, c), profile->high[c]));
+        profile->extremes[c] = (Extremes){{-peak, -peak}, {peak, peak}};
+        profile->variance[c] = 1;
+        if (profile->detailed) profile_channel(profile, seen, c);
     }
     widen_for_scarcity(profile, site->channels);
 }
@@ -61,23 +75,26 @@ static void clip_whole(Quantizer *q, const Site *site) {
     Profile *profile = &q->profiles[site->id];
     const Observation *seen = statistics_find(q->statistics, site->wire->name);
     float limit = clip_range(seen->histogram, q->settings->method, INT8_LEVELS);
-    for (int64_t c = 0; c < site->channels; c++) {
-        profile->low[c] = fmaxf(-limit, fminf(profile->low[c], limit));
-        profile->high[c] = fmaxf(-limit, fminf(profile->high[c], limit));
-    }
+    for (Extremes *extremes = profile->extremes; extremes < profile->extremes + site->channels; extremes++)
+        for (int i = 0; i < 2; i++) {
+            extremes->low[i] = clamp(extremes->low[i], -limit, limit);
+            extremes->high[i] = clamp(extremes->high[i], -limit, limit);
+        }
 }
 
-// Clipping gains little where a few channels or tokens hold the outliers, and those carry the most.
+// Left to choose, it clips only feature maps that are not smoothed. Once each channel has its own range there is
+// nothing to gain, and among tokens the outliers are what carries the most.
 static bool is_clipped(const Quantizer *q, const Site *site) {
     if (!q->profiles[site->id].detailed || !q->options.allowed[PRECISION_INT8]) return false;
-    return q->settings->method == METHOD_AUTO ? site->wire->is_map : q->settings->method != METHOD_MAX;
+    if (q->settings->method == METHOD_AUTO) return site->wire->is_map && q->settings->smoothing == SWITCH_OFF;
+    return q->settings->method != METHOD_MAX;
 }
 
 static Value *normalized(Quantizer *q, const Site *site, Value *channels_last) {
     const Profile *profile = &q->profiles[site->id];
     float *factors = NEW_ARRAY(q->arena, float, site->channels);
     for (int64_t c = 0; c < site->channels; c++) {
-        float largest = fmaxf(-profile->low[c], profile->high[c]);
+        float largest = fmaxf(-profile->extremes[c].low[0], profile->extremes[c].high[0]);
         factors[c] = largest > 1e-30F ? 1 / largest : 0;
     }
     return binary(q->g, SCALAR_MUL, channels_last, constant(q->g, &(Tensor){TYPE_F32, 1, {site->channels}, factors}));
@@ -173,7 +190,7 @@ void survey(Quantizer *q) {
         if (!is_clipped(q, sites.items[id])) continue;
         if (smooths && survey.samples)
             survey.histograms[id] = NEW_ARRAY(&q->scratch, int64_t, HISTOGRAM_BINS);
-        else if (!smooths || q->settings->method != METHOD_AUTO)
+        else
             clip_whole(q, sites.items[id]);
         needs_rerun |= survey.histograms[id] != NULL;
     }
