@@ -2,7 +2,6 @@
 #include "cuda/chain.h"
 
 #include "compile/compile.h"
-#include "cuda/join.h"
 #include "graph/build.h"
 
 #include <math.h>
@@ -91,8 +90,7 @@ static Dim tiled_rows(const ChainChoice *c) {
 }
 
 static bool keeps_link_on_chip(const Site *site, const Chain *chain, const ChainLayer *layer) {
-    return layer->link >= 0 && is_private_to_run(site->program, site->kernel, chain->span,
-                                                 layer->product.body.stores.items[layer->link].buffer);
+    return layer->link >= 0 && site_encloses(site, chain->span, layer->product.body.stores.items[layer->link].buffer);
 }
 
 // A warpgroup does one thing at a time, so only other warpgroups hide its waits.

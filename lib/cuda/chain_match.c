@@ -17,7 +17,9 @@ static bool mixes_channels_only(Product *product) {
 }
 
 static bool suits_role(Site *site, Product *product, Role role) {
-    if (!product->weights || product->groups > 1 || !product->body.column_is_constant) return false;
+    if (!product->weights || product->groups > 1 || !product->body.column_is_constant ||
+        kernel_gathers(product->kernel))
+        return false;
     int64_t columns = product->columns->value;
     if (columns % 64 != 0 || product->body.column_values > 5 || product_promotion_bytes(product, 1)) return false;
     if (role == ROLE_HEAD) return columns <= MOST_HEAD_COLUMNS && ring_admits(site, product);
@@ -69,8 +71,7 @@ static bool reads_only_earlier_results(const Chain *chain, const Kernel *first, 
     const Kernel *kernel = layer->product.kernel;
     int linked = role == ROLE_MAIN && chain->layers[ROLE_SIDE].present;
     LIST_EACH (instruction, kernel->body)
-        if (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER)
-            linked -= is_stored_before(first, kernel, instruction->buffer);
+        if (instruction->kind == DO_LOAD) linked -= is_stored_before(first, kernel, instruction->buffer);
     return linked == 0 && !(layer->reads_memory && is_stored_before(first, kernel, layer->product.a.buffer));
 }
 

@@ -7,22 +7,10 @@ bool kernel_stores_to(const Kernel *kernel, int buffer) {
     return false;
 }
 
-static bool kernel_reads(const Kernel *kernel, int buffer) {
-    for (int i = 0; i < kernel->operand_count; i++)
-        if (kernel->operands[i].buffer == buffer) return true;
+bool kernel_gathers(const Kernel *kernel) {
     LIST_EACH (instruction, kernel->body)
-        if ((instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer)
-            return true;
+        if (instruction->kind == DO_GATHER) return true;
     return false;
-}
-
-bool is_private_to_run(const Program *program, const Kernel *first, int span, int buffer) {
-    if (program->buffers.items[buffer].kind != BUFFER_SCRATCH) return false;
-    LIST_EACH (kernel, program->kernels)
-        if ((kernel < first || kernel >= first + span) && kernel_reads(kernel, buffer)) return false;
-    LIST_EACH (step, program->steps)
-        if ((step->kind == STEP_READ || step->kind == STEP_COPY) && step->buffer == buffer) return false;
-    return true;
 }
 
 int find_store(const BodySummary *body, BodyTensor tensor) {

@@ -3,7 +3,6 @@
 #include "cuda/body.h"
 
 bool kernel_stores_to(const Kernel *kernel, int buffer);
-// Whether only the `span` kernels from `first` read the buffer, so that a joined launch need not write it.
-bool is_private_to_run(const Program *program, const Kernel *first, int span, int buffer);
+bool kernel_gathers(const Kernel *kernel);
 // The number of the body's store that is this tensor, or -1.
 int find_store(const BodySummary *body, BodyTensor tensor);

@@ -3,7 +3,6 @@
 
 #include "compile/pass.h"
 #include "cuda/emitter.h"
-#include "cuda/join.h"
 
 // The axes of a pool's space. That of the images is absent when there is one image.
 typedef enum PoolAxis { CHANNEL, AT_X, AT_Y, IMAGE, TAP_X, TAP_Y } PoolAxis;
@@ -145,7 +144,7 @@ static bool append_pool(Site *site, Kernel *to, const Kernel *pool, int windows,
 
 bool pooled_describe(Site *site, const Product *conv, const Kernel *pool, Pooled *pooled) {
     if (conv->body.stores.count != 1 || !conv->body.stores.items[0].offset ||
-        !is_private_to_run(site->program, conv->kernel, 2, conv->body.stores.items[0].buffer))
+        !site_encloses(site, (int)(pool - site->kernel) + 1, conv->body.stores.items[0].buffer))
         return false;
     int windows = find_windows(conv, pool, pooled);
     if (windows < 0) return false;

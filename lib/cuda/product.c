@@ -2,6 +2,7 @@
 #include "cuda/product.h"
 
 #include "compile/compile.h"
+#include "cuda/join.h"
 #include "graph/build.h"
 
 enum {
@@ -290,6 +291,7 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
     text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(product->a.type),
                 product_element(product->b.type));
     product_emit_window(source, product, row_windows);
+    source_define(source, "BODY_GATHERS", kernel_gathers(product->kernel));
     source_define(source, "GROUP_COLUMNS", product->groups > 1 ? product->group_columns : 1);
     source_define(source, "GROUP_BYTES", product->groups > 1 ? product->channel_bytes->value : 0);
     source_size(source, "columns", product->columns);

@@ -66,7 +66,7 @@ const ProductNorm *norm_describe(Site *site, Product *product) {
     BodySummary alone = body_summarize(site, next);
     if (!load || alone.loads.count != 1 || alone.loads.items[0].buffer != load->buffer) return NULL;
     norm->input = find_store(&product->body, alone.loads.items[0]);
-    norm->is_private = is_private_to_run(site->program, site->kernel, 2, load->buffer);
+    norm->is_private = site_encloses(site, 2, load->buffer);
     norm->kernel = *next;
     norm->kernel.body.items = arena_copy(site->arena, next->body.items, next->body.count * sizeof *load);
     norm->kernel.body.items[load - next->body.items] = (Instruction){DO_ANCHOR, load->type, .axes = load->axes};

@@ -4,7 +4,7 @@
 #include "compile/compile.h"
 #include "graph/build.h"
 
-enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, SM_REGISTERS = 65536 };
+enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, THIN_PIXEL_BYTES = 64, SM_REGISTERS = 65536 };
 
 // How far the last window's corner is past the last input.
 static Dim upper_corner(const ProductAxis *axis) {
@@ -12,7 +12,26 @@ static Dim upper_corner(const ProductAxis *axis) {
     return dim_sub(last, dim_addi(axis->input, -1));
 }
 
+// The copy engine's time goes by pixels, so a stride over thin ones becomes a unit stride over wider ones.
+static void widen_pixels(Graph *g, Product *product) {
+    ProductAxis *x = &product->axes[0];
+    if (!product->spatial || x->stride == 1 || x->taps <= x->stride || x->dilation > 1 || product->groups > 1 ||
+        x->bytes != product->channel_bytes || x->bytes->value * x->stride > THIN_PIXEL_BYTES ||
+        !dim_is_constant(x->before) || x->before->value < 0 || !dim_known_multiple(x->input, x->stride))
+        return;
+    int before = (int)CEIL_DIV(x->before->value, x->stride), unused = before * x->stride - (int)x->before->value;
+    int taps = CEIL_DIV(unused + x->taps, x->stride), lines = product->taps / x->taps;
+    Dim channels = product->weights->shape.dims[2];
+    Value *w = reshape(g, product->weights, SHAPE(product->columns, dim(g, lines), dim(g, x->taps), channels));
+    w = pad(g, w, 2, dim(g, unused), dim(g, taps * x->stride - unused - x->taps), real(g, w->type, 0));
+    product->taps = lines * taps;
+    product->weights = reshape(g, w, SHAPE(product->columns, dim(g, product->taps), dim_muli(channels, x->stride)));
+    product->input_bytes = product->channel_bytes = dim_muli(x->bytes, x->stride);
+    *x = (ProductAxis){dim_divi(x->input, x->stride), x->output, dim(g, before), product->channel_bytes, taps, 1, 1};
+}
+
 bool ring_admits(Site *site, Product *product) {
+    widen_pixels(site->graph, product);
     static const int bits_by_rank[] = {0, 16, 8, 5}; // that hold a corner or a tap's offset
     int limit = 1 << bits_by_rank[product->spatial];
     for (int i = 0; i < product->spatial; i++) {
@@ -68,13 +87,18 @@ Dim ring_slice_count(const Product *product, const Ring *ring) {
     return dim_muli(tap_slices(product, ring), product->taps / ring->shared_taps);
 }
 
+static int halo_rows(const Product *product, const Ring *ring) {
+    return (ring->shared_taps - 1) * product->axes[0].dilation;
+}
+
+// Rows that can never exist are not loaded: the copy engine takes as long over zeros as over data.
 int ring_loaded_rows(const Product *product, const Ring *ring) {
-    return ring_tile_rows(ring) + (ring->shared_taps - 1) * product->axes[0].dilation;
+    return (int)MIN(ring_tile_rows(ring), ring_rows(product, ring)->high) + halo_rows(product, ring);
 }
 
 int ring_stage_bytes(const Product *product, const Ring *ring) {
     int b_rows = ring->resident ? 0 : ring->shared_taps * ring->tile_columns;
-    return ring->slices * (ROUND_UP(ring_loaded_rows(product, ring), 8) + b_rows) * ring->slice_bytes;
+    return ring->slices * (ROUND_UP(ring_tile_rows(ring) + halo_rows(product, ring), 8) + b_rows) * ring->slice_bytes;
 }
 
 int64_t ring_resident_bytes(const Product *product, const Ring *ring) {
@@ -169,6 +193,7 @@ static void define_ring(Source *source, const Product *product, const Ring *ring
     source_define(source, "USED_BYTES", ring_used_bytes(product, ring));
     source_define(source, "SLICES", ring->slices);
     source_define(source, "SHARED_TAPS", ring->shared_taps);
+    source_define(source, "LOADED_ROWS", ring_loaded_rows(product, ring));
     source_define(source, "STAGES", ring->stages);
     source_define(source, "MULTICAST", ring->multicast);
     source_define(source, "RESIDENT", ring->resident);
@@ -181,7 +206,7 @@ Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
     source_int(source, "rows", ring_rows(product, ring));
     source_size(source, "stages", dim_divi(ring_slice_count(product, ring), ring->slices));
     source_divisor(source, "tap_slices", tap_slices(product, ring));
-    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_tile_rows(ring));
+    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_loaded_rows(product, ring));
     if (product->spatial)
         emit_image(source, product, ring);
     else

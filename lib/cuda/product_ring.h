@@ -15,7 +15,7 @@ typedef struct Ring {
 
 static inline int ring_tile_rows(const Ring *ring) { return ring->team * ring->blocks * 64; }
 
-// Adds the copy engine's limits to the product's guard. False when they cannot hold.
+// Fits the product to the copy engine, and adds its limits to the product's guard. False when they cannot hold.
 bool ring_admits(Site *site, Product *product);
 bool ring_can_share_taps(const Product *product);
 int ring_slice_bytes(const Site *site, const Product *product); // the size that wastes least

@@ -8,7 +8,7 @@ enum {
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
     NORM_REGISTERS = 16,
-    LIVE_COLUMN_TERMS = 32,      // of a run's, as the compiler loads the others just before their use
+    LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
     MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 6144,
 };
@@ -51,17 +51,35 @@ Dim wgmma_clusters(const Site *site, const WgmmaChoice *c) {
     return dim_min(wgmma_tiles(c), site_int(site, most));
 }
 
+static bool has_fixed_columns(const WgmmaChoice *c) {
+    return c->ring.resident || c->norm || c->split > 1 || dim_is(column_tiles(c), 1);
+}
+
+// Those left for column terms and loads.
+static int spare_registers(const WgmmaChoice *c) {
+    int sums = c->ring.blocks * c->ring.tile_columns / 2 * (c->promote ? 2 : 1);
+    return consumer_registers(consumers(&c->ring)) - sums - WORKING_REGISTERS - (c->norm ? NORM_REGISTERS : 0);
+}
+
+static int run_registers(const WgmmaChoice *c) {
+    return 2 * c->ring.blocks * CEIL_DIV(product_load_bytes(&c->product) * c->ring.width, 4);
+}
+
+bool wgmma_holds_columns(const WgmmaChoice *c) {
+    int per_lane = c->ring.tile_columns / 4;
+    return has_fixed_columns(c) &&
+           per_lane * c->product.body.column_values + per_lane / c->ring.width * run_registers(c) <= spare_registers(c);
+}
+
 // For how many runs there are registers to load ahead; negative when even one run does not fit.
 static int runs_ahead(const WgmmaChoice *c) {
-    const Ring *ring = &c->ring;
-    int sums = ring->blocks * ring->tile_columns / 2 * (c->promote ? 2 : 1);
-    int terms = c->promote ? 0 : MIN(c->product.body.column_values * ring->width, LIVE_COLUMN_TERMS);
-    int spare = consumer_registers(consumers(ring)) - sums - terms - WORKING_REGISTERS - (c->norm ? NORM_REGISTERS : 0);
-    int run = 2 * ring->blocks * CEIL_DIV(product_load_bytes(&c->product) * ring->width, 4);
-    return spare < 0 ? -1 : run ? spare / run : 0;
+    int spare =
+        spare_registers(c) - (c->promote ? 0 : MIN(c->product.body.column_values * c->ring.width, LIVE_COLUMN_TERMS));
+    return spare < 0 ? -1 : run_registers(c) ? spare / run_registers(c) : 0;
 }
 
 static int column_table_bytes(const WgmmaChoice *c) {
+    if (wgmma_holds_columns(c)) return 0;
     int bytes = product_slot_bytes(&c->product, c->ring.width) * c->ring.tile_columns / c->ring.width;
     return bytes <= MOST_COLUMN_TABLE_BYTES ? bytes : 0;
 }
@@ -176,7 +194,8 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
     bool rows_first = !c->ring.resident && !c->norm && columns > site_size(site, product->rows) &&
                       columns * product->taps * site_size(site, product->channel_bytes) > site->target->l2_bytes / 4;
     source_define(source, "ROWS_FIRST", rows_first);
-    source_define(source, "FIXED_COLUMNS", c->ring.resident || c->norm || c->split > 1 || dim_is(column_tiles(c), 1));
+    source_define(source, "FIXED_COLUMNS", has_fixed_columns(c));
+    source_define(source, "HELD_COLUMNS", wgmma_holds_columns(c));
     source_define(source, "WHOLE_TILES", dim_known_multiple(product->columns, c->ring.tile_columns));
     source_define(source, "SPLIT", c->split);
     source_int(source, "tiles", wgmma_tiles(c));

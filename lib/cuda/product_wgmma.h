@@ -14,4 +14,5 @@ typedef struct WgmmaChoice {
 
 Dim wgmma_tiles(const WgmmaChoice *choice);                      // counting a multicast cluster's as one
 Dim wgmma_clusters(const Site *site, const WgmmaChoice *choice); // in the grid
+bool wgmma_holds_columns(const WgmmaChoice *choice);             // the body's column terms stay in registers
 double wgmma_microseconds(const Site *site, const WgmmaChoice *choice);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { MOST_CHANNEL_BYTES = 8, MOST_STEPS = 16, MOST_COLUMNS = 128, MOST_BLOCKS_PER_SM = 6 };
+enum { MOST_CHANNEL_BYTES = 8, MOST_STEPS = 16, MOST_COLUMNS = 128, MOST_BLOCKS_PER_SM = 6, MOST_HELD_TERMS = 32 };
 
 typedef struct Stem {
     const Kernel *input; // the kernel that makes the convolution's input, or NULL
@@ -41,8 +41,14 @@ static int64_t shared_bytes(const Stem *s) {
     return (int64_t)tile_columns(s) * steps(s) * STEP_BYTES + 4L * patch_height(s) * patch_width(s) * pixel_words(s);
 }
 
+// The registers for the body's column terms, or 0 if they are too many to hold.
+static int held_registers(const Stem *s) {
+    int count = tile_columns(s) / 4 * s->conv.body.column_values;
+    return count <= MOST_HELD_TERMS ? count : 0;
+}
+
 static int blocks_per_sm(const Site *site, const Stem *s) {
-    int registers = tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + 36;
+    int registers = tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + held_registers(s) + 36;
     return (int)MIN(MIN(512 / MAX(registers, 80), site->target->shared_bytes / (shared_bytes(s) + 1024)),
                     MOST_BLOCKS_PER_SM);
 }
@@ -57,7 +63,7 @@ static bool describe_conv(Site *site, const Kernel *kernel, Stem *s) {
 
 // Whether the kernel's only work is to write the convolution's input, a pixel to a row.
 static bool makes_input(Site *site, const Kernel *kernel, const Product *conv) {
-    if (kernel->op != OP_POINTWISE || !is_private_to_run(site->program, kernel, 2, conv->a.buffer)) return false;
+    if (kernel->op != OP_POINTWISE || kernel_gathers(kernel) || !site_encloses(site, 2, conv->a.buffer)) return false;
     LIST_EACH (instruction, conv->kernel->body)
         if (instruction->kind == DO_LOAD && instruction->buffer == conv->a.buffer) return false;
     const ProductAxis *x = &conv->axes[0], *y = &conv->axes[1];
@@ -148,6 +154,7 @@ static void emit(Site *site, const void *choice) {
     emit_input(source, s);
     source_define(source, "HOPPER", site->target->hopper);
     source_define(source, "COLUMNS", tile_columns(s));
+    source_define(source, "HELD_COLUMNS", held_registers(s) > 0);
     source_define(source, "STEPS", steps(s));
     source_define(source, "POOL", s->pool.taps);
     source_define(source, "POOL_BEFORE", s->pool.before);

@@ -26,6 +26,12 @@ static int emulated_sm(void) {
     return text ? (int)strtol(text, NULL, 10) : 90;
 }
 
+// With only a few, small cases give each persistent block many tiles.
+static int emulated_multiprocessors(void) {
+    const char *text = getenv("QUENCH_EMULATED_MULTIPROCESSORS");
+    return text ? (int)strtol(text, NULL, 10) : MULTIPROCESSORS;
+}
+
 static int shared_limit(void) {
     int sm = emulated_sm();
     return sm == 90 ? MAX_SHARED : (sm == 80 || sm == 87 ? 163 : sm == 75 ? 64 : 99) * 1024;
@@ -57,10 +63,11 @@ int cuGetErrorString(int result, const char **text) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    const int values[] = {[CU_DEVICE_CLOCK_KHZ] = 1980000,        [CU_DEVICE_MULTIPROCESSORS] = MULTIPROCESSORS,
-                          [CU_DEVICE_MEMORY_CLOCK_KHZ] = 2619000, [CU_DEVICE_MEMORY_BUS_BITS] = 5120,
-                          [CU_DEVICE_L2_BYTES] = 50 << 20,        [CU_DEVICE_MAJOR] = emulated_sm() / 10,
-                          [CU_DEVICE_MINOR] = emulated_sm() % 10, [CU_DEVICE_SHARED_BYTES] = shared_limit()};
+    const int values[] = {
+        [CU_DEVICE_CLOCK_KHZ] = 1980000,        [CU_DEVICE_MULTIPROCESSORS] = emulated_multiprocessors(),
+        [CU_DEVICE_MEMORY_CLOCK_KHZ] = 2619000, [CU_DEVICE_MEMORY_BUS_BITS] = 5120,
+        [CU_DEVICE_L2_BYTES] = 50 << 20,        [CU_DEVICE_MAJOR] = emulated_sm() / 10,
+        [CU_DEVICE_MINOR] = emulated_sm() % 10, [CU_DEVICE_SHARED_BYTES] = shared_limit()};
     REQUIRE(device == 0 && attribute >= 0 && attribute < COUNT_OF(values));
     return *value = values[attribute], 0;
 }

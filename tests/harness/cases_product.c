@@ -1,58 +1,5 @@
 // Cases for matrix products and convolutions, with the epilogues that networks give them.
-#include "harness.h"
-
-#include <math.h>
-
-// One convolution, or with no spatial sizes a matmul. Zeros stand for the plain choice.
-typedef struct Layer {
-    DType type, weights, result;
-    int batch, sizes[3], channels, outputs;
-    int taps, stride, dilation, groups, spread;
-    bool unpadded, skip, weights_vary, planes; // `planes`: the input is stored channels first
-} Layer;
-
-// Scales the sums to the result's range, adds a bias and a skip, rectifies and narrows.
-static Value *epilogue(Test *t, const Layer *c, Value *sums, double length) {
-    Graph *g = t->g;
-    DType type = c->result ? c->result : c->type;
-    if (!dtype_is_float(type) && dtype_bytes(type) > 1) return sums;
-    DType wide = type == TYPE_F64 ? type : TYPE_F32;
-    Shape columns = SHAPE(sums->shape.dims[sums->shape.rank - 1]);
-    double top = range_of(type).high, scale = top / (sqrt(length + 1) * pow(range_of(c->type).high, 2));
-    Value *y =
-        binary(g, SCALAR_MUL, cast(g, sums, wide), test_constant(t, wide, columns, (Range){scale, 2 * scale, false}));
-    y = binary(g, SCALAR_ADD, y, test_constant(t, wide, columns, (Range){-top / 4, top / 4, false}));
-    if (c->skip)
-        y = binary(g, SCALAR_ADD, y, cast(g, test_input(t, type, y->shape, (Range){-top / 2, top / 2, false}), wide));
-    y = binary(g, SCALAR_MAX, y, real(g, wide, -top / 2));
-    return dtype_bytes(type) == 1 ? saturate(g, y, type) : cast(g, y, type);
-}
-
-static void layer(Test *t, const void *parameters) {
-    const Layer *c = parameters;
-    Graph *g = t->g;
-    Conv window = {.groups = MAX(c->groups, 1)};
-    Shape shape = SHAPE(test_size(t, 0, c->batch, c->batch + 1)), filters = SIZES(g, c->outputs);
-    Dim sizes[MAX_SPATIAL];
-    for (int i = 0, taps = MAX(c->taps, 1); i < COUNT_OF(c->sizes) && c->sizes[i]; i++) {
-        window.stride[i] = MAX(c->stride, 1), window.dilation[i] = MAX(c->dilation, 1),
-        window.spread[i] = MAX(c->spread, 1);
-        int reach = (taps - 1) * window.dilation[i], before = c->unpadded ? 0 : (reach + 1) / 2;
-        window.before[i] = dim(g, before);
-        sizes[i] = dim(g, CEIL_DIV(c->sizes[i] * window.spread[i] + 2 * before - reach, window.stride[i]));
-        shape.dims[shape.rank++] = dim(g, c->sizes[i]);
-        filters.dims[filters.rank++] = dim(g, taps);
-    }
-    filters.dims[filters.rank++] = dim(g, c->channels / window.groups);
-    for (int axis = shape.rank++; c->planes && axis > 1; axis--) shape.dims[axis] = shape.dims[axis - 1];
-    shape.dims[c->planes ? 1 : shape.rank - 1] = dim(g, c->channels);
-    Value *x = test_input(t, c->type, shape, range_of(c->type));
-    if (c->planes) x = move_axis(g, x, 1, shape.rank - 1);
-    DType type = c->weights ? c->weights : c->type;
-    Value *w = (c->weights_vary ? test_input : test_constant)(t, type, filters, range_of(type));
-    Value *sums = shape.rank > 2 ? conv(g, x, w, &window, sizes) : matmul(g, x, w);
-    test_output(t, epilogue(t, c, sums, (double)value_count(g, w)->value / c->outputs));
-}
+#include "layer.h"
 
 // Both operands are inputs, one is transposed, and each repeats along an axis.
 static void batched(Test *t, const void *parameters) {
@@ -80,10 +27,7 @@ static void dequantized(Test *t, const void *parameters) {
 }
 
 // clang-format off
-#define LAYER(name, TYPE, ...) {name, layer, .parameters = &(const Layer){TYPE_##TYPE, __VA_ARGS__}}
 #define TYPED(prefix, build, TYPE) {prefix "-" #TYPE, build, .parameters = &(const DType){TYPE_##TYPE}}
-#define MATMUL(rows, depth, columns) .batch = (rows), .channels = (depth), .outputs = (columns)
-#define CONV(in, out, ...) .batch = 2, .sizes = {__VA_ARGS__}, .channels = (in), .outputs = (out)
 
 const Case product_cases[] = {
     LAYER("matmul-f32", F32, MATMUL(103, 67, 150), .skip = true),

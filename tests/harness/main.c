@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const Case *const tables[] = {body_cases, anchor_cases, product_cases, control_cases};
+static const Case *const tables[] = {body_cases, anchor_cases, product_cases, tuned_cases, control_cases};
 
 typedef struct Session {
     Settings settings;

@@ -43,6 +43,12 @@ DEVICE void load_matrices_transposed(u32 (&to)[4], u32 row) {
                  : "memory");
 }
 
+// (bits & mask) | rest in one instruction, which the compiler does not find when both are constants.
+DEVICE u32 mask_and_merge(u32 bits, u32 mask, u32 rest) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(rest));
+    return bits;
+}
+
 DEVICE u32 subtract_f16_pairs(u32 a, u32 b) {
     asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;

@@ -41,7 +41,8 @@ struct Rows {
         UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) {
             const int row = blockIdx.y * TILE_ROWS + i / 4 * 8 + threadIdx.x % 32 / 4;
             const int k = (round * WARPS + threadIdx.x / 32) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
-            at[i / 4][i % 4] = Packed<F16, 8>::load((const u16 *)(p.a + (i64)row * p.row_bytes) + k, row < p.rows && k < LENGTH ? 8 : 0);
+            at[i / 4][i % 4] = Packed<F16, 8>::load((const u16 *)(p.a + (i64)row * p.row_bytes) + k,
+                                                    row < p.rows && k < LENGTH ? 8 : 0);
         }
     }
 };
@@ -50,9 +51,10 @@ struct Rows {
 // the one above it, in that of 64, does too.
 DEVICE void expand(u32 (&pairs)[4], u32 word, float zero) {
     UNROLL for (int i = 0; i < 4; i++) {
-        const u32 nibbles = word >> i / 2 * 8 & (i % 2 ? 0x00f000f0 : 0x000f000f);
+        const u32 halves =
+            mask_and_merge(word >> i / 2 * 8, i % 2 ? 0x00f000f0 : 0x000f000f, i % 2 ? 0x54005400 : 0x64006400);
         const float base = (i % 2 ? 64 : 1024) + zero;
-        pairs[i] = subtract_f16_pairs(nibbles | (i % 2 ? 0x54005400 : 0x64006400), pack_f16(base, base));
+        pairs[i] = subtract_f16_pairs(halves, pack_f16(base, base));
     }
 }
 
@@ -61,15 +63,15 @@ DEVICE void add_group(float (&sums)[ROW_BLOCKS][4], const Rows &rows, int round,
     const Vector weights[] = {*slot(round, first), *slot(round, first + 1)}, scales = *slot(round, 4 + group);
     float parts[ROW_BLOCKS][4] = {};
     UNROLL for (int part = 0; part < GROUP / 32; part++) {
-const int c = group * GROUP / 32 + part;
+        const int c = group * GROUP / 32 + part;
         u32 pairs[2][4];
         UNROLL for (int v = 0; v < 2; v++)
             expand(pairs[v], weights[v].at[c],
                    HAS_ZEROS ? bit_cast<float>(slot(round, 4 + GROUPS + group)->at[first + v]) : ZERO);
         UNROLL for (int i = 0; i < 4; i += 2) {
             const u32 a[] = {pairs[0][i], pairs[1][i], pairs[0][i + 1], pairs[1][i + 1]};
-            UNROLL for (int block = 0; block < ROW_BLOCKS; block++)
-                mma<Element::F16, Element::F16>(parts[block], a, rows.at[block][c].words[i], rows.at[block][c].words[i + 1]);
+            UNROLL for (int block = 0; block < ROW_BLOCKS; block++) mma<Element::F16, Element::F16>(
+                parts[block], a, rows.at[block][c].words[i], rows.at[block][c].words[i + 1]);
         }
     }
     UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) sums[i / 4][i % 4] =

@@ -23,6 +23,19 @@ template <class Body> struct alignas(16) ColumnSlot {
     char spare[16];
 };
 
+// The same in registers, for a thread whose columns never change. Shared memory gives a warp only one word a cycle of
+// these, whatever its lanes have in common, and narrow products need all its cycles.
+template <class Body, int RUNS> struct HeldColumns {
+    typename Body::Column at[RUNS];
+
+    METHOD void load(const Parameters &p, int tile_column, int columns) {
+        UNROLL for (int run = 0; run < RUNS; run++) {
+            const int column = tile_column + (4 * run + threadIdx.x % 4) * Body::WIDTH;
+            at[run] = Body::column(p, column < columns ? column : 0);
+        }
+    }
+};
+
 struct KeepNothing {
     template <class Results> METHOD void operator()(int, int, const Results &) const {}
 };
@@ -64,6 +77,9 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
             if (!WHOLE && column_of(run) >= column_count) return;
             const typename Body::Column column = terms(run);
             UNROLL for (int slot = 0; slot < ROWS; slot++) {
+#if BODY_GATHERS
+                if (!live[slot]) continue; // its sums are no valid index
+#endif
                 Sum gathered[WIDTH];
                 gather_run(gathered, sums[slot / 2], run, slot % 2);
                 const auto results = Body::compute(p, rows[slot], column, loads[run][slot], column_of(run), gathered);

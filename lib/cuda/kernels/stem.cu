@@ -18,7 +18,9 @@ using Sums = Sum[COLUMNS / 2];
 
 constexpr int THREADS = 128, WEIGHT_BYTES = COLUMNS * STEPS * 32, PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH;
 constexpr int WARP_WIDTH = POOL ? 10 - POOL : 16; // in results
-constexpr int ROW_QUADS = (TAPS_0 * PIXEL_WORDS + 3) / 4, LOADS_IN_FLIGHT = 10;
+constexpr int ROW_QUADS = (TAPS_0 * PIXEL_WORDS + 3) / 4;
+constexpr int FILL_ROUNDS = (PATCH_PIXELS - 1) / (THREADS * (BLOCKS_PER_SM > 4 ? 10 : 18)) + 1;
+constexpr int LOADS_IN_FLIGHT = (PATCH_PIXELS - 1) / (THREADS * FILL_ROUNDS) + 1;
 using Pixel = Words<PIXEL_WORDS>;
 
 // In results, and in the convolution's outputs.
@@ -106,55 +108,76 @@ DEVICE void multiply(Sums &sums, const u32 (&a)[STEPS][4]) {
 #endif
 }
 
-// A lane's two columns of outputs. Outputs outside the image repeat its edge, which changes no maximum.
+// A lane's two columns of outputs, and its part of their windows in the row that it has come to. Columns outside the
+// image repeat its edge, which changes no maximum.
 struct Walker {
+    static constexpr int QUADS = TAPS_1 * ROW_QUADS, STEP = STRIDE_1 * ROW_QUADS;
     const u32 *windows[2];
-    int top;
+    u32 words[QUADS][2];
+    int y;
 
-    METHOD Walker(const Parameters &p, const Tile &tile, const Pixel *patch) : top(tile.conv_y()) {
+    METHOD u32 word(int quad, int half) const {
+        return windows[half][quad / ROW_QUADS * PATCH_WIDTH * PIXEL_WORDS + quad % ROW_QUADS * 4];
+    }
+
+    METHOD Walker(const Parameters &p, const Tile &tile, const Pixel *patch) : y(tile.conv_y()) {
         const int result = threadIdx.x / 32 * WARP_WIDTH + threadIdx.x % 32 / 4;
         UNROLL for (int half = 0; half < 2; half++) {
             const int x = tile.conv_x() + (POOL ? 2 * result + half : result + 8 * half);
             windows[half] = patch[(greater(lesser<int>(x, p.output_0.value - 1), 0) - tile.conv_x()) * STRIDE_0].at +
                             threadIdx.x % 4;
+            UNROLL for (int quad = STEP; quad < QUADS; quad++) words[quad][half] = word(quad - STEP, half);
         }
     }
 
-    METHOD void convolve(const Parameters &p, int row, Sums &sums) const {
-        const int y = greater(lesser<int>(top + row, p.output_1.value - 1), 0) - top;
-        u32 a[STEPS][4];
-        UNROLL for (int i = 0; i < 4 * STEPS; i++) {
-            const u32 quad = lesser(i / 2, TAPS_1 * ROW_QUADS - 1), word = quad % ROW_QUADS * 4;
-            a[i / 4][i % 4] = windows[i % 2][(y * STRIDE_1 + quad / ROW_QUADS) * PATCH_WIDTH * PIXEL_WORDS + word];
+    // Gives the next row's sums, loading only the input rows that are new. A row above the image gives the least sums,
+    // and one below it leaves those of the last.
+    METHOD void convolve(const Parameters &p, Sums &sums) {
+        u32 a[STEPS][4] = {};
+        UNROLL for (int i = 0; i < 2 * QUADS; i++) {
+            const int quad = i / 2, half = i % 2;
+            a[i / 4][i % 4] = words[quad][half] =
+                quad + STEP < QUADS ? words[(quad + STEP) % QUADS][half] : word(quad, half);
         }
-        multiply(sums, a);
+        UNROLL for (int half = 0; half < 2; half++) windows[half] += STRIDE_1 * PATCH_WIDTH * PIXEL_WORDS;
+        if (!POOL || (u32)y < p.output_1.value)
+            multiply(sums, a);
+        else if (y < 0) {
+            UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums[i] =
+                bit_cast<Sum>(SAME<Sum, float> ? 0xff800000 : 0x80000000);
+        }
+        y++;
     }
 };
 
+using Held = HeldColumns<Body, COLUMNS / (4 * Body::WIDTH)>;
+
 // Runs the body on the lane's result of this `half` in the tile's `row`.
-DEVICE void finish(const Parameters &p, const Tile &tile, int row, int half, const Sums &sums) {
+DEVICE void finish(const Parameters &p, const Tile &tile, const Held &held, int row, int half, const Sums &sums) {
     const int within = threadIdx.x % 32 / 4 + 8 * half, x = tile.x + threadIdx.x / 32 * WARP_WIDTH + within;
     if (within >= WARP_WIDTH || x >= p.width) return;
+    const Body::Row place = Body::row(p, (tile.image * p.height + tile.y + row) * p.width + x);
     UNROLL for (int run = 0; run < COLUMNS / (4 * Body::WIDTH); run++) {
         const int column = (4 * run + threadIdx.x % 4) * Body::WIDTH;
         Sum gathered[Body::WIDTH];
         gather_run(gathered, sums, run, half);
-        if (p.columns == COLUMNS || column < p.columns)
-            Body::finish(p, (tile.image * p.height + tile.y + row) * p.width + x, column, gathered);
+        if (p.columns != COLUMNS && column >= p.columns) return;
+        const Body::Column terms = HELD_COLUMNS ? held.at[run] : Body::column(p, column);
+        Body::store(p, place, column, Body::compute(p, place, terms, Body::load(p, place, column), column, gathered));
     }
 }
 
 DEVICE int larger(int a, int b) { return greater(a, b); }
 DEVICE float larger(float a, float b) { return max_or_nan(a, b); }
 
-DEVICE void walk_pooling(const Parameters &p, const Tile &tile, const Walker &walker, int rows) {
-    Sums best, sums;
-    if (POOL == 3) walker.convolve(p, 0, sums);
+DEVICE void walk_pooling(const Parameters &p, const Tile &tile, const Held &held, Walker &walker, int rows) {
+    Sums best, sums = {};
+    if (POOL == 3) walker.convolve(p, sums);
     _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
-        if (POOL == 2) walker.convolve(p, 2 * row, sums);
+        if (POOL == 2) walker.convolve(p, sums);
         UNROLL for (int i = 0; i < COLUMNS / 2; i++) best[i] = sums[i];
         UNROLL for (int tap = 1; tap < POOL; tap++) {
-            walker.convolve(p, 2 * row + tap, sums);
+            walker.convolve(p, sums);
             UNROLL for (int i = 0; i < COLUMNS / 2; i++) best[i] = larger(best[i], sums[i]);
         }
         UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
@@ -162,15 +185,15 @@ DEVICE void walk_pooling(const Parameters &p, const Tile &tile, const Walker &wa
             first =
                 larger(larger(first, best[i / 2 * 4 + i % 2 + 2]), POOL == 3 ? __shfl_down_sync(~0u, first, 4) : first);
         }
-        finish(p, tile, row, 0, best);
+        finish(p, tile, held, row, 0, best);
     }
 }
 
-DEVICE void walk(const Parameters &p, const Tile &tile, const Walker &walker, int rows) {
+DEVICE void walk(const Parameters &p, const Tile &tile, const Held &held, Walker &walker, int rows) {
     _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
         Sums sums;
-        walker.convolve(p, row, sums);
-        UNROLL for (int half = 0; half < 2; half++) finish(p, tile, row, half, sums);
+        walker.convolve(p, sums);
+        UNROLL for (int half = 0; half < 2; half++) finish(p, tile, held, row, half, sums);
     }
 }
 
@@ -184,15 +207,17 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void stem(const 
     copy_async_commit();
     wait_for_inputs();
     fill_patch(p, tile, patch);
+    Held held;
+    if (HELD_COLUMNS) held.load(p, 0, p.columns);
     copy_async_wait<0>();
 #if HOPPER
     async_proxy_fence();
 #endif
     __syncthreads();
-    const Walker walker(p, tile, patch);
+    Walker walker(p, tile, patch);
     const int rows = lesser<int>(TILE_HEIGHT, p.height - tile.y);
     if constexpr (POOL > 0)
-        walk_pooling(p, tile, walker, rows);
+        walk_pooling(p, tile, held, walker, rows);
     else
-        walk(p, tile, walker, rows);
+        walk(p, tile, held, walker, rows);
 }

@@ -13,7 +13,7 @@
 
 constexpr int CONSUMERS = TEAM * TEAMS, CLUSTER = MULTICAST * SPLIT, SUMS = TILE_COLUMNS / 2;
 constexpr int TILE_RUNS = TILE_COLUMNS / Body::WIDTH;
-constexpr bool STAGED_COLUMNS = sizeof(ColumnSlot<Body>) * TILE_RUNS <= COLUMN_TABLE_BYTES;
+constexpr bool STAGED_COLUMNS = !HELD_COLUMNS && sizeof(ColumnSlot<Body>) * TILE_RUNS <= COLUMN_TABLE_BYTES;
 
 DEVICE int tile_count(const Parameters &p) {
 #if HAS_LIVE_ROWS
@@ -152,6 +152,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     ColumnTable table = {(ColumnSlot<Body> *)(shared_memory() + COLUMN_TABLES_AT + group * COLUMN_TABLE_BYTES)};
     if (!CONSTANT_COLUMNS) wait_for_inputs();
     if (STAGED_COLUMNS) table.fetch(p, locate_tile(p, index)), table.publish(locate_tile(p, index), group);
+    HeldColumns<Body, TILE_RUNS / 4> held;
+    if (HELD_COLUMNS) held.load(p, locate_tile(p, index).column, p.columns);
     if (CONSTANT_COLUMNS) wait_for_inputs();
     if (RESIDENT) barrier_wait(ring.weights_full(), 0);
 
@@ -179,9 +181,12 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
             totals[i / SUMS][i % SUMS];
 
         if (SPLIT > 1 && !join_split_sums(sums, ring)) return;
-        const auto terms = [&](int run) {
-            return STAGED_COLUMNS ? table.slots[4 * run + threadIdx.x % 4].column
-                                  : Body::column(p, epilogue.column_of(run));
+        const auto terms = [&](int run) -> Body::Column {
+            if constexpr (HELD_COLUMNS)
+                return held.at[run];
+            else
+                return STAGED_COLUMNS ? table.slots[4 * run + threadIdx.x % 4].column
+                                      : Body::column(p, epilogue.column_of(run));
         };
 #if HAS_NORM
         NormedRows<BLOCKS, TILE_COLUMNS> normed;

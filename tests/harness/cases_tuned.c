@@ -1,0 +1,113 @@
+// Cases for the GPU's tuned products and convolutions, each held to the tactic that it is about.
+#include "layer.h"
+
+// The end of a residual block, and the start of the next. The layer is the wide one.
+typedef struct Bottleneck {
+    Layer wide;
+    bool head;
+    int side_stride, tail_outputs; // 0 for no such layer
+} Bottleneck;
+
+static void bottleneck(Test *t, const void *parameters) {
+    const Bottleneck *c = parameters;
+    Layer wide = c->wide;
+    Value *x = layer_input(t, &wide), *y = x;
+    if (c->head) y = layer_apply(t, &(Layer){wide.type, .outputs = wide.channels, .taps = 3}, x, NULL);
+    wide.skip = !c->side_stride;
+    y = layer_apply(t, &wide, y, NULL);
+    if (c->side_stride) {
+        Shape shape = x->shape;
+        wide.stride = c->side_stride;
+        for (int i = 1; i <= 2; i++) shape.dims[i] = dim_muli(shape.dims[i], wide.stride);
+        y = layer_apply(t, &wide, test_input(t, wide.type, shape, range_of(wide.type)), y);
+    }
+    test_output(t, y);
+    if (c->tail_outputs) test_output(t, layer_apply(t, &(Layer){wide.type, .outputs = c->tail_outputs}, y, NULL));
+}
+
+typedef struct Stem {
+    Layer conv;
+    int pool, before;
+} Stem;
+
+// A float image in planes, converted, convolved and perhaps pooled.
+static void stem(Test *t, const void *parameters) {
+    const Stem *c = parameters;
+    Graph *g = t->g;
+    Layer image = c->conv;
+    DType type = image.type;
+    image.type = TYPE_F32, image.planes = true;
+    Value *x = binary(g, SCALAR_MUL, layer_input(t, &image), real(g, TYPE_F32, dtype_is_float(type) ? 0.5 : 64));
+    Value *y = layer_apply(t, &c->conv, dtype_is_float(type) ? cast(g, x, type) : saturate(g, x, type), NULL);
+    if (c->pool) {
+        Dim *sizes = y->shape.dims, taps = dim(g, c->pool), axes[6], index[4];
+        Shape windows = SHAPE(sizes[0], NULL, NULL, taps, taps, sizes[3]);
+        for (int i = 1; i <= 2; i++) windows.dims[i] = dim_divi(dim_addi(sizes[i], 2 * c->before - c->pool + 2), 2);
+        shape_axes(&windows, axes);
+        index[0] = axes[0], index[3] = axes[5];
+        for (int i = 1; i <= 2; i++)
+            index[i] = dim_clamp(dim_addi(dim_add(dim_muli(axes[i], 2), axes[i + 2]), -c->before), dim(g, 0),
+                                 dim_addi(sizes[i], -1));
+        y = reduce(g, SCALAR_MAX, view(g, y, windows, index), 3U << 3);
+    }
+    test_output(t, y);
+}
+
+// Weights of 4 bits, with a scale for each of the layer's `groups` of the sum. Unsigned ones have zero points.
+static void four_bits(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    Graph *g = t->g;
+    Shape shape = SIZES(g, c->outputs, c->channels), groups = SIZES(g, c->outputs, c->groups);
+    Dim index[] = {dim_axis(0, shape.dims[0]), dim_divi(dim_axis(1, shape.dims[1]), c->channels / c->groups)};
+    Value *scale = view(g, test_constant(t, TYPE_F32, groups, (Range){0.1, 0.3, false}), shape, index), *zero = NULL;
+    if (c->weights == TYPE_U4) zero = view(g, test_constant(t, TYPE_U4, groups, (Range){6, 10, false}), shape, index);
+    Value *w = dequantize(g, test_constant(t, c->weights, shape, range_of(c->weights)), scale, zero);
+    test_output(t, layer_epilogue(t, c, matmul(g, layer_input(t, c), cast(g, w, TYPE_F16)), c->channels, NULL));
+}
+
+// clang-format off
+#define TUNED(name, tactic, build, Parameters, ...) {"tuned-" name, build, &(const Parameters){__VA_ARGS__}, tactic, NULL}
+#define ONE(name, tactic, TYPE, ...) TUNED(name, tactic, layer, Layer, TYPE_##TYPE, __VA_ARGS__)
+#define CORES(name, ...) ONE(name, "^(wgmma|mma) ", __VA_ARGS__)
+#define CHAIN(name, layers, ...) TUNED("chain-" name, "^chain " layers " ", bottleneck, Bottleneck, __VA_ARGS__)
+#define STEM(name, tactic, ...) TUNED("stem-" name, "^stem " tactic, stem, Stem, __VA_ARGS__)
+
+const Case tuned_cases[] = {
+    CORES("matmul", I8, MATMUL(133, 640, 192), .skip = true),
+    CORES("matmul-odd", U8, TYPE_I8, TYPE_F32, MATMUL(77, 203, 255)),
+    CORES("matmul-f16", F16, MATMUL(70, 328, 160), .skip = true),
+    CORES("matmul-fp8-long", F8E4M3, .result = TYPE_F16, MATMUL(9, 8400, 64)),
+    CORES("matmul-inputs", BF16, MATMUL(70, 40, 50), .weights_vary = true),
+    ONE("matmul-split", "split-", I8, MATMUL(50, 1200, 96), .skip = true),
+    ONE("matmul-multicast", "multicast", I8, MATMUL(8500, 16, 192)),
+    ONE("matmul-resident", "resident", I8, MATMUL(27001, 16, 64), .skip = true),
+    CORES("conv", I8, CONV(144, 64, 7, 9), .taps = 3, .skip = true),
+    ONE("conv-shared-taps", "shared-taps", I8, CONV(32, 32, 19, 23), .taps = 3),
+    CORES("conv-strided", U8, TYPE_I8, CONV(58, 80, 13, 8), .taps = 3, .stride = 2),
+    CORES("conv-thin-strided", I8, CONV(32, 24, 11, 14), .taps = 3, .stride = 2),
+    CORES("conv-dilated", F16, CONV(24, 48, 8, 11), .taps = 3, .dilation = 2),
+    CORES("conv-unpadded", I8, CONV(16, 64, 9, 12), .taps = 4, .unpadded = true),
+    CORES("conv-1d", F16, CONV(80, 96, 51), .taps = 5),
+    CORES("conv-3d", I8, CONV(48, 24, 3, 4, 5), .taps = 3),
+    CORES("conv-grouped", I8, CONV(216, 216, 5, 7), .taps = 3, .groups = 9),
+    CORES("conv-depthwise", I8, CONV(72, 72, 9, 7), .taps = 5, .groups = 72),
+    CORES("conv-transposed", I8, CONV(32, 16, 9, 7), .taps = 3, .spread = 2),
+    CORES("conv-transposed-grouped", F16, CONV(32, 16, 21), .taps = 8, .spread = 4, .groups = 2),
+    CORES("conv-patches", F16, CONV(3, 40, 32, 48), .taps = 16, .stride = 16, .unpadded = true, .planes = true),
+    CORES("conv-audio", F16, CONV(1, 32, 203), .taps = 10, .stride = 5),
+    CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64),
+    CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0),
+    CHAIN("tail", "main.tail", {TYPE_I8, CONV(128, 256, 7, 9)}, false, 0, 128),
+    CHAIN("side", "side.main", {TYPE_U8, CONV(128, 192, 7, 9)}, false, 2, 0),
+    STEM("plain", "input.*[0-9]$", {TYPE_I8, CONV(3, 32, 17, 141), .taps = 3, .stride = 2}, 0, 0),
+    STEM("pool", "input.*pool", {TYPE_I8, CONV(3, 64, 13, 121), .taps = 7, .stride = 2}, 3, 1),
+    STEM("pool-f16", "input.*pool", {TYPE_F16, CONV(3, 24, 9, 70), .taps = 3}, 2, 0),
+    ONE("stem-alone", "^stem", U8, CONV(1, 16, 11, 67), .taps = 5),
+    ONE("depthwise", "^depthwise", I8, CONV(58, 58, 7, 19), .taps = 3, .groups = 58, .skip = true),
+    ONE("depthwise-strided", "^depthwise", U8, CONV(40, 40, 14, 23), .taps = 5, .stride = 2, .groups = 40),
+    ONE("depthwise-1d", "^depthwise", F16, CONV(72, 72, 77), .taps = 15, .groups = 72),
+    ONE("depthwise-3d", "^depthwise", F32, CONV(12, 12, 4, 5, 9), .taps = 3, .dilation = 2, .groups = 12),
+    TUNED("int4", "^int4", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 4096, 40), .groups = 32),
+    TUNED("int4-zeros", "^int4", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 64), .groups = 35),
+    {0}};
+// clang-format on
