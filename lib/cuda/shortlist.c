@@ -48,6 +48,9 @@ static void apply_overrides(Site *site, const Overrides *overrides) {
     int kept = 0;
     for (int i = 0; overrides->filtered && i < site->candidates.count; i++)
         if (regexec(&overrides->filter, candidates[i].name, 0, NULL, 0) == 0) candidates[kept++] = candidates[i];
+    bool matched = kept > 0; // where nothing does, no candidate may take over a later kernel, where something might
+    for (int i = 0; overrides->filtered && !matched && i < site->candidates.count; i++)
+        if (candidates[i].span == 1) candidates[kept++] = candidates[i];
     if (kept) site->candidates.count = kept;
     if (overrides->pick < 0) return;
     candidates[0] = candidates[overrides->pick % site->candidates.count];

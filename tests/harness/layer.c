@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+enum { MANY_ROWS = 1000 }; // a layer with more is about those, and gets no kernels for few
+
 Value *layer_epilogue(Test *t, const Layer *c, Value *sums, double length, Value *skip) {
     Graph *g = t->g;
     DType type = c->result ? c->result : c->type;
@@ -21,7 +23,7 @@ Value *layer_epilogue(Test *t, const Layer *c, Value *sums, double length, Value
 
 Value *layer_input(Test *t, const Layer *c) {
     Graph *g = t->g;
-    Shape shape = SHAPE(test_size(t, 0, c->batch, c->batch + 1));
+    Shape shape = SHAPE(test_size(t, c->batch > MANY_ROWS ? c->batch - 1 : 0, c->batch, c->batch + 1));
     if (c->planes) shape.dims[shape.rank++] = dim(g, c->channels);
     for (int i = 0; i < COUNT_OF(c->sizes) && c->sizes[i]; i++) shape.dims[shape.rank++] = dim(g, c->sizes[i]);
     if (!c->planes) shape.dims[shape.rank++] = dim(g, c->channels);
