@@ -1,18 +1,19 @@
 // The tactics for attention on tensor cores: wgmma and the copy engine on sm_90, and mma.sync from sm_80 on.
-#include "cuda/body.h"
+#include "cuda/product.h"
 
 #include <math.h>
 
 enum { Q = ATTENTION_Q, K, V, BIAS, KEEP };
 enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
 enum { MAX_HEAD_SIZE = 256, MAX_VALUE_SIZE = 128, ALIGNED_ELEMENTS = 8, BLOCK_RESERVED_BYTES = 1024 };
+enum { RUN_WIDTH = 8, MOST_TABLE_BYTES = 32 << 10 };
 
 typedef struct Tiling {
     int groups; // of 64 queries in a block
     int keys;   // in a tile
     int blocks; // on a multiprocessor
     bool one_key_tile;
-    int stages, query_stages;
+    int stages, query_stages, table_bytes;
 } Tiling;
 
 static const Access *operand(const Site *site, int number) { return &site->kernel->operands[number]; }
@@ -98,6 +99,19 @@ static void pass_masks(Source *source) {
     if (present(site, KEEP)) pass_strided(source, "keep", KEEP, 4);
 }
 
+// A row is a token, so that what varies by head, such as a factor for each channel, varies by column alone.
+static Frame token_frame(const Site *site) {
+    return frame_make(site->program->dims, &site->kernel->space, 1U << 2 | 1U << 3, -1);
+}
+
+// Room in shared memory for the body's terms of every run of columns, or 0 when they are read as they are needed.
+static int column_table_bytes(Site *site) {
+    BodySummary body = body_summarize_in(site, site->kernel, token_frame(site));
+    if (!body.column_values || !body.column_is_constant || !dim_is_constant(body.columns)) return 0;
+    int64_t bytes = body.columns->value / RUN_WIDTH * product_slot_bytes(&(Product){.body = body}, RUN_WIDTH);
+    return bytes <= MOST_TABLE_BYTES ? (int)bytes : 0;
+}
+
 // All that attention.cuh needs.
 static Source *attention_source(Site *site, const Tiling *tiling) {
     Source *source = source_new(site);
@@ -113,13 +127,14 @@ static Source *attention_source(Site *site, const Tiling *tiling) {
     source_divisor(source, "heads", size_of(site, Q, HEAD));
     source_divisor(source, "query_tiles", query_tiles(site, 64 * tiling->groups));
     pass_masks(source);
-    body_emit(source, &(BodyOptions){.width = 8});
+    Frame frame = token_frame(site);
+    body_emit(source, &(BodyOptions){.width = RUN_WIDTH, .frame = &frame});
     return source;
 }
 
 static int hopper_shared_bytes(const Site *site, const Tiling *tiling) {
     int queries = 64 * tiling->groups * 2 * padded_size(site, Q) + 16;
-    return tiling->query_stages * queries +
+    return tiling->table_bytes + tiling->query_stages * queries +
            tiling->stages * (tiling->keys * 2 * (padded_size(site, K) + padded_size(site, V)) + 32);
 }
 
@@ -156,7 +171,8 @@ static void offer_hopper(Site *site) {
     Dim applies = applicability(site);
     for (int i = 0; applies && site->target->hopper && i < COUNT_OF(tilings); i++) {
         Tiling tiling = tilings[i];
-        if (!fit_hopper(site, &tiling)) continue;
+        tiling.table_bytes = column_table_bytes(site);
+        if (!fit_hopper(site, &tiling) && (tiling.table_bytes = 0, !fit_hopper(site, &tiling))) continue;
         Dim guard = tiling.one_key_tile ? dim_mul(applies, dim_less(longest(site, K), site_int(site, tiling.keys + 1)))
                                         : applies;
         site_offer(site, estimate(site, &tiling, tiling.one_key_tile ? 0.65 : 0.67), guard, &tiling, sizeof tiling,
@@ -187,6 +203,7 @@ static void emit_hopper(Site *site, const void *choice) {
     Source *source = attention_source(site, tiling);
     int threads = 128 * tiling->groups + (moves_registers(tiling) ? 128 : 32);
     Dim tasks = task_count(site, 64 * tiling->groups);
+    source_define(source, "HAS_COLUMN_TABLE", tiling->table_bytes > 0);
     source_define(source, "GROUPS", tiling->groups);
     source_define(source, "THREADS", threads);
     source_define(source, "BLOCKS", tiling->blocks);

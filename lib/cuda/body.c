@@ -36,7 +36,11 @@ static BodyTensor describe_tensor(const Emitter *e, int at) {
 }
 
 BodySummary body_summarize(Site *site, const Kernel *kernel) {
-    Emitter e = emitter_make(site, NULL, kernel, matrix_frame(site, kernel), 1, 0);
+    return body_summarize_in(site, kernel, matrix_frame(site, kernel));
+}
+
+BodySummary body_summarize_in(Site *site, const Kernel *kernel, Frame frame) {
+    Emitter e = emitter_make(site, NULL, kernel, frame, 1, 0);
     BodySummary summary = {.rows = e.frame.rows, .columns = e.frame.columns, .column_is_constant = true};
     const bool *hoisted = find_hoisted(site->arena, &e);
     for (int at = 0; at < kernel->body.count; at++) {

@@ -53,4 +53,5 @@ typedef struct BodyOptions {
 } BodyOptions;
 
 BodySummary body_summarize(Site *site, const Kernel *kernel);
+BodySummary body_summarize_in(Site *site, const Kernel *kernel, Frame frame);
 void body_emit(Source *source, const BodyOptions *options);

@@ -4,7 +4,7 @@
 #pragma once
 #include "plan/program.h"
 
-enum { MAX_MAP_RANK = 5, MAX_COUNTERS = 1 << 16 };
+enum { MAX_MAP_RANK = 5, MAX_COUNTERS = 5 << 16 };
 enum { OLDEST_SM = 75, NEWEST_NATIVE_SM = 90 }; // code for a newer target is PTX
 
 // Memory that the runtime provides, named in place of one of the program's buffers.

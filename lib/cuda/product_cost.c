@@ -6,7 +6,7 @@
 static const double CYCLES_A_MICROSECOND = 1900;
 static const double LAUNCH_CYCLES = 1800, CLUSTER_CYCLES = 1000, SPLIT_CYCLES = 700, LOAD_LATENCY = 1200;
 static const double SM_BYTES_A_CYCLE = 70, L2_BYTES_A_CYCLE = 6500, CYCLES_A_COPIED_ROW = 1.2;
-static const double NORM_MEETING_CYCLES = 2200;
+static const double NORM_MEETING_CYCLES = 1800;
 
 // What one tile asks of each unit.
 typedef struct TileCycles {

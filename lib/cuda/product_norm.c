@@ -4,7 +4,7 @@
 #include "cuda/emitter.h"
 #include "cuda/join.h"
 
-enum { MOST_PARTS = 16 };
+enum { MOST_PARTS = 16, MOST_WARPS = 16, MOST_BLOCK_ROWS = 512 };
 
 // Through casts that widen to FP32.
 static const Instruction *operand_of(const Kernel *kernel, const Instruction *instruction, int number) {
@@ -79,7 +79,9 @@ const ProductNorm *norm_describe(Site *site, Product *product) {
 
 bool norm_fits(const Site *site, const Product *product, int tile_columns) {
     int64_t columns = product->columns->value;
-    return columns % tile_columns == 0 && columns / tile_columns <= MIN(MOST_PARTS, site->target->multiprocessors / 2);
+    int64_t meeting_words = 2 * (2L * MOST_BLOCK_ROWS + 4L * MOST_WARPS) * site->target->multiprocessors;
+    return meeting_words <= MAX_COUNTERS && columns % tile_columns == 0 &&
+           columns / tile_columns <= MIN(MOST_PARTS, site->target->multiprocessors / 2);
 }
 
 int norm_table_bytes(const ProductNorm *norm, int tile_columns, int width) {
@@ -93,7 +95,5 @@ void norm_emit(Source *source, const Product *product, const ProductNorm *norm, 
     text_printf(&source->definitions, "#define NORM_INPUT store%d\n", norm->input);
     source_define(source, "NORM_PARTS", parts);
     source_define(source, "CENTRED", norm->centred);
-    source_pointer(source, "moments", TYPE_F32, MEMORY_WORKSPACE, NULL);
-    source_pointer(source, "meetings", TYPE_U32, MEMORY_COUNTERS, NULL);
-    source->site->variant->workspace_bytes = dim_muli(product->body.rows, parts * 2 * (int64_t)sizeof(float));
+    source_pointer(source, "meetings", TYPE_U64, MEMORY_COUNTERS, NULL);
 }

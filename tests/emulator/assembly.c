@@ -228,6 +228,7 @@ void emulated_asm(EmulatedSite *site, const EmulatedOperand *operands) {
         Call call = {statement, operands, locals};
         if (!read_term(&call, &statement->guard)) continue;
         self->doing = statement->opcode;
+        self->polling = self->polling && !strncmp(statement->opcode, "vote", 4);
         if (statement->target)
             statement = find_label(site->parsed, statement->target);
         else if (statement->run)

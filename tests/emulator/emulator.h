@@ -143,6 +143,7 @@ typedef struct Thread {
     Block *block;
     unsigned number; // within the block
     bool finished;
+    bool polling; // since it last polled, it has done nothing but vote
     struct Fiber *fiber;
     const uint64_t *watched; // it sleeps while this holds `seen`
     uint64_t seen, cluster_generation;

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-enum { STACK_BYTES = 256 * 1024, WINDOW_BYTES = 256 * 1024, GUARD_BYTES = 1024, POISON = 0xff, IDLE_ROUNDS = 4 };
+enum { STACK_BYTES = 256 * 1024, WINDOW_BYTES = 256 * 1024, GUARD_BYTES = 1024, POISON = 0xff, IDLE_ROUNDS = 80 };
 
 typedef struct Fiber {
     struct Fiber *next;
@@ -21,7 +21,6 @@ const Launch *running;
 const EmulatedPlace *emulated_place;
 static jmp_buf scheduler;
 static Fiber *idle_fibers;
-static bool polled;
 
 void fail(const char *format, ...) {
     fputs("emulator: ", stderr);
@@ -54,7 +53,7 @@ void sleep_until_changed(const uint64_t *word) {
 }
 
 void poll_again(void) {
-    polled = true;
+    self->polling = true;
     switch_out();
 }
 
@@ -149,9 +148,8 @@ static bool run_round(Cluster *cluster) {
     for (unsigned i = 0; i < count; i++) {
         Thread *thread = &cluster->threads[cluster->number % 2 ? count - 1 - i : i];
         if (thread->finished || (thread->watched && *thread->watched == thread->seen)) continue;
-        polled = false;
         resume(thread);
-        progress |= !polled;
+        progress |= thread->finished || !thread->polling;
     }
     self = NULL;
     return progress;

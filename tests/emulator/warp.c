@@ -43,10 +43,7 @@ static void vote_lanes(Call **lanes, unsigned mask) {
     unsigned ballot = 0;
     EACH_LANE(lane, mask) ballot |= (unsigned)(get(lanes[lane], 1, 0) != 0) << lane;
     EACH_LANE(lane, mask)
-    put(lanes[lane], 0, 0,
-        has(lanes[lane], "all")   ? ballot == mask
-        : has(lanes[lane], "any") ? ballot != 0
-                                  : ballot);
+    put(lanes[lane], 0, 0, has(lanes[lane], "all") ? ballot == mask : has(lanes[lane], "any") ? ballot != 0 : ballot);
 }
 
 static void match_lanes(Call **lanes, unsigned mask) {

@@ -111,8 +111,10 @@ const Case anchor_cases[] = {
     HEADS("attention-f32", NULL, F32, 3, 29, 37, 20, 70, BIASED),
     HEADS("attention-f32-masked", NULL, F32, 2, 25, 70, 16, 16, MASKED),
     HEADS("attention-f32-empty", NULL, F32, 1, 9, 5, 3, 7, EMPTY_ROWS),
-    HEADS("attention-hopper", "^attention_hopper", F16, 2, 77, 150, 64, 64, MASKED),
-    HEADS("attention-hopper-causal", "^attention_hopper", F16, 1, 131, 131, 128, 128, CAUSAL),
-    HEADS("attention-ampere", "^attention_ampere", F16, 2, 45, 77, 32, 32, BIASED | EMPTY_ROWS),
+    HEADS("attention-hopper", "^attention-wgmma", F16, 2, 77, 150, 64, 64, MASKED),
+    HEADS("attention-hopper-causal", "^attention-wgmma", F16, 1, 131, 131, 128, 128, CAUSAL),
+    HEADS("attention-hopper-short", "^attention-wgmma", BF16, 3, 201, 50, 40, 24, BIASED | EMPTY_ROWS),
+    HEADS("attention-ampere-masked", "^attention-mma", F16, 3, 70, 131, 80, 80, MASKED),
+    HEADS("attention-ampere", "^attention-mma", F16, 2, 45, 77, 32, 32, BIASED | EMPTY_ROWS),
     {0}};
 // clang-format on

@@ -77,14 +77,13 @@ template <Element A, Element B, class Sum> DEVICE void mma(Sum (&d)[4], const u3
     MMA_CASE(BF16, BF16, "m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
 }
 
-// Adds 1 to a word of global memory, or sets it to 0 if it was at `limit`. Whoever then reads it sees the writes
-// before.
-__device__ __forceinline__ void counter_increment(u32 *counter, u32 limit) {
-    asm volatile("red.release.gpu.global.inc.u32 [%0], %1;" ::"l"(counter), "r"(limit) : "memory");
+// Words of global memory that other blocks read or write at the same time. Each moves whole, and orders nothing else.
+__device__ __forceinline__ void store_relaxed(u64 *to, u64 word) {
+    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
 }
 
-__device__ __forceinline__ u32 counter_read(const u32 *counter) {
-    u32 value;
-    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
-    return value;
+__device__ __forceinline__ u64 load_relaxed(const u64 *from) {
+    u64 word;
+    asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+    return word;
 }

@@ -6,6 +6,7 @@
 #pragma once
 #include "ampere.cuh"
 #include "packed.cuh"
+#include "product_epilogue.cuh"
 
 constexpr Element ELEMENT = SAME<Operand, F16> ? Element::F16 : Element::BF16;
 constexpr float LOG2_E = 1.44269504f;
@@ -116,6 +117,14 @@ DEVICE void transpose_in_quad(u32 (&words)[4]) {
     }
 }
 
+// Of 32 columns of one row, lane q of a quad gets the 8 from 8 q on, scaled, and rounded to the operands' type.
+DEVICE void gather_columns(float (&values)[8], const float *sums, float factor) {
+    Packed<Operand, 8> run;
+    UNROLL for (int j = 0; j < 4; j++) run.words[j] = pack_operands(sums[4 * j] * factor, sums[4 * j + 1] * factor);
+    transpose_in_quad(run.words);
+    UNROLL for (int i = 0; i < 8; i++) values[i] = run[i];
+}
+
 struct Softmax {
     float maximum[2] = {minus_infinity(), minus_infinity()};
     float total[2] = {0, 0}; // the lane's part
@@ -154,22 +163,26 @@ struct Softmax {
         UNROLL for (int i = 0; i < VALUE_WIDTH / 2; i++) sums[i] *= decay[i / 2 % 2];
     }
 
-    // Divides by the weights' total, and hands the body runs of 8 columns.
-    METHOD void finish(const Parameters &p, const Task &task, i32 query, const float (&sums)[VALUE_WIDTH / 2]) const {
+    // Divides by the weights' total, and hands the body runs of 8 columns. `terms(column)` gives a run's Body::Column.
+    template <class Terms>
+    METHOD void finish(const Parameters &p, const Task &task, i32 query, const float (&sums)[VALUE_WIDTH / 2],
+                       Terms terms) const {
+        float factors[2];
+        Body::Row rows[2];
         UNROLL for (int r = 0; r < 2; r++) {
-            float all = total[r] + __shfl_xor_sync(WHOLE_WARP, total[r], 1);
-            all += __shfl_xor_sync(WHOLE_WARP, all, 2);
-            const float factor = ZERO_EMPTY_ROWS && all == 0 ? 0 : approximate_reciprocal(all);
-            const auto row = (task.batch * p.queries + query + 8 * r) * (i32)p.heads.value + task.head;
-            UNROLL for (int first = 0; first < VALUE_SIZE; first += 32) {
-                Packed<Operand, 8> run;
-                UNROLL for (int j = 0; j < 4; j++) run.words[j] = pack_operands(
-                    sums[first / 2 + 4 * j + 2 * r] * factor, sums[first / 2 + 4 * j + 2 * r + 1] * factor);
-                transpose_in_quad(run.words);
+            const float all = quad_sum(total[r]);
+            factors[r] = ZERO_EMPTY_ROWS && all == 0 ? 0 : approximate_reciprocal(all);
+            rows[r] = Body::row(p, task.batch * p.queries + lesser(query + 8 * r, task.query_end - 1));
+        }
+        UNROLL for (int first = 0; first < VALUE_SIZE; first += 32) {
+            const i32 own = first + threadIdx.x % 4 * 8, column = task.head * VALUE_SIZE + lesser(own, VALUE_SIZE - 8);
+            const Body::Column by_column = terms(column);
+            UNROLL for (int r = 0; r < 2; r++) {
+                const Body::Loads loads = Body::load(p, rows[r], column);
                 float values[8];
-                UNROLL for (int i = 0; i < 8; i++) values[i] = run[i];
-                const i32 column = first + threadIdx.x % 4 * 8;
-                if (query + 8 * r < task.query_end && column < VALUE_SIZE) Body::finish(p, row, column, values);
+                gather_columns(values, sums + first / 2 + 2 * r, factors[r]);
+                const Body::Results results = Body::compute(p, rows[r], by_column, loads, column, values);
+                if (query + 8 * r < task.query_end && own < VALUE_SIZE) Body::store(p, rows[r], column, results);
             }
         }
     }

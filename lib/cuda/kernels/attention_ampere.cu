@@ -80,5 +80,5 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void attention_ampere(const 
         multiply_values(weights, values, sums);
         await_tile();
     }
-    softmax.finish(p, task, query, sums);
+    softmax.finish(p, task, query, sums, [&](i32 column) { return Body::column(p, column); });
 }

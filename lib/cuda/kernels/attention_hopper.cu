@@ -67,6 +67,15 @@ struct Pipeline {
     ValueRing values;
 };
 
+DEVICE ColumnSlot<Body> *column_table() { return (ColumnSlot<Body> *)(shared_memory() + ValueRing::BARRIERS_END); }
+
+// The body's constants come in while the block waits for its inputs, and not at the end of each task.
+DEVICE void fill_column_table(const Parameters &p) {
+    for (int run = threadIdx.x; run < p.heads.value * VALUE_SIZE / Body::WIDTH; run += 128 * GROUPS)
+        column_table()[run].column = Body::column(p, run * Body::WIDTH);
+    named_barrier_sync(1 + GROUPS, 128 * GROUPS);
+}
+
 // An operand that is the same for every head or batch entry has one of them in its map.
 #define LOAD_TILE(Tile, ring, name, row)                                                                               \
     ring.await_empty();                                                                                                \
@@ -146,7 +155,9 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
     pipeline.queries.release();
     start_sums(pipeline, weights, sums);
     await_sums(pipeline, sums);
-    softmax.finish(p, task, query, sums);
+    softmax.finish(p, task, query, sums, [&](i32 column) {
+        return HAS_COLUMN_TABLE ? column_table()[column / Body::WIDTH].column : Body::column(p, column);
+    });
 }
 
 // A consumer with no queries in this task only keeps its place.
@@ -183,6 +194,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void attention_hopper(c
     }
     __syncthreads();
     start_next_kernel();
+    if (HAS_COLUMN_TABLE && group < GROUPS) fill_column_table(p);
     wait_for_inputs();
     if (group == GROUPS) {
         if constexpr (CONSUMER_REGISTERS > 0) registers_release<32>();

@@ -17,6 +17,11 @@ DEVICE void gather_run(Sum (&to)[WIDTH], const Sum (&sums)[COUNT], int run, int 
     UNROLL for (int i = 0; i < WIDTH; i++) to[i] = sums[2 * WIDTH * run + i / 2 * 4 + 2 * half + i % 2];
 }
 
+DEVICE float quad_sum(float x) {
+    x += __shfl_xor_sync(~0u, x, 1);
+    return x + __shfl_xor_sync(~0u, x, 2);
+}
+
 // What a body needs of each run of a tile, kept in shared memory. The spare bytes put a quad's runs in other banks.
 template <class Body> struct alignas(16) ColumnSlot {
     typename Body::Column column;

@@ -2,32 +2,50 @@
 // the norm's own body, whose reductions are the row's sum (when CENTRED) and its sum of squared deviations.
 //
 // A row is spread over NORM_PARTS blocks that are neighbours in the grid and work on the same rows at the same time.
-// Their warps leave each part's statistics in the workspace, and count their arrivals in a counter of their own.
 #pragma once
 #include "product_epilogue.cuh"
 
-struct alignas(8) Moments {
+struct Moments {
     float sum, squares; // the squares are about the part's own mean
 };
 
-DEVICE float quad_sum(float x) {
-    x += __shfl_xor_sync(~0u, x, 1);
-    return x + __shfl_xor_sync(~0u, x, 2);
-}
-
-// Where a warp meets those with the other parts of its rows. The last round's last arrival leaves the counter at 0.
-struct Meeting {
-    u32 *counter;
+// Where the warps with the parts of some rows swap their moments: a word of 8 bytes for each row and part, in memory
+// that starts and ends as zeros. The last two bits of a word tell its round, so that no fence has to order anything.
+// Rounds use two sets of words in turn, as no warp gets more than one round ahead of another.
+template <int ROWS> struct Meeting {
+    static constexpr int WORDS = 8 * ROWS * NORM_PARTS, EACH = (NORM_PARTS + 3) / 4, ROOM = 2 * WORDS + 4;
+    u64 *words; // and after them, a count of the warps that are done
     int round;
-    bool is_last;
 
-    METHOD void attend() const {
-        const u32 everyone = NORM_PARTS * (round + 1);
-        __syncwarp();
-        if (threadIdx.x % 32 == 0) counter_increment(counter, is_last ? everyone - 1 : ~0u);
-        __syncwarp();
-        while (is_last ? counter_read(counter) != 0 : counter_read(counter) < everyone) {
+    METHOD u32 mark() const { return 1 + round / 2 % 2; }
+    METHOD u64 *word(int slot, int part) const {
+        return words + round % 2 * WORDS + ((part * ROWS + slot) * 8 + threadIdx.x % 32 / 4);
+    }
+    DEVICE int part(int i) { return lesser(4 * i + (int)(threadIdx.x % 4), NORM_PARTS - 1); }
+
+    METHOD void post(int slot, int own_part, Moments moments) const {
+        const u32 squares = float_to_bits(moments.squares) & ~3u | mark();
+        if (threadIdx.x % 4 == 0) store_relaxed(word(slot, own_part), (u64)squares << 32 | float_to_bits(moments.sum));
+    }
+
+    // Each lane of a quad gets every fourth part.
+    METHOD void collect(Moments (&parts)[ROWS][EACH]) const {
+        for (bool complete = false; !complete; complete = __all_sync(~0u, complete)) {
+            complete = true;
+            UNROLL for (int i = 0; i < ROWS * EACH; i++) {
+                const u64 got = load_relaxed(word(i / EACH, part(i % EACH)));
+                parts[i / EACH][i % EACH] = {float_from_bits((u32)got), float_from_bits(got >> 32 & ~3u)};
+                complete &= (got >> 32 & 3) == mark();
+            }
         }
+    }
+
+    // After the last round. The last warp to leave clears the words.
+    METHOD void leave() const {
+        u32 before = 0;
+        if (threadIdx.x % 32 == 0) before = atomicInc((u32 *)(words + 2 * WORDS), NORM_PARTS - 1);
+        if (__shfl_sync(~0u, before, 0) < NORM_PARTS - 1) return;
+        for (int i = threadIdx.x % 32; i < 2 * WORDS; i += 32) store_relaxed(words + i, 0);
     }
 };
 
@@ -54,13 +72,9 @@ template <int ROW_BLOCKS, int COLUMNS> struct NormedRows {
         return {sum, quad_sum(fmaf(apart, fmaf(apart, COLUMNS / 4, 2 * sums[slot]), squares[slot]))};
     }
 
-    // Each lane of a quad reads every fourth part.
-    DEVICE Moments merge(const Moments *parts) {
-        constexpr int EACH = (NORM_PARTS + 3) / 4;
-        Moments own[EACH], all = {0, 0};
-        UNROLL for (int i = 0; i < EACH; i++) own[i] =
-            4 * i + threadIdx.x % 4 < NORM_PARTS ? parts[4 * i + threadIdx.x % 4] : all;
-        UNROLL for (int i = 0; i < EACH; i++) all.sum += own[i].sum;
+    template <int EACH> DEVICE Moments merge(const Moments (&own)[EACH]) {
+        Moments all = {0, 0};
+        UNROLL for (int i = 0; i < EACH; i++) all.sum += 4 * i + threadIdx.x % 4 < NORM_PARTS ? own[i].sum : 0;
         all.sum = quad_sum(all.sum);
         UNROLL for (int i = 0; i < EACH; i++) {
             const float apart = own[i].sum * (1.0f / COLUMNS) - all.sum * (1.0f / (COLUMNS * NORM_PARTS));
@@ -71,18 +85,16 @@ template <int ROW_BLOCKS, int COLUMNS> struct NormedRows {
 
     template <class Epilogue>
     METHOD void finish(const Parameters &p, const Epilogue &epilogue, const ColumnSlot<Norm> *table,
-                       const Meeting &meeting) const {
-        const auto parts = [&](int slot) { return (Moments *)p.moments + (i64)epilogue.rows[slot].row * NORM_PARTS; };
-        Moments whole[ROWS];
+                       const Meeting<ROWS> &meeting) const {
+        Moments whole[ROWS], parts[ROWS][Meeting<ROWS>::EACH];
         UNROLL for (int slot = 0; slot < ROWS; slot++) {
             whole[slot] = moments(slot);
-            if (NORM_PARTS > 1 && epilogue.live[slot] && threadIdx.x % 4 == 0)
-                parts(slot)[epilogue.first_column / COLUMNS] = whole[slot];
+            if (NORM_PARTS > 1) meeting.post(slot, epilogue.first_column / COLUMNS, whole[slot]);
         }
-        if (NORM_PARTS > 1) meeting.attend();
+        if (NORM_PARTS > 1) meeting.collect(parts);
         Norm::Row rows[ROWS];
         UNROLL for (int slot = 0; slot < ROWS; slot++) {
-            if (NORM_PARTS > 1) whole[slot] = merge(parts(slot));
+            if (NORM_PARTS > 1) whole[slot] = merge(parts[slot]);
             const float totals[] = {whole[slot].sum, whole[slot].squares};
             rows[slot] = Norm::row(p, epilogue.rows[slot].row, totals + !CENTRED);
         }

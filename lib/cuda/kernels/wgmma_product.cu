@@ -134,6 +134,11 @@ struct ColumnTable {
 #if HAS_NORM
 DEVICE ColumnSlot<Norm> *norm_table() { return (ColumnSlot<Norm> *)(shared_memory() + NORM_TABLE_AT); }
 
+DEVICE Meeting<2 * BLOCKS> meeting(const Parameters &p, int round) {
+    const int tile_row = blockIdx.x / (CLUSTER * NORM_PARTS) * CLUSTER + blockIdx.x % CLUSTER;
+    return {p.meetings + (tile_row * 4 * CONSUMERS + threadIdx.x / 32) * Meeting<2 * BLOCKS>::ROOM, round};
+}
+
 DEVICE void fill_norm_table(const Parameters &p) {
     const int first = locate_tile(p, blockIdx.x / CLUSTER).column;
     if (threadIdx.x < TILE_RUNS) norm_table()[threadIdx.x].column = Norm::column(p, first + threadIdx.x * Norm::WIDTH);
@@ -192,9 +197,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
         NormedRows<BLOCKS, TILE_COLUMNS> normed;
         epilogue.finish<true>(p, sums, terms,
                               [&](int slot, int run, const auto &results) { normed.keep(slot, run, results); });
-        const int first_part = blockIdx.x / (CLUSTER * NORM_PARTS) * CLUSTER + blockIdx.x % CLUSTER;
-        u32 *counter = p.meetings + 8 * (first_part * 4 * CONSUMERS + threadIdx.x / 32); // a sector each
-        normed.finish(p, epilogue, norm_table(), {counter, round, index + TEAMS * stride >= tile_count(p)});
+        normed.finish(p, epilogue, norm_table(), meeting(p, round));
+        if (NORM_PARTS > 1 && index + TEAMS * stride >= tile_count(p)) meeting(p, round).leave();
 #else
         epilogue.finish<WHOLE_TILES>(p, sums, terms);
 #endif
