@@ -62,7 +62,9 @@ static void report(const Build *build) {
     for (int i = 0; i < build->targets.count; i++) {
         text_printf(&targets, "%s%s", i ? "," : "", target_text(job->arena, build->targets.sm[i]));
         LIST_EACH (kernel, build->programs[i]->kernels)
-            if (kernel->note) job_say(job, "%s: %s", target_text(job->arena, build->targets.sm[i]), kernel->note);
+            if (kernel->note)
+                job_say(job, "%s: node \"%s\": %s", target_text(job->arena, build->targets.sm[i]),
+                        kernel->origins.count ? kernel->origins.items[0] : "", kernel->note);
     }
     ProgramCost cost = program_cost(program, program_sizes(job->arena, program, NULL));
     double seconds = round((seconds_now() - build->start) * 1e3) / 1e3;

@@ -87,11 +87,17 @@ typedef struct Queries {
     float scales[QUERY_ROWS][LANES]; // 1 over each row's sum, in every lane
 } Queries;
 
-static const char *row_of(const Queries *queries, const Operand *operand, int row, int64_t column) {
+// The first of the queries' rows in an operand, and the step to the next.
+static View rows_of(const Queries *queries, const Operand *operand) {
     const Strided *at = &operand->at;
-    if (!at->type) return NULL;
-    int64_t offset = strided_offset(at, 0, 2, queries->head) + (queries->first + row) * at->strides[2] + column;
-    return operand_data(operand, queries->run) + offset * dtype_bytes(at->type);
+    if (!at->type) return (View){0};
+    ptrdiff_t bytes = dtype_bytes(at->type),
+              offset = strided_offset(at, 0, 2, queries->head) + queries->first * at->strides[2];
+    return (View){(char *)operand_data(operand, queries->run) + offset * bytes, at->strides[2] * bytes, bytes};
+}
+
+static const void *element_at(View rows, int row, int64_t column) {
+    return rows.data ? rows.data + row * rows.row_step + column * rows.block_step : NULL;
 }
 
 // One tile of columns of rows x panels.
@@ -117,21 +123,24 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
 static void score(Queries *queries) {
     const Heads *heads = queries->heads;
     const char *rows[QUERY_ROWS];
-    for (int row = 0; row < queries->count; row++) rows[row] = row_of(queries, &heads->queries, row, 0);
+    View q = rows_of(queries, &heads->queries), bias = rows_of(queries, &heads->bias),
+         keep = rows_of(queries, &heads->keep);
+    for (int row = 0; row < queries->count; row++) rows[row] = element_at(q, row, 0);
     for (int64_t key = queries->keys.first / LANES * LANES; key < queries->keys.end; key += TILE_COLUMNS)
         multiply(queries, rows, &heads->keys, (Span){0, heads->keys.steps}, key,
                  (View){queries->scores + key * sizeof(float), (ptrdiff_t)heads->score_bytes, 0});
     for (int row = 0; row < queries->count; row++) {
         Span own = keys_of(heads, queries->run, queries->first + row);
         float *scores = (float *)(queries->scores + row * heads->score_bytes);
-        float sum = heads->simd->softmax(&(Softmax){scores + own.first,
-                                                    (const float *)row_of(queries, &heads->bias, row, own.first),
-                                                    (const uint8_t *)row_of(queries, &heads->keep, row, own.first),
-                                                    (int)(own.end - own.first), heads->how.scale, heads->how.fill});
-        memset(scores + queries->keys.first, 0, (own.first - queries->keys.first) * sizeof(float));
-        memset(scores + own.end, 0, (queries->keys.end - own.end) * sizeof(float));
+        float sum = heads->simd->softmax(&(Softmax){scores + own.first, element_at(bias, row, own.first),
+                                                    element_at(keep, row, own.first), (int)(own.end - own.first),
+                                                    heads->how.scale, heads->how.fill});
+        if (own.first > queries->keys.first)
+            memset(scores + queries->keys.first, 0, (own.first - queries->keys.first) * sizeof(float));
+        if (own.end < queries->keys.end) memset(scores + own.end, 0, (queries->keys.end - own.end) * sizeof(float));
         bool empty = sum == 0 && (heads->how.zero_empty_rows || own.first == own.end);
-        for (int lane = 0; lane < LANES; lane++) queries->scales[row][lane] = empty ? 0 : 1 / sum;
+        float scale = empty ? 0 : 1 / sum;
+        for (int lane = 0; lane < LANES; lane++) queries->scales[row][lane] = scale;
     }
 }
 

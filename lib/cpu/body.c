@@ -102,8 +102,12 @@ static bool operate(Frame *frame, const Operation *operation, View *out) {
     const Slot *slots = frame->slots;
     const int *x = operation->operands;
     switch (operation->kind) {
+    case TILE_SATURATE:
     case TILE_LOOP:
-        operation->loop(out, &slots[x[0]].view, &slots[x[1]].view, &slots[x[2]].view, rows, CEIL_DIV(lanes, LANES));
+        if (operation->links.count)
+            frame_chain(frame, operation, out, rows, lanes);
+        else
+            operation->loop(out, &slots[x[0]].view, &slots[x[1]].view, &slots[x[2]].view, rows, CEIL_DIV(lanes, LANES));
         break;
     case TILE_COORDINATE: fill_coordinates(frame, operation->axis, (int64_t *)out->data, lanes); break;
     case TILE_SPREAD: spread(out->data, slots[x[0]].view.data, operation->bytes, lanes); break;

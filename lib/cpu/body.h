@@ -9,9 +9,11 @@ typedef enum OperationKind {
     TILE_ANCHOR,     // the caller's tile
     TILE_COORDINATE, // the position along `axis`
     TILE_LOOP,       // `loop` of the operands
+    TILE_SATURATE,   // (F32, low, high): clamped and rounded, as an I32
     TILE_SPREAD,     // a value for each row, repeated across a block, for operations on whole tiles to read
     TILE_CHECK,      // (positions): fails the run unless each is from 0 to below `number`
-    TILE_LOAD,       // (base, table?, check?): undecoded elements at base[row] + table[row][lane] + lane * `number`
+    TILE_LOAD,       // (base, table?, check?): undecoded elements at base[row] + table[row][column] +
+                     // row * `row_stride` + column * `number`
     TILE_STORE,      // (base, table?, elements): the same addresses
     TILE_ACCUMULATE, // (values, identity): by `fold` along reduced columns, and else by `loop`
     TILE_FOLD_ROWS,  // (accumulator, identity)
@@ -23,19 +25,24 @@ typedef struct Operation {
     int bytes;       // of an element
     int operands[3]; // earlier operations, or -1
     int buffer, axis;
-    int64_t number;
+    int64_t number, row_stride;
     Loop *loop;
     Fold *fold;
     Loop *copy; // of its class: sets an accumulator to the identity
 
-    View view;      // its register; `data` is set for a constant only
-    size_t home;    // the register's place in a frame
-    bool temporary; // shares its register, so it runs on every tile
+    LIST(Link) links; // a chain that does its work, in place of `loop`
+    int joined_to;    // the operation that runs that chain, if another does; else 0
+    View view;        // its register; `data` is set for a constant only
+    size_t home;      // the register's place in a frame
+    bool temporary;   // shares its register, so it runs on every tile
 } Operation;
+
+enum { MAX_LINKS = 24 };
 
 typedef LIST(int) Pass;
 
 typedef struct Body {
+    const Simd *simd;
     Tiling tiling;
     LIST(Operation) operations;
     // Each pass but the last runs on every tile of the reduced groups, and finishes its reductions for the next.
@@ -47,7 +54,8 @@ typedef struct Body {
 } Body;
 
 Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling);
-void body_schedule(Arena *arena, Body *body); // the end of the translation: passes and registers
+void body_schedule(Arena *arena, Body *body);                 // the end of the translation: passes and registers
+void body_link(Arena *arena, Body *body, const int *readers); // makes the chains, given how many read each operation
 
 static inline size_t body_workspace_bytes(const Body *body) { return body->frame_bytes * body->threads; }
 void body_run(const Body *body, const Run *run); // over the whole space
@@ -72,6 +80,7 @@ void frame_open(Frame *frame, const Body *body, const Run *run, char *memory); /
 // Runs an epilogue on a block of its anchor's result, no wider than the tiling's width.
 void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t first_column, int columns);
 
+void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes);
 // Moves undecoded elements between a register and a buffer.
 void frame_load(Frame *frame, const Operation *operation, View *out, int rows, int lanes);
 void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes);

@@ -17,7 +17,7 @@ static void number_matrices(Panels *panels, const Strided *source) {
 
 Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool stored_packed) {
     DType type = multiplied_type(source->type);
-    Panels panels = {{.at = *source}, stored_packed, column_axis, .threads = 1};
+    Panels panels = {simd_best(), {.at = *source}, stored_packed, column_axis, .threads = 1};
     number_matrices(&panels, source);
     panels.panel_count = CEIL_DIV(source->extents[column_axis], LANES);
     panels.tap_count = strided_count(source, column_axis + 1, source->rank - 1);
@@ -47,17 +47,19 @@ static inline __attribute__((always_inline)) void pack_block(Block block, ptrdif
     for (int64_t k = 0; k < block.depth; k++) {
         char *to = block.to + (k / per_step * LANES * per_step + k % per_step) * bytes;
         const char *from = block.from + k * block.depth_step;
-        if (per_step == 1 && block.column_step == bytes && block.columns == LANES)
-            memcpy(to, from, LANES * bytes);
-        else
-            for (int64_t column = 0; column < block.columns; column++)
-                memcpy(to + column * per_step * bytes, from + column * block.column_step, bytes);
+        for (int64_t column = 0; column < block.columns; column++)
+            memcpy(to + column * per_step * bytes, from + column * block.column_step, bytes);
     }
 }
 
-static void pack_tap(Block block, int bytes) {
+static void pack_tap(const Simd *simd, Block block, int bytes) {
     if (bytes == 1 && block.depth_step == 1 && block.depth % 4 == 0) bytes = 4, block.depth /= 4, block.depth_step = 4;
-    if (bytes == 4)
+    if (bytes == 4 && block.depth_step == 4 && block.columns == LANES && block.depth >= LANES)
+        simd->transpose(block.to, (ptrdiff_t)4 * LANES, block.from, block.column_step, LANES, (int)block.depth);
+    else if (bytes == 4 && block.column_step == 4)
+        simd->copy_rows(block.to, (ptrdiff_t)4 * LANES, block.from, block.depth_step, (int)block.depth,
+                        4 * block.columns);
+    else if (bytes == 4)
         pack_block(block, 4, 1);
     else if (bytes == 8)
         pack_block(block, 8, 1);
@@ -83,7 +85,7 @@ static void pack(const void *kernel, const Run *run, int thread, int64_t first, 
         for (int64_t tap = 0; tap < panels->tap_count; tap++, block.to += panels->steps * panels->step_bytes) {
             block.from =
                 operand_data(&panels->source, run) + (offset + strided_offset(source, axis + 1, last, tap)) * bytes;
-            pack_tap(block, bytes);
+            pack_tap(panels->simd, block, bytes);
         }
     }
     (void)thread;

@@ -11,6 +11,7 @@ static inline DType multiplied_type(DType type) {
 static inline int elements_per_step(DType type) { return dtype_bytes(multiplied_type(type)) == 1 ? 4 : 1; }
 
 typedef struct Panels {
+    const Simd *simd;
     Operand source; // [matrices.., columns, taps.., depth]; or, when it is stored packed, flat
     bool stored_packed;
     int column_axis;

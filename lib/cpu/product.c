@@ -7,6 +7,7 @@ typedef struct Block {
     const char *addresses[BLOCK_ROWS];
     int64_t phases[BLOCK_ROWS];
     View sums;
+    char *sum_rows[BLOCK_ROWS];
 } Block;
 
 static const char zeros[sizeof(int64_t) * CHUNK_STEPS] __attribute__((aligned(64)));
@@ -27,17 +28,17 @@ static const char *locate_row(const Product *product, const char *address, int64
 
 // Along the last axis, rows `spread` apart share a phase and are evenly spaced.
 static void locate_rows(const Product *product, const char *origin, Block *block) {
-    const RowAxis *last = &product->axes[product->axis_count - 1];
-    int64_t along = block->first_row % last->extent;
-    for (int row = 0, located = 0; row < block->rows; row++, located++, along++) {
-        if (along == last->extent) along = located = 0;
-        if (located < last->spread) {
-            block->addresses[row] = locate_row(product, origin, block->first_row + row, &block->phases[row]);
-            continue;
+    const RowAxis last = product->axes[product->axis_count - 1];
+    for (int64_t start = 0, end = last.extent - block->first_row % last.extent; start < block->rows;
+         start = end, end += last.extent)
+        for (int64_t first = start, stop = MIN(end, block->rows); first < MIN(start + last.spread, stop); first++) {
+            int64_t phase;
+            const char *address = locate_row(product, origin, block->first_row + first, &phase);
+            for (int64_t row = first; row < stop; row += last.spread, address += last.step * last.stride) {
+                block->addresses[row] = address;
+                block->phases[row] = phase;
+            }
         }
-        block->addresses[row] = block->addresses[row - last->spread] + last->step * last->stride;
-        block->phases[row] = block->phases[row - last->spread];
-    }
 }
 
 // Flipping the rows' top bits adds the same to every row's sums: what a row of zeros then gives.
@@ -72,33 +73,46 @@ static void multiply_chunks(const Product *product, Multiply job) {
     }
 }
 
-static void multiply_block(const Product *product, const Run *run, Block *block) {
+static void multiply_phase(const Product *product, Multiply job, int64_t number) {
+    LIST_EACH (phase, product->phases)
+        if (phase->number == number) job.stretches = phase->stretches.items, job.stretch_count = phase->stretches.count;
+    multiply_chunks(product, job);
+}
+
+// The rows of each phase are multiplied together.
+static void multiply_phases(const Product *product, Multiply job, Block *block) {
     const char *rows[BLOCK_ROWS];
     char *sums[BLOCK_ROWS];
-    Multiply job = {rows,
-                    sums,
-                    0,
+    job.rows = rows;
+    job.sums = sums;
+    for (int first = 0, done = 0; done < block->rows; first++) {
+        int64_t number = block->phases[first];
+        if (number < 0) continue;
+        int count = 0;
+        for (int row = first; row < block->rows; row++) {
+            if (block->phases[row] != number) continue;
+            block->phases[row] = -1;
+            rows[count] = block->addresses[row];
+            sums[count++] = block->sum_rows[row];
+        }
+        done += job.row_count = count;
+        multiply_phase(product, job, number);
+    }
+}
+
+static void multiply_block(const Product *product, const Run *run, Block *block) {
+    Multiply job = {block->addresses,
+                    block->sum_rows,
+                    block->rows,
                     panels_data(&product->panels, run, block->matrix, block->first_column),
                     product->panels.panel_bytes,
                     CEIL_DIV(block->columns, LANES),
                     .start = zeros,
                     .flip = product->flip};
-    for (int first = 0, done = 0; done < block->rows; first++) {
-        int64_t number = block->phases[first];
-        if (number < 0) continue;
-        job.row_count = job.stretch_count = 0;
-        for (int row = first; row < block->rows; row++) {
-            if (block->phases[row] != number) continue;
-            block->phases[row] = -1;
-            rows[job.row_count] = block->addresses[row];
-            sums[job.row_count++] = block->sums.data + row * block->sums.row_step;
-        }
-        LIST_EACH (phase, product->phases)
-            if (phase->number == number)
-                job.stretches = phase->stretches.items, job.stretch_count = phase->stretches.count;
-        multiply_chunks(product, job);
-        done += job.row_count;
-    }
+    if (product->transposed)
+        multiply_phases(product, job, block);
+    else
+        multiply_phase(product, job, 0);
 }
 
 static void multiply_depthwise(const Product *product, const Run *run, const Block *block) {
@@ -133,6 +147,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     ptrdiff_t bytes = dtype_bytes(product->first.at.type), block_step = MAX(bytes, 4) * LANES;
     Block block;
     block.sums = (View){memory, block_step * MIN(CEIL_DIV(product->columns, LANES), TILE_PANELS), block_step};
+    for (int row = 0; row < product->block_rows; row++) block.sum_rows[row] = memory + row * block.sums.row_step;
     Frame frame;
     frame_open(&frame, product->epilogue, run, memory + SUMS_BYTES);
     for (int64_t task = first; task < end; task++) {

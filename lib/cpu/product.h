@@ -30,6 +30,7 @@ typedef struct Product {
 
     int axis_count;
     RowAxis axes[MAX_RANK];
+    bool transposed;
     LIST(Phase) phases;
     int64_t batches, rows, groups, columns; // rows of one batch, and columns of one group
     ptrdiff_t group_step;                   // bytes of the first operand

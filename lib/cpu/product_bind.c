@@ -147,6 +147,7 @@ static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, co
         int64_t before = binder->values[conv->before[axis - 1]->id];
         product->axes[axis] = (RowAxis){sizes[axis], conv->stride[axis - 1], -before, conv->spread[axis - 1], 0};
         product->rows *= sizes[axis];
+        product->transposed |= conv->spread[axis - 1] > 1;
     }
     product->columns = weights.extents[0];
     product->tap_count = (int)strided_count(&weights, 1, weights.rank - 1);

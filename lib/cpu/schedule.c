@@ -7,7 +7,7 @@ typedef struct Usage {
     int depth;  // the passes that must finish before it can be read
     int seen;   // the last pass found to need it, plus 1
     int passes; // how many need it
-    int last_reader;
+    int runs_at, last_reader;
 } Usage;
 
 static int count_passes(const Body *body, Usage *usage) {
@@ -34,17 +34,39 @@ static void fill_pass(Arena *arena, Body *body, Usage *usage, int pass) {
     for (int i = body->operations.count - 1; i >= 0; i--) {
         int own = own_pass(body, &operations[i], usage[i].depth);
         if (own >= 0) usage[i].seen = own == pass ? pass + 1 : 0;
-        for (int k = 0; k < 3 && usage[i].seen == pass + 1; k++) {
-            int operand = operations[i].operands[k];
-            if (operand < 0) continue;
-            usage[operand].seen = pass + 1;
-            usage[operand].last_reader = MAX(usage[operand].last_reader, i);
-        }
+        for (int k = 0; k < 3 && usage[i].seen == pass + 1; k++)
+            if (operations[i].operands[k] >= 0) usage[operations[i].operands[k]].seen = pass + 1;
     }
     for (int i = 0; i < body->operations.count; i++) {
         if (usage[i].seen != pass + 1 || operations[i].kind <= TILE_ANCHOR) continue;
         usage[i].passes++;
         LIST_PUSH(arena, body->passes[pass], i);
+    }
+}
+
+static int *count_readers(Arena *arena, const Body *body, const Usage *usage) {
+    int *readers = NEW_ARRAY(arena, int, body->operations.count);
+    for (int i = 0; i < body->operations.count; i++) {
+        const int *x = body->operations.items[i].operands;
+        for (int k = 0; k < 3 && usage[i].passes; k++)
+            if (x[k] >= 0 && (k == 0 || x[k] != x[0])) readers[x[k]]++;
+    }
+    return readers;
+}
+
+// An operation that has joined a chain leaves the passes, and reads its operands when the chain runs.
+static void settle_chains(Body *body, Usage *usage) {
+    const Operation *operations = body->operations.items;
+    for (int i = body->operations.count - 1; i >= 0; i--) {
+        usage[i].runs_at = operations[i].joined_to ? usage[operations[i].joined_to].runs_at : i;
+        for (const int *x = operations[i].operands; x < operations[i].operands + 3; x++)
+            if (*x >= 0) usage[*x].last_reader = MAX(usage[*x].last_reader, usage[i].runs_at);
+    }
+    for (Pass *pass = body->passes; pass < body->passes + body->pass_count; pass++) {
+        int kept = 0;
+        LIST_EACH (number, *pass)
+            if (!operations[*number].joined_to) pass->items[kept++] = *number;
+        pass->count = kept;
     }
 }
 
@@ -83,7 +105,8 @@ static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
         Operation *operation = &body->operations.items[i];
         size_t bytes = shape_register(&body->tiling, operation);
         if (operation->kind == TILE_CONSTANT) fill_constant(arena, operation);
-        if (!usage[i].passes || !bytes) continue;
+        bool in_registers = operation->joined_to && body->operations.items[operation->joined_to].kind != TILE_STORE;
+        if (!usage[i].passes || !bytes || in_registers) continue;
         operation->temporary =
             usage[i].passes == 1 && operation->kind < TILE_ACCUMULATE && (operation->varies & moving) == moving;
         Register *spare = NULL;
@@ -106,6 +129,8 @@ void body_schedule(Arena *arena, Body *body) {
     body->pass_count = count_passes(body, usage);
     body->passes = NEW_ARRAY(arena, Pass, body->pass_count);
     for (int pass = 0; pass < body->pass_count; pass++) fill_pass(arena, body, usage, pass);
+    body_link(arena, body, count_readers(&scratch, body, usage));
+    settle_chains(body, usage);
     assign_registers(arena, body, usage);
     arena_free(&scratch);
 

@@ -16,6 +16,28 @@ typedef void Loop(const View *out, const View *a, const View *b, const View *c, 
 // totals[r] = op(totals[r], the first `width` elements of row r)
 typedef void Fold(void *totals, const View *rows, int row_count, int width);
 
+// A chain is a run of operations that each take the last one's result. It starts with a load and ends with a store, and
+// in between the values are F32, or I32 after a load of integers and after LINK_SATURATE.
+// clang-format off
+typedef enum LinkKind {
+    LINK_NONE,
+    LINK_LOAD, LINK_LOAD_I8, LINK_LOAD_U8, LINK_LOAD_F16,
+    LINK_FROM_I32,
+    LINK_ADD, LINK_MUL, LINK_MIN, LINK_MAX, LINK_SUB, LINK_SUB_FROM, LINK_DIV, LINK_DIV_INTO,
+    LINK_EXP, LINK_TANH, LINK_ERF, LINK_SIGMOID, LINK_SILU, LINK_GELU,
+    LINK_SATURATE, // clamps from `low` to `high`, and rounds
+    LINK_STORE, LINK_STORE_BYTES, LINK_STORE_F16,
+} LinkKind;
+// clang-format on
+
+typedef struct Link {
+    LinkKind kind;
+    int bytes;        // of the view's elements
+    const View *view; // what it loads or stores, or its other operand
+    int operand;      // the operation whose view that is
+    float low, high;
+} Link;
+
 // The second operand of a product is packed in panels of LANES columns. A step of a panel holds four bytes of each
 // column's depth: one float, or four 8-bit integers. (With 64-bit elements it holds one.)
 enum { TILE_PANELS = 4, TILE_COLUMNS = TILE_PANELS * LANES };
@@ -69,9 +91,12 @@ typedef struct Simd {
     Loop *scalar[SCALAR_CAST][CLASS_COUNT];
     Loop *convert[CLASS_COUNT][CLASS_COUNT];       // from, to
     Loop *decode[TYPE_COUNT], *encode[TYPE_COUNT]; // to and from the type's class; NULL when the type is its class
-    Loop *saturate;                                // F32 a, clamped from b to c and rounded, as an I32
     Loop *multiply_add, *floor_divide;             // I64: a * b + c, and as DIM_DIV
     Fold *fold[SCALAR_CAST][CLASS_COUNT];
+    void (*chain)(const Link *links, int rows, int blocks); // stores nowhere that it reads
+    // Steps count bytes. A transpose takes words of four bytes, and at least LANES of them each way.
+    void (*copy_rows)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int rows, ptrdiff_t bytes);
+    void (*transpose)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int rows, int columns);
     void (*multiply[ARITHMETIC_COUNT])(const Multiply *multiply);
     void (*depthwise[ARITHMETIC_COUNT])(const Depthwise *depthwise);
     // Leaves exp(score - the largest), and returns their sum: 0 when every score is -inf.

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { TILE_ELEMENTS = 2048, MAX_TILE_ROWS = 128, WHOLE_ROW = 4096, TRANSPOSING_WIDTH = 64, MAX_STEPS = 256 };
+enum { TILE_ELEMENTS = 3072, MAX_TILE_ROWS = 96, WHOLE_ROW = 4096, TRANSPOSING_WIDTH = 64, MAX_STEPS = 256 };
 
 // Offsets wrap rather than overflow: those of an empty space can be anything.
 static int64_t times(int64_t a, int64_t b) { return (int64_t)((uint64_t)a * (uint64_t)b); }
@@ -143,7 +143,11 @@ static void join_group(Tiling *tiling, int axis, Group group) {
     tiling->counts[group] *= tiling->extents[axis];
 }
 
-static int rows_for(int width) { return MIN(MAX_TILE_ROWS, MAX(1, TILE_ELEMENTS / ROUND_UP(MAX(width, 1), LANES))); }
+// Chains run best on a multiple of eight.
+static int rows_for(int width) {
+    int rows = MIN(MAX_TILE_ROWS, MAX(1, TILE_ELEMENTS / ROUND_UP(MAX(width, 1), LANES)));
+    return rows > 8 ? rows / 8 * 8 : rows;
+}
 
 // Rows come from the reduced axes when those fill a tile better, or are too long to sum one by one.
 static bool rows_are_reduced(const Nest *nest, const Tiling *tiling) {
@@ -161,7 +165,7 @@ static int choose_width(const Tiling *tiling, int transposed) {
     else if (tiling->reduced & BY_COLUMN)
         widest = WHOLE_ROW;
     else if (tiling->reduced & BY_ROW)
-        widest = TILE_ELEMENTS / 8;
+        widest = 256;
     return (int)MIN(columns, widest);
 }
 

@@ -5,72 +5,99 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-// Element [row][lane] is at origin + bases[row * base_step] + table[row * table_step + lane] + lane * stride.
+// Element [row][lane] is at origin + row * row_stride + bases[row] + table[row * table_step + lane] + lane * stride.
+// Either array may be NULL.
 typedef struct Transfer {
+    const Simd *simd;
     char *origin;
     const int64_t *bases, *table;
-    ptrdiff_t base_step, table_step, stride;
+    ptrdiff_t row_stride, table_step, stride;
     View tile;
     int rows, lanes;
 } Transfer;
 
+static bool evenly_spaced(const int64_t *bases, int rows) {
+    int64_t differences = 0;
+    for (int row = 2; row < rows; row++) differences |= bases[row] - bases[row - 1] - (bases[1] - bases[0]);
+    return !differences;
+}
+
 static Transfer transfer_of(const Frame *frame, const Operation *operation, int rows, int lanes) {
     const View *bases = &frame->slots[operation->operands[0]].view;
-    Transfer transfer = {.bases = (const int64_t *)bases->data,
-                         .base_step = bases->block_step != 0,
-                         .stride = operation->number,
-                         .rows = rows,
-                         .lanes = lanes};
-    transfer.origin =
-        (char *)frame->run->buffers[operation->buffer] + frame->first[COLUMNS] * transfer.stride * operation->bytes;
-    if (operation->operands[1] < 0) return transfer;
+    const int64_t *base = (const int64_t *)bases->data;
+    Transfer t = {frame->body->simd, .row_stride = operation->row_stride, .stride = operation->number, .rows = rows,
+                  .lanes = lanes};
+    int64_t start = frame->first[ROWS] * t.row_stride + frame->first[COLUMNS] * t.stride;
+    if (!(operation->varies & BY_COLUMN)) t.stride = t.row_stride;
+    if (bases->block_step && !evenly_spaced(base, rows)) {
+        t.bases = base;
+    } else {
+        start += base[0];
+        t.row_stride += bases->block_step && rows > 1 ? base[1] - base[0] : 0;
+    }
+    t.origin = (char *)frame->run->buffers[operation->buffer] + start * operation->bytes;
+    if (operation->operands[1] < 0) return t;
     const View *table = &frame->slots[operation->operands[1]].view;
-    transfer.table = (const int64_t *)table->data;
-    transfer.table_step = table->row_step / (ptrdiff_t)sizeof(int64_t);
-    return transfer;
+    t.table = (const int64_t *)table->data;
+    t.table_step = table->row_step / (ptrdiff_t)sizeof(int64_t);
+    return t;
 }
 
-INLINE void exchange(char *in_tile, char *in_buffer, size_t bytes, bool store) {
-    memcpy(store ? in_buffer : in_tile, store ? in_tile : in_buffer, bytes);
+INLINE ptrdiff_t row_offset(const Transfer *t, ptrdiff_t row) {
+    return row * t->row_stride + (t->bases ? t->bases[row] : 0);
 }
 
-// Moves some lanes that lie side by side, in every row.
+// Moves some lanes that lie side by side, in every row. Rows that are not evenly spaced go one at a time.
 INLINE void move_run(const Transfer *t, int lane, int count, ptrdiff_t offset, ptrdiff_t bytes, bool store) {
-    for (ptrdiff_t row = 0; row < t->rows; row++)
-        exchange(t->tile.data + row * t->tile.row_step + lane * bytes,
-                 t->origin + (t->bases[row * t->base_step] + offset) * bytes, count * bytes, store);
+    for (int row = 0, rows = t->bases ? 1 : t->rows; row < t->rows; row += rows) {
+        char *tile = t->tile.data + row * t->tile.row_step + lane * bytes,
+             *buffer = t->origin + (row_offset(t, row) + offset) * bytes;
+        if (store)
+            t->simd->copy_rows(buffer, t->row_stride * bytes, tile, t->tile.row_step, rows, count * bytes);
+        else
+            t->simd->copy_rows(tile, t->tile.row_step, buffer, t->row_stride * bytes, rows, count * bytes);
+    }
 }
 
 INLINE void move_lanes(const Transfer *t, int first, int end, ptrdiff_t bytes, bool store) {
     for (ptrdiff_t row = 0; row < t->rows; row++) {
         char *tile = t->tile.data + row * t->tile.row_step;
-        ptrdiff_t base = t->bases[row * t->base_step];
+        ptrdiff_t base = row_offset(t, row);
         const int64_t *table = t->table ? t->table + row * t->table_step : NULL;
-        for (ptrdiff_t lane = first; lane < end; lane++)
-            exchange(tile + lane * bytes, t->origin + (base + lane * t->stride + (table ? table[lane] : 0)) * bytes,
-                     bytes, store);
+        for (ptrdiff_t lane = first; lane < end; lane++) {
+            char *element = t->origin + (base + lane * t->stride + (table ? table[lane] : 0)) * bytes;
+            memcpy(store ? element : tile + lane * bytes, store ? tile + lane * bytes : element, bytes);
+        }
     }
 }
 
 // Whether a block's lanes lie side by side, the same way in every row.
 static bool is_run(const Transfer *t, int first) {
     int64_t differences = t->table_step;
-    for (int lane = 1; lane < LANES; lane++)
-        differences |= t->table[first + lane] - t->table[first] + lane * (t->stride - 1);
+    for (int lane = 1; lane < LANES && !differences; lane++)
+        differences = t->table[first + lane] - t->table[first] + lane * (t->stride - 1);
     return !differences;
+}
+
+static bool is_transpose(const Transfer *t) {
+    return !t->table && !t->bases && t->row_stride == 1 && t->rows >= LANES && t->lanes >= LANES;
 }
 
 INLINE void move_tile(const Transfer *shared, ptrdiff_t bytes, bool store) {
     const Transfer copy = *shared, *t = &copy; // which stores cannot change
     if (!t->table && t->stride == 1) {
         move_run(t, 0, t->lanes, 0, bytes, store);
-        return;
-    }
-    for (int lane = 0; lane < t->lanes; lane += LANES) {
-        if (t->table && lane + LANES <= t->lanes && is_run(t, lane))
-            move_run(t, lane, LANES, t->table[lane] + lane * t->stride, bytes, store);
+    } else if (bytes == 4 && is_transpose(t)) {
+        if (store)
+            t->simd->transpose(t->origin, t->stride * bytes, t->tile.data, t->tile.row_step, t->rows, t->lanes);
         else
-            move_lanes(t, lane, MIN(lane + LANES, t->lanes), bytes, store);
+            t->simd->transpose(t->tile.data, t->tile.row_step, t->origin, t->stride * bytes, t->lanes, t->rows);
+    } else {
+        for (int lane = 0; lane < t->lanes; lane += LANES)
+            if (t->table && lane + LANES <= t->lanes && is_run(t, lane))
+                move_run(t, lane, LANES, t->table[lane] + lane * t->stride, bytes, store);
+            else
+                move_lanes(t, lane, MIN(lane + LANES, t->lanes), bytes, store);
     }
 }
 
@@ -85,14 +112,10 @@ INLINE void move_elements(const Transfer *transfer, int bytes, bool store) {
         move_tile(transfer, 8, store);
 }
 
-// Whole blocks in evenly spaced rows are read where they lie.
+// Whole blocks in evenly spaced rows are used where they lie.
 static bool view_in_place(const Transfer *t, ptrdiff_t bytes, View *view) {
-    if (t->table || t->stride != 1 || t->lanes % LANES || (uintptr_t)t->origin & (bytes - 1)) return false;
-    int64_t step = t->rows > 1 ? t->bases[t->base_step] - t->bases[0] : 0, differences = 0;
-    for (ptrdiff_t row = 2; row < t->rows; row++)
-        differences |= t->bases[row * t->base_step] - t->bases[(row - 1) * t->base_step] - step;
-    if (differences) return false;
-    *view = (View){t->origin + t->bases[0] * bytes, step * bytes, bytes * LANES};
+    if (t->table || t->bases || t->stride != 1 || t->lanes % LANES || (uintptr_t)t->origin & (bytes - 1)) return false;
+    *view = (View){t->origin, t->row_stride * bytes, bytes * LANES};
     return true;
 }
 
@@ -106,7 +129,10 @@ void frame_load(Frame *frame, const Operation *operation, View *out, int rows, i
 }
 
 void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes) {
+    const Operation *source = &frame->body->operations.items[operation->operands[2]];
     Transfer transfer = transfer_of(frame, operation, rows, lanes);
     transfer.tile = frame->slots[operation->operands[2]].view;
-    move_elements(&transfer, operation->bytes, true);
+    bool in_place = source->joined_to && view_in_place(&transfer, operation->bytes, &transfer.tile);
+    if (source->joined_to) frame_chain(frame, source, &transfer.tile, rows, lanes);
+    if (!in_place) move_elements(&transfer, operation->bytes, true);
 }

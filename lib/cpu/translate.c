@@ -19,8 +19,9 @@ static Class class_of(DType type) { return dtype_info(type)->class; }
 // Adds an operation, or finds its twin.
 static int add(Translator *t, Operation operation) {
     const int *operands = operation.operands;
-    int64_t key[] = {operation.kind, operation.varies, operation.bytes, operands[0],      operands[1],
-                     operands[2],    operation.buffer, operation.axis,  operation.number, (intptr_t)operation.loop};
+    int64_t key[] = {operation.kind,   operation.varies,     operation.bytes,         operands[0],
+                     operands[1],      operands[2],          operation.buffer,        operation.axis,
+                     operation.number, operation.row_stride, (intptr_t)operation.loop};
     int **known = (int **)map_slot(&t->shared, key, sizeof key);
     if (!*known) {
         *known = arena_copy(t->arena, &t->body->operations.count, sizeof(int));
@@ -100,7 +101,8 @@ static int saturate(Translator *t, int x, Class from, DType to) {
     const DTypeInfo *info = dtype_info(to);
     if (info->bits > 16 && to != TYPE_F32) x = convert(t, x, from, CLASS_F64), from = CLASS_F64;
     int low = real(t, from, info->lowest), high = real(t, from, info->highest);
-    if (!info->is_float && from == CLASS_F32) return loop_over(t, 0, t->simd->saturate, 4, x, low, high);
+    if (!info->is_float && from == CLASS_F32)
+        return add(t, (Operation){TILE_SATURATE, varies(t, x), 4, .operands = {x, low, high}});
     x = scalar(t, SCALAR_MIN, from, scalar(t, SCALAR_MAX, from, x, low), high);
     return cast(t, info->is_float ? x : scalar(t, SCALAR_ROUND, from, x, -1), from, to);
 }
@@ -140,10 +142,10 @@ static int coordinate(Translator *t, int axis) {
     return add(t, (Operation){TILE_COORDINATE, 1u << tiling->groups[axis], 8, {-1, -1, -1}, .axis = axis});
 }
 
-// An offset as two sums, of what does not vary along the columns and of what does, and a stride along them.
+// An offset as two sums, of what does not vary along the columns and of what does, and strides along the tile.
 typedef struct Address {
     int base, table;
-    int64_t stride;
+    int64_t stride, row_stride;
 } Address;
 
 static void address_add(Translator *t, Address *address, int x, int64_t factor) {
@@ -153,13 +155,24 @@ static void address_add(Translator *t, Address *address, int x, int64_t factor) 
 
 static int translate_dim(Translator *t, Dim node);
 
+// The only axis of the rows, or -1.
+static int row_axis(const Translator *t) {
+    const Tiling *tiling = &t->body->tiling;
+    for (int axis = 0; axis < t->nest->rank; axis++)
+        if (tiling->groups[axis] == ROWS && tiling->extents[axis] > 1 && tiling->extents[axis] == tiling->counts[ROWS])
+            return axis;
+    return -1;
+}
+
 static Address translate_address(Translator *t, const Offset *offset) {
     const Tiling *tiling = &t->body->tiling;
-    Address address = {offset->constant ? integer(t, CLASS_I64, offset->constant) : -1, -1, 0};
+    Address address = {offset->constant ? integer(t, CLASS_I64, offset->constant) : -1, -1, 0, 0};
     for (int axis = 0; axis < t->nest->rank; axis++) {
         if (!offset->strides[axis] || tiling->extents[axis] == 1) continue;
         if (axis == tiling->column_axis)
             address.stride = offset->strides[axis];
+        else if (axis == row_axis(t))
+            address.row_stride = offset->strides[axis];
         else
             address_add(t, &address, coordinate(t, axis), offset->strides[axis]);
     }
@@ -169,6 +182,7 @@ static Address translate_address(Translator *t, const Offset *offset) {
 
 static int translate_index(Translator *t, const Offset *offset) {
     Address address = translate_address(t, offset);
+    if (address.row_stride) address_add(t, &address, coordinate(t, row_axis(t)), address.row_stride);
     int along = add_scaled(t, address.table, coordinate(t, t->body->tiling.column_axis), address.stride);
     return or_zero(t, add_scaled(t, along, address.base, 1));
 }
@@ -198,14 +212,17 @@ static int translate_dim(Translator *t, Dim node) {
 
 // A load or store. Where it does not vary along the columns, its lanes are the rows.
 static Operation access(Translator *t, const Instruction *instruction, Address address, unsigned groups) {
-    groups |= varies(t, address.base) | varies(t, address.table) | (address.stride ? BY_COLUMN : 0);
-    if (!(groups & BY_COLUMN)) address = (Address){-1, in_each_lane(t, address.base, CLASS_I64, groups), 0};
+    groups |= varies(t, address.base) | varies(t, address.table) | (address.stride ? BY_COLUMN : 0) |
+              (address.row_stride ? BY_ROW : 0);
+    if (!(groups & BY_COLUMN) && varies(t, address.base) & BY_ROW)
+        address = (Address){-1, address.base, 0, address.row_stride};
     return (Operation){instruction->kind == DO_STORE ? TILE_STORE : TILE_LOAD,
                        groups,
                        dtype_bytes(instruction->type),
                        {or_zero(t, address.base), address.table, -1},
                        instruction->buffer,
-                       .number = address.stride};
+                       .number = address.stride,
+                       .row_stride = address.row_stride};
 }
 
 static int translate_load(Translator *t, const Instruction *instruction, const Offset *offset) {
@@ -273,8 +290,8 @@ static int translate_instruction(Translator *t, const Instruction *instruction, 
 Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling) {
     Arena scratch = {0};
     Body *body = NEW(arena, Body);
-    *body = (Body){.tiling = *tiling, .anchor = -1};
-    Translator t = {&scratch, nest, simd_best(), body, {.arena = &scratch}, {.arena = &scratch}, NULL};
+    *body = (Body){simd_best(), *tiling, .anchor = -1};
+    Translator t = {&scratch, nest, body->simd, body, {.arena = &scratch}, {.arena = &scratch}, NULL};
     t.results = NEW_ARRAY(&scratch, int, nest->count);
     for (int i = 0; i < nest->count; i++) t.results[i] = translate_instruction(&t, &nest->body[i], &nest->offsets[i]);
     body->operations.items = arena_copy(arena, body->operations.items, sizeof(Operation) * body->operations.count);

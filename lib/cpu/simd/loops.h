@@ -1,6 +1,19 @@
 // The loops that bodies are made of: scalar operations, conversions and folds.
 #pragma once
-#include "cpu/simd/functions.h"
+#include "cpu/simd/vector.h"
+
+#include <tgmath.h>
+
+#ifdef __x86_64__ // glibc's libmvec has vector forms of these, which <math.h> declares only under -ffast-math
+#pragma omp declare simd notinbranch
+float logf(float);
+#pragma omp declare simd notinbranch
+float sinf(float);
+#pragma omp declare simd notinbranch
+float cosf(float);
+#pragma omp declare simd notinbranch
+float powf(float, float);
+#endif
 
 // Runs `statement` on each block, with `to` and `from[3]` at its addresses.
 #define BLOCK_LOOP(name, statement)                                                                                    \
@@ -61,13 +74,6 @@ INTEGER_CLASSES(CONVERT_LOOP, I32, int32_t)
 INTEGER_CLASSES(CONVERT_LOOP, I64, int64_t)
 INTEGER_CLASSES(CONVERT_LOOP, U64, uint64_t)
 
-// Adding 1.5 * 2^23 rounds to nearest even, and leaves the integer in the low bits.
-INLINE int32_t saturated(float a, float low, float high) {
-    float above = a > low ? a : low, inside = above < high ? above : high;
-    return a != a ? 0 : (int32_t)(float_to_bits(inside + 0x1.8p23f) - 0x4b400000);
-}
-
-LANE_LOOP(saturate_loop, int32_t, float, float, float, saturated(a, b, c))
 LANE_LOOP(multiply_add_loop, int64_t, uint64_t, uint64_t, uint64_t, a *b + c)
 
 // Doubles divide many times faster than integers, and their floor is exact for small operands.
@@ -142,5 +148,8 @@ BYTE_FLOAT_LOOPS(F8E8M0, exponent_decode(codes[lane]), exponent_encode(reals[lan
             ((Type *)totals)[row] = total;                                                                             \
         }                                                                                                              \
     }
-#define FOLDS(X) CLASSES(X, ADD) CLASSES(X, MUL) CLASSES(X, MIN) CLASSES(X, MAX)
-FOLDS(FOLD_LOOP)
+#define OTHER_CLASSES(X, ...) X(F64, double, uint64_t, __VA_ARGS__) INTEGER_CLASSES(X, __VA_ARGS__)
+OTHER_CLASSES(FOLD_LOOP, ADD) // rows.h has these three for F32
+OTHER_CLASSES(FOLD_LOOP, MIN)
+OTHER_CLASSES(FOLD_LOOP, MAX)
+CLASSES(FOLD_LOOP, MUL)

@@ -1,9 +1,8 @@
-// The micro-kernels of products, depthwise convolutions and attention. Each keeps a tile of sums in registers.
+// The micro-kernels of products and depthwise convolutions. Each keeps a tile of sums in registers.
 #pragma once
-#include "base/arena.h"
-#include "cpu/simd/loops.h"
+#include "cpu/simd/vector.h"
 
-enum { TILE_ROWS = 6, STEP_BYTES = 4 * LANES, DEPTHWISE_ROWS = 8 };
+enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES, DEPTHWISE_ROWS = 8 };
 
 INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words column) {
     if (arithmetic == SIGNED_BYTES) return dot_bytes(sums, row, column);
@@ -14,7 +13,7 @@ INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words c
 // `rows` and `vectors` are constants, so the loops over them unroll.
 INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_row, int rows, int first_panel,
                           int vectors) {
-    Words sums[TILE_ROWS][TILE_VECTORS], flip = job->flip + (Words){0};
+    Words sums[NARROW_ROWS][TILE_VECTORS], flip = job->flip + (Words){0};
     ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
     UNROLLED for (int r = 0; r < rows; r++) {
         const char *start = job->start ? job->start : job->sums[first_row + r];
@@ -43,6 +42,8 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
 
 INLINE void multiply_panels(const Multiply *job, Arithmetic arithmetic, int first_panel, int vectors) {
     int row = 0, left = job->row_count;
+    for (; vectors == 1 && left >= NARROW_ROWS; row += NARROW_ROWS, left -= NARROW_ROWS) // to hide the sums' latency
+        multiply_tile(job, arithmetic, row, NARROW_ROWS, first_panel, vectors);
     for (; left >= TILE_ROWS && left != 8; row += TILE_ROWS, left -= TILE_ROWS)
         multiply_tile(job, arithmetic, row, TILE_ROWS, first_panel, vectors);
     for (; left >= 4; row += 4, left -= 4) multiply_tile(job, arithmetic, row, 4, first_panel, vectors);
@@ -119,22 +120,3 @@ INLINE void depthwise_rows(const Depthwise *shared, Arithmetic arithmetic) {
 static void depthwise_F32(const Depthwise *job) { depthwise_rows(job, (Arithmetic)CLASS_F32); }
 static void depthwise_signed(const Depthwise *job) { depthwise_rows(job, SIGNED_BYTES); }
 static void depthwise_unsigned(const Depthwise *job) { depthwise_rows(job, UNSIGNED_BYTES); }
-
-static float softmax_row(const Softmax *shared) {
-    const Softmax row = *shared;
-    float *restrict scores = row.scores, largest = -INFINITY, sum = 0;
-    int padded = ROUND_UP(row.count, LANES);
-    for (int i = 0; i < padded; i++) scores[i] *= row.scale;
-    for (int i = 0; row.bias && i < row.count; i++) scores[i] += row.bias[i];
-    for (int i = 0; row.keep && i < row.count; i++) scores[i] = row.keep[i] ? scores[i] : row.fill;
-    for (int i = row.count; i < padded; i++) scores[i] = -INFINITY;
-    View view = {(char *)scores, 0, sizeof(float) * LANES};
-    fold_MAX_F32(&largest, &view, 1, padded);
-    if (largest == -INFINITY) largest = 0;
-    for (int i = 0; i < padded; i++) {
-        float below = scores[i] - largest;
-        scores[i] = below < -87 ? 0 : exp_in_range(below, 0);
-    }
-    fold_ADD_F32(&sum, &view, 1, padded);
-    return sum;
-}

@@ -1,6 +1,9 @@
 // Gathers the loops of the instruction set being compiled for into a Simd.
 #pragma once
+#include "cpu/simd/chain.h"
+#include "cpu/simd/loops.h"
 #include "cpu/simd/products.h"
+#include "cpu/simd/rows.h"
 
 // clang-format off
 #define SCALAR_ENTRY(CLASS, Type, Unsigned, NAME) [SCALAR_##NAME][CLASS_##CLASS] = scalar_##NAME##_##CLASS,
@@ -22,10 +25,12 @@
     .encode = {NARROW_FLOATS(ENCODE_ENTRY) [TYPE_BOOL] = encode_byte, [TYPE_U32] = convert_I64_I32,                    \
                [TYPE_I16] = encode_short, [TYPE_I8] = encode_byte, [TYPE_I4] = encode_byte, [TYPE_I2] = encode_byte,   \
                [TYPE_U16] = encode_short, [TYPE_U8] = encode_byte, [TYPE_U4] = encode_byte, [TYPE_U2] = encode_byte},  \
-    .saturate = saturate_loop,                                                                                         \
+    .chain = run_chain,                                                                                                \
+    .copy_rows = copy_rows,                                                                                            \
+    .transpose = transpose_words,                                                                                      \
     .multiply_add = multiply_add_loop,                                                                                 \
     .floor_divide = floor_divide_loop,                                                                                 \
-    .fold = {FOLDS(FOLD_ENTRY)},                                                                                       \
+    .fold = {CLASSES(FOLD_ENTRY, ADD) CLASSES(FOLD_ENTRY, MUL) CLASSES(FOLD_ENTRY, MIN) CLASSES(FOLD_ENTRY, MAX)},     \
     .multiply = {multiply_F32, multiply_F64, multiply_32_bits, multiply_64_bits, multiply_64_bits, multiply_signed,    \
                  multiply_unsigned},                                                                                   \
     .depthwise = {[CLASS_F32] = depthwise_F32, [SIGNED_BYTES] = depthwise_signed,                                      \

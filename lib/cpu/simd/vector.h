@@ -1,5 +1,6 @@
 // Vectors of the instruction set being compiled for, and the few operations that C cannot spell.
 #pragma once
+#include "base/arena.h"
 #include "base/minifloat.h"
 #include "cpu/simd.h"
 
@@ -29,6 +30,61 @@ typedef VECTOR_OF(int16_t, VECTOR_BYTES) Shorts;
 typedef VECTOR_OF(uint16_t, VECTOR_BYTES) UnsignedShorts;
 typedef VECTOR_OF(int8_t, VECTOR_LANES) SignedBytes;
 typedef VECTOR_OF(uint8_t, VECTOR_LANES) UnsignedBytes;
+
+INLINE Floats repeat(float number) { return number - (Floats){0}; }
+
+INLINE Ints lane_numbers(void) {
+    static const int32_t numbers[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return *(const Ints *)numbers;
+}
+
+// if_below is a < b ? then : otherwise, and unless_nan is x == x ? then : otherwise. at_least and at_most give x where
+// either is NaN. copy_part moves fewer bytes than a vector has.
+#if defined(__AVX512VNNI__)
+INLINE Floats if_below(Floats a, Floats b, Floats then, Floats otherwise) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+}
+INLINE Floats unless_nan(Floats x, Floats then, Floats otherwise) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), otherwise, then);
+}
+INLINE Floats at_least(Floats x, Floats low) { return _mm512_max_ps(low, x); }
+INLINE Floats at_most(Floats x, Floats high) { return _mm512_min_ps(high, x); }
+INLINE void copy_part(char *to, const char *from, size_t bytes) {
+    __mmask64 mask = ((__mmask64)1 << bytes) - 1;
+    _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
+}
+#else
+INLINE Floats blend(Ints mask, Floats then, Floats otherwise) {
+    return (Floats)((mask & (Ints)then) | (~mask & (Ints)otherwise));
+}
+INLINE Floats if_below(Floats a, Floats b, Floats then, Floats otherwise) { return blend(a < b, then, otherwise); }
+INLINE Floats unless_nan(Floats x, Floats then, Floats otherwise) {
+    return blend(x == x, then, otherwise);
+} // NOLINT(misc-redundant-expression)
+INLINE void copy_part(char *to, const char *from, size_t bytes) { memcpy(to, from, bytes); }
+#if defined(__AVX2__)
+INLINE Floats at_least(Floats x, Floats low) { return _mm256_max_ps(low, x); }
+INLINE Floats at_most(Floats x, Floats high) { return _mm256_min_ps(high, x); }
+#else
+INLINE Floats at_least(Floats x, Floats low) { return if_below(x, low, low, x); }
+INLINE Floats at_most(Floats x, Floats high) { return if_below(high, x, high, x); }
+#endif
+#endif
+
+INLINE Floats vector_max(Floats a, Floats b) { return unless_nan(b, at_least(a, b), b); }
+INLINE Floats vector_min(Floats a, Floats b) { return unless_nan(b, at_most(a, b), b); }
+
+// The lanes of one half of `a` and of `b`, in turn.
+INLINE Floats interleave(Floats a, Floats b, int half) {
+    Ints lanes = lane_numbers() / 2 + half * VECTOR_LANES / 2;
+#ifdef __clang__
+    Floats mixed = {0};
+    UNROLLED for (int lane = 0; lane < VECTOR_LANES; lane++) mixed[lane] = (lane % 2 ? b : a)[lanes[lane]];
+    return mixed;
+#else
+    return __builtin_shuffle(a, b, lanes + lane_numbers() % 2 * VECTOR_LANES);
+#endif
+}
 
 INLINE Words repeat_word(const char *address) {
     uint32_t word;
@@ -75,7 +131,11 @@ INLINE Words widen_bytes(const char *from, bool is_signed) {
 
 // Stores each lane's low byte.
 INLINE void narrow_to_bytes(char *to, Words words) {
-#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__)
+    __m128i bytes = _mm512_cvtepi32_epi8((__m512i)words);
+    __asm__("" : "+v"(bytes)); // narrowing straight to memory is slow
+    _mm_storeu_si128((__m128i_u *)to, bytes);
+#elif defined(__AVX2__)
     __m256i bytes = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x0c080400));
     _mm_storel_epi64((__m128i_u *)to,
                      _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
