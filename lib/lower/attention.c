@@ -50,7 +50,7 @@ static Value *visible_keys(Graph *g, const Node *n, const Value *scores, Dim pas
     }
     Value *lead = lead_of_keys(g, scores, offset);
     int64_t behind = attr_int(n, "left_window_size", -1);
-    int64_t ahead = attr_int(n, "is_causal", 0) ? 0 : attr_int(n, "right_window_size", -1);
+    int64_t ahead = attr_flag(n, "is_causal", false) ? 0 : attr_int(n, "right_window_size", -1);
     if (ahead >= 0) keep = also(g, keep, at_most(g, lead, integer(g, TYPE_I64, ahead)));
     return behind >= 0 ? also(g, keep, at_most(g, integer(g, TYPE_I64, -behind), lead)) : keep;
 }
@@ -107,7 +107,7 @@ static Value *attend_masked(Graph *g, const Node *n, Value *const *qkv, Value *m
         Value *penalty = like(g, scores, attr_real(n, "mask_filter_value", -10000));
         scores = add(g, scores, where(g, padding_mask(g, mask, scores), like(g, scores, 0), penalty));
     }
-    if (attr_int(n, "unidirectional", 0)) {
+    if (attr_flag(n, "unidirectional", false)) {
         Value *lead = lead_of_keys(g, scores, size_as(g, dim_sub(last_size(scores), scores->shape.dims[2]), TYPE_I64));
         scores = where(g, at_most(g, lead, like(g, lead, 0)), scores, like(g, scores, -INFINITY));
     }
@@ -116,7 +116,7 @@ static Value *attend_masked(Graph *g, const Node *n, Value *const *qkv, Value *m
 
 // Over Q, K and V side by side in `projected`, with past keys and values stacked in one tensor.
 static Value *attend_projected(Graph *g, Node *n, Value *projected, Value *mask, Value *past, Value *bias) {
-    if (attr_int(n, "do_rotary", 0) || attr_int(n, "past_present_share_buffer", 0))
+    if (attr_flag(n, "do_rotary", false) || attr_flag(n, "past_present_share_buffer", false))
         graph_fail(g, "do_rotary and past_present_share_buffer are not supported");
     if (projected->shape.rank != 3 || (past && past->shape.rank != 5)) graph_fail(g, "an input has the wrong rank");
     Sizes widths = sizes_operand(n, n->inputs.count, "qkv_hidden_sizes");
@@ -180,7 +180,7 @@ static Value *lower_rotary_embedding(Graph *g, Node *n) {
     for (int i = 0; i < 2; i++)
         caches[i] = optional_input(n, 3) ? take(g, ranked_input(n, 1 + i, 2, 2), 0, ranked_input(n, 3, 2, 2))
                                          : ranked_input(n, 1 + i, 3, 3);
-    Value *y = rotate(g, x, caches[0], caches[1], attr_int(n, "interleaved", 0));
+    Value *y = rotate(g, x, caches[0], caches[1], attr_flag(n, "interleaved", false));
     return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
 }
 

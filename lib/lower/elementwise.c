@@ -43,14 +43,14 @@ static Value *lower_sign(Graph *g, Node *n) {
 
 static Value *lower_is_inf(Graph *g, Node *n) {
     Value *x = widen(g, input(n, 0)), *found = filled(g, TYPE_BOOL, x->shape, 0);
-    if (attr_int(n, "detect_positive", 1)) found = either(g, found, equal(g, x, like(g, x, INFINITY)));
-    if (attr_int(n, "detect_negative", 1)) found = either(g, found, equal(g, x, like(g, x, -INFINITY)));
+    if (attr_flag(n, "detect_positive", true)) found = either(g, found, equal(g, x, like(g, x, INFINITY)));
+    if (attr_flag(n, "detect_negative", true)) found = either(g, found, equal(g, x, like(g, x, -INFINITY)));
     return found;
 }
 
 static Value *lower_mod(Graph *g, Node *n) {
     Value *b = input(n, 1), *rest = binary(g, SCALAR_REM, input(n, 0), b);
-    if (attr_int(n, "fmod", 0) || !dtype_info(b->type)->is_signed) return rest;
+    if (attr_flag(n, "fmod", false) || !dtype_info(b->type)->is_signed) return rest;
     Value *moved = where(g, equal(g, is_negative(g, rest), is_negative(g, b)), rest, add(g, rest, b));
     Value *zero = dtype_is_float(b->type) ? where(g, is_negative(g, b), like(g, b, -0.0), like(g, b, 0)) : rest;
     return where(g, is_zero(g, rest), zero, moved);
@@ -96,7 +96,7 @@ static Value *cast_to_exponent(Graph *g, Node *n, Value *x) {
     Value *code = plus(g, bits, carries[ATTR_CHOICE(n, "round_mode", "up", "down", "nearest")]);
     code = binary(g, SCALAR_SHR, code, like(g, code, 23));
     code = or_zero(g, less(g, like(g, bits, 0x400000), bits), code);
-    if (attr_int(n, "saturate", 1)) code = minimum(g, code, like(g, code, 254));
+    if (attr_flag(n, "saturate", true)) code = minimum(g, code, like(g, code, 254));
     return bitcast(g, cast(g, where(g, finite, code, like(g, code, 255)), TYPE_U8), TYPE_F8E8M0);
 }
 
@@ -113,7 +113,7 @@ static Value *convert(Graph *g, Node *n, DType type) {
     if (type == TYPE_F8E8M0) return cast_to_exponent(g, n, x);
     if (dtype_is_float(x->type) && !dtype_is_float(type) && type != TYPE_BOOL && dtype_info(type)->bits < 8)
         return cast_to_few_bits(g, widen(g, x), type);
-    if (dtype_is_float(type) && dtype_info(type)->bits == 8 && attr_int(n, "saturate", 1))
+    if (dtype_is_float(type) && dtype_info(type)->bits == 8 && attr_flag(n, "saturate", true))
         return saturate(g, to_float(g, x), type);
     return cast(g, x, type);
 }

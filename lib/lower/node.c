@@ -60,6 +60,12 @@ double attr_real(const Node *n, const char *name, double otherwise) {
     return has_attr(n, name) ? onnx_float(n->proto, name, (float)otherwise) : otherwise;
 }
 
+bool attr_flag(const Node *n, const char *name, bool otherwise) {
+    int64_t flag = attr_int(n, name, otherwise);
+    if (flag != 0 && flag != 1) graph_fail(n->g, "%s is %" PRId64 ", and must be 0 or 1", name, flag);
+    return flag;
+}
+
 int attr_count(const Node *n, const char *name, int otherwise) {
     int64_t count = attr_int(n, name, otherwise);
     if (count >= 1 && count <= 1 << 24) return (int)count;

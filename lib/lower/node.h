@@ -54,7 +54,8 @@ typedef struct Integers {
 } Integers;
 
 int64_t attr_int(const Node *n, const char *name, int64_t otherwise);
-int attr_count(const Node *n, const char *name, int otherwise); // from 1 to 2^24
+bool attr_flag(const Node *n, const char *name, bool otherwise); // runtimes disagree on values but 0 and 1
+int attr_count(const Node *n, const char *name, int otherwise);  // from 1 to 2^24
 double attr_real(const Node *n, const char *name, double otherwise);
 Integers attr_ints(const Node *n, const char *name);
 bool has_attr(const Node *n, const char *name);

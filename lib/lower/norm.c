@@ -83,9 +83,9 @@ static Value *batch_norm_training(Graph *g, Node *n, Value *x) {
 // One constant factor and one constant term a channel, which the compiler folds into the layer before.
 static Value *lower_batch_norm(Graph *g, Node *n) {
     Value *x = ranked_input(n, 0, 1, MAX_RANK), *wide = widen(g, x), *operands[5];
-    if (attr_int(n, "training_mode", 0)) return batch_norm_training(g, n, x);
+    if (attr_flag(n, "training_mode", false)) return batch_norm_training(g, n, x);
     for (int i = 1; i < 5; i++) {
-        bool by_channel = attr_int(n, "spatial", 1);
+        bool by_channel = attr_flag(n, "spatial", true);
         operands[i] = cast(g, by_channel ? channel_input(n, i, x->shape.rank) : input(n, i), wide->type);
     }
     Value *factor = multiply(g, operands[1], inverse_root(g, operands[4], epsilon_of(n)));

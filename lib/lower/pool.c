@@ -25,7 +25,8 @@ static Windows view_windows(Graph *g, const Node *n) {
     index[1 + rank] = axes[1 + 2 * rank];
     for (int k = 0; k < rank; k++) {
         Dim position = window_position(window, k, axes[1 + k], axes[1 + rank + k]);
-        bool overhangs = !dim_is(window->before[k], 0) || !dim_is(window->after[k], 0) || attr_int(n, "ceil_mode", 0);
+        bool overhangs =
+            !dim_is(window->before[k], 0) || !dim_is(window->after[k], 0) || attr_flag(n, "ceil_mode", false);
         index[1 + k] = overhangs ? dim_clamp(position, dim(g, 0), dim_addi(window->input[k], -1)) : position;
         all.positions[k] = index[1 + k];
         if (index[1 + k] == position) continue;
@@ -49,7 +50,7 @@ static Value *finish(Graph *g, const Windows *all, Value *reduced, DType type) {
 static Value *largest_positions(Graph *g, const Node *n, const Windows *all, Value *largest) {
     const Shape *shape = &all->elements->shape;
     int rank = all->window.rank;
-    bool column_major = attr_int(n, "storage_order", 0);
+    bool column_major = attr_flag(n, "storage_order", false);
     Dim channels = last_size(all->elements);
     Dim position = dim_add(dim_mul(dim_axis(0, shape->dims[0]), channels), dim_axis(shape->rank - 1, channels));
     for (int i = 0; i < rank; i++) {
@@ -87,7 +88,7 @@ static Value *lower_average_pool(Graph *g, Node *n) {
     Windows all = view_windows(g, n);
     const Window *window = &all.window;
     Value *x = widen(g, all.elements), *total = sum(g, masked(g, &all, x, like(g, x, 0)), all.tap_axes);
-    bool with_padding = attr_int(n, "count_include_pad", 0);
+    bool with_padding = attr_flag(n, "count_include_pad", false);
     Dim count = dim(g, 1);
     for (int k = 0; k < window->rank; k++) {
         Dim low = with_padding ? dim_muli(window->before[k], -1) : dim(g, 0);

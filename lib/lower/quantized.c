@@ -30,7 +30,7 @@ static Value *lower_quantize(Graph *g, Node *n) {
     DType type = zero ? zero->type : attr_type(n, "output_dtype", TYPE_U8);
     if (!dtype_is_float(x->type)) x = cast(g, x, TYPE_F32);
     if (!dtype_is_float(scale->type)) scale = cast(g, scale, TYPE_F32);
-    if (attr_int(n, "saturate", 1) || !dtype_is_float(type)) return quantize(g, x, scale, zero, type);
+    if (attr_flag(n, "saturate", true) || !dtype_is_float(type)) return quantize(g, x, scale, zero, type);
     return cast(g, add_optional(g, divide(g, widen(g, x), widen(g, scale)), zero), type);
 }
 
@@ -85,11 +85,11 @@ static Value *dequantize_bias(const Node *n, int at) {
 }
 
 static Value *first_if_last(const Node *n, Value *x) {
-    return attr_int(n, "channels_last", 0) && x->shape.rank > 2 ? channels_first(n->g, x) : x;
+    return attr_flag(n, "channels_last", false) && x->shape.rank > 2 ? channels_first(n->g, x) : x;
 }
 
 static Value *last_again(const Node *n, Value *x) {
-    return attr_int(n, "channels_last", 0) && x->shape.rank > 2 ? channels_last(n->g, x) : x;
+    return attr_flag(n, "channels_last", false) && x->shape.rank > 2 ? channels_last(n->g, x) : x;
 }
 
 static Value *lower_linear_conv(Graph *g, Node *n) {

@@ -72,7 +72,7 @@ static void step_lstm(Graph *g, const Cell *cell, Value *x, Value **state) {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
     Value *all = add(g, x, from_hidden(g, cell, state[0], 0, 4)), *memory = state[1];
     Value *admit = lstm_gate(g, cell, all, INPUT, memory), *candidate = fire(g, cell, 1, gate(g, cell, all, CANDIDATE));
-    if (attr_int(cell->node, "input_forget", 0))
+    if (attr_flag(cell->node, "input_forget", false))
         state[1] = blend(g, admit, candidate, memory);
     else
         state[1] = add(g, multiply(g, lstm_gate(g, cell, all, FORGET, memory), memory), multiply(g, admit, candidate));
@@ -117,7 +117,7 @@ static Value *direction_input(const Node *n, const Layer *layer, int at, int dir
     Graph *g = n->g;
     if (!optional_input(n, at)) return NULL;
     Value *x = ranked_input(n, at, shape.rank + 1, shape.rank + 1);
-    if ((at == 5 || at == 6) && attr_int(n, "layout", 0)) x = move_axis(g, x, 1, 0);
+    if ((at == 5 || at == 6) && attr_flag(n, "layout", false)) x = move_axis(g, x, 1, 0);
     require_same(g, x->shape.dims[0], dim(g, layer->directions), "the directions of an input and of the layer");
     return reshape(g, pick(g, x, 0, dim(g, direction)), shape);
 }
@@ -148,7 +148,7 @@ static void read_cell(Graph *g, const Node *n, Layer *layer, int direction, Valu
 }
 
 static Value *lower_recurrent(Graph *g, Node *n) {
-    int batch_first = attr_int(n, "layout", 0) != 0, states = kinds[n->variant].states;
+    int batch_first = attr_flag(n, "layout", false), states = kinds[n->variant].states;
     Value *x = move_axis(g, ranked_input(n, 0, 3, 3), batch_first, 0), *outputs[3][2];
     Layer layer = {.kind = n->variant,
                    .directions = 1 + (ATTR_CHOICE(n, "direction", "forward", "reverse", "bidirectional") == 2)};

@@ -53,23 +53,25 @@ static Value *reduce_axis_set(Graph *g, Reduction kind, Value *x, const AxisSet 
 static Value *lower_reduce(Graph *g, Node *n) {
     Value *x = input(n, 0);
     Sizes axes = sizes_operand(n, 1, "axes");
-    if (!axes.count && attr_int(n, "noop_with_empty_axes", 0)) return cast(g, reduce_by(g, n->variant, x, 0), x->type);
+    if (!axes.count && attr_flag(n, "noop_with_empty_axes", false))
+        return cast(g, reduce_by(g, n->variant, x, 0), x->type);
     AxisSet set = axis_set(g, axes, x->shape.rank);
     Value *y = cast(g, reduce_axis_set(g, n->variant, x, &set), x->type);
-    return attr_int(n, "keepdims", 1) ? y : reshape(g, y, without_axes(g, &x->shape, &set));
+    return attr_flag(n, "keepdims", true) ? y : reshape(g, y, without_axes(g, &x->shape, &set));
 }
 
 static Value *lower_arg_extreme(Graph *g, Node *n) {
     Value *x = input(n, 0);
     int axis = attr_axis(n, "axis", 0, x->shape.rank);
-    Value *found = find_extreme(g, n->variant, x, axis, attr_int(n, "select_last_index", 0));
-    return attr_int(n, "keepdims", 1) ? found : drop_axes(g, found, 1u << axis);
+    Value *found = find_extreme(g, n->variant, x, axis, attr_flag(n, "select_last_index", false));
+    return attr_flag(n, "keepdims", true) ? found : drop_axes(g, found, 1u << axis);
 }
 
 static Value *running_total(Graph *g, Node *n, Value *x, int axis) {
-    bool reverse = attr_int(n, "reverse", 0);
+    bool reverse = attr_flag(n, "reverse", false);
     Value *y = widen(g, reverse ? flip(g, x, axis) : x);
-    if (attr_int(n, "exclusive", 0)) y = pad(g, y, axis, dim(g, 1), dim(g, -1), like(g, y, n->variant == SCALAR_MUL));
+    if (attr_flag(n, "exclusive", false))
+        y = pad(g, y, axis, dim(g, 1), dim(g, -1), like(g, y, n->variant == SCALAR_MUL));
     y = cast(g, scan(g, n->variant, y, axis), x->type);
     return reverse ? flip(g, y, axis) : y;
 }

@@ -159,8 +159,8 @@ static Resize read_resize(const Node *n) {
                     "align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize");
     how.rounding = ATTR_CHOICE(n, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil");
     how.filter.cubic_coefficient = attr_real(n, "cubic_coeff_a", -0.75);
-    how.antialias = attr_int(n, "antialias", 0);
-    how.exclude_outside = attr_int(n, "exclude_outside", 0);
+    how.antialias = attr_flag(n, "antialias", false);
+    how.exclude_outside = attr_flag(n, "exclude_outside", false);
     how.extrapolation = attr_real(n, "extrapolation_value", 0);
     return how;
 }

@@ -49,7 +49,7 @@ static Value *lower_grid_sample(Graph *g, Node *n) {
     Value *x = ranked_input(n, 0, 3, MAX_RANK), *grid = widen(g, ranked_input(n, 1, x->shape.rank, x->shape.rank));
     Filter filter = {kinds[ATTR_CHOICE(n, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic")], -0.75, NULL};
     int rank = x->shape.rank - 2, padding = ATTR_CHOICE(n, "padding_mode", "zeros", "border", "reflection");
-    bool corners = attr_int(n, "align_corners", 0);
+    bool corners = attr_flag(n, "align_corners", false);
     require_same(g, last_size(grid), dim(g, rank), "the grid's last size and the number of spatial axes");
     require_same(g, grid->shape.dims[0], x->shape.dims[0], "the batch sizes");
     if (x->type == TYPE_F64) grid = cast(g, grid, TYPE_F64);
@@ -70,7 +70,7 @@ static Value *lower_affine_grid(Graph *g, Node *n) {
     Value *theta = widen(g, ranked_input(n, 0, 3, 3));
     Shape size = sizes_shape(g, read_sizes(g, input(n, 1), 0));
     int rank = size.rank - 2;
-    bool corners = attr_int(n, "align_corners", 0);
+    bool corners = attr_flag(n, "align_corners", false);
     if (rank != 2 && rank != 3) graph_fail(g, "size has %d numbers, and must have 4 or 5", size.rank);
     theta = reshape(g, theta, SHAPE(theta->shape.dims[0], dim(g, rank), dim(g, rank + 1)));
     for (int k = 0; k < rank; k++) theta = insert_axis(g, theta, 1);

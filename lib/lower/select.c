@@ -10,7 +10,7 @@ static Value *lower_top_k(Graph *g, Node *n) {
     Dim k = n->opset < 10 ? dim(g, attr_count(n, "k", 0)) : read_size(g, input(n, 1), 0);
     require(g, dim_at_most(k, x->shape.dims[axis]), "k is %s, and the axis has only %s elements", dim_text(k),
             dim_text(x->shape.dims[axis]));
-    Value *positions = sort(g, x, axis, k, attr_int(n, "largest", 1));
+    Value *positions = sort(g, x, axis, k, attr_flag(n, "largest", true));
     set_output(n, 1, positions);
     return take_along(g, x, axis, positions);
 }
@@ -70,7 +70,7 @@ static Value *lower_unique(Graph *g, Node *n) {
     Value *starts = starts_group(g, take(g, rows, 0, order)), *first = take(g, order, 0, true_positions(g, starts));
     Value *group = plus(g, scan(g, SCALAR_ADD, cast(g, starts, TYPE_I64), 0), -1);
     group = take(g, group, 0, inverse_permutation(g, order));
-    if (!attr_int(n, "sorted", 1)) {
+    if (!attr_flag(n, "sorted", true)) {
         Value *by_appearance = sort(g, first, 0, last_size(first), false);
         first = take(g, first, 0, by_appearance);
         group = take(g, inverse_permutation(g, by_appearance), 0, group);
@@ -125,7 +125,7 @@ static Boxes read_boxes(Graph *g, const Node *n) {
     for (int k = 0; k < 2; k++) {
         Value *a = broadcast(g, pick(g, corners, 3, dim(g, k)), boxes.scores->shape);
         Value *b = broadcast(g, pick(g, corners, 3, dim(g, 2 + k)), boxes.scores->shape);
-        bool centred = attr_int(n, "center_point_box", 0);
+        bool centred = attr_flag(n, "center_point_box", false);
         boxes.low[k] = centred ? subtract(g, a, times(g, b, 0.5)) : minimum(g, a, b);
         boxes.high[k] = centred ? add(g, a, times(g, b, 0.5)) : maximum(g, a, b);
     }
@@ -137,6 +137,7 @@ static Value *lower_non_max_suppression(Graph *g, Node *n) {
     Value *least = given_scalar(n, 4);
     Value *alive = least ? less(g, least, boxes.scores) : equal(g, boxes.scores, boxes.scores);
     Dim most = dim_clamp(given_scalar(n, 2) ? size_input(n, 2) : dim(g, 0), dim(g, 0), last_size(alive));
+    if (dim_is(most, 0) || dim_is(value_count(g, alive), 0)) return filled(g, TYPE_I64, SHAPE(dim(g, 0), dim(g, 3)), 0);
     Value *kept = move_axis(g, repeat(g, most, VALUES(g, alive), keep_best_box, &boxes).items[1], 0, 2);
     Value *found = true_positions(g, flatten(g, at_most(g, like(g, kept, 0), kept)));
     Value *columns[] = {coordinate(g, found, &kept->shape, 0), coordinate(g, found, &kept->shape, 1),

@@ -166,7 +166,7 @@ static Item split_in_chunks(Graph *g, Value *x, int axis, Dim chunk, bool keep_a
 static Value *lower_split(Graph *g, Node *n) {
     Value *x = input(n, 0), *split = optional_input(n, 1);
     int axis = attr_axis(n, "axis", 0, x->shape.rank);
-    if (!split) return give(n, split_in_chunks(g, x, axis, dim(g, 1), attr_int(n, "keepdims", 1)));
+    if (!split) return give(n, split_in_chunks(g, x, axis, dim(g, 1), attr_flag(n, "keepdims", true)));
     if (!split->shape.rank) return give(n, split_in_chunks(g, x, axis, read_size(g, split, 1), true));
     return give(n, listed_sequence(g, x->type, split_by_sizes(g, x, axis, read_sizes(g, split, 0))));
 }
@@ -174,7 +174,7 @@ static Value *lower_split(Graph *g, Node *n) {
 static Value *lower_concat(Graph *g, Node *n) {
     const Sequence *sequence = sequence_input(n, 0);
     require(g, dim_min(length_of(g, sequence), dim(g, 1)), "the sequence is empty");
-    bool new_axis = attr_int(n, "new_axis", 0);
+    bool new_axis = attr_flag(n, "new_axis", false);
     int axis = attr_axis(n, "axis", 0, element_rank(sequence) + new_axis);
     if (!sequence->stack) return (new_axis ? stack : concat)(g, sequence->list.items, sequence->list.count, axis);
     Value *x = move_axis(g, trim(g, sequence->stack, 1, reduce(g, SCALAR_MAX, sequence->sizes, 1)), 0, axis);

@@ -45,6 +45,8 @@ static Shape shape_from_data(Graph *g, const Value *x, Shape shape) {
     }
     Dim rest = dim_div(value_count(g, x), others);
     for (int k = 0; k < shape.rank; k++) shape.dims[k] = dim_max(shape.dims[k], dim_mul(open[k], rest));
+    require(g, dim_equal(value_count(g, x), shape_count(g->dims, &shape)),
+            "a tensor of shape %s does not fit the shape that the data gives", shape_text(g->dims, &x->shape));
     return shape;
 }
 
@@ -52,7 +54,7 @@ static Value *lower_reshape(Graph *g, Node *n) {
     Value *x = input(n, 0);
     Sizes sizes = read_sizes(g, input(n, 1), -1);
     Shape shape = sizes_shape(g, sizes);
-    for (int k = 0; k < MIN(shape.rank, x->shape.rank) && !attr_int(n, "allowzero", 0); k++)
+    for (int k = 0; k < MIN(shape.rank, x->shape.rank) && !attr_flag(n, "allowzero", false); k++)
         if (sizes.from_data || dim_is_constant(shape.dims[k]))
             shape.dims[k] =
                 dim_max(shape.dims[k], dim_select(dim_equal(shape.dims[k], dim(g, 0)), x->shape.dims[k], dim(g, -1)));

@@ -49,7 +49,7 @@ static Value *lower_dft(Graph *g, Node *n) {
     Value *lines = around_axis(g, x, axis);
     lines =
         move_axis(g, replace_axes(g, lines, 2, 3, SHAPE(dim_div(last_size(lines), last_size(x)), last_size(x))), 1, 2);
-    Transform how = {lines->shape.dims[2], attr_int(n, "inverse", 0), attr_int(n, "onesided", 0)};
+    Transform how = {lines->shape.dims[2], attr_flag(n, "inverse", false), attr_flag(n, "onesided", false)};
     if (how.inverse && how.onesided) how.length = dim_at_least_zero(dim_muli(dim_addi(how.length, -1), 2));
     if (optional_input(n, 1)) how.length = read_size(g, input(n, 1), 1);
     Value *y = move_axis(g, transform(g, &how, lines), 2, 1);
@@ -71,7 +71,7 @@ static Value *lower_stft(Graph *g, Node *n) {
     shape_axes(&shape, at);
     Value *frames = view(g, x, shape, (Dim[]){at[0], dim_add(dim_mul(at[1], step), at[2]), at[3]});
     if (window) frames = multiply(g, frames, along_axis(g, window, 2, 4));
-    return transform(g, &(Transform){.length = length, .onesided = attr_int(n, "onesided", 1)}, frames);
+    return transform(g, &(Transform){.length = length, .onesided = attr_flag(n, "onesided", true)}, frames);
 }
 
 enum { HANN, HAMMING, BLACKMAN };
@@ -83,7 +83,7 @@ static Value *lower_window(Graph *g, Node *n) {
         terms[HAMMING][1] = attr_real(n, "beta", 0.46);
     }
     const double *term = terms[n->variant];
-    Dim size = read_size(g, input(n, 0), 0), period = dim_addi(size, attr_int(n, "periodic", 1) ? 0 : -1);
+    Dim size = read_size(g, input(n, 0), 0), period = dim_addi(size, attr_flag(n, "periodic", true) ? 0 : -1);
     Value *angle = divide(g, times(g, count_up(g, size, TYPE_F64), 2 * M_PI), size_as(g, period, TYPE_F64));
     Value *y = plus(g, times(g, unary(g, SCALAR_COS, angle), -term[1]), term[0]);
     y = add(g, y, times(g, unary(g, SCALAR_COS, times(g, angle, 2)), term[2]));

@@ -125,7 +125,7 @@ static Value *lower_trilu(Graph *g, Node *n) {
     Shape plane = SHAPE(x->shape.dims[last_axis(x) - 1], last_size(x));
     Value *above = subtract(g, iota(g, plane, 1), iota(g, plane, 0));
     if (!diagonal) diagonal = like(g, above, 0);
-    return or_zero(g, attr_int(n, "upper", 1) ? at_most(g, diagonal, above) : at_most(g, above, diagonal), x);
+    return or_zero(g, attr_flag(n, "upper", true) ? at_most(g, diagonal, above) : at_most(g, above, diagonal), x);
 }
 
 Value *reverse_within(Graph *g, Value *x, int time_axis, int batch_axis, Value *lengths) {
@@ -137,7 +137,9 @@ Value *reverse_within(Graph *g, Value *x, int time_axis, int batch_axis, Value *
 
 static Value *lower_reverse_sequence(Graph *g, Node *n) {
     Value *x = ranked_input(n, 0, 2, MAX_RANK);
-    return reverse_within(g, x, attr_axis(n, "time_axis", 0, 2), attr_axis(n, "batch_axis", 1, 2), input(n, 1));
+    int time_axis = attr_axis(n, "time_axis", 0, 2);
+    if (attr_axis(n, "batch_axis", 1, 2) == time_axis) graph_fail(g, "time_axis and batch_axis are the same");
+    return reverse_within(g, x, time_axis, !time_axis, input(n, 1));
 }
 
 const Operator slice_operators[] = {

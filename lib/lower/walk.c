@@ -43,7 +43,7 @@ Frame *graph_frame(Walk *w, Scope *outer, const OnnxGraph *graph, Items argument
     Frame *frame = NEW(&g->arena, Frame);
     *frame = (Frame){.scope = new_scope(w, outer), .graph = graph};
     if (!outer) w->top = frame->scope;
-w->lowered += NODES_A_SUBGRAPH + (int)graph->n_initializer;
+    w->lowered += NODES_A_SUBGRAPH + (int)graph->n_initializer;
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const OnnxTensor *tensor = graph->initializer[i];
         bind_name(w, frame->scope, tensor->name, (Item){.tensor = tensor_constant(g, tensor)});

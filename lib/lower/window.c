@@ -66,6 +66,6 @@ Window sliding_window(const Node *n, const Dim *input, const Dim *taps, int rank
         if (mode >= PAD_SAME_UPPER)
             pad_to_same(&window, k, mode);
         else
-            count_windows(n->g, &window, k, attr_int(n, "ceil_mode", 0));
+            count_windows(n->g, &window, k, attr_flag(n, "ceil_mode", false));
     return window;
 }
