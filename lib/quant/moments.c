@@ -3,8 +3,15 @@
 
 #include <cblas.h>
 #include <math.h>
+#include <omp.h>
 
 enum { ROWS_PER_COLUMN = 6, FEWEST_ROWS = 4096, BATCH_ROWS = 256 };
+
+void blas_use_one_thread(void) {
+    int threads = omp_get_max_threads();
+    openblas_set_num_threads(1);
+    omp_set_num_threads(threads); // a build of OpenBLAS on OpenMP has just changed it
+}
 
 static double row_length(const Product *product) { return (double)product->channels * (double)product->taps; }
 static double rows_wanted(const Product *product) { return fmax(FEWEST_ROWS, ROWS_PER_COLUMN * row_length(product)); }

@@ -136,6 +136,7 @@ static Moments *twin_moments(const Quantizer *q, const Layer *layer) {
 static void pick_moments(Survey *survey) {
     Quantizer *q = survey->q;
     LIST(Candidate) candidates = {0};
+    blas_use_one_thread();
     LIST_EACH (layer, q->network->layers) {
         if ((*layer)->role != ROLE_PRODUCT || !q->profiles[(*layer)->sites.items[0]->id].detailed) continue;
         LIST_PUSH(q->arena, candidates, (Candidate){*layer, moments_work_for(*layer, survey->samples)});
@@ -167,13 +168,16 @@ static void rerun(Survey *survey) {
         for (int id = 0; id < q->network->sites.count; id++)
             if (survey->histograms[id])
                 histogram_add(survey->histograms[id], &q->runner.outputs[survey->histogram_at[id]]);
-        LIST_EACH (moments, survey->moments)
-            moments_add(*moments, &q->runner.outputs[survey->values_at[moments_site(*moments)->id]]);
+#pragma omp parallel for schedule(dynamic)
+        for (int k = survey->moments.count - 1; k >= 0; k--) {
+            Moments *moments = survey->moments.items[k];
+            moments_add(moments, &q->runner.outputs[survey->values_at[moments_site(moments)->id]]);
+            if (i == survey->samples - 1) moments_flush(moments);
+        }
         progress_advance(q->options.progress, 1);
     }
     progress_end(q->options.progress);
     runner_close(&q->runner);
-    LIST_EACH (moments, survey->moments) moments_flush(*moments);
 }
 
 void survey(Quantizer *q) {
