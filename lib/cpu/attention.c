@@ -113,7 +113,7 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
                     panels->panel_bytes,
                     (int)MIN(panels->panel_count - column / LANES, TILE_PANELS),
                     &(Stretch){depth.first * (ptrdiff_t)sizeof(float), depth.first * (ptrdiff_t)sizeof(float) * LANES,
-                               (int)(depth.end - depth.first)},
+                               sizeof(float), (int)(depth.end - depth.first)},
                     1,
                     zeros,
                     0};

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { CLEARED_AT_ONCE = 16 << 10 };
-
 Strided strided_of(const Access *access, const int64_t *values) {
     Strided x = {access->buffer, access->type, access->shape.rank, values[access->offset->id], {0}, {0}};
     for (int axis = 0; axis < x.rank; axis++) {
@@ -76,10 +74,10 @@ static Body *bind_copy(Binder *binder, const Strided *from, const Strided *to, D
     return body_translate(binder->arena, &nest, &tiling);
 }
 
-static bool is_padded(const Strided *x, const Staging *staging) {
-    for (int axis = 0; axis < x->rank; axis++)
-        if (staging->padded[axis] > x->extents[axis]) return true;
-    return false;
+static int last_padded(const Strided *x, const Staging *staging) {
+    int axis = x->rank - 1;
+    while (axis >= 0 && staging->padded[axis] <= x->extents[axis]) axis--;
+    return axis;
 }
 
 void operand_stage(Binder *binder, Operand *operand, const Staging *staging) {
@@ -98,25 +96,32 @@ void operand_stage(Binder *binder, Operand *operand, const Staging *staging) {
     operand->copy = bind_copy(binder, &from, to, staging->through);
     operand->frames = binder_reserve(binder, 1, body_workspace_bytes(operand->copy));
     operand->home = binder_reserve(binder, count + LANES, dtype_bytes(to->type));
-    operand->cleared_bytes = is_padded(&from, staging) ? count * dtype_bytes(to->type) : 0;
+    operand->staging = *staging;
+    operand->last_padded = last_padded(&from, staging);
 }
 
 void operand_require(Binder *binder, Operand *operand, const Staging *staging) {
     const Strided *x = &operand->at;
     bool contiguous = x->extents[x->rank - 1] <= 1 || x->strides[x->rank - 1] == 1;
-    if (x->type != staging->type || !contiguous || is_padded(x, staging)) operand_stage(binder, operand, staging);
+    if (x->type != staging->type || !contiguous || last_padded(x, staging) >= 0 || staging->read_past_end)
+        operand_stage(binder, operand, staging);
 }
 
-static void clear(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
-    const Operand *operand = kernel;
-    size_t start = first * CLEARED_AT_ONCE, stop = MIN((size_t)end * CLEARED_AT_ONCE, operand->cleared_bytes);
-    memset(run->workspace + operand->home + start, 0, stop - start);
-    (void)thread;
+// Zeroes what lies before and after the operand along this axis, and along the later ones within it.
+static void clear_padding(const Operand *operand, char *start, int axis) {
+    const Strided *at = &operand->at;
+    ptrdiff_t step = at->strides[axis] * dtype_bytes(at->type);
+    int64_t first = operand->staging.before[axis], end = first + (step ? at->extents[axis] : 1),
+            padded = operand->staging.padded[axis];
+    if (first) memset(start, 0, first * step);
+    if (padded > end) memset(start + end * step, 0, (padded - end) * step);
+    for (int64_t i = first; axis < operand->last_padded && i < end; i++)
+        clear_padding(operand, start + i * step, axis + 1);
 }
 
 void operand_prepare(const Operand *operand, const Run *run) {
     if (!operand->copy) return;
-    run_tasks(clear, operand, run, operand->copy->threads, (int64_t)CEIL_DIV(operand->cleared_bytes, CLEARED_AT_ONCE));
+    if (operand->last_padded >= 0) clear_padding(operand, run->workspace + operand->home, 0);
     void *buffers[] = {run->buffers[operand->source], run->workspace + operand->home};
     body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault, run->team});
 }

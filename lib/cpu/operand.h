@@ -28,19 +28,22 @@ typedef struct Binder {
 
 size_t binder_reserve(Binder *binder, int64_t count, size_t item_bytes); // gives the place
 
-typedef struct Operand {
-    Strided at;
-    Body *copy; // or NULL
-    int source; // the buffer that it copies
-    size_t frames, home, cleared_bytes;
-} Operand;
-
 // The form of a copy. Axis k gains before[k] zeros, and as many as it takes to reach padded[k], unless that is 0:
 // then an axis along which the operand repeats may go on doing so.
 typedef struct Staging {
     DType type, through; // it is cast to `through`, if any, and then to `type`
+    bool read_past_end;  // by up to a block, which only a copy allows
     int64_t before[MAX_RANK], padded[MAX_RANK];
 } Staging;
+
+typedef struct Operand {
+    Strided at;
+    Body *copy; // or NULL
+    int source; // the buffer that it copies
+    Staging staging;
+    int last_padded; // axis, or -1
+    size_t frames, home;
+} Operand;
 
 // Makes the operand a dense copy, which a block may be read past the end of. `at` leaves the padding out.
 void operand_stage(Binder *binder, Operand *operand, const Staging *staging);

@@ -10,7 +10,7 @@ typedef struct Block {
     char *sum_rows[BLOCK_ROWS];
 } Block;
 
-static const char zeros[sizeof(int64_t) * CHUNK_STEPS] __attribute__((aligned(64)));
+static const char zeros[sizeof(int64_t) * TILE_COLUMNS] __attribute__((aligned(64)));
 
 static const char *locate_row(const Product *product, const char *address, int64_t row, int64_t *phase) {
     *phase = 0;
@@ -50,7 +50,7 @@ static void cancel_flip(const Product *product, const Multiply *whole, uint32_t 
     job.row_count = job.stretch_count = 1;
     job.stretches = &stretch;
     for (int i = 0; i < whole->stretch_count; i++, job.start = NULL) {
-        stretch = (Stretch){0, whole->stretches[i].panel_offset, whole->stretches[i].steps};
+        stretch = (Stretch){0, whole->stretches[i].panel_offset, 0, whole->stretches[i].steps};
         product->simd->multiply[product->arithmetic](&job);
     }
     for (int column = 0; column < whole->panel_count * LANES; column++) start[column] = -start[column];

@@ -29,28 +29,36 @@ static Phase *phase_numbered(Arena *arena, Product *product, int64_t number) {
     return &product->phases.items[product->phases.count - 1];
 }
 
-// Adds a tap's steps, joined to the last stretch where they follow it, and cut to fit a chunk.
+// Lengthens a stretch by the next, if that goes on from it. Taps of one step each are spaced as they like.
+static bool join_stretch(Stretch *last, const Stretch *next, ptrdiff_t panel_step) {
+    ptrdiff_t row_step = last->steps == 1 ? next->row_offset - last->row_offset : last->row_step;
+    if (last->steps + next->steps > CHUNK_STEPS || (next->steps > 1 && row_step != next->row_step) ||
+        last->row_offset + last->steps * row_step != next->row_offset ||
+        last->panel_offset + last->steps * panel_step != next->panel_offset)
+        return false;
+    last->row_step = row_step;
+    last->steps += next->steps;
+    return true;
+}
+
+// Adds a tap's steps, cut to fit a chunk.
 static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdiff_t row_offset, int64_t tap) {
     Phase *phase = phase_numbered(arena, product, phase_number);
     const Panels *panels = &product->panels;
     ptrdiff_t panel_step = panels->step_bytes, row_step = panel_step / LANES;
     for (int64_t step = 0; step < panels->steps; step += CHUNK_STEPS) {
-        Stretch next = {row_offset + step * row_step, (tap * panels->steps + step) * panel_step,
+        Stretch next = {row_offset + step * row_step, (tap * panels->steps + step) * panel_step, row_step,
                         (int)MIN(CHUNK_STEPS, panels->steps - step)};
-        Stretch *last = phase->stretches.count ? &phase->stretches.items[phase->stretches.count - 1] : NULL;
-        if (last && last->steps + next.steps <= CHUNK_STEPS &&
-            last->row_offset + last->steps * row_step == next.row_offset &&
-            last->panel_offset + last->steps * panel_step == next.panel_offset)
-            last->steps += next.steps;
-        else
+        if (!phase->stretches.count ||
+            !join_stretch(&phase->stretches.items[phase->stretches.count - 1], &next, panel_step))
             LIST_PUSH(arena, phase->stretches, next);
     }
 }
 
+// A last step of fewer than four bytes reads on into the next row, and multiplies that by the panels' zeros.
 static Staging staging_for(const Strided *first) {
-    Staging staging = {.type = multiplied_type(first->type)};
-    staging.padded[first->rank - 1] = ROUND_UP(first->extents[first->rank - 1], elements_per_step(first->type));
-    return staging;
+    return (Staging){.type = multiplied_type(first->type),
+                     .read_past_end = first->extents[first->rank - 1] % elements_per_step(first->type) != 0};
 }
 
 // The trailing batch axes along which the second operand repeats count as rows.
@@ -102,8 +110,7 @@ static ptrdiff_t locate_tap(const Product *product, const Conv *conv, const Stri
 
 static void bind_depthwise(Binder *binder, Product *product, const Conv *conv, const Strided *weights) {
     const Strided *x = &product->first.at;
-    Staging staging = {.type = multiplied_type(x->type)};
-    staging.padded[x->rank - 1] = ROUND_UP(product->columns, LANES);
+    Staging staging = {.type = multiplied_type(x->type), .read_past_end = product->columns % LANES != 0};
     pad_input(binder, product, conv, weights, &staging);
 
     product->depthwise.at = *weights;

@@ -42,9 +42,9 @@ typedef struct Link {
 // column's depth: one float, or four 8-bit integers. (With 64-bit elements it holds one.)
 enum { TILE_PANELS = 4, TILE_COLUMNS = TILE_PANELS * LANES };
 
-// A stretch of the depth that is contiguous in both operands.
+// A stretch of the depth whose steps are evenly spaced in the rows, and contiguous in the panels.
 typedef struct Stretch {
-    ptrdiff_t row_offset, panel_offset; // bytes
+    ptrdiff_t row_offset, panel_offset, row_step; // bytes
     int steps;
 } Stretch;
 

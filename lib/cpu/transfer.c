@@ -16,10 +16,11 @@ typedef struct Transfer {
     int rows, lanes;
 } Transfer;
 
-static bool evenly_spaced(const int64_t *bases, int rows) {
-    int64_t differences = 0;
-    for (int row = 2; row < rows; row++) differences |= bases[row] - bases[row - 1] - (bases[1] - bases[0]);
-    return !differences;
+// How many of the first rows are.
+static int evenly_spaced(const int64_t *bases, int rows) {
+    int count = MIN(rows, 2);
+    while (count < rows && bases[count] - bases[count - 1] == bases[1] - bases[0]) count++;
+    return count;
 }
 
 static Transfer transfer_of(const Frame *frame, const Operation *operation, int rows, int lanes) {
@@ -29,7 +30,7 @@ static Transfer transfer_of(const Frame *frame, const Operation *operation, int 
                   .lanes = lanes};
     int64_t start = frame->first[ROWS] * t.row_stride + frame->first[COLUMNS] * t.stride;
     if (!(operation->varies & BY_COLUMN)) t.stride = t.row_stride;
-    if (bases->block_step && !evenly_spaced(base, rows)) {
+    if (bases->block_step && evenly_spaced(base, rows) < rows) {
         t.bases = base;
     } else {
         start += base[0];
@@ -47,15 +48,17 @@ INLINE ptrdiff_t row_offset(const Transfer *t, ptrdiff_t row) {
     return row * t->row_stride + (t->bases ? t->bases[row] : 0);
 }
 
-// Moves some lanes that lie side by side, in every row. Rows that are not evenly spaced go one at a time.
+// Moves some lanes that lie side by side, in every row: as many rows at a time as are evenly spaced.
 INLINE void move_run(const Transfer *t, int lane, int count, ptrdiff_t offset, ptrdiff_t bytes, bool store) {
-    for (int row = 0, rows = t->bases ? 1 : t->rows; row < t->rows; row += rows) {
+    for (int row = 0, rows; row < t->rows; row += rows) {
+        rows = t->bases ? evenly_spaced(t->bases + row, t->rows - row) : t->rows;
+        ptrdiff_t step = rows > 1 ? (row_offset(t, row + 1) - row_offset(t, row)) * bytes : 0;
         char *tile = t->tile.data + row * t->tile.row_step + lane * bytes,
              *buffer = t->origin + (row_offset(t, row) + offset) * bytes;
         if (store)
-            t->simd->copy_rows(buffer, t->row_stride * bytes, tile, t->tile.row_step, rows, count * bytes);
+            t->simd->copy_rows(buffer, step, tile, t->tile.row_step, rows, count * bytes);
         else
-            t->simd->copy_rows(tile, t->tile.row_step, buffer, t->row_stride * bytes, rows, count * bytes);
+            t->simd->copy_rows(tile, t->tile.row_step, buffer, step, rows, count * bytes);
     }
 }
 

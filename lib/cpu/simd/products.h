@@ -21,8 +21,9 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
     }
     for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count; stretch++) {
         const char *panel = job->panels + first_panel * panel_step + stretch->panel_offset;
-        ptrdiff_t end = stretch->row_offset + 4 * (ptrdiff_t)stretch->steps;
-        for (ptrdiff_t at = stretch->row_offset; at < end; at += 4, panel += STEP_BYTES) {
+        const char *end = panel + (ptrdiff_t)stretch->steps * STEP_BYTES;
+        for (ptrdiff_t at = stretch->row_offset, step = stretch->row_step; panel < end;
+             at += step, panel += STEP_BYTES) {
             Words columns[TILE_VECTORS];
             UNROLLED for (int v = 0; v < vectors; v++) columns[v] =
                 ((const Words *)(panel + v / BLOCK_VECTORS * panel_step))[v % BLOCK_VECTORS];
@@ -79,10 +80,10 @@ static void multiply_unsigned(const Multiply *job) { multiply_words(job, UNSIGNE
                 for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count;           \
                      stretch++) {                                                                                      \
                     Type *sums = (Type *)job->sums[row] + panel * LANES;                                               \
-                    const Type *a = (const Type *)(job->rows[row] + stretch->row_offset);                              \
+                    const char *a = job->rows[row] + stretch->row_offset;                                              \
                     const Type *b = (const Type *)(job->panels + panel * job->panel_step + stretch->panel_offset);     \
                     for (int step = 0; step < stretch->steps; step++, b += LANES)                                      \
-                        EACH_LANE(lane) sums[lane] += a[step] * b[lane];                                               \
+                        EACH_LANE(lane) sums[lane] += *(const Type *)(a + step * stretch->row_step) * b[lane];         \
                 }                                                                                                      \
         }                                                                                                              \
     }

@@ -6,7 +6,7 @@
 
 INLINE Floats combine(Scalar op, Floats a, Floats b) {
     if (op == SCALAR_ADD) return a + b;
- return op == SCALAR_MAX ? vector_max(a, b) : vector_min(a, b);
+    return op == SCALAR_MAX ? vector_max(a, b) : vector_min(a, b);
 }
 INLINE float identity_of(Scalar op) { return op == SCALAR_ADD ? 0 : op == SCALAR_MAX ? -INFINITY : INFINITY; }
 
