@@ -28,11 +28,9 @@ void module_unload(const Gpu *gpu, Loaded *loaded) {
 }
 
 size_t argument_bytes(ArgumentKind kind) {
-    static const size_t bytes[ARGUMENT_KIND_COUNT] = {[ARGUMENT_I32] = 4,
-                                                      [ARGUMENT_I64] = 8,
-                                                      [ARGUMENT_DIVISOR] = sizeof(Divisor),
-                                                      [ARGUMENT_ADDRESS] = 8,
-                                                      [ARGUMENT_TENSOR_MAP] = 128};
+    static const size_t bytes[ARGUMENT_KIND_COUNT] = {
+        [ARGUMENT_I32] = 4,     [ARGUMENT_F32] = 4,         [ARGUMENT_I64] = 8, [ARGUMENT_DIVISOR] = sizeof(Divisor),
+        [ARGUMENT_ADDRESS] = 8, [ARGUMENT_TENSOR_MAP] = 128};
     return bytes[kind];
 }
 
@@ -142,7 +140,7 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
         void *field = call->parameters + at;
         int64_t value = call->values[argument->value->id];
         at += argument_bytes(argument->kind);
-        if (argument->kind == ARGUMENT_I32) *(int32_t *)field = (int32_t)value;
+        if (argument->kind == ARGUMENT_I32 || argument->kind == ARGUMENT_F32) *(int32_t *)field = (int32_t)value;
         if (argument->kind == ARGUMENT_I64) *(int64_t *)field = value;
         if (argument->kind == ARGUMENT_DIVISOR) *(Divisor *)field = divisor_of(value);
         if (argument->kind < ARGUMENT_ADDRESS) continue;

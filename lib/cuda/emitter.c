@@ -152,7 +152,7 @@ static void emit_computed(Emitter *e, int at) {
 
 const char *emitter_value(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
-    if (instruction->kind == DO_NUMBER) return source_number(e->source, instruction->type, instruction->number);
+    if (instruction->kind == DO_NUMBER) return source_constant(e->source, instruction->type, instruction->number);
     if (!e->values[at].name) (instruction_touches_memory(instruction) ? emit_load : emit_computed)(e, at);
     return FORMAT(e, "%s[%s]", e->values[at].name, lane(e, at));
 }

@@ -31,6 +31,7 @@ typedef enum ArgumentKind {
     ARGUMENT_I32,        // `value`
     ARGUMENT_I64,        // `value`
     ARGUMENT_DIVISOR,    // `value`, with what it takes to divide by multiplying: a Divisor of common.cuh
+    ARGUMENT_F32,        // the float whose bits are `value`
     ARGUMENT_ADDRESS,    // `value` bytes into `buffer`
     ARGUMENT_TENSOR_MAP, // `map`, of the tensor that starts `value` bytes into `buffer`
     ARGUMENT_KIND_COUNT

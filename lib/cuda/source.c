@@ -1,5 +1,6 @@
 // Assembles a launch's source and arguments.
 #include "cuda/source.h"
+#include "base/minifloat.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -218,5 +219,17 @@ const char *source_buffer(Source *source, DType type, int buffer, Dim offset) {
     const char *name =
         source_once(source, &is_new, "tensor", "buffer %d %d %d", buffer, type, offset ? offset->id : -1);
     if (is_new) source_pointer(source, name, type, buffer, offset);
+    return arena_printf(source->site->arena, "p.%s", name);
+}
+
+const char *source_constant(Source *source, DType type, Number number) {
+    enum { LAST_DIGITS = 0xfff };
+    int32_t bits = (int32_t)float_to_bits((float)number.real);
+    if (dtype_info(type)->class != CLASS_F32 || !isfinite(number.real) || !(bits & LAST_DIGITS))
+        return source_number(source, type, number);
+    bool is_new;
+    const char *name = source_once(source, &is_new, "number", "number %d", bits);
+    if (is_new)
+        add_field(source, "float", name, (Argument){.kind = ARGUMENT_F32, .value = site_int(source->site, bits)});
     return arena_printf(source->site->arena, "p.%s", name);
 }

@@ -72,6 +72,8 @@ const char *source_index(IndexScope *scope, Dim value);
 const char *source_type_name(DType type);                             // its element type in types.cuh
 const char *source_class_name(DType type);                            // the C type that its arithmetic runs in
 const char *source_number(Source *source, DType type, Number number); // a literal of that C type
+// The same, but a float with many digits, such as a scale, is a field of `p`: layers that differ only in it share code.
+const char *source_constant(Source *source, DType type, Number number);
 // As source_pointer, but gives an expression such as `p.tensor3`, and adds each pointer once.
 const char *source_buffer(Source *source, DType type, int buffer, Dim offset);
 // An identifier that stands for the formatted key. It is numbered by order of first use, so equal code stays equal.
