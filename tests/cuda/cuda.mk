@@ -3,5 +3,5 @@
 test-gpu:
 	@scripts/test-gpu $(SUITES)
 
-test-gpu-pack: all units
+test-gpu-pack: all units python
 	SHARED=$(SHARED) tests/cuda/pack.sh $(BIN) $(BUILD) $(BUILD)/test-gpu.tar.xz

@@ -13,6 +13,7 @@ cp "$tools"/* "$root/bin"
 find "$build/tests/unit" -type f -executable -exec cp -t "$root/build/tests/unit" {} +
 cp --dereference "$build/libquench.so" "$root/build"
 strip "$root"/bin/* "$root"/build/tests/unit/* "$root/build/libquench.so"
+"$PYTHON" tests/conformance/nodes.py "$root/packed-nodes"
 cp "$prefix/bin/bats" "$root/bats/bin"
 for part in lib libexec; do cp -r "$prefix/$part/bats-core" "$root/bats/$part"; done
 if [[ -d ${SHARED-}/cases ]]; then

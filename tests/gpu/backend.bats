@@ -23,6 +23,6 @@ check_network() {
 
 @test "a plan of PTX for newer cards runs, on mma.sync" {
     [[ $(gpu_target) == sm_90 ]] || skip "PTX needs sm_90 or newer"
-    check_network --target sm_120
+    QUENCH_TACTIC=^mma check_network --target sm_120
     contains "$(plan-info gpu.plan)" "[mma"
 }

@@ -114,9 +114,13 @@ static double estimate(Site *site, const Reduction *r, const Choice *choice) {
     double thread = loads * target->latency + instructions * INSTRUCTION_MICROSECONDS +
                     r->passes.reductions * (shuffle * levels + (choice->team * choice->inner > 32) * barrier);
     double resident = streams ? (double)stream_blocks(r, choice) * block_threads(choice) * target->multiprocessors
-                              : target->resident_threads / 1.5;
+                              : target->resident_threads / (1.5 + cost.fixed_bytes / 12.0);
     double waiting = thread * fmax(threads / resident, 1), computing = threads * instructions / target->scalar_rate;
-    double moving = emitter_traffic(site, &r->emitter) * (1 + passes) / 2 / target->memory_rate;
+    double bytes = emitter_traffic(site, &r->emitter),
+           cached = threads * chunks * choice->runs * choice->width * cost.fixed_bytes;
+    double slowness = bytes < 0.6 * (double)target->l2_bytes ? 0.5 : streams ? 1.2 : 1;
+    double moving = bytes * slowness * (1 + passes) / 2 / target->memory_rate;
+    if (!streams) computing = fmax(computing, 2 * cached / target->scalar_rate); // L1 gives half a byte an instruction
     double longest = fmax(moving, fmax(waiting, computing));
     return target->launch_time * (1 + (choice->mode == SPLIT) * r->passes.count * 1.5) + 0.7 * longest +
            0.3 * (moving + waiting + computing);

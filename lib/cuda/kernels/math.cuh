@@ -12,6 +12,7 @@ template <class Type> DEVICE typename Type::Value narrow(typename Type::Value x)
 template <class Integer, class Real> DEVICE Integer truncate_to(Real x) {
     constexpr Integer highest = SAME<Integer, u64> ? ~0ull : (1ull << (8 * sizeof(Integer) - 1)) - 1, lowest = ~highest;
     constexpr Real beyond = (Real)(highest / 2 + 1) * 2;
+    if constexpr (SAME<Integer, i32> && SAME<Real, float>) return __float2int_rz(x);
     return x != x ? 0 : x >= beyond ? highest : x <= (Real)lowest ? lowest : (Integer)x;
 }
 
