@@ -108,7 +108,9 @@ static Value *input_totals(Graph *g, const Value *product, const Side *a) {
     Shape shape = product->inputs[1]->shape;
     int last = shape.rank - 1, groups = product->op == OP_CONV ? product->attributes.conv.groups : 1;
     shape.dims[product->op == OP_CONV ? 0 : last - 1] = dim(g, groups);
-    Value *totals = centred_product(g, product, a, broadcast(g, integer(g, TYPE_I8, 1), shape));
+    Value by_group = *product;
+    by_group.shape.dims[last] = dim(g, groups);
+    Value *totals = centred_product(g, &by_group, a, broadcast(g, integer(g, TYPE_I8, 1), shape));
     Dim index[MAX_RANK];
     shape_axes(&product->shape, index);
     index[last] = dim_div(index[last], dim_divi(product->shape.dims[last], groups));

@@ -24,6 +24,8 @@ static void dequantized(Test *t, const void *parameters) {
                           test_constant(t, type, SIZES(g, 24, 1, 1, 1), zeros));
     Conv window = {1, {1, 1}, {1, 1}, {1, 1}, {dim(g, 1), dim(g, 1)}};
     test_output(t, conv(g, x, w, &window, x->shape.dims + 1));
+    window.groups = 2;
+    test_output(t, conv(g, x, slice(g, w, 3, dim(g, 0), dim(g, 10), dim(g, 1)), &window, x->shape.dims + 1));
 }
 
 // clang-format off
