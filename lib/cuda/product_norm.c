@@ -4,7 +4,7 @@
 #include "cuda/emitter.h"
 #include "cuda/join.h"
 
-enum { MOST_PARTS = 16, MOST_WARPS = 16, MOST_BLOCK_ROWS = 512 };
+enum { MOST_PARTS = 16, MOST_STORES = 8, MOST_WARPS = 16, MOST_BLOCK_ROWS = 512 };
 
 // Through casts that widen to FP32.
 static const Instruction *operand_of(const Kernel *kernel, const Instruction *instruction, int number) {
@@ -71,7 +71,9 @@ const ProductNorm *norm_describe(Site *site, Product *product) {
     norm->kernel.body.items = arena_copy(site->arena, next->body.items, next->body.count * sizeof *load);
     norm->kernel.body.items[load - next->body.items] = (Instruction){DO_ANCHOR, load->type, .axes = load->axes};
     norm->body = body_summarize(site, &norm->kernel);
-    if (norm->input < 0 || !norm->body.column_is_constant || reads_product(&norm->kernel, site->kernel)) return NULL;
+    if (norm->input < 0 || product->body.stores.count > MOST_STORES || !norm->body.column_is_constant ||
+        reads_product(&norm->kernel, site->kernel))
+        return NULL;
     product->body.element_operations += norm->body.element_operations;
     product->body.element_bytes += norm->body.element_bytes - norm->is_private * dtype_bytes(load->type);
     return norm;
@@ -88,11 +90,29 @@ int norm_table_bytes(const ProductNorm *norm, int tile_columns, int width) {
     return norm ? product_slot_bytes(&(Product){.body = norm->body}, width) * tile_columns / width : 0;
 }
 
+// The product with one more store, which hands the norm its input before it is rounded.
+static Kernel with_wide_store(Arena *arena, const Kernel *product, int number) {
+    Kernel copy = *product;
+    Instruction wide = {0};
+    copy.body.items = NULL, copy.body.count = copy.body.capacity = 0;
+    LIST_EACH (instruction, product->body) {
+        LIST_PUSH(arena, copy.body, *instruction);
+        if (instruction->kind == DO_STORE && number-- == 0) wide = *instruction;
+    }
+    wide.type = TYPE_F32;
+    LIST_PUSH(arena, copy.body, wide);
+    return copy;
+}
+
 void norm_emit(Source *source, const Product *product, const ProductNorm *norm, int tile_columns, int width) {
     int64_t parts = product->columns->value / tile_columns;
-    body_emit(source, &(BodyOptions){.width = width, .own_stores = (unsigned)norm->is_private << norm->input});
+    int wide = product->body.stores.count;
+    Kernel kernel = with_wide_store(source->site->arena, product->kernel, norm->input);
+    body_emit(source, &(BodyOptions){.kernel = &kernel,
+                                     .width = width,
+                                     .own_stores = (unsigned)norm->is_private << norm->input | 1U << wide});
     body_emit(source, &(BodyOptions){.name = "Norm", .kernel = &norm->kernel, .width = width});
-    text_printf(&source->definitions, "#define NORM_INPUT store%d\n", norm->input);
+    text_printf(&source->definitions, "#define NORM_INPUT store%d\n", wide);
     source_define(source, "NORM_PARTS", parts);
     source_define(source, "CENTRED", norm->centred);
     source_pointer(source, "meetings", TYPE_U64, MEMORY_COUNTERS, NULL);

@@ -7,8 +7,7 @@
 enum {
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
-    NORM_REGISTERS = 16,
-    LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
+    LIVE_COLUMN_TERMS = 32,      // of a run's, as the compiler loads the others just before their use
     MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 6144,
 };
@@ -58,7 +57,7 @@ static bool has_fixed_columns(const WgmmaChoice *c) {
 // Those left for column terms and loads.
 static int spare_registers(const WgmmaChoice *c) {
     int sums = c->ring.blocks * c->ring.tile_columns / 2 * (c->promote ? 2 : 1);
-    return consumer_registers(consumers(&c->ring)) - sums - WORKING_REGISTERS - (c->norm ? NORM_REGISTERS : 0);
+    return consumer_registers(consumers(&c->ring)) - sums - WORKING_REGISTERS;
 }
 
 static int run_registers(const WgmmaChoice *c) {

@@ -51,25 +51,21 @@ template <int ROWS> struct Meeting {
 
 template <int ROW_BLOCKS, int COLUMNS> struct NormedRows {
     static constexpr int WIDTH = Body::WIDTH, RUNS = COLUMNS / (4 * WIDTH), ROWS = 2 * ROW_BLOCKS;
-    decltype(Body::Results::NORM_INPUT) kept[ROWS][RUNS];
-    // Of a lane's elements less its first, which is near enough to their mean for one pass to lose little.
-    float first[ROWS], sums[ROWS] = {}, squares[ROWS] = {};
+    float values[ROWS][RUNS][WIDTH];
 
     METHOD void keep(int slot, int run, const Body::Results &results) {
-        kept[slot][run] = results.NORM_INPUT;
-        if (run == 0) first[slot] = CENTRED ? results.NORM_INPUT[0] : 0;
-        UNROLL for (int i = 0; i < WIDTH; i++) {
-            const float x = results.NORM_INPUT[i] - first[slot];
-            sums[slot] += x, squares[slot] = fmaf(x, x, squares[slot]);
-        }
-        pin_registers(kept[slot][run].words); // or the compiler keeps the floats, in twice the registers
+        UNROLL for (int i = 0; i < WIDTH; i++) values[slot][run][i] = results.NORM_INPUT[i];
     }
 
     METHOD Moments moments(int slot) const {
-        if (!CENTRED) return {0, quad_sum(squares[slot])};
-        const float sum = quad_sum(fmaf(first[slot], COLUMNS / 4, sums[slot])),
-                    apart = first[slot] - sum * (1.0f / COLUMNS);
-        return {sum, quad_sum(fmaf(apart, fmaf(apart, COLUMNS / 4, 2 * sums[slot]), squares[slot]))};
+        float sums[2] = {0, 0}, squares[2] = {0, 0};
+        UNROLL for (int i = 0; CENTRED && i < RUNS * WIDTH; i++) sums[i % 2] += values[slot][i / WIDTH][i % WIDTH];
+        const float sum = CENTRED ? quad_sum(sums[0] + sums[1]) : 0;
+        UNROLL for (int i = 0; i < RUNS * WIDTH; i++) {
+            const float apart = values[slot][i / WIDTH][i % WIDTH] - sum * (1.0f / COLUMNS);
+            squares[i % 2] = fmaf(apart, apart, squares[i % 2]);
+        }
+        return {sum, quad_sum(squares[0] + squares[1])};
     }
 
     template <int EACH> DEVICE Moments merge(const Moments (&own)[EACH]) {
@@ -101,9 +97,8 @@ template <int ROW_BLOCKS, int COLUMNS> struct NormedRows {
         UNROLL for (int run = 0; run < RUNS; run++) {
             const Norm::Column column = table[4 * run + threadIdx.x % 4].column;
             UNROLL for (int slot = 0; slot < ROWS; slot++) {
-                float values[WIDTH];
-                UNROLL for (int i = 0; i < WIDTH; i++) values[i] = kept[slot][run][i];
-                const auto results = Norm::compute(p, rows[slot], column, {}, epilogue.column_of(run), values);
+                const auto results =
+                    Norm::compute(p, rows[slot], column, {}, epilogue.column_of(run), values[slot][run]);
                 if (epilogue.live[slot]) Norm::store(p, rows[slot], epilogue.column_of(run), results);
             }
         }

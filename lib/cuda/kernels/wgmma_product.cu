@@ -174,6 +174,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
         if (table.is_stale(tile)) table.fetch(p, tile);
 
         Sum sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
+        // Unwritten, the sums would count as live all around the loop, and leave the norm no registers.
+        UNROLL for (int i = 0; HAS_NORM && i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
         ring.await_turn(team, round);
         if constexpr (PROMOTE > 0)
             start_promoted_sums(sums, totals, ring, step, share, member);

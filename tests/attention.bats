@@ -1,0 +1,53 @@
+# Attention is fused however it is spelled, and tokens that no output shows are skipped.
+load helpers
+load attention/checks
+
+attentions='map(select(.kind == "attention"))'
+
+emulate() {
+    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
+    export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator
+}
+
+@test "each export of BERT, ViT and GPT-2 has one attention kernel a layer, and seven kernels a layer in all" {
+    check "$TESTDATA"/attention/*.onnx -- --target cpu
+    plans=(*.plan)
+    ((${#plans[@]} == 16))
+    for plan in "${plans[@]}"; do
+        kernels_hold "$plan" "($attentions | length) == 2 and ([to_entries[] | select(.value.kind == \"attention\").key] | .[1] - .[0]) == 7"
+    done
+}
+
+@test "attention with any mask, bias or position term is one kernel with the unfused graph's results" {
+    check kernels -- --target cpu
+    for plan in *.plan; do kernels_hold "$plan" "$attentions | length == 1"; done
+    kernels_hold position.plan 'length == 2'
+}
+
+@test "padded tokens are skipped, with any mask, only where no output can tell" {
+    check encoders -- --target cpu
+    for name in mean mean-lowest mean-and-last first; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
+    for name in all unmasked-mean first-filled; do kernels_hold $name.plan "$attentions"'[0].shape == "6x200x2x32"'; done
+}
+
+@test "--zero-padding skips the tokens of an output that shows them, and writes zeros there" {
+    check all -- --target cpu --zero-padding
+    kernels_hold all.plan "$attentions"'[0].shape == "1x1200x2x32"'
+}
+
+@test "the last layer computes only the token that is read" {
+    check first first-filled -- --target cpu
+    for plan in *.plan; do kernels_hold "$plan" "$attentions"'[1].shape == "6x1x2x32"'; done
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, each GPU attention kernel is right for packed sequences" {
+    emulate
+    for tactic in 'attention-wgmma 192' attention-mma tiled-attention; do uses "$tactic" mean-and-last; done
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, a norm in a product's epilogue is right" {
+    emulate
+    uses 'norm 64x64' layer-norm rms-norm
+}

@@ -1,0 +1,14 @@
+# Runs the cases of attention/cases.py, and looks into the plans that they leave.
+
+# check CASE.. [-- plan-build's options]: the plans give ONNX Runtime's outputs.
+check() { "$PYTHON" "$ROOT/tests/attention/check.py" "$@"; }
+
+# kernels_hold PLAN FILTER: the jq filter is true of the plan's list of kernels.
+kernels_hold() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0].kernels | $2" /dev/stdin; }
+
+# uses TACTIC CASE..: as check, in FP16, with that tactic in each plan.
+uses() {
+    local name
+    QUENCH_TACTIC=$1 check "${@:2}" -- --fp16 --no-tune
+    for name in "${@:2}"; do kernels_hold "$name.plan" "any(.tactic // \"\" | test(\"$1\"))"; done
+}

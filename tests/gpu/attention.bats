@@ -1,0 +1,23 @@
+# Attention, skipped padding and fused norms on this machine's GPU.
+load ../helpers
+load ../attention/checks
+
+need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
+
+@test "attention with any mask is right in FP16" {
+    need_gpu
+    check kernels -- --fp16 --no-tune
+}
+
+@test "skipping padded tokens changes no output" {
+    need_gpu
+    check mean mean-lowest first -- --fp16 --no-tune
+    check mean-and-last -- --no-tune
+}
+
+@test "a norm in a product's epilogue is right, with one tile a block and with many" {
+    need_gpu
+    need_hopper
+    uses 'norm 64x' layer-norm rms-norm tall-norm
+    uses 'norm 128x' layer-norm tall-norm
+}
