@@ -56,6 +56,11 @@ double site_memory_time(const Site *site, double bytes) {
     return site->target->launch_time + bytes / site->target->memory_rate;
 }
 
+double overlapped_time(const Site *site, double moving, double computing, double waiting) {
+    return site->target->launch_time + 0.8 * MAX(moving, MAX(computing, waiting)) +
+           0.2 * (moving + computing + waiting);
+}
+
 int power_of_two_above(int64_t value, int limit) {
     int power = 1;
     while (power < value && power < limit) power *= 2;

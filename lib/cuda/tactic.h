@@ -82,6 +82,8 @@ int power_of_two_above(int64_t value, int limit); // the least that is at least 
 #define INSTRUCTION_MICROSECONDS 0.002 // for each of a warp's, when too few warps run to hide it
 // The time that moving this many bytes takes at the memory's limit, with a launch's own cost.
 double site_memory_time(const Site *site, double bytes);
+// A launch's time, from those of three limits that overlap in part.
+double overlapped_time(const Site *site, double moving, double computing, double waiting);
 // Copies `choice`. A NULL guard always holds; a candidate whose guard fails at the site's sizes is dropped.
 void site_offer(Site *site, double microseconds, Dim guard, const void *choice, size_t choice_bytes, const char *format,
                 ...) PRINTF_LIKE(6);

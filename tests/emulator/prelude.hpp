@@ -128,6 +128,11 @@ BINARY(fmod) BINARY(pow) BINARY(fmin) BINARY(fmax) BINARY(copysign)
     INTRINSIC(void *, __cvta_shared_to_generic(size_t a), "cvta.shared.u64 %0, %1;", "l"(a))
     INTRINSIC(unsigned, __byte_perm(unsigned a, unsigned b, unsigned c), "prmt.b32 %0, %1, %2, %3;", "r"(a), "r"(b),
               "r"(c & 0x7777))
+    template <class Half> unsigned halves_maximum(unsigned a, unsigned b) {
+        return ((Half)a > (Half)b ? a : b) % 65536 | ((Half)(a >> 16) > (Half)(b >> 16) ? a : b) >> 16 << 16;
+    }
+    inline unsigned __vmaxs2(unsigned a, unsigned b) { return halves_maximum<short>(a, b); }
+    inline unsigned __vmaxu2(unsigned a, unsigned b) { return halves_maximum<unsigned short>(a, b); }
     INTRINSIC(int, __dp4a(int a, int b, int c), "dp4a.s32.s32 %0, %1, %2, %3;", "r"(a), "r"(b), "r"(c))
     INTRINSIC(unsigned, __ballot_sync(unsigned mask, int a), "vote.sync.ballot.b32 %0, %1, %2;", "r"(a), "r"(mask))
     INTRINSIC(int, __all_sync(unsigned mask, int a), "vote.sync.all.pred %0, %1, %2;", "r"(a), "r"(mask))

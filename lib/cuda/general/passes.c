@@ -39,18 +39,33 @@ static bool *find_used(const Emitter *e, const Passes *passes, int pass) {
 
 static int kept_lanes(const Emitter *e) { return e->repeated == BY_COLUMN ? 1 : e->width; }
 
+bool passes_is_byte_maximum(const Emitter *e, int at) {
+    const Instruction *instruction = emitter_instruction(e, at);
+    if (instruction->kind != DO_REDUCE || instruction->scalar != SCALAR_MAX || kept_lanes(e) < 4) return false;
+    const Instruction *term = emitter_instruction(e, instruction->operands[0]);
+    return term->kind == DO_LOAD && e->values[instruction->operands[0]].varies == BY_ELEMENT &&
+           (term->type == TYPE_I8 || term->type == TYPE_U8);
+}
+
 static void open_reduction(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
     scalar_combiner(e->source, arena_printf(e->out->arena, "Combine%d", at), instruction->scalar, instruction->type);
     text_printf(e->out, "Combine%d::Value v%d[%d]; LANES(%d) v%d[i] = Combine%d::identity();\n", at, at, kept_lanes(e),
                 kept_lanes(e), at, at);
     e->values[at].name = arena_printf(e->out->arena, "v%d", at);
+    DType type = emitter_instruction(e, instruction->operands[0])->type;
+    if (passes_is_byte_maximum(e, at))
+        text_printf(e->out, "ByteMaxima<%s, %d> maxima%d;\n", source_type_name(type), e->width, at);
 }
 
 static void accumulate(Emitter *e, int at) {
     const char *term = emitter_value(e, emitter_instruction(e, at)->operands[0]), *total = emitter_value(e, at);
-    text_printf(e->out, "PLACED_RUNS LANES(%d) if (i < count) %s = Combine%d::apply(%s, %s);\n", e->width, total, at,
-                total, term);
+    if (passes_is_byte_maximum(e, at))
+        text_printf(e->out, "PLACED_RUNS if (count > 0) maxima%d.add(%s);\n", at,
+                    e->values[emitter_instruction(e, at)->operands[0]].name);
+    else
+        text_printf(e->out, "PLACED_RUNS LANES(%d) if (i < count) %s = Combine%d::apply(%s, %s);\n", e->width, total,
+                    at, total, term);
 }
 
 // Loads come first, so that all of them are in flight at once. A held row's are all made in the first pass.
@@ -80,6 +95,9 @@ static void emit_pass(Emitter *e, const Passes *passes, int pass, bool held) {
     }
     if (!held) text_printf(e->out, "}\n");
     if (!held) emitter_forget(e, e->repeated);
+    for (int at = 0; at < count; at++)
+        if (is_due(e, passes, at, pass) && passes_is_byte_maximum(e, at))
+            text_printf(e->out, "maxima%d.finish(v%d);\n", at, at);
 }
 
 static void emit_passes(Emitter *e, const Passes *passes, bool held) {

@@ -14,4 +14,5 @@ Passes passes_find(Arena *arena, const Emitter *e);
 void passes_emit(Emitter *e, const Passes *passes, bool held);
 // Defines stream_body for kernels/stream.cu, which holds rows too, and needs two passes or more.
 void passes_emit_stream(Emitter *e, const Passes *passes);
-bool passes_is_fixed(const Emitter *e, int at); // a number, or a weight that is the same in every row
+bool passes_is_fixed(const Emitter *e, int at);        // a number, or a weight that is the same in every row
+bool passes_is_byte_maximum(const Emitter *e, int at); // a reduction that can work on packed bytes: an 8-bit max pool

@@ -3,6 +3,8 @@
 #include "cuda/emitter.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { THREADS = 256, SECTOR_BYTES = 32 };
 
@@ -16,71 +18,110 @@ static Frame choice_frame(const Site *site, const Choice *choice) {
     return frame_make(site->program->dims, &site->kernel->space, ~0u << choice->first_column_axis, choice->fastest_row);
 }
 
-// A tensor that is not dense along the last axis but is along another: gives that axis and the element's size.
-static int find_transposed_axis(const Kernel *kernel, int *bytes) {
+// A tensor that is not dense along the last axis but is along another: gives that axis, or -1.
+static int find_transposed_axis(const Kernel *kernel) {
     int last = kernel->space.rank - 1;
     LIST_EACH (instruction, kernel->body) {
         if (!instruction_touches_memory(instruction)) continue;
         Dim along = dim_stride(instruction->offset, last);
         if (!along || dim_is(along, 0) || dim_is(along, 1)) continue;
-        *bytes = dtype_bytes(instruction->type);
+        double bytes = dtype_bytes(instruction->type);
         for (int axis = 0; axis < last; axis++) {
             Dim stride = dim_stride(instruction->offset, axis);
-            if (stride && dim_is(stride, 1) && kernel->space.dims[axis]->high * 1.0 * *bytes >= SECTOR_BYTES)
+            if (stride && dim_is(stride, 1) && (double)kernel->space.dims[axis]->high * bytes >= SECTOR_BYTES)
                 return axis;
         }
     }
     return -1;
 }
 
-static bool has_column_work(const Emitter *e) {
-    for (int at = 0; at < e->kernel->body.count; at++)
-        if (e->values[at].varies == BY_COLUMN) return true;
-    return false;
+// The cycles for which a warp's access to one run keeps L1 busy: one for each line that each instruction touches.
+static double cache_cycles(const Place *place, unsigned varies, const Choice *choice) {
+    int piece = place_piece(place), bytes = place->width * dtype_bytes(place->type);
+    if (!(varies & BY_COLUMN)) return 1;
+    if (!piece) return place->width * (choice->across ? choice->across : MIN(2 + bytes / 2, 32));
+    return CEIL_DIV(bytes, piece) * MAX(bytes / 4, choice->across ? 32 / choice->across / 4 : 1);
 }
 
-// Completes the choice, and gives the machine instructions that it takes for each element.
-static double complete(Site *site, Choice *choice) {
-    const Kernel *kernel = site->kernel;
-    Emitter e = emitter_make(site, NULL, kernel, choice_frame(site, choice), 1, 0);
+// Stores that leave gaps in a sector cost several times their bytes.
+static bool leaves_gaps(const Place *place, const Choice *choice) {
+    int piece = place_piece(place), size = dtype_bytes(place->type);
+    if (place->width == 1 || (!piece && choice->across)) return false;
+    return MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2));
+}
+
+// The memory, the cores, L1 and the waves of threads waiting on their loads each take some time, and overlap in part.
+static double estimate(Site *site, const Emitter *e, const Choice *choice) {
+    const Target *target = site->target;
+    double rows = (double)site_size(site, e->frame.rows), instructions = dim_is(e->frame.rows, 1) ? 4 : 10, cycles = 0;
+    double threads = ceil(rows / choice->rows_each) * ceil((double)site_size(site, e->frame.columns) / e->width);
+    double moving = emitter_traffic(site, e) / target->memory_rate, gaps = 1;
+    for (int at = 0; at < e->kernel->body.count; at++) {
+        const Instruction *instruction = emitter_instruction(e, at);
+        Place place = emitter_place(e, at);
+        int times = e->values[at].varies & BY_ROW ? choice->rows_each : 1;
+        bool moves = instruction_touches_memory(instruction);
+        instructions += times * (moves ? place_cost(&place) : instruction_cost(e->kernel, instruction) * place.width);
+        if (moves) cycles += times * cache_cycles(&place, e->values[at].varies, choice);
+        if (instruction->kind == DO_STORE && leaves_gaps(&place, choice)) gaps = 2.5;
+    }
+    double computing = threads * fmax(instructions, 4 * cycles) / target->scalar_rate;
+    double waiting =
+        fmax(threads / target->resident_threads, 1) * (target->latency + instructions * INSTRUCTION_MICROSECONDS / 4);
+    return overlapped_time(site, moving * gaps, computing, waiting) - target->latency;
+}
+
+typedef struct Option {
+    Choice choice;
+    double microseconds;
+} Option;
+
+typedef LIST(Option) Options;
+
+// A small kernel gets one width, which spreads it over the GPU. A large one may trade width for rows.
+static void add_widths(Site *site, Choice choice, Options *options) {
+    Emitter e = emitter_make(site, NULL, site->kernel, choice_frame(site, &choice), 1, 0);
+    bool flat = dim_is(e.frame.rows, 1);
     double most = (double)e.frame.rows->high * (double)e.frame.columns->high,
            filling = site->target->multiprocessors * THREADS;
-    e.width = emitter_best_width(&e, dim_is(e.frame.rows, 1) ? BY_COLUMN : BY_ELEMENT);
-    while (e.width > 2 && most / e.width < filling / 2) e.width /= 2;
-    double columns = fmax((double)site_size(site, e.frame.columns), 1), runs = ceil(columns / e.width);
-    bool plenty = (double)site_size(site, e.frame.rows) * runs >= 16 * filling;
-    choice->width = e.width;
-    choice->rows_each = plenty && !dim_is(e.frame.rows, 1) && has_column_work(&e) ? 4 : 1;
-    double cost = dim_is(e.frame.rows, 1) ? 4 : 10.0 / choice->rows_each;
-    for (int at = 0; at < kernel->body.count; at++) {
-        const Instruction *instruction = emitter_instruction(&e, at);
-        Place place = emitter_place(&e, at);
-        double each = instruction_touches_memory(instruction) ? place_cost(&place)
-                                                              : instruction_cost(kernel, instruction) * place.width;
-        cost += e.values[at].varies & BY_ROW ? each : each / choice->rows_each;
-    }
-    return cost * runs / columns;
+    int widest = emitter_best_width(&e, flat ? BY_COLUMN : BY_ELEMENT), across = choice.across;
+    while (widest > 2 && most / widest < filling / 2) widest /= 2;
+    bool large = !site->bundle && (double)site_size(site, dim_mul(e.frame.rows, e.frame.columns)) >= 32 * filling;
+    for (e.width = widest; e.width == widest || (large && e.width >= MAX(widest / 4, 2)); e.width /= 2)
+        for (choice.rows_each = 1; choice.rows_each <= (large && !flat && !across ? 4 : 1); choice.rows_each *= 4) {
+            choice.width = e.width;
+            choice.across = across ? power_of_two_above(dim_ceil_divi(e.frame.columns, e.width)->high, across) : 0;
+            LIST_PUSH(site->arena, *options, (Option){choice, estimate(site, &e, &choice)});
+        }
 }
 
+static int by_time(const void *left, const void *right) {
+    const Option *a = left, *b = right;
+    if (a->microseconds != b->microseconds) return a->microseconds > b->microseconds ? 1 : -1;
+    return memcmp(&a->choice, &b->choice, sizeof a->choice);
+}
+
+// In a transposition a block covers whole sectors both along its rows and along its columns. Only a kernel that takes a
+// while is worth several candidates.
 static void offer(Site *site) {
+    const double worth_tuning = 5;
     const Kernel *kernel = site->kernel;
     if (kernel->op != OP_POINTWISE) return;
-    int last = kernel->space.rank - 1, bytes = 0, transposed = find_transposed_axis(kernel, &bytes);
-    Choice best = {.first_column_axis = last, .fastest_row = transposed};
-    double least = complete(site, &best);
-    for (int axis = last - 1; axis >= 0 && transposed < 0; axis--) {
-        Choice choice = {.first_column_axis = axis, .fastest_row = -1};
-        double cost = complete(site, &choice);
-        if (cost <= least) best = choice, least = cost;
+    int last = kernel->space.rank - 1, transposed = find_transposed_axis(kernel);
+    Options options = {0};
+    for (int across = 4; transposed >= 0 && across <= 8; across *= 2)
+        add_widths(site, (Choice){.first_column_axis = last, .fastest_row = transposed, .across = across}, &options);
+    bool is_long = site_size(site, kernel->space.dims[last]) >= 8;
+    for (int axis = 0; axis <= last && (transposed < 0 || !is_long); axis++)
+        add_widths(site, (Choice){.first_column_axis = axis, .fastest_row = -1}, &options);
+    qsort(options.items, options.count, sizeof(Option), by_time);
+    for (int i = 0; i < MIN(options.count, options.items[0].microseconds < worth_tuning ? 1 : 4); i++) {
+        const Choice *choice = &options.items[i].choice;
+        if (i > 0 && memcmp(choice, &options.items[i - 1].choice, sizeof *choice) == 0) continue;
+        site_offer(site, options.items[i].microseconds, NULL, choice, sizeof *choice, "axis %d, %dx%d%s",
+                   choice->first_column_axis, choice->rows_each, choice->width,
+                   choice->across ? arena_printf(site->arena, ", transposing %d", choice->across) : "");
     }
-    Emitter e = emitter_make(site, NULL, kernel, choice_frame(site, &best), best.width, 0);
-    // A warp then covers whole sectors of both the tensors that are dense along rows and those that are along columns.
-    if (transposed >= 0)
-        best.across = power_of_two_above(dim_ceil_divi(e.frame.columns, best.width)->high, MIN(bytes, 4));
-    double elements = (double)site_size(site, shape_count(site->program->dims, &kernel->space));
-    double time = fmax(site_memory_time(site, emitter_traffic(site, &e)), elements * least / site->target->scalar_rate);
-    site_offer(site, time, NULL, &best, sizeof best, "axis %d, %dx%d%s", best.first_column_axis, best.rows_each,
-               best.width, best.across ? ", transposing" : "");
 }
 
 static void emit(Site *site, const void *chosen) {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { HELD_ELEMENTS = 32, MOST_SPLITS = 512, PARTIAL_BYTES = 8, REGISTERS = 1 << 16 };
+enum { HELD_ELEMENTS = 32, LARGEST_WINDOW = 27, MOST_SPLITS = 512, PARTIAL_BYTES = 8, REGISTERS = 1 << 16 };
 
 // The first two keep a thread's share of the terms in registers.
 typedef enum Mode { HELD, STREAMED, LOOPED, SPLIT } Mode;
@@ -84,7 +84,9 @@ static RunCost run_cost(const Emitter *e) {
         Place place = emitter_place(e, at);
         bool fixed = passes_is_fixed(e, at), moves = instruction_touches_memory(instruction);
         *(fixed ? &cost.fixed_instructions : &cost.instructions) +=
-            moves ? place_cost(&place) + e->width / 2 : instruction_cost(e->kernel, instruction) * e->width;
+            moves                           ? place_cost(&place) + e->width / 2
+            : passes_is_byte_maximum(e, at) ? e->width / 4.0
+                                            : instruction_cost(e->kernel, instruction) * e->width;
         if (moves && instruction->kind != DO_STORE)
             *(fixed ? &cost.fixed_bytes : &cost.row_bytes) += dtype_bytes(place.type);
     }
@@ -121,9 +123,8 @@ static double estimate(Site *site, const Reduction *r, const Choice *choice) {
     double slowness = bytes < 0.6 * (double)target->l2_bytes ? 0.5 : streams ? 1.2 : 1;
     double moving = bytes * slowness * (1 + passes) / 2 / target->memory_rate;
     if (!streams) computing = fmax(computing, 2 * cached / target->scalar_rate); // L1 gives half a byte an instruction
-    double longest = fmax(moving, fmax(waiting, computing));
-    return target->launch_time * (1 + (choice->mode == SPLIT) * r->passes.count * 1.5) + 0.7 * longest +
-           0.3 * (moving + waiting + computing);
+    return overlapped_time(site, moving, computing, waiting) +
+           (choice->mode == SPLIT) * r->passes.count * 1.5 * target->launch_time;
 }
 
 static void offer_choice(Site *site, const Reduction *r, Choice choice, Mode mode) {
@@ -138,7 +139,9 @@ static void offer_choice(Site *site, const Reduction *r, Choice choice, Mode mod
 
 static void offer_team(Site *site, const Reduction *r, Choice choice) {
     int64_t runs = MAX(CEIL_DIV(site_size(site, r->steps), choice.team), 1);
-    int most = r->passes.count + r->passes.has_tail > 1 ? HELD_ELEMENTS / choice.width : 9;
+    int most = r->passes.count + r->passes.has_tail > 1 ? HELD_ELEMENTS / choice.width
+               : choice.team == 1                       ? LARGEST_WINDOW
+                                                        : 9;
     if (runs <= most) {
         choice.runs = dim_is_constant(r->steps) ? (int)runs : power_of_two_above(runs, most);
         offer_choice(site, r, choice, HELD);
@@ -151,11 +154,11 @@ static void offer_team(Site *site, const Reduction *r, Choice choice) {
     if (!site->bundle && choice.team * choice.inner == 256) offer_choice(site, r, choice, SPLIT);
 }
 
-static void offer_width(Site *site, int width) {
+static void offer_width(Site *site, int width, int most_inner) {
     Reduction r = describe(site, NULL, width);
     int64_t steps = site_size(site, r.steps);
-    // Adjacent threads read at least 128 bytes together where there are that many.
-    int inner = r.along ? 1 : power_of_two_above(r.items->high, site->bundle ? 4 : width > 1 ? 8 : 32);
+
+    int inner = r.along ? 1 : power_of_two_above(r.items->high, site->bundle ? 4 : width > 1 ? most_inner : 32);
     int smallest = r.along && steps > 4 ? power_of_two_above(steps, width > 1 ? 8 : 16) : 1;
     for (int team = smallest; team * inner <= (site->bundle ? 32 : 1024) && (team == smallest || team < 2 * steps);
          team *= 2)
@@ -172,11 +175,13 @@ static void offer_width(Site *site, int width) {
 static void offer(Site *site) {
     if (site->kernel->op != OP_REDUCE) return;
     int width = choose_width(site);
-    offer_width(site, width);
+    offer_width(site, width, 8); // adjacent threads then read 128 bytes together
     Reduction r = describe(site, NULL, width);
+    if (!r.along && !site->bundle && width > 1 && r.items->high > 4 && site_size(site, r.steps) > 256)
+        offer_width(site, width, 4);
     double elements = (double)site_size(site, shape_count(site->program->dims, &site->kernel->space));
     for (width /= 2; !r.along && width >= 2 && elements < 64.0 * site->target->resident_threads; width /= 2)
-        offer_width(site, width);
+        offer_width(site, width, 8);
 }
 
 static void launch_stream(Source *source, Reduction *r, const Choice *choice) {

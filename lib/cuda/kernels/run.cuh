@@ -78,6 +78,22 @@ template <class Type, int N> DEVICE Packed<Type, N> pack_rectified(const float (
     }
 }
 
+// The running maxima of a run of bytes, two to an instruction: in a 16-bit maximum the high byte decides.
+template <class Type, int N> struct ByteMaxima {
+    static constexpr bool SIGNED = SAME<Type, I8>;
+    Packed<Type, N> even, odd;
+
+    METHOD ByteMaxima() { LANES(N / 4) even.words[i] = odd.words[i] = SIGNED ? 0x80008000 : 0; }
+    DEVICE u32 larger(u32 a, u32 b) { return SIGNED ? __vmaxs2(a, b) : __vmaxu2(a, b); }
+
+    METHOD void add(const Packed<Type, N> &run) {
+        LANES(N / 4) even.words[i] = larger(even.words[i], run.words[i] << 8);
+        LANES(N / 4) odd.words[i] = larger(odd.words[i], run.words[i]);
+    }
+
+    METHOD void finish(i32 (&maxima)[N]) const { LANES(N) maxima[i] = i % 2 ? odd[i] : even[i | 1]; }
+};
+
 // All the stages of a generated body, one after the other.
 #define BODY_FINISH                                                                                                    \
     DEVICE void finish(const Parameters &p, RowIndex at_row, ColumnIndex at_column, const Anchor *sums) {              \
