@@ -83,7 +83,7 @@ class Bench:
         record = self.tool("onnx-calib", record, "--data", samples[0].parent, *out)
         recipe = RECIPES / f"{network.removesuffix('-pooled')}.json"
         choices = ["--int8", *["--fp8"] * (network in TRANSFORMERS), "--max-error", "inf", "--unchecked"]
-        choices += ["--rounding", "nearest"]  # quicker, and the plan is as fast
+        choices += ["--effort", "quick", "--rounding", "nearest"]  # quicker, and the plan is as fast
         choices += ["--recipe", str(recipe)] * recipe.exists()
         return self.tool("onnx-qdq", record, *(self.options.qdq.split() or choices), *out)
 
@@ -125,7 +125,7 @@ class Bench:
         )
         if "error" in record:
             return {"error": record["error"]}
-        share = record["build"]["share"]
+        share = record.get("quant", {}).get("share", {})  # counts attention too; a layer that fell back fails the build
         row = {"ms": record["bench"]["median_ms"], "build_seconds": round(self.plan(workload, precision)["seconds"], 2)}
         return row | {"share_8_bit": share.get("int8", 0) + share.get("fp8", 0), "bench": record["bench"]}
 
