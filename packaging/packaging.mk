@@ -1,8 +1,9 @@
 # The runtime as a library for other programs, and the ways to ship it with the tools: install, dist and deb.
-PREFIX  ?= /usr/local
-LIBDIR  ?= $(PREFIX)/lib
-OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
-SONAME  := libquench.so.0
+PREFIX     ?= /usr/local
+LIBDIR      = $(PREFIX)/lib
+PYTHON_DIR  = $(PREFIX)/lib/python3/dist-packages
+OBJCOPY    ?= $(shell $(CC) -print-prog-name=objcopy)
+SONAME     := libquench.so.0
 
 # The linker takes from this archive only what the public functions reach. Nothing in it needs protobuf.
 RUNTIME_SOURCES := $(wildcard $(foreach folder,base graph plan cpu cpu/* cuda,lib/$(folder)/*.c))
@@ -31,12 +32,8 @@ $(BUILD)/libquench.so: $(BUILD)/runtime.o $(LINKAGE)
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared $< -Wl,-soname,$(SONAME),-z,defs,--exclude-libs,ALL,--as-needed $(RUNTIME_LIBS) -lm -ldl -o $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
-export PREFIX LIBDIR DESTDIR
-PYTHON_DIR ?= $(PREFIX)/lib/python3/dist-packages
-export PYTHON_DIR
-
 install: all
-	@packaging/install $(VERSION)
+	@DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" LIBDIR="$(LIBDIR)" PYTHON_DIR="$(PYTHON_DIR)" packaging/install $(VERSION)
 
 dist:
 	@mkdir -p $(BUILD)

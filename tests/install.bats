@@ -5,7 +5,7 @@ load helpers
 
 setup_file() {
     export prefix=$BATS_FILE_TMPDIR/prefix
-    make -s -C "$ROOT" install PREFIX="$prefix"
+    make -s -C "$ROOT" install DESTDIR= PREFIX="$prefix" LIBDIR="$prefix/lib" PYTHON_DIR="$prefix/lib/python3/dist-packages"
     cd "$BATS_FILE_TMPDIR" || return
     write_example_run
 }
