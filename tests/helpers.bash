@@ -18,11 +18,15 @@ enter_scratch() { cd "$BATS_TEST_TMPDIR" || return; }
 setup() { enter_scratch; }
 
 has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep -q GPU; }
-need_gpu() { has_gpu || skip "no GPU"; }
+need_gpu() {
+    has_gpu || skip "no GPU"
+    need_nvrtc
+}
 gpu_target() { echo "sm_$(nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader | tr -d .)"; }
 need_shared() { [[ -d $SHARED/cases ]] || skip "no ../shared"; }
 need_nvrtc() {
-    compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so*" >/dev/null || skip "no CUDA Toolkit"
+    compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib64/libnvrtc.so*" >/dev/null ||
+        [[ $(/sbin/ldconfig -p) == *libnvrtc.so.1[23]* ]] || skip "no CUDA Toolkit"
 }
 
 # contains TEXT PART..: fails, showing the text, unless it holds every part.

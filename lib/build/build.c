@@ -4,11 +4,17 @@
 #include "build/pack.h"
 #include "compile/fold.h"
 #include "cuda/generate.h"
+#include "cuda/nvrtc.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { OLDEST_SM = 75 };
+bool build_device_resolve(int *device, int *sm, Error *err) {
+    bool is_default = *device == DEVICE_ANY;
+    if (!device_resolve(device, sm, err)) return false;
+    if (is_default && *sm && !nvrtc_is_installed()) *device = DEVICE_CPU, *sm = 0;
+    return true;
+}
 
 static bool parse_target(const char *word, int length, int *sm, Error *err) {
     static const int known[] = {75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121};
@@ -28,7 +34,7 @@ bool targets_parse(const char *text, Targets *targets, Error *err) {
     *targets = (Targets){0};
     if (!text) {
         int device = DEVICE_ANY, *sm = &targets->sm[targets->count++];
-        if (!device_resolve(&device, sm, err)) return false;
+        if (!build_device_resolve(&device, sm, err)) return false;
         return !*sm || *sm >= OLDEST_SM ||
                error_set(err, "the GPU is sm_%d, and the oldest target is sm_%d", *sm, OLDEST_SM) ||
                error_hint(err, "--target cpu");
@@ -71,7 +77,7 @@ WeightSource graph_weights(Graph *g) { return (WeightSource){fold_weight, g}; }
 
 Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *err) {
     int sm;
-    const Program *program = device_resolve(&device, &sm, err) ? build_program(g, sm, options, err) : NULL;
+    const Program *program = build_device_resolve(&device, &sm, err) ? build_program(g, sm, options, err) : NULL;
     WeightSource source = graph_weights(g);
     return program ? engine_open(program, device, &source, err) : NULL;
 }

@@ -14,7 +14,9 @@ typedef struct Targets {
     int sm[MAX_TARGETS]; // 0 for the CPU
 } Targets;
 
-// A list such as "sm_90,sm_80,cpu". NULL gives the first GPU's target, or the CPU when there is none.
+// As device_resolve, but DEVICE_ANY is the CPU too when there is no NVRTC to build for the GPU with.
+bool build_device_resolve(int *device, int *sm, Error *err);
+// A list such as "sm_90,sm_80,cpu". NULL gives the target of DEVICE_ANY.
 bool targets_parse(const char *text, Targets *targets, Error *err);
 
 // The program lives in the graph's arena, with its GPU code and without its weights' data.

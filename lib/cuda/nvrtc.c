@@ -46,6 +46,13 @@ static void *find_library(Arena *arena) {
     return NULL;
 }
 
+bool nvrtc_is_installed(void) {
+    Arena arena = {0};
+    void *library = find_library(&arena);
+    arena_free(&arena);
+    return library && !dlclose(library);
+}
+
 static bool find_functions(Nvrtc *nvrtc, void *library) {
     int (*version)(int *, int *), major, minor;
     const struct {

@@ -4,6 +4,7 @@
 
 typedef struct Nvrtc Nvrtc;
 
+bool nvrtc_is_installed(void);
 Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err);
 int nvrtc_driver_version(const Nvrtc *nvrtc); // the oldest driver that loads what it makes
 // Names a source's compiled form: it covers the headers, the options and the compiler's version.

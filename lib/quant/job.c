@@ -2,6 +2,7 @@
 #include "quant/job.h"
 
 #include "base/words.h"
+#include "build/build.h"
 #include "onnx/job.h"
 #include "plan/device.h"
 
@@ -16,7 +17,7 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
 bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
     int sm;
     *model = (JobModel){0};
-    return device_parse(settings->device, &model->device, err) && device_resolve(&model->device, &sm, err) &&
+    return device_parse(settings->device, &model->device, err) && build_device_resolve(&model->device, &sm, err) &&
            (model->source = job_open_model(job, job->input, err)) &&
            (model->network = network_open(model->source, err));
 }
