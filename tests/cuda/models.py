@@ -13,6 +13,8 @@ MODELS = {
     "softmax": "(float[96, 256] x) => (float[96, 256] y) { y = Softmax(x) }",
     "huge": """(float[1] x) => (float[1000000, 1000000] y) <int64[2] shape = {1000000, 1000000}> {
         y = Expand(x, shape) }""",
+    # More than 2^31 terms, so positions need 64 bits.
+    "outer": """(int64[m, 1] a, int64[1, n] b) => (int64[1, 1] y) { p = Mul(a, b)  y = ReduceSum(p) }""",
     "recurrent": """(float[steps, n, 6] x, float[1, 24, 6] w, float[1, 24, 8] r) => (float[steps, 1, n, 8] y) {
         y = GRU<hidden_size = 8>(x, w, r) }""",
 }
@@ -38,6 +40,9 @@ def normal(*shape):
 
 np.savez("branches.npz", x=normal(9, 40))
 np.savez("softmax.npz", x=normal(96, 256))
+a, b = np.arange(70000).reshape(-1, 1) % 251, np.arange(65000).reshape(1, -1) % 241
+np.savez("outer.npz", a=a, b=b)
+np.savez("outer-expected.npz", y=[[a.sum() * b.sum()]])
 np.savez("huge.npz", x=normal(1))
 np.savez("recurrent.npz", x=normal(11, 3, 6), w=normal(1, 24, 6), r=normal(1, 24, 8))
 np.savez("bad-id.npz", table=normal(5, 8), ids=[1, 10**12, 2])

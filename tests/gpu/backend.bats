@@ -12,6 +12,11 @@ setup() { need_gpu && enter_scratch; }
 @test "a plan on the wrong card is refused, with the way out" { check_wrong_card; }
 @test "a timing cache gives the same plan again, with nothing timed" { check_timing_cache; }
 
+@test "a sum of more than four billion terms is exact" {
+    plan-build "$models/outer.onnx" --no-tune | plan-run --data "$models/outer.npz" -o got.npz
+    "$PYTHON" "$ROOT/tests/cuda/same.py" got.npz "$models/outer-expected.npz" 0
+}
+
 # check_network OPTION..: the demo's network in INT8. One step in a layer moves a logit by about a hundredth.
 check_network() {
     onnx-qdq "$TESTDATA/shapes/model.onnx" --data "$TESTDATA/shapes/calibration.zip" --image plain --device cpu -o int8.onnx

@@ -40,7 +40,8 @@ static double cache_cycles(const Place *place, unsigned varies, const Choice *ch
     int piece = place_piece(place), bytes = place->width * dtype_bytes(place->type);
     if (!(varies & BY_COLUMN)) return 1;
     if (!piece) return place->width * (choice->across ? choice->across : MIN(2 + bytes / 2, 32));
-    return CEIL_DIV(bytes, piece) * MAX(bytes / 4, choice->across ? 32 / choice->across / 4 : 1);
+    int lines = MAX(bytes / 4, choice->across ? 8 / choice->across : 1), instructions = CEIL_DIV(bytes, piece);
+    return instructions * lines;
 }
 
 // Stores that leave gaps in a sector cost several times their bytes.

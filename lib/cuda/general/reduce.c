@@ -84,7 +84,7 @@ static RunCost run_cost(const Emitter *e) {
         Place place = emitter_place(e, at);
         bool fixed = passes_is_fixed(e, at), moves = instruction_touches_memory(instruction);
         *(fixed ? &cost.fixed_instructions : &cost.instructions) +=
-            moves                           ? place_cost(&place) + e->width / 2
+            moves                           ? place_cost(&place) + e->width / 2.0
             : passes_is_byte_maximum(e, at) ? e->width / 4.0
                                             : instruction_cost(e->kernel, instruction) * e->width;
         if (moves && instruction->kind != DO_STORE)
