@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 28, MOST_BYTES_AHEAD = 256 };
+enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 28 };
 
 #define ROLES(head, side, tail) ((head) << ROLE_HEAD | (side) << ROLE_SIDE | 1 << ROLE_MAIN | (tail) << ROLE_TAIL)
 static const unsigned patterns[] = {ROLES(1, 1, 1), ROLES(0, 1, 1), ROLES(1, 0, 1), ROLES(1, 1, 0),
@@ -24,7 +24,8 @@ static const struct {
 typedef struct ChainChoice {
     Chain chain;
     int consumers;
-    Ring ring; // the head's
+    bool ahead; // it prefetches the next tile of the block, and not its own
+    Ring ring;  // the head's
 } ChainChoice;
 
 #define EACH_LAYER(layer, chain)                                                                                       \
@@ -102,6 +103,7 @@ static double microseconds(const Site *site, const ChainChoice *c) {
         double columns = (double)product->columns->value;
         bytes += columns * product->body.element_bytes;
         if (layer->reads_memory || layer == c->chain.layers) bytes += (double)product->input_bytes->value;
+        if (layer == &c->chain.layers[ROLE_MAIN] && !dim_is(c->chain.unread, 0)) bytes -= 0.75 * columns;
         if (keeps_link_on_chip(site, &c->chain, layer))
             bytes -= columns * dtype_bytes(product->body.stores.items[layer->link].type) *
                      (layer == &c->chain.layers[ROLE_SIDE] ? 2 : 1);
@@ -111,17 +113,24 @@ static double microseconds(const Site *site, const ChainChoice *c) {
     }
     double rows = (double)site_size(site, tiled_rows(c)), card_rows = 64.0 * target->multiprocessors;
     double busy = card_rows * (multiplies / target->tensor_rate + operations / target->scalar_rate);
-    double tiles = ceil(rows / card_rows), work = fmax(tiles * busy * 0.8, ceil(tiles / c->consumers) * (busy + waits));
-    double memory = rows * bytes / target->memory_rate;
-    return site_memory_time(site, 0) + 0.5 + fmax(work, memory) + 0.15 * fmin(work, memory);
+    double tiles = ceil(rows / card_rows), work = fmax(tiles * busy, ceil(tiles / c->consumers) * (busy + waits));
+    double memory = 1.1 * rows * bytes / target->memory_rate;
+    work *= 1 + 0.1 / c->consumers + 0.01 * c->ahead;
+    return site_memory_time(site, 0) + fmax(work, memory) + 0.15 * fmin(work, memory);
 }
 
 static void offer_chain(Site *site, ChainChoice c) {
+    const ChainLayer *layers = c.chain.layers;
     site->span = c.chain.span;
-    for (c.consumers = 2; c.consumers <= 4 && fit(site, &c); c.consumers++)
-        site_offer(site, microseconds(site, &c), c.chain.guard, &c, sizeof c, "%s%s%s%s x%d",
-                   c.chain.layers[ROLE_HEAD].present ? "head+" : "", c.chain.layers[ROLE_SIDE].present ? "side+" : "",
-                   "main", c.chain.layers[ROLE_TAIL].present ? "+tail" : "", c.consumers);
+    for (c.consumers = 2; c.consumers <= 4 && fit(site, &c); c.consumers++) {
+        bool many_tiles = site_size(site, tiled_rows(&c)) > 64L * c.consumers * site->target->multiprocessors;
+        for (int ahead = 0; ahead <= many_tiles; ahead++) {
+            c.ahead = ahead;
+            site_offer(site, microseconds(site, &c), c.chain.guard, &c, sizeof c, "%s%smain%s x%d%s",
+                       layers[ROLE_HEAD].present ? "head+" : "", layers[ROLE_SIDE].present ? "side+" : "",
+                       layers[ROLE_TAIL].present ? "+tail" : "", c.consumers, ahead ? " ahead" : "");
+        }
+    }
 }
 
 static void offer(Site *site) {
@@ -178,10 +187,12 @@ static void emit_layer(Source *source, const Chain *chain, Role role, int64_t we
                 "struct %s {\nstatic constexpr Element A = %s, B = %s;\n"
                 "static constexpr int COLUMNS = %d, BYTES = %d, WEIGHTS_AT = %d, TABLE_AT = %d, SLOT_BYTES = %d;\n"
                 "static constexpr bool READS_MEMORY = %d;\n"
-                "DEVICE const u8 *input(const Parameters &p, int row) { return %s; }\n};\n\n",
+                "DEVICE const u8 *input(const Parameters &p, int row) { return %s; }\n"
+                "DEVICE bool is_unread(const Parameters &p, int row) { return %s; }\n};\n\n",
                 names[role].layer, product_element(product->a.type), product_element(product->b.type),
                 (int)product->columns->value, (int)product->channel_bytes->value, (int)weights_at, (int)table_at,
-                slot_bytes(chain, role), layer->reads_memory, input);
+                slot_bytes(chain, role), layer->reads_memory, input,
+                source_dim(source, role == ROLE_MAIN ? chain->unread : site_int(site, 0), (const char *[]){"row"}));
 }
 
 // Shared memory holds the ring and the head's weights, the other weights, the tables, and the barriers.
@@ -206,33 +217,27 @@ static void emit_layers(Source *source, const ChainChoice *c) {
     source->launch.shared_bytes = site_int(source->site, table_at + VECTOR_BYTES + BARRIER_BYTES);
 }
 
-// Lists a tensor whose rows lie end to end, for the kernel to prefetch. Returns a row's bytes, or 0 if it is not one.
-static int64_t add_dense_input(Source *source, Text *list, BodyTensor tensor, Dim columns) {
-    if (tensor.row_stride != columns ||
-        !dim_known_multiple(dim_muli(tensor.offset, dtype_bytes(tensor.type)), VECTOR_BYTES))
-        return 0;
+// Lists a tensor for the kernel to prefetch, if its rows lie end to end.
+static void add_dense_input(Source *source, Text *list, BodyTensor tensor, Dim columns) {
+    int bytes = dtype_bytes(tensor.type);
+    if (tensor.row_stride != columns || !dim_known_multiple(dim_muli(tensor.offset, bytes), VECTOR_BYTES)) return;
     const char *name = arena_printf(source->site->arena, "dense_%zu", list->length);
-    int64_t bytes = columns->value * dtype_bytes(tensor.type);
-    source_pointer(source, name, TYPE_U8, tensor.buffer, dim_muli(tensor.offset, dtype_bytes(tensor.type)));
-    text_printf(list, " X(%s, %d)", name, (int)bytes);
-    return bytes;
+    source_pointer(source, name, TYPE_U8, tensor.buffer, dim_muli(tensor.offset, bytes));
+    text_printf(list, " X(%s, %d)", name, (int)columns->value * bytes);
 }
 
 static void emit_prefetch(Source *source, const Chain *chain) {
     Text list = {.arena = source->site->arena};
     text_printf(&list, "#define EACH_DENSE_INPUT(X)");
-    int64_t bytes = 0;
     EACH_LAYER(layer, chain) {
         const Product *product = &layer->product;
         int linked = layer == &chain->layers[ROLE_MAIN] && chain->layers[ROLE_SIDE].present ? chain->side_load : -1;
         BodyTensor input = {product->a.buffer, TYPE_U8, product->a.offset, product->a.row_bytes};
-        if (layer->reads_memory && !product->spatial)
-            bytes += add_dense_input(source, &list, input, product->channel_bytes);
+        if (layer->reads_memory && !product->spatial) add_dense_input(source, &list, input, product->channel_bytes);
         for (int i = 0; i < product->body.loads.count; i++)
-            if (i != linked) bytes += add_dense_input(source, &list, product->body.loads.items[i], product->columns);
+            if (i != linked) add_dense_input(source, &list, product->body.loads.items[i], product->columns);
     }
     text_printf(&source->definitions, "%s\n", list.chars);
-    source_define(source, "PREFETCH_AHEAD", bytes <= MOST_BYTES_AHEAD); // or L2 would drop some unread
 }
 
 static void emit(Site *site, const void *choice) {
@@ -259,6 +264,7 @@ static void emit(Site *site, const void *choice) {
     Dim tiles = dim_ceil_divi(tiled_rows(c), 64);
     source_int(source, "tiles", tiles);
     emit_prefetch(source, &c->chain);
+    source_define(source, "PREFETCH_AHEAD", c->ahead);
     source_define(source, "CONSUMERS", c->consumers);
     source_define(source, "PRODUCER_REGISTERS", producer_registers(c->consumers));
     source_define(source, "CONSUMER_REGISTERS", consumer_registers(c->consumers));

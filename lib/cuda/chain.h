@@ -18,6 +18,7 @@ typedef struct Chain {
     ChainLayer layers[ROLE_COUNT];
     int span;
     int side_load; // the main body's load that is the side's result
+    Dim unread;    // over axis 0, the row: not 0 where no later kernel reads what the main layer stores
     Dim guard;
 } Chain;
 

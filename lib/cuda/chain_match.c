@@ -75,6 +75,42 @@ static bool reads_only_earlier_results(const Chain *chain, const Kernel *first, 
     return linked == 0 && !(layer->reads_memory && is_stored_before(first, kernel, layer->product.a.buffer));
 }
 
+// The rows of `stored` that a kernel passes over because of its strides, as Chain.unread has them; else NULL.
+static Dim rows_passed_over(Site *site, const Kernel *kernel, const BodyTensor *stored, Dim rows) {
+    Product reader;
+    int bytes = dtype_bytes(stored->type);
+    if (kernel->op != OP_CONV || !product_describe(site, kernel, &reader) || !reader.spatial || reader.taps > 1 ||
+        reader.a.offset != dim_muli(stored->offset, bytes))
+        return NULL;
+    Dim rest = dim_axis(0, rows), unread = site_int(site, 0), pitch = dim_muli(stored->row_stride, bytes);
+    for (const ProductAxis *axis = reader.axes; axis < reader.axes + reader.spatial; axis++) {
+        if (!dim_is(axis->before, 0) || axis->bytes != pitch) return NULL;
+        unread = dim_add(unread, dim_mod(dim_mod(rest, axis->input), site_int(site, axis->stride)));
+        rest = dim_div(rest, axis->input), pitch = dim_mul(pitch, axis->input);
+    }
+    return dim_is(reader.images, 1) || reader.a.row_bytes == pitch ? unread : NULL;
+}
+
+// Once the tail has had a stage's last result, often only a strided projection is left to read it.
+static Dim unread_rows(Site *site, const Chain *chain) {
+    const ChainLayer *main = &chain->layers[ROLE_MAIN];
+    Dim none = site_int(site, 0), unread = NULL;
+    if (main->link < 0 || main->product.body.stores.count > 1) return none;
+    const BodyTensor *stored = &main->product.body.stores.items[0];
+    const Kernel *kernels = site->program->kernels.items;
+    Lifetime life = site->lifetimes[stored->buffer];
+    if (life.first != main->product.kernel - kernels || life.last >= site->program->kernels.count) return none;
+    for (const Kernel *kernel = site->kernel + chain->span; kernel <= kernels + life.last; kernel++) {
+        int reads = kernel_read_count(kernel, stored->buffer);
+        if (reads == 0) continue;
+        bool only_input = reads == 1 && kernel->operand_count && kernel->operands[0].buffer == stored->buffer;
+        Dim rows = only_input ? rows_passed_over(site, kernel, stored, main->product.body.rows) : NULL;
+        if (!rows || (unread && rows != unread)) return none;
+        unread = rows;
+    }
+    return unread ? unread : none;
+}
+
 bool chain_describe(Site *site, const Kernel *first, unsigned roles, Chain *chain) {
     *chain = (Chain){.guard = site_int(site, 1)};
     for (Role role = 0; role < ROLE_COUNT; role++) {
@@ -93,5 +129,6 @@ bool chain_describe(Site *site, const Kernel *first, unsigned roles, Chain *chai
             (layer->product.body.rows != main->body.rows || !reads_only_earlier_results(chain, first, role)))
             return false;
     }
+    chain->unread = unread_rows(site, chain);
     return site_size(site, chain->guard) != 0;
 }

@@ -37,8 +37,8 @@ static double microseconds(const Site *site, const Depthwise *d) {
     double rows = (double)conv->taps / x->taps, outputs = (double)d->strip * d->width;
     double instructions = 80 + rows * (loads * (3 + 1.25 * d->width) + x->taps * (outputs + 2.0 * d->width)) +
                           outputs * (conv->body.element_operations + 2);
-    double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate * 1.3;
-    return site_memory_time(site, product_memory_bytes(site, conv) / 2) + work + instructions / 1500;
+    double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
+    return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work + instructions / 1500;
 }
 
 static void offer(Site *site) {

@@ -63,7 +63,7 @@ static double microseconds(const Site *site, const MmaChoice *c) {
     double rounds = ceil((double)site_size(site, tiles(c)) / target->multiprocessors);
     double latency = (1.5 + 0.3 * stages / (c->stages - 1)) * ceil(rounds / t->blocks_per_sm);
     double work = rounds * target->multiprocessors * (stages * stage + epilogue);
-    return site_memory_time(site, product_memory_bytes(site, &c->product) / 3) + work + 0.5 * latency;
+    return site_memory_time(site, product_memory_bytes(site, &c->product) / 3) + 0.7 * work + 0.3 * latency;
 }
 
 static void offer(Site *site) {

@@ -7,7 +7,9 @@
 enum {
     BLOCK_RESERVED_BYTES = 1024, // of shared memory
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
-    LIVE_COLUMN_TERMS = 32,      // of a run's, as the compiler loads the others just before their use
+    NORM_REGISTERS = 16,
+    LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
+    SMALL_WEIGHT_BYTES = 40 << 10,
     MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 6144,
 };
@@ -119,24 +121,24 @@ static void offer_choice(Site *site, WgmmaChoice c) {
                               : "");
 }
 
-// Offers the tile with each way of getting its weights.
+// Offers the tile with each way of getting its weights. Small ones stay resident wherever blocks have several tiles:
+// the whole card asking for the same few lines again and again would queue at L2.
 static void offer_feeds(Site *site, const WgmmaChoice *base) {
-    int sms = site->target->multiprocessors;
+    int sms = site->target->multiprocessors, columns = base->ring.tile_columns;
     int64_t tiles = site_size(site, wgmma_tiles(base));
-    offer_choice(site, *base);
-    for (int split = 2; split <= 4 && tiles * split <= 2 * sms && consumers(&base->ring) == 1 && !base->norm;
-         split *= 2) {
-        WgmmaChoice c = *base;
-        c.split = split;
-        offer_choice(site, c);
-    }
-    if (!base->product.weights || base->blocks_per_sm > 1) return;
-    WgmmaChoice resident = *base, multicast = *base;
+    WgmmaChoice resident = *base, multicast = *base, split = *base;
     resident.ring.resident = true;
     multicast.ring.multicast = 2;
-    if (tiles > sms && column_tiles(base)->value <= sms / 4) offer_choice(site, resident);
-    if (tiles > sms / 2 && base->ring.tile_columns >= 96 && base->ring.tile_columns % 32 == 0)
+    if (base->product.weights && tiles > sms && column_tiles(base)->value <= sms / 4) {
+        offer_choice(site, resident);
+        if (ring_resident_bytes(&base->product, &resident.ring) * column_tiles(base)->value <= SMALL_WEIGHT_BYTES)
+            return;
+    }
+    offer_choice(site, *base);
+    if (base->product.weights && consumers(&base->ring) > 1 && tiles > sms / 2 && columns >= 96 && columns % 32 == 0)
         offer_choice(site, multicast);
+    for (split.split = 2; split.split <= 4 && consumers(&base->ring) == 1 && !base->norm; split.split *= 2)
+        if (tiles * split.split <= 2L * sms) offer_choice(site, split);
 }
 
 static void offer_tile(Site *site, const Product *product, const ProductNorm *norm, const Arrangement *how,

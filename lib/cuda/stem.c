@@ -13,6 +13,7 @@ typedef struct Stem {
     Product conv;
     Pooled pool; // with no taps, there is none
     int tile_height;
+    bool holds_terms; // the body's column terms stay in registers
 } Stem;
 
 static const Kernel *last_kernel(const Stem *s) { return s->pool.taps ? &s->pool.kernel : s->conv.kernel; }
@@ -41,14 +42,11 @@ static int64_t shared_bytes(const Stem *s) {
     return (int64_t)tile_columns(s) * steps(s) * STEP_BYTES + 4L * patch_height(s) * patch_width(s) * pixel_words(s);
 }
 
-// The registers for the body's column terms, or 0 if they are too many to hold.
-static int held_registers(const Stem *s) {
-    int count = tile_columns(s) / 4 * s->conv.body.column_values;
-    return count <= MOST_HELD_TERMS ? count : 0;
-}
+static int term_registers(const Stem *s) { return tile_columns(s) / 4 * s->conv.body.column_values; }
 
 static int blocks_per_sm(const Site *site, const Stem *s) {
-    int registers = tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + held_registers(s) + 36;
+    int registers =
+        tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + s->holds_terms * term_registers(s) + 36;
     return (int)MIN(MIN(512 / MAX(registers, 80), site->target->shared_bytes / (shared_bytes(s) + 1024)),
                     MOST_BLOCKS_PER_SM);
 }
@@ -93,6 +91,8 @@ static double microseconds(const Site *site, const Stem *s) {
 static void offer_heights(Site *site, Stem s) {
     static const int heights[] = {1, 2, 4, 7, 8, 16};
     site->span = 1 + (s.input != NULL) + (s.pool.taps > 0);
+    // With a pool they serve few results, and their registers are better spent on another block.
+    s.holds_terms = !s.pool.taps && term_registers(&s) <= MOST_HELD_TERMS;
     Dim pixels = dim_mul(dim_mul(s.conv.axes[0].input, s.conv.axes[1].input), s.conv.images);
     product_require_range(&s.conv, pixels, 0, INT32_MAX);
     for (int i = 0; i < COUNT_OF(heights); i++) {
@@ -154,7 +154,7 @@ static void emit(Site *site, const void *choice) {
     emit_input(source, s);
     source_define(source, "HOPPER", site->target->hopper);
     source_define(source, "COLUMNS", tile_columns(s));
-    source_define(source, "HELD_COLUMNS", held_registers(s) > 0);
+    source_define(source, "HELD_COLUMNS", s->holds_terms);
     source_define(source, "STEPS", steps(s));
     source_define(source, "POOL", s->pool.taps);
     source_define(source, "POOL_BEFORE", s->pool.before);

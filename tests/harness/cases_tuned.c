@@ -6,6 +6,7 @@ typedef struct Bottleneck {
     Layer wide;
     bool head;
     int side_stride, tail_outputs; // 0 for no such layer
+    bool projected;                // the wide result is read only by the tail and by a strided projection
 } Bottleneck;
 
 static void bottleneck(Test *t, const void *parameters) {
@@ -21,8 +22,8 @@ static void bottleneck(Test *t, const void *parameters) {
         for (int i = 1; i <= 2; i++) shape.dims[i] = dim_muli(shape.dims[i], wide.stride);
         y = layer_apply(t, &wide, test_input(t, wide.type, shape, range_of(wide.type)), y);
     }
-    test_output(t, y);
     if (c->tail_outputs) test_output(t, layer_apply(t, &(Layer){wide.type, .outputs = c->tail_outputs}, y, NULL));
+    test_output(t, c->projected ? layer_apply(t, &(Layer){wide.type, .outputs = 32, .stride = 2}, y, NULL) : y);
 }
 
 typedef struct Stem {
@@ -80,7 +81,7 @@ const Case tuned_cases[] = {
     CORES("matmul-inputs", BF16, MATMUL(70, 40, 50), .weights_vary = true),
     ONE("matmul-split", "split-", I8, MATMUL(50, 1200, 96), .skip = true),
     ONE("matmul-multicast", "multicast", I8, MATMUL(8500, 16, 192)),
-    ONE("matmul-resident", "resident", I8, MATMUL(27001, 16, 64), .skip = true),
+    ONE("matmul-resident", "resident", I8, MATMUL(18001, 16, 32), .skip = true),
     CORES("conv", I8, CONV(144, 64, 7, 9), .taps = 3, .skip = true),
     ONE("conv-shared-taps", "shared-taps", I8, CONV(32, 32, 19, 23), .taps = 3),
     CORES("conv-strided", U8, TYPE_I8, CONV(58, 80, 13, 8), .taps = 3, .stride = 2),
@@ -95,10 +96,11 @@ const Case tuned_cases[] = {
     CORES("conv-transposed-grouped", F16, CONV(32, 16, 21), .taps = 8, .spread = 4, .groups = 2),
     CORES("conv-patches", F16, CONV(3, 40, 32, 48), .taps = 16, .stride = 16, .unpadded = true, .planes = true),
     CORES("conv-audio", F16, CONV(1, 32, 203), .taps = 10, .stride = 5),
-    CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64),
-    CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0),
-    CHAIN("tail", "main.tail", {TYPE_I8, CONV(128, 256, 7, 9)}, false, 0, 128),
-    CHAIN("side", "side.main", {TYPE_U8, CONV(128, 192, 7, 9)}, false, 2, 0),
+    CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64, false),
+    CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0, false),
+    CHAIN("tail", "main.tail", {TYPE_I8, CONV(128, 256, 7, 9)}, false, 0, 128, false),
+    CHAIN("side", "side.main", {TYPE_U8, CONV(128, 192, 7, 9)}, false, 2, 0, false),
+    CHAIN("projected", "main.tail", {TYPE_I8, CONV(64, 128, 7, 10)}, false, 0, 64, true),
     STEM("plain", "input.*[0-9]$", {TYPE_I8, CONV(3, 32, 17, 141), .taps = 3, .stride = 2}, 0, 0),
     STEM("pool", "input.*pool", {TYPE_I8, CONV(3, 64, 13, 121), .taps = 7, .stride = 2}, 3, 1),
     STEM("pool-f16", "input.*pool", {TYPE_F16, CONV(3, 24, 9, 70), .taps = 3}, 2, 0),

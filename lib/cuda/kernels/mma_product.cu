@@ -19,11 +19,12 @@ struct Tile {
     int row, column, batch;
 };
 
-// One thread's part of the copying: the same piece of a row in each pass. Rows past the last repeat it.
+// One thread's part of the copying: the same piece of a row in each pass. Rows past the last are zeros.
 struct Copier {
     const u8 *a[A_PASSES], *b[B_PASSES];
-    int corner[A_PASSES][3]; // of each row's window
-    int channel_bytes;       // fewer for the last of joined groups
+    int corner[A_PASSES][3];        // of each row's window
+    u32 a_passes = 0, b_passes = 0; // a bit for each that has a row
+    int channel_bytes;              // fewer for the last of joined groups
 
     METHOD void place_row(const Parameters &p, int pass, int rest) {
 #define PLACE_AXIS(i)                                                                                                  \
@@ -40,10 +41,12 @@ struct Copier {
         UNROLL for (int pass = 0; pass < A_PASSES; pass++) {
             a[pass] = p.a + inner * p.a_batch_0 + outer * p.a_batch_1 + group_start;
             place_row(p, pass, lesser(tile.row + row + pass * ROWS_A_PASS, p.rows - 1));
+            a_passes |= (tile.row + row + pass * ROWS_A_PASS < p.rows) << pass;
         }
         UNROLL for (int pass = 0; pass < B_PASSES; pass++) {
-            const i64 column =
-                lesser<int>(tile.column + column_at<Body::WIDTH>(row + pass * ROWS_A_PASS), p.columns - 1);
+            const int wanted = tile.column + column_at<Body::WIDTH>(row + pass * ROWS_A_PASS);
+            const i64 column = lesser<int>(wanted, p.columns - 1);
+            b_passes |= (WHOLE_TILES || wanted < p.columns) << pass;
             b[pass] = p.b + inner * p.b_batch_0 + outer * p.b_batch_1 + column * p.b_row_bytes;
         }
     }
@@ -59,14 +62,15 @@ struct Copier {
         EACH_AXIS(ADD_REACH)
         to += swizzled<SLICE_BYTES>(threadIdx.x * 16);
         UNROLL for (int pass = 0; pass < A_PASSES; pass++) {
-            bool inside = bytes > 0;
+            bool inside = bytes > 0 && a_passes >> pass & 1;
 #define CHECK_INSIDE(i) inside &= (u32)(corner[pass][i] + reach[i]) < (u32)p.input_##i;
             EACH_AXIS(CHECK_INSIDE)
             copy_async(to + pass * THREADS * 16, inside ? a[pass] + offset : p.a, inside ? bytes : 0);
         }
         UNROLL for (int pass = 0; pass < B_PASSES; pass++) if (TILE_COLUMNS % ROWS_A_PASS == 0 ||
                                                                threadIdx.x / PIECES + pass * ROWS_A_PASS < TILE_COLUMNS)
-            copy_async(to + A_BYTES + pass * THREADS * 16, b[pass] + (bytes > 0 ? k : 0), bytes);
+            copy_async(to + A_BYTES + pass * THREADS * 16, b[pass] + (bytes > 0 ? k : 0),
+                       b_passes >> pass & 1 ? bytes : 0);
     }
 };
 

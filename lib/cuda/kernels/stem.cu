@@ -19,7 +19,7 @@ using Sums = Sum[COLUMNS / 2];
 constexpr int THREADS = 128, WEIGHT_BYTES = COLUMNS * STEPS * 32, PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH;
 constexpr int WARP_WIDTH = POOL ? 10 - POOL : 16; // in results
 constexpr int ROW_QUADS = (TAPS_0 * PIXEL_WORDS + 3) / 4;
-constexpr int FILL_ROUNDS = (PATCH_PIXELS - 1) / (THREADS * (BLOCKS_PER_SM > 4 ? 10 : 18)) + 1;
+constexpr int FILL_ROUNDS = (PATCH_PIXELS - 1) / (THREADS * (BLOCKS_PER_SM > 4 ? 10 : 20)) + 1;
 constexpr int LOADS_IN_FLIGHT = (PATCH_PIXELS - 1) / (THREADS * FILL_ROUNDS) + 1;
 using Pixel = Words<PIXEL_WORDS>;
 
