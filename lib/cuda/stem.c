@@ -81,7 +81,8 @@ static double microseconds(const Site *site, const Stem *s) {
            sums = 64.0 * conv_rows(s) * tile_columns(s);
     double bytes = patch * (s->input ? 12 : VECTOR_BYTES) + results * s->conv.body.element_bytes;
     double tensor = sums * steps(s) * 16 / target->tensor_rate * (target->hopper ? 1 : 1.6);
-    double scalar = (patch * 30 + results * s->conv.body.element_operations + sums * 2) / target->scalar_rate;
+    double scalar =
+        (patch * 30 + results * (s->conv.body.element_operations + !s->holds_terms) + sums * 2) / target->scalar_rate;
     double rounds = ceil(count / target->multiprocessors / blocks_per_sm(site, s));
     double latency = rounds * (0.2 * conv_rows(s) + 0.6 * ceil(patch / 1280));
     return site_memory_time(site, 0) + fmax(count * fmax(bytes / target->memory_rate, tensor + scalar), latency) +
@@ -91,15 +92,13 @@ static double microseconds(const Site *site, const Stem *s) {
 static void offer_heights(Site *site, Stem s) {
     static const int heights[] = {1, 2, 4, 7, 8, 16};
     site->span = 1 + (s.input != NULL) + (s.pool.taps > 0);
-    // With a pool they serve few results, and their registers are better spent on another block.
-    s.holds_terms = !s.pool.taps && term_registers(&s) <= MOST_HELD_TERMS;
     Dim pixels = dim_mul(dim_mul(s.conv.axes[0].input, s.conv.axes[1].input), s.conv.images);
     product_require_range(&s.conv, pixels, 0, INT32_MAX);
-    for (int i = 0; i < COUNT_OF(heights); i++) {
-        s.tile_height = heights[i];
-        if (blocks_per_sm(site, &s) > 0)
-            site_offer(site, microseconds(site, &s), s.conv.guard, &s, sizeof s, "%s%dx%d%s", s.input ? "input+" : "",
-                       s.tile_height, tile_width(&s), s.pool.taps ? "+pool" : "");
+    for (int i = 0; i < 2 * COUNT_OF(heights); i++) {
+        s.tile_height = heights[i / 2], s.holds_terms = i % 2;
+        if (blocks_per_sm(site, &s) == 0 || (s.holds_terms && term_registers(&s) > MOST_HELD_TERMS)) continue;
+        site_offer(site, microseconds(site, &s), s.conv.guard, &s, sizeof s, "%s%s%dx%d%s", s.input ? "input+" : "",
+                   s.holds_terms ? "held " : "", s.tile_height, tile_width(&s), s.pool.taps ? "+pool" : "");
     }
 }
 

@@ -7,7 +7,7 @@ setup() { need_gpu && enter_scratch; }
 @test "every primitive and kernel agrees with the reference" { in_shards 6 "$UNITS/harness" --device cuda --shard; }
 
 @test "so do products, convolutions and attention on mma.sync" {
-    QUENCH_NO_WGMMA=1 in_shards 4 "$UNITS/harness" --device cuda '^(matmul|batched|conv|depthwise|dequantized|attention)-([^h]|$)' --shard
+    QUENCH_NO_WGMMA=1 in_shards 4 "$UNITS/harness" --device cuda '^(matmul|batched|conv|depthwise|dequantized|attention)-([^h]|$)|^tuned-(conv|stem|int4)' --shard
 }
 
 @test "random graphs agree with the reference" {

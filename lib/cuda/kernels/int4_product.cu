@@ -143,7 +143,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     Sums sums = {};
     Rows next;
     next.load(p, 0);
-    _Pragma("unroll 2") for (int round = 0; round * WARPS + warp_part() < UNITS; round++) {
+    _Pragma("unroll 1") for (int round = 0; round * WARPS + warp_part() < UNITS; round++) {
         const Rows rows = next;
         next.load(p, round + 1);
         copy_async_wait<DEPTH - 1>();

@@ -130,9 +130,8 @@ struct Walker {
         }
     }
 
-    // Gives the next row's sums, loading only the input rows that are new. A row above the image gives the least sums,
-    // and one below it leaves those of the last.
-    METHOD void convolve(const Parameters &p, Sums &sums) {
+    // Gives the next row's sums, loading only the input rows that are new.
+    METHOD void convolve(Sums &sums) {
         u32 a[STEPS][4] = {};
         UNROLL for (int i = 0; i < 2 * QUADS; i++) {
             const int quad = i / 2, half = i % 2;
@@ -140,12 +139,7 @@ struct Walker {
                 quad + STEP < QUADS ? words[(quad + STEP) % QUADS][half] : word(quad, half);
         }
         UNROLL for (int half = 0; half < 2; half++) windows[half] += STRIDE_1 * PATCH_WIDTH * PIXEL_WORDS;
-        if (!POOL || (u32)y < p.output_1.value)
-            multiply(sums, a);
-        else if (y < 0) {
-            UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums[i] =
-                bit_cast<Sum>(SAME<Sum, float> ? 0xff800000 : 0x80000000);
-        }
+        multiply(sums, a);
         y++;
     }
 };
@@ -170,29 +164,41 @@ DEVICE void finish(const Parameters &p, const Tile &tile, const Held &held, int 
 DEVICE int larger(int a, int b) { return greater(a, b); }
 DEVICE float larger(float a, float b) { return max_or_nan(a, b); }
 
+using Largest = Sum[COLUMNS / 4];
+
+// The largest sums of the lane's window in the next row. A row outside the image has the least that there are.
+DEVICE void pool_row(const Parameters &p, Walker &walker, Largest &largest) {
+    const bool inside = (u32)walker.y < p.output_1.value;
+    Sums sums;
+    walker.convolve(sums);
+    UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
+        const Sum first = sums[i / 2 * 4 + i % 2], second = sums[i / 2 * 4 + i % 2 + 2];
+        largest[i] = larger(larger(first, second), POOL == 3 ? __shfl_down_sync(~0u, first, 4) : first);
+    }
+    if (inside) return;
+    UNROLL for (int i = 0; i < COLUMNS / 4; i++) largest[i] = bit_cast<Sum>(SAME<Sum, float> ? 0xff800000 : 0x80000000);
+}
+
 DEVICE void walk_pooling(const Parameters &p, const Tile &tile, const Held &held, Walker &walker, int rows) {
-    Sums best, sums = {};
-    if (POOL == 3) walker.convolve(p, sums);
+    Largest best, next;
+    if (POOL == 3) pool_row(p, walker, next);
     _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
-        if (POOL == 2) walker.convolve(p, sums);
-        UNROLL for (int i = 0; i < COLUMNS / 2; i++) best[i] = sums[i];
+        if (POOL == 2) pool_row(p, walker, next);
+        UNROLL for (int i = 0; i < COLUMNS / 4; i++) best[i] = next[i];
         UNROLL for (int tap = 1; tap < POOL; tap++) {
-            walker.convolve(p, sums);
-            UNROLL for (int i = 0; i < COLUMNS / 2; i++) best[i] = larger(best[i], sums[i]);
+            pool_row(p, walker, next);
+            UNROLL for (int i = 0; i < COLUMNS / 4; i++) best[i] = larger(best[i], next[i]);
         }
-        UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
-            Sum &first = best[i / 2 * 4 + i % 2];
-            first =
-                larger(larger(first, best[i / 2 * 4 + i % 2 + 2]), POOL == 3 ? __shfl_down_sync(~0u, first, 4) : first);
-        }
-        finish(p, tile, held, row, 0, best);
+        Sums sums = {};
+        UNROLL for (int i = 0; i < COLUMNS / 4; i++) sums[i / 2 * 4 + i % 2] = best[i];
+        finish(p, tile, held, row, 0, sums);
     }
 }
 
 DEVICE void walk(const Parameters &p, const Tile &tile, const Held &held, Walker &walker, int rows) {
     _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
         Sums sums;
-        walker.convolve(p, sums);
+        walker.convolve(sums);
         UNROLL for (int half = 0; half < 2; half++) finish(p, tile, held, row, half, sums);
     }
 }
