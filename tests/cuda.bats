@@ -38,6 +38,7 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 @test "running out of GPU memory says how much was needed" { emulate && check_out_of_memory; }
 @test "a plan on the wrong card is refused, with the way out" { emulate && check_wrong_card; }
 @test "a timing cache gives the same plan again, with nothing timed" { emulate && check_timing_cache; }
+@test "plan-bench splits a run into its phases, and profiles its kernels" { emulate && check_bench; }
 
 @test "a plan that needs a newer driver is refused, with the way out" {
     emulate

@@ -53,3 +53,16 @@ check_timing_cache() {
 
 # in_shards COUNT COMMAND..: runs the command that many times at once, each with I/COUNT as its last argument.
 in_shards() { seq --format "%g/$1" 0 $(($1 - 1)) | OMP_NUM_THREADS=1 xargs --max-args 1 --max-procs "$1" "${@:2}"; }
+
+check_bench() {
+    plan-build "$models/branches.onnx" --no-tune -o model.plan
+    local bench=(plan-bench model.plan --data "$models/branches.npz" --duration 0 --warm-up 0 --iterations 2)
+    "${bench[@]}" --repeats 2 --streams 2 --profile >apart.jsonl
+    holds '.bench | .iterations == 8 and .graphs and .median_ms == .compute.median_ms and .to_device.median_ms > 0' apart.jsonl
+    holds '.bench | .enqueue.median_ms > 0 and .gpu.max_clock_mhz > 0 and .device != "cpu"' apart.jsonl
+    holds '.bench.layers | length > 1 and all(.tactic != null and .ms > 0 and .memory_share > 0)' apart.jsonl
+    "${bench[@]}" --transfers --no-graph >counted.jsonl
+    holds '.bench | .repeats == 1 and (.graphs | not) and .mean_ms > .compute.mean_ms' counted.jsonl
+    "${bench[@]}" --repeats 1 --noDataTransfers >without.jsonl
+    holds '.bench | .to_device == null and .to_host == null' without.jsonl
+}

@@ -11,6 +11,7 @@ setup() { need_gpu && enter_scratch; }
 @test "running out of GPU memory says how much was needed" { check_out_of_memory; }
 @test "a plan on the wrong card is refused, with the way out" { check_wrong_card; }
 @test "a timing cache gives the same plan again, with nothing timed" { check_timing_cache; }
+@test "plan-bench splits a run into its phases, and profiles its kernels" { check_bench; }
 
 @test "a sum of more than four billion terms is exact" {
     plan-build "$models/outer.onnx" --no-tune | plan-run --data "$models/outer.npz" -o got.npz
