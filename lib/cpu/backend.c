@@ -114,6 +114,7 @@ static void unbind_segment(void *queue, void *binding) { (void)queue, (void)bind
 
 const Backend cpu_backend = {
     .host_memory = true,
+    .rereads_offsets = true,
     .open = device_open,
     .close = device_close,
     .name = device_name,

@@ -109,6 +109,7 @@ static bool operate(Frame *frame, const Operation *operation, View *out) {
         else
             operation->loop(out, &slots[x[0]].view, &slots[x[1]].view, &slots[x[2]].view, rows, CEIL_DIV(lanes, LANES));
         break;
+    case TILE_SIZE: spread(out->data, (const char *)&frame->body->values[operation->number], 8, 1); break;
     case TILE_COORDINATE: fill_coordinates(frame, operation->axis, (int64_t *)out->data, lanes); break;
     case TILE_SPREAD: spread(out->data, slots[x[0]].view.data, operation->bytes, lanes); break;
     case TILE_CHECK: return check_positions(frame, &slots[x[0]].view, operation->number, rows, lanes);

@@ -7,6 +7,7 @@
 typedef enum OperationKind {
     TILE_CONSTANT,   // `number` in every lane
     TILE_ANCHOR,     // the caller's tile
+    TILE_SIZE,       // the value of the Dim whose id is `number`, as it is now
     TILE_COORDINATE, // the position along `axis`
     TILE_LOOP,       // `loop` of the operands
     TILE_SATURATE,   // (F32, low, high): clamped and rounded, as an I32
@@ -44,6 +45,7 @@ typedef LIST(int) Pass;
 typedef struct Body {
     const Simd *simd;
     Tiling tiling;
+    const int64_t *values;
     LIST(Operation) operations;
     // Each pass but the last runs on every tile of the reduced groups, and finishes its reductions for the next.
     Pass *passes;

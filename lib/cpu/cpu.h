@@ -5,7 +5,8 @@
 
 typedef struct CpuKernel CpuKernel;
 
-// Prepares a kernel for given sizes; `values` comes from dim_evaluate_all.
+// Prepares a kernel for given sizes; `values` comes from dim_evaluate_all. Each run reads the axis-free terms of
+// offsets from it again.
 CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values);
 size_t cpu_workspace_bytes(const CpuKernel *kernel);
 // `buffers` has an address for each of the program's buffers. Fails on an index out of range.

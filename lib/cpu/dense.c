@@ -19,16 +19,12 @@ typedef struct Dense {
     int threads;
 } Dense;
 
-static char *data_of(const Strided *x, const Run *run) {
-    return (char *)run->buffers[x->buffer] + x->offset * dtype_bytes(x->type);
-}
-
 // A task is one line along n. Sums keep their class's precision between elements.
 static void scan_lines(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
-    const char *from = data_of(x, run);
-    char *to = data_of(&dense->result, run);
+    const char *from = strided_data(x, run);
+    char *to = strided_data(&dense->result, run);
     int64_t length = x->extents[1], inner = x->extents[2];
     DType wide = dtype_is_float(x->type) ? TYPE_F64 : x->type;
     for (int64_t line = first; line < end; line++) {
@@ -66,9 +62,9 @@ static void sift_down(Entry *heap, int64_t count, int64_t at, Entry entry) {
 static void sort_rows(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
-    const char *from = data_of(x, run);
+    const char *from = strided_data(x, run);
     Entry *heap = (Entry *)(run->workspace + dense->home + thread * dense->thread_bytes);
-    int64_t length = x->extents[1], kept = dense->result.extents[1], *to = (int64_t *)data_of(&dense->result, run);
+    int64_t length = x->extents[1], kept = dense->result.extents[1], *to = (int64_t *)strided_data(&dense->result, run);
     uint64_t flip = dense->attributes.descending ? UINT64_MAX : 0;
     for (int64_t row = first; row < end; row++) {
         for (int64_t i = 0; i < length; i++) {
@@ -89,12 +85,12 @@ static void sort_rows(const void *kernel, const Run *run, int thread, int64_t fi
 static void scatter_slabs(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
-    const int64_t *positions = (const int64_t *)data_of(&dense->operands[1], run);
-    const char *updates = data_of(&dense->operands[2], run);
-    char *to = data_of(&dense->result, run);
+    const int64_t *positions = (const int64_t *)strided_data(&dense->operands[1], run);
+    const char *updates = strided_data(&dense->operands[2], run);
+    char *to = strided_data(&dense->result, run);
     int64_t length = x->extents[1], inner = x->extents[2], count = dense->operands[1].extents[1];
     int64_t bytes = dtype_bytes(x->type), slab = length * inner * bytes;
-    if (slab) memcpy(to + first * slab, data_of(x, run) + first * slab, (end - first) * slab);
+    if (slab) memcpy(to + first * slab, strided_data(x, run) + first * slab, (end - first) * slab);
     for (int64_t line = first * count; line < end * count; line++)
         for (int64_t i = 0, from = line * inner, start = line / count * length; i < inner; i++, from++) {
             if (positions[from] < 0 || positions[from] >= length) {
@@ -116,8 +112,8 @@ static void scatter_slabs(const void *kernel, const Run *run, int thread, int64_
 // adding to one bin again and again waits on memory.
 static void count_values(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Dense *dense = kernel;
-    const uint16_t *halves = (const uint16_t *)data_of(&dense->operands[0], run);
-    int64_t length = dense->operands[0].extents[0], *bins = (int64_t *)data_of(&dense->result, run);
+    const uint16_t *halves = (const uint16_t *)strided_data(&dense->operands[0], run);
+    int64_t length = dense->operands[0].extents[0], *bins = (int64_t *)strided_data(&dense->result, run);
     int64_t *counts = memset(run->workspace + dense->home + thread * dense->thread_bytes, 0, dense->thread_bytes);
     for (int64_t i = length * first / dense->tasks, stop = length * end / dense->tasks; i < stop; i++) {
         int64_t bin = halves[2 * i + 1];
@@ -160,6 +156,6 @@ void *dense_bind(Binder *binder, const Kernel *kernel) {
 
 void dense_run(const void *kernel, const Run *run) {
     const Dense *dense = kernel;
-    if (dense->work == count_values) memset(data_of(&dense->result, run), 0, sizeof(int64_t) * HISTOGRAM_BINS);
+    if (dense->work == count_values) memset(strided_data(&dense->result, run), 0, sizeof(int64_t) * HISTOGRAM_BINS);
     run_tasks(dense->work, dense, run, dense->threads, dense->tasks);
 }

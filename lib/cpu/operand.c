@@ -4,12 +4,16 @@
 #include <string.h>
 
 Strided strided_of(const Access *access, const int64_t *values) {
-    Strided x = {access->buffer, access->type, access->shape.rank, values[access->offset->id], {0}, {0}};
+    Strided x = {access->buffer, access->type, access->shape.rank, &values[access->offset->id], {0}, {0}};
     for (int axis = 0; axis < x.rank; axis++) {
         x.extents[axis] = values[access->shape.dims[axis]->id];
         x.strides[axis] = x.extents[axis] == 1 ? 0 : values[access->strides[axis]->id];
     }
     return x;
+}
+
+char *strided_data(const Strided *x, const Run *run) {
+    return (char *)run->buffers[x->buffer] + (x->offset ? *x->offset * dtype_bytes(x->type) : 0);
 }
 
 void strided_split(Strided *x, int axis, int64_t outer) {
@@ -63,7 +67,7 @@ static Body *bind_copy(Binder *binder, const Strided *from, const Strided *to, D
                           {DO_SCALAR, through ? through : to->type, SCALAR_CAST, .operands = {0}},
                           {DO_SCALAR, to->type, SCALAR_CAST, .operands = {1}},
                           {DO_STORE, to->type, .operands = {2}, .buffer = 1}};
-    Offset offsets[COUNT_OF(body)] = {[0].constant = from->offset, [3].constant = to->offset};
+    Offset offsets[COUNT_OF(body)] = {0};
     Nest nest = {.rank = from->rank, .body = body, .offsets = offsets, .count = COUNT_OF(body)};
     for (int axis = 0; axis < from->rank; axis++) {
         nest.extents[axis] = to->strides[axis] ? from->extents[axis] : MIN(from->extents[axis], 1);
@@ -82,20 +86,21 @@ static int last_padded(const Strided *x, const Staging *staging) {
 
 void operand_stage(Binder *binder, Operand *operand, const Staging *staging) {
     Strided from = operand->at, *to = &operand->at;
-    int64_t count = 1;
-    *to = (Strided){IN_WORKSPACE, staging->type, from.rank, 0, {0}, {0}};
+    int64_t count = 1, skipped = 0;
+    *to = (Strided){IN_WORKSPACE, staging->type, from.rank, NULL, {0}, {0}};
     for (int axis = from.rank - 1; axis >= 0; axis--) {
         int64_t extent = MAX(from.extents[axis], staging->padded[axis]);
         bool repeats = !from.strides[axis] && !staging->padded[axis] && extent > 1 && axis < from.rank - 1;
         to->extents[axis] = from.extents[axis];
         to->strides[axis] = repeats ? 0 : count;
-        to->offset += capped_product(staging->before[axis], count);
+        skipped += capped_product(staging->before[axis], count);
         count = capped_product(count, repeats ? 1 : extent);
     }
-    operand->source = from.buffer;
+    operand->source = from;
     operand->copy = bind_copy(binder, &from, to, staging->through);
     operand->frames = binder_reserve(binder, 1, body_workspace_bytes(operand->copy));
     operand->home = binder_reserve(binder, count + LANES, dtype_bytes(to->type));
+    operand->origin = operand->home + skipped * dtype_bytes(to->type);
     operand->staging = *staging;
     operand->last_padded = last_padded(&from, staging);
 }
@@ -122,11 +127,10 @@ static void clear_padding(const Operand *operand, char *start, int axis) {
 void operand_prepare(const Operand *operand, const Run *run) {
     if (!operand->copy) return;
     if (operand->last_padded >= 0) clear_padding(operand, run->workspace + operand->home, 0);
-    void *buffers[] = {run->buffers[operand->source], run->workspace + operand->home};
+    void *buffers[] = {strided_data(&operand->source, run), run->workspace + operand->origin};
     body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault, run->team});
 }
 
 const char *operand_data(const Operand *operand, const Run *run) {
-    const char *start = operand->copy ? run->workspace + operand->home : run->buffers[operand->at.buffer];
-    return start + operand->at.offset * dtype_bytes(operand->at.type);
+    return operand->copy ? run->workspace + operand->origin : strided_data(&operand->at, run);
 }

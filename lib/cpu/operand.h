@@ -9,10 +9,12 @@ typedef struct Strided {
     int buffer; // or IN_WORKSPACE
     DType type;
     int rank;
-    int64_t offset, extents[MAX_RANK], strides[MAX_RANK];
+    const int64_t *offset; // among the values, so it may change between runs; NULL for 0
+    int64_t extents[MAX_RANK], strides[MAX_RANK];
 } Strided;
 
 Strided strided_of(const Access *access, const int64_t *values);
+char *strided_data(const Strided *x, const Run *run);    // of one in a buffer
 void strided_split(Strided *x, int axis, int64_t outer); // into [outer, the rest]
 void strided_move_last(Strided *x, int axis);
 int64_t strided_count(const Strided *x, int first_axis, int end_axis);
@@ -38,11 +40,11 @@ typedef struct Staging {
 
 typedef struct Operand {
     Strided at;
-    Body *copy; // or NULL
-    int source; // the buffer that it copies
+    Body *copy;     // or NULL
+    Strided source; // what it copies
     Staging staging;
-    int last_padded; // axis, or -1
-    size_t frames, home;
+    int last_padded;             // axis, or -1
+    size_t frames, home, origin; // in the workspace: the copy starts at `home`, and its first element at `origin`
 } Operand;
 
 // Makes the operand a dense copy, which a block may be read past the end of. `at` leaves the padding out.

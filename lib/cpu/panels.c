@@ -26,7 +26,7 @@ Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool 
     panels.panel_bytes = panels.tap_count * panels.steps * panels.step_bytes;
 
     int64_t count = panels.matrix_count * panels.panel_count, elements = count * panels.panel_bytes / dtype_bytes(type);
-    if (stored_packed) panels.source.at = (Strided){source->buffer, source->type, 1, 0, {elements}, {1}};
+    if (stored_packed) panels.source.at = (Strided){source->buffer, source->type, 1, NULL, {elements}, {1}};
     if (source->type != type) operand_stage(binder, &panels.source, &(Staging){.type = type});
     if (stored_packed) return panels;
     panels.home = binder_reserve(binder, count, panels.panel_bytes);

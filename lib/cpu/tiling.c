@@ -22,15 +22,15 @@ static Dim varying_factor(Dim product, const int64_t *values, int64_t *factor) {
             scale = times(scale, values[operand->id]);
     }
     *factor = scale;
-    return varying ? varying : product;
+    return varying;
 }
 
 static void add_term(Arena *arena, Offset *offset, Dim node, int64_t factor, const int64_t *values) {
-    if (!node->axes) {
+    if (dim_is_constant(node)) {
         add_to(&offset->constant, times(factor, values[node->id]));
         return;
     }
-    if (node->kind == DIM_PRODUCT) node = varying_factor(node, values, &factor);
+    if (node->kind == DIM_PRODUCT && node->axes) node = varying_factor(node, values, &factor);
     if (node->kind == DIM_AXIS) {
         add_to(&offset->strides[node->value], factor);
         return;

@@ -176,7 +176,11 @@ static Address translate_address(Translator *t, const Offset *offset) {
         else
             address_add(t, &address, coordinate(t, axis), offset->strides[axis]);
     }
-    LIST_EACH (term, offset->terms) address_add(t, &address, translate_dim(t, term->node), term->factor);
+    LIST_EACH (term, offset->terms) {
+        int x = term->node->axes ? translate_dim(t, term->node)
+                                 : add(t, (Operation){TILE_SIZE, 0, 8, {-1, -1, -1}, .number = term->node->id});
+        address_add(t, &address, x, term->factor);
+    }
     return address;
 }
 
@@ -290,7 +294,7 @@ static int translate_instruction(Translator *t, const Instruction *instruction, 
 Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling) {
     Arena scratch = {0};
     Body *body = NEW(arena, Body);
-    *body = (Body){simd_best(), *tiling, .anchor = -1};
+    *body = (Body){simd_best(), *tiling, nest->values, .anchor = -1};
     Translator t = {&scratch, nest, body->simd, body, {.arena = &scratch}, {.arena = &scratch}, NULL};
     t.results = NEW_ARRAY(&scratch, int, nest->count);
     for (int i = 0; i < nest->count; i++) t.results[i] = translate_instruction(&t, &nest->body[i], &nest->offsets[i]);

@@ -24,7 +24,9 @@ enum { MARK_COUNT = 4 };
 // A `device` is a program loaded on a device; threads share it. A `queue` belongs to one context, and does its work in
 // order, perhaps later. Any function may be called on a thread that has not used the device before.
 typedef struct Backend {
-    bool host_memory;     // its memory is the host's, so weights and the caller's tensors are used in place
+    bool host_memory; // its memory is the host's, so weights and the caller's tensors are used in place
+    // Its bindings read the axis-free terms of offsets from Segment.values on each run, so a loop's passes share one.
+    bool rereads_offsets;
     size_t scratch_slack; // scratch memory is not reused below this total, which leaves branches independent
 
     void *(*open)(const Program *program, int gpu, Error *err); // refuses a wrong card or too old a driver

@@ -56,9 +56,8 @@ static bool bind(Context *context, Binding *binding, Error *err) {
     const Step *step = &context->program->steps.items[binding->step];
     const StepUses *uses = &context->engine->steps[binding->step];
     Arena *arena = &binding->arena;
-    binding->symbols = NEW_ARRAY(arena, int64_t, uses->needs.symbols.count);
-    for (int i = 0; i < uses->needs.symbols.count; i++)
-        binding->symbols[i] = context->symbols[uses->needs.symbols.items[i]];
+    binding->symbols = NEW_ARRAY(arena, int64_t, uses->fixed_symbols);
+    for (int i = 0; i < uses->fixed_symbols; i++) binding->symbols[i] = context->symbols[uses->needs.symbols.items[i]];
     binding->values = NEW_ARRAY(arena, int64_t, uses->needs.end);
     needs_evaluate(&uses->needs, context->symbols, binding->values);
     if (!check_sizes(context->program, step, &uses->lifetimes, binding->values, err)) return false;
@@ -94,20 +93,29 @@ static void make_room(Context *context, int kernels) {
     }
 }
 
-static bool matches(const Context *context, const Binding *binding, const Needs *needs) {
-    for (int i = 0; i < needs->symbols.count; i++)
-        if (binding->symbols[i] != context->symbols[needs->symbols.items[i]]) return false;
+static bool matches(const Context *context, const Binding *binding, const StepUses *uses) {
+    for (int i = 0; i < uses->fixed_symbols; i++)
+        if (binding->symbols[i] != context->symbols[uses->needs.symbols.items[i]]) return false;
     return true;
+}
+
+static Binding *refresh(const Context *context, Binding *binding, const StepUses *uses) {
+    Needs changing = uses->needs;
+    changing.nodes.items += uses->fixed_nodes;
+    changing.nodes.count -= uses->fixed_nodes;
+    if (uses->fixed_symbols < changing.symbols.count) needs_evaluate(&changing, context->symbols, binding->values);
+    return binding;
 }
 
 Binding *binding_find(Context *context, int step, Error *err) {
     BindingCache *cache = &context->cache;
-    const Needs *needs = &context->engine->steps[step].needs;
+    const StepUses *uses = &context->engine->steps[step];
     uint64_t hash = step;
-    LIST_EACH (symbol, needs->symbols) hash = XXH3_64bits_withSeed(&context->symbols[*symbol], sizeof(int64_t), hash);
+    for (int i = 0; i < uses->fixed_symbols; i++)
+        hash = XXH3_64bits_withSeed(&context->symbols[uses->needs.symbols.items[i]], sizeof(int64_t), hash);
     Binding **bucket = &cache->buckets[hash % MAX_BINDINGS];
     for (Binding *binding = *bucket; binding; binding = binding->next)
-        if (binding->step == step && matches(context, binding, needs)) return binding;
+        if (binding->step == step && matches(context, binding, uses)) return refresh(context, binding, uses);
 
     int kernels = context->program->steps.items[step].count;
     make_room(context, kernels);

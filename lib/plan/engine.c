@@ -12,6 +12,29 @@
 // More folded weights than this go to a file, which the system can page out.
 enum { LARGEST_IN_MEMORY = 512 << 20 };
 
+static void add_access(NeedsFinder *finder, const Access *access) {
+    for (int axis = 0; axis < access->shape.rank; axis++) {
+        needs_add(finder, access->shape.dims[axis]);
+        needs_add(finder, access->strides[axis]);
+    }
+}
+
+// All of a kernel's sizes but the terms of its offsets that mention no axis.
+static void add_layout(NeedsFinder *finder, const Kernel *kernel) {
+    for (int axis = 0; axis < kernel->space.rank; axis++) needs_add(finder, kernel->space.dims[axis]);
+    for (int axis = 0; axis < MAX_SPATIAL; axis++) needs_add(finder, kernel->attributes.conv.before[axis]);
+    for (int i = 0; i < kernel->operand_count; i++) add_access(finder, &kernel->operands[i]);
+    add_access(finder, &kernel->result);
+    LIST_EACH (instruction, kernel->body) {
+        Dim offset = instruction->offset;
+        needs_add(finder, instruction->stride);
+        needs_add(finder, instruction->limit);
+        if (offset && offset->axes && offset->kind != DIM_SUM) needs_add(finder, offset);
+        for (int i = 0; offset && offset->kind == DIM_SUM && i < offset->count; i++)
+            if (offset->operands[i]->axes) needs_add(finder, offset->operands[i]);
+    }
+}
+
 static void find_step_uses(Engine *engine, NeedsFinder *finder, int *places, const Step *step, StepUses *uses) {
     const Program *program = engine->program;
     needs_begin(finder, &uses->needs);
@@ -20,8 +43,16 @@ static void find_step_uses(Engine *engine, NeedsFinder *finder, int *places, con
     if (step->kind != STEP_SEGMENT) return;
     uses->lifetimes = segment_lifetimes(&engine->arena, program, step, places);
     LIST_EACH (lifetime, uses->lifetimes) needs_add(finder, program->buffers.items[lifetime->buffer].bytes);
+    const Kernel *kernels = &program->kernels.items[step->first];
     for (int i = 0; i < step->count; i++)
-        kernel_sizes(program, &program->kernels.items[step->first + i], needs_add, finder);
+        if (engine->backend->rereads_offsets)
+            add_layout(finder, &kernels[i]);
+        else
+            kernel_sizes(program, &kernels[i], needs_add, finder);
+    uses->fixed_nodes = uses->needs.nodes.count;
+    uses->fixed_symbols = uses->needs.symbols.count;
+    for (int i = 0; engine->backend->rereads_offsets && i < step->count; i++)
+        kernel_sizes(program, &kernels[i], needs_add, finder);
 }
 
 static unsigned data_dependent_axes(NeedsFinder *finder, const Port *output, const bool *from_inputs) {

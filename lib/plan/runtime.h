@@ -7,7 +7,8 @@
 
 typedef struct StepUses {
     Needs needs;
-    Lifetimes lifetimes; // of a segment
+    int fixed_nodes, fixed_symbols; // how many of the needs a binding is made for; the rest may change under it
+    Lifetimes lifetimes;            // of a segment
 } StepUses;
 
 struct Engine {
