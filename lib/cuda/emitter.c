@@ -58,9 +58,12 @@ double emitter_traffic(const Site *site, const Emitter *e) {
            bytes = 0;
     for (int at = 0; at < e->kernel->body.count; at++) {
         unsigned varies = e->values[at].varies;
-        if (instruction_touches_memory(emitter_instruction(e, at)))
-            bytes += (varies & BY_ROW ? rows : 1) * (varies & BY_COLUMN ? columns : 1) *
-                     dtype_bytes(emitter_instruction(e, at)->type);
+        const Instruction *instruction = emitter_instruction(e, at);
+        if (!instruction_touches_memory(instruction)) continue;
+        double touched =
+            (varies & BY_ROW ? rows : 1) * (varies & BY_COLUMN ? columns : 1) * dtype_bytes(instruction->type);
+        double whole = (double)site_size(site, site->program->buffers.items[instruction->buffer].bytes);
+        bytes += touched <= whole ? touched : whole + (touched - whole) / 8; // what is read again comes from a cache
     }
     return bytes;
 }

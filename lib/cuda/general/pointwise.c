@@ -44,11 +44,13 @@ static double cache_cycles(const Place *place, unsigned varies, const Choice *ch
     return instructions * lines;
 }
 
-// Stores that leave gaps in a sector cost several times their bytes.
-static bool leaves_gaps(const Place *place, const Choice *choice) {
+// Stores that leave gaps in a sector cost more than their bytes, the more so when the gaps are small and many.
+static double store_penalty(const Place *place, const Choice *choice) {
     int piece = place_piece(place), size = dtype_bytes(place->type);
-    if (place->width == 1 || (!piece && choice->across)) return false;
-    return MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2));
+    if (place->width == 1 || (!piece && choice->across)) return 1;
+    if (MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2)))
+        return 2.5;
+    return piece < place->width * size && choice->across ? 1.5 : 1;
 }
 
 // The memory, the cores, L1 and the waves of threads waiting on their loads each take some time, and overlap in part.
@@ -64,7 +66,7 @@ static double estimate(Site *site, const Emitter *e, const Choice *choice) {
         bool moves = instruction_touches_memory(instruction);
         instructions += times * (moves ? place_cost(&place) : instruction_cost(e->kernel, instruction) * place.width);
         if (moves) cycles += times * cache_cycles(&place, e->values[at].varies, choice);
-        if (instruction->kind == DO_STORE && leaves_gaps(&place, choice)) gaps = 2.5;
+        if (instruction->kind == DO_STORE) gaps = fmax(gaps, store_penalty(&place, choice));
     }
     double computing = threads * fmax(instructions, 4 * cycles) / target->scalar_rate;
     double waiting =
