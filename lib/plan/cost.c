@@ -37,7 +37,7 @@ static double multiply_adds(const Kernel *kernel, const int64_t *sizes) {
     double results = points(&kernel->space, ~0u, sizes);
     if (kernel->op == OP_MATMUL) return results * points(second, 1u << (second->rank - 1), sizes);
     if (kernel->op == OP_ATTENTION)
-        return (results + points(&kernel->operands[0].shape, ~0u, sizes)) * points(second, 1u << 2, sizes);
+        return (results + points(&kernel->operands[0].shape, ~0u, sizes)) * (double)sizes[attention_length(kernel, ATTENTION_K)->id];
     double count = results * points(second, ~1u, sizes);
     for (int axis = 0; axis < second->rank - 2; axis++) count /= kernel->attributes.conv.spread[axis];
     return count;

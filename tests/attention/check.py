@@ -1,6 +1,6 @@
 """Builds and runs cases, and fails unless they match ONNX Runtime: check.py CASE.. [-- plan-build's options].
 
-A case is a name from cases.py, `kernels`, `encoders` or `norms` for all of those, or an exported model. Each leaves CASE.plan.
+A case is a name from cases.py, a group of those (kernels, encoders or norms), or a model. Each leaves CASE.plan.
 """
 
 import subprocess
@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-
 from cases import ENCODERS, KERNELS, NORMS, awkward_mask
 
 GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "norms": NORMS}

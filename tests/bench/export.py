@@ -14,9 +14,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from torch import Tensor, nn
-
 from networks import FROM_TRANSFORMERS, exported_module, set_parameters, vit_6b, weight_table
+from torch import Tensor, nn
 from weights import Weight, cycle
 from workloads import TRANSFORMERS, VOCABULARIES, input_shapes, random_inputs, select
 

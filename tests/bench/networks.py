@@ -1,14 +1,13 @@
-"""Each network as a PyTorch module: the one that is exported, the one that is the peer, and how their weights spread."""
+"""Each network as a PyTorch module: the one exported, the one that is the peer, and how their weights spread."""
 
 import math
 from collections.abc import Callable
 
 import torch
 import torchvision
-from torch import Tensor, nn
-
 from attentive import Conformer, Encoder, VectorNet, Vit
 from convolutional import UNet, Yolo
+from torch import Tensor, nn
 from weights import Weight
 from workloads import VOCABULARIES
 
@@ -67,7 +66,7 @@ def peer_module(network: str) -> nn.Module:
 
 
 def library_module(network: str) -> nn.Module:
-    import transformers  # noqa: PLC0415 - slow to import, and most networks do without
+    import transformers  # slow to import, and most networks do without
 
     if network == "vit-b":
         return Outputs(transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000)))

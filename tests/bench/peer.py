@@ -1,5 +1,6 @@
-"""The PyTorch side, a process a workload: reference outputs in FP32, and the time of compiled FP16 as one CUDA graph."""
+"""The PyTorch side, a process a workload: the time of compiled FP16 as one CUDA graph, and FP32 reference outputs."""
 
+import gc
 import os
 import statistics
 import time
@@ -9,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-
 from networks import exported_module, peer_module, set_parameters, weight_table
+from torch import Tensor, nn
 from weights import read_table
 from workloads import Workload, random_inputs
 
@@ -22,9 +22,10 @@ def device_inputs(workload: Workload, seed: int) -> list[Tensor]:
     return [torch.from_numpy(x).cuda() for x in random_inputs(workload.network, workload.size, seed).values()]
 
 
-def reference_outputs(workload: Workload, graph: Path, model: Path) -> list[list[np.ndarray]]:
+def reference_outputs(workload: Workload, module: nn.Module, graph: Path, model: Path) -> list[list[np.ndarray]]:
     """What the exported module gives with the model's own weights, for the timed input and for another."""
-    module, stored = exported_module(workload.network), np.memmap(model.with_suffix(".weights"), np.float32, "c")
+    stored = np.memmap(model.with_suffix(".weights"), np.float32, "c")
+    torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
     values = {}
     for weight in read_table(graph):
         flat = torch.from_numpy(stored[weight.offset // 4 :][: np.prod(weight.shape)]).cuda()
@@ -70,17 +71,28 @@ def replay_milliseconds(module: nn.Module, inputs: list[Tensor]) -> float:
     return statistics.median(times)
 
 
-def serve(workload: Workload, graph: Path, model: Path, parent: Connection) -> None:
-    """Says when it has compiled, then waits for a quiet card, and answers with its time and the reference outputs."""
-    os.nice(10)
-    torch.set_num_threads(1)
+def time_compiled(workload: Workload, graph: Path, parent: Connection) -> float:
     inputs = [channels_last(x.half()) if x.is_floating_point() else x for x in device_inputs(workload, 1)]
     module = half_module(workload.network, graph)
     module.compile(dynamic=False)
     module(*inputs)
-    references = reference_outputs(workload, graph, model)
     torch.cuda.empty_cache()
-    parent.send(None)
+    parent.recv()
+    parent.send("compiled")
     parent.recv()
     with ThreadPoolExecutor(1) as thread:  # a new thread has an empty cuDNN cache, so algorithms are picked now
-        parent.send((thread.submit(replay_milliseconds, module, inputs).result(), references))
+        return thread.submit(replay_milliseconds, module, inputs).result()
+
+
+def serve(workload: Workload, graph: Path, model: Path, parent: Connection) -> None:
+    """Answers three requests: that it has compiled, its time on the now quiet card, and the reference outputs."""
+    os.nice(10)
+    torch.set_num_threads(1)
+    exported = exported_module(workload.network)
+    milliseconds = time_compiled(workload, graph, parent)
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
+    parent.send(milliseconds)
+    parent.recv()
+    parent.send(reference_outputs(workload, exported, graph, model))

@@ -1,0 +1,144 @@
+"""Quench's side of the benchmark: builds, times and checks plans through the shipped tools."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Semaphore
+from typing import Any
+
+import numpy as np
+from weights import fill
+from workloads import TRANSFORMERS, Size, Workload, input_shapes, random_inputs, size_text
+
+Record = dict[str, Any]
+RECIPES = Path(__file__).parent / "recipes"
+# The most that an output may differ from the reference, as a share of the difference that another input makes.
+TOLERANCES = {"quantized": 0.3, "fp16": 0.03}
+CALIBRATION_BATCHES = 2
+
+
+class ToolError(Exception):
+    """One of Quench's tools failed."""
+
+
+def shapes_text(network: str, size: Size) -> str:
+    return ",".join(f"{name}:{size_text(shape)}" for name, shape in input_shapes(network, size).items())
+
+
+def distance(outputs: list[np.ndarray], reference: list[np.ndarray], other: list[np.ndarray]) -> float:
+    """For the worst output. An output that the exported module lacks, or the reverse, is an error."""
+    triples = zip(outputs, reference, other, strict=True)
+    return float(np.max([np.linalg.norm(x.reshape(y.shape) - y) / np.linalg.norm(y - z) for x, y, z in triples]))
+
+
+@dataclass
+class Bench:
+    options: argparse.Namespace
+    quantized: dict[str, Record] = field(default_factory=dict)
+    plans: dict[object, Record] = field(default_factory=dict)
+
+    def tool(self, name: str, record: Record, *arguments: object) -> Record:
+        """Runs one stage on one manifest. A failed one passes through."""
+        if "error" in record:
+            return record
+        command = [str(self.options.tools / name), *map(str, arguments)]
+        start = time.monotonic()
+        done = subprocess.run(command, input=json.dumps(record), capture_output=True, text=True, check=False)
+        seconds = time.monotonic() - start
+        if self.options.verbose or done.returncode:
+            print(f"{' '.join(command)} ({seconds:.1f} s)\n{done.stderr}", end="", file=sys.stderr, flush=True)
+        if done.returncode:
+            return record | {"error": f"{name} ended with status {done.returncode}: {done.stderr[-300:]}"}
+        return dict(json.loads(done.stdout), seconds=seconds)
+
+    def graph(self, network: str) -> Path:
+        return Path(self.options.graphs, f"{network}.onnx")
+
+    def folder(self, network: str) -> Path:
+        return Path(self.options.work, network)
+
+    def model(self, network: str) -> Path:
+        return self.folder(network) / f"{network}.onnx"
+
+    def samples(self, network: str, size: Size, seed: int, folder: str = "inputs") -> Path:
+        path = self.folder(network) / folder / f"{size_text(size)}-{seed}.npz"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            np.savez(path, allow_pickle=False, **random_inputs(network, size, seed))
+        return path
+
+    def quantize(self, workload: Workload) -> Record:
+        network, out = workload.network, ("--out-dir", self.folder(workload.network))
+        size = (1,) if network in ("vit-6b", "vectornet") else (4, 128)[: len(workload.size)]
+        samples = [self.samples(network, size, 100 + seed, "calibration") for seed in range(CALIBRATION_BATCHES)]
+        record = self.tool("onnx-split", {"name": network, "model": str(self.model(network))}, *out)
+        record = self.tool("onnx-calib", record, "--data", samples[0].parent, *out)
+        recipe = RECIPES / f"{network.removesuffix('-pooled')}.json"
+        choices = ["--int8", *["--fp8"] * (network in TRANSFORMERS), "--max-error", "inf", "--unchecked"]
+        choices += ["--effort", "quick", "--rounding", "nearest"]  # quicker, and the plan is as fast
+        choices += ["--recipe", str(recipe)] * recipe.exists()
+        return self.tool("onnx-qdq", record, *(self.options.qdq.split() or choices), *out)
+
+    def plan(self, workload: Workload, precision: str) -> Record:
+        network, sizes = workload.network, workload.plan_sizes
+        if (network, sizes, precision) not in self.plans:
+            arguments = [
+                f"--{e}-shapes={shapes_text(network, s)}" for e, s in zip(("min", "opt", "max"), sizes, strict=True)
+            ]
+            arguments += ["-o", str(self.folder(network) / f"{precision}-{size_text(sizes[1])}.plan")]
+            record = (
+                self.quantized[network]
+                if precision == "quantized"
+                else {"name": network, "model": str(self.model(network))}
+            )
+            arguments += ["--fp16"] * (precision == "fp16") + self.options.build.split()
+            self.plans[network, sizes, precision] = self.tool("plan-build", record, *arguments)
+        return self.plans[network, sizes, precision]
+
+    def prepare(self, workloads: list[Workload], builders: Semaphore) -> None:
+        """Takes one network from its graph to all its plans."""
+        network = workloads[0].network
+        fill(self.graph(network), self.folder(network))
+        for precision in sorted(self.options.precisions):
+            if precision == "quantized":
+                self.quantized[network] = self.quantize(workloads[0])
+            for workload in workloads:
+                with builders:
+                    self.plan(workload, precision)
+
+    def outputs(self, workload: Workload, precision: str, seed: int) -> list[np.ndarray]:
+        path = self.folder(workload.network) / f"outputs-{size_text(workload.size)}.npz"
+        samples = self.samples(workload.network, workload.size, seed)
+        record = self.tool("plan-run", self.plan(workload, precision), "--data", samples, "-o", path)
+        if "error" in record:
+            raise ToolError(record["error"])
+        with np.load(path) as arrays:
+            return list(arrays.values())
+
+    def time(self, workload: Workload, precision: str) -> Record:
+        arguments = ["--data", self.samples(workload.network, workload.size, 1), "--duration", self.options.duration]
+        arguments += ["--repeats", 1]  # one replay between two events, as for the peer
+        record = self.tool(
+            "plan-bench", self.plan(workload, precision), *arguments, *["--profile"] * self.options.profile
+        )
+        if "error" in record:
+            return {"error": record["error"]}
+        share = record.get("quant", {}).get("share", {})  # counts attention too; a layer that fell back fails the build
+        row = {"ms": record["bench"]["median_ms"], "build_seconds": round(self.plan(workload, precision)["seconds"], 2)}
+        return row | {"share_8_bit": share.get("int8", 0) + share.get("fp8", 0), "bench": record["bench"]}
+
+    def check(self, workload: Workload, row: Record, references: list[list[np.ndarray]] | None) -> None:
+        """Without the peer, the FP16 plan is the reference for the quantized one."""
+        precisions = [p for p in self.options.precisions if "error" not in row[p]]
+        try:
+            if references is None and len(precisions) == len(TOLERANCES):
+                references, precisions = [self.outputs(workload, "fp16", seed) for seed in (1, 2)], ["quantized"]
+            for precision in precisions if references else []:
+                error = distance(self.outputs(workload, precision, 1), *(references or []))
+                row[precision] |= {"output_error": error, "right": error <= TOLERANCES[precision]}
+        except ToolError as failure:
+            row["error"] = str(failure)
