@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { THREADS = 512, MOST_COUNTS = 8, MOST_ELEMENTS = 1 << 22, ROWS_A_TILE = 16 };
+enum { THREADS = 512, MOST_COUNTS = 8, NEAR_LONGEST = 3, MOST_ELEMENTS = 1 << 22, ROWS_A_TILE = 16 };
 static const double SLOWEST_STAGE = 4; // microseconds
 
 // One multiprocessor working from shared memory.
@@ -161,7 +161,9 @@ static void offer(Site *site) {
     for (int i = 0; i < counts.used; i++) {
         double times[MOST_STAGES];
         stages.slices = counts.at[i];
-        for (int span = time_stages(site, &stages, times); span > 1; span--) {
+        for (int longest = time_stages(site, &stages, times), span = longest; span > 1; span--) {
+            // To stop well short of the longest pays only before a slow stage.
+            if (span + NEAR_LONGEST < longest && times[span] - times[span - 1] < LAUNCH_MICROSECONDS / 2) continue;
             site->span = span;
             site_offer(site, site->target->launch_time + times[span - 1], NULL, &stages.slices, sizeof(Dim),
                        "of %d kernels in %lld slices", span, (long long)dim_typical(stages.slices));
