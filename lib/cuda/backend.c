@@ -2,6 +2,7 @@
 #include "cuda/queue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 int cuda_device_sm(int gpu, Error *err) {
     Gpu found;
@@ -90,7 +91,7 @@ static void queue_close(void *opened) {
     const Gpu *gpu = queue->gpu;
     gpu_enter(gpu);
     if (queue->counters) gpu->release(queue->counters);
-    if (queue->fault) gpu->host_release((void *)queue->fault);
+    if (queue->faults) gpu->host_release((void *)queue->faults);
     if (queue->own) gpu->stream_destroy(queue->own);
     if (queue->handover) gpu->event_destroy(queue->handover);
     for (int i = 0; i < LANE_COUNT && queue->lanes[i]; i++) gpu->stream_destroy(queue->lanes[i]);
@@ -101,14 +102,15 @@ static void queue_close(void *opened) {
 
 static CuResult queue_fill(GpuQueue *queue) {
     const Gpu *gpu = queue->gpu;
+    size_t fault_bytes = sizeof(uint32_t) * (queue->device->program->kernels.count + 1);
     size_t counter_bytes = sizeof(uint32_t) * LANE_COUNT * MAX_COUNTERS;
     CuResult result = gpu->stream_create(&queue->own, CU_STREAM_NON_BLOCKING);
     for (int i = 0; !result && i < LANE_COUNT; i++)
         result = gpu->stream_create(&queue->lanes[i], CU_STREAM_NON_BLOCKING);
     for (int i = 0; !result && i < MARK_COUNT; i++) result = gpu->event_create(&queue->marks[i], 0);
     if (!result) result = gpu->event_create(&queue->handover, CU_EVENT_NO_TIMING);
-    if (!result) result = gpu->host_allocate((void **)&queue->fault, sizeof *queue->fault, CU_HOST_MAPPED);
-    if (!result) *queue->fault = 0;
+    if (!result) result = gpu->host_allocate((void **)&queue->faults, fault_bytes, CU_HOST_MAPPED);
+    if (!result) memset((void *)queue->faults, 0, fault_bytes);
     if (!result) result = gpu->allocate(&queue->counters, counter_bytes);
     if (!result) result = gpu->fill(queue->counters, 0, counter_bytes, queue->own);
     queue->stream = queue->own;
@@ -152,16 +154,39 @@ static bool queue_copy(void *opened, void *to, const void *from, size_t bytes, C
                      err);
 }
 
+// A launch that runs several kernels reports as the first of them.
+static const Kernel *culprit(const Program *program, int first) {
+    const Kernel *kernel = &program->kernels.items[first];
+    int span = kernel->code->variants.count ? kernel->code->variants.items[0].span : 1;
+    for (int i = 0; i < span && first + i < program->kernels.count; i++) {
+        LIST_EACH (instruction, kernel[i].body)
+            if (instruction->kind == DO_GATHER) return &kernel[i];
+    }
+    return kernel;
+}
+
+// Clears them all, and names the first.
+static bool check_faults(GpuQueue *queue, Error *err) {
+    const Program *program = queue->device->program;
+    const Kernel *kernel = NULL;
+    for (int i = 0; i < program->kernels.count; i++) {
+        if (!queue->faults[i]) continue;
+        queue->faults[i] = 0;
+        kernel = kernel ?: culprit(program, i);
+    }
+    if (!kernel) return true;
+    error_set(err, "node \"%s\": an index in the data is out of range",
+              kernel->origins.count ? kernel->origins.items[0] : "");
+    return error_hint(err, "check the token ids and other indices among the inputs; a CPU plan shows the index");
+}
+
 static bool queue_wait(void *opened, Error *err) {
     GpuQueue *queue = opened;
     const Gpu *gpu = queue->gpu;
     CuResult result = queue->busy ? ON_GPU(gpu, gpu->stream_synchronize(queue->stream)) : 0;
     queue->busy = false;
     if (!gpu_check(gpu, result, "run the plan", err)) return false;
-    if (!*queue->fault) return true;
-    *queue->fault = 0;
-    error_set(err, "an index in the data is out of range");
-    return error_hint(err, "check the token ids and other indices among the inputs; a CPU plan names the node");
+    return check_faults(queue, err);
 }
 
 static bool queue_mark(void *opened, int mark, Error *err) {

@@ -18,9 +18,9 @@ typedef struct GpuQueue {
     CuStream own, stream;       // `stream` is where work goes now
     CuStream lanes[LANE_COUNT]; // graphs are captured on these
     CuEvent handover, marks[MARK_COUNT];
-    bool busy;          // work has been sent since the last wait
-    CuAddress counters; // MAX_COUNTERS for each lane
-    volatile uint32_t *fault;
+    bool busy;                 // work has been sent since the last wait
+    CuAddress counters;        // MAX_COUNTERS for each lane
+    volatile uint32_t *faults; // in the host's memory: one for each kernel
 } GpuQueue;
 
 // The Backend's bind, run and unbind, for callers that have entered the GPU.

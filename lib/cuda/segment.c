@@ -89,7 +89,7 @@ static bool place_calls(const GpuQueue *queue, GpuBinding *binding, const Segmen
         Addresses addresses = {.buffers = run->buffers,
                                .workspace = (char *)run->workspace + lane * binding->lane_bytes,
                                .counters = queue->counters + lane * MAX_COUNTERS * sizeof(uint32_t),
-                               .fault = (CuAddress)queue->fault};
+                               .fault = (CuAddress)&queue->faults[task->kernel]};
         for (int i = 0; i < task->call_count; i++)
             if (!call_place(queue->gpu, &binding->calls.items[task->first_call + i], &addresses, err)) return false;
     }

@@ -1,6 +1,7 @@
 // Assembles a launch's source and arguments.
 #include "cuda/source.h"
 #include "base/minifloat.h"
+#include "cuda/join.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -165,8 +166,7 @@ void source_divisor(Source *source, const char *name, Dim value) {
 static bool site_writes(const Site *site, int buffer) {
     for (const Kernel *kernel = site->kernel; kernel < site->kernel + site->variant->span; kernel++) {
         if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op) && kernel->result.buffer == buffer) return true;
-        LIST_EACH (instruction, kernel->body)
-            if (instruction->kind == DO_STORE && instruction->buffer == buffer) return true;
+        if (kernel_stores_to(kernel, buffer)) return true;
     }
     return false;
 }

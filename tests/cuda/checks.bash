@@ -26,7 +26,7 @@ check_recurrent_loop() {
 check_bad_index() {
     plan-build "$models/lookup.onnx" --no-tune -o gpu.plan
     run -1 plan-run gpu.plan --data "$models/bad-id.npz"
-    contains "$output" "index" "out of range"
+    contains "$output" 'node "y"' "index" "out of range"
 }
 
 check_out_of_memory() {
