@@ -20,6 +20,7 @@ from weights import Weight, cycle
 from workloads import TRANSFORMERS, VOCABULARIES, input_shapes, random_inputs, select
 
 OPSET = 17
+MAP_SIZES = {"efficientnet_b0": 20}  # its stack of SiLUs and gates is the deepest
 TRACED_ROWS = 4096  # of a table of embeddings
 
 
@@ -41,7 +42,9 @@ def lighten(module: nn.Module) -> None:
     set_parameters(module, values)
 
 
-def balance_convolutions(module: nn.Module, table: dict[str, Weight], inputs: tuple[Tensor, ...]) -> None:
+def balance_convolutions(
+    module: nn.Module, table: dict[str, Weight], inputs: tuple[Tensor, ...], map_size: float
+) -> None:
     """Scales each convolution to an output of a set size. No fixed gain keeps a deep stack of SiLUs from drifting.
 
     Maps are large enough for a SiLU to pass their size on unchanged, and the gates made from pooled maps stay soft.
@@ -49,7 +52,7 @@ def balance_convolutions(module: nn.Module, table: dict[str, Weight], inputs: tu
     names = {layer: name for name, layer in module.named_modules()}
 
     def rescale(layer: nn.Module, _: object, output: Tensor) -> Tensor:
-        size = 3 if output.shape[-1] > 1 else 0.5
+        size = map_size if output.shape[-1] > 1 else 1.5 / map_size
         factor = size / float((output - layer.get_parameter("bias")[:, None, None]).square().mean().sqrt())
         table[f"{names[layer]}.weight"].deviation *= factor
         return output * factor + (1 - factor) * layer.get_parameter("bias")[:, None, None]
@@ -106,7 +109,7 @@ def export(network: str, folder: Path) -> None:
     table = weight_table(module)
     inputs = example(network, 2 if network in FROM_TRANSFORMERS or network == "conformer" else 1)
     if network not in TRANSFORMERS:
-        balance_convolutions(module, table, example(network, 3))
+        balance_convolutions(module, table, example(network, 3), MAP_SIZES.get(network, 3))
     else:
         module = vit_6b(width=50) if network == "vit-6b" else module  # its graph does not mention the width
         lighten(module)
