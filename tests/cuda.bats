@@ -40,6 +40,12 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 @test "a timing cache gives the same plan again, with nothing timed" { emulate && check_timing_cache; }
 @test "plan-bench splits a run into its phases, and profiles its kernels" { emulate && check_bench; }
 
+@test "kernels are not timed at sizes that the model refuses" {
+    emulate
+    QUENCH_TUNING_LOG=log.jsonl plan-build "$models/blocks.onnx" --min-shapes x:32 --opt-shapes x:320 --max-shapes x:960
+    holds '.space[0] == 10 or .space[0] == 30' log.jsonl
+}
+
 @test "a plan that needs a newer driver is refused, with the way out" {
     emulate
     plan-build "$models/softmax.onnx" --target sm_120 -o new.plan

@@ -1,5 +1,6 @@
 // Spreads size classes over the ranges of a program's inputs.
 #include "cuda/classes.h"
+#include "plan/cost.h"
 
 #include <math.h>
 #include <string.h>
@@ -24,20 +25,33 @@ static int64_t class_size(const Symbol *symbol, int tier) {
     }
 }
 
+static int runnable_kernels(Arena *arena, const Program *program, const int64_t *symbols) {
+    const int64_t *values = program_sizes(arena, program, symbols);
+    int end = 0;
+    LIST_EACH (step, program->steps) {
+        if (step->kind == STEP_CHECK && !values[step->value->id]) break;
+        for (; step->kind == STEP_SEGMENT && end < step->first + step->count; end++)
+            if (kernel_has_negative_size(&program->kernels.items[end], values)) return end;
+    }
+    return end;
+}
+
 int size_classes(Arena *arena, const Program *program, SizeClass classes[MAX_CLASSES]) {
     const DimPool *pool = program->dims;
     int count = 0;
     for (int tier = 0; tier < MAX_CLASSES; tier++) {
         SizeClass next = {.symbols = NEW_ARRAY(arena, int64_t, pool->symbols.count + 1)};
+        bool guessed = false;
         LIST_EACH (symbol, pool->symbols) next.symbols[symbol->dim->value] = symbol->typical;
         LIST_EACH (input, program->inputs) {
             for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++) {
                 if ((*size)->kind != DIM_SYMBOL) continue;
                 const Symbol *symbol = &pool->symbols.items[(*size)->value];
                 next.symbols[(*size)->value] = class_size(symbol, tier);
-                next.guessed |= tier == MAX_CLASSES - 1 && symbol->high > UNBOUNDED;
+                guessed |= tier == MAX_CLASSES - 1 && symbol->high > UNBOUNDED;
             }
         }
+        next.timed_end = guessed ? 0 : runnable_kernels(arena, program, next.symbols);
         if (count == 0 || memcmp(next.symbols, classes[count - 1].symbols, pool->symbols.count * sizeof(int64_t)) != 0)
             classes[count++] = next;
     }

@@ -6,7 +6,9 @@ enum { MAX_CLASSES = 4 };
 
 typedef struct SizeClass {
     int64_t *symbols;
-    bool guessed; // it is above any size that the user gave, so it is not worth timing
+    // The kernels before this one can be timed. It is 0 for sizes above any that the user gave, and stops short where
+    // the model would refuse these sizes, as kernels may then stray out of their memory.
+    int timed_end;
 } SizeClass;
 
 // From the smallest to the largest. A program of fixed sizes has one.

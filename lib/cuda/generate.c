@@ -63,8 +63,8 @@ static Variant *emit(Generator *generator, Trial *trial) {
     return trial->variant;
 }
 
-static bool is_timed(const Generator *generator, int tier) {
-    return generator->card && !generator->classes[tier].guessed;
+static bool is_timed(const Generator *generator, int tier, int kernel) {
+    return generator->card && kernel < generator->classes[tier].timed_end;
 }
 
 static void make_shortlists(Generator *generator) {
@@ -79,18 +79,19 @@ static void make_shortlists(Generator *generator) {
         for (int tier = 0; tier < generator->class_count; tier++) {
             Site site = site_at(generator, kernel, generator->classes[tier].symbols);
             generator->cells[kernel][tier].list =
-                shortlist_make(&site, &generator->overrides, is_timed(generator, tier));
+                shortlist_make(&site, &generator->overrides, is_timed(generator, tier, kernel));
         }
 }
 
 // A kernel's only candidate needs no timing, unless one that spans several kernels competes with it.
 static void add_contested(Generator *generator, int tier, Trials *trials) {
-    for (int kernel = 0, contested_end = 0; kernel < generator->program->kernels.count; kernel++) {
+    for (int kernel = 0, contested_end = 0; is_timed(generator, tier, kernel); kernel++) {
         const Shortlist *list = &generator->cells[kernel][tier].list;
         LIST_EACH (trial, list->trials)
             if (trial->candidate.span > 1) contested_end = MAX(contested_end, kernel + trial->candidate.span);
         if (list->trials.count == 1 && kernel >= contested_end && !generator->overrides.log) continue;
         LIST_EACH (trial, list->trials) {
+            if (!is_timed(generator, tier, kernel + trial->candidate.span - 1)) continue;
             emit(generator, trial);
             LIST_PUSH(&generator->arena, *trials, trial);
         }
@@ -101,8 +102,7 @@ static void time_shortlists(Generator *generator) {
     Graph *g = generator->graph;
     const char *log = generator->overrides.log;
     Trials trials = {0};
-    for (int tier = 0; tier < generator->class_count; tier++)
-        if (is_timed(generator, tier)) add_contested(generator, tier, &trials);
+    for (int tier = 0; tier < generator->class_count; tier++) add_contested(generator, tier, &trials);
     if (!tuner_time(generator->program, generator->card, generator->nvrtc, &trials, generator->timing_cache, g->err) ||
         (log && !trials_log(generator->program, &trials, log, g->err)))
         graph_raise(g);

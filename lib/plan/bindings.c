@@ -1,6 +1,8 @@
 // Binds segments to sizes, behind a bounded cache keyed by the symbols that each one uses.
 #include "plan/runtime.h"
 
+#include "plan/cost.h"
+
 #include <math.h>
 #include <xxhash.h>
 
@@ -19,20 +21,11 @@ static double unwrapped(Dim size, const int64_t *values) {
     return total;
 }
 
-static bool has_negative_size(const Shape *shape, const int64_t *values) {
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (values[shape->dims[axis]->id] < 0) return true;
-    return false;
-}
-
 static bool check_sizes(const Program *program, const Step *step, const Lifetimes *lifetimes, const int64_t *values,
                         Error *err) {
     for (const Kernel *kernel = &program->kernels.items[step->first];
          kernel < program->kernels.items + step->first + step->count; kernel++) {
-        bool negative = has_negative_size(&kernel->space, values);
-        for (int i = 0; i < kernel->operand_count; i++)
-            negative |= kernel->operands[i].buffer >= 0 && has_negative_size(&kernel->operands[i].shape, values);
-        if (negative)
+        if (kernel_has_negative_size(kernel, values))
             return error_set(err, "node \"%s\": at these input sizes a tensor would have a negative size",
                              kernel->origins.count ? kernel->origins.items[0] : "");
     }

@@ -37,7 +37,8 @@ static double multiply_adds(const Kernel *kernel, const int64_t *sizes) {
     double results = points(&kernel->space, ~0u, sizes);
     if (kernel->op == OP_MATMUL) return results * points(second, 1u << (second->rank - 1), sizes);
     if (kernel->op == OP_ATTENTION)
-        return (results + points(&kernel->operands[0].shape, ~0u, sizes)) * (double)sizes[attention_length(kernel, ATTENTION_K)->id];
+        return (results + points(&kernel->operands[0].shape, ~0u, sizes)) *
+               (double)sizes[attention_length(kernel, ATTENTION_K)->id];
     double count = results * points(second, ~1u, sizes);
     for (int axis = 0; axis < second->rank - 2; axis++) count /= kernel->attributes.conv.spread[axis];
     return count;
@@ -116,4 +117,17 @@ ProgramCost program_cost(const Program *program, const int64_t *sizes) {
     for (int i = 0; i < total.share_count; i++) total.shares[i].fraction /= products;
     count_memory(&total, program, sizes);
     return total;
+}
+
+static bool has_negative_size(const Shape *shape, const int64_t *values) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (values[shape->dims[axis]->id] < 0) return true;
+    return false;
+}
+
+bool kernel_has_negative_size(const Kernel *kernel, const int64_t *sizes) {
+    bool negative = has_negative_size(&kernel->space, sizes);
+    for (int i = 0; i < kernel->operand_count; i++)
+        negative |= kernel->operands[i].buffer >= 0 && has_negative_size(&kernel->operands[i].shape, sizes);
+    return negative;
 }

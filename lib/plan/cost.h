@@ -5,6 +5,8 @@
 // Every size of the program, by Dim id. `symbols` is NULL for their typical values.
 const int64_t *program_sizes(Arena *arena, const Program *program, const int64_t *symbols);
 
+bool kernel_has_negative_size(const Kernel *kernel, const int64_t *sizes);
+
 typedef struct KernelCost {
     const char *precision; // of a product's operands: int8, fp8, int4, fp16, bf16, fp32, fp64 or other; else NULL
     double multiply_adds;  // of products and attention
