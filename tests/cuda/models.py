@@ -11,7 +11,8 @@ MODELS = {
         f = Sum(c, d, e)  y = CumSum(f, one)  values, best = TopK(c, three) }""",
     "lookup": "(float[5, 8] table, int64[n] ids) => (float[n, 8] y) { y = Gather(table, ids) }",
     "softmax": "(float[96, 256] x) => (float[96, 256] y) { y = Softmax(x) }",
-    "blocks": """(float[n] x) => (float[m, 32] y) <int64[2] shape = {-1, 32}> { r = Reshape(x, shape)  y = Softmax(r) }""",
+    "blocks": """(float[n] x) => (float[m, 32] y) <int64[2] shape = {-1, 32}> {
+        r = Reshape(x, shape)  y = Softmax(r) }""",
     "huge": """(float[1] x) => (float[1000000, 1000000] y) <int64[2] shape = {1000000, 1000000}> {
         y = Expand(x, shape) }""",
     # More than 2^31 terms, so positions need 64 bits.
