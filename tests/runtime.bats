@@ -3,7 +3,7 @@ load helpers
 load runtime/checks
 
 setup_file() { build_plans cpu; }
-setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/{mixer,lookup}.* .; }
+setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
 
 # rewrite FILTER: makes edited.plan from mixer.plan, with the jq filter applied to its program and right checksums.
 rewrite() {
@@ -91,8 +91,14 @@ rewrite() {
     "$UNITS/runtime" threads mixer.plan
 }
 
-@test "a repeated shape allocates nothing" {
+@test "a repeated shape allocates nothing, even in a loop of more passes than a context has bindings" {
     "$UNITS/runtime" repeats mixer.plan
+    plan-build long.onnx --target cpu -o long.plan
+    "$UNITS/runtime" repeats long.plan
+}
+
+@test "an output may be the next run's input" {
+    "$UNITS/runtime" feedback flip.plan
 }
 
 @test "changing shapes make no memory grow, and the same input gives the same bits" {
@@ -107,4 +113,11 @@ rewrite() {
 
 @test "the Python module gives plan-run's outputs, and clear errors" {
     QUENCH_LIBRARY=$UNITS/../../libquench.so "$PYTHON" "$ROOT/tests/runtime/module.py" "$BATS_FILE_TMPDIR"
+}
+
+@test "the manual's Python example runs" {
+    plan-build "$TESTDATA/shapes/model.onnx" --target cpu -o model.plan
+    awk '/^```/ { if (inside) exit; inside = $0 == "```python"; next } inside' "$ROOT/docs/runtime.md" >example.py
+    run -0 "$PYTHON" example.py
+    contains "$output" "cpu (Port(name='image'"
 }

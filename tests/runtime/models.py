@@ -33,6 +33,13 @@ save(
     }""",
     table=(10, 4),
 )
+save("flip.onnx", "flip (float[n, 64, 64] x) => (float[n, 64, 64] y) { y = Transpose<perm = [0, 2, 1]>(x) }")
+save(
+    "long.onnx",
+    "long (float[3000, 1, 4] x) => (float[3000, 1, 1, 8] y) { y = RNN<hidden_size = 8>(x, w, r) }",
+    w=(1, 8, 4),
+    r=(1, 8, 8),
+)
 sample = random.normal(size=(1, 1, 8)).astype(np.float32)
 np.savez("sample.npz", x=sample)
 sample.tofile("sample.raw")

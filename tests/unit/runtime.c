@@ -3,6 +3,7 @@
 //     runtime threads PLAN      eight threads give the outputs of one
 //     runtime repeats PLAN      shapes that come again allocate nothing
 //     runtime soak PLAN RUNS    changing shapes make no memory grow, and equal inputs give equal bits
+//     runtime feedback PLAN     an output that is given back as the input acts as a copy of it would
 //     runtime misuse PLAN       prints the error for each wrong call
 //     runtime overhead PLAN     prints the time that a run adds to the device's own
 #include "plan/runtime.h"
@@ -38,6 +39,7 @@ int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static QuenchPlan *plan;
+static long soak_runs = 100000;
 static float elements[MOST_ELEMENTS];
 
 static void check(bool holds, const char *failure) {
@@ -141,7 +143,8 @@ static double gpu_megabytes(void) {
 }
 
 // There are more shapes than a context caches. By a third of the runs it has met the largest, and its cache is full.
-static void soak(long runs) {
+static void soak(void) {
+    long runs = soak_runs;
     static uint64_t hashes[BATCHES * LENGTHS];
     QuenchContext *context = new_context();
     double host = 0, gpu = 0;
@@ -158,6 +161,29 @@ static void soak(long runs) {
            gpu_end);
     check(host_end <= host * 1.05 + 1 && gpu_end <= gpu + 16, "memory grew");
     quench_context_free(context);
+}
+
+static QuenchTensor run_on(QuenchContext *context, QuenchTensor input, QuenchMemory memory) {
+    QuenchError error;
+    QuenchTensor output;
+    check(quench_set_input(context, 0, &input, memory, &error) && quench_run(context, &error) &&
+              quench_get_output(context, 0, memory, &output, &error),
+          error.message);
+    return output;
+}
+
+static void feedback(void) {
+    QuenchContext *fed = new_context(), *pair[] = {new_context(), new_context()};
+    QuenchError error;
+    QuenchTensor state, expected = sample(0, 1234);
+    run_on(fed, expected, QUENCH_HOST);
+    check(quench_get_output(fed, 0, QUENCH_DEVICE, &state, &error), error.message);
+    for (int i = 0; i < 2; i++) run_on(fed, state, QUENCH_DEVICE);
+    for (int i = 0; i < 3; i++) expected = run_on(pair[i % 2], expected, QUENCH_HOST);
+    check(quench_get_output(fed, 0, QUENCH_HOST, &state, &error), error.message);
+    check(!memcmp(state.data, expected.data, quench_tensor_bytes(&state)), "a run wrote over its input");
+    quench_context_free(fed);
+    for (int i = 0; i < 2; i++) quench_context_free(pair[i]);
 }
 
 static void refused(bool done, const QuenchError *error) {
@@ -219,21 +245,18 @@ static void overhead(void) {
 }
 
 int main(int argc, char **argv) {
-    check(argc >= 3, "usage: runtime threads|repeats|soak|misuse|overhead PLAN [RUNS]");
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } checks[] = {{"threads", threads},   {"repeats", repeats}, {"soak", soak},
+                  {"feedback", feedback}, {"misuse", misuse},   {"overhead", overhead}};
+    check(argc >= 3, "usage: runtime CHECK PLAN [RUNS]");
+    int chosen = 0;
+    while (strcmp(argv[1], checks[chosen].name) != 0) check(++chosen < COUNT_OF(checks), "no such check");
+    if (argc > 3) soak_runs = strtol(argv[3], NULL, 10);
     QuenchError error;
     check((plan = quench_plan_load(argv[2], QUENCH_ANY_DEVICE, &error)), error.message);
     for (int i = 0; i < MOST_ELEMENTS; i++) elements[i] = sinf((float)i * 12.9898F);
-    if (!strcmp(argv[1], "threads"))
-        threads();
-    else if (!strcmp(argv[1], "repeats"))
-        repeats();
-    else if (!strcmp(argv[1], "soak"))
-        soak(argc > 3 ? strtol(argv[3], NULL, 10) : 100000);
-    else if (!strcmp(argv[1], "misuse"))
-        misuse();
-    else if (!strcmp(argv[1], "overhead"))
-        overhead();
-    else
-        check(false, "no such check");
+    checks[chosen].run();
     quench_plan_free(plan);
 }
