@@ -18,6 +18,8 @@ static void number_matrices(Panels *panels, const Strided *source) {
 Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool stored_packed) {
     DType type = multiplied_type(source->type);
     Panels panels = {simd_best(), {.at = *source}, stored_packed, column_axis, .threads = 1};
+    panels.halves = stored_packed && source->type == TYPE_F16 && panels.simd->multiply[HALF_PANELS];
+    if (panels.halves) type = TYPE_F16;
     number_matrices(&panels, source);
     panels.panel_count = CEIL_DIV(source->extents[column_axis], LANES);
     panels.tap_count = strided_count(source, column_axis + 1, source->rank - 1);

@@ -17,6 +17,7 @@ typedef struct Panels {
     int column_axis;
     Strided matrices; // over the matrices' axes, with strides that count packed matrices
     int64_t matrix_count, panel_count, tap_count, steps; // `steps` is for one tap
+    bool halves;                                         // they stay F16
     ptrdiff_t step_bytes, panel_bytes;
     size_t home;
     int threads;

@@ -45,7 +45,7 @@ static bool join_stretch(Stretch *last, const Stretch *next, ptrdiff_t panel_ste
 static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdiff_t row_offset, int64_t tap) {
     Phase *phase = phase_numbered(arena, product, phase_number);
     const Panels *panels = &product->panels;
-    ptrdiff_t panel_step = panels->step_bytes, row_step = panel_step / LANES;
+    ptrdiff_t panel_step = panels->step_bytes, row_step = MAX(dtype_bytes(product->first.at.type), 4);
     for (int64_t step = 0; step < panels->steps; step += CHUNK_STEPS) {
         Stretch next = {row_offset + step * row_step, (tap * panels->steps + step) * panel_step, row_step,
                         (int)MIN(CHUNK_STEPS, panels->steps - step)};
@@ -192,6 +192,7 @@ void *product_bind(Binder *binder, const Kernel *kernel) {
         bind_matmul(binder, product, kernel);
     else
         bind_conv(binder, product, kernel, nest.extents);
+    if (product->panels.halves) product->arithmetic = HALF_PANELS;
     plan_tasks(binder, product, &nest);
     return product;
 }

@@ -83,8 +83,9 @@ typedef struct Softmax {
     float scale, fill;
 } Softmax;
 
-// How a product multiplies: in a class, or in 8 bits with signed or unsigned panels (rows, for a depthwise one).
-typedef enum Arithmetic { SIGNED_BYTES = CLASS_COUNT, UNSIGNED_BYTES, ARITHMETIC_COUNT } Arithmetic;
+// How a product multiplies: in a class, or in 8 bits with signed or unsigned panels (rows, for a depthwise one), or in
+// F32 with panels of F16, whose steps are half as long.
+typedef enum Arithmetic { HALF_PANELS = CLASS_COUNT, SIGNED_BYTES, UNSIGNED_BYTES, ARITHMETIC_COUNT } Arithmetic;
 
 typedef struct Simd {
     const char *name;

@@ -158,6 +158,18 @@ static bool rows_are_reduced(const Nest *nest, const Tiling *tiling) {
     return reduced > MAX_STEPS || (reduced > kept && kept < room);
 }
 
+// Rows along a single axis are evenly spaced, and so are used in place.
+static bool has_enough_rows(const Tiling *tiling) {
+    return tiling->counts[ROWS] >= LANES / 2 &&
+           tiling->counts[ROWS] * MIN(tiling->counts[COLUMNS], TILE_ELEMENTS) >= TILE_ELEMENTS / 3;
+}
+
+// So that no tile is left with a few.
+static int even_rows(int64_t count, int most) {
+    int64_t rows = CEIL_DIV(count, CEIL_DIV(count, most));
+    return (int)MIN(MIN(ROUND_UP(rows, 8), most), count);
+}
+
 static int choose_width(const Tiling *tiling, int transposed) {
     int64_t columns = MAX(tiling->counts[COLUMNS], 1), widest = TILE_ELEMENTS;
     if (transposed >= 0)
@@ -181,11 +193,15 @@ Tiling tiling_choose(const Nest *nest) {
     int transposed = transposed_axis(nest, &tiling);
     if (transposed >= 0 && is_reduced(nest, transposed) != reduced_rows) transposed = -1;
     if (transposed >= 0) join_group(&tiling, transposed, ROWS);
-    for (int axis = nest->rank - 1; axis >= 0; axis--)
-        if (axis != tiling.column_axis && axis != transposed)
-            join_group(&tiling, axis, is_reduced(nest, axis) == reduced_rows ? ROWS : reduced_rows ? OUTER : STEPS);
+    for (int axis = nest->rank - 1; axis >= 0; axis--) {
+        if (axis == tiling.column_axis || axis == transposed) continue;
+        if (is_reduced(nest, axis) != reduced_rows)
+            join_group(&tiling, axis, reduced_rows ? OUTER : STEPS);
+        else
+            join_group(&tiling, axis, !reduced_rows && has_enough_rows(&tiling) ? OUTER : ROWS);
+    }
     tiling.tile[COLUMNS] = choose_width(&tiling, transposed);
-    tiling.tile[ROWS] = (int)MIN(MAX(tiling.counts[ROWS], 1), rows_for(tiling.tile[COLUMNS]));
+    tiling.tile[ROWS] = even_rows(MAX(tiling.counts[ROWS], 1), rows_for(tiling.tile[COLUMNS]));
     return tiling;
 }
 

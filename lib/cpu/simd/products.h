@@ -10,23 +10,29 @@ INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words c
     return (Words)((Floats)sums + (Floats)row * (Floats)column);
 }
 
+INLINE Words panel_vector(Arithmetic arithmetic, const char *step, ptrdiff_t number) {
+    return arithmetic == HALF_PANELS ? (Words)widen_halves(step + number * VECTOR_BYTES / 2)
+                                     : ((const Words *)step)[number];
+}
+
 // `rows` and `vectors` are constants, so the loops over them unroll.
 INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_row, int rows, int first_panel,
                           int vectors) {
     Words sums[NARROW_ROWS][TILE_VECTORS], flip = job->flip + (Words){0};
     ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
+    ptrdiff_t step_bytes = arithmetic == HALF_PANELS ? STEP_BYTES / 2 : STEP_BYTES;
     UNROLLED for (int r = 0; r < rows; r++) {
         const char *start = job->start ? job->start : job->sums[first_row + r];
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = ((const Words *)(start + first_byte))[v];
     }
     for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count; stretch++) {
         const char *panel = job->panels + first_panel * panel_step + stretch->panel_offset;
-        const char *end = panel + (ptrdiff_t)stretch->steps * STEP_BYTES;
+        const char *end = panel + stretch->steps * step_bytes;
         for (ptrdiff_t at = stretch->row_offset, step = stretch->row_step; panel < end;
-             at += step, panel += STEP_BYTES) {
+             at += step, panel += step_bytes) {
             Words columns[TILE_VECTORS];
             UNROLLED for (int v = 0; v < vectors; v++) columns[v] =
-                ((const Words *)(panel + v / BLOCK_VECTORS * panel_step))[v % BLOCK_VECTORS];
+                panel_vector(arithmetic, panel + v / BLOCK_VECTORS * panel_step, v % BLOCK_VECTORS);
             UNROLLED for (int r = 0; r < rows; r++) {
                 Words row = repeat_word(job->rows[first_row + r] + at);
                 if (arithmetic >= SIGNED_BYTES) row ^= flip;
@@ -68,6 +74,11 @@ INLINE void multiply_words(const Multiply *job, Arithmetic arithmetic) {
 }
 
 static void multiply_F32(const Multiply *job) { multiply_words(job, (Arithmetic)CLASS_F32); }
+#ifdef __F16C__
+static void multiply_halves(const Multiply *job) { multiply_words(job, HALF_PANELS); }
+#else
+#define multiply_halves NULL // widening each step anew would cost more than the product
+#endif
 static void multiply_signed(const Multiply *job) { multiply_words(job, SIGNED_BYTES); }
 static void multiply_unsigned(const Multiply *job) { multiply_words(job, UNSIGNED_BYTES); }
 

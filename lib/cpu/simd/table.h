@@ -31,8 +31,8 @@
     .multiply_add = multiply_add_loop,                                                                                 \
     .floor_divide = floor_divide_loop,                                                                                 \
     .fold = {CLASSES(FOLD_ENTRY, ADD) CLASSES(FOLD_ENTRY, MUL) CLASSES(FOLD_ENTRY, MIN) CLASSES(FOLD_ENTRY, MAX)},     \
-    .multiply = {multiply_F32, multiply_F64, multiply_32_bits, multiply_64_bits, multiply_64_bits, multiply_signed,    \
-                 multiply_unsigned},                                                                                   \
+    .multiply = {multiply_F32, multiply_F64, multiply_32_bits, multiply_64_bits, multiply_64_bits, multiply_halves,    \
+                 multiply_signed, multiply_unsigned},                                                                  \
     .depthwise = {[CLASS_F32] = depthwise_F32, [SIGNED_BYTES] = depthwise_signed,                                      \
                   [UNSIGNED_BYTES] = depthwise_unsigned},                                                              \
     .softmax = softmax_row,                                                                                            \
