@@ -2,6 +2,7 @@
 #include "cuda/generate.h"
 #include "cuda/classes.h"
 #include "cuda/general/bundle.h"
+#include "cuda/overwrite.h"
 #include "cuda/shortlist.h"
 #include "cuda/target.h"
 
@@ -259,6 +260,7 @@ static void generate(Graph *g, void *context) {
     for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
     absorb_loops(generator);
     assemble_all(generator);
+    overwrite_dead_inputs(&generator->arena, program, generator->lifetimes);
     finish_modules(generator);
 }
 

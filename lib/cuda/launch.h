@@ -66,6 +66,7 @@ typedef struct Variant {
     int span;         // the consecutive kernels that it runs, this one first; their own code is then skipped
     Dim workspace_bytes;
     LIST(Launch) launches;
+    bool loads_before_storing; // while building: one thread does all of a point of the body, once, and its loads first
 } Variant;
 
 // The first variant that applies runs. The last one always applies. A kernel that others always span has none.

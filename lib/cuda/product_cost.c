@@ -1,7 +1,7 @@
 // Estimates the time of a wgmma choice, in cycles of one multiprocessor.
 //
-// The constants are a least-squares fit to 1,300 timings on an H100, of layers from seven networks. Estimates are
-// within a fifth, and the three best candidates hold one within 2% of the fastest.
+// The constants are a least-squares fit to 1,300 timings on an H100, of layers from seven networks. A typical estimate
+// is off by a sixth, and the fastest of the three best candidates is on average within 2% of the fastest of all.
 #include "cuda/product_wgmma.h"
 
 #include <math.h>

@@ -13,14 +13,12 @@ typedef struct Int4Product {
     Product product;
     Value *steps;        // [columns, length]
     Value *scale, *zero; // [columns, groups, 1]
-    int group, warps, split, row_blocks;
+    int group, warps, row_blocks;
 } Int4Product;
 
 static int64_t length(const Int4Product *c) { return c->steps->shape.dims[1]->value; }
 static int64_t units(const Int4Product *c) { return CEIL_DIV(length(c), UNIT); }
-static int64_t column_tiles(const Int4Product *c) {
-    return ROUND_UP(CEIL_DIV(c->product.columns->value, TILE_COLUMNS), c->split);
-}
+static int64_t column_tiles(const Int4Product *c) { return CEIL_DIV(c->product.columns->value, TILE_COLUMNS); }
 static Dim row_tiles(const Int4Product *c) { return dim_ceil_divi(c->product.rows, 8L * c->row_blocks); }
 
 // x[columns, groups, group] with a last size of 1, or NULL unless it is computed from what is the same in each group.
@@ -56,19 +54,18 @@ static double microseconds(const Site *site, const Int4Product *c) {
            tiles = (double)site_size(site, row_tiles(c));
     double idle = fmax(1, site->target->multiprocessors / ((double)column_tiles(c) * tiles));
     double work = tiles * weights * (1 + 0.5 * c->row_blocks) / site->target->scalar_rate * idle;
-    double rereading =
-        (double)site_size(site, c->product.rows) * weights / 16 / c->split / (2.5 * site->target->memory_rate);
+    double rereading = (double)site_size(site, c->product.rows) * weights / 16 / (4 * site->target->memory_rate);
     double rounds = (double)CEIL_DIV(units(c), c->warps);
-    return site_memory_time(site, weights * (0.5 + 4.0 / c->group) / 2) + work + rereading + 0.15 * (rounds + c->split);
+    return site_memory_time(site, weights * (0.5 + 4.0 / c->group) / 2) + work + rereading + 0.2 * rounds;
 }
 
 static int round_bytes(const Int4Product *c, bool has_zeros) {
     return (4 + UNIT / c->group * (1 + has_zeros)) * VECTOR_BYTES * 32 * c->warps;
 }
-static int exchange_bytes(const Int4Product *c) { return (c->warps * 2 * c->row_blocks * 32 + 1) * VECTOR_BYTES; }
+static int partial_bytes(const Int4Product *c) { return c->warps * 2 * c->row_blocks * 32 * VECTOR_BYTES; }
 
 static void offer(Site *site) {
-    Int4Product c = {.split = 1};
+    Int4Product c;
     const Product *product = &c.product;
     if (!product_describe(site, site->kernel, &c.product) || product->a.type != TYPE_F16 || !product->weights ||
         product->spatial || product->groups > 1 || !find_groups(site->graph, &c))
@@ -76,10 +73,10 @@ static void offer(Site *site) {
     c.row_blocks = site_size(site, product->rows) > 8 ? 2 : 1;
     product_require_range(&c.product, row_tiles(&c), 0, MOST_ROW_TILES);
     for (c.warps = 8; c.warps <= 16; c.warps *= 2) {
-        if (round_bytes(&c, true) + exchange_bytes(&c) > site->target->shared_bytes) return;
-        for (c.split = 1; c.split <= (site->target->hopper ? 4 : 1); c.split *= 2)
-            site_offer(site, microseconds(site, &c), product->guard, &c, sizeof c, "%d rows %d warps split-%d",
-                       8 * c.row_blocks, c.warps, c.split);
+        if (round_bytes(&c, true) + partial_bytes(&c) > site->target->shared_bytes) return;
+
+        site_offer(site, microseconds(site, &c), product->guard, &c, sizeof c, "%d rows %d warps", 8 * c.row_blocks,
+                   c.warps);
     }
 }
 
@@ -128,9 +125,8 @@ static void emit(Site *site, const void *choice) {
     const Product *product = &c->product;
     Source *source = source_new(site);
     int bytes = round_bytes(c, emit_weights(source, c)),
-        room = MIN(RING_BYTES, site->target->shared_bytes - exchange_bytes(c));
+        room = MIN(RING_BYTES, site->target->shared_bytes - partial_bytes(c));
     int depth = (int)MIN(CEIL_DIV(units(c), c->warps), room / bytes);
-    source_define(source, "SPLIT", c->split);
     source_define(source, "GROUP", c->group);
     source_define(source, "WARPS", c->warps);
     source_define(source, "ROW_BLOCKS", c->row_blocks);
@@ -145,8 +141,7 @@ static void emit(Site *site, const void *choice) {
     source->launch.grid[0] = site_int(site, column_tiles(c));
     source->launch.grid[1] = row_tiles(c);
     source->launch.block[0] = site_int(site, 32L * c->warps);
-    source->launch.shared_bytes = site_int(site, (int64_t)depth * bytes + exchange_bytes(c));
-    source->launch.cluster[0] = site_int(site, c->split);
+    source->launch.shared_bytes = site_int(site, (int64_t)depth * bytes + partial_bytes(c));
     source_launch(source, "int4_product");
 }
 

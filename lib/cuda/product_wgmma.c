@@ -9,6 +9,7 @@ enum {
     WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
     NORM_REGISTERS = 16,
     LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
+    CACHE_LINE_BYTES = 128,
     SMALL_WEIGHT_BYTES = 40 << 10,
     MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 6144,
@@ -232,6 +233,13 @@ static void emit_prefetch(Source *source, Value *weights) {
     if (bytes) source_pointer(source, "weights", TYPE_U8, program_weight(source->site->program, weights), NULL);
 }
 
+// A load that follows a store to the same line of cache is slow, which would undo the gain of storing in place.
+static bool loads_whole_lines_first(const WgmmaChoice *c) {
+    int columns = c->ring.tile_columns, bytes = product_load_bytes(&c->product);
+    return runs_ahead(c) >= columns / (4 * c->ring.width) && columns * bytes % CACHE_LINE_BYTES == 0 &&
+           dim_known_multiple(dim_muli(c->product.columns, bytes), CACHE_LINE_BYTES);
+}
+
 static void emit(Site *site, const void *choice) {
     const WgmmaChoice *c = choice;
     Source *source = source_new(site);
@@ -249,6 +257,7 @@ static void emit(Site *site, const void *choice) {
         norm_emit(source, &c->product, c->norm, c->ring.tile_columns, c->ring.width);
     else
         body_emit(source, &(BodyOptions){.width = c->ring.width});
+    site->variant->loads_before_storing = loads_whole_lines_first(c);
     source_launch(source, "wgmma_product");
 }
 

@@ -13,7 +13,6 @@ typedef struct Stem {
     Product conv;
     Pooled pool; // with no taps, there is none
     int tile_height;
-    bool holds_terms; // the body's column terms stay in registers
 } Stem;
 
 static const Kernel *last_kernel(const Stem *s) { return s->pool.taps ? &s->pool.kernel : s->conv.kernel; }
@@ -44,9 +43,11 @@ static int64_t shared_bytes(const Stem *s) {
 
 static int term_registers(const Stem *s) { return tile_columns(s) / 4 * s->conv.body.column_values; }
 
+static bool holds_terms(const Stem *s) { return term_registers(s) <= MOST_HELD_TERMS; }
+
 static int blocks_per_sm(const Site *site, const Stem *s) {
     int registers =
-        tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + s->holds_terms * term_registers(s) + 36;
+        tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + MIN(term_registers(s), MOST_HELD_TERMS) + 36;
     return (int)MIN(MIN(512 / MAX(registers, 80), site->target->shared_bytes / (shared_bytes(s) + 1024)),
                     MOST_BLOCKS_PER_SM);
 }
@@ -82,7 +83,7 @@ static double microseconds(const Site *site, const Stem *s) {
     double bytes = patch * (s->input ? 12 : VECTOR_BYTES) + results * s->conv.body.element_bytes;
     double tensor = sums * steps(s) * 16 / target->tensor_rate * (target->hopper ? 1 : 1.6);
     double scalar =
-        (patch * 30 + results * (s->conv.body.element_operations + !s->holds_terms) + sums * 2) / target->scalar_rate;
+        (patch * 30 + results * (s->conv.body.element_operations + !holds_terms(s)) + sums * 2) / target->scalar_rate;
     double rounds = ceil(count / target->multiprocessors / blocks_per_sm(site, s));
     double latency = rounds * (0.2 * conv_rows(s) + 0.6 * ceil(patch / 1280));
     return site_memory_time(site, 0) + fmax(count * fmax(bytes / target->memory_rate, tensor + scalar), latency) +
@@ -94,11 +95,11 @@ static void offer_heights(Site *site, Stem s) {
     site->span = 1 + (s.input != NULL) + (s.pool.taps > 0);
     Dim pixels = dim_mul(dim_mul(s.conv.axes[0].input, s.conv.axes[1].input), s.conv.images);
     product_require_range(&s.conv, pixels, 0, INT32_MAX);
-    for (int i = 0; i < 2 * COUNT_OF(heights); i++) {
-        s.tile_height = heights[i / 2], s.holds_terms = i % 2;
-        if (blocks_per_sm(site, &s) == 0 || (s.holds_terms && term_registers(&s) > MOST_HELD_TERMS)) continue;
-        site_offer(site, microseconds(site, &s), s.conv.guard, &s, sizeof s, "%s%s%dx%d%s", s.input ? "input+" : "",
-                   s.holds_terms ? "held " : "", s.tile_height, tile_width(&s), s.pool.taps ? "+pool" : "");
+    for (int i = 0; i < COUNT_OF(heights); i++) {
+        s.tile_height = heights[i];
+        if (blocks_per_sm(site, &s) > 0)
+            site_offer(site, microseconds(site, &s), s.conv.guard, &s, sizeof s, "%s%dx%d%s", s.input ? "input+" : "",
+                       s.tile_height, tile_width(&s), s.pool.taps ? "+pool" : "");
     }
 }
 
@@ -153,7 +154,7 @@ static void emit(Site *site, const void *choice) {
     emit_input(source, s);
     source_define(source, "HOPPER", site->target->hopper);
     source_define(source, "COLUMNS", tile_columns(s));
-    source_define(source, "HELD_COLUMNS", s->holds_terms);
+    source_define(source, "HELD_COLUMNS", holds_terms(s));
     source_define(source, "STEPS", steps(s));
     source_define(source, "POOL", s->pool.taps);
     source_define(source, "POOL_BEFORE", s->pool.before);

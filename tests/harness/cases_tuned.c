@@ -26,6 +26,14 @@ static void bottleneck(Test *t, const void *parameters) {
     test_output(t, c->projected ? layer_apply(t, &(Layer){wide.type, .outputs = 32, .stride = 2}, y, NULL) : y);
 }
 
+// Residual blocks, each of whose sums can be stored over the one before.
+static void residuals(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    Value *x = layer_input(t, c);
+    for (int i = 0; i < 3; i++) x = layer_apply(t, c, layer_apply(t, c, x, NULL), x);
+    test_output(t, x);
+}
+
 typedef struct Stem {
     Layer conv;
     int pool, before;
@@ -96,6 +104,7 @@ const Case tuned_cases[] = {
     CORES("conv-transposed-grouped", F16, CONV(32, 16, 21), .taps = 8, .spread = 4, .groups = 2),
     CORES("conv-patches", F16, CONV(3, 40, 32, 48), .taps = 16, .stride = 16, .unpadded = true, .planes = true),
     CORES("conv-audio", F16, CONV(1, 32, 203), .taps = 10, .stride = 5),
+    TUNED("conv-residuals", "^(wgmma|mma) ", residuals, Layer, TYPE_I8, CONV(32, 32, 9, 11), .taps = 3),
     CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64, false),
     CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0, false),
     CHAIN("tail", "main.tail", {TYPE_I8, CONV(128, 256, 7, 9)}, false, 0, 128, false),

@@ -1,18 +1,11 @@
 // A product of a few FP16 rows with 4-bit weights that have a scale, and perhaps a zero point, for each GROUP of a sum.
 //
-// It is bound by reading the weights, so a warp takes just 32 columns, and WARPS warps share out the sum in units of
+// It is bound by reading the weights, so a block takes just 32 columns and its warps share out the sum in units of
 // 128 elements. The weights are mma's A and the rows its B. A unit's weights are four vectors for each lane: vector v
 // is column 8 v + lane / 4, its word c has elements 32 c + 8 (lane % 4) on, and elements 2 i and 2 i + 1 of those are
 // nibbles i and i + 4. Scales and zero points are floats, [tile][group][lane / 4][v].
 // Each lane copies what it will use to slots of its own, DEPTH units ahead and before the inputs are ready.
-//
-// Reading the rows again for every tile would cost more than the weights, so on Hopper a cluster of SPLIT blocks takes
-// SPLIT tiles together. Each block has a part of the sum for all of them, and finishes one.
-#if SPLIT > 1
-#include "hopper.cuh"
-#else
 #include "ampere.cuh"
-#endif
 
 constexpr int UNIT = 128, TILE_COLUMNS = 32, TILE_ROWS = 8 * ROW_BLOCKS, GROUPS = UNIT / GROUP;
 constexpr int SLOTS = 4 + GROUPS * (1 + HAS_ZEROS), THREADS = 32 * WARPS;
@@ -20,19 +13,14 @@ using Vector = Words<4>;
 using Sums = float[2][ROW_BLOCKS][4];
 
 constexpr int PARTIALS_AT = DEPTH * SLOTS * THREADS * sizeof(Vector), WARP_VECTORS = 2 * ROW_BLOCKS * 32;
-constexpr int BARRIER_AT = PARTIALS_AT + WARPS * WARP_VECTORS * sizeof(Vector);
-
-// The warp's tile within the cluster, and its place among the warps that sum that tile.
-DEVICE int warp_tile() { return threadIdx.x / 32 % SPLIT; }
-DEVICE int warp_part() { return blockIdx.x % SPLIT * (WARPS / SPLIT) + threadIdx.x / 32 / SPLIT; }
 
 DEVICE Vector *slot(int round, int number) {
     return (Vector *)shared_memory() + (round % DEPTH * SLOTS + number) * THREADS + threadIdx.x;
 }
 
 DEVICE void fetch_unit(const Parameters &p, int round) {
-    const int unit = round * WARPS + warp_part(), lane = threadIdx.x % 32;
-    const i64 place = (i64)(blockIdx.x / SPLIT * SPLIT + warp_tile()) * UNITS + unit;
+    const int unit = round * WARPS + threadIdx.x / 32, lane = threadIdx.x % 32;
+    const i64 place = (i64)blockIdx.x * UNITS + unit;
     if (unit < UNITS) {
         UNROLL for (int v = 0; v < 4; v++)
             copy_async(shared_address(slot(round, v)), p.weights + (place * 4 + v) * 512 + lane * 16, 16);
@@ -54,7 +42,7 @@ struct Rows {
     METHOD void load(const Parameters &p, int round) {
         UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) {
             const int row = blockIdx.y * TILE_ROWS + i / 4 * 8 + threadIdx.x % 32 / 4;
-            const int k = (round * WARPS + warp_part()) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
+            const int k = (round * WARPS + threadIdx.x / 32) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
             at[i / 4][i % 4] = Packed<F16, 8>::load((const u16 *)(p.a + (i64)row * p.row_bytes) + k,
                                                     row < p.rows && k < LENGTH ? 8 : 0);
         }
@@ -92,24 +80,14 @@ DEVICE void add_group(float (&sums)[ROW_BLOCKS][4], const Rows &rows, int round,
         fmaf(parts[i / 4][i % 4], bit_cast<float>(scales.at[first + i % 4 / 2]), sums[i / 4][i % 4]);
 }
 
-// Puts the warp's sums in the block that finishes its tile, and waits for those of this block's tile.
-DEVICE void exchange(const Sums &sums) {
+DEVICE void publish(const Sums &sums) {
+    float *mine = (float *)(shared_memory() + PARTIALS_AT) + 4 * (threadIdx.x / 32 * WARP_VECTORS + threadIdx.x % 32);
     UNROLL for (int i = 0; i < 2 * ROW_BLOCKS; i++) {
-        const u32 at = PARTIALS_AT + (warp_part() * WARP_VECTORS + i * 32 + threadIdx.x % 32) * sizeof(Vector);
         Vector words;
         UNROLL for (int k = 0; k < 4; k++) words.at[k] = bit_cast<u32>(sums[i / ROW_BLOCKS][i % ROW_BLOCKS][k]);
-#if SPLIT > 1
-        const u32 base = cluster_address(shared_address(shared_memory()), warp_tile());
-        cluster_store(base + at, words.at[0], words.at[1], words.at[2], words.at[3], base + BARRIER_AT);
-#else
-        *(Vector *)(shared_memory() + at) = words;
-#endif
+        *(Vector *)(mine + 128 * i) = words;
     }
-#if SPLIT > 1
-    barrier_wait(shared_address(shared_memory()) + BARRIER_AT, 0);
-#else
     __syncthreads();
-#endif
 }
 
 // Adds the warps' sums, in order, and runs the body.
@@ -125,31 +103,21 @@ DEVICE void finish(const Parameters &p) {
     }
 }
 
-DEVICE void open_exchange() {
-#if SPLIT > 1
-    const u32 barrier = shared_address(shared_memory()) + BARRIER_AT;
-    if (threadIdx.x == 0)
-        barrier_init(barrier, 1), barrier_init_fence(), barrier_expect(barrier, BARRIER_AT - PARTIALS_AT);
-    cluster_arrive(), cluster_wait();
-#endif
-}
-
 extern "C" __global__ __launch_bounds__(THREADS,
                                         512 / THREADS) void int4_product(const __grid_constant__ Parameters p) {
     UNROLL for (int round = 0; round < DEPTH; round++) fetch_unit(p, round);
     start_next_kernel();
-    open_exchange();
     wait_for_inputs();
     Sums sums = {};
     Rows next;
     next.load(p, 0);
-    _Pragma("unroll 1") for (int round = 0; round * WARPS + warp_part() < UNITS; round++) {
+    _Pragma("unroll 1") for (int round = 0; round * WARPS + threadIdx.x / 32 < UNITS; round++) {
         const Rows rows = next;
         next.load(p, round + 1);
         copy_async_wait<DEPTH - 1>();
         UNROLL for (int i = 0; i < 2 * GROUPS; i++) add_group(sums[i % 2], rows, round, i / 2, i % 2 * 2);
         fetch_unit(p, round + DEPTH);
     }
-    exchange(sums);
+    publish(sums);
     finish(p);
 }

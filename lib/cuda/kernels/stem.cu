@@ -169,7 +169,7 @@ using Largest = Sum[COLUMNS / 4];
 // The largest sums of the lane's window in the next row. A row outside the image has the least that there are.
 DEVICE void pool_row(const Parameters &p, Walker &walker, Largest &largest) {
     const bool inside = (u32)walker.y < p.output_1.value;
-    Sums sums;
+    Sums sums = {};
     walker.convolve(sums);
     UNROLL for (int i = 0; i < COLUMNS / 4; i++) {
         const Sum first = sums[i / 2 * 4 + i % 2], second = sums[i / 2 * 4 + i % 2 + 2];
@@ -197,7 +197,7 @@ DEVICE void walk_pooling(const Parameters &p, const Tile &tile, const Held &held
 
 DEVICE void walk(const Parameters &p, const Tile &tile, const Held &held, Walker &walker, int rows) {
     _Pragma("unroll 1") for (int row = 0; row < rows; row++) {
-        Sums sums;
+        Sums sums = {};
         walker.convolve(sums);
         UNROLL for (int half = 0; half < 2; half++) finish(p, tile, held, row, half, sums);
     }

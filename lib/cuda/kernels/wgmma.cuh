@@ -93,7 +93,9 @@
 
 // Starts d[64][N] = (add ? d : 0) + a[64][32 bytes] . b[N][32 bytes] across a warpgroup, with N = 2 COUNT. `a` and `b`
 // are descriptors. Warp w has rows 16 w to 16 w + 15, and d[4 j] to d[4 j + 3] are as mma's d for columns from 8 j.
-// TRANSPOSE_B, for 16-bit types, takes a B whose N axis is the adjacent one.
+// A kernel with several sets of sums must initialize them, even those that are not added to. Undefined sums hold their
+// registers all around a loop, and two sets of them share registers in the PTX, of which ptxas 13.0 can read the
+// second's values for the first's. TRANSPOSE_B, for 16-bit types, takes a B whose N axis is the adjacent one.
 template <Element A, Element B, bool TRANSPOSE_B = false, class Sum, int COUNT>
 DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool add) {
     constexpr int N = 2 * COUNT;

@@ -121,13 +121,13 @@ using ChunkResults = Operand<CHUNK_RUNS * 64>;
 DEVICE void run_chunk(const Parameters &p, const Rows &rows, const Inputs &inputs, ChunkLoads loads, int chunk,
                       ChunkResults &out) {
 #if HAS_SIDE
-    Side::Anchor side_sums[CHUNK / 2];
+    Side::Anchor side_sums[CHUNK / 2] = {};
     multiply<SideLayer>(side_sums, inputs.side, chunk * CHUNK, 0, false);
     UNROLL for (int run = 0; run < CHUNK_RUNS; run++) finish_plain_run<Side, SideLayer>(
         p, rows, side_sums, run, chunk * CHUNK,
         [&](int half, const Side::Results &results) { loads.at[run][half].SIDE_LOAD = results.SIDE_STORE; });
 #endif
-    Main::Anchor sums[CHUNK / 2];
+    Main::Anchor sums[CHUNK / 2] = {};
     multiply<MainLayer>(sums, inputs.main, chunk * CHUNK, 0, false);
     UNROLL for (int run = 0; run < CHUNK_RUNS; run++) {
         auto link = [&](int half, const Main::Row &, int) { return loads.at[run][half]; };
@@ -179,7 +179,7 @@ DEVICE void feed_head(const Parameters &p, const Ring &ring) {
 DEVICE void run_head(const Parameters &p, const Rows &rows, int group, int round, Inputs &inputs) {
     const Ring ring = {shared_address(shared_memory())};
     const u32 step = (round * CONSUMERS + group) * p.stages;
-    Sum sums[1][TILE_COLUMNS / 2] = {}; // or they would hold their registers through the other layers
+    Sum sums[1][TILE_COLUMNS / 2] = {};
     barrier_wait(ring.weights_full(), 0);
     ring.await_turn(group, round);
     start_sums(sums, ring, step, 0, p.stages, 0);
