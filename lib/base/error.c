@@ -22,7 +22,7 @@ static void append_cause(Error *err, const char *cause) {
 bool error_set(Error *err, const char *format, ...) {
     FORMAT_INTO(err->message, format);
     err->hint[0] = 0;
-    err->misused = false;
+    err->misused = err->exhausted = false;
     return false;
 }
 
@@ -31,7 +31,7 @@ bool error_errno(Error *err, const char *format, ...) {
     FORMAT_INTO(err->message, format);
     append_cause(err, cause);
     err->hint[0] = 0;
-    err->misused = false;
+    err->misused = err->exhausted = false;
     return false;
 }
 

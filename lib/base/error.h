@@ -8,6 +8,7 @@ typedef struct Error {
     char message[2048]; // the cause, led by where it arose: `m.onnx: node "/stem/Conv": the kernel has ...`
     char hint[512];     // what to try, or empty
     bool misused;       // the fault is in what the user asked for, not in the model
+    bool exhausted;     // the GPU's memory ran out, so the work may yet be done elsewhere
 } Error;
 
 // Each returns false, so that a caller can `return error_set(...)`.

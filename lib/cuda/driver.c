@@ -68,5 +68,6 @@ bool gpu_allocate(const Gpu *gpu, CuAddress *address, size_t bytes, Error *err) 
     gpu->memory_info(&available, &total);
     error_set(err, "out of GPU memory: %.1f MB more are needed, and %.1f MB of the %s's %.1f MB are free",
               (double)bytes / 1e6, (double)available / 1e6, gpu->name, (double)total / 1e6);
+    err->exhausted = true;
     return error_hint(err, "use smaller shapes, cut the model with onnx-split --parts, or stop other users of the GPU");
 }

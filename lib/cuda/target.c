@@ -1,9 +1,9 @@
 // The figures of each kind of GPU, for the cost model.
 #include "cuda/target.h"
+#include "plan/device.h"
 
 #include <stdlib.h>
 
-enum { OLDEST_FP8_SM = 89 };
 
 // Rates are for one multiprocessor and one clock.
 static const struct Card {

@@ -93,6 +93,7 @@ Dim dim_run_stride(Dim a, int axis, Dim extent, int width, Dim *start);
 void dim_evaluate_all(const DimPool *pool, int count, const int64_t *symbols, int64_t *values);
 int64_t dim_apply(Dim a, const int64_t *values); // one node that is no symbol or axis, from its operands' values[id]
 int64_t dim_typical(Dim a);                      // with each symbol at its typical value and each axis at 0
+void dim_update_typical(DimPool *pool);          // after symbols' typical values have been changed
 bool dim_mentions_symbol(Dim a, int first, int end); // any of the symbols numbered first to below end
 const char *dim_text(Dim a);                         // for people; lives in the pool's arena
 

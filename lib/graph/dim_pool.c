@@ -78,6 +78,13 @@ int64_t dim_apply(Dim a, const int64_t *values) {
 
 int64_t dim_typical(Dim a) { return a->pool->typical.items[a->id]; }
 
+void dim_update_typical(DimPool *pool) {
+    int64_t *values = pool->typical.items;
+    LIST_EACH (node, pool->nodes)
+        values[(*node)->id] =
+            (*node)->kind == DIM_SYMBOL ? pool->symbols.items[(*node)->value].typical : dim_apply(*node, values);
+}
+
 void dim_evaluate_all(const DimPool *pool, int count, const int64_t *symbols, int64_t *values) {
     for (int id = 0; id < count; id++) {
         Dim a = pool->nodes.items[id];

@@ -3,6 +3,7 @@
 #include "base/arena.h"
 
 enum { DEVICE_CPU = -1, DEVICE_ANY = -2 }; // a number from 0 up is that GPU
+enum { OLDEST_FP8_SM = 89 };
 
 // "cpu", "cuda" or "cuda:N"; NULL gives DEVICE_ANY. Checks only the spelling.
 bool device_parse(const char *text, int *device, Error *err);

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 enum { ALIGNMENT = 256, MARGIN = 1 << 16, UNWRITTEN = 0xff };
-static const size_t memory_bytes = 16ULL << 30;
 
 typedef struct Module {
     Arena arena;
@@ -32,6 +31,11 @@ static int emulated_multiprocessors(void) {
     return text ? (int)strtol(text, NULL, 10) : MULTIPROCESSORS;
 }
 
+static size_t memory_bytes(void) {
+    const char *text = getenv("QUENCH_EMULATED_BYTES");
+    return text ? strtoull(text, NULL, 10) : 16ULL << 30;
+}
+
 static int shared_limit(void) {
     int sm = emulated_sm();
     return sm == 90 ? MAX_SHARED : (sm == 80 || sm == 87 ? 163 : sm == 75 ? 64 : 99) * 1024;
@@ -52,7 +56,7 @@ int cuCtxPopCurrent_v2(void **context) {
     return context_depth-- ? 0 : INVALID_VALUE;
 }
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
-    return *available = memory_bytes - allocated, *total = memory_bytes, 0;
+    return *available = memory_bytes() - allocated, *total = memory_bytes(), 0;
 }
 
 int cuGetErrorString(int result, const char **text) {
@@ -77,7 +81,7 @@ static size_t mapped_bytes(size_t bytes) { return ROUND_UP(bytes, MARGIN) + 2UL 
 // A mapping starts with the allocation's size. Fresh bytes read as NaN or -1.
 int cuMemAlloc_v2(char **address, size_t bytes) {
     REQUIRE(has_context() && bytes > 0);
-    if (bytes > memory_bytes - allocated) return OUT_OF_MEMORY;
+    if (bytes > memory_bytes() - allocated) return OUT_OF_MEMORY;
     size_t total = mapped_bytes(bytes);
     char *start = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED || mprotect(start + total - MARGIN, MARGIN, PROT_NONE)) return OUT_OF_MEMORY;
