@@ -12,7 +12,7 @@ typedef struct CalibrateOptions {
     int64_t random;        // this many samples of noise
     const Shapes *shapes;  // of the noise, or NULL
     Strings merged;        // statistics files to take in
-    int device;
+    int *device;           // becomes the CPU if the model does not fit on the GPU
     Progress *progress;
 } CalibrateOptions;
 

@@ -19,6 +19,7 @@ typedef struct OutputDiff {
     Network *network;
     const Engine *plan;
     int most_kept;
+    int device; // of the float model
     // Results.
     Difference *outputs; // in the network's order
     int64_t inferences;

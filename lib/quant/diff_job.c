@@ -77,8 +77,7 @@ static bool compare_layers(Diff *diff, Error *err) {
     diff->quantized = job_open_model(diff->job, path, err);
     if (!diff->quantized) return false;
     LayerDiffs layers = {0};
-    if (!diff_layers(diff->outputs.network, diff->quantized, diff->outputs.kept, engine_device(diff->loaded.engine),
-                     &layers, err))
+    if (!diff_layers(diff->outputs.network, diff->quantized, diff->outputs.kept, diff->outputs.device, &layers, err))
         return error_context(err, "%s", path);
     report_layers(diff, &layers);
     return true;
@@ -88,8 +87,9 @@ static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
     if (!loaded_plan_open(diff->job, &diff->settings->run, &diff->loaded, err)) return false;
     diff->source = job_open_model(diff->job, diff->against, err);
     if (!diff->source) return false;
-    diff->outputs = (OutputDiff){network_open(diff->source, err), diff->loaded.engine,
-                                 .most_kept = (int)diff->settings->layer_samples};
+    diff->outputs =
+        (OutputDiff){network_open(diff->source, err), diff->loaded.engine, .device = engine_device(diff->loaded.engine),
+                     .most_kept = (int)diff->settings->layer_samples};
     if (!diff->outputs.network) return error_context(err, "%s", diff->against);
     if (!diff_outputs(&diff->outputs, samples, &diff->loaded.inputs, err)) return false;
     double error = report_outputs(diff);

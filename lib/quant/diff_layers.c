@@ -15,7 +15,7 @@ typedef struct Comparison {
     const OnnxModel *quantized;
     Graph *whole; // lowered from it
     Map layers_by_result;
-    int device;
+    int *device;
 } Comparison;
 
 typedef struct Stretch {
@@ -171,7 +171,7 @@ static bool takes_same_inputs(const Network *network, const Graph *g) {
 
 bool diff_layers(Network *network, const OnnxModel *quantized, Inferences inferences, int device, LayerDiffs *layers,
                  Error *err) {
-    Comparison comparison = {network, quantized, lower_model(quantized, NULL, err), {.arena = network->arena}, device};
+    Comparison comparison = {network, quantized, lower_model(quantized, NULL, err), {.arena = network->arena}, &device};
     if (!comparison.whole) return false;
     bool ok = takes_same_inputs(network, comparison.whole) || error_set(err, "its inputs are not the float model's");
     if (ok) {

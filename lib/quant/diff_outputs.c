@@ -74,7 +74,7 @@ static bool compare_sample(OutputDiff *diff, Runner *plan, Runner *model, const 
     Network *network = diff->network;
     if (!model->context) {
         network_expect(network, sample->tensors);
-        if (!runner_open(model, network->graph, want_outputs, network, engine_device(diff->plan), err)) return false;
+        if (!runner_open(model, network->graph, want_outputs, network, &diff->device, err)) return false;
     }
     if (!runner_run(plan, sample->tensors, err) || !runner_run(model, sample->tensors, err))
         return error_context(err, "%s", sample->label);

@@ -15,9 +15,10 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
 }
 
 bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
-    int sm;
+
     *model = (JobModel){0};
-    return device_parse(settings->device, &model->device, err) && build_device_resolve(&model->device, &sm, err) &&
+    return device_parse(settings->device, &model->device, err) &&
+           build_device_resolve(&model->device, &model->sm, err) &&
            (model->source = job_open_model(job, job->input, err)) &&
            (model->network = network_open(model->source, err));
 }
@@ -27,7 +28,12 @@ void job_model_close(JobModel *model) {
     onnx_close(model->source);
 }
 
-static bool read_options(Job *job, const CalibrateSettings *settings, const JobModel *model, CalibrateOptions *options,
+const char *job_device_text(Job *job, const JobModel *model) {
+    return model->sm && model->device == DEVICE_CPU ? "cpu (the GPU cannot run this model)"
+                                                    : device_text(job->arena, model->device);
+}
+
+static bool read_options(Job *job, const CalibrateSettings *settings, JobModel *model, CalibrateOptions *options,
                          Error *err) {
     *options = (CalibrateOptions){.samples = {.path = job_setting(job, "data", settings->data),
                                               .image = job_setting(job, "image", settings->image),
@@ -36,7 +42,7 @@ static bool read_options(Job *job, const CalibrateSettings *settings, const JobM
                                               .parse_tensor = onnx_parse_tensor},
                                   .random = settings->random,
                                   .merged = settings->merged,
-                                  .device = model->device,
+                                  .device = &model->device,
                                   .progress = job->progress};
     if (settings->random || settings->merged.count) options->samples.path = settings->data;
     if (!options->samples.path && !options->random && !options->merged.count) {
@@ -69,7 +75,7 @@ bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model,
     record_set_text(job->record, "calib", output->path);
     record_set_text(job->record, "samples", kept->path);
     job_say(job, "%lld sample%s%s on %s, and %d %s -> %s", (long long)statistics->samples, plural(statistics->samples),
-            options.random ? " of noise" : "", device_text(job->arena, model->device), held,
+            options.random ? " of noise" : "", job_device_text(job, model), held,
             settings->shard_count > 1 ? "left for the merge" : "held out", output->path);
     return true;
 }

@@ -27,10 +27,11 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err);
 typedef struct JobModel {
     OnnxModel *source;
     Network *network;
-    int device;
+    int device, sm; // the first becomes the CPU if the GPU, whose capability is `sm`, cannot run the model
 } JobModel;
 
 bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err);
+const char *job_device_text(Job *job, const JobModel *model);
 void job_model_close(JobModel *model); // after a failure too
 
 // Opens the job's next two outputs, fills them, and sets the record's keys. The result has no kept samples in memory,

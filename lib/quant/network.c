@@ -111,6 +111,7 @@ static void set_distinct_sizes(Graph *g) {
             if (size->kind == DIM_SYMBOL) g->dims->symbols.items[size->value].typical = k ? 32 * next++ : 2;
         }
     }
+    dim_update_typical(g->dims);
 }
 
 static void describe_inputs(Network *network) {

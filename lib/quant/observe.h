@@ -8,7 +8,7 @@
 typedef struct Observer {
     Network *network;
     Statistics *statistics;
-    int device;
+    int *device;
     Runner runner;
     LIST(struct Probe) probes;
 } Observer;

@@ -3,7 +3,6 @@
 
 #include "base/words.h"
 #include "onnx/edit.h"
-#include "plan/device.h"
 
 #include <math.h>
 
@@ -64,7 +63,7 @@ static void set_keys(Job *job, const Quantized *result, const Output *model, con
     json_object_set_new(job->record, "quant", quant);
 }
 
-static void summarize(Job *job, const Quantized *result, int device, const Output *model) {
+static void summarize(Job *job, const Quantized *result, const char *device, const Output *model) {
     Text text = {.arena = job->arena};
     for (int precision = 0; precision < PRECISION_COUNT; precision++)
         if (result->share[precision] > 0)
@@ -77,8 +76,7 @@ static void summarize(Job *job, const Quantized *result, int device, const Outpu
     }
     job_say(job, "error %.3g (worst in \"%s\") on %d %s sample%s, on %s; budget %g, %d layer%s raised", result->error,
             result->worst, result->checked_samples, result->checked_on_counted ? "calibration" : "held-out",
-            plural(result->checked_samples), device_text(job->arena, device), result->max_error, result->raised,
-            plural(result->raised));
+            plural(result->checked_samples), device, result->max_error, result->raised, plural(result->raised));
 }
 
 static bool check_budget(const Quantized *result, Error *err) {
@@ -93,14 +91,14 @@ static bool quantize_into(Job *job, const QdqSettings *settings, JobModel *model
     Calibration calibration;
     if (!recipe || !find_calibration(job, settings, model, &calibration, err)) return false;
     QuantOptions options = settings->options;
-    options.device = model->device;
+    options.device = &model->device;
     options.progress = job->progress;
     options.scratch_folder = path_folder(job->arena, output->path);
     Quantized result;
     bool done = quantize_network(model->network, &calibration, &options, &result, err) && check_budget(&result, err) &&
                 onnx_write(result.model, output, false, err) && write_recipe(result.recipe, recipe, err);
     if (done) {
-        summarize(job, &result, model->device, output);
+        summarize(job, &result, job_device_text(job, model), output);
         set_keys(job, &result, output, recipe);
     }
     quantized_free(&result);

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-static const double default_budget = 0.08, default_int4_budget = 0.25;
+static const double default_budget = 0.07, default_int4_budget = 0.25;
 static const double check_work[] = {[EFFORT_THOROUGH] = 1e12, [EFFORT_QUICK] = 5e10}; // operations for each trial
 
 typedef struct Task {
@@ -60,6 +60,15 @@ static void prepare(Quantizer *q) {
     profile_sites(q);
 }
 
+// A model is often quantized on another card than it will run on.
+static void pick_device_for_fp8(Quantizer *q, const Choice *choices) {
+    bool uses_fp8 = q->options.allowed[PRECISION_FP8];
+    for (int id = 0; id < q->network->layers.count; id++) uses_fp8 |= choices[id].precision == PRECISION_FP8;
+    int sm;
+    must(q, device_resolve(q->options.device, &sm, q->g->err));
+    if (uses_fp8 && sm < OLDEST_FP8_SM) *q->options.device = DEVICE_CPU;
+}
+
 static bool quantizes_anything(const Quantizer *q, const Choice *choices) {
     for (int id = 0; id < q->network->layers.count; id++)
         if (precision_is_quantized(choices[id].precision)) return true;
@@ -107,6 +116,7 @@ static void run_stages(Graph *g, void *context) {
     if (task->recipe)
         must(q, recipe_read_layers(task->recipe, q, choices, g->err) || error_context(g->err, "%s", q->options.recipe));
     if (quantizes_anything(q, choices)) survey(q);
+    pick_device_for_fp8(q, choices);
     open_judge(q, task->result);
     if (q->judge)
         meet_budget(q, choices, task->result);

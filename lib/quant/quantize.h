@@ -57,7 +57,7 @@ typedef struct QuantOptions {
     Patterns only;              // if there are any, the products that match none are excluded
     const char *recipe;         // a file to replay, or NULL
     const char *scratch_folder; // for weights too large to hold
-    int device;
+    int *device;                // becomes the CPU if the GPU cannot run the model
     Progress *progress;
 } QuantOptions;
 

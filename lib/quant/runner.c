@@ -7,28 +7,56 @@ int runner_want(Graph *g, Value *value) {
     return place;
 }
 
-bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int device, Error *err) {
+// Exchanges the graph's outputs with the runner's.
+static void swap_outputs(Runner *runner) {
+    Graph *g = runner->graph;
     Values results = g->top->results;
     Names names = g->output_names;
-    g->top->results = (Values){0};
-    g->output_names = (Names){0};
-    if (graph_try(g, wants, context, err)) {
-        runner->outputs = NEW_ARRAY(&g->arena, Tensor, g->top->results.count);
-        runner->engine = build_engine(g, device, &(BuildOptions){.compile.allow_fallback = true}, err);
-    }
-    g->top->results = results;
-    g->output_names = names;
+    g->top->results = runner->results;
+    g->output_names = runner->names;
+    runner->results = results;
+    runner->names = names;
+}
+
+static void unload(Runner *runner) {
+    context_close(runner->context);
+    engine_close(runner->engine);
+    runner->context = NULL;
+    runner->engine = NULL;
+}
+
+static bool load(Runner *runner, Error *err) {
+    swap_outputs(runner);
+    runner->engine = build_engine(runner->graph, *runner->device, &(BuildOptions){.compile.allow_fallback = true}, err);
+    swap_outputs(runner);
     runner->context = runner->engine ? context_open(runner->engine, err) : NULL;
     return runner->context != NULL;
 }
 
+// The CPU maps the weights, so it takes a model of any size.
+static bool move_to_cpu(Runner *runner, Error *err) {
+    if (!err->exhausted || !runner->graph || *runner->device == DEVICE_CPU) return false;
+    unload(runner);
+    *runner->device = DEVICE_CPU;
+    return load(runner, err);
+}
+
+bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int *device, Error *err) {
+    *runner = (Runner){.graph = g, .device = device};
+    swap_outputs(runner);
+    bool is_built = graph_try(g, wants, context, err);
+    swap_outputs(runner);
+    runner->outputs = NEW_ARRAY(&g->arena, Tensor, runner->results.count);
+    return is_built && (load(runner, err) || move_to_cpu(runner, err));
+}
+
 bool runner_run(Runner *runner, const Tensor *inputs, Error *err) {
-    return context_run(runner->context, inputs, runner->outputs, err);
+    return context_run(runner->context, inputs, runner->outputs, err) ||
+           (move_to_cpu(runner, err) && context_run(runner->context, inputs, runner->outputs, err));
 }
 
 void runner_close(Runner *runner) {
-    context_close(runner->context);
-    engine_close(runner->engine);
+    unload(runner);
     *runner = (Runner){0};
 }
 
@@ -39,4 +67,5 @@ void graph_expect(Graph *g, const Tensor *inputs) {
             if (shape->dims[k]->kind == DIM_SYMBOL)
                 g->dims->symbols.items[shape->dims[k]->value].typical = inputs[i].dims[k];
     }
+    dim_update_typical(g->dims);
 }

@@ -4,6 +4,10 @@
 
 // Starts as {0}.
 typedef struct Runner {
+    Graph *graph;
+    Values results;
+    Names names;
+    int *device;
     Engine *engine;
     Context *context;
     Tensor *outputs; // of the last run
@@ -13,7 +17,8 @@ typedef struct Runner {
 typedef void Wants(Graph *g, void *context);
 
 int runner_want(Graph *g, Value *value); // its place among the outputs
-bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int device, Error *err);
+// What does not fit in the GPU's memory, now or in a run, moves to the CPU and sets `*device` so.
+bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int *device, Error *err);
 bool runner_run(Runner *runner, const Tensor *inputs, Error *err);
 void runner_close(Runner *runner);
 
