@@ -13,6 +13,7 @@ model() {
     contains "$(<"$ROOT/docs/operators.md")" "${lines[-1]}"
 }
 
+# bats test_tags=unsanitized
 @test "they also pass with constant operands and free sizes" {
     conformance nodes cases --form dynamic
     conformance harness --may-refuse 0.02 cases/*

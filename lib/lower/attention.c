@@ -76,9 +76,9 @@ static Value *lower_attention(Graph *g, Node *n) {
     double cap = attr_real(n, "softcap", 0);
     if (cap > 0) capped = times(g, unary(g, SCALAR_TANH, times(g, scores, 1 / cap)), cap);
     Value *masked = apply_masks(g, n, capped, dim_sub(k->shape.dims[2], new_keys->shape.dims[2]));
-    Value *weights = softmax(g, masked, 1u << 3);
+    Value *weights = softmax(g, masked, 1U << 3);
     if (optional_input(n, 3) || optional_input(n, 6) || has_attr(n, "left_window_size")) {
-        Value *empty = equal(g, reduce(g, SCALAR_MAX, masked, 1u << 3), like(g, masked, -INFINITY));
+        Value *empty = equal(g, reduce(g, SCALAR_MAX, masked, 1U << 3), like(g, masked, -INFINITY));
         weights = where(g, empty, like(g, weights, 0), weights);
     }
     Value *stages[] = {scores, capped, masked, weights}, *y = cast(g, weigh_values(g, weights, v), q->type);
@@ -111,7 +111,7 @@ static Value *attend_masked(Graph *g, const Node *n, Value *const *qkv, Value *m
         Value *lead = lead_of_keys(g, scores, size_as(g, dim_sub(last_size(scores), scores->shape.dims[2]), TYPE_I64));
         scores = where(g, at_most(g, lead, like(g, lead, 0)), scores, like(g, scores, -INFINITY));
     }
-    return join_heads(g, weigh_values(g, softmax(g, scores, 1u << 3), qkv[2]));
+    return join_heads(g, weigh_values(g, softmax(g, scores, 1U << 3), qkv[2]));
 }
 
 // Over Q, K and V side by side in `projected`, with past keys and values stacked in one tensor.
@@ -184,6 +184,20 @@ static Value *lower_rotary_embedding(Graph *g, Node *n) {
     return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
 }
 
+// Positions are given for every token, or as the first one's alone.
+static Value *lower_fused_rotary_embedding(Graph *g, Node *n) {
+    if (attr_flag(n, "is_packed_batching", false)) graph_fail(g, "is_packed_batching is not supported");
+    Value *x = ranked_input(n, 0, 3, 4), *positions = ranked_input(n, 1, 0, 2), *cosines = ranked_input(n, 2, 2, 2);
+    if (x->shape.rank == 3 && !attr_int(n, "num_heads", 0))
+        x = move_axis(g, split_axis(g, x, 2, dim_div(last_size(x), dim_muli(last_size(cosines), 2))), 2, 1);
+    else
+        x = heads_input(n, 0, "num_heads");
+    if (positions->shape.rank < 2)
+        positions = add_optional(g, iota(g, SHAPE(dim(g, 1), x->shape.dims[2]), 1), scalar_input(n, 1));
+    Value *y = LOWER_AS(n, "RotaryEmbedding", x, cosines, input(n, 3), positions);
+    return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
+}
+
 // Each is F32 [batch, heads, length, size]; decay and rate may be NULL. The state is [batch, heads, key size, value
 // size].
 typedef struct LinearAttention {
@@ -201,10 +215,10 @@ static void linear_attention_step(Graph *g, Pass *pass) {
     if (in->decay) state = multiply(g, state, unary(g, SCALAR_EXP, column_at(g, in->decay, pass->number)));
     if (in->rate)
         value = multiply(g, row_at(g, in->rate, pass->number),
-                         subtract(g, value, sum(g, multiply(g, state, key), 1u << 2)));
+                         subtract(g, value, sum(g, multiply(g, state, key), 1U << 2)));
     state = pass->carried.items[0] = add(g, state, multiply(g, key, value));
     Value *read = multiply(g, repeat_each(g, state, 1, in->q->shape.dims[1]), column_at(g, in->q, pass->number));
-    LIST_PUSH(&g->arena, pass->stacked, merge_axes(g, sum(g, read, 1u << 2), 1, 4));
+    LIST_PUSH(&g->arena, pass->stacked, merge_axes(g, sum(g, read, 1U << 2), 1, 4));
     if (in->keeps_states) LIST_PUSH(&g->arena, pass->stacked, state);
 }
 
@@ -237,6 +251,7 @@ const Operator attention_operators[] = {
     OPERATOR("Attention", lower_attention),
     OPERATOR("RotaryEmbedding", lower_rotary_embedding),
     OPERATOR("LinearAttention", lower_linear_attention),
+    OPERATOR(MICROSOFT "RotaryEmbedding", lower_fused_rotary_embedding, .note = "without packed batches"),
     OPERATOR(MICROSOFT "Attention", lower_fused_attention, .note = "without do_rotary or a shared past buffer"),
     OPERATOR(MICROSOFT "QAttention", lower_quantized_attention, .note = "without do_rotary or a shared past buffer"),
     OPERATOR(MICROSOFT "MultiHeadAttention", lower_multi_head_attention,

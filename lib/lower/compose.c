@@ -97,7 +97,7 @@ Value *span(Graph *g, Value *x, int axis, Dim start, Dim count) {
 }
 
 Value *pick(Graph *g, Value *x, int axis, Dim position) {
-    return drop_axes(g, span(g, x, axis, position, dim(g, 1)), 1u << axis);
+    return drop_axes(g, span(g, x, axis, position, dim(g, 1)), 1U << axis);
 }
 
 Value *remap_axis(Graph *g, Value *x, int axis, Dim size, Dim position) {
@@ -150,10 +150,10 @@ Value *log_softmax(Graph *g, Value *x, unsigned axes) {
 }
 
 Value *find_extreme(Graph *g, Scalar op, Value *x, int axis, bool last) {
-    Value *found = equal(g, x, reduce(g, op, x, 1u << axis));
+    Value *found = equal(g, x, reduce(g, op, x, 1U << axis));
     if (dtype_is_float(x->type)) found = either(g, found, is_nan(g, x));
     Value *beaten = size_as(g, last ? dim(g, 0) : dim_addi(x->shape.dims[axis], -1), TYPE_I64);
-    return reduce(g, last ? SCALAR_MAX : SCALAR_MIN, where(g, found, iota(g, x->shape, axis), beaten), 1u << axis);
+    return reduce(g, last ? SCALAR_MAX : SCALAR_MIN, where(g, found, iota(g, x->shape, axis), beaten), 1U << axis);
 }
 
 Value *take(Graph *g, Value *x, int axis, Value *positions) {

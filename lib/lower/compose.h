@@ -39,7 +39,7 @@ Value *count_up(Graph *g, Dim count, DType type); // 0, 1, 2, ..
 // Shapes.
 static inline int last_axis(const Value *x) { return x->shape.rank - 1; }
 static inline Dim last_size(const Value *x) { return x->shape.dims[x->shape.rank - 1]; }
-static inline unsigned axes_from(int first, int end) { return (1u << end) - (1u << first); }
+static inline unsigned axes_from(int first, int end) { return (1U << end) - (1U << first); }
 void push_size(Graph *g, Shape *shape, Dim size);
 void push_sizes(Graph *g, Shape *shape, const Shape *from, int first, int end);
 Dim size_product(Graph *g, const Shape *shape, int first, int end);

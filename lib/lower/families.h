@@ -27,6 +27,7 @@
     X(attention,   "Attention")                                                                                        \
     X(recurrent,   "Recurrence")                                                                                       \
     X(signal,      "Signals")                                                                                          \
+    X(ngram,       "Text")                                                                                             \
     X(loss,        "Losses")                                                                                           \
     X(branch,      "Control flow")                                                                                     \
     X(loop,        "Control flow")                                                                                     \

@@ -115,7 +115,7 @@ static Value *lower_multinomial(Graph *g, Node *n) {
     Shape shape = SHAPE(logits->shape.dims[0], dim(g, attr_count(n, "sample_size", 1)), last_size(logits));
     Value *noise = unary(g, SCALAR_LOG, unary(g, SCALAR_NEG, unary(g, SCALAR_LOG, uniform_noise(g, n, shape, 0))));
     Value *drawn = find_extreme(g, SCALAR_MAX, subtract(g, insert_axis(g, logits, 1), noise), 2, false);
-    return cast(g, drop_axes(g, drawn, 1u << 2), attr_type(n, "dtype", TYPE_I32));
+    return cast(g, drop_axes(g, drawn, 1U << 2), attr_type(n, "dtype", TYPE_I32));
 }
 
 static Value *lower_dropout(Graph *g, Node *n) {

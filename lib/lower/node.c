@@ -80,6 +80,12 @@ Integers attr_ints(const Node *n, const char *name) {
     return (Integers){at ? (int)count : 0, at};
 }
 
+Value *attr_floats(const Node *n, const char *name) {
+    size_t count = 0;
+    const float *listed = onnx_floats(n->proto, name, &count);
+    return listed ? constant(n->g, &(Tensor){TYPE_F32, 1, {(int64_t)count}, (void *)listed}) : NULL;
+}
+
 DType checked_type(Graph *g, int64_t number) {
     if (number > 0 && number < TYPE_COUNT && dtype_name((DType)number)) return (DType)number;
     const char *kind = number == 8 ? " (string)" : number == 14 || number == 15 ? " (complex)" : "";

@@ -58,6 +58,7 @@ bool attr_flag(const Node *n, const char *name, bool otherwise); // runtimes dis
 int attr_count(const Node *n, const char *name, int otherwise);  // from 1 to 2^24
 double attr_real(const Node *n, const char *name, double otherwise);
 Integers attr_ints(const Node *n, const char *name);
+Value *attr_floats(const Node *n, const char *name); // an F32 vector, or NULL
 bool has_attr(const Node *n, const char *name);
 DType attr_type(const Node *n, const char *name, DType otherwise);
 int attr_axis(const Node *n, const char *name, int otherwise, int rank); // counted from 0

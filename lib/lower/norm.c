@@ -29,7 +29,7 @@ static double epsilon_of(const Node *n) { return attr_real(n, "epsilon", 1e-5); 
 static Value *channel_input(const Node *n, int at, int rank) { return along_axis(n->g, input(n, at), 1, rank); }
 
 Value *layer_norm(Graph *g, Value *x, Value *scale, Value *bias, double epsilon) {
-    return affine(g, normalize(g, x, 1u << last_axis(x), epsilon, true).y, scale, bias, x->type);
+    return affine(g, normalize(g, x, 1U << last_axis(x), epsilon, true).y, scale, bias, x->type);
 }
 
 enum { CENTRED, RMS };
@@ -48,7 +48,7 @@ static Value *lower_skip_layer_norm(Graph *g, Node *n) {
     bool centre = n->variant == CENTRED;
     Value *x = add_optional(g, ranked_input(n, 0, 1, MAX_RANK), optional_input(n, centre ? 4 : 3));
     x = add(g, x, input(n, 1));
-    Normalized norm = normalize(g, x, 1u << last_axis(x), attr_real(n, "epsilon", 1e-12), centre);
+    Normalized norm = normalize(g, x, 1U << last_axis(x), attr_real(n, "epsilon", 1e-12), centre);
     set_output(n, 1, norm.mean);
     set_output(n, 2, norm.inverse_deviation);
     set_output(n, 3, x);
@@ -61,7 +61,7 @@ static Value *lower_embed_layer_norm(Graph *g, Node *n) {
     Value *x = add(g, take(g, ranked_input(n, 2, 2, 2), 0, ids), take(g, ranked_input(n, 3, 2, 2), 0, positions));
     if (optional_input(n, 1)) x = add(g, x, take(g, ranked_input(n, 4, 2, 2), 0, input(n, 1)));
     mask = mask ? cast(g, reshape(g, mask, ids->shape), TYPE_I32) : filled(g, TYPE_I32, ids->shape, 0);
-    set_output(n, 1, drop_axes(g, sum(g, mask, 1u << 1), 1u << 1));
+    set_output(n, 1, drop_axes(g, sum(g, mask, 1U << 1), 1U << 1));
     set_output(n, 2, x);
     return layer_norm(g, x, input(n, 5), input(n, 6), attr_real(n, "epsilon", 1e-12));
 }
@@ -74,7 +74,7 @@ static Value *moving_average(Graph *g, Node *n, Value *old, Value *now) {
 
 static Value *batch_norm_training(Graph *g, Node *n, Value *x) {
     int rank = x->shape.rank;
-    Normalized norm = normalize(g, x, axes_from(0, rank) & ~2u, epsilon_of(n), true);
+    Normalized norm = normalize(g, x, axes_from(0, rank) & ~2U, epsilon_of(n), true);
     set_output(n, 1, moving_average(g, n, input(n, 3), norm.mean));
     set_output(n, 2, moving_average(g, n, input(n, 4), norm.variance));
     return affine(g, norm.y, channel_input(n, 1, rank), channel_input(n, 2, rank), x->type);
@@ -113,7 +113,7 @@ static Value *lower_mean_variance_norm(Graph *g, Node *n) {
     Value *x = input(n, 0);
     Integers listed = has_attr(n, "axes") ? attr_ints(n, "axes") : (Integers){3, (const int64_t[]){0, 2, 3}};
     unsigned axes = listed.count ? 0 : axes_from(0, x->shape.rank);
-    for (int i = 0; i < listed.count; i++) axes |= 1u << checked_axis(g, listed.at[i], x->shape.rank);
+    for (int i = 0; i < listed.count; i++) axes |= 1U << checked_axis(g, listed.at[i], x->shape.rank);
     Normalized norm = normalize(g, x, axes, 0, true);
     Value *deviation = plus(g, unary(g, SCALAR_SQRT, norm.variance), attr_real(n, "epsilon", 1e-9));
     return cast(g, divide(g, subtract(g, widen(g, x), norm.mean), deviation), x->type);
@@ -122,7 +122,7 @@ static Value *lower_mean_variance_norm(Graph *g, Node *n) {
 // Dividing by the largest magnitude first keeps the powers from overflowing.
 static Value *lower_lp_norm(Graph *g, Node *n) {
     Value *x = input(n, 0), *wide = widen(g, x);
-    unsigned axes = 1u << attr_axis(n, "axis", -1, x->shape.rank);
+    unsigned axes = 1U << attr_axis(n, "axis", -1, x->shape.rank);
     int p = attr_count(n, "p", 2);
     Value *largest = reduce(g, SCALAR_MAX, unary(g, SCALAR_ABS, wide), axes), *scaled = divide(g, wide, largest);
     Value *length = power(g, sum(g, power(g, unary(g, SCALAR_ABS, scaled), p), axes), 1.0 / p);
@@ -138,7 +138,7 @@ static Value *lower_lrn(Graph *g, Node *n) {
     Dim index[MAX_RANK];
     shape_axes(&shape, index);
     index[1] = dim_add(index[1], index[rank]);
-    Value *total = reshape(g, sum(g, view(g, squares, shape, index), 1u << rank), x->shape);
+    Value *total = reshape(g, sum(g, view(g, squares, shape, index), 1U << rank), x->shape);
     total = plus(g, times(g, total, attr_real(n, "alpha", 1e-4) / size), attr_real(n, "bias", 1));
     return cast(g, divide(g, wide, power(g, total, attr_real(n, "beta", 0.75))), x->type);
 }

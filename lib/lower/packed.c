@@ -20,7 +20,7 @@ static Value *in_groups(Graph *g, Value *x, Dim count, int size) {
     return replace_axes(g, x, axis, axis + 1, SHAPE(count, dim(g, size)));
 }
 
-static Value *sum_last(Graph *g, Value *x) { return drop_axes(g, sum(g, x, 1u << last_axis(x)), 1u << last_axis(x)); }
+static Value *sum_last(Graph *g, Value *x) { return drop_axes(g, sum(g, x, 1U << last_axis(x)), 1U << last_axis(x)); }
 
 // Reads the last axis as a stream of bits, and gives `count` U64 words of another width.
 static Value *regroup_bits(Graph *g, Value *x, int from_bits, int to_bits, Dim count) {

@@ -60,7 +60,7 @@ static Value *largest_positions(Graph *g, const Node *n, const Windows *all, Val
     Value *found = masked(g, all, equal(g, all->elements, largest), real(g, TYPE_BOOL, 0));
     Value *tap = find_extreme(g, SCALAR_MAX, merge_axes(g, found, 1 + rank, 1 + 2 * rank), 1 + rank, false);
     Value *positions = merge_axes(g, index_value(g, *shape, position), 1 + rank, 1 + 2 * rank);
-    return channels_first(g, drop_axes(g, take_along(g, positions, 1 + rank, tap), 1u << (1 + rank)));
+    return channels_first(g, drop_axes(g, take_along(g, positions, 1 + rank, tap), 1U << (1 + rank)));
 }
 
 // A repeated edge changes no maximum, unless dilation steps over the edge itself.
@@ -141,7 +141,8 @@ static Value *lower_max_unpool(Graph *g, Node *n) {
 
 const Operator pool_operators[] = {
     OPERATOR("MaxPool", lower_max_pool),
-    OPERATOR("AveragePool", lower_average_pool),
+    OPERATOR("AveragePool", lower_average_pool,
+             .note = "count_include_pad counts what ceil_mode adds only along dilated axes"),
     OPERATOR("LpPool", lower_lp_pool),
     OPERATOR("GlobalAveragePool", lower_global_pool, AVERAGE),
     OPERATOR("GlobalMaxPool", lower_global_pool, LARGEST),

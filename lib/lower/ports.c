@@ -2,6 +2,7 @@
 #include "lower/ports.h"
 #include "lower/lower.h"
 #include "lower/sequence.h"
+#include "plan/inputs.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -115,13 +116,7 @@ InputSpecs graph_input_specs(Graph *g) {
     InputSpecs specs = {0};
     for (int i = 0; i < g->top->parameters.count; i++) {
         const Value *x = g->top->parameters.items[i];
-        InputSpec spec = {.name = g->input_names.items[i], .type = x->type, .rank = x->shape.rank};
-        for (int k = 0; k < spec.rank; k++) {
-            Dim size = x->shape.dims[k];
-            spec.axes[k] =
-                (InputAxis){size->low, dim_typical(size), size->high, dim_is_constant(size) ? NULL : dim_text(size)};
-        }
-        LIST_PUSH(&g->arena, specs, spec);
+        LIST_PUSH(&g->arena, specs, input_spec(g->input_names.items[i], x->type, &x->shape));
     }
     return specs;
 }

@@ -10,7 +10,7 @@ Value *matrix_product(Graph *g, Value *a, Value *b) {
     if (!a->shape.rank || !b->shape.rank) graph_fail(g, "a matrix product takes no scalars");
     if (b->shape.rank == 1) {
         Value *y = matrix_product(g, a, insert_axis(g, b, 1));
-        return drop_axes(g, y, 1u << last_axis(y));
+        return drop_axes(g, y, 1U << last_axis(y));
     }
     if (b->shape.rank == 2) { // all the rows of all the batches make one product
         Shape shape = a->shape;
@@ -19,7 +19,7 @@ Value *matrix_product(Graph *g, Value *a, Value *b) {
     }
     if (a->shape.rank > 1) return matmul(g, a, transposed(g, b));
     Value *y = matmul(g, insert_axis(g, a, 0), transposed(g, b));
-    return drop_axes(g, y, 1u << (last_axis(y) - 1));
+    return drop_axes(g, y, 1U << (last_axis(y) - 1));
 }
 
 static Value *scaled(Graph *g, Value *x, double factor) {
@@ -57,7 +57,7 @@ static Value *lower_grouped_matmul(Graph *g, Node *n) {
     if (!attr_int(n, "transB", 0)) weights = transposed(g, weights);
     require_same(g, last_size(x), last_size(weights), "the inner sizes");
     Value *rows = replace_axes(g, widen(g, x), 1, 1, SHAPE(dim(g, 1), dim(g, 1)));
-    Value *y = drop_axes(g, sum(g, multiply(g, rows, widen(g, take(g, weights, 0, groups))), 1u << 3), 1u << 3);
+    Value *y = drop_axes(g, sum(g, multiply(g, rows, widen(g, take(g, weights, 0, groups))), 1U << 3), 1U << 3);
     if (optional_input(n, 3)) y = add_optional(g, y, take(g, ranked_input(n, 3, 2, 2), 0, groups));
     return cast(g, y, x->type);
 }

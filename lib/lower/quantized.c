@@ -141,6 +141,20 @@ static Value *lower_quantized_embed_layer_norm(Graph *g, Node *n) {
     return find_operator("com.microsoft", "EmbedLayerNormalization")->lower(g, n);
 }
 
+// The weights are [directions, inputs, gates], with scales for each direction or each of its gates.
+static Value *dequantize_lstm_weights(Graph *g, const Node *n, int at, int scale_at) {
+    Value *w = ranked_input(n, at, 3, 3), *scale = ranked_input(n, scale_at, 1, 2);
+    Shape shape = SHAPE(w->shape.dims[0], dim(g, 1), size_product(g, &scale->shape, 1, scale->shape.rank));
+    return move_axis(g, dequantize(g, w, reshape(g, scale, shape), reshape(g, input(n, scale_at + 1), shape)), 1, 2);
+}
+
+static Value *lower_quantized_lstm(Graph *g, Node *n) {
+    Value *operands[8];
+    for (int at = 0; at < COUNT_OF(operands); at++)
+        operands[at] = at == 1 || at == 2 ? dequantize_lstm_weights(g, n, at, 6 + 2 * at) : optional_input(n, at);
+    return lower_as(n, "LSTM", operands, COUNT_OF(operands));
+}
+
 static Value *nonzero_point(Graph *g, Value *zero) {
     return zero && !known_real(zero, 0) ? cast(g, zero, TYPE_I32) : NULL;
 }
@@ -155,9 +169,9 @@ Value *integer_product(Graph *g, Value *a, Value *a_zero, Value *b, Value *b_zer
     a_zero = nonzero_point(g, spread(g, a_zero, a, -2, 0));
     b_zero = nonzero_point(g, spread(g, b_zero, b, -1, 0));
     Value *y = matrix_product(g, a, b), *wide = cast(g, b, TYPE_I32);
-    if (b_zero) y = subtract(g, y, multiply(g, b_zero, sum(g, cast(g, a, TYPE_I32), 1u << last_axis(a))));
+    if (b_zero) y = subtract(g, y, multiply(g, b_zero, sum(g, cast(g, a, TYPE_I32), 1U << last_axis(a))));
     if (b_zero) wide = subtract(g, wide, b_zero);
-    return a_zero ? subtract(g, y, multiply(g, a_zero, sum(g, wide, 1u << (last_axis(b) - 1)))) : y;
+    return a_zero ? subtract(g, y, multiply(g, a_zero, sum(g, wide, 1U << (last_axis(b) - 1)))) : y;
 }
 
 static Value *lower_matmul_integer(Graph *g, Node *n) {
@@ -225,6 +239,7 @@ const Operator quantized_operators[] = {
     OPERATOR(MICROSOFT "QLinearConcat", lower_linear_concat),
     OPERATOR(MICROSOFT "QLinearWhere", lower_linear_where),
     OPERATOR(MICROSOFT "QEmbedLayerNormalization", lower_quantized_embed_layer_norm),
+    OPERATOR(MICROSOFT "DynamicQuantizeLSTM", lower_quantized_lstm, .note = "only its weights are quantized"),
     OPERATOR(MICROSOFT "MatMulIntegerToFloat", lower_matmul_integer_to_float),
     OPERATOR(MICROSOFT "DynamicQuantizeMatMul", lower_dynamic_quantize_matmul),
     {0},

@@ -64,7 +64,7 @@ static Value *lower_arg_extreme(Graph *g, Node *n) {
     Value *x = input(n, 0);
     int axis = attr_axis(n, "axis", 0, x->shape.rank);
     Value *found = find_extreme(g, n->variant, x, axis, attr_flag(n, "select_last_index", false));
-    return attr_flag(n, "keepdims", true) ? found : drop_axes(g, found, 1u << axis);
+    return attr_flag(n, "keepdims", true) ? found : drop_axes(g, found, 1U << axis);
 }
 
 static Value *running_total(Graph *g, Node *n, Value *x, int axis) {

@@ -87,7 +87,7 @@ static bool learn(Graph *g, Loop *how, const Pass *pass) {
         const Shape *first = &how->initial.items[i]->shape, *next = &pass->carried.items[i]->shape;
         for (int k = 0; k < MIN(first->rank, next->rank); k++) {
             if (first->dims[k] == next->dims[k] || how->changing[i] >> k & 1) continue;
-            how->changing[i] |= 1u << k;
+            how->changing[i] |= 1U << k;
             news = true;
         }
     }

@@ -64,7 +64,7 @@ static Value *interpolate(Graph *g, const Resize *how, const Scaling *s, Value *
     if (how->antialias) filter.shrink = minimum(g, s->scale, like(g, s->scale, 1));
     Taps taps = taps_around(g, coordinates, &filter);
     if (how->exclude_outside) taps = zero_outside(g, taps, s->from);
-    if (how->exclude_outside || how->antialias) taps.weight = divide(g, taps.weight, sum(g, taps.weight, 1u << 1));
+    if (how->exclude_outside || how->antialias) taps.weight = divide(g, taps.weight, sum(g, taps.weight, 1U << 1));
     Value *weights = cast(g, taps.weight, x->type);
     for (int k = s->axis + 1; k < x->shape.rank; k++) weights = insert_axis(g, weights, 2);
     Value *terms = multiply(g, take(g, x, s->axis, clamp_positions(g, taps.position, s->from)), weights);
@@ -120,11 +120,9 @@ static Value *given_list(const Node *n, int at, int count) {
 }
 
 static Value *scales_of(Graph *g, const Node *n, int count) {
-    size_t length = 0;
-    const float *listed = onnx_floats(n->proto, "scales", &length);
-    if (!listed) return given_list(n, n->opset < 11 || n->variant ? 1 : 2, count);
-    Tensor scales = {.type = TYPE_F32, .rank = 1, .dims = {(int64_t)length}, .data = (void *)listed};
-    return reshape(g, constant(g, &scales), SHAPE(dim(g, count)));
+    Value *listed = attr_floats(n, "scales");
+    return listed ? reshape(g, listed, SHAPE(dim(g, count)))
+                  : given_list(n, n->opset < 11 || n->variant ? 1 : 2, count);
 }
 
 static int read_scalings(Graph *g, const Node *n, Transform transform, Scaling *scalings) {

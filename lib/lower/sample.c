@@ -189,7 +189,7 @@ static Value *pool_region_axis(Graph *g, const Node *n, Value *x, int k) {
     Value *inside = both(g, at_most(g, unary(g, SCALAR_FLOOR, multiply(g, number, bin)), at),
                          less(g, at, unary(g, SCALAR_CEIL, multiply(g, plus(g, number, 1), bin))));
     x = where(g, inside, insert_axis(g, x, axis), like(g, x, -INFINITY));
-    return drop_axes(g, reduce(g, SCALAR_MAX, x, 2u << axis), 2u << axis);
+    return drop_axes(g, reduce(g, SCALAR_MAX, x, 2U << axis), 2U << axis);
 }
 
 static Value *lower_max_roi_pool(Graph *g, Node *n) {

@@ -57,7 +57,7 @@ static Value *starts_group(Graph *g, Value *rows) {
     Dim count = rows->shape.dims[0];
     Value *before = remap_axis(g, rows, 0, count, dim_at_least_zero(dim_addi(dim_axis(0, count), -1)));
     Value *same = either(g, equal(g, rows, before), both(g, is_nan(g, rows), is_nan(g, before)));
-    return either(g, flatten(g, reduce(g, SCALAR_MAX, is_zero(g, same), 1u << 1)),
+    return either(g, flatten(g, reduce(g, SCALAR_MAX, is_zero(g, same), 1U << 1)),
                   is_zero(g, count_up(g, count, TYPE_I64)));
 }
 
@@ -104,7 +104,7 @@ static Value *overlaps_too_much(Graph *g, const Boxes *boxes, Value *best) {
 static void keep_best_box(Graph *g, Pass *pass) {
     const Boxes *boxes = pass->context;
     Value *alive = pass->carried.items[0], *lowest = like(g, boxes->scores, -INFINITY);
-    Value *top = reduce(g, SCALAR_MAX, where(g, alive, boxes->scores, lowest), 1u << 2);
+    Value *top = reduce(g, SCALAR_MAX, where(g, alive, boxes->scores, lowest), 1U << 2);
     Value *best = find_extreme(g, SCALAR_MAX, both(g, alive, at_most(g, top, boxes->scores)), 2, false);
     LIST_PUSH(&g->arena, pass->stacked, where(g, take_along(g, alive, 2, best), best, like(g, best, -1)));
     Value *dropped = either(g, overlaps_too_much(g, boxes, best), equal(g, iota(g, alive->shape, 2), best));

@@ -150,7 +150,7 @@ static Item split_in_chunks(Graph *g, Value *x, int axis, Dim chunk, bool keep_a
         Values list = {0};
         for (int i = 0; i < count->value; i++) {
             Value *part = span(g, x, axis, dim_muli(chunk, i), dim_min(chunk, dim_sub(whole, dim_muli(chunk, i))));
-            LIST_PUSH(&g->arena, list, keep_axis ? part : drop_axes(g, part, 1u << axis));
+            LIST_PUSH(&g->arena, list, keep_axis ? part : drop_axes(g, part, 1U << axis));
         }
         return listed_sequence(g, x->type, list);
     }

@@ -60,8 +60,9 @@ static Value *lower_reshape(Graph *g, Node *n) {
                 dim_max(shape.dims[k], dim_select(dim_equal(shape.dims[k], dim(g, 0)), x->shape.dims[k], dim(g, -1)));
     if (sizes.from_data) return reshape(g, x, shape_from_data(g, x, shape));
     for (int k = 0, open = 0; k < shape.rank; k++) {
-        if (!dim_is(shape.dims[k], -1)) continue;
-        if (open++) graph_fail(g, "the new shape has more than one -1");
+        if (dim_is(shape.dims[k], -1) && open++) graph_fail(g, "the new shape has more than one -1");
+        if (!dim_is_constant(shape.dims[k]))
+            require(g, dim_at_most(dim(g, 0), shape.dims[k]), "the size %s is negative", dim_text(shape.dims[k]));
     }
     for (int k = 0; k < shape.rank; k++)
         if (dim_is(shape.dims[k], -1)) shape.dims[k] = remaining_size(g, x->shape, &shape, k);
@@ -80,7 +81,7 @@ static Value *squeeze_all(Graph *g, Value *x) {
     for (int k = 0; k < x->shape.rank; k++) {
         Dim size = x->shape.dims[k];
         if (dim_is(size, 1))
-            ones |= 1u << k;
+            ones |= 1U << k;
         else
             require(g, dim_sub(dim(g, 1), dim_equal(size, dim(g, 1))),
                     "Squeeze names no axes, so its rank changes when %s is 1: build with that size fixed",
@@ -123,7 +124,7 @@ static Value *lower_transpose(Graph *g, Node *n) {
     unsigned seen = 0;
     for (int k = 0; k < rank; k++) {
         order[k] = given.count ? checked_axis(g, given.at[k], rank) : rank - 1 - k;
-        seen |= 1u << order[k];
+        seen |= 1U << order[k];
     }
     if (seen != axes_from(0, rank)) graph_fail(g, "perm lists an axis twice");
     return permute(g, x, order);

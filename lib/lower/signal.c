@@ -1,4 +1,4 @@
-// Fourier transforms, windows and mel filters. A transform is one matrix product with its table of cosines.
+// Fourier transforms, windows and mel filters. A transform is a matrix product with a table of cosines.
 #include "lower/families.h"
 
 #include <math.h>
@@ -8,35 +8,73 @@ typedef struct Transform {
     bool inverse, onesided;
 } Transform;
 
+enum { LONGEST_DIRECT = 1024 };
+
 // The table [points, parts of a point, bins, parts of a bin]. A quarter turn of the phase steps between the real and
 // imaginary parts. Angles are reduced as integers, so they lose nothing.
-static Value *fourier_table(Graph *g, const Transform *how, Shape shape) {
-    Dim at[MAX_RANK], circle = dim_muli(how->length, 4);
+static Value *fourier_table(Graph *g, Dim length, bool inverse, Shape shape, DType type) {
+    Dim at[MAX_RANK], circle = dim_muli(length, 4);
     shape_axes(&shape, at);
-    Dim phase =
-        dim_add(dim_muli(dim_mul(at[0], at[2]), how->inverse ? 4 : -4), dim_mul(dim_sub(at[1], at[3]), how->length));
-    Value *turns =
-        divide(g, cast(g, index_value(g, shape, dim_mod(phase, circle)), TYPE_F64), size_as(g, circle, TYPE_F64));
-    Value *table = unary(g, SCALAR_COS, times(g, turns, 2 * M_PI));
-    if (!how->inverse) return table;
-    table = divide(g, table, size_as(g, how->length, TYPE_F64));
-    if (!how->onesided) return table;
-    Value *own_mirror = is_zero(g, index_value(g, shape, dim_mod(dim_muli(at[0], 2), how->length)));
-    return where(g, own_mirror, table, times(g, table, 2));
+    Dim phase = dim_add(dim_muli(dim_mul(at[0], at[2]), inverse ? 4 : -4), dim_mul(dim_sub(at[1], at[3]), length));
+    Value *turns = cast(g, index_value(g, shape, dim_mod(phase, circle)), TYPE_F64);
+    return cast(g, unary(g, SCALAR_COS, times(g, divide(g, turns, size_as(g, circle, TYPE_F64)), 2 * M_PI)), type);
 }
 
-// Transforms x [.., points, 1 or 2].
+// The factor nearest the square root of a long, fixed length; else 1.
+static int64_t split_factor(Dim length) {
+    if (!dim_is_constant(length) || length->value <= LONGEST_DIRECT) return 1;
+    int64_t factor = (int64_t)sqrt((double)length->value);
+    while (length->value % factor) factor--;
+    return factor;
+}
+
+static Value *sum_waves(Graph *g, Value *x, Dim length, bool inverse, Shape bins);
+
+// Transforms the columns of x [rows, points, columns, parts], giving [rows, columns, bins, 2].
+static Value *transform_columns(Graph *g, Value *x, bool inverse) {
+    Dim points = x->shape.dims[1];
+    Value *y = sum_waves(g, merge_axes(g, move_axis(g, x, 1, 2), 0, 2), points, inverse, SHAPE(points, dim(g, 2)));
+    return replace_axes(g, y, 0, 1, SHAPE(x->shape.dims[0], x->shape.dims[2]));
+}
+
+// Cooley and Tukey's step: two rounds of shorter transforms, with a turn of each element between them.
+static Value *sum_waves_in_two(Graph *g, Value *x, Dim length, bool inverse, Dim first) {
+    Dim two = dim(g, 2);
+    x = pad(g, x, 1, dim(g, 0), dim_sub(length, x->shape.dims[1]), like(g, x, 0));
+    x = transform_columns(g, split_axis(g, x, 1, first), inverse);
+    Value *turns = fourier_table(g, length, inverse, SHAPE(x->shape.dims[1], two, first, two), x->type);
+    x = drop_axes(g, sum(g, multiply(g, insert_axis(g, x, 4), move_axis(g, turns, 1, 2)), 1U << 3), 1U << 3);
+    return merge_axes(g, move_axis(g, transform_columns(g, x, inverse), 1, 2), 1, 3);
+}
+
+// The unscaled transform of x [rows, points, parts], as [rows, bins..]. Missing points are zeros.
+static Value *sum_waves(Graph *g, Value *x, Dim length, bool inverse, Shape bins) {
+    int64_t factor = split_factor(length);
+    if (factor > 1) {
+        Value *y = sum_waves_in_two(g, x, length, inverse, dim(g, factor));
+        return span(g, span(g, y, 1, dim(g, 0), bins.dims[0]), 2, dim(g, 0), bins.dims[1]);
+    }
+    Shape shape = SHAPE(x->shape.dims[1], last_size(x), bins.dims[0], bins.dims[1]);
+    Value *table = merge_axes(g, merge_axes(g, fourier_table(g, length, inverse, shape, x->type), 2, 4), 0, 2);
+    return replace_axes(g, matrix_product(g, merge_axes(g, x, 1, 3), table), 1, 2, bins);
+}
+
+// In half a spectrum, each bin stands for its mirror image too, unless it is its own.
+static Value *count_mirrors(Graph *g, Value *x, Dim length) {
+    Dim twice = dim_muli(dim_axis(1, x->shape.dims[1]), 2);
+    return where(g, is_zero(g, index_value(g, x->shape, dim_mod(twice, length))), x, times(g, x, 2));
+}
+
+// Transforms x [a, b, points, 1 or 2].
 static Value *transform(Graph *g, const Transform *how, Value *x) {
-    int axis = last_axis(x) - 1;
     bool to_real = how->inverse && how->onesided;
-    Dim half = dim_addi(dim_divi(how->length, 2), 1),
-        points = dim_min(x->shape.dims[axis], to_real ? half : how->length);
-    Shape result = SHAPE(how->onesided && !to_real ? half : how->length, dim(g, to_real ? 1 : 2));
+    Dim half = dim_addi(dim_divi(how->length, 2), 1), points = dim_min(x->shape.dims[2], to_real ? half : how->length);
+    Shape bins = SHAPE(how->onesided && !to_real ? half : how->length, dim(g, to_real ? 1 : 2));
     require(g, dim_at_most(last_size(x), dim(g, 2)), "the last size must be 1 for real numbers or 2 for complex ones");
-    Value *table = fourier_table(g, how, SHAPE(points, last_size(x), result.dims[0], result.dims[1]));
-    Value *signal = merge_axes(g, widen(g, span(g, x, axis, dim(g, 0), points)), axis, axis + 2);
-    Value *y = matrix_product(g, signal, merge_axes(g, merge_axes(g, cast(g, table, signal->type), 2, 4), 0, 2));
-    return cast(g, replace_axes(g, y, axis, axis + 1, result), x->type);
+    Value *y = merge_axes(g, widen(g, span(g, x, 2, dim(g, 0), points)), 0, 2);
+    y = sum_waves(g, to_real ? count_mirrors(g, y, how->length) : y, how->length, how->inverse, bins);
+    if (how->inverse) y = divide(g, y, size_as(g, how->length, y->type));
+    return cast(g, replace_axes(g, y, 0, 1, SHAPE(x->shape.dims[0], x->shape.dims[1])), x->type);
 }
 
 static Value *lower_dft(Graph *g, Node *n) {
@@ -113,11 +151,11 @@ static Value *lower_mel_weight_matrix(Graph *g, Node *n) {
     return cast(g, y, attr_type(n, "output_datatype", TYPE_F32));
 }
 
-#define QUADRATIC "time and memory grow as the square of the length"
+#define QUADRATIC "time and memory grow as the square of a length that is prime or not fixed"
 
 const Operator signal_operators[] = {
     OPERATOR("DFT", lower_dft, .note = QUADRATIC),
-    OPERATOR("STFT", lower_stft, .note = QUADRATIC " of a frame"),
+    OPERATOR("STFT", lower_stft, .note = QUADRATIC),
     OPERATOR("HannWindow", lower_window, HANN),
     OPERATOR("HammingWindow", lower_window, HAMMING),
     OPERATOR("BlackmanWindow", lower_window, BLACKMAN),

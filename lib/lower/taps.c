@@ -38,7 +38,7 @@ Value *sum_taps(Graph *g, Value *terms, int axis) {
     enum { MOST_ADDED = 4 };
     Dim count = terms->shape.dims[axis];
     if (!dim_is_constant(count) || count->value < 1 || count->value > MOST_ADDED)
-        return drop_axes(g, sum(g, terms, 1u << axis), 1u << axis);
+        return drop_axes(g, sum(g, terms, 1U << axis), 1U << axis);
     Value *total = pick(g, terms, axis, dim(g, 0));
     for (int tap = 1; tap < count->value; tap++) total = add(g, total, pick(g, terms, axis, dim(g, tap)));
     return total;

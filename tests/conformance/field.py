@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
-
 from graphs import parse
 from harness import Tolerance
+from onnxruntime import quantization
 from oracle import oracle_case
 
 RANDOM = np.random.default_rng(0)

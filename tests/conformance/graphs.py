@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
-
 from harness import Tolerance
+from onnx import numpy_helper
 from oracle import oracle_case
 
 SIZES = [{"N": 2, "H": 7, "W": 10, "T": 5}, {"N": 1, "H": 12, "W": 9, "T": 11}, {"N": 3, "H": 6, "W": 6, "T": 1}]

@@ -13,20 +13,18 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from harness import Tolerance, write_case
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from harness import Tolerance, write_case
-
-STRING_OPERATORS = {"RegexFullMatch", "TfIdfVectorizer"}
 RANDOM_OPERATORS = {"Bernoulli", "RandomUniformLike"}
 
 # Tests whose own tolerance is finer than their expected values are right.
 LOOSER = {
     # They expect LogSoftmax's tiny logarithms from a spelled-out log(1 + tiny), which is 0 in ONNX's reference too.
-    r"test_logsoftmax_small_log_probability_.*_expanded.*": {"absolute": 1e-7},
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded.*": {"absolute": 1e-7},
     # They expect the rounding noise of NumPy's transform, 2e-7, where the answer is 0.
-    r"test_dft_inverse.*": {"absolute": 1e-6},
+    r"test_dft_inverse(_opset19)?": {"absolute": 1e-6},
     # They expect every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
     r"test_attention_4d_causal_fp16(_expanded)?": {"relative": 2e-3},
 }
@@ -39,7 +37,7 @@ def out_of_scope(test):
     types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
     if any(node.domain not in ("", "ai.onnx") for node in graph.node):
         return "another domain"
-    if onnx.TensorProto.STRING in types or operators & STRING_OPERATORS:
+    if onnx.TensorProto.STRING in types:
         return "strings"
     if "ImageDecoder" in operators:
         return "image decoding"

@@ -10,10 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import harness
 import numpy as np
 import onnx
-
-import harness
 import oracle
 
 

@@ -16,9 +16,8 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
-from PIL import Image
-
 from oracle import oracle_case
+from PIL import Image
 
 
 def images(paths, size):

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from PIL import Image
-
 from harness import Tolerance
 from oracle import oracle_case
+from PIL import Image
 
 RANDOM = np.random.default_rng(0)
 

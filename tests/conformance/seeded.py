@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper
-
 from oracle import add_expected
 
 LARGE = 4096
