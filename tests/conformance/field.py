@@ -109,7 +109,8 @@ def xlmr():
 def conformer():
     text = f"""conformer (float[N,T,80] speech, int64[N] speech_lengths, float[80,64] w_in, float[64,64,1] w_point,
         float[64,1,15] w_depth, float[64] w_shift, {BLOCK_WEIGHTS.format(0)}) => (float[N,T,64] x1)
-        <{BLOCK_CONSTANTS}, {MASK_CONSTANTS}, int64 zero = {{0}}, int64[1] last = {{1}}, int64[3] same = {{0, 64, -1}}> {{
+        <{BLOCK_CONSTANTS}, {MASK_CONSTANTS}, int64 zero = {{0}}, int64[1] last = {{1}},
+        int64[3] same = {{0, 64, -1}}> {{
         shape = Shape (speech)
         length = Gather (shape, one)
         steps = Range (zero, length, one)
