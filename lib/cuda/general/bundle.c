@@ -66,7 +66,7 @@ static const Stage *find_stage(Site *site, const Kernel *kernel, Dim count) {
 static bool stays_local(const Slice *earlier, const Slice *stage) {
     LIST_EACH (use, stage->uses) {
         LIST_EACH (other, earlier->uses)
-            if (use->buffer == other->buffer && use->written != other->written && !(use->local && other->local))
+            if (use->buffer == other->buffer && (use->written || other->written) && !(use->local && other->local))
                 return false;
     }
     return true;
