@@ -25,7 +25,8 @@ Value *layer_input(Test *t, const Layer *c) {
     Graph *g = t->g;
     Shape shape = SHAPE(test_size(t, c->batch > MANY_ROWS ? c->batch - 1 : 0, c->batch, c->batch + 1));
     if (c->planes) shape.dims[shape.rank++] = dim(g, c->channels);
-    for (int i = 0; i < COUNT_OF(c->sizes) && c->sizes[i]; i++) shape.dims[shape.rank++] = dim(g, c->sizes[i]);
+    for (int i = 0; i < COUNT_OF(c->sizes) && c->sizes[i]; i++)
+        shape.dims[shape.rank++] = c->sizes_vary ? test_size(t, 1, c->sizes[i], c->sizes[i] + 3) : dim(g, c->sizes[i]);
     if (!c->planes) shape.dims[shape.rank++] = dim(g, c->channels);
     Value *x = test_input(t, c->type, shape, range_of(c->type));
     return c->planes ? move_axis(g, x, 1, shape.rank - 1) : x;

@@ -7,7 +7,7 @@ typedef struct Layer {
     DType type, weights, result;
     int batch, sizes[3], channels, outputs;
     int taps, stride, dilation, groups, spread;
-    bool unpadded, skip, weights_vary, planes; // `planes`: the input is stored channels first
+    bool unpadded, skip, weights_vary, sizes_vary, planes; // `planes`: the input is stored channels first
 } Layer;
 
 Value *layer_input(Test *t, const Layer *c);

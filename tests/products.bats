@@ -1,0 +1,49 @@
+# The tuned products and convolutions without a GPU: they compile, they are chosen, and they run on the emulator.
+load helpers
+
+emulated_harness() {
+    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
+    LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator "$UNITS/harness" --device cuda --candidates 1 "$@"
+}
+
+# bats test_tags=unsanitized
+@test "each tuned kernel for Hopper agrees with the reference, with many tiles to a block" {
+    QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness \
+        '^tuned-(matmul-(split|multicast|fp8-long)|conv-(shared-taps|grouped|transposed)|chain-(all|projected)|stem-pool)$'
+}
+
+# bats test_tags=unsanitized
+@test "so does each for older cards" {
+    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-strided|stem-pool-f16|depthwise|int4-zeros)$'
+}
+
+# plan_for NETWORK TARGET: lists the kernels of a small network's plan.
+plan_for() {
+    need_nvrtc
+    "$PYTHON" "$ROOT/tests/cuda/networks.py" "$1"
+    if [[ $1 == four-bits ]]; then cp "$1.onnx" built.onnx; else
+        onnx-qdq "$1.onnx" --random 1 --shapes x:1x3x32x32 --device cpu --int8 --max-error inf --unchecked --include '.*' -o built.onnx
+    fi
+    plan-build built.onnx --target "$2" --shapes "x:$3" -o built.plan
+    run -0 plan-info built.plan
+}
+
+# bats test_tags=unsanitized
+@test "a residual network's stem is one launch, and a block's end runs with the next one's start" {
+    plan_for residual sm_90 64x3x224x224
+    contains "$output" "[stem input+" "+pool]" "[chain " "side+main+tail"
+}
+
+# bats test_tags=unsanitized
+@test "depthwise, grouped and transposed convolutions leave the general kernels, on any card with tensor cores" {
+    plan_for assorted sm_86,sm_90 32x3x128x128
+    contains "$output" "[depthwise" "[mma" "[wgmma"
+    [[ $output != *"[tiled"* && $output != *"[direct"* ]]
+}
+
+# bats test_tags=unsanitized
+@test "INT4 weights stay four bits wide in a plan for a few rows" {
+    plan_for four-bits sm_80 8x1024
+    contains "$output" "[int4"
+    (($(stat --format %s built.plan) < 1024 * 1024))
+}
