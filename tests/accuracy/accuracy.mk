@@ -2,3 +2,9 @@
 .PHONY: accuracy
 accuracy: all python-torch
 	$(PYTHON) tests/accuracy/accuracy.py --tools $(BIN) --work $(BUILD)/accuracy $(ACCURACY_OPTIONS) $(MODELS)
+
+# `make bench-calibration` times onnx-calib and onnx-qdq, and ONNX Runtime's calibrator.
+.PHONY: bench-calibration
+bench-calibration: all python-torch
+	$(PYTHON) tests/bench/export.py $(GRAPHS) xlmr resnet50
+	$(PYTHON) tests/bench/calibration.py --tools $(BIN) --graphs $(GRAPHS) --work $(BUILD)
