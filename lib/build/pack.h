@@ -3,4 +3,4 @@
 #include "graph/graph.h"
 #include "plan/program.h"
 
-void pack_weights(Graph *g, void *program); // for graph_try
+void pack_weights(Graph *g, void *context); // for graph_try: `context` is the Program

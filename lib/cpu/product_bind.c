@@ -19,7 +19,7 @@ static void choose_arithmetic(Product *product, const Kernel *kernel) {
     product->arithmetic = (Arithmetic)first->class;
     if (elements_per_step(kernel->operands[0].type) == 1) return;
     product->arithmetic = (conv_is_depthwise(kernel) ? first : second)->is_signed ? SIGNED_BYTES : UNSIGNED_BYTES;
-    product->flip = first->is_signed == second->is_signed ? 0x80808080 : 0;
+    product->flip = first->is_signed == second->is_signed && !product->simd->widens_rows ? 0x80808080 : 0;
 }
 
 static Phase *phase_numbered(Arena *arena, Product *product, int64_t number) {
@@ -45,7 +45,8 @@ static bool join_stretch(Stretch *last, const Stretch *next, ptrdiff_t panel_ste
 static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdiff_t row_offset, int64_t tap) {
     Phase *phase = phase_numbered(arena, product, phase_number);
     const Panels *panels = &product->panels;
-    ptrdiff_t panel_step = panels->step_bytes, row_step = MAX(dtype_bytes(product->first.at.type), 4);
+    ptrdiff_t panel_step = panels->step_bytes,
+              row_step = (ptrdiff_t)dtype_bytes(product->first.at.type) * (product->arithmetic >= SIGNED_BYTES ? 4 : 1);
     for (int64_t step = 0; step < panels->steps; step += CHUNK_STEPS) {
         Stretch next = {row_offset + step * row_step, (tap * panels->steps + step) * panel_step, row_step,
                         (int)MIN(CHUNK_STEPS, panels->steps - step)};
@@ -55,16 +56,18 @@ static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdif
     }
 }
 
-// A last step of fewer than four bytes reads on into the next row, and multiplies that by the panels' zeros.
-static Staging staging_for(const Strided *first) {
-    return (Staging){.type = multiplied_type(first->type),
-                     .read_past_end = first->extents[first->rank - 1] % elements_per_step(first->type) != 0};
+// A last step of fewer than four elements reads on into the next row, and multiplies that by the panels' zeros.
+static Staging staging_for(const Product *product) {
+    const Strided *first = &product->first.at;
+    int per_step = elements_per_step(first->type);
+    return (Staging){.type = per_step > 1 && product->simd->widens_rows ? TYPE_I16 : multiplied_type(first->type),
+                     .read_past_end = first->extents[first->rank - 1] % per_step != 0};
 }
 
 // The trailing batch axes along which the second operand repeats count as rows.
 static void bind_matmul(Binder *binder, Product *product, const Kernel *kernel) {
     Strided *a = &product->first.at, b = strided_of(&kernel->operands[1], binder->values);
-    Staging staging = staging_for(a);
+    Staging staging = staging_for(product);
     operand_require(binder, &product->first, &staging);
     int batch_rank = b.rank - 2, shared = batch_rank;
     while (shared > 0 && !b.strides[shared - 1]) b.extents[--shared] = 1;
@@ -131,7 +134,7 @@ static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel,
     product->groups = conv->groups;
     product->columns /= conv->groups;
     strided_split(x, x->rank - 1, conv->groups);
-    Staging staging = staging_for(x);
+    Staging staging = staging_for(product);
     pad_input(binder, product, conv, weights, &staging);
     product->group_step = x->strides[x->rank - 2] * dtype_bytes(x->type);
 

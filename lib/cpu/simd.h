@@ -89,6 +89,7 @@ typedef enum Arithmetic { HALF_PANELS = CLASS_COUNT, SIGNED_BYTES, UNSIGNED_BYTE
 
 typedef struct Simd {
     const char *name;
+    bool widens_rows; // its 8-bit products take their rows as I16, and need no flip
     Loop *scalar[SCALAR_CAST][CLASS_COUNT];
     Loop *convert[CLASS_COUNT][CLASS_COUNT];       // from, to
     Loop *decode[TYPE_COUNT], *encode[TYPE_COUNT]; // to and from the type's class; NULL when the type is its class

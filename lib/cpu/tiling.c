@@ -98,7 +98,7 @@ static Tiling merge_axes(const Nest *nest, const int *order, int count) {
 
 // Roughly the cycles that a point takes with this axis as the columns.
 static double column_cost(const Nest *nest, int axis, int64_t extent) {
-    double blocks = (double)CEIL_DIV(extent, LANES) / (double)extent, per_row = 1 / (double)extent, cost = 0;
+    double blocks = ceil((double)extent / LANES) / (double)extent, per_row = 1 / (double)extent, cost = 0;
     for (int i = 0; i < nest->count; i++) {
         const Instruction *instruction = &nest->body[i];
         const Offset *offset = &nest->offsets[i];

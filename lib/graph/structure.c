@@ -244,7 +244,7 @@ Value *attention(Graph *g, Value *q, Value *k, Value *v, Value *bias, Value *kee
     Value *inputs[] = {q, broadcast(g, k, SHAPE(sizes[0], sizes[1], keys, sizes[3])),
                        broadcast(g, v, SHAPE(sizes[0], sizes[1], keys, width)),
                        bias ? broadcast(g, bias, scores) : NULL, keep ? broadcast(g, keep, scores) : NULL};
-    sum_type(g, q->type, v->type);
+    if (sum_type(g, q->type, v->type) != TYPE_F32) graph_fail(g, "attention takes floats of up to 32 bits");
     return graph_add(g, &(Value){.op = OP_ATTENTION,
                                  sum_type(g, q->type, k->type),
                                  SHAPE(sizes[0], sizes[2], sizes[1], width),

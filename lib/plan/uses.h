@@ -21,5 +21,5 @@ typedef struct NeedsFinder {
 } NeedsFinder;
 
 void needs_begin(NeedsFinder *finder, Needs *needs);
-void needs_add(void *finder, Dim size); // takes NULL
+void needs_add(void *context, Dim size); // `context` is the finder, and `size` may be NULL
 void needs_evaluate(const Needs *needs, const int64_t *symbols, int64_t *values);

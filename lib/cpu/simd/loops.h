@@ -58,7 +58,7 @@ float powf(float, float);
               BOOL_IF(SCALAR_##NAME == SCALAR_WHERE, Type), Type, Unsigned, expression)
 #define SCALAR_LOOPS(NAME, arity, real, integer)                                                                       \
     FLOAT_CLASSES(SCALAR_LOOP, NAME, real) INTEGER_CLASSES(SCALAR_LOOP, NAME, integer)
-SCALAR_OPERATIONS(SCALAR_LOOPS)
+SCALAR_OPERATIONS(SCALAR_LOOPS) // NOLINT(misc-redundant-expression)
 
 #define TRUNCATED(Type, limit, lowest, highest)                                                                        \
     a != a ? 0 : a >= (limit) ? (highest) : a <= (T)(lowest) ? (lowest) : (Type)a

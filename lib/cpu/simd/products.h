@@ -5,8 +5,11 @@
 enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES, DEPTHWISE_ROWS = 8 };
 
 INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words column) {
+#if defined(__AVX512VNNI__)
     if (arithmetic == SIGNED_BYTES) return dot_bytes(sums, row, column);
     if (arithmetic == UNSIGNED_BYTES) return dot_bytes(sums, column, row);
+#endif
+    (void)arithmetic;
     return (Words)((Floats)sums + (Floats)row * (Floats)column);
 }
 
@@ -79,8 +82,53 @@ static void multiply_halves(const Multiply *job) { multiply_words(job, HALF_PANE
 #else
 #define multiply_halves NULL // widening each step anew would cost more than the product
 #endif
+
+#if defined(__AVX512VNNI__)
+enum { WIDENS_ROWS = false };
 static void multiply_signed(const Multiply *job) { multiply_words(job, SIGNED_BYTES); }
 static void multiply_unsigned(const Multiply *job) { multiply_words(job, UNSIGNED_BYTES); }
+#else
+// With no exact product of bytes, both sides are 16 bits wide. A tile is half a panel, and a column has two lanes.
+enum { WIDENS_ROWS = true, HALF_PANEL = LANES / 2 };
+
+INLINE void multiply_wide_tile(const Multiply *job, bool is_signed, int first_row, int rows, ptrdiff_t column) {
+    Words sums[TILE_ROWS][TILE_VECTORS] = {0};
+    for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count; stretch++) {
+        const char *panel = job->panels + column / LANES * job->panel_step + column % LANES * 4 + stretch->panel_offset;
+        const char *end = panel + (ptrdiff_t)stretch->steps * STEP_BYTES;
+        for (ptrdiff_t at = stretch->row_offset, step = stretch->row_step; panel < end;
+             at += step, panel += STEP_BYTES) {
+            Words columns[TILE_VECTORS];
+            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) columns[v] =
+                bytes_to_shorts(panel + v * VECTOR_BYTES / 2, is_signed);
+            UNROLLED for (int r = 0; r < rows; r++) {
+                uint64_t four;
+                memcpy(&four, job->rows[first_row + r] + at, sizeof four);
+                UNROLLED for (int v = 0; v < TILE_VECTORS; v++) sums[r][v] =
+                    dot_pairs(sums[r][v], (Words)(four + (Longs){0}), columns[v]);
+            }
+        }
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+        Words *to = (Words *)(job->sums[first_row + r] + 4 * column);
+        const Words *start = job->start ? (const Words *)((const char *)job->start + 4 * column) : to;
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v += 2) to[v / 2] =
+            start[v / 2] + add_neighbours(sums[r][v], sums[r][v + 1]);
+    }
+}
+
+INLINE void multiply_wide(const Multiply *job, bool is_signed) {
+    for (ptrdiff_t column = 0; column < (ptrdiff_t)job->panel_count * LANES; column += HALF_PANEL) {
+        int row = 0;
+        for (; row + TILE_ROWS <= job->row_count; row += TILE_ROWS)
+            multiply_wide_tile(job, is_signed, row, TILE_ROWS, column);
+        for (; row < job->row_count; row++) multiply_wide_tile(job, is_signed, row, 1, column);
+    }
+}
+
+static void multiply_signed(const Multiply *job) { multiply_wide(job, true); }
+static void multiply_unsigned(const Multiply *job) { multiply_wide(job, false); }
+#endif
 
 // The classes that networks seldom multiply in.
 #define PLAIN_MULTIPLY(name, Type)                                                                                     \

@@ -16,6 +16,7 @@
 
 #define SIMD_TABLE(set_name) {                                                                                         \
     .name = (set_name),                                                                                                \
+    .widens_rows = WIDENS_ROWS,                                                                                        \
     .scalar = {SCALAR_OPERATIONS(SCALAR_ENTRIES)},                                                                     \
     .convert = {CLASSES(CONVERT_ENTRY, F32) CLASSES(CONVERT_ENTRY, F64) CLASSES(CONVERT_ENTRY, I32)                    \
                 CLASSES(CONVERT_ENTRY, I64) CLASSES(CONVERT_ENTRY, U64)},                                              \

@@ -5,16 +5,19 @@
 #include "cpu/simd.h"
 
 #include <string.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
 
 #define INLINE static inline __attribute__((always_inline, unused))
 #define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++)
 #define UNROLLED _Pragma("GCC unroll 16")
 
 #if defined(__AVX512VNNI__)
-#include <immintrin.h>
 enum { VECTOR_LANES = 16, TILE_VECTORS = 4 };
 #elif defined(__AVX2__)
-#include <immintrin.h>
 enum { VECTOR_LANES = 8, TILE_VECTORS = 2 };
 #else
 enum { VECTOR_LANES = 4, TILE_VECTORS = 4 };
@@ -27,7 +30,7 @@ typedef VECTOR_OF(float, VECTOR_BYTES) Floats;
 typedef VECTOR_OF(int32_t, VECTOR_BYTES) Ints;
 typedef VECTOR_OF(uint32_t, VECTOR_BYTES) Words;
 typedef VECTOR_OF(int16_t, VECTOR_BYTES) Shorts;
-typedef VECTOR_OF(uint16_t, VECTOR_BYTES) UnsignedShorts;
+typedef VECTOR_OF(uint64_t, VECTOR_BYTES) Longs;
 typedef VECTOR_OF(int8_t, VECTOR_LANES) SignedBytes;
 typedef VECTOR_OF(uint8_t, VECTOR_LANES) UnsignedBytes;
 
@@ -59,8 +62,8 @@ INLINE Floats blend(Ints mask, Floats then, Floats otherwise) {
 }
 INLINE Floats if_below(Floats a, Floats b, Floats then, Floats otherwise) { return blend(a < b, then, otherwise); }
 INLINE Floats unless_nan(Floats x, Floats then, Floats otherwise) {
-    return blend(x == x, then, otherwise);
-} // NOLINT(misc-redundant-expression)
+    return blend(x == x, then, otherwise); // NOLINT(misc-redundant-expression)
+}
 INLINE void copy_part(char *to, const char *from, size_t bytes) { memcpy(to, from, bytes); }
 #if defined(__AVX2__)
 INLINE Floats at_least(Floats x, Floats low) { return _mm256_max_ps(low, x); }
@@ -98,23 +101,46 @@ INLINE Words dot_pairs(Words sums, Words a, Words b) {
     __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
 #elif defined(__AVX2__)
-    return sums + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    Words products = (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__("vpaddd %1, %0, %0" : "+x"(sums) : "x"(products)); // in place, or a full tile spills
+    return sums;
+#elif defined(__SSE2__)
+    return sums + (Words)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#elif defined(__aarch64__)
+    int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+    return sums + (Words)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
 #else
     return sums + (Words)(((Ints)(a << 16) >> 16) * ((Ints)(b << 16) >> 16)) +
            (Words)(((Ints)a >> 16) * ((Ints)b >> 16));
 #endif
 }
 
+#if defined(__AVX512VNNI__)
 // Each lane gains the products of its four pairs of bytes, exactly.
 INLINE Words dot_bytes(Words sums, Words unsigned_bytes, Words signed_bytes) {
-#if defined(__AVX512VNNI__)
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes)); // the intrinsic copies `sums`
     return sums;
+}
 #else
-    sums = dot_pairs(sums, unsigned_bytes & 0x00ff00ff, (Words)((Shorts)((UnsignedShorts)signed_bytes << 8) >> 8));
-    return dot_pairs(sums, (Words)((UnsignedShorts)unsigned_bytes >> 8), (Words)((Shorts)signed_bytes >> 8));
+// The sums of each two neighbouring lanes: those of `a`, then those of `b`.
+INLINE Words add_neighbours(Words a, Words b) {
+#if defined(__AVX2__)
+    return (Words)_mm256_permute4x64_epi64(_mm256_hadd_epi32((__m256i)a, (__m256i)b), 0xd8);
+#else
+    return (Words){a[0], a[2], b[0], b[2]} + (Words){a[1], a[3], b[1], b[3]};
 #endif
 }
+
+INLINE Words bytes_to_shorts(const char *from, bool is_signed) {
+#if defined(__AVX2__)
+    __m128i bytes = _mm_loadu_si128((const __m128i_u *)from);
+    return (Words)(is_signed ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
+#else
+    return is_signed ? (Words) __builtin_convertvector(*(const VECTOR_OF(int8_t, VECTOR_BYTES / 2) *)from, Shorts)
+                     : (Words) __builtin_convertvector(*(const VECTOR_OF(uint8_t, VECTOR_BYTES / 2) *)from, Shorts);
+#endif
+}
+#endif
 
 INLINE Words widen_bytes(const char *from, bool is_signed) {
 #if defined(__AVX512VNNI__)
