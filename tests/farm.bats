@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # pipelines/farm.mk on one machine.
 # shellcheck disable=SC2016
+# bats file_tags=unsanitized
 load helpers
 load farm
 

@@ -103,6 +103,7 @@ inputs_of() { onnx-info "$1" | awk '$1 == "input" { printf "%s", $2 }'; }
     contains "$stderr" "3 parts at most"
 }
 
+# shellcheck disable=SC2016
 @test "--bisect finds one bad node among 500 in at most 25 runs, and saves it with its inputs" {
     oracle inputs planted.onnx in.npz
     run -0 --separate-stderr onnx-split planted.onnx --data in.npz -o 'a $(b)/bad.onnx' \

@@ -47,4 +47,4 @@ const char *figure_text(Arena *arena, double value); // three digits that matter
 
 void report_table(Text *text, Rows rows);
 void report_csv(Text *text, Rows rows);
-void report_html(Text *text, Rows rows, Findings regressions);
+void report_html(Text *page, Rows rows, Findings regressions);

@@ -47,16 +47,18 @@ list_gpus() {
     fi
 }
 
-# A job that uses a GPU has one to itself, against this user's other farms too.
+# A job that uses a GPU has one to itself, against this user's other farms too. Where none is listed, as on a Jetson,
+# the tools find their own device, and a timing has the machine to itself.
 run_here() {
     local stage=$1 device=$2 gpus=() slot
     [[ $device == cpu ]] || read -ra gpus <<<"$(list_gpus)"
     if ((${#gpus[@]})); then
         take_slot "${XDG_CACHE_HOME:-$HOME/.cache}/quench/gpu-locks/$HOSTNAME" "${gpus[@]}"
-        CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=$slot bash "$3"
+        CUDA_VISIBLE_DEVICES=$slot bash "$3"
     else
         if [[ $stage == BENCH ]]; then take_processors --exclusive; else take_processors --shared; fi
-        CUDA_VISIBLE_DEVICES='' bash "$3"
+        [[ $device == gpu ]] || export CUDA_VISIBLE_DEVICES=
+        bash "$3"
     fi
 }
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 home=$(dirname "${BASH_SOURCE[0]}")
-[[ ! -x $home/../../bin/onnx-split ]] || PATH=$(realpath "$home/../../bin"):$PATH
+[[ ! -x $home/../../bin/onnx-split ]] || PATH+=:$(realpath "$home/../../bin")
 # shellcheck source=pipelines/farm/launch.sh
 source "$home/launch.sh"
 # shellcheck source=pipelines/farm/step.sh

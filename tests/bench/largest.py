@@ -1,4 +1,4 @@
-"""Takes ViT-6B, as 22 GB in a file a weight, through the five tools, and prints each one's time and anonymous memory."""
+"""Takes ViT-6B, 22 GB in a file a weight, through the five tools, and prints each one's time and anonymous memory."""
 
 import argparse
 import json
@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-
 from weights import POOL_SIZE, Weight, cycle, read_table
 from workloads import random_inputs
 

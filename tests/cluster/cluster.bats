@@ -26,7 +26,7 @@ serve() {
 }
 
 eventually() {
-    for _ in {1..150}; do "$@" &>/dev/null && return || sleep 0.2; done
+    for _ in {1..150}; do if "$@" &>/dev/null; then return; else sleep 0.2; fi; done
     cat servers.log && "$@"
 }
 
