@@ -55,7 +55,7 @@ static double microseconds(const Site *site, const Int4Product *c) {
     double idle = fmax(1, site->target->multiprocessors / ((double)column_tiles(c) * tiles));
     double work = tiles * weights * (1 + 0.5 * c->row_blocks) / site->target->scalar_rate * idle;
     double rereading = (double)site_size(site, c->product.rows) * weights / 16 / (4 * site->target->memory_rate);
-    double rounds = (double)CEIL_DIV(units(c), c->warps);
+    double rounds = ceil((double)units(c) / c->warps);
     return site_memory_time(site, weights * (0.5 + 4.0 / c->group) / 2) + work + rereading + 0.2 * rounds;
 }
 

@@ -12,3 +12,8 @@ bench: all bench-graphs
 
 bench-pack: all bench-graphs
 	tests/bench/pack.sh $(BIN) $(GRAPHS) $(BUILD)/bench/pack
+
+# INT4 products beside FP16 ones.
+.PHONY: bench-int4
+bench-int4: all python
+	$(PYTHON) tests/bench/int4.py --tools $(BIN)
