@@ -85,6 +85,8 @@ each_tool() {
     record='{"name":"a","error":{"tool":"mine","message":"no","hint":""},"model":"a.onnx"}'
     run -1 --separate-stderr plan-build <<<"$record"
     [[ $output == "$record" && -z $stderr ]]
+    run -1 plan-info --json <<<"$record"
+    [[ $output == "$record" ]]
 }
 
 @test "two models called model.onnx get files of their own, in one run or in two" {
@@ -106,14 +108,18 @@ each_tool() {
     contains "$output" "--out-dir"
     run -2 --separate-stderr plan-build -o x.plan < <(jq -nc --arg model "$model" '{model: $model} | ., .')
     [[ $(jq -c 'has("error")' <<<"$output" | xargs) == "false true" ]]
+    run -2 plan-bench x.plan x.plan --duration 0 --warm-up 0 --export-times times.json
+    contains "$output" "times.json names one file"
 }
 
 @test "no tool overwrites its input, under any name" {
     cp "$model" m.onnx && ln -s m.onnx link.onnx && cp "$TESTDATA/shapes/test.zip" .
     plan-build m.onnx -o m.plan
+    mkdir samples && cp test.zip samples
     for command in "onnx-split m.onnx -o ./m.onnx" "plan-build m.onnx -o link.onnx" "onnx-qdq --fp16 m.onnx -o m.onnx" \
         "onnx-calib m.onnx --data test.zip --image plain -o test.zip" "plan-bench m.plan --export-times m.plan" \
-        "plan-run m.plan --data test.zip --image plain -o test.zip"; do
+        "plan-run m.plan --data test.zip --image plain -o test.zip" \
+        "plan-run m.plan --data samples --image plain -o samples/test.zip"; do
         run -1 bash -c "$command"
         contains "$output" "would overwrite the input"
     done

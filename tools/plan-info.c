@@ -11,7 +11,7 @@ static bool describe(Job *job, Error *err) {
     json_t *description = plan_describe(plan);
     plan_free(plan);
     json_object_set_new(job->record, "info", description);
-    if (as_json) return manifest_write(stdout, job->record, err);
+    if (as_json) return true;
     Text text = {.arena = job->arena};
     plan_table(&text, job->input, description);
     fputs(printable_text(job->arena, text.chars), stdout);
@@ -28,18 +28,24 @@ static const Example examples[] = {
     {"count the kernels", "plan-info --json model.plan | jq '.info.programs[0].kernels | length'"},
     {0}};
 
-int main(int argc, char **argv) {
-    return tool_main(
-        &(Tool){.name = "plan-info",
-                .summary = "list a plan's inputs, outputs, memory and kernels",
-                .description =
-                    "Each kernel is shown with the model's nodes that it runs and its precision: that of its operands "
-                    "for a product, and otherwise that of its result. No GPU is needed.",
-                .options = options,
-                .examples = examples,
-                .input_key = "plan",
-                .input_aliases = "loadEngine",
-                .prints = true,
-                .step = describe},
-        argc, argv);
+static bool check(Error *err);
+
+static Tool tool = {
+    .name = "plan-info",
+    .summary = "list a plan's inputs, outputs, memory and kernels",
+    .description = "Each kernel is shown with the model's nodes that it runs and its precision: that of its operands "
+                   "for a product, and otherwise that of its result. No GPU is needed.",
+    .options = options,
+    .examples = examples,
+    .input_key = "plan",
+    .input_aliases = "loadEngine",
+    .check = check,
+    .step = describe};
+
+static bool check(Error *err) {
+    (void)err;
+    tool.prints = !as_json;
+    return true;
 }
+
+int main(int argc, char **argv) { return tool_main(&tool, argc, argv); }

@@ -37,7 +37,7 @@ static bool check_not_input(const Job *job, const char *path, Error *err) {
     return error_hint(err, "another name for the output");
 }
 
-Output *job_output_at(Job *job, const char *path, Error *err) {
+static Output *open_output(Job *job, const char *path, Error *err) {
     if (!check_not_input(job, path, err)) return NULL;
     LIST_EACH (other, job->state->outputs) {
         if (!(*other)->stream || !(*other)->temporary || strcmp((*other)->path, path)) continue;
@@ -47,6 +47,21 @@ Output *job_output_at(Job *job, const char *path, Error *err) {
     Output *output = output_open(job->arena, path, err);
     if (output) LIST_PUSH(job->arena, job->state->outputs, output);
     return output;
+}
+
+// A path from an option is the same for every model, so only the first may have it.
+static bool check_unwritten(const Job *job, const char *path, Error *err) {
+    LIST_EACH (written, job->state->invocation->written) {
+        if (strcmp(*written, path)) continue;
+        error_set(err, "%s names one file, and another model has been written to it", path);
+        error_hint(err, "one model at a time, or --out-dir in place of -o");
+        return error_misused(err);
+    }
+    return true;
+}
+
+Output *job_output_at(Job *job, const char *path, Error *err) {
+    return check_unwritten(job, path, err) ? open_output(job, path, err) : NULL;
 }
 
 // Runs that could write different contents get different hashes, and the same run gets the same one again.
@@ -81,12 +96,7 @@ Output *job_output(Job *job, const char *suffix, Error *err) {
     JobState *state = job->state;
     const Invocation *invocation = state->invocation;
     const char *path = invocation->output;
-    if (path && invocation->output_taken) {
-        error_set(err, "-o names one file, and another model has been written to it");
-        error_hint(err, "--out-dir, which gives each model a name of its own");
-        error_misused(err);
-        return NULL;
-    }
+    if (path && !check_unwritten(job, path, err)) return NULL;
     if (!path) {
         path = default_path(job, suffix);
     } else if (state->main_path) {
@@ -94,7 +104,7 @@ Output *job_output(Job *job, const char *suffix, Error *err) {
         path = arena_printf(job->arena, "%.*s%s%s", folder_length, path, path_stem(job->arena, path), suffix);
     }
     if (!state->main_path) state->main_path = path;
-    return job_output_at(job, path, err);
+    return open_output(job, path, err);
 }
 
 bool job_commit(Job *job, Error *err) {
@@ -102,9 +112,14 @@ bool job_commit(Job *job, Error *err) {
     LIST_EACH (output, state->outputs)
         if ((*output)->stream && !(check_not_input(job, (*output)->path, err) && output_flush(*output, err)))
             return false;
-    for (int i = state->outputs.count - 1; i >= 0; i--)
-        if (state->outputs.items[i]->stream && !output_commit(state->outputs.items[i], err)) return false;
-    state->invocation->output_taken |= state->main_path != NULL;
+    Invocation *invocation = state->invocation;
+    for (int i = state->outputs.count - 1; i >= 0; i--) {
+        Output *output = state->outputs.items[i];
+        if (!output->stream) continue;
+        if (!output_commit(output, err)) return false;
+        if (output->temporary)
+            LIST_PUSH(invocation->arena, invocation->written, arena_printf(invocation->arena, "%s", output->path));
+    }
     return true;
 }
 

@@ -4,11 +4,11 @@
 
 // One run of a tool.
 typedef struct Invocation {
+    Arena *arena;
     const Tool *tool;
     CommandLine line;
     const char *output, *out_dir;
-    bool output_taken; // a model has been written to -o
-    Strings files;
+    Strings files, written;
     Progress *progress;
     int status;
     bool stopped; // standard output is lost

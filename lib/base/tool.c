@@ -219,7 +219,8 @@ int tool_main(const Tool *tool, int argc, char **argv) {
     Arena arena = {0};
     Error err = {0};
     Progress progress = {.show = terminal_show_progress};
-    Invocation invocation = {.tool = tool, .out_dir = "out", .progress = terminal_is_interactive() ? &progress : NULL};
+    Invocation invocation = {
+        .arena = &arena, .tool = tool, .out_dir = "out", .progress = terminal_is_interactive() ? &progress : NULL};
     Questions questions = {0};
     const Option *options = all_options(&arena, &invocation, &questions);
     bool parsed =

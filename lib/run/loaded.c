@@ -6,6 +6,9 @@
 #include "plan/inputs.h"
 
 #include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 
 // trtexec's --device takes a bare number.
 static bool parse_device(const RunSettings *settings, int *device, Error *err) {
@@ -115,11 +118,21 @@ static bool run_loaded(Job *job, const RunSettings *settings, const char *shapes
     return true;
 }
 
+// An .npz that is already in the folder of samples is one of them.
+static bool check_not_sample(const Output *output, const char *data, Error *err) {
+    char folder[PATH_MAX], file[PATH_MAX];
+    if (!data || !realpath(data, folder) || !realpath(output->path, file)) return true;
+    size_t length = strlen(folder);
+    if (strncmp(file, folder, length) || file[length] != '/') return true;
+    error_set(err, "the output %s would overwrite the input: it is one of the samples in %s", output->path, data);
+    return error_hint(err, "an output outside that folder");
+}
+
 bool run_samples(Job *job, const RunSettings *settings, const char *shapes, Error *err) {
-    job_sample_options(job, settings); // the output's name depends on them
+    const char *data = job_sample_options(job, settings).path; // first, as the output's name depends on the samples
     Output *output = job_output(job, ".npz", err);
     LoadedPlan loaded = {0};
-    bool done = output && loaded_plan_open(job, settings, &loaded, err) &&
+    bool done = output && check_not_sample(output, data, err) && loaded_plan_open(job, settings, &loaded, err) &&
                 run_loaded(job, settings, shapes, &loaded, output, err);
     loaded_plan_close(&loaded);
     return done;
