@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 
-
 // Rates are for one multiprocessor and one clock.
 static const struct Card {
     int sm, multiprocessors, shared_kilobytes, l2_megabytes, megahertz, gigabytes_a_second, tensor_rate, scalar_rate;
