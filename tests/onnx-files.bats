@@ -23,6 +23,13 @@ refused() {
     refused huge.onnx 'tensor "w"' "more elements than the limit"
 }
 
+@test "a constant too large or too slow to fold is refused quickly" {
+    for model in fold_{bytes,sum,product}.onnx; do
+        run -1 --separate-stderr capped 10 500 plan-build "$model" --target cpu -o /dev/null
+        contains "$stderr" "past the limit" "on constant folding"
+    done
+}
+
 @test "a broken graph is refused with the tensor at fault" {
     refused cycle.onnx cycle
     refused undefined.onnx 'nothing computes its input "ghost"'

@@ -3,11 +3,13 @@
 
 #include "compile/schedule.h"
 #include "cpu/cpu.h"
+#include "plan/cost.h"
 
 #include <string.h>
 
 // Far above any real model's largest tensor.
 #define LARGEST_FOLDED (16LL << 30)
+#define MOST_FOLDED_STEPS 5e10 // elements visited, and multiply-adds
 
 typedef struct Folding {
     Value *constant;
@@ -24,6 +26,18 @@ static size_t checked_bytes(Graph *g, const Value *x, int64_t bytes) {
 
 static size_t bytes_of(Graph *g, const Value *x) {
     return checked_bytes(g, x, value_count(g, x)->value * dtype_bytes(x->type));
+}
+
+static void check_work(Graph *g, const Value *x, const Program *program) {
+    double steps = 0;
+    LIST_EACH (kernel, program->kernels) {
+        double points = 1;
+        for (int axis = 0; axis < kernel->space.rank; axis++) points *= (double)dim_typical(kernel->space.dims[axis]);
+        steps += points + kernel_cost(program, kernel, g->dims->typical.items).multiply_adds;
+    }
+    if (steps > MOST_FOLDED_STEPS)
+        graph_fail(g, "node \"%s\": a constant that takes %.2g steps is past the limit of %.0g on constant folding",
+                   x->origin ? x->origin : "", steps, MOST_FOLDED_STEPS);
 }
 
 static void *address_of(Graph *g, Folding *folding, const Buffer *buffer) {
@@ -44,6 +58,7 @@ static void run_folding(Graph *g, void *context) {
         return;
     }
     const Program *program = schedule_constant(g, folding->constant, arena);
+    check_work(g, folding->constant, program);
     void **buffers = NEW_ARRAY(arena, void *, program->buffers.count);
     for (int i = 0; i < program->buffers.count; i++) buffers[i] = address_of(g, folding, &program->buffers.items[i]);
     const int64_t *values = g->dims->typical.items;

@@ -208,6 +208,14 @@ def bad():
         "unsorted": "y = Exp(a) a = Neg(x)",
     }.items():
         onnx.save(parse(17, f"g (float[2] x) => (float[2] y) {{ {body} }}"), f"{name}.onnx")
+    for name, size, body in (
+        ("fold_bytes", 100_000, "m = CumSum(c, zero)"),
+        ("fold_sum", 1_000_000, "m = Sin(c)"),
+        ("fold_product", 30_000, "m = MatMul(c, c)"),
+    ):
+        constants = f"<float[1] one = {{1}}, int64 zero = {{0}}, int64[2] sizes = {{{size}, {size}}}>"
+        nodes = f"c = Expand(one, sizes) {body} s = ReduceMax<keepdims=0>(m) y = Add(x, s)"
+        onnx.save(parse(17, f"g (float[2] x) => (float[2] y) {constants} {{ {nodes} }}"), f"{name}.onnx")
     os.mkdir("inner")
     Path("outside.bin").write_bytes(bytes(16))
     Path("inner/short.bin").write_bytes(bytes(15))
