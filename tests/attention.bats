@@ -26,7 +26,7 @@ emulate() {
 
 @test "padded tokens are skipped, with any mask, only where no output can tell" {
     check encoders -- --target cpu
-    for name in mean mean-lowest mean-and-last first; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
+    for name in mean mean-lowest mean-and-last one-nan first; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
     for name in all unmasked-mean first-filled; do kernels_hold $name.plan "$attentions"'[0].shape == "6x200x2x32"'; done
 }
 
@@ -41,9 +41,9 @@ emulate() {
 }
 
 # bats test_tags=unsanitized
-@test "on the emulator, each GPU attention kernel is right for packed sequences" {
+@test "on the emulator, each GPU attention kernel is right for packed sequences, and keeps a NaN in its own" {
     emulate
-    for tactic in 'attention-wgmma 192' attention-mma tiled-attention; do uses "$tactic" mean-and-last; done
+    for tactic in 'attention-wgmma 192' attention-mma tiled-attention; do uses "$tactic" one-nan; done
 }
 
 # bats test_tags=unsanitized

@@ -8,16 +8,20 @@ typedef struct Packing {
     Padding padding;
     Thinning how;
     Value *counts;          // I32 [sequences, length]: how many tokens stay, up to and with each
-    Value *places, *tokens; // I32 [tokens]: each token's row, and each row's token. The rest name any that is valid.
+    Value *places, *tokens; // I32 [tokens]: each token's row, and each row's token.
 } Packing;
 
 static Value *number(Graph *g, int64_t value) { return integer(g, TYPE_I32, value); }
 
-static Value *running_counts(const Padding *padding) {
-    Graph *g = padding->tokens.g;
-    Value *within = scan(g, SCALAR_ADD, cast(g, staying_tokens(padding), TYPE_I32), 1);
-    Value *totals = slice(g, within, 1, dim_addi(padding->tokens.length, -1), dim(g, 1), dim(g, 1));
-    return binary(g, SCALAR_ADD, within, binary(g, SCALAR_SUB, scan(g, SCALAR_ADD, totals, 0), totals));
+// A token that is dropped gets a row of its own sequence, as zero times another's NaN would still be NaN.
+static void count_tokens(Packing *packing) {
+    Graph *g = packing->padding.tokens.g;
+    Value *stays = cast(g, staying_tokens(&packing->padding), TYPE_I32);
+    Value *totals = reduce(g, SCALAR_ADD, stays, 1U << 1), *within = scan(g, SCALAR_ADD, stays, 1);
+    Value *starts = binary(g, SCALAR_SUB, scan(g, SCALAR_ADD, totals, 0), totals);
+    Value *own = binary(g, SCALAR_MAX, binary(g, SCALAR_SUB, within, number(g, 1)), number(g, 0));
+    packing->counts = binary(g, SCALAR_ADD, starts, within);
+    packing->places = reshape(g, binary(g, SCALAR_ADD, starts, own), SHAPE(packing->padding.tokens.count));
 }
 
 // For each row, the first token whose count passes it: a binary search.
@@ -80,9 +84,8 @@ void skip_padding(Compiler *compiler) {
     Tokens *tokens = &packing.padding.tokens;
     require(g, dim_less(tokens->count, dim(g, INT32_MAX)), "%s tokens are more than a plan can pack",
             dim_text(tokens->count));
-    packing.counts = running_counts(&packing.padding);
+    count_tokens(&packing);
     Value *counts = reshape(g, packing.counts, SHAPE(tokens->count));
-    packing.places = binary(g, SCALAR_MAX, binary(g, SCALAR_SUB, counts, number(g, 1)), number(g, 0));
     packing.tokens = search_tokens(g, counts);
     thin_graph(tokens, &packing.how);
     compiler->live_rows = slice(g, counts, 0, dim_addi(tokens->count, -1), dim(g, 1), dim(g, 1));

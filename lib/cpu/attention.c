@@ -2,8 +2,6 @@
 #include "cpu/anchors.h"
 #include "cpu/panels.h"
 
-#include <string.h>
-
 enum { QUERY_ROWS = 24, TILE_BYTES = TILE_COLUMNS * sizeof(float), SUMS_BYTES = QUERY_ROWS * TILE_BYTES };
 
 typedef struct Heads {
@@ -82,7 +80,7 @@ typedef struct Queries {
     const Run *run;
     int64_t head, first;
     int count;
-    Span keys; // of any of them
+    Span keys;
     char *sums, *scores;
     float scales[QUERY_ROWS][LANES]; // 1 over each row's sum, in every lane
 } Queries;
@@ -123,6 +121,7 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
 static void score(Queries *queries) {
     const Heads *heads = queries->heads;
     const char *rows[QUERY_ROWS];
+    const Span own = queries->keys;
     View q = rows_of(queries, &heads->queries), bias = rows_of(queries, &heads->bias),
          keep = rows_of(queries, &heads->keep);
     for (int row = 0; row < queries->count; row++) rows[row] = element_at(q, row, 0);
@@ -130,14 +129,10 @@ static void score(Queries *queries) {
         multiply(queries, rows, &heads->keys, (Span){0, heads->keys.steps}, key,
                  (View){queries->scores + key * sizeof(float), (ptrdiff_t)heads->score_bytes, 0});
     for (int row = 0; row < queries->count; row++) {
-        Span own = keys_of(heads, queries->run, queries->first + row);
         float *scores = (float *)(queries->scores + row * heads->score_bytes);
         float sum = heads->simd->softmax(&(Softmax){scores + own.first, element_at(bias, row, own.first),
                                                     element_at(keep, row, own.first), (int)(own.end - own.first),
                                                     heads->how.scale, heads->how.fill});
-        if (own.first > queries->keys.first)
-            memset(scores + queries->keys.first, 0, (own.first - queries->keys.first) * sizeof(float));
-        if (own.end < queries->keys.end) memset(scores + own.end, 0, (queries->keys.end - own.end) * sizeof(float));
         bool empty = sum == 0 && (heads->how.zero_empty_rows || own.first == own.end);
         float scale = empty ? 0 : 1 / sum;
         for (int lane = 0; lane < LANES; lane++) queries->scales[row][lane] = scale;
@@ -168,12 +163,14 @@ static void attend(const void *kernel, const Run *run, int thread, int64_t first
     int64_t blocks = CEIL_DIV(heads->rows, QUERY_ROWS);
     for (int64_t task = first; task < end; task++) {
         queries.head = task / blocks;
-        queries.first = task % blocks * QUERY_ROWS;
-        queries.count = (int)MIN(heads->rows - queries.first, QUERY_ROWS);
-        queries.keys = (Span){keys_of(heads, run, queries.first).first,
-                              keys_of(heads, run, queries.first + queries.count - 1).end};
-        score(&queries);
-        weigh_values(&queries, &frame);
+        int64_t block_end = MIN((task % blocks + 1) * QUERY_ROWS, heads->rows);
+        for (queries.first = task % blocks * QUERY_ROWS; queries.first < block_end; queries.first += queries.count) {
+            queries.keys = keys_of(heads, run, queries.first);
+            bool ends_early = heads->counts.at.type && queries.keys.end > queries.first; // with its packed sequence
+            queries.count = (int)((ends_early ? MIN(queries.keys.end, block_end) : block_end) - queries.first);
+            score(&queries);
+            weigh_values(&queries, &frame);
+        }
     }
 }
 

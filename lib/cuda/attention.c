@@ -193,9 +193,14 @@ static void pass_tensor_map(Source *source, const char *name, int number, int ro
         map.sizes[i] = moves ? access->shape.dims[axes[i]] : site_int(site, 1);
         map.strides[i] = moves ? dim_muli(access->strides[axes[i]], 2) : site_int(site, 16);
     }
+    // A weight of zero does not hide another sequence's NaN. So the batch axis of packed values steps by rows, to their
+    // sequence's first, and the rows before that are outside the map and read as zeros.
+    bool steps_by_rows = number == V && kernel_counts(site->kernel);
+    if (steps_by_rows) map.sizes[3] = map.sizes[1], map.strides[3] = map.strides[1];
     source_tensor_map(source, name, access->buffer, dim_muli(access->offset, 2), &map);
     source_size(source, arena_printf(site->arena, "%s_has_heads", name), site_int(site, varies(access, HEAD)));
-    source_size(source, arena_printf(site->arena, "%s_has_batch", name), site_int(site, varies(access, BATCH)));
+    source_size(source, arena_printf(site->arena, "%s_has_batch", name),
+                site_int(site, steps_by_rows || varies(access, BATCH)));
 }
 
 static void emit_hopper(Site *site, const void *choice) {

@@ -74,6 +74,8 @@ def weigh(b, scores, masking, mask):
         return b.Where(b.IsNaN(weights), 0.0, weights)
     if masking == "lowest":
         scores = b.Add(scores, b.Mul(b.Sub(1.0, b.Cast(mask, to=TensorProto.FLOAT)), LOWEST))
+    elif masking == "infinite":  # a row that is all masked gives NaN
+        scores = b.Where(mask, scores, -np.inf)
     elif masking == "filled":
         scores = b.Where(b.Not(mask), -1e4, scores)
     elif masking == "filled-lowest":
@@ -175,6 +177,7 @@ ENCODERS = {
     "mean": partial(encoder, ["mean"]),
     "mean-lowest": partial(encoder, ["mean"], "lowest"),
     "mean-and-last": partial(encoder, ["mean", "last"], "filled-lowest"),
+    "one-nan": partial(encoder, ["mean"], "infinite"),
     "first": partial(encoder, ["first"]),
     "first-filled": partial(encoder, ["first"], "filled"),
     "all": partial(encoder, ["all", "first"]),

@@ -43,7 +43,8 @@ def check(case, options):
     found, error = np.load(f"{name}-outputs.npz"), 0.0
     for port, expected in zip(model.graph.output, expected_outputs(model, inputs), strict=True):
         shown = inputs["mask"][:, :, None] if "--zero-padding" in options and expected.ndim == 3 else 1
-        error = np.max([error, np.abs(found[port.name] - expected * shown).max() / np.abs(expected).max()])
+        difference = np.where(np.isnan(found[port.name]) & np.isnan(expected), 0, found[port.name] - expected * shown)
+        error = np.max([error, np.abs(difference).max() / np.nanmax(np.abs(expected))])
     print(f"{name}: error {error:.1e}", flush=True)
     return error <= (5e-3 if "--fp16" in options else 1e-4)
 

@@ -1,7 +1,6 @@
 # `make emulator` builds stand-ins for the CUDA driver and NVRTC; LD_LIBRARY_PATH=build/emulator selects them.
 EMULATOR       := $(BUILD)/emulator
 EMULATOR_FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -Ilib -fPIC -shared -Wl,-Bsymbolic-functions
-EMULATOR_PATHS := -DTRANSLATOR='"$(abspath tests/emulator/translate.py)"' -DDRIVER_LIBRARY='"$(abspath $(EMULATOR))/libcuda.so.1"'
 
 .PHONY: emulator
 emulator: $(EMULATOR)/libcuda.so.1 $(EMULATOR)/libnvrtc.so.13
@@ -12,4 +11,5 @@ $(EMULATOR)/libcuda.so.1: $(filter-out %/nvrtc.c,$(wildcard tests/emulator/*.[ch
 
 $(EMULATOR)/libnvrtc.so.13: tests/emulator/nvrtc.c lib/base/arena.c
 	@mkdir -p $(@D)
-	$(CC) $(EMULATOR_FLAGS) $(EMULATOR_PATHS) -Wl,-soname,$(@F) $^ -o $@
+	$(CC) $(EMULATOR_FLAGS) -Wl,-soname,$(@F) $^ -ldl -o $@
+	ln -sfr tests/emulator/translate.py $(@D)

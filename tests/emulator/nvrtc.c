@@ -1,8 +1,10 @@
 // The stand-in for NVRTC: writes a program's files to a folder and has translate.py compile them for the host.
 #include "base/arena.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +62,10 @@ int nvrtcCreateProgram(Program **created, const char *source, const char *name, 
 }
 
 int nvrtcCompileProgram(Program *program, int count, const char *const *options) {
-    const char *fixed[] = {"python3", "-IS", TRANSLATOR, DRIVER_LIBRARY, program->folder};
+    Dl_info library;
+    if (!dladdr((void *)nvrtcVersion, &library)) return COMPILATION_FAILED;
+    const char *beside = dirname(arena_printf(&program->arena, "%s", library.dli_fname));
+    const char *fixed[] = {"python3", "-IS", arena_printf(&program->arena, "%s/translate.py", beside), program->folder};
     const char **arguments = NEW_ARRAY(&program->arena, const char *, COUNT_OF(fixed) + count + 1);
     memcpy(mempcpy(arguments, fixed, sizeof fixed), options, count * sizeof *options);
     posix_spawn_file_actions_t actions;

@@ -1,4 +1,4 @@
-"""Compiles CUDA source to a shared object for the emulator: translate.py LIBCUDA FOLDER [OPTION...].
+"""Compiles CUDA source to a shared object for the emulator: translate.py FOLDER [OPTION...].
 
 The folder holds source.cu and its headers, and gets module.so. The source is preprocessed, its asm statements,
 __shared__ variables and kernels are rewritten as calls of the emulator, and the host's C++ compiler does the rest.
@@ -94,8 +94,8 @@ def preprocess(folder: Path, options: list[str]) -> str:
 
 
 def main() -> None:
-    driver, folder = Path(sys.argv[1]), Path(sys.argv[2])
-    source = translate(preprocess(folder, sys.argv[3:]))
+    driver, folder = Path(sys.argv[0]).absolute().with_name("libcuda.so.1"), Path(sys.argv[1])  # it runs through a link
+    source = translate(preprocess(folder, sys.argv[2:]))
     cached = driver.parent / "cache" / hashlib.sha256((CODE_OPTIONS + source).encode()).hexdigest()
     if not cached.exists():
         cached.parent.mkdir(exist_ok=True)

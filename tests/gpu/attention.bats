@@ -11,7 +11,7 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
 
 @test "skipping padded tokens changes no output" {
     need_gpu
-    check mean mean-lowest first -- --fp16 --no-tune
+    check mean mean-lowest one-nan first -- --fp16 --no-tune
     check mean-and-last -- --no-tune
 }
 

@@ -77,9 +77,9 @@ DEVICE void fill_column_table(const Parameters &p) {
 }
 
 // An operand that is the same for every head or batch entry has one of them in its map.
-#define LOAD_TILE(Tile, ring, name, row)                                                                               \
+#define LOAD_TILE(Tile, ring, name, row, batch)                                                                        \
     ring.await_empty();                                                                                                \
-    Tile::load(ring.data(), &p.name, ring.full(), row, task.head *p.name##_has_heads, task.batch *p.name##_has_batch); \
+    Tile::load(ring.data(), &p.name, ring.full(), row, task.head *p.name##_has_heads, batch *p.name##_has_batch);      \
     ring.advance()
 
 DEVICE void produce(const Parameters &p) {
@@ -87,10 +87,11 @@ DEVICE void produce(const Parameters &p) {
     for (i32 number = blockIdx.x; number < p.tasks; number += gridDim.x) {
         const Task task = find_task(p, number, QUERIES);
         if (task.query >= task.query_end) continue;
-        LOAD_TILE(QueryTile, pipeline.queries, q, task.query);
+        LOAD_TILE(QueryTile, pipeline.queries, q, task.query, task.batch);
         _Pragma("unroll 1") for (i32 tile = 0; tile < task.key_tiles(); tile++) {
-            LOAD_TILE(KeyTile, pipeline.keys, k, task.first_tile_key + tile * KEYS);
-            LOAD_TILE(ValueTile, pipeline.values, v, task.first_tile_key + tile * KEYS);
+            const i32 key = task.first_tile_key + tile * KEYS;
+            LOAD_TILE(KeyTile, pipeline.keys, k, key, task.batch);
+            LOAD_TILE(ValueTile, pipeline.values, v, key - task.first_key, (PACKED ? task.first_key : task.batch));
         }
     }
 }

@@ -29,7 +29,9 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
         _Pragma("unroll 1") for (int part = 0; part < SIDE && first_key + part < span.key_end; part += DEPTH) {
             Fetch<Content, 1, false> fetch;
             fetch.load(
-                [&](auto row, auto column) { return load_value(p, row < span.key_end ? row : p.n, column, layer); },
+                [&](auto row, auto column) {
+                    return load_value(p, row >= span.first && row < span.key_end ? row : p.n, column, layer);
+                },
                 first_column, first_key + part);
             __syncthreads();
             fetch.put(values);

@@ -1,4 +1,4 @@
-"""Exports the tiny transformers in this folder, with random weights: every way that PyTorch spells attention."""
+"""Exports the tiny transformers of testdata/attention, with random weights: every way that PyTorch spells attention."""
 
 import warnings
 from pathlib import Path
@@ -42,7 +42,7 @@ def export(family: str, attention: str, exporter: str) -> None:
     if family == "vit":
         inputs, axes = {"pixel_values": torch.randn(3, 3, 12, 12)}, {0: "batch"}
     shapes = {"dynamic_shapes": ((axes,) * len(inputs),)} if dynamo else {"dynamic_axes": dict.fromkeys(inputs, axes)}
-    path = Path(__file__).with_name(f"{family}-{attention}-{exporter}.onnx")
+    path = Path(__file__).parents[2] / f"testdata/attention/{family}-{attention}-{exporter}.onnx"
     module = HiddenStates(build(family, attention), list(inputs)).eval()
     options = {"input_names": list(inputs), "opset_version": opset, "dynamo": dynamo, "external_data": False}
     torch.onnx.export(module, tuple(inputs.values()), path, verbose=False, **options, **shapes)
