@@ -1,7 +1,7 @@
 """Moves cases to a host that cannot fetch their weights: seeded.py strip|fill CASE...
 
-`strip` replaces each large weight by its mean and deviation, in place. `fill` draws such weights from a seed, and has
-ONNX Runtime write the expected outputs.
+`strip` replaces each large weight by its mean and deviation, and rounds the inputs so that they compress, in place.
+`fill` draws such weights from a seed, and has ONNX Runtime write the expected outputs.
 """
 
 import sys
@@ -26,6 +26,8 @@ def strip(case):
         values = numpy_helper.to_array(tensor)
         tensor.ClearField("float_data")
         tensor.raw_data = np.array([values.mean(), values.std()], np.float32).tobytes()
+    for path in case.glob("inputs*.npz"):
+        np.savez(path, **{name: x.round() for name, x in np.load(path).items()})
     for node in model.graph.node:
         node.ClearField("metadata_props")
     for path in [*case.glob("model.onnx*"), *case.glob("expected*.npz")]:
