@@ -29,12 +29,15 @@ static OnnxModel *two_products(Error *err) {
 static void replay(Arena *arena, Network *network, const char *recipe, Error *err) {
     Calibration calibration = {.statistics = statistics_new(arena)};
     Output *kept = output_open(arena, "/dev/null", err);
-    if (!calibrate(network, &(CalibrateOptions){.random = 1, .device = DEVICE_CPU}, calibration.statistics, kept,
-                   &(int){0}, err))
+    if (!calibrate(network, &(CalibrateOptions){.random = 1, .device = &(int){DEVICE_CPU}}, calibration.statistics,
+                   kept, &(int){0}, err))
         abort();
     output_discard(kept);
-    QuantOptions options = {
-        .settings = UNSET_SETTINGS, .max_error = -1, .recipe = recipe, .scratch_folder = ".", .device = DEVICE_CPU};
+    QuantOptions options = {.settings = UNSET_SETTINGS,
+                            .max_error = -1,
+                            .recipe = recipe,
+                            .scratch_folder = ".",
+                            .device = &(int){DEVICE_CPU}};
     Quantized result;
     quantize_network(network, &calibration, &options, &result, err);
     quantized_free(&result);
