@@ -45,6 +45,9 @@ static void cover_member(const Quantizer *q, Classes *classes, const Member *mem
         classes->centres[k] = profile->mean[c];
         classes->is_nonnegative &= seen->low[0] >= 0;
     }
+    // With one value a sample, as after a global pool, channels fire together and validation has too little to go on.
+    if (profile->count <= (double)q->statistics->samples)
+        classes->doubt = fmaxf(classes->doubt, (float)fmin(2, 1 + 5 / sqrt(profile->count)));
 }
 
 // The range of a class from its most extreme sample (0) or the next (1). Clipping takes only from the far side.
@@ -112,7 +115,7 @@ static Policy validate_policy(Classes *classes, const NoiseModel *model) {
     double least = INFINITY;
     for (int i = 0; i < COUNT_OF(stretches); i++)
         for (int j = 0; j < COUNT_OF(floors); j++) {
-            Policy policy = {stretches[i], floors[j]};
+            Policy policy = {fmaxf(stretches[i], classes->doubt), floors[j]};
             double noise = validated_noise(classes, model, policy);
             if (!(noise < least)) continue;
             least = noise;

@@ -11,6 +11,7 @@ typedef struct Classes {
     float *clips;   // the least stretch that the method allows
     float *rarity;  // the share of a class's values that go past its range together, in a sample where one does
     float *least;   // the smallest step that covers the range
+    float doubt;    // the least stretch to trust
     float stretch;  // of the ranges that were seen
     bool is_nonnegative, shifts, smooths;
     int zero_point; // as an int8, unless it shifts

@@ -46,6 +46,12 @@ static double report_outputs(Diff *diff) {
         json_array_append_new(outputs, json_pack("{so so so}", "name", json_text(name), "error", json_figure(error),
                                                  "largest", json_figure(difference->largest)));
     }
+    LIST_EACH (layer, network->layers) {
+        if (!onnx_is((*layer)->node, "TopK") && !onnx_is((*layer)->node, "NonMaxSuppression")) continue;
+        job_say(diff->job, "\"%s\" picks rows, so a small error can reorder the outputs: go by the layers",
+                (*layer)->name);
+        break;
+    }
     json_object_set_new(diff->report, "error", json_figure(worst));
     json_object_set_new(diff->report, "outputs", outputs);
     return worst;

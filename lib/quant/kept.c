@@ -3,6 +3,7 @@
 #include "quant/kept.h"
 
 #include "data/npz.h"
+#include "data/stream.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -84,10 +85,8 @@ bool kept_read(Arena *arena, const char *path, uint64_t hash, const InputSpecs *
 
 Reservoir *reservoir_open(Arena *arena, int input_count, SampleCounter *count, void *context, Error *err) {
     Reservoir *reservoir = NEW(arena, Reservoir);
-    *reservoir = (Reservoir){arena, tmpfile(), input_count, count, context, .largest_bytes = 1};
-    if (reservoir->spill) return reservoir;
-    error_errno(err, "cannot make a temporary file for the kept samples");
-    return NULL;
+    *reservoir = (Reservoir){arena, scratch_open(err), input_count, count, context, .largest_bytes = 1};
+    return reservoir->spill ? reservoir : NULL;
 }
 
 void reservoir_close(Reservoir *reservoir) {
@@ -112,7 +111,7 @@ static Tensor *load(Reservoir *reservoir, const Entry *entry, Arena *arena, Erro
         tensors[i].data = arena_alloc(arena, bytes);
         ok = fread(tensors[i].data, 1, bytes, reservoir->spill) == bytes;
     }
-    if (!ok) error_errno(err, "cannot read a kept sample back from its temporary file");
+    if (!ok) scratch_failed(err);
     return ok ? tensors : NULL;
 }
 
@@ -126,7 +125,7 @@ static bool store(Reservoir *reservoir, const KeptSample *sample, const char *la
         ok = fwrite(sample->tensors[i].data, 1, bytes, reservoir->spill) == bytes;
         entry->sample.tensors[i].data = NULL;
     }
-    return (ok && !fflush(reservoir->spill)) || error_errno(err, "cannot write a kept sample to a temporary file");
+    return (ok && !fflush(reservoir->spill)) || scratch_failed(err);
 }
 
 // Counts every entry from number `first` on that is not counted yet.

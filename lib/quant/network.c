@@ -5,6 +5,7 @@
 #include "onnx/edit.h"
 #include "quant/runner.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static Wire *wire_named(Network *network, const char *name) {
@@ -84,8 +85,9 @@ static void follow_signal(Layer *layer) {
 
 // A mask named for padding is 1 on it, the other way round.
 static bool is_mask(const Wire *input) {
-    return input->value && input->value->shape.rank == 2 && strcasestr(input->name, "mask") &&
-           !strcasestr(input->name, "pad") && (!wire_is_float(input) || strcasestr(input->name, "attention"));
+    const char *word = strcasestr(input->name, "mask");
+    if (!word || isalpha((unsigned char)word[4]) || strcasestr(input->name, "pad")) return false;
+    return input->value && input->value->shape.rank == 2 && (!wire_is_float(input) || strcasestr(input->name, "att"));
 }
 
 // Sizes that went through Reshape are often equal without being spelt alike.
@@ -173,7 +175,9 @@ static bool mixes_rows(const Value *value, int symbol) {
     unsigned mixed = 0; // axes of the first input
     switch (value->op) {
     case OP_REDUCE: mixed = value->attributes.axes; break;
+    case OP_GATHER: mixed = dtype_is_float(value->type) ? 1U << value->attributes.axis : 0; break;
     case OP_SCAN:
+    case OP_SCATTER:
     case OP_SORT: mixed = 1U << 1; break;
     case OP_MATMUL: mixed = 1U << (shape->rank - 1); break;
     case OP_CONV: mixed = ~1U; break;
@@ -212,11 +216,18 @@ double wire_elements(const Wire *wire) {
     return count;
 }
 
+// Those with their row's largest value, which suits a mask of 1 and 0 as well as one that is added to scores.
+Value *network_kept_tokens(const Network *network) {
+    Graph *g = network->graph;
+    Value *mask = cast(g, network->mask->value, TYPE_F32);
+    return binary(g, SCALAR_EQUAL, mask, reduce(g, SCALAR_MAX, mask, 1U << 1));
+}
+
 Value *wire_unpadded(const Network *network, const Wire *wire, float fill) {
     Graph *g = network->graph;
     Value *x = cast(g, wire->value, TYPE_F32);
     if (!wire->is_tokens) return x;
-    Value *mask = cast(g, network->mask->value, TYPE_BOOL);
+    Value *mask = network_kept_tokens(network);
     Dim axes[MAX_RANK], tokens = mask->shape.dims[1];
     shape_axes(&x->shape, axes);
     if (x->shape.rank == 2) {

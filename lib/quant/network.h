@@ -80,7 +80,7 @@ typedef struct Network {
     Wires wires, outputs;
     Map wires_by_name;
     Sites sites;
-    Wire *mask; // the input [batch, tokens] that is 0 on padding, or NULL
+    Wire *mask; // the input [batch, tokens] that marks padding, or NULL
 } Network;
 
 // `source` must outlive the network.
@@ -94,7 +94,8 @@ bool network_is_quantized(const Network *network);
 
 static inline bool wire_is_float(const Wire *wire) { return wire && wire->value && dtype_is_float(wire->value->type); }
 static inline bool wire_is_data(const Wire *wire) { return wire_is_float(wire) && !wire->value->constant; }
-double wire_elements(const Wire *wire); // at the typical sizes
+double wire_elements(const Wire *wire);             // at the typical sizes
+Value *network_kept_tokens(const Network *network); // bool [batch, tokens]; there is a mask. Fails the graph.
 // The wire's values as F32, with `fill` in place of padding tokens. Fails the graph.
 Value *wire_unpadded(const Network *network, const Wire *wire, float fill);
 

@@ -42,7 +42,7 @@ static unsigned all_axes(const Value *x) { return (1U << x->shape.rank) - 1; }
 static Value *values_per_channel(const Network *network, const Site *site) {
     Graph *g = network->graph;
     if (site->wire->is_tokens && site->axis == site->wire->value->shape.rank - 1) {
-        Value *kept = cast(g, cast(g, network->mask->value, TYPE_BOOL), TYPE_I64);
+        Value *kept = cast(g, network_kept_tokens(network), TYPE_I64);
         return reduce(g, SCALAR_ADD, kept, all_axes(kept));
     }
     Dim count = dim_divi(value_count(g, site->wire->value), site->channels);
