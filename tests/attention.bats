@@ -51,3 +51,9 @@ emulate() {
     emulate
     uses 'norm 64x64' layer-norm rms-norm
 }
+
+# bats test_tags=unsanitized
+@test "on the emulator, the stages of a bundle get their factors" {
+    emulate
+    uses bundle scaled-rows
+}

@@ -33,6 +33,8 @@ static int find_module(Site *site, const char *entry, const char *text) {
 
 // A stage's sizes are all constants and its pointers are the bundle's, so its own parameters add no data.
 static void add_stage(Source *bundle, const Source *stage, const char *template) {
+    if (stage->launch.arguments.count)
+        graph_fail(stage->site->graph, "internal fault: a stage of %s has arguments", template);
     bool is_new;
     const char *name = source_once(bundle, &is_new, "stage", "stage %zu", bundle->stages.length);
     text_printf(&bundle->code,
@@ -227,6 +229,7 @@ const char *source_constant(Source *source, DType type, Number number) {
     int32_t bits = (int32_t)float_to_bits((float)number.real);
     if (dtype_info(type)->class != CLASS_F32 || !isfinite(number.real) || !(bits & LAST_DIGITS))
         return source_number(source, type, number);
+    source = source->site->bundle ?: source;
     bool is_new;
     const char *name = source_once(source, &is_new, "number", "number %d", bits);
     if (is_new)

@@ -155,7 +155,15 @@ def normed(rows, width, *, centred=True, residual_out=False):
     return b.finish(y, *[b.Neg(total)] * residual_out)
 
 
+def scaled_rows():
+    """Small enough to run as one bundle, with factors that reach the GPU as parameters."""
+    b = Builder()
+    x = b.Softmax(b.Mul(b.dense(b.input("x", b.noise(4, 16)), 16, 16), 1.2345))
+    return b.finish(b.Mul(b.dense(x, 16, 8), 0.777))
+
+
 NORMS = {
+    "scaled-rows": scaled_rows,
     "layer-norm": partial(normed, 333, 768),
     "tall-norm": partial(normed, 9001, 384, residual_out=True),
     "rms-norm": partial(normed, 200, 512, centred=False),
