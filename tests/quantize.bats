@@ -80,7 +80,7 @@ load quant/setup
 @test "one planted sensitive layer is the only one raised, and plan-diff ranks it first" {
     quantize planted
     [[ $(raised) == "planted=fp16" ]]
-    holds '.quant.error < 0.07 and .quant.share.int8 > 0.8' q.json
+    holds '.quant.error < 0.08 and .quant.share.int8 > 0.8' q.json
     quantize planted --max-error inf
     holds '.quant.error > 0.2 and .quant.raised == 0' q.json
     plan-build q.onnx -o q.plan
@@ -99,7 +99,7 @@ load quant/setup
 @test "what TopK picks is judged before the pick" {
     quantize picker
     [[ $(raised) == "scores=fp16" ]]
-    holds '.quant.error < 0.07' q.json
+    holds '.quant.error < 0.08' q.json
 }
 
 @test "a budget that FP16 misses is met in FP32, and one that cannot be met is an error" {

@@ -48,7 +48,7 @@ static const Option options[] = {
     FLAG_OPTION("fp16", &settings.options.allowed[PRECISION_FP16], "alone: only convert to FP16, where ranges allow"),
     REAL_OPTION("max-error", &settings.options.max_error, "X",
                 "the largest RMS error over an output's standard deviation; inf is quick and raises no layer "
-                "(default: 0.07, or 0.25 with --int4)"),
+                "(default: 0.08, or 0.25 with --int4)"),
     CHOICE_OPTION("method", &stored->method, METHOD_NAMES, "how ranges are picked (default: auto, for each tensor)"),
     LIST_OPTION("include", &settings.include, "RE", "quantize these nodes or operator types, whatever it costs"),
     LIST_OPTION("exclude", &settings.exclude, "RE", "leave these nodes or operator types in float, unless included"),

@@ -6,7 +6,9 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROUNDS = 6, MOST_HARM_SAMPLES = 8, OPERATIONS_PER_BYTE = 100 };
+enum { MOST_ROUNDS = 6, MOST_HARM_SAMPLES = 8 };
+// What a GPU multiplies and adds in the time that it takes to write one more byte and read it again.
+enum { MULTIPLY_ADDS_PER_BYTE = 600 };
 static const double harm_work = 5e12;   // operations to spend on each pass over the layers
 static const double aim = 0.9;          // of the squared budget
 static const double close_enough = 0.7; // of the same: no cheaper placement is sought
@@ -65,7 +67,7 @@ static void find_climbers(Search *search) {
         Precision start = precisions[layer->id];
         if (!precision_is_quantized(start) || layer->role == ROLE_CARRIER || search->choices[layer->id].fixed) continue;
         double cost = 1 + layer_multiply_adds(layer);
-        LIST_EACH (site, layer->sites) cost += OPERATIONS_PER_BYTE * wire_elements((*site)->wire);
+        LIST_EACH (site, layer->sites) cost += MULTIPLY_ADDS_PER_BYTE * wire_elements((*site)->wire);
         Climber climber = {layer,
                            search->choices[layer->id],
                            {start, middle_precision(q, layer, start), PRECISION_FP16},

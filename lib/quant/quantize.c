@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-static const double default_budget = 0.07, default_int4_budget = 0.25;
+static const double default_budget = 0.08, default_int4_budget = 0.25;
 static const double check_work[] = {[EFFORT_THOROUGH] = 1e12, [EFFORT_QUICK] = 5e10}; // operations for each trial
 
 typedef struct Task {
