@@ -30,6 +30,12 @@ refused() {
     done
 }
 
+@test "running out of memory while compiling is an error that says so" {
+    ! ldd "$(command -v plan-build)" | grep -q libasan || skip "the address sanitizer takes no cap on memory"
+    run -1 --separate-stderr capped 10 500 plan-build fold_memory.onnx --target cpu -o /dev/null
+    contains "$stderr" "out of memory" "1600.0 MB"
+}
+
 @test "a broken graph is refused with the tensor at fault" {
     refused cycle.onnx cycle
     refused undefined.onnx 'nothing computes its input "ghost"'

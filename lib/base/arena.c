@@ -16,10 +16,13 @@ struct ArenaBlock {
 static char *align_up(char *address, size_t alignment) { return address + (-(uintptr_t)address & (alignment - 1)); }
 
 static char *add_block(Arena *arena, size_t bytes) {
-    size_t total;
-    if (__builtin_add_overflow(bytes, sizeof(struct ArenaBlock) + WIDE_ALIGNMENT, &total)) abort();
-    struct ArenaBlock *block = calloc(1, total);
-    if (!block) abort();
+    enum { HEADER = sizeof(struct ArenaBlock) + WIDE_ALIGNMENT };
+    struct ArenaBlock *block = bytes < SIZE_MAX - HEADER ? calloc(1, bytes + HEADER) : NULL;
+    if (!block && arena->out_of_memory) arena->out_of_memory(arena->owner, bytes);
+    if (!block) {
+        fprintf(stderr, "quench: out of memory, with %zu more bytes needed\n", bytes);
+        abort();
+    }
     block->next = arena->blocks;
     arena->blocks = block;
     return align_up((char *)(block + 1), WIDE_ALIGNMENT);

@@ -14,6 +14,8 @@
 typedef struct Arena {
     struct ArenaBlock *blocks;
     char *next, *end;
+    void (*out_of_memory)(void *owner, size_t bytes); // may jump out; if it is NULL or returns, the process aborts
+    void *owner;
 } Arena;
 
 // Zeroed and never NULL, so a size that comes from a file is checked against its limit first.

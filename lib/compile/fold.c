@@ -71,7 +71,7 @@ static void run_folding(Graph *g, void *context) {
 }
 
 bool fold_into(Graph *g, Value *constant, void *out, Error *err) {
-    Folding folding = {constant, out, {0}};
+    Folding folding = {constant, out, {.out_of_memory = graph_out_of_memory, .owner = g}};
     bool done = graph_try(g, run_folding, &folding, err);
     arena_free(&folding.arena);
     return done;

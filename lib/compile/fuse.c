@@ -135,10 +135,13 @@ static bool join(Scheduler *s, Value *x) {
     return false;
 }
 
-static void place(Scheduler *s, Value *x) {
-    if (!is_inline(s, x) || join(s, x)) return;
+static void start_alone(Scheduler *s, Value *x) {
     Candidate alone = new_kernel(s, OP_POINTWISE, &x->shape);
     settle(s, x, &alone, emit(s, alone.group, x, &alone.position));
+}
+
+static void place(Scheduler *s, Value *x) {
+    if (is_inline(s, x) && !join(s, x)) start_alone(s, x);
 }
 
 Storage stored(Scheduler *s, Value *x) {
@@ -217,7 +220,10 @@ static void schedule_pointwise(Scheduler *s, Value *x) {
     for (int i = x->op == OP_GATHER; i < x->input_count; i++) node->size += inline_size(s, x->inputs[i]);
     node->cheap = x->op == OP_POINTWISE && node->size <= LARGEST_CHEAP && is_cheap(s, x);
     if (node->cheap && node->cheap_source && node->uses > 1) place(s, node->cheap_source);
-    if (s->compiler->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
+    bool is_copy = value_is(x, SCALAR_BITCAST) && x->type == x->inputs[0]->type;
+    if (is_copy)
+        start_alone(s, x);
+    else if (s->compiler->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
         place(s, x);
     else if (!node->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
         join(s, x);

@@ -61,7 +61,7 @@ static Value *sink_through_pointwise(Pass *pass, Value *x) {
     Graph *g = pass->g;
     Value *lead = x->op == OP_POINTWISE ? leading_operand(x) : NULL, *operands[3];
     int order[MAX_RANK];
-    if (!lead || !(lead->inverse || storage_order(g, lead, order))) return NULL;
+    if (!lead || value_is(x, SCALAR_BITCAST) || !(lead->inverse || storage_order(g, lead, order))) return NULL;
     for (int i = 0; i < x->input_count; i++)
         operands[i] = lead->inverse ? view_undo(g, x->inputs[i], lead) : permute(g, x->inputs[i], order);
     Value *moved = pointwise(g, x->attributes.scalar, x->type, operands);

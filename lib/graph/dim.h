@@ -28,6 +28,7 @@ struct DimNode {
     int64_t *coefficients;
     Dim extent;
     int64_t low, high; // bounds, inclusive; INT64_MIN and INT64_MAX stand for none
+    int depth;         // of the nesting of quotients, minima and maxima that depend on axes
     unsigned axes;     // bit k is set when it depends on axis k
     struct DimPool *pool;
 };

@@ -103,6 +103,7 @@ static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
     struct DimNode *node = &record->node;
     *node = *description;
     node->pool = pool;
+    node->depth = 0;
     node->id = pool->nodes.count;
     node->axes = node->kind == DIM_AXIS ? 1U << node->value : 0;
     if (node->count) node->operands = arena_copy(pool->arena, node->operands, node->count * sizeof(Dim));
@@ -112,6 +113,8 @@ static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
     record->highest_symbol = -1;
     for (int i = 0; i < node->count; i++) {
         node->axes |= node->operands[i]->axes;
+        if (node->operands[i]->axes)
+            node->depth = MAX(node->depth, node->operands[i]->depth + (node->kind < DIM_PRODUCT));
         record->lowest_symbol = MIN(record->lowest_symbol, dim_record(node->operands[i])->lowest_symbol);
         record->highest_symbol = MAX(record->highest_symbol, dim_record(node->operands[i])->highest_symbol);
     }

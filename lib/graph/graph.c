@@ -10,10 +10,17 @@
 // The most elements in a value: far past any memory, and low enough that no offset in bytes overflows.
 #define MOST_ELEMENTS 0x1p48
 
+void graph_out_of_memory(void *graph, size_t bytes) {
+    Graph *g = graph;
+    if (g->escape) graph_fail(g, "out of memory, with %.1f MB more needed", (double)bytes / 1e6);
+}
+
 Graph *graph_new(void) {
     Arena arena = {0};
     Graph *g = NEW(&arena, Graph);
     g->arena = arena;
+    g->arena.out_of_memory = graph_out_of_memory;
+    g->arena.owner = g;
     g->named.arena = g->shared.arena = &g->arena;
     g->dims = dim_pool_new(&g->arena);
     g->top = g->block = NEW(&g->arena, Block);

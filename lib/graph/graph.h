@@ -70,6 +70,8 @@ bool graph_try(Graph *g, void (*work)(Graph *g, void *context), void *context, E
 _Noreturn void graph_fail(Graph *g, const char *format, ...) PRINTF_LIKE(2);
 _Noreturn void graph_raise(Graph *g); // fails with what is already in g->err
 
+void graph_out_of_memory(void *graph, size_t bytes); // for an arena that is used under graph_try
+
 Value *graph_input(Graph *g, const char *name, DType type, Shape shape);
 void graph_output(Graph *g, const char *name, Value *value);
 

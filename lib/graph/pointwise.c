@@ -110,7 +110,7 @@ static Value *drop_identity(Graph *g, Scalar op, DType type, Value *const *opera
     Value *a = operands[0], *b = operands[scalar_info(op)->arity - 1];
     bool logical = type == TYPE_BOOL;
     switch (op) {
-    case SCALAR_BITCAST: return a->type == type ? a : NULL;
+
     case SCALAR_CAST: return a->type == type ? a : skip_widening(g, a, type);
     case SCALAR_ADD: return known_real(b, 0) ? a : known_real(a, 0) ? b : NULL;
     case SCALAR_SUB: return known_real(b, 0) ? a : NULL;
@@ -166,7 +166,7 @@ Value *saturate(Graph *g, Value *x, DType type) { return pointwise(g, SCALAR_SAT
 Value *bitcast(Graph *g, Value *x, DType type) {
     if (dtype_bytes(x->type) != dtype_bytes(type))
         graph_fail(g, "%s and %s differ in size", dtype_name(x->type), dtype_name(type));
-    return pointwise(g, SCALAR_BITCAST, type, &x);
+    return x->type == type ? x : pointwise(g, SCALAR_BITCAST, type, &x);
 }
 
 Value *quantize(Graph *g, Value *x, Value *scale, Value *zero, DType type) {

@@ -66,7 +66,7 @@ typedef enum Scalar {
                      // to a float of 8 bits or fewer rounds as minifloat_encode does
     SCALAR_SATURATE, // from a float: clamps to the result type's finite range and rounds to nearest even; NaN gives
                      // an integer 0
-    SCALAR_BITCAST,  // between types of one size
+    SCALAR_BITCAST,  // between types of one size; to the same type, a copy that is always made
     SCALAR_COUNT
 } Scalar;
 

@@ -74,6 +74,25 @@ static Value *view_of_part(Graph *g, const Value *x, const Shape *shape, const D
     return NULL;
 }
 
+static int index_depth(const Dim *index, int count) {
+    int depth = 0;
+    for (int i = 0; i < count; i++) depth = MAX(depth, index[i]->depth);
+    return depth;
+}
+
+// Shuffles that do not cancel nest ever deeper, until a copy costs less than their arithmetic.
+static Value *copy_if_deep(Graph *g, Value *x, const Dim *index) {
+    enum { DEEPEST = 5 };
+    if (x->op != OP_VIEW || !index_depth(index, x->shape.rank) || index_depth(x->index, value_index_count(x)) < DEEPEST)
+        return x;
+    return graph_add(g, &(Value){.op = OP_POINTWISE,
+                                 .type = x->type,
+                                 .shape = x->shape,
+                                 .input_count = 1,
+                                 .inputs = &x,
+                                 .attributes.scalar = SCALAR_BITCAST});
+}
+
 static Value *add_view(Graph *g, Value *x, const Shape *shape, const Dim *given, const Dim *inverse) {
     if (shape->rank > MAX_RANK) graph_fail(g, "a tensor has %d axes, and the limit is %d", shape->rank, MAX_RANK);
     Dim axes[MAX_RANK], index[MAX_RANK], found[MAX_RANK];
@@ -84,6 +103,7 @@ static Value *add_view(Graph *g, Value *x, const Shape *shape, const Dim *given,
     if (shape_equal(shape, &x->shape) && !memcmp(index, axes, shape->rank * sizeof(Dim))) return x;
     if (x->op == OP_INDEX) return index_value(g, *shape, dim_substitute(x->index[0], index));
     if (!inverse && find_inverse(g, &x->shape, shape, index, found)) inverse = found;
+    x = copy_if_deep(g, x, index);
     if (x->op == OP_VIEW) {
         Dim joined[MAX_RANK], joined_inverse[MAX_RANK];
         substitute_all(x->index, x->inputs[0]->shape.rank, index, joined);

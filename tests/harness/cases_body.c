@@ -50,6 +50,16 @@ static void broadcasts(Test *t, const void *parameters) {
     test_output(t, broadcast(g, real(g, TYPE_I16, 7), y->shape));
 }
 
+static void endless_shuffles(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Value *x = test_input(t, TYPE_F32, SIZES(g, 6, 35), range_of(TYPE_F32));
+    for (int i = 0; i < 40; i++)
+        x = reshape(g, move_axis(g, i % 7 ? x : unary(g, SCALAR_NEG, x), 0, 1),
+                    i % 2 ? SIZES(g, 6, 35) : SIZES(g, 10, 21));
+    test_output(t, x);
+    (void)parameters;
+}
+
 static void rearrangements(Test *t, const void *parameters) {
     Graph *g = t->g;
     DType type = *(const DType *)parameters;
@@ -157,7 +167,7 @@ const Case body_cases[] = {
     CONVERTED(F4E2M1), CONVERTED(I4), CONVERTED(U4), CONVERTED(I2), CONVERTED(U2),
     BROADCASTS(5, 64), BROADCASTS(301, 3), BROADCASTS(3, 2501), BROADCASTS(1, 1),
     TYPED("view", rearrangements, F32), TYPED("view", rearrangements, I8), TYPED("view", rearrangements, F16),
-    TYPED("view", rearrangements, I64),
+    TYPED("view", rearrangements, I64), {"view-shuffles", .build = endless_shuffles},
     {"index", .build = indices},
     {"gather", gathers, .parameters = &(const Range){0, 49, false}},
     {"gather-above", gathers, &(const Range){40, 99, false}, .failure = "out of range"},

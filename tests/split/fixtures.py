@@ -210,6 +210,7 @@ def bad():
         onnx.save(parse(17, f"g (float[2] x) => (float[2] y) {{ {body} }}"), f"{name}.onnx")
     for name, size, body in (
         ("fold_bytes", 100_000, "m = CumSum(c, zero)"),
+        ("fold_memory", 20_000, "m = CumSum(c, zero)"),
         ("fold_sum", 1_000_000, "m = Sin(c)"),
         ("fold_product", 30_000, "m = MatMul(c, c)"),
     ):
