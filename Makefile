@@ -8,14 +8,14 @@ WERROR    ?= -Werror
 PACKAGES  := jansson libarchive libprotobuf-c libxxhash openblas libjpeg libpng
 JOBS      ?= $(shell nproc)
 
-PACKAGE_FLAGS := $(shell pkg-config --silence-errors --cflags $(PACKAGES))
+PACKAGE_FLAGS := $(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)
 ifdef STATIC
 # What a bare compute node tends to lack is linked in. glibc stays shared, for dlopen.
 # Unused sections go, or libarchive would want libxml2 for formats that are never written.
 PACKAGE_LIBS := -Wl,--gc-sections,-Bstatic -larchive -lnettle -lzstd -llz4 -llzma -lbz2 -lprotobuf-c -ljpeg -lpng16 -lz -Wl,-Bdynamic \
-                $(shell pkg-config --silence-errors --libs jansson libxxhash openblas)
+                $(shell pkg-config --libs jansson libxxhash openblas 2>/dev/null)
 else
-PACKAGE_LIBS := $(shell pkg-config --silence-errors --libs $(PACKAGES))
+PACKAGE_LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null)
 endif
 
 override CPPFLAGS += -D_GNU_SOURCE -Ilib -I$(BUILD)/generated $(PACKAGE_FLAGS:-I%=-isystem %)

@@ -9,7 +9,7 @@ SONAME     := libquench.so.0
 RUNTIME_SOURCES := $(wildcard $(foreach folder,base graph plan cpu cpu/* cuda,lib/$(folder)/*.c))
 RUNTIME_PARTS   := $(BUILD)/lib/plan/quench.o $(BUILD)/runtime-parts.a
 RUNTIME_NEEDS   := jansson libarchive libxxhash
-RUNTIME_LIBS    := $(if $(STATIC),$(PACKAGE_LIBS),$(shell pkg-config --silence-errors --libs $(RUNTIME_NEEDS)))
+RUNTIME_LIBS    := $(if $(STATIC),$(PACKAGE_LIBS),$(shell pkg-config --libs $(RUNTIME_NEEDS) 2>/dev/null))
 
 .PHONY: runtime install dist deb
 all: runtime
