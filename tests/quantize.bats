@@ -77,6 +77,13 @@ load quant/setup
     "$PYTHON" -c 'import numpy as np; assert np.isfinite(np.load("y.npz")["y"]).all()'
 }
 
+@test "a divisor that a tiny constant keeps from zero stays FP32" {
+    onnx-qdq "$FIXTURES/normalizing.onnx" --fp16 --data "$FIXTURES/normalizing.npz" -o q.onnx
+    "$PYTHON" -c 'import numpy as np; np.savez("zeros.npz", x=np.zeros((1, 128), np.float32))'
+    "$PYTHON" "$ROOT/tests/quant/inspect_model.py" q.onnx "$FIXTURES/normalizing.onnx" zeros.npz >facts.json
+    holds '.error < 0.002 and .types.FLOAT16 > 0' facts.json
+}
+
 @test "one planted sensitive layer is the only one raised, and plan-diff ranks it first" {
     quantize planted
     [[ $(raised) == "planted=fp16" ]]

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// NOLINTNEXTLINE(readability-identifier-naming): LAPACK's
+// LAPACK's Cholesky factorization, which OpenBLAS holds but cblas.h does not declare.
 void spotrf_(const char *triangle, const blasint *order, float *matrix, const blasint *stride, blasint *info, size_t);
 
 enum { PANEL = 32, STRIP = 64 }; // columns that one matrix product serves, and rows that one thread rounds together

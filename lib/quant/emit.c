@@ -45,12 +45,17 @@ static const char *add_number(Emitter *e, const char *stem, const char *suffix, 
     return add_initializer(e->q, e->model, named(e, stem, suffix), &(Tensor){.type = type, .data = &element});
 }
 
-// A constant with an entry for each of a site's channels, or a scalar when those are all alike.
-static const char *add_channels(Emitter *e, const Site *site, const char *suffix, const float *values) {
+// Multiplies or adds by a value for each of a site's channels, or by a scalar when those are all alike.
+static const char *by_channel(Emitter *e, const char *op_type, const char *x, const Site *site, const float *values,
+                              const char *suffix) {
+    if (!values) return x;
     Tensor tensor = {TYPE_F32, site->wire->value->shape.rank - site->axis, {site->channels}, (void *)values};
     for (int k = 1; k < tensor.rank; k++) tensor.dims[k] = 1;
-    if (!memcmp(values, values + 1, sizeof(float) * (size_t)(site->channels - 1))) tensor.rank = 0;
-    return add_initializer(e->q, e->model, named(e, site->wire->name, suffix), &tensor);
+    bool are_alike = true;
+    for (int64_t c = 1; c < site->channels; c++) are_alike &= values[c] == values[0];
+    if (are_alike) tensor.rank = 0;
+    const char *constant = add_initializer(e->q, e->model, named(e, named(e, site->wire->name, suffix), "by"), &tensor);
+    return add(e, op_type, NAMES(x, constant), site->wire->name, suffix)->output[0];
 }
 
 static const char *convert_constant(Emitter *e, const Wire *wire, DType type) {
@@ -95,35 +100,21 @@ static const char *read_coded(Emitter *e, const Site *site, Precision precision)
     const char **coded = &e->forms[wire->id].coded[precision];
     if (*coded) return *coded;
     const Coding *coding = site_coding(e->q, site, precision);
-    const char *name = read_as(e, wire, TYPE_F32);
-    if (coding->factors)
-        name = add(e, "Mul", NAMES(name, add_channels(e, site, "factors", coding->factors)), wire->name, "smoothed")
-                   ->output[0];
-    if (coding->shifts)
-        name = add(e, "Add", NAMES(name, add_channels(e, site, "shifts", coding->shifts)), wire->name, "shifted")
-                   ->output[0];
+    const char *name = by_channel(e, "Mul", read_as(e, wire, TYPE_F32), site, coding->factors, "smoothed");
+    name = by_channel(e, "Add", name, site, coding->shifts, "shifted");
     return *coded = coding->type ? add_pair(e, name, wire, coding) : name;
 }
 
 static const char *read_restored(Emitter *e, const Site *site) {
-    const Wire *wire = site->wire;
-    const char **restored = &e->forms[wire->id].restored;
+    const char **restored = &e->forms[site->wire->id].restored;
     if (*restored) return *restored;
     const Coding *coding = site_coding(e->q, site, PRECISION_INT8);
-    const char *name = read_coded(e, site, PRECISION_INT8);
-    float *inverses = NEW_ARRAY(&e->model->arena, float, site->channels);
-    float *offsets = NEW_ARRAY(&e->model->arena, float, site->channels);
-    for (int64_t c = 0; c < site->channels; c++) {
-        inverses[c] = coding->factors ? 1 / coding->factors[c] : 1;
-        offsets[c] = coding->shifts ? -coding->shifts[c] : 0;
-    }
-    if (coding->shifts)
-        name =
-            add(e, "Add", NAMES(name, add_channels(e, site, "offsets", offsets)), wire->name, "unshifted")->output[0];
-    if (coding->factors)
-        name =
-            add(e, "Mul", NAMES(name, add_channels(e, site, "inverses", inverses)), wire->name, "restored")->output[0];
-    return *restored = name;
+    float *inverses = coding->factors ? NEW_ARRAY(&e->model->arena, float, site->channels) : NULL;
+    float *offsets = coding->shifts ? NEW_ARRAY(&e->model->arena, float, site->channels) : NULL;
+    for (int64_t c = 0; inverses && c < site->channels; c++) inverses[c] = 1 / coding->factors[c];
+    for (int64_t c = 0; offsets && c < site->channels; c++) offsets[c] = -coding->shifts[c];
+    const char *name = by_channel(e, "Add", read_coded(e, site, PRECISION_INT8), site, offsets, "unshifted");
+    return *restored = by_channel(e, "Mul", name, site, inverses, "restored");
 }
 
 static OnnxNode *add_gate(Emitter *e, const Layer *layer, const char *on, const char *off) {

@@ -79,14 +79,22 @@ static const Wire *result_of(const Layer *layer, const Precision *precisions) {
     return layer->product && is_rounded(layer, precisions) ? layer->product->result : layer->outputs.items[0];
 }
 
+// A divisor is often kept from zero by a constant that FP16 would round to zero.
+static bool is_divisor(const Wire *wire) {
+    LIST_EACH (reader, wire->readers)
+        if (onnx_is((*reader)->node, "Div") && (*reader)->inputs.items[1] == wire) return wire->is_signal;
+    return false;
+}
+
 static bool is_candidate(const Layer *layer, const Precision *precisions) {
     Precision precision = precisions[layer->id];
     if (!(layer->traits & TRAIT_HALF) || (precision != PRECISION_FP16 && precision != PRECISION_INT4)) return false;
     const Wire *result = layer->outputs.items[0];
-    if (is_rounded(layer->absorbed_by, precisions) || !result || !result->depth) return false;
+    if (is_rounded(layer->absorbed_by, precisions) || !result || !result->depth || is_divisor(result)) return false;
     if (result->value->type != TYPE_F32 || (layer->outputs.count > 1 && !(layer->traits & TRAIT_VIEW))) return false;
     LIST_EACH (input, layer->inputs) {
         const Layer *writer = *input ? (*input)->writer : NULL;
+        if (*input && onnx_is(layer->node, "Div") && is_divisor(*input)) return false;
         if (layer->traits & TRAIT_POINTWISE && writer && writer->traits & TRAIT_WIDE && (*input)->is_signal)
             return false;
     }

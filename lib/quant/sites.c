@@ -5,7 +5,8 @@
 
 static bool can_be_site(const Wire *wire, int axis) {
     if (!wire_is_data(wire) || wire->value->type == TYPE_F64 || axis >= wire->value->shape.rank) return false;
-    return wire->site ? wire->site->axis == axis : dim_is_constant(wire->value->shape.dims[axis]);
+    Dim channels = wire->value->shape.dims[axis];
+    return wire->site ? wire->site->axis == axis : dim_is_constant(channels) && channels->value > 0;
 }
 
 static void read_site(Network *network, Layer *layer, Wire *wire, int axis, Role role) {

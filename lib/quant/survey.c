@@ -56,7 +56,7 @@ static void profile_site(Quantizer *q, const Site *site, Profile *profile) {
                          .clip = 1};
     profile->detailed = profile->usable && seen->count > 0;
     profile->count = profile->detailed ? (double)seen->count : INFINITY;
-    float peak = profile->usable ? seen->peak : 1;
+    float peak = profile->usable ? seen->peak : 0;
     for (int64_t c = 0; c < site->channels; c++) {
         profile->extremes[c] = (Extremes){{-peak, -peak}, {peak, peak}};
         profile->variance[c] = 1;

@@ -14,10 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from scipy.stats import gmean
-
 import peer
 import subjects
+from scipy.stats import gmean
 from subjects import PLAIN_INT4, SUBJECTS
 
 MOST_CALIBRATED, TEXT_BATCH = 256, 16

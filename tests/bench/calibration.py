@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-
 from weights import fill
 from workloads import random_inputs
 
@@ -72,10 +71,16 @@ def main() -> None:
             timed(job, [qdq, model, "--calib", model.with_suffix(".calib"), "--out-dir", work], work)
 
         if "xlmr" in options.jobs:
-            model, samples = fill(options.graphs / "xlmr.onnx", work), write_samples(work / "text", "xlmr", (16, 128), 5)
+            model, samples = (
+                fill(options.graphs / "xlmr.onnx", work),
+                write_samples(work / "text", "xlmr", (16, 128), 5),
+            )
             calibrate("onnx-calib, XLM-R, 5 batches of 16x128", model, samples)
             quantize("onnx-qdq, XLM-R", model)
-        model, samples = fill(options.graphs / "resnet50.onnx", work), write_samples(work / "many", "resnet50", (1,), 256)
+        model, samples = (
+            fill(options.graphs / "resnet50.onnx", work),
+            write_samples(work / "many", "resnet50", (1,), 256),
+        )
         if "growth" in options.jobs:
             calibrate("onnx-calib, ResNet-50, 26 images", model, write_samples(work / "few", "resnet50", (1,), 26))
         if "resnet50" in options.jobs or "growth" in options.jobs:

@@ -123,6 +123,15 @@ def overflowing():
     return b.model(ROWS, {"y": b.linear(b.norm(b.linear(large, "large")), "after")})
 
 
+def normalizing():
+    """Gives zeros for an input of zeros, thanks to a constant that FP16 rounds to zero."""
+    b = Builder()
+    y = b.node("MatMul", "x", b.normal(WIDTH, WIDTH))
+    length = b.node("Clip", b.node("ReduceL2", y, axes=[1]), b.constant(1e-12))
+    y = b.node("Div", y, b.node("Expand", length, b.node("Shape", y)))
+    return b.model(ROWS, {"y": b.linear(y, "after")})
+
+
 def images(random, count):
     coarse = random.normal(size=(count, 3, 4, 4)).repeat(4, 2).repeat(4, 3)
     return {"x": (coarse + 0.2 * random.normal(size=coarse.shape)).astype(np.float32)}
@@ -147,6 +156,7 @@ def main(folder):
         "detector": (both, rows, 300),
         "picker": (picked, rows, 300),
         "overflowing": (overflowing(), rows, 100),
+        "normalizing": (normalizing(), rows, 20),
     }
     for name, (model, make_samples, count) in fixtures.items():
         onnx.save(model, folder / f"{name}.onnx")
