@@ -3,7 +3,8 @@
 set -uo pipefail
 target=$1 status=0 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-tar xf "$(dirname "$0")/cases.tar.xz" -C "$work" && cd "$work" || exit
+for archive in "$(dirname "$0")"/*.tar.xz; do tar xf "$archive" -C "$work" || exit; done
+cd "$work" || exit
 export PATH=$work/bin:$PATH
 python=${PYTHON:-python3}
 

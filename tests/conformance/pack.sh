@@ -6,11 +6,15 @@ tools=$1 folder=$2 here=$(dirname "$0")
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
+# These settings of xz suit arrays of 4-byte numbers.
+archive() { tar chf - -C "$staging" "${@:2}" | xz --lzma2=preset=1,lc=2,lp=2,pb=2 >"$folder/$1.tar.xz"; }
+
 mkdir -p "$folder" "$staging/bin" "$staging/cases"
 for tool in onnx-split onnx-calib onnx-qdq plan-build plan-run plan-bench; do
     strip -o "$staging/bin/$tool" "$tools/$tool"
 done
 cp "$here"/*.py "$staging"
+archive tools .
 for set in "${@:3}"; do
     cases=$staging/cases/$set
     case $set in
@@ -20,6 +24,6 @@ for set in "${@:3}"; do
     field) mkdir "$cases" ;; # written on arrival
     *) "$PYTHON" "$here/$set.py" "$cases" ;;
     esac
+    archive "$set" "cases/$set"
 done
-tar --create --dereference --use-compress-program 'xz -3' --file "$folder/cases.tar.xz" -C "$staging" .
 cp "$here/check.sh" "$folder"
