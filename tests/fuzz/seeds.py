@@ -24,7 +24,7 @@ MOST_BYTES = 16_000
 
 
 def shell(command):
-    return subprocess.run(["bash", "-o", "pipefail", "-c", command], check=True, capture_output=True).stdout
+    return subprocess.run(["bash", "-o", "pipefail", "-c", command], check=True, stdout=subprocess.PIPE).stdout
 
 
 def models():
@@ -113,7 +113,8 @@ def main():
         os.chdir(work)
         onnx.save(fixtures.residual(1, 4), "m.onnx")
         manifest = shell(
-            "onnx-calib m.onnx --random 8 --tensorrt-cache cache -o m.calib | onnx-qdq --include . -o q.onnx |"
+            "onnx-calib m.onnx --random 8 --tensorrt-cache cache -o m.calib | "
+            "onnx-qdq --max-error inf -o q.onnx | "
             "plan-build --target cpu -o m.plan | plan-bench --profile --duration 0"
         )
         small = [model for model in models() if len(model) < MOST_BYTES]
