@@ -1,6 +1,6 @@
 """Writes three trained models with real inputs as cases for pipeline.py: real.py SHARED FOLDER [--small].
 
-With --small the weights are rounded to FP16 and unused embeddings zeroed, so that the folder compresses to 45 MB.
+With --small the weights are rounded to FP16 and unused embeddings zeroed, so that the folder compresses to 55 MB.
 """
 
 import csv
