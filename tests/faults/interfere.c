@@ -8,11 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/types.h>
+#include <unistd.h>
 
-// Not from unistd.h, which declares write too.
-ssize_t readlink(const char *path, char *target, size_t capacity);
-long syscall(long number, ...);
+ssize_t faulty_write(int descriptor, const void *data, size_t bytes) __asm__("write");
 
 static bool is_watched(int descriptor) {
     char link[64], path[PATH_MAX] = {0};
@@ -20,7 +18,7 @@ static bool is_watched(int descriptor) {
     return readlink(link, path, sizeof path - 1) > 0 && strstr(path, getenv("FAULT_FOLDER"));
 }
 
-ssize_t write(int descriptor, const void *data, size_t bytes) {
+ssize_t faulty_write(int descriptor, const void *data, size_t bytes) {
     static int writes;
     if (!is_watched(descriptor)) return syscall(SYS_write, descriptor, data, bytes);
     if (!writes++) return syscall(SYS_write, descriptor, data, bytes / 2);
