@@ -1,6 +1,6 @@
 """Writes three trained models with real inputs as cases for pipeline.py: real.py SHARED FOLDER [--small].
 
-With --small the weights are rounded to FP16 and unused embeddings zeroed, so that the folder compresses to 55 MB.
+With --small the weights are rounded to FP16 and unused embeddings zeroed, so that the folder compresses to under half.
 """
 
 import csv
@@ -25,12 +25,13 @@ def images(paths, size):
 
 
 def resnet18(shared):
-    pixels = images(sorted(shared.glob("data/imagenet/*.jpg"))[::47], 224) / 255
+    """Scored on 72 images: over 8, the ratio of two equally good runs' errors strays by a fifth."""
+    pixels = images(sorted(shared.glob("data/imagenet/*.jpg"))[::9][:80], 224) / 255
     pixels = ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("f").transpose(0, 3, 1, 2).copy()
     module, file = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), io.BytesIO()
     options = {"input_names": ["image"], "dynamic_axes": {"image": {0: "batch"}}, "dynamo": False}
     torch.onnx.export(module, (torch.from_numpy(pixels[:1]),), file, **options)
-    return onnx.load_from_string(file.getvalue()), [{"image": part} for part in np.split(pixels, 4)]
+    return onnx.load_from_string(file.getvalue()), [{"image": part} for part in np.split(pixels, 20)], 2
 
 
 def minilm(shared):
@@ -39,12 +40,12 @@ def minilm(shared):
     tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     batches = [tokenizer(list(sentences[i::4]), padding=True, return_token_type_ids=True) for i in range(4)]
     samples = [{name: np.array(values) for name, values in batch.items()} for batch in batches]
-    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), samples
+    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), samples, 2
 
 
 def yolox(shared):
     pixels = images(sorted(shared.glob("data/photos/*.jpg"))[:6], 416)[..., ::-1].transpose(0, 3, 1, 2).copy()
-    return onnx.load(shared / "models/yolox-nano.onnx"), [{"images": image[None]} for image in pixels]
+    return onnx.load(shared / "models/yolox-nano.onnx"), [{"images": image[None]} for image in pixels], 3
 
 
 def shrink(model, samples):
@@ -60,12 +61,14 @@ def shrink(model, samples):
 def main(shared, folder, *options):
     warnings.simplefilter("ignore")
     for source in (resnet18, minilm, yolox):
-        model, samples = source(Path(shared))
+        model, samples, calibrating = source(Path(shared))
         if "--small" in options:
             shrink(model, samples)
-        calibration = oracle_case(Path(folder, source.__name__), model.SerializeToString(), samples[::2]) / "samples"
+        calibration = (
+            oracle_case(Path(folder, source.__name__), model.SerializeToString(), samples[calibrating:]) / "samples"
+        )
         calibration.mkdir(exist_ok=True)
-        for number, sample in enumerate(samples[1::2]):
+        for number, sample in enumerate(samples[:calibrating]):
             np.savez(calibration / f"{number}.npz", **sample)
 
 

@@ -10,6 +10,7 @@ setup_file() {
     conformance harness "$SHARED"/cases/* "$BATS_FILE_TMPDIR"/*
 }
 
-@test "every float one goes through the pipeline, as close as ONNX Runtime's run but for FP16's rounding" {
-    conformance pipeline --slack 1e-3 "$SHARED"/cases/* "$BATS_FILE_TMPDIR"/*
+# Over one or two inputs the ratio of two equally good runs' errors is noisy; `make test-real` holds it to 1.1.
+@test "every float one goes through the pipeline, about as close as ONNX Runtime's run of the same file" {
+    conformance pipeline --ratio 2 --slack 1e-3 "$SHARED"/cases/* "$BATS_FILE_TMPDIR"/*
 }
