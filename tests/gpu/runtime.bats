@@ -13,12 +13,12 @@ setup() { need_gpu && cd "$BATS_FILE_TMPDIR" || return; }
     "$UNITS/runtime" repeats mixer.plan
 }
 
-# The card's free memory also depends on other programs.
-# bats test_tags=alone
 @test "an output on the GPU may be the next run's input" {
     "$UNITS/runtime" feedback flip.plan
 }
 
+# The card's free memory also depends on other programs.
+# bats test_tags=alone
 @test "100,000 runs with changing shapes make no memory grow, and the same input gives the same bits" {
     "$UNITS/runtime" soak mixer.plan 100000
 }
