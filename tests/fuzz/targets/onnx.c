@@ -13,6 +13,11 @@ enum { SMALL = 1 << 18 };
 static bool is_no_loop(void *node, void *context) { return (void)context, !onnx_is(node, "Loop"); }
 
 static bool is_small(Arena *arena, const Program *program) {
+    LIST_EACH (kernel, program->kernels) {
+        double points = 1;
+        for (int axis = 0; axis < kernel->space.rank; axis++) points *= (double)dim_typical(kernel->space.dims[axis]);
+        if (points > SMALL) return false;
+    }
     ProgramCost cost = program_cost(program, program_sizes(arena, program, NULL));
     return cost.multiply_adds < SMALL && cost.weight_bytes < SMALL && cost.activation_bytes < SMALL &&
            cost.port_bytes < SMALL;
