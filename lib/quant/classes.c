@@ -26,10 +26,16 @@ bool site_can_shift(const Site *site) {
     return true;
 }
 
+// How many times over a value that goes past its range counts. Its neighbours go with it, and their errors add up where
+// rounding errors would cancel. In a large feature map, though, such a value is one local detail among many.
+static double clipped_together(const Quantizer *q, const Site *site) {
+    double positions = q->profiles[site->id].count / (double)MAX(1, q->statistics->samples), side = sqrt(positions);
+    return site->wire->is_map ? fmin(5 * side, fmax(10, 250 / side)) : 5 * side;
+}
+
 static void cover_member(const Quantizer *q, Classes *classes, const Member *member) {
     const Profile *profile = &q->profiles[member->site->id];
-    // Neighbours go past the range together, and their errors add up where rounding errors would cancel.
-    double together = profile->detailed ? 5 * sqrt(profile->count / (double)MAX(1, q->statistics->samples)) : 0;
+    double together = profile->detailed ? clipped_together(q, member->site) : 0;
     for (int64_t c = 0; c < member->site->channels; c++) {
         int k = member->classes[c];
         const Extremes *seen = &profile->extremes[c];
