@@ -96,6 +96,13 @@ load quant/setup
     holds '.diff.layers[] | select(.name == "layer4") | .inherited > 10 * .error'
 }
 
+@test "a layer is raised to FP8 where that is allowed and enough" {
+    quantize uneven --int8 --fp8
+    [[ $(raised) == "uneven=fp8" ]]
+    quantize uneven --int8
+    [[ $(raised) == "uneven=fp16" ]]
+}
+
 @test "large boxes cannot hide the scores that share their output" {
     quantize detector --max-error inf
     holds '.quant.output_error < 0.03 and .quant.error > 0.2' q.json

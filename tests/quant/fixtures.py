@@ -117,6 +117,14 @@ def detector():
     return both, b.model(ROWS, {"picked": b.node("GatherElements", boxes, places, axis=1)})
 
 
+def uneven():
+    """One layer's rows differ in size by thousands of times, and a norm then makes the small ones count."""
+    b = Builder()
+    sizes = b.node("Exp", b.node("Mul", b.node("ReduceMean", "x", axes=[1]), b.constant(20)))
+    x = b.node("Mul", b.node("Tanh", b.linear("x", "even")), sizes)
+    return b.model(ROWS, {"y": b.norm(b.node("MatMul", x, b.normal(WIDTH, WIDTH, scale=0.1), name="uneven"))})
+
+
 def overflowing():
     b = Builder()
     large = b.node("Mul", b.linear("x", "before"), b.constant(30000))
@@ -153,6 +161,7 @@ def main(folder):
         "retrained": (convolutional(seed=1), images, 60),
         "encoder": (encoder(), sentences, 100),
         "planted": (planted(), rows, 300),
+        "uneven": (uneven(), rows, 300),
         "detector": (both, rows, 300),
         "picker": (picked, rows, 300),
         "overflowing": (overflowing(), rows, 100),
