@@ -2,9 +2,9 @@
 #include "cuda/generate.h"
 #include "cuda/classes.h"
 #include "cuda/general/bundle.h"
-#include "cuda/overwrite.h"
 #include "cuda/shortlist.h"
 #include "cuda/target.h"
+#include "cuda/tuned/overwrite.h"
 
 #include <math.h>
 #include <string.h>

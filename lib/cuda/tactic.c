@@ -1,6 +1,6 @@
 // What tactics share: sizes, estimates and offers.
 #include "cuda/tactic.h"
-#include "cuda/emitter.h"
+#include "cuda/emit/emitter.h"
 
 #include <limits.h>
 #include <stdarg.h>

@@ -4,7 +4,7 @@
 // Both steps run under graph_try, so a tactic may build views of constant operands and get their buffers from
 // program_weight. A buffer that no chosen launch names is never stored.
 #pragma once
-#include "cuda/launch.h"
+#include "cuda/runtime/launch.h"
 #include "graph/graph.h"
 
 // The GPU to build for: the one present, or else the best known card of its kind.

@@ -1,6 +1,6 @@
 // What the tactics know of the GPU that they build for.
 #pragma once
-#include "cuda/driver.h"
+#include "cuda/runtime/driver.h"
 #include "cuda/tactic.h"
 
 // Describes the best known card of a compute capability, or `card` when it is not NULL.

@@ -1,7 +1,7 @@
 // Runs trials on random data.
 #include "cuda/tuner.h"
 #include "cuda/cache.h"
-#include "cuda/call.h"
+#include "cuda/runtime/call.h"
 #include "cuda/timings.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 // Times candidates on the GPU, behind a file that remembers their times.
 #pragma once
-#include "cuda/driver.h"
 #include "cuda/nvrtc.h"
+#include "cuda/runtime/driver.h"
 
 // One candidate at one size class.
 typedef struct Trial {

@@ -83,7 +83,7 @@ Value *branch(Graph *g, Dim condition, Block *then, Block *otherwise);
 // The body's results are its parameters' next values, then values to stack along a new first axis. `counter` is a new
 // symbol, and `again` may use symbols that the body reads.
 Value *loop(Graph *g, Dim counter, Dim trips, Dim again, Block *body, Value *const *initial);
-Value *result(Graph *g, Value *control, int number);
+Value *result(Graph *g, Value *step, int number);
 // Adds an IF or LOOP whose result shapes are settled: for passes that rebuild one.
 Value *control_add(Graph *g, Op op, const Control *control, Value *const *initial);
 bool block_owns_size(const Block *body, Dim size); // a carried value's size that changes between passes

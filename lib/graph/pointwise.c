@@ -127,27 +127,27 @@ static Value *drop_identity(Graph *g, Scalar op, DType type, Value *const *opera
     }
 }
 
-Value *pointwise(Graph *g, Scalar op, DType type, Value *const *given) {
-    check_types(g, op, given);
+Value *pointwise(Graph *g, Scalar op, DType type, Value *const *operands) {
+    check_types(g, op, operands);
     int arity = scalar_info(op)->arity;
-    Shape shape = given[0]->shape;
-    for (int i = 1; i < arity; i++) shape = broadcast_shapes(g, &shape, &given[i]->shape);
-    Value *operands[3] = {0};
+    Shape shape = operands[0]->shape;
+    for (int i = 1; i < arity; i++) shape = broadcast_shapes(g, &shape, &operands[i]->shape);
+    Value *spread[3] = {0};
     unsigned varying = 0;
     for (int i = 0; i < arity; i++) {
-        operands[i] = broadcast(g, given[i], shape);
-        varying |= varying_axes(operands[i]);
+        spread[i] = broadcast(g, operands[i], shape);
+        varying |= varying_axes(spread[i]);
     }
-    Value *simpler = fold_numbers(g, op, type, operands);
-    if (!simpler) simpler = drop_identity(g, op, type, operands);
-    if (!simpler) simpler = fold_indices(g, op, type, operands);
+    Value *simpler = fold_numbers(g, op, type, spread);
+    if (!simpler) simpler = drop_identity(g, op, type, spread);
+    if (!simpler) simpler = fold_indices(g, op, type, spread);
     if (simpler) return simpler;
 
-    Value description = {OP_POINTWISE, type, shape, .input_count = arity, .inputs = operands, .attributes.scalar = op};
+    Value description = {OP_POINTWISE, type, shape, .input_count = arity, .inputs = spread, .attributes.scalar = op};
     if (varying == varying_axes(&description)) return graph_add(g, &description);
     // What only repeats is computed once, and repeated after.
-    for (int i = 0; i < arity; i++) operands[i] = compact(g, operands[i], varying);
-    return broadcast(g, pointwise(g, op, type, operands), shape);
+    for (int i = 0; i < arity; i++) spread[i] = compact(g, spread[i], varying);
+    return broadcast(g, pointwise(g, op, type, spread), shape);
 }
 
 Value *unary(Graph *g, Scalar op, Value *x) { return pointwise(g, op, x->type, &x); }

@@ -29,9 +29,11 @@ const ScalarInfo *scalar_info(Scalar op) {
 
 DEFINE_APPLY(apply_f32, float, uint32_t, REAL_CASE)
 DEFINE_APPLY(apply_f64, double, uint64_t, REAL_CASE)
+// NOLINTBEGIN(misc-redundant-expression): one expression serves signed and unsigned classes
 DEFINE_APPLY(apply_i32, int32_t, uint32_t, INTEGER_CASE)
 DEFINE_APPLY(apply_i64, int64_t, uint64_t, INTEGER_CASE)
 DEFINE_APPLY(apply_u64, uint64_t, uint64_t, INTEGER_CASE)
+// NOLINTEND(misc-redundant-expression)
 
 // What a register of this type holds: FP16 and BF16 keep FP32's precision.
 static Number held(DType type, Number number) {

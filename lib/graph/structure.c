@@ -31,55 +31,54 @@ static Value *join_neighbours(Graph *g, Value *a, Value *b, int axis) {
     return view(g, a->inputs[0], shape, a->index);
 }
 
-Value *concat(Graph *g, Value *const *given, int count, int axis) {
+Value *concat(Graph *g, Value *const *parts, int count, int axis) {
     if (count < 1) graph_fail(g, "there is nothing to concatenate");
-    Value **parts = NEW_ARRAY(&g->arena, Value *, count);
-    Shape shape = given[0]->shape;
+    Value **pieces = NEW_ARRAY(&g->arena, Value *, count);
+    Shape shape = parts[0]->shape;
     Dim total = dim(g, 0);
     int kept = 0;
     for (int i = 0; i < count; i++) {
-        check_axis(g, given[i], axis);
-        if (given[i]->type != given[0]->type)
-            graph_fail(g, "the parts' types differ: %s and %s", dtype_name(given[0]->type), dtype_name(given[i]->type));
-        shape.dims[axis] = given[i]->shape.dims[axis];
+        check_axis(g, parts[i], axis);
+        if (parts[i]->type != parts[0]->type)
+            graph_fail(g, "the parts' types differ: %s and %s", dtype_name(parts[0]->type), dtype_name(parts[i]->type));
+        shape.dims[axis] = parts[i]->shape.dims[axis];
         if (dim_is(shape.dims[axis], 0)) continue;
         total = dim_add(total, shape.dims[axis]);
-        Value *part = conform(g, given[i], &shape, "the shapes of the parts to concatenate");
-        Value *joined = kept ? join_neighbours(g, parts[kept - 1], part, axis) : NULL;
-        parts[joined ? kept - 1 : kept++] = joined ? joined : part;
+        Value *part = conform(g, parts[i], &shape, "the shapes of the parts to concatenate");
+        Value *joined = kept ? join_neighbours(g, pieces[kept - 1], part, axis) : NULL;
+        pieces[joined ? kept - 1 : kept++] = joined ? joined : part;
     }
-    if (kept < 2) return kept ? parts[0] : given[0];
+    if (kept < 2) return kept ? pieces[0] : parts[0];
     shape.dims[axis] = total;
     return graph_add(g, &(Value){.op = OP_CONCAT,
-                                 .type = parts[0]->type,
+                                 .type = pieces[0]->type,
                                  .shape = shape,
                                  .input_count = kept,
-                                 .inputs = parts,
+                                 .inputs = pieces,
                                  .attributes.axis = axis});
 }
 
-Value *gather(Graph *g, Value *x, int axis, Value *positions, const Dim *given) {
+Value *gather(Graph *g, Value *x, int axis, Value *positions, const Dim *index) {
     check_axis(g, x, axis);
     if (positions->type != TYPE_I64 && positions->type != TYPE_I32)
         graph_fail(g, "indices are %s, and must be int32 or int64", dtype_name(positions->type));
-    Dim index[MAX_RANK], size = x->shape.dims[axis];
-    memcpy(index, given, x->shape.rank * sizeof(Dim));
-    index[axis] = index_expression(g, cast(g, positions, TYPE_I64));
-    if (index[axis] && !index[axis]->axes && !dim_known_within(index[axis], size)) {
-        Dim inside = dim_min(dim_less(dim(g, -1), index[axis]), dim_less(index[axis], size));
+    Dim at[MAX_RANK], size = x->shape.dims[axis];
+    memcpy(at, index, x->shape.rank * sizeof(Dim));
+    at[axis] = index_expression(g, cast(g, positions, TYPE_I64));
+    if (at[axis] && !at[axis]->axes && !dim_known_within(at[axis], size)) {
+        Dim inside = dim_min(dim_less(dim(g, -1), at[axis]), dim_less(at[axis], size));
         require(g, dim_max(inside, dim_equal(value_count(g, positions), dim(g, 0))),
-                "index %s is outside an axis of size %s", dim_text(index[axis]), dim_text(size));
+                "index %s is outside an axis of size %s", dim_text(at[axis]), dim_text(size));
     }
-    if (index[axis] && (!index[axis]->axes || dim_known_within(index[axis], size)))
-        return view(g, x, positions->shape, index);
-    index[axis] = dim(g, 0);
+    if (at[axis] && (!at[axis]->axes || dim_known_within(at[axis], size))) return view(g, x, positions->shape, at);
+    at[axis] = dim(g, 0);
     return graph_add(g, &(Value){.op = OP_GATHER,
                                  .type = x->type,
                                  .shape = positions->shape,
                                  .input_count = 2,
                                  .inputs = (Value *[]){x, positions},
                                  .attributes.axis = axis,
-                                 .index = index});
+                                 .index = at});
 }
 
 static DType running_type(Scalar op, DType type) {
@@ -206,26 +205,26 @@ Value *matmul(Graph *g, Value *a, Value *b) {
         g, &(Value){.op = OP_MATMUL, sum_type(g, a->type, b->type), shape, .input_count = 2, .inputs = inputs});
 }
 
-Value *conv(Graph *g, Value *x, Value *w, const Conv *given, const Dim *output_sizes) {
+Value *conv(Graph *g, Value *x, Value *w, const Conv *window, const Dim *output_sizes) {
     int rank = x->shape.rank, spatial = rank - 2;
     if (spatial < 1 || spatial > MAX_SPATIAL)
         graph_fail(g, "the input has %d spatial axes, and a convolution takes 1 to %d", spatial, MAX_SPATIAL);
     if (w->shape.rank != rank)
         graph_fail(g, "the kernel has %d axes and the input has %d spatial ones", w->shape.rank - 2, spatial);
-    if (given->groups < 1) graph_fail(g, "there are %d groups", given->groups);
+    if (window->groups < 1) graph_fail(g, "there are %d groups", window->groups);
     Shape shape = x->shape, expected = x->shape;
-    expected.dims[rank - 1] = dim_muli(w->shape.dims[rank - 1], given->groups);
+    expected.dims[rank - 1] = dim_muli(w->shape.dims[rank - 1], window->groups);
     x = conform(g, x, &expected, "the channels of the input and of the kernel");
     shape.dims[rank - 1] = w->shape.dims[0];
-    require(g, dim_equal(dim_mod(w->shape.dims[0], dim(g, given->groups)), dim(g, 0)),
-            "%s output channels do not divide into %d groups", dim_text(w->shape.dims[0]), given->groups);
-    Conv window = {.groups = given->groups};
+    require(g, dim_equal(dim_mod(w->shape.dims[0], dim(g, window->groups)), dim(g, 0)),
+            "%s output channels do not divide into %d groups", dim_text(w->shape.dims[0]), window->groups);
+    Conv settled = {.groups = window->groups};
     for (int i = 0; i < spatial; i++) {
-        if (given->stride[i] < 1 || given->dilation[i] < 1) graph_fail(g, "strides and dilations must be positive");
-        window.stride[i] = given->stride[i];
-        window.dilation[i] = given->dilation[i];
-        window.spread[i] = MAX(given->spread[i], 1);
-        window.before[i] = given->before[i] ? given->before[i] : dim(g, 0);
+        if (window->stride[i] < 1 || window->dilation[i] < 1) graph_fail(g, "strides and dilations must be positive");
+        settled.stride[i] = window->stride[i];
+        settled.dilation[i] = window->dilation[i];
+        settled.spread[i] = MAX(window->spread[i], 1);
+        settled.before[i] = window->before[i] ? window->before[i] : dim(g, 0);
         shape.dims[1 + i] = output_sizes[i];
     }
     return graph_add(g, &(Value){.op = OP_CONV,
@@ -233,7 +232,7 @@ Value *conv(Graph *g, Value *x, Value *w, const Conv *given, const Dim *output_s
                                  shape,
                                  .input_count = 2,
                                  .inputs = (Value *[]){x, w},
-                                 .attributes.conv = window});
+                                 .attributes.conv = settled});
 }
 
 Value *attention(Graph *g, Value *q, Value *k, Value *v, Value *bias, Value *keep, Attention how) {

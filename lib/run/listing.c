@@ -2,7 +2,7 @@
 #include "run/listing.h"
 #include "base/manifest.h"
 #include "base/words.h"
-#include "cuda/call.h"
+#include "cuda/runtime/call.h"
 #include "plan/cost.h"
 #include "plan/inputs.h"
 

@@ -1,6 +1,6 @@
 // What the stand-ins for the driver's functions share. Each returns 0 or one of the driver's error numbers.
 #pragma once
-#include "cuda/driver.h"
+#include "cuda/runtime/driver.h"
 #include "emulator.h"
 
 #include <stdio.h>

@@ -4,7 +4,7 @@
 #include "reference.h"
 
 #include "build/build.h"
-#include "cuda/launch.h"
+#include "cuda/runtime/launch.h"
 
 #include <inttypes.h>
 #include <math.h>

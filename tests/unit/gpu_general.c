@@ -5,7 +5,7 @@
 //     gpu_general --sm_NN [PART..]      only compiles that one, and needs no GPU
 #include "../kernels/general_cases.h"
 #include "build/build.h"
-#include "cuda/launch.h"
+#include "cuda/runtime/launch.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@
 //     runtime overhead PLAN     prints the time that a run adds to the device's own
 #include "plan/runtime.h"
 #include "base/progress.h"
-#include "cuda/driver.h"
+#include "cuda/runtime/driver.h"
 #include "quench.h"
 
 #include <malloc.h>

@@ -136,8 +136,10 @@ INLINE Words bytes_to_shorts(const char *from, bool is_signed) {
     __m128i bytes = _mm_loadu_si128((const __m128i_u *)from);
     return (Words)(is_signed ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
 #else
-    return is_signed ? (Words) __builtin_convertvector(*(const VECTOR_OF(int8_t, VECTOR_BYTES / 2) *)from, Shorts)
-                     : (Words) __builtin_convertvector(*(const VECTOR_OF(uint8_t, VECTOR_BYTES / 2) *)from, Shorts);
+    typedef VECTOR_OF(int8_t, VECTOR_BYTES / 2) Signed;
+    typedef VECTOR_OF(uint8_t, VECTOR_BYTES / 2) Unsigned;
+    return is_signed ? (Words) __builtin_convertvector(*(const Signed *)from, Shorts)
+                     : (Words) __builtin_convertvector(*(const Unsigned *)from, Shorts);
 #endif
 }
 #endif

@@ -1,5 +1,5 @@
 // The general tactics for attention of any type and size, on the ordinary cores: in tiles, or with a warp to a query.
-#include "cuda/body.h"
+#include "cuda/emit/body.h"
 #include "cuda/general/contraction.h"
 
 #include <math.h>

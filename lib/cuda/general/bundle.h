@@ -1,6 +1,6 @@
 // Bundles that repeat: a whole loop of small kernels, such as a recurrent layer, in one launch.
 #pragma once
-#include "cuda/source.h"
+#include "cuda/emit/source.h"
 
 enum { MOST_STAGES = 32 };
 

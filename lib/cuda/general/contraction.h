@@ -1,6 +1,6 @@
 // A matrix product or a convolution of any layout, seen as `layers` products of a[m, k] and b[n, k].
 #pragma once
-#include "cuda/run.h"
+#include "cuda/emit/run.h"
 
 typedef struct Contraction {
     const Kernel *kernel;

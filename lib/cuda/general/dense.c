@@ -1,5 +1,5 @@
 // The tactics for the primitives with dense operands and no body: scan, sort, scatter and histogram.
-#include "cuda/emitter.h"
+#include "cuda/emit/emitter.h"
 
 enum { THREADS = 256, SORT_CHUNK = 2048, HISTOGRAM_THREADS = 512, HISTOGRAM_SHARE = 16384 };
 

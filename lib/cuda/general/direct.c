@@ -1,5 +1,5 @@
 // The general tactic for products and convolutions with little reuse: few rows, few columns in a group, or a short sum.
-#include "cuda/body.h"
+#include "cuda/emit/body.h"
 #include "cuda/general/contraction.h"
 
 #include <math.h>

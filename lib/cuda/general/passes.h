@@ -1,6 +1,6 @@
 // Generates the body of a kernel that has reductions, as passes over the reduced axes.
 #pragma once
-#include "cuda/emitter.h"
+#include "cuda/emit/emitter.h"
 
 typedef struct Passes {
     int count;      // that end in reductions

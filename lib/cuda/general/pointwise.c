@@ -1,6 +1,6 @@
 // The general tactic for pointwise kernels: finds the view of the space as a matrix that is cheapest to address.
-#include "cuda/body.h"
-#include "cuda/emitter.h"
+#include "cuda/emit/body.h"
+#include "cuda/emit/emitter.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 // Rewrites a kernel's addresses for one slice, and finds which buffers the slices share.
 #include "cuda/general/slice.h"
-#include "cuda/emitter.h"
+#include "cuda/emit/emitter.h"
 #include "cuda/general/contraction.h"
 
 typedef struct Slicer {

@@ -1,6 +1,6 @@
 // Cuts a kernel along its first axis into equal slices of fixed size, one for each block of a launch.
 #pragma once
-#include "cuda/source.h"
+#include "cuda/emit/source.h"
 
 typedef struct SliceUse {
     int buffer;

@@ -1,5 +1,5 @@
 // The general tactic for products and convolutions of any type, in tiles on the ordinary cores.
-#include "cuda/body.h"
+#include "cuda/emit/body.h"
 #include "cuda/general/contraction.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 // The tactic for small products and convolutions of any layout on the tensor cores, one tile to a warp.
-#include "cuda/body.h"
+#include "cuda/emit/body.h"
 #include "cuda/general/contraction.h"
-#include "cuda/product.h"
+#include "cuda/tuned/product.h"
 
 #include <math.h>
 

@@ -1,9 +1,0 @@
-// What tactics ask of neighbouring kernels, to do them in one launch with the tensors between them kept on the chip.
-#pragma once
-#include "cuda/body.h"
-
-bool kernel_stores_to(const Kernel *kernel, int buffer);
-int kernel_read_count(const Kernel *kernel, int buffer); // its operands and loads that name the buffer
-bool kernel_gathers(const Kernel *kernel);
-// The number of the body's store that is this tensor, or -1.
-int find_store(const BodySummary *body, BodyTensor tensor);

@@ -1,0 +1,180 @@
+// Runs a segment on the GPU: kernel by kernel at first, and as one CUDA graph once its sizes and addresses come again.
+#include "cuda/runtime/lanes.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+enum { FEW_CALLS = 3 };    // these start sooner one by one, as they then overlap the run before
+enum { REPLAY_COUNT = 8 }; // callers often rotate among a few sets of inputs and outputs
+
+// One set of addresses.
+typedef struct Replay {
+    uint64_t key, last_use;
+    CuGraphExec graph; // NULL until its second run
+} Replay;
+
+struct GpuBinding {
+    const int64_t *values;
+    LIST(Task) tasks;
+    Calls calls;
+    LIST(int) buffers; // that its launches name, weights apart
+    size_t lane_bytes; // of workspace
+    int lane_limit;
+    uint64_t placed; // the key of the addresses that the calls hold
+    Replay replays[REPLAY_COUNT], *current;
+    uint64_t runs;
+};
+
+static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, int kernel, const Variant *variant,
+                     Error *err) {
+    const GpuDevice *device = queue->device;
+    Task task = {.kernel = kernel, .variant = variant, .first_call = binding->calls.count};
+    if (!calls_add(&binding->calls, arena, queue->gpu, variant, device->modules, binding->values, err)) return false;
+    task.call_count = binding->calls.count - task.first_call;
+    if (task.call_count == 0) return true;
+    LIST_PUSH(arena, binding->tasks, task);
+    size_t workspace = (size_t)binding->values[variant->workspace_bytes->id];
+    binding->lane_bytes = MAX(binding->lane_bytes, ROUND_UP(workspace, BUFFER_ALIGNMENT));
+    LIST_EACH (launch, variant->launches) {
+        LIST_EACH (argument, launch->arguments)
+            if (argument_names_buffer(argument) &&
+                device->program->buffers.items[argument->buffer].kind != BUFFER_WEIGHT)
+                LIST_PUSH(arena, binding->buffers, argument->buffer);
+    }
+    return true;
+}
+
+GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
+    const size_t shared_workspace_limit = 32 << 20; // a kernel that needs more fills the GPU by itself
+    GpuBinding *binding = NEW(arena, GpuBinding);
+    binding->values = segment->values;
+    for (int kernel = segment->first; kernel < segment->first + segment->count;) {
+        const Variant *variant = variant_for(queue->device->program->kernels.items[kernel].code, segment->values);
+        if (!variant) return error_set(err, "the plan has no code for kernel %d at these sizes", kernel), NULL;
+        if (!add_task(queue, arena, binding, kernel, variant, err)) return NULL;
+        kernel += variant->span;
+    }
+    binding->lane_limit = binding->lane_bytes > shared_workspace_limit ? 1 : LANE_COUNT;
+    *workspace_bytes = binding->lane_bytes * (size_t)binding->lane_limit;
+    return binding;
+}
+
+void segment_unbind(GpuQueue *queue, GpuBinding *binding) {
+    for (int i = 0; i < REPLAY_COUNT; i++)
+        if (binding->replays[i].graph) queue->gpu->graph_exec_destroy(binding->replays[i].graph);
+}
+
+static uint64_t addresses_key(const GpuBinding *binding, const SegmentRun *run) {
+    uint64_t key = XXH3_64bits(&run->workspace, sizeof run->workspace);
+    LIST_EACH (buffer, binding->buffers) key = XXH3_64bits_withSeed(&run->buffers[*buffer], sizeof(void *), key);
+    return key;
+}
+
+// The entry for a set of addresses. A new one takes the place of the one that has been unused longest.
+static Replay *find_replay(const Gpu *gpu, GpuBinding *binding, uint64_t key) {
+    Replay *oldest = binding->replays;
+    for (Replay *replay = binding->replays; replay < binding->replays + REPLAY_COUNT; replay++) {
+        if (replay->last_use && replay->key == key) return replay;
+        if (replay->last_use < oldest->last_use) oldest = replay;
+    }
+    if (oldest->graph) gpu->graph_exec_destroy(oldest->graph);
+    *oldest = (Replay){.key = key};
+    return oldest;
+}
+
+static bool place_calls(const GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+    binding->placed = 0;
+    LIST_EACH (task, binding->tasks) {
+        size_t lane = (size_t)task->lane;
+        Addresses addresses = {.buffers = run->buffers,
+                               .workspace = (char *)run->workspace + lane * binding->lane_bytes,
+                               .counters = queue->counters + lane * MAX_COUNTERS * sizeof(uint32_t),
+                               .fault = (CuAddress)&queue->faults[task->kernel]};
+        for (int i = 0; i < task->call_count; i++)
+            if (!call_place(queue->gpu, &binding->calls.items[task->first_call + i], &addresses, err)) return false;
+    }
+    binding->placed = binding->current->key;
+    return true;
+}
+
+// Makes `lane` wait for all that has been sent to `other`.
+static CuResult follow(const GpuQueue *queue, CuStream lane, CuStream other) {
+    CuResult result = queue->gpu->event_record(queue->handover, other);
+    return result ? result : queue->gpu->stream_wait(lane, queue->handover, 0);
+}
+
+static bool capture_task(const GpuQueue *queue, const GpuBinding *binding, int at, CuEvent *ends, Error *err) {
+    const Gpu *gpu = queue->gpu;
+    const Task *task = &binding->tasks.items[at];
+    CuStream stream = queue->lanes[task->lane];
+    CuResult result = 0;
+    for (int lane = 0; !result && lane < LANE_COUNT; lane++)
+        if (task->after[lane] >= 0) result = gpu->stream_wait(stream, ends[task->after[lane]], 0);
+    for (int i = 0; !result && i < task->call_count; i++)
+        if (!call_start(gpu, &binding->calls.items[task->first_call + i], stream, err)) return false;
+    if (!result && task->awaited) result = gpu->event_create(&ends[at], CU_EVENT_NO_TIMING);
+    if (!result && task->awaited) result = gpu->event_record(ends[at], stream);
+    return gpu_check(gpu, result, "order two kernels", err);
+}
+
+static bool capture(const GpuQueue *queue, const GpuBinding *binding, CuGraphExec *graph, Error *err) {
+    const Gpu *gpu = queue->gpu;
+    const CuStream *lanes = queue->lanes;
+    if (!gpu_check(gpu, gpu->capture_begin(lanes[0], CU_CAPTURE_RELAXED), "capture a CUDA graph", err)) return false;
+    Arena arena = {0};
+    CuEvent *ends = NEW_ARRAY(&arena, CuEvent, binding->tasks.count);
+    bool ok = true;
+    for (int i = 1; ok && i < LANE_COUNT; i++) ok = gpu_check(gpu, follow(queue, lanes[i], lanes[0]), "fork", err);
+    for (int at = 0; ok && at < binding->tasks.count; at++) ok = capture_task(queue, binding, at, ends, err);
+    for (int i = 1; ok && i < LANE_COUNT; i++) ok = gpu_check(gpu, follow(queue, lanes[0], lanes[i]), "join", err);
+    ok = capture_finish(gpu, lanes[0], ok, graph, err);
+    for (int at = 0; at < binding->tasks.count; at++)
+        if (ends[at]) gpu->event_destroy(ends[at]);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool make_graph(const GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+    lanes_assign(binding->tasks.items, binding->tasks.count, binding->lane_limit, queue->device->program,
+                 binding->values, run->buffers);
+    return place_calls(queue, binding, run, err) && capture(queue, binding, &binding->current->graph, err);
+}
+
+static bool start_calls(const GpuQueue *queue, const GpuBinding *binding, Error *err) {
+    LIST_EACH (call, binding->calls)
+        if (!call_start(queue->gpu, call, queue->stream, err)) return false;
+    return true;
+}
+
+// No kernel writes what it reads, so running one many times changes nothing.
+static bool profile(const GpuQueue *queue, const GpuBinding *binding, double *seconds, Error *err) {
+    const Gpu *gpu = queue->gpu;
+    if (!gpu_check(gpu, gpu->stream_synchronize(queue->stream), "run the plan", err)) return false;
+    LIST_EACH (task, binding->tasks) {
+        double taken;
+        if (!calls_time(gpu, &binding->calls.items[task->first_call], task->call_count, queue->lanes[0], &taken, err))
+            return false;
+        seconds[task->kernel] += taken;
+    }
+    return true;
+}
+
+// A caller who is capturing a graph of its own gets the kernels in it.
+static bool caller_is_capturing(const GpuQueue *queue) {
+    int status = 0;
+    if (queue->stream != queue->own) queue->gpu->capture_status(queue->stream, &status);
+    return status != 0;
+}
+
+bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+    const Gpu *gpu = queue->gpu;
+    if (run->moved || !binding->current) binding->current = find_replay(gpu, binding, addresses_key(binding, run));
+    Replay *replay = binding->current;
+    bool seen = replay->last_use != 0;
+    replay->last_use = ++binding->runs;
+    if (seen && binding->calls.count > FEW_CALLS && !run->no_graph && !run->seconds && !caller_is_capturing(queue))
+        return (replay->graph || make_graph(queue, binding, run, err)) &&
+               gpu_check(gpu, gpu->graph_launch(replay->graph, queue->stream), "launch a CUDA graph", err);
+    if (binding->placed != replay->key && !place_calls(queue, binding, run, err)) return false;
+    return run->seconds ? profile(queue, binding, run->seconds, err) : start_calls(queue, binding, err);
+}
