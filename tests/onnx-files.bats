@@ -19,8 +19,13 @@ refused() {
     refused many_nodes.onnx "more nodes than the limit of 1000000"
     refused laughs.onnx "expand to more nodes than the limit of 1000000"
     refused many_records.onnx "more records than the limit of 8000000"
+    refused many_fields.onnx "more fields than the limit of 32000000"
+    refused attributes.onnx "more attributes or subgraphs than the limit of 1024"
+    refused opsets.onnx "more opsets than the limit of 4096"
     refused rank.onnx 'tensor "w"' "rank of 13 passes the limit of 12"
     refused huge.onnx 'tensor "w"' "more elements than the limit"
+    run -1 --separate-stderr capped 10 500 plan-build sparse.onnx --target cpu -o /dev/null
+    contains "$stderr" "sparse tensor passes the limit of 1 GiB"
 }
 
 @test "a constant too large or too slow to fold is refused quickly" {

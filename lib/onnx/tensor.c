@@ -125,7 +125,7 @@ bool onnx_sparse_tensor(Arena *arena, const OnnxSparseTensor *proto, Tensor *den
     *dense = (Tensor){.type = values.type};
     if (!read_shape(proto->dims, proto->n_dims, dense, err)) return false;
     if (tensor_bytes(dense) > MAX_SPARSE_BYTES)
-        return error_set(err, "a sparse tensor passes the limit of 1 GB, dense");
+        return error_set(err, "a sparse tensor passes the limit of 1 GiB, dense");
     bool shaped = indices.rank == 1 || (indices.rank == 2 && indices.dims[1] == dense->rank);
     if (indices.type != TYPE_I64 || !shaped || indices.dims[0] != tensor_count(&values))
         return error_set(err, "a sparse tensor's indices do not match its values");

@@ -185,6 +185,22 @@ def calls(name, depth, copies, last="Neg"):
     onnx.save(parse(17, text, ', "local": 1'), name)
 
 
+def past_count_limits():
+    models = {
+        name: parse(17, "g (float[2] x) => (float[2] y) { y = Neg(x) }") for name in ("attributes", "opsets", "sparse")
+    }
+    models["attributes"].graph.node[0].attribute.extend(helper.make_attribute(f"a{i}", i) for i in range(1025))
+    models["opsets"].opset_import.extend(helper.make_opsetid(f"d{i}", 1) for i in range(4096))
+    values, places = (
+        numpy_helper.from_array(np.ones(1, np.float32), "w"),
+        numpy_helper.from_array(np.zeros(1, np.int64)),
+    )
+    models["sparse"].graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [1 << 29]))
+    for name, model in models.items():
+        onnx.save(model, f"{name}.onnx")
+    raw_model("many_fields.onnx", field(3, b"") * 32_000_001)
+
+
 def bad():
     nested = b""
     for _ in range(2000):
@@ -195,6 +211,7 @@ def bad():
     calls("laughs.onnx", 30, 2)
     calls("deep_calls.onnx", 40, 1)
     calls("recursive.onnx", 2, 1, last="local.f0")
+    past_count_limits()
     with_weight("rank.onnx", dims=[1] * 13, raw_data=bytes(4))
     with_weight("huge.onnx", dims=[1 << 32, 1 << 32], raw_data=b"")
     with_weight("negative.onnx", dims=[-4], raw_data=bytes(16))
