@@ -95,7 +95,6 @@ bool plan_write(FILE *file, Program *const *programs, int count, const WeightSou
         add_programs(&writer, programs, count, err) &&
         add_member(&writer, CHECKSUM_MEMBER, writer.checksums.chars, writer.checksums.length, err) &&
         (archive_write_close(writer.archive) == ARCHIVE_OK || failure(&writer, err));
-    if (!done) archive_write_fail(writer.archive);
     archive_write_free(writer.archive);
     cpu_backend.release(NULL, writer.staging);
     arena_free(&writer.arena);
