@@ -31,7 +31,7 @@ Value *rewritten(Pass *pass, const Value *old) {
 }
 
 void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *context), void *context) {
-    Values values = block_values(g, block, &g->arena);
+    Values values = block_values(block, &g->arena);
     LIST_EACH (x, values) {
         for (int i = 0; i < 2 && (*x)->control && (*x)->control->blocks[i]; i++)
             visit_values(g, (*x)->control->blocks[i], visit, context);
@@ -95,7 +95,7 @@ static void rebuild_block(Pass *pass, const Block *old, Block *block, const Rule
         record(pass, value_base(*x))->uses++;
         record(pass, *x)->is_output = true;
     }
-    Values values = block_values(g, old, &g->arena);
+    Values values = block_values(old, &g->arena);
     LIST_EACH (x, values) {
         g->origin = (*x)->origin;
         Value *same = (*x)->op == OP_INPUT ? rewritten(pass, *x) : rebuild(pass, *x, rules, count);

@@ -57,7 +57,7 @@ static void write_dense(Scheduler *s, Value *x, int buffer, Dim start) {
 static void schedule_values(Scheduler *s, const Values *values, const Values *results, const Storage *places);
 
 static void schedule_block(Scheduler *s, const Block *block) {
-    Values values = block_values(s->g, block, s->arena);
+    Values values = block_values(block, s->arena);
     schedule_values(s, &values, &block->results, NULL);
 }
 
@@ -252,7 +252,7 @@ Program *schedule_graph(const Compiler *compiler) {
         const Value *input = g->top->parameters.items[i];
         give_storage(&s, input, add_port(&s, BUFFER_INPUT, g->input_names.items[i], input));
     }
-    Values values = block_values(g, g->top, &g->arena);
+    Values values = block_values(g->top, &g->arena);
     hasten_side_outputs(g, &values);
     return schedule_outputs(&s, &values, &g->top->results, g->output_names.items);
 }

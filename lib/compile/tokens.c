@@ -4,7 +4,7 @@
 Values straight_values(Graph *g) {
     LIST_EACH (step, g->top->steps)
         if ((*step)->op != OP_CHECK) return (Values){0};
-    return block_values(g, g->top, &g->arena);
+    return block_values(g->top, &g->arena);
 }
 
 unsigned token_axes(const Tokens *tokens, const Shape *shape) {

@@ -53,7 +53,7 @@ Value *control_add(Graph *g, Op op, const Control *control, Value *const *initia
     for (int i = 0; i < control->blocks[0]->parameters.count; i++) LIST_PUSH(&g->arena, inputs, initial[i]);
     for (int b = 0; b < 2 && control->blocks[b]; b++) {
         const Block *block = control->blocks[b];
-        Values values = block_values(g, block, &g->arena);
+        Values values = block_values(block, &g->arena);
         LIST_EACH (value, values)
             for (int i = 0; i < (*value)->input_count; i++) capture(g, block, (*value)->inputs[i], &inputs);
         LIST_EACH (value, block->results) capture(g, block, *value, &inputs);

@@ -191,8 +191,7 @@ Values values_needed(Value *const *roots, int count, bool (*wanted)(const Value 
 
 static bool belongs_to(const Value *value, const void *block) { return value->block == block; }
 
-Values block_values(Graph *g, const Block *block, Arena *arena) {
-    (void)g;
+Values block_values(const Block *block, Arena *arena) {
     Values roots = {0};
     LIST_EACH (value, block->results) LIST_PUSH(arena, roots, *value);
     LIST_EACH (value, block->steps) LIST_PUSH(arena, roots, *value);

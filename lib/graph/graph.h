@@ -78,7 +78,7 @@ void graph_output(Graph *g, const char *name, Value *value);
 // Adds a value exactly as described, or finds its twin. Builders are the usual way in.
 Value *graph_add(Graph *g, const Value *description);
 // The block's own values that its results and steps need, in order of execution. Leaves constants out.
-Values block_values(Graph *g, const Block *block, Arena *arena);
+Values block_values(const Block *block, Arena *arena);
 // The roots and all that they read, as far as `wanted` holds, in order of execution.
 Values values_needed(Value *const *roots, int count, bool (*wanted)(const Value *, const void *), const void *context,
                      Arena *arena);

@@ -32,7 +32,7 @@ static void verify_value(Graph *g, const Value *x) {
 }
 
 static void verify_block(Graph *g, const Block *block) {
-    Values values = block_values(g, block, &g->arena);
+    Values values = block_values(block, &g->arena);
     LIST_EACH (value, values) {
         verify_value(g, *value);
         for (int i = 0; i < 2 && (*value)->control && (*value)->control->blocks[i]; i++)
@@ -55,7 +55,7 @@ static void print_operand(Graph *g, Text *text, const Value *x) {
 }
 
 static void print_block(Graph *g, Text *text, const Block *block, int indent) {
-    Values values = block_values(g, block, &g->arena);
+    Values values = block_values(block, &g->arena);
     LIST_EACH (value, values) {
         const Value *x = *value;
         text_printf(text, "%*sv%d = %s", indent, "", x->id, op_name(x->op));

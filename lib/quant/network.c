@@ -192,7 +192,7 @@ static bool mixes_rows(const Value *value, int symbol) {
 
 bool network_has_rows(Network *network) {
     Graph *g = network->graph;
-    Values values = block_values(g, g->top, network->arena);
+    Values values = block_values(g->top, network->arena);
     LIST_EACH (input, g->top->parameters) {
         if (!(*input)->shape.rank || (*input)->shape.dims[0]->kind != DIM_SYMBOL) return false;
         LIST_EACH (value, values) {

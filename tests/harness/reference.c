@@ -159,7 +159,7 @@ static void evaluate_concat(Reference *r, const Value *x, Expected *out) {
 }
 
 static Expected *run_block(Reference *r, const Block *block, const Expected *parameters) {
-    Values values = block_values(r->g, block, r->arena);
+    Values values = block_values(block, r->arena);
     LIST_EACH (value, values) r->values[(*value)->id] = NULL;
     for (int i = 0; i < block->parameters.count; i++)
         r->values[block->parameters.items[i]->id] = arena_copy(r->arena, &parameters[i], sizeof(Expected));
