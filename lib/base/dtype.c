@@ -41,12 +41,6 @@ static const DTypeInfo types[TYPE_COUNT] = {
 
 const DTypeInfo *dtype_info(DType type) { return &types[(unsigned)type < TYPE_COUNT ? type : TYPE_NONE]; }
 
-DType dtype_named(const char *name) {
-    for (DType type = 0; type < TYPE_COUNT; type++)
-        if (types[type].name && !strcmp(types[type].name, name)) return type;
-    return TYPE_NONE;
-}
-
 #define MINIFLOATS(X) X(F16) X(BF16) X(F8E4M3) X(F8E4M3FNUZ) X(F8E5M2) X(F8E5M2FNUZ) X(F4E2M1)
 
 static int64_t wrap(const DTypeInfo *info, uint64_t bits) {

@@ -48,7 +48,6 @@ typedef struct DTypeInfo {
 } DTypeInfo;
 
 const DTypeInfo *dtype_info(DType type); // any number may be given
-DType dtype_named(const char *name);     // TYPE_NONE when unknown
 
 static inline const char *dtype_name(DType type) { return dtype_info(type)->name; }
 static inline int dtype_bytes(DType type) { return dtype_info(type)->bytes; }

@@ -140,18 +140,6 @@ void onnx_set_int(OnnxModel *model, OnnxNode *node, const char *name, int64_t va
     attribute->has_i = true;
 }
 
-void onnx_set_ints(OnnxModel *model, OnnxNode *node, const char *name, const int64_t *values, size_t count) {
-    OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_INTS);
-    attribute->ints = arena_copy(&model->arena, values, count * sizeof *values);
-    attribute->n_ints = count;
-}
-
-void onnx_set_float(OnnxModel *model, OnnxNode *node, const char *name, float value) {
-    OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_FLOAT);
-    attribute->f = value;
-    attribute->has_f = true;
-}
-
 void onnx_set_string(OnnxModel *model, OnnxNode *node, const char *name, const char *value) {
     OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_STRING);
     attribute->s = (ProtobufCBinaryData){strlen(value), (uint8_t *)copy_text(model, value)};
@@ -171,17 +159,6 @@ OnnxEntry *onnx_make_entry(Arena *arena, const char *key, const char *value) {
     entry->key = arena_printf(arena, "%s", key);
     entry->value = arena_printf(arena, "%s", value);
     return entry;
-}
-
-void onnx_set_metadata(OnnxModel *model, const char *key, const char *value) {
-    Onnx__ModelProto *proto = model->proto;
-    OnnxEntry *entry = onnx_make_entry(&model->arena, key, value);
-    for (size_t i = 0; i < proto->n_metadata_props; i++) {
-        if (strcmp(proto->metadata_props[i]->key, key) != 0) continue;
-        proto->metadata_props[i] = entry;
-        return;
-    }
-    ONNX_APPEND(model, proto, metadata_props, entry);
 }
 
 void onnx_set_scratch_folder(OnnxModel *model, const char *folder) {

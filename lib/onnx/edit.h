@@ -21,12 +21,9 @@ OnnxNode *onnx_add_node(OnnxModel *model, OnnxGraph *graph, const char *op_type,
 void onnx_set_input(OnnxModel *model, OnnxNode *node, size_t at, const char *name); // those skipped are omitted
 void onnx_set_output(OnnxModel *model, OnnxNode *node, size_t at, const char *name);
 void onnx_set_int(OnnxModel *model, OnnxNode *node, const char *name, int64_t value);
-void onnx_set_ints(OnnxModel *model, OnnxNode *node, const char *name, const int64_t *values, size_t count);
-void onnx_set_float(OnnxModel *model, OnnxNode *node, const char *name, float value);
 void onnx_set_string(OnnxModel *model, OnnxNode *node, const char *name, const char *value);
 void onnx_set_tensor(OnnxModel *model, OnnxNode *node, const char *name, const Tensor *value); // a small one
 void onnx_remove_attribute(OnnxNode *node, const char *name);
-void onnx_set_metadata(OnnxModel *model, const char *key, const char *value);
 
 // Adds an initializer under a unique name made from `name`, and returns that name. Narrow types are packed.
 // Once a model has been given 64 MB, further large tensors go to an unnamed file in the scratch folder and are mapped
