@@ -51,7 +51,7 @@ def channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
 
 
-def replay_milliseconds(module: nn.Module, inputs: list[Tensor]) -> float:
+def replay_milliseconds(module: nn.Module, inputs: list[Tensor], seconds: float = TIMED_SECONDS) -> float:
     torch.backends.cudnn.benchmark = True
     graph = torch.cuda.CUDAGraph()
     for _ in range(3):
@@ -60,7 +60,7 @@ def replay_milliseconds(module: nn.Module, inputs: list[Tensor]) -> float:
     with torch.cuda.graph(graph):
         module(*inputs)
     times: list[float] = []
-    stop = time.monotonic() + TIMED_SECONDS
+    stop = time.monotonic() + seconds
     while time.monotonic() < stop or len(times) < 10:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
