@@ -6,6 +6,7 @@
 //     runtime feedback PLAN     an output that is given back as the input acts as a copy of it would
 //     runtime misuse PLAN       prints the error for each wrong call
 //     runtime overhead PLAN     prints the time that a run adds to the device's own
+//     runtime first-runs PLAN   prints the times of loading, of the first runs and of a change of shape
 #include "plan/runtime.h"
 #include "base/progress.h"
 #include "cuda/runtime/driver.h"
@@ -39,6 +40,8 @@ int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static QuenchPlan *plan;
+static double load_seconds; // with the start of the driver
+static const char *plan_path;
 static long soak_runs = 100000;
 static float elements[MOST_ELEMENTS];
 
@@ -244,18 +247,46 @@ static void overhead(void) {
     quench_context_free(context);
 }
 
+static double run_milliseconds(QuenchContext *context, int number) {
+    double start = seconds_now();
+    run(context, number);
+    return (seconds_now() - start) * 1e3;
+}
+
+// A shape's second run makes its graph. The first axis grows at the change of shape, and so does the memory.
+static void first_runs(void) {
+    static const struct {
+        const char *name;
+        int sample;
+    } runs[] = {{"first", 0}, {"second", 0}, {"third", 0}, {"new_shape", 1}, {"its_second", 1}, {"its_third", 1}};
+    double start = seconds_now();
+    QuenchPlan *again = quench_plan_load(plan_path, QUENCH_ANY_DEVICE, NULL);
+    check(again, "the plan does not load again");
+    printf("{\"row\": \"first runs in C\", \"first_load_ms\": %.1f, \"load_ms\": %.1f", load_seconds * 1e3,
+           (seconds_now() - start) * 1e3);
+    QuenchContext *context = new_context();
+    for (int i = 0; i < COUNT_OF(runs); i++)
+        printf(", \"%s_ms\": %.3f", runs[i].name, run_milliseconds(context, runs[i].sample));
+    printf("}\n");
+    quench_context_free(context);
+    quench_plan_free(again);
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } checks[] = {{"threads", threads},   {"repeats", repeats}, {"soak", soak},
-                  {"feedback", feedback}, {"misuse", misuse},   {"overhead", overhead}};
+    } checks[] = {{"threads", threads},      {"repeats", repeats}, {"soak", soak},
+                  {"feedback", feedback},    {"misuse", misuse},   {"overhead", overhead},
+                  {"first-runs", first_runs}};
     check(argc >= 3, "usage: runtime CHECK PLAN [RUNS]");
     int chosen = 0;
     while (strcmp(argv[1], checks[chosen].name) != 0) check(++chosen < COUNT_OF(checks), "no such check");
     if (argc > 3) soak_runs = strtol(argv[3], NULL, 10);
     QuenchError error;
-    check((plan = quench_plan_load(argv[2], QUENCH_ANY_DEVICE, &error)), error.message);
+    double start = seconds_now();
+    check((plan = quench_plan_load(plan_path = argv[2], QUENCH_ANY_DEVICE, &error)), error.message);
+    load_seconds = seconds_now() - start;
     for (int i = 0; i < MOST_ELEMENTS; i++) elements[i] = sinf((float)i * 12.9898F);
     checks[chosen].run();
     quench_plan_free(plan);
