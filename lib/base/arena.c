@@ -6,14 +6,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { BLOCK_BYTES = 64 << 10, WIDE_ALIGNMENT = 64 };
+enum { SMALL_BLOCK_BYTES = 64 << 10, LARGE_BLOCK_BYTES = 32 << 20, HUGE_PAGE_BYTES = 2 << 20, WIDE_ALIGNMENT = 64 };
 
 struct ArenaBlock {
     struct ArenaBlock *next;
+    size_t filled; // the bytes of the blocks up to this one that small allocations share
 };
 
 static char *align_up(char *address, size_t alignment) { return address + (-(uintptr_t)address & (alignment - 1)); }
+
+// First touching memory costs more than filling it, and huge pages make that several times cheaper.
+static void prefer_huge_pages(char *start, size_t bytes) {
+    if (bytes < 2 * HUGE_PAGE_BYTES) return;
+    char *first = align_up(start, HUGE_PAGE_BYTES);
+    madvise(first, (size_t)(start + bytes - first) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
 
 static char *add_block(Arena *arena, size_t bytes) {
     enum { HEADER = sizeof(struct ArenaBlock) + WIDE_ALIGNMENT };
@@ -23,17 +32,23 @@ static char *add_block(Arena *arena, size_t bytes) {
         fprintf(stderr, "quench: out of memory, with %zu more bytes needed\n", bytes);
         abort();
     }
-    block->next = arena->blocks;
+    prefer_huge_pages((char *)block, bytes);
+    *block = (struct ArenaBlock){arena->blocks, arena->blocks ? arena->blocks->filled : 0};
     arena->blocks = block;
     return align_up((char *)(block + 1), WIDE_ALIGNMENT);
 }
 
+static void add_shared_block(Arena *arena) {
+    bool is_large = arena->blocks && arena->blocks->filled >= 2 * HUGE_PAGE_BYTES;
+    size_t bytes = is_large ? LARGE_BLOCK_BYTES : SMALL_BLOCK_BYTES;
+    arena->next = add_block(arena, bytes);
+    arena->end = arena->next + bytes;
+    arena->blocks->filled += bytes;
+}
+
 void *arena_alloc(Arena *arena, size_t bytes) {
-    if (bytes > BLOCK_BYTES / 4) return add_block(arena, bytes);
-    if (!arena->next || (size_t)(arena->end - arena->next) < bytes + WIDE_ALIGNMENT) {
-        arena->next = add_block(arena, BLOCK_BYTES);
-        arena->end = arena->next + BLOCK_BYTES;
-    }
+    if (bytes > SMALL_BLOCK_BYTES / 4) return add_block(arena, bytes);
+    if (!arena->next || (size_t)(arena->end - arena->next) < bytes + WIDE_ALIGNMENT) add_shared_block(arena);
     char *start = align_up(arena->next, bytes >= 256 ? WIDE_ALIGNMENT : 16);
     arena->next = start + MAX(bytes, 1);
     return start;

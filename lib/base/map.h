@@ -10,7 +10,7 @@ typedef struct Map {
 } Map;
 
 void *map_find(const Map *map, const void *key, size_t key_bytes); // NULL when absent
-// Where the key's value is kept, NULL at first. Valid until the next insertion.
+// Where the key's value is kept, NULL at first. The place never moves.
 void **map_slot(Map *map, const void *key, size_t key_bytes);
 
 void *map_get(const Map *map, const char *name);
