@@ -14,8 +14,9 @@ typedef struct Record {
 } Record;
 
 static Record *record(Pass *pass, const Value *x) {
-    while (pass->records.count <= x->id) LIST_PUSH(&pass->g->arena, pass->records, (Record){0});
-    return &pass->records.items[x->id];
+    Compiler *compiler = pass->compiler;
+    while (compiler->records.count <= x->id) LIST_PUSH(&pass->g->arena, compiler->records, (Record){0});
+    return &compiler->records.items[x->id];
 }
 
 int use_count(Pass *pass, const Value *x) { return MAX(1, record(pass, value_base((Value *)x))->uses); }
@@ -115,6 +116,7 @@ void rewrite(Compiler *compiler, const Rule *rules, int count, void *state) {
     Graph *g = compiler->g;
     Pass pass = {.g = g, .compiler = compiler, .state = state};
     const Block *old = g->top;
+    compiler->records.count = 0;
     visit_values(g, old, count_uses, &pass);
     g->block = NULL;
     g->top = block_open(g);

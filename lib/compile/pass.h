@@ -13,6 +13,7 @@ typedef struct Compiler {
     Map packed;       // by id, the values whose rows are packed tokens
     Value *live_rows; // I32 [1]: how many of those rows are in use
     Dim token_count;  // and how many there is room for
+    LIST(struct Record) records; // the current pass's, by id
 } Compiler;
 
 typedef struct Pass {
@@ -20,7 +21,6 @@ typedef struct Pass {
     Compiler *compiler;
     const Value *old; // the value, in the graph before the pass, that the one on offer stands for
     void *state;      // the rules' own
-    LIST(struct Record) records;
 } Pass;
 
 // Returns a replacement of the same type and shape, or NULL. The value's inputs are already rewritten, and a

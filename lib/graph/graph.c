@@ -115,7 +115,6 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
                     attributes->axis, (int)attributes->axes, attributes->descending, value->input_count};
     size_t length = 0;
     APPEND(header);
-    length = append(key, length, &value->block, sizeof(Block *));
     length = append(key, length, value->shape.dims, value->shape.rank * sizeof(Dim));
     length = append(key, length, value->inputs, value->input_count * sizeof(Value *));
     length = append(key, length, value->index, value_index_count(value) * sizeof(Dim));
@@ -134,7 +133,9 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
         APPEND(attributes->attention.fill);
         APPEND(attributes->attention.zero_empty_rows);
     }
-    void **slot = map_slot(&g->shared, key, length);
+    Map *shared = value->block ? &value->block->shared : &g->shared;
+    shared->arena = &g->arena;
+    void **slot = map_slot(shared, key, length);
     free(key);
     return slot;
 }
@@ -169,23 +170,53 @@ Value *graph_add(Graph *g, const Value *description) {
     return value;
 }
 
-static int by_id(const void *a, const void *b) { return (*(Value *const *)a)->id - (*(Value *const *)b)->id; }
+// A heap of values that have yet to be visited, with the latest on top. Ids are kept beside them, to stay in the cache.
+typedef struct Waiting {
+    int id;
+    Value *value;
+} Waiting;
+typedef LIST(Waiting) Heap;
 
+static void heap_push(Arena *arena, Heap *heap, Value *value) {
+    Waiting added = {value->id, value};
+    LIST_PUSH(arena, *heap, added);
+    int at = heap->count - 1;
+    for (; at && heap->items[(at - 1) / 2].id < added.id; at = (at - 1) / 2)
+        heap->items[at] = heap->items[(at - 1) / 2];
+    heap->items[at] = added;
+}
+
+static Value *heap_pop(Heap *heap) {
+    Waiting *items = heap->items, top = items[0], last = items[--heap->count];
+    int at = 0;
+    for (int child; (child = 2 * at + 1) < heap->count; at = child) {
+        child += child + 1 < heap->count && items[child + 1].id > items[child].id;
+        if (items[child].id <= last.id) break;
+        items[at] = items[child];
+    }
+    items[at] = last;
+    return top.value;
+}
+
+// A value comes after all that it reads, so going from the latest down meets its repeats one after another.
 Values values_needed(Value *const *roots, int count, bool (*wanted)(const Value *, const void *), const void *context,
                      Arena *arena) {
+    Heap heap = {0};
     Values found = {0};
-    Arena scratch = {0};
-    Map seen = {.arena = &scratch};
-    for (int next = -1; next < found.count; next++) {
-        Value *const *inputs = next < 0 ? roots : found.items[next]->inputs;
-        for (int i = 0, end = next < 0 ? count : found.items[next]->input_count; i < end; i++) {
-            if (!inputs[i] || !wanted(inputs[i], context)) continue;
-            void **slot = map_slot(&seen, &inputs[i]->id, sizeof(int));
-            if (!*slot) LIST_PUSH(arena, found, *slot = inputs[i]);
-        }
+    for (int i = 0; i < count; i++)
+        if (roots[i] && wanted(roots[i], context)) heap_push(arena, &heap, roots[i]);
+    while (heap.count) {
+        Value *value = heap_pop(&heap);
+        if (found.count && found.items[found.count - 1] == value) continue;
+        LIST_PUSH(arena, found, value);
+        for (int i = 0; i < value->input_count; i++)
+            if (value->inputs[i] && wanted(value->inputs[i], context)) heap_push(arena, &heap, value->inputs[i]);
     }
-    arena_free(&scratch);
-    if (found.count) qsort(found.items, found.count, sizeof(Value *), by_id);
+    for (int first = 0, last = found.count - 1; first < last; first++, last--) {
+        Value *moved = found.items[first];
+        found.items[first] = found.items[last];
+        found.items[last] = moved;
+    }
     return found;
 }
 

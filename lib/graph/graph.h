@@ -35,6 +35,7 @@ struct Block {
     Values steps;      // its host steps, which run whether or not a result needs them
     Values results;
     int first_symbol; // those from this number on were made after it opened
+    Map shared;       // its values, by what they are
 };
 
 // The inputs of an IF or LOOP are a loop's initial values, then all that its blocks read from outside.
