@@ -91,6 +91,19 @@ rewrite() {
     "$UNITS/runtime" threads mixer.plan
 }
 
+@test "threads are limited by the least CPU quota of the process's control groups" {
+    mkdir -p proc/self sys/fs/cgroup/{pod/job,cpu}
+    printf '%s\n' 3:cpuset:/ 2:cpu,cpuacct:/unmounted 0::/pod/job >proc/self/cgroup
+    echo "max 100000" >sys/fs/cgroup/pod/job/cpu.max
+    echo -1 >sys/fs/cgroup/cpu/cpu.cfs_quota_us
+    echo 50000 >sys/fs/cgroup/cpu/cpu.cfs_period_us
+    [[ $("$UNITS/quota" .) == 2147483647 ]]
+    echo "450000 100000" >sys/fs/cgroup/pod/cpu.max
+    [[ $("$UNITS/quota" .) == 5 ]]
+    echo 150000 >sys/fs/cgroup/cpu/cpu.cfs_quota_us
+    [[ $("$UNITS/quota" .) == 3 ]]
+}
+
 @test "a repeated shape allocates nothing, even in a loop of more passes than a context has bindings" {
     "$UNITS/runtime" repeats mixer.plan
     plan-build long.onnx --target cpu -o long.plan
@@ -112,7 +125,7 @@ rewrite() {
 }
 
 @test "the Python module gives plan-run's outputs, and clear errors" {
-    QUENCH_LIBRARY=$UNITS/../../libquench.so "$PYTHON" "$ROOT/tests/runtime/module.py" "$BATS_FILE_TMPDIR"
+    OMP_NUM_THREADS=3 QUENCH_LIBRARY=$UNITS/../../libquench.so "$PYTHON" "$ROOT/tests/runtime/module.py" "$BATS_FILE_TMPDIR"
 }
 
 @test "the manual's Python example runs" {

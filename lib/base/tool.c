@@ -1,8 +1,10 @@
 // Runs a tool's step on each file or manifest record, and turns what happens into records and an exit status.
+#include "base/cores.h"
 #include "base/help.h"
 #include "base/job.h"
 #include "base/terminal.h"
 
+#include <omp.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -216,6 +218,7 @@ int tool_main(const Tool *tool, int argc, char **argv) {
     // A closed pipe and a file-size limit become errors with a message.
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    omp_set_num_threads(usable_threads());
     Arena arena = {0};
     Error err = {0};
     Progress progress = {.show = terminal_show_progress};

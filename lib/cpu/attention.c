@@ -47,7 +47,7 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     heads->epilogue = body_translate(binder->arena, &nest, &tiling);
     double cycles =
         (double)heads->head_count * (double)heads->rows * (double)heads->key_count * (double)heads->width / 12;
-    heads->threads = threads_for(cycles, heads->head_count * CEIL_DIV(heads->rows, QUERY_ROWS));
+    heads->threads = threads_for(binder->threads, cycles, heads->head_count * CEIL_DIV(heads->rows, QUERY_ROWS));
     heads->thread_bytes = SUMS_BYTES + heads->epilogue->frame_bytes + QUERY_ROWS * heads->score_bytes;
     heads->home = binder_reserve(binder, heads->threads, heads->thread_bytes);
     return heads;

@@ -1,6 +1,7 @@
 // The CPU as a device of the runtime. Its queue does each piece of work at once.
 #include "plan/backend.h"
 
+#include "base/cores.h"
 #include "base/progress.h"
 #include "cpu/cpu.h"
 
@@ -51,7 +52,7 @@ static void release(void *device, void *memory) {
 
 static void *queue_open(void *device, Error *err) {
     Queue *queue = allocate(device, sizeof(Queue), err);
-    if (queue) *queue = (Queue){.program = device};
+    if (queue) *queue = (Queue){.program = device, .team = {.size = usable_threads()}};
     return queue;
 }
 
@@ -93,7 +94,7 @@ static void *bind_segment(void *queue, Arena *arena, const Segment *segment, siz
     *binding = (Binding){segment->first, segment->count, NEW_ARRAY(arena, CpuKernel *, segment->count)};
     *workspace_bytes = 0;
     for (int i = 0; i < segment->count; i++) {
-        binding->kernels[i] = cpu_bind(arena, &kernels[i], segment->values);
+        binding->kernels[i] = cpu_bind(arena, &kernels[i], segment->values, &((Queue *)queue)->team);
         *workspace_bytes = MAX(*workspace_bytes, cpu_workspace_bytes(binding->kernels[i]));
     }
     return binding;
@@ -103,8 +104,7 @@ static bool run_segment(void *queue, void *bound, const SegmentRun *run, Error *
     const Binding *binding = bound;
     for (int i = 0; i < binding->count; i++) {
         double start = run->seconds ? seconds_now() : 0;
-        if (!cpu_run_with(&((Queue *)queue)->team, binding->kernels[i], run->buffers, run->workspace, err))
-            return false;
+        if (!cpu_run(&((Queue *)queue)->team, binding->kernels[i], run->buffers, run->workspace, err)) return false;
         if (run->seconds) run->seconds[binding->first + i] += seconds_now() - start;
     }
     return true;

@@ -178,10 +178,21 @@ static void run_tiles(const void *kernel, const Run *run, int thread, int64_t fi
     }
 }
 
+static int64_t task_count(const Tiling *tiling) {
+    return tile_count(tiling, OUTER) * tile_count(tiling, ROWS) * tile_count(tiling, COLUMNS);
+}
+
+Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads) {
+    Tiling tiling = tiling_choose(nest);
+    Body *body = body_translate(arena, nest, &tiling);
+    double cycles = body->operations.count / 8.0;
+    for (Group group = 0; group < GROUP_COUNT; group++) cycles *= (double)tiling.counts[group];
+    body->threads = threads_for(most_threads, cycles, task_count(&tiling));
+    return body;
+}
+
 void body_run(const Body *body, const Run *run) {
-    const Tiling *tiling = &body->tiling;
-    int64_t tasks = tile_count(tiling, OUTER) * tile_count(tiling, ROWS) * tile_count(tiling, COLUMNS);
-    run_tasks(run_tiles, body, run, body->threads, tasks);
+    run_tasks(run_tiles, body, run, body->threads, task_count(&body->tiling));
 }
 
 void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t first_column, int columns) {

@@ -59,8 +59,10 @@ Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling);
 void body_schedule(Arena *arena, Body *body);                 // the end of the translation: passes and registers
 void body_link(Arena *arena, Body *body, const int *readers); // makes the chains, given how many read each operation
 
+// A body with no anchor, which body_run takes over the whole space.
+Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads);
 static inline size_t body_workspace_bytes(const Body *body) { return body->frame_bytes * body->threads; }
-void body_run(const Body *body, const Run *run); // over the whole space
+void body_run(const Body *body, const Run *run);
 
 typedef struct Slot {
     View view;

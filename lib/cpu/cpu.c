@@ -12,8 +12,7 @@ struct CpuKernel {
 
 static void *plain_bind(Binder *binder, const Kernel *kernel) {
     Nest nest = nest_of(binder->arena, kernel, binder->values);
-    Tiling tiling = tiling_choose(&nest);
-    Body *body = body_translate(binder->arena, &nest, &tiling);
+    Body *body = body_for_nest(binder->arena, &nest, binder->threads);
     binder_reserve(binder, 1, body_workspace_bytes(body));
     return body;
 }
@@ -37,8 +36,8 @@ static const struct {
 
 enum { CACHE_LINE = 64 };
 
-CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values) {
-    Binder binder = {arena, values, 0};
+CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, const Team *team) {
+    Binder binder = {arena, values, team->size, 0};
     CpuKernel *bound = NEW(arena, CpuKernel);
     bound->run = kinds[kernel->op].run;
     bound->bound = kinds[kernel->op].bind(&binder, kernel);
@@ -49,17 +48,10 @@ CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values) {
 
 size_t cpu_workspace_bytes(const CpuKernel *kernel) { return kernel->workspace_bytes; }
 
-bool cpu_run_with(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
+bool cpu_run(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
     Fault fault = {0};
     kernel->run(kernel->bound,
                 &(Run){buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team});
     if (fault_check(&fault, err)) return true;
     return kernel->origin ? error_context(err, "node \"%s\"", kernel->origin) : false;
-}
-
-bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
-    Team team = {0};
-    bool done = cpu_run_with(&team, kernel, buffers, workspace, err);
-    team_close(&team);
-    return done;
 }

@@ -5,11 +5,9 @@
 
 typedef struct CpuKernel CpuKernel;
 
-// Prepares a kernel for given sizes; `values` comes from dim_evaluate_all. Each run reads the axis-free terms of
-// offsets from it again.
-CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values);
+// Prepares a kernel for given sizes and a team; `values` comes from dim_evaluate_all. Each run reads the axis-free
+// terms of offsets from it again.
+CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, const Team *team);
 size_t cpu_workspace_bytes(const CpuKernel *kernel);
 // `buffers` has an address for each of the program's buffers. Fails on an index out of range.
-bool cpu_run(const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);
-// The same, with threads that are kept from one kernel to the next.
-bool cpu_run_with(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);
+bool cpu_run(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);

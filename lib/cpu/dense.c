@@ -147,9 +147,9 @@ void *dense_bind(Binder *binder, const Kernel *kernel) {
     default:
         dense->work = count_values;
         dense->thread_bytes = sizeof(int64_t) * (HISTOGRAM_BINS + LANES);
-        dense->tasks = threads_for(elements / 8, 2);
+        dense->tasks = threads_for(binder->threads, elements / 8, binder->threads);
     }
-    dense->threads = threads_for(8 * elements, dense->tasks);
+    dense->threads = threads_for(binder->threads, 8 * elements, dense->tasks);
     dense->home = binder_reserve(binder, dense->threads, dense->thread_bytes);
     return dense;
 }

@@ -74,8 +74,7 @@ static Body *bind_copy(Binder *binder, const Strided *from, const Strided *to, D
         offsets[0].strides[axis] = from->strides[axis];
         offsets[3].strides[axis] = to->strides[axis];
     }
-    Tiling tiling = tiling_choose(&nest);
-    return body_translate(binder->arena, &nest, &tiling);
+    return body_for_nest(binder->arena, &nest, binder->threads);
 }
 
 static int last_padded(const Strided *x, const Staging *staging) {

@@ -25,6 +25,7 @@ int64_t strided_offset(const Strided *x, int first_axis, int end_axis, int64_t i
 typedef struct Binder {
     Arena *arena;
     const int64_t *values;
+    int threads; // the most that a run has
     size_t workspace_bytes;
 } Binder;
 

@@ -32,7 +32,7 @@ Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool 
     if (source->type != type) operand_stage(binder, &panels.source, &(Staging){.type = type});
     if (stored_packed) return panels;
     panels.home = binder_reserve(binder, count, panels.panel_bytes);
-    panels.threads = threads_for((double)elements / 2, count);
+    panels.threads = threads_for(binder->threads, (double)elements / 2, count);
     return panels;
 }
 

@@ -6,38 +6,54 @@
 #include "base/arena.h"
 
 #include <inttypes.h>
-#include <omp.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-enum { WAKING_CYCLES = 20000, SLICES_PER_THREAD = 4, EAGER_POLLS = 2000, POLLS_BEFORE_SLEEP = 2400 };
+enum { CYCLES_PER_THREAD = 10000, SLICES_PER_THREAD = 4, EAGER_POLLS = 2000, POLLS_BEFORE_SLEEP = 2400 };
+enum { HAS_SLEEPERS = 1, NEXT_JOB = 2 };
+
+#define OWN_CACHE_LINE _Alignas(64)
+
+// What is left of one thread's part of a job. Threads from number `threads` on have no workspace in that job.
+typedef struct Share {
+    _Alignas(8) int slices_left;
+    int threads;
+} Share;
 
 typedef struct Worker {
-    atomic_int slices_left;
+    OWN_CACHE_LINE _Atomic Share share;
     struct Crew *crew;
     pthread_t thread;
-    char own_cache_line[128];
 } Worker;
 
-typedef struct Crew {
-    Arena arena;
-    Worker *workers; // the first is the caller
-    int size, started;
-    pthread_mutex_t lock;
-    pthread_cond_t posted;
-    atomic_uint job_number;
-    atomic_int sleepers, unfinished;
-    atomic_bool closing;
-    // The job, which a thread reads only while it holds one of its slices.
+// A thread reads it only while it holds one of its slices.
+typedef struct Job {
     Tasks *tasks;
     const void *kernel;
     const Run *run;
     int64_t count;
+} Job;
+
+typedef struct Crew {
+    Arena arena;
+    Worker *workers; // the first is the caller
+    int started;
+    pid_t process; // a forked child has none of the threads
+    OWN_CACHE_LINE Job job;
+    OWN_CACHE_LINE atomic_uint announced; // the job's number, and HAS_SLEEPERS
+    atomic_int job_threads;
+    atomic_bool closing;
+    OWN_CACHE_LINE atomic_int unfinished;
 } Crew;
 
-int threads_for(double cycles, int64_t tasks) {
-    return cycles > WAKING_CYCLES && tasks > 1 ? omp_get_max_threads() : 1;
+int threads_for(int most, double cycles, int64_t tasks) {
+    double worthwhile = MIN(cycles / CYCLES_PER_THREAD, (double)MIN(tasks, most));
+    return (int)MAX(worthwhile, 1);
 }
 
 bool fault_note(Fault *fault, int64_t position, int64_t limit) {
@@ -63,40 +79,40 @@ static void relax(int *polls) {
 #endif
 }
 
-// The number of a slice of this worker's share that the caller now holds, or -1.
-static int claim(Worker *worker) {
-    int left = atomic_load(&worker->slices_left);
-    while (left > 0 && !atomic_compare_exchange_weak(&worker->slices_left, &left, left - 1)) {
+// Does what is left of a worker's share.
+static void take_slices(Crew *crew, int owner, int thread) {
+    _Atomic Share *shared = &crew->workers[owner].share;
+    int done = 0;
+    for (Share share = atomic_load(shared); share.slices_left && thread < share.threads;) {
+        if (!atomic_compare_exchange_weak(shared, &share, ((Share){share.slices_left - 1, share.threads}))) continue;
+        const Job *job = &crew->job;
+        int slices = share.threads * SLICES_PER_THREAD, slice = (owner + 1) * SLICES_PER_THREAD - share.slices_left--;
+        int64_t first = job->count * slice / slices, end = job->count * (slice + 1) / slices;
+        if (first < end) job->tasks(job->kernel, job->run, thread, first, end);
+        done++;
     }
-    return left > 0 ? SLICES_PER_THREAD - left : -1;
+    if (done) atomic_fetch_sub(&crew->unfinished, done);
 }
 
 static void work(Crew *crew, int thread) {
-    for (int i = 0, slices = crew->size * SLICES_PER_THREAD; i < crew->size; i++) {
-        int share = (thread + i) % crew->size;
-        for (int slice; (slice = claim(&crew->workers[share])) >= 0; atomic_fetch_sub(&crew->unfinished, 1)) {
-            slice += share * SLICES_PER_THREAD;
-            int64_t first = crew->count * slice / slices, end = crew->count * (slice + 1) / slices;
-            if (first < end) crew->tasks(crew->kernel, crew->run, thread, first, end);
-        }
-    }
+    int threads = atomic_load(&crew->job_threads);
+    for (int i = 0; thread < threads && i < threads; i++) take_slices(crew, (thread + i) % threads, thread);
 }
+
+static unsigned job_number(Crew *crew) { return atomic_load(&crew->announced) & ~HAS_SLEEPERS; }
 
 static void await_job(Crew *crew, unsigned last) {
     for (int polls = 0; polls < POLLS_BEFORE_SLEEP; relax(&polls))
-        if (atomic_load(&crew->job_number) != last) return;
-    pthread_mutex_lock(&crew->lock);
-    atomic_fetch_add(&crew->sleepers, 1);
-    while (atomic_load(&crew->job_number) == last) pthread_cond_wait(&crew->posted, &crew->lock);
-    atomic_fetch_sub(&crew->sleepers, 1);
-    pthread_mutex_unlock(&crew->lock);
+        if (job_number(crew) != last) return;
+    while ((atomic_fetch_or(&crew->announced, HAS_SLEEPERS) & ~HAS_SLEEPERS) == last)
+        syscall(SYS_futex, &crew->announced, FUTEX_WAIT_PRIVATE, last | HAS_SLEEPERS, NULL);
 }
 
 static void *serve(void *context) {
     Worker *worker = context;
     Crew *crew = worker->crew;
     for (;;) {
-        unsigned job = atomic_load(&crew->job_number);
+        unsigned job = job_number(crew);
         if (atomic_load(&crew->closing)) return NULL;
         work(crew, (int)(worker - crew->workers));
         await_job(crew, job);
@@ -104,24 +120,25 @@ static void *serve(void *context) {
 }
 
 static void announce(Crew *crew) {
-    atomic_fetch_add(&crew->job_number, 1);
-    if (!atomic_load(&crew->sleepers)) return;
-    pthread_mutex_lock(&crew->lock);
-    pthread_cond_broadcast(&crew->posted);
-    pthread_mutex_unlock(&crew->lock);
+    if (atomic_exchange(&crew->announced, job_number(crew) + NEXT_JOB) & HAS_SLEEPERS)
+        syscall(SYS_futex, &crew->announced, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+static Crew *crew_new(int size) {
+    Arena arena = {0};
+    Crew *crew = NEW(&arena, Crew);
+    Worker *workers = NEW_ARRAY(&arena, Worker, MAX(size, 4)); // large enough for the arena to align it
+    *crew = (Crew){arena, workers, .started = 1, .process = getpid()};
+    return crew;
 }
 
 // If a thread cannot be started, the others do its share.
-static Crew *crew_start(int size) {
-    Arena arena = {0};
-    Crew *crew = NEW(&arena, Crew);
-    Worker *workers = NEW_ARRAY(&arena, Worker, size);
-    *crew = (Crew){arena, workers, size, 1, PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER};
-    for (Worker *worker = workers + 1; worker < workers + size; worker++, crew->started++) {
+static void crew_grow(Crew *crew, int size) {
+    for (; crew->started < size; crew->started++) {
+        Worker *worker = &crew->workers[crew->started];
         worker->crew = crew;
-        if (pthread_create(&worker->thread, NULL, serve, worker) != 0) break;
+        if (crew->process != getpid() || pthread_create(&worker->thread, NULL, serve, worker) != 0) return;
     }
-    return crew;
 }
 
 void team_close(Team *team) {
@@ -129,26 +146,26 @@ void team_close(Team *team) {
     if (!crew) return;
     atomic_store(&crew->closing, true);
     announce(crew);
-    for (int i = 1; i < crew->started; i++) pthread_join(crew->workers[i].thread, NULL);
+    for (int i = 1; i < crew->started && crew->process == getpid(); i++) pthread_join(crew->workers[i].thread, NULL);
     Arena arena = crew->arena;
     arena_free(&arena);
     team->crew = NULL;
 }
 
 void run_tasks(Tasks *tasks, const void *kernel, const Run *run, int threads, int64_t count) {
-    if (threads == 1 || count <= 1) {
+    threads = (int)MIN(threads, count);
+    if (threads <= 1) {
         if (count > 0) tasks(kernel, run, 0, 0, count);
         return;
     }
-    if (run->team->crew && run->team->crew->size != threads) team_close(run->team);
-    if (!run->team->crew) run->team->crew = crew_start(threads);
+    if (!run->team->crew) run->team->crew = crew_new(run->team->size);
     Crew *crew = run->team->crew;
-    crew->tasks = tasks;
-    crew->kernel = kernel;
-    crew->run = run;
-    crew->count = count;
-    atomic_store(&crew->unfinished, threads * SLICES_PER_THREAD);
-    for (int i = 0; i < threads; i++) atomic_store(&crew->workers[i].slices_left, SLICES_PER_THREAD);
+    crew_grow(crew, threads);
+    crew->job = (Job){tasks, kernel, run, count};
+    atomic_store_explicit(&crew->unfinished, threads * SLICES_PER_THREAD, memory_order_relaxed);
+    for (int i = 0; i < threads; i++)
+        atomic_store_explicit(&crew->workers[i].share, ((Share){SLICES_PER_THREAD, threads}), memory_order_release);
+    atomic_store_explicit(&crew->job_threads, threads, memory_order_relaxed);
     announce(crew);
     work(crew, 0);
     for (int polls = 0; atomic_load(&crew->unfinished);) relax(&polls);

@@ -1,11 +1,12 @@
-// Spreads tasks over threads. How work is cut into tasks never depends on the threads, so neither do results.
+// Spreads tasks over threads. Each element is computed the same way in any task, so results never depend on the
+// threads.
 #pragma once
 #include "base/error.h"
 
 #include <stdint.h>
 
-// The threads worth waking for work of about this many cycles: all, or one.
-int threads_for(double cycles, int64_t tasks);
+// The threads worth waking for work of about this many cycles.
+int threads_for(int most, double cycles, int64_t tasks);
 
 // The first index out of range that any thread met. Starts as {0}.
 typedef struct Fault {
@@ -16,8 +17,9 @@ typedef struct Fault {
 bool fault_note(Fault *fault, int64_t position, int64_t limit); // returns false
 bool fault_check(const Fault *fault, Error *err);
 
-// The threads that help one caller. Starts as {0}, and starts them when there is first work for them.
+// The threads that help one caller. Starts as {size}, and starts them when there is first work for them.
 typedef struct Team {
+    int size; // with the caller
     struct Crew *crew;
 } Team;
 

@@ -1,6 +1,8 @@
 // Works out a product's addresses, operands and tasks.
 #include "cpu/product.h"
 
+#include <math.h>
+
 static int64_t floor_quotient(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 
 bool conv_is_depthwise(const Kernel *kernel) {
@@ -167,20 +169,32 @@ static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, co
         bind_grouped(binder, product, kernel, &weights);
 }
 
+// The rows of a task: as many as fit, unless fewer share the work better among the threads.
+static int choose_block_rows(const Product *product, int64_t tiles) {
+    enum { TILE_ROWS = 6, ROWS_OF_OVERHEAD = 4 };
+    int best = BLOCK_ROWS;
+    double least = INFINITY;
+    for (int rows = BLOCK_ROWS; rows > 0; rows -= TILE_ROWS) {
+        double rounds = ceil((double)tiles * (double)CEIL_DIV(product->rows, rows) / product->threads);
+        double time = rounds * (rows + ROWS_OF_OVERHEAD);
+        if (time < least) least = time, best = rows;
+    }
+    return best;
+}
+
 static void plan_tasks(Binder *binder, Product *product, const Nest *nest) {
     int order[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
     Tiling tiling = tiling_for_anchor(nest, order, (int)MIN(product->columns, TILE_COLUMNS));
     product->epilogue = body_translate(binder->arena, nest, &tiling);
 
-    int64_t blocks = CEIL_DIV(MAX(product->rows, 1), BLOCK_ROWS), even = CEIL_DIV(MAX(product->rows, 1), blocks);
     int64_t matrices = product->batches * product->groups;
-    product->block_rows = (int)ROUND_UP(even, 6);
-    product->rows_inner = !product->tap_offsets && product->columns * MAX(product->tap_count, 1) > product->rows;
     double steps =
         product->tap_offsets ? product->tap_count : (double)(product->panels.tap_count * product->panels.steps);
     double cycles = (double)matrices * (double)(product->rows + 4) * (double)product->columns * (steps + 16) / 32;
-    product->threads = threads_for(cycles, matrices * blocks * CEIL_DIV(product->columns, TILE_COLUMNS));
+    product->threads = threads_for(binder->threads, cycles, INT64_MAX);
+    product->block_rows = choose_block_rows(product, matrices * CEIL_DIV(product->columns, TILE_COLUMNS));
+    product->rows_inner = !product->tap_offsets && product->columns * MAX(product->tap_count, 1) > product->rows;
     product->thread_bytes = SUMS_BYTES + product->epilogue->frame_bytes;
     product->home = binder_reserve(binder, product->threads, product->thread_bytes);
 }

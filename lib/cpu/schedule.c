@@ -133,8 +133,4 @@ void body_schedule(Arena *arena, Body *body) {
     settle_chains(body, usage);
     assign_registers(arena, body, usage);
     arena_free(&scratch);
-
-    double cycles = body->operations.count / 8.0;
-    for (Group group = 0; group < GROUP_COUNT; group++) cycles *= (double)body->tiling.counts[group];
-    body->threads = threads_for(cycles, 2);
 }

@@ -58,6 +58,19 @@ def check_errors():
     assert lookup.run({"ids": ids, "scores": scores})["rows"].shape == (3, 4)
 
 
+def check_fork():
+    """A child has none of its parent's threads, which by then are asleep."""
+    large = {"x": np.resize(x, (64, 512, 8))}
+    context = quench.Context(mixer)
+    expected = context.run(large)["y"]
+    time.sleep(0.05)
+    if not (child := os.fork()):
+        same = all(np.array_equal(context.run(large)["y"], expected) for _ in range(3))
+        del context
+        os._exit(not same)
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def check_torch():
     import torch
 
@@ -82,5 +95,7 @@ def check_torch():
 check_arrays()
 check_sizes_from_data()
 check_errors()
+if mixer.device == "cpu":
+    check_fork()
 if "--torch" in sys.argv:
     check_torch()
