@@ -22,12 +22,10 @@ static int64_t phase_count(const Value *x) {
     return phases;
 }
 
-static int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-
 // Gives the weights' `axis` of taps a filter for each phase, as two axes: the phases, then their taps. Sets the window.
 static Value *split_taps(Graph *g, const Value *x, int spatial, Value *w, int axis, Conv *window) {
     int64_t spread = window->spread[spatial], before = window->before[spatial]->value, taps = taps_along(x, spatial);
-    int64_t first = -floor_div(before, spread), last = floor_div(spread - 1 + taps - 1 - before, spread);
+    int64_t first = -rounded_down(before, spread), last = rounded_down(spread - 1 + taps - 1 - before, spread);
     Shape shape = {w->shape.rank + 1, {0}};
     Dim axes[MAX_RANK], index[MAX_RANK];
     for (int i = 0; i < w->shape.rank; i++) shape.dims[i + (i > axis)] = w->shape.dims[i];
@@ -37,7 +35,8 @@ static Value *split_taps(Graph *g, const Value *x, int spatial, Value *w, int ax
     // Output `spread * u + phase` reads input `u + first + j` through this tap, counted in the padded filter.
     index[axis] = dim_addi(dim_sub(dim_muli(axes[axis + 1], spread), axes[axis]), first * spread + before + spread);
     window->before[spatial] = dim(g, -first), window->spread[spatial] = 1;
-    return view(g, pad(g, w, axis, dim(g, spread), dim(g, spread), real(g, w->type, 0)), shape, index);
+    window->has_gaps |= dtype_is_float(w->type) && (last - first + 1) * spread > taps;
+    return view(g, pad(g, w, axis, dim(g, spread), dim(g, spread), real(g, w->type, -0.0)), shape, index);
 }
 
 // From [n, coarse.., groups * phases.. * channels] to [n, coarse * phase.., groups * channels], cut to x's shape.
@@ -58,6 +57,11 @@ static Value *interleave_phases(Graph *g, const Value *x, Value *coarse) {
     return y;
 }
 
+static Value *without_negative_zeros(Graph *g, Value *w) {
+    if (!dtype_is_float(w->type)) return w;
+    return where(g, binary(g, SCALAR_EQUAL, cast(g, w, TYPE_F32), real(g, TYPE_F32, 0)), real(g, w->type, 0), w);
+}
+
 // A transposed convolution is an ordinary one for each phase of its outputs, and those share their input.
 static Value *transposed_as_phases(Pass *pass, Value *x) {
     Graph *g = pass->g;
@@ -66,7 +70,8 @@ static Value *transposed_as_phases(Pass *pass, Value *x) {
     Conv window = x->attributes.conv;
     for (int i = 0; i < spatial; i++)
         if (window.stride[i] > 1 || window.dilation[i] > 1 || !dim_is_constant(window.before[i])) return NULL;
-    Value *w = x->inputs[1];
+    Value *w = without_negative_zeros(g, x->inputs[1]);
+    if (w->type == TYPE_F8E4M3FNUZ || w->type == TYPE_F8E5M2FNUZ) return NULL; // they have no -0 to mark gaps with
     Shape shape = {w->shape.rank + 1, {dim(g, window.groups), dim_divi(w->shape.dims[0], window.groups)}};
     for (int i = 1; i < w->shape.rank; i++) shape.dims[i + 1] = w->shape.dims[i];
     Shape filters = w->shape;

@@ -44,7 +44,7 @@ static bool constants_vary_by_column(const Value *x) {
 }
 
 static bool can_merge(const Value *product) {
-    if (!op_is_product(product->op) || !product->inputs[1]->constant) return false;
+    if (!op_is_product(product->op) || !product->inputs[1]->constant || product->attributes.conv.has_gaps) return false;
     Dim columns = product->shape.dims[product->shape.rank - 1];
     return dim_known_multiple(columns, COLUMN_MULTIPLE) &&
            (product->op == OP_MATMUL ? product->shape.rank == 2 : product->attributes.conv.groups == 1);

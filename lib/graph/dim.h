@@ -92,6 +92,7 @@ Dim dim_run_stride(Dim a, int axis, Dim extent, int width, Dim *start);
 
 // Evaluates the pool's first `count` nodes into values[id], in order. Axes count as 0.
 void dim_evaluate_all(const DimPool *pool, int count, const int64_t *symbols, int64_t *values);
+int64_t rounded_down(int64_t a, int64_t b);      // the quotient, as DIM_DIV has it
 int64_t dim_apply(Dim a, const int64_t *values); // one node that is no symbol or axis, from its operands' values[id]
 int64_t dim_typical(Dim a);                      // with each symbol at its typical value and each axis at 0
 void dim_update_typical(DimPool *pool);          // after symbols' typical values have been changed

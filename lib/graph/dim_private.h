@@ -30,5 +30,3 @@ Dim dim_product(DimPool *pool, int64_t coefficient, const Dim *factors, int coun
 bool dim_split(Dim a, Dim atom, Dim *cofactor, Dim *rest);
 // Simplifying constructors end here: the node, or the constant that its bounds pin it to.
 Dim dim_pair(DimKind kind, Dim a, Dim b);
-
-int64_t rounded_down(int64_t a, int64_t b);

@@ -127,6 +127,7 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
         APPEND(attributes->conv.dilation);
         APPEND(attributes->conv.spread);
         APPEND(attributes->conv.before);
+        APPEND(attributes->conv.has_gaps);
     }
     if (value->op == OP_ATTENTION) {
         APPEND(attributes->attention.scale);

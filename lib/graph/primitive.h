@@ -54,6 +54,7 @@ typedef struct Conv {
     int groups;
     int stride[MAX_SPATIAL], dilation[MAX_SPATIAL], spread[MAX_SPATIAL];
     Dim before[MAX_SPATIAL];
+    bool has_gaps; // for a GPU: a weight of -0 is no tap at all, so it adds nothing even to an infinity or NaN
 } Conv;
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_KEEP, ATTENTION_COUNTS };

@@ -218,7 +218,7 @@ Value *conv(Graph *g, Value *x, Value *w, const Conv *window, const Dim *output_
     shape.dims[rank - 1] = w->shape.dims[0];
     require(g, dim_equal(dim_mod(w->shape.dims[0], dim(g, window->groups)), dim(g, 0)),
             "%s output channels do not divide into %d groups", dim_text(w->shape.dims[0]), window->groups);
-    Conv settled = {.groups = window->groups};
+    Conv settled = {.groups = window->groups, .has_gaps = window->has_gaps};
     for (int i = 0; i < spatial; i++) {
         if (window->stride[i] < 1 || window->dilation[i] < 1) graph_fail(g, "strides and dilations must be positive");
         settled.stride[i] = window->stride[i];

@@ -22,7 +22,7 @@ static void dequantized(Test *t, const void *parameters) {
     Value *w = dequantize(g, test_constant(t, type, SIZES(g, 24, 3, 3, 20), range_of(type)),
                           test_constant(t, TYPE_F32, SIZES(g, 24, 1, 1, 1), (Range){0.001, 0.002, false}),
                           test_constant(t, type, SIZES(g, 24, 1, 1, 1), zeros));
-    Conv window = {1, {1, 1}, {1, 1}, {1, 1}, {dim(g, 1), dim(g, 1)}};
+    Conv window = {1, {1, 1}, {1, 1}, {1, 1}, {dim(g, 1), dim(g, 1)}, false};
     test_output(t, conv(g, x, w, &window, x->shape.dims + 1));
     window.groups = 2;
     test_output(t, conv(g, x, slice(g, w, 3, dim(g, 0), dim(g, 10), dim(g, 1)), &window, x->shape.dims + 1));

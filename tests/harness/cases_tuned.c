@@ -1,6 +1,8 @@
 // Cases for the GPU's tuned products and convolutions, each held to the tactic that it is about.
 #include "layer.h"
 
+#include <math.h>
+
 // The end of a residual block, and the start of the next. The layer is the wide one.
 typedef struct Bottleneck {
     Layer wide;
@@ -74,10 +76,22 @@ static void four_bits(Test *t, const void *parameters) {
     test_output(t, layer_epilogue(t, c, matmul(g, layer_input(t, c), cast(g, w, TYPE_F16)), c->channels, NULL));
 }
 
+// One input in a few hundred is an infinity or NaN, which must reach only the sums that it is a term of.
+static void spoilt(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Layer c = *(const Layer *)parameters, wide = c;
+    wide.type = c.result = TYPE_F32;
+    Value *x = layer_input(t, &wide);
+    x = where(g, binary(g, SCALAR_LESS, x, real(g, TYPE_F32, -1.996)), real(g, TYPE_F32, NAN), x);
+    x = where(g, binary(g, SCALAR_LESS, real(g, TYPE_F32, 1.996), x), real(g, TYPE_F32, INFINITY), x);
+    test_output(t, layer_apply(t, &c, cast(g, x, c.type), NULL));
+}
+
 // clang-format off
 #define TUNED(name, tactic, build, Parameters, ...) {"tuned-" name, build, &(const Parameters){__VA_ARGS__}, tactic, NULL}
 #define ONE(name, tactic, TYPE, ...) TUNED(name, tactic, layer, Layer, TYPE_##TYPE, __VA_ARGS__)
 #define CORES(name, ...) ONE(name, "^(wgmma|mma) ", __VA_ARGS__)
+#define SPOILT(name, tactic, TYPE, ...) TUNED("conv-nan-" name, tactic, spoilt, Layer, TYPE_##TYPE, __VA_ARGS__)
 #define CHAIN(name, layers, ...) TUNED("chain-" name, "^chain " layers " ", bottleneck, Bottleneck, __VA_ARGS__)
 #define STEM(name, tactic, ...) TUNED("stem-" name, "^stem " tactic, stem, Stem, __VA_ARGS__)
 
@@ -108,6 +122,13 @@ const Case tuned_cases[] = {
     CORES("conv-patches", F16, CONV(3, 40, 32, 48), .taps = 16, .stride = 16, .unpadded = true, .planes = true),
     CORES("conv-audio", F16, CONV(1, 32, 203), .taps = 10, .stride = 5),
     TUNED("conv-residuals", "^(wgmma|mma) ", residuals, Layer, TYPE_I8, CONV(32, 32, 9, 11), .taps = 3),
+    SPOILT("grouped", "^(wgmma|mma) ", F16, CONV(72, 72, 9, 11), .taps = 3, .groups = 9),
+    SPOILT("depthwise", "^(wgmma|mma) ", BF16, CONV(48, 48, 90), .taps = 7, .groups = 48),
+    SPOILT("fp8", "^(wgmma|mma) ", F8E4M3, CONV(96, 64, 9, 11), .groups = 2),
+    SPOILT("transposed", "^(wgmma|mma) ", F16, CONV(16, 8, 9, 7), .taps = 4, .spread = 2),
+    SPOILT("transposed-small", "^(warp|direct|tiled) ", F16, CONV(12, 6, 70), .taps = 3, .spread = 2, .groups = 2),
+    SPOILT("thin-strided", "^(wgmma|mma) ", F16, CONV(16, 24, 11, 14), .taps = 3, .stride = 2),
+    SPOILT("stem", "^stem ", F16, CONV(3, 16, 17, 41), .taps = 3, .stride = 2),
     CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64, false),
     CHAIN("any-size", "head.side.main.tail", {TYPE_I8, CONV(64, 64, 5, 6), .sizes_vary = true}, true, 1, 64, true),
     CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0, false),

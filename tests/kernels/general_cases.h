@@ -140,15 +140,15 @@ static Value *convolve(Graph *g, Dim n, DType type, int channels, int outputs, C
 }
 
 static Value *grouped(Graph *g, Dim n, DType type) {
-    return convolve(g, n, type, 12, 9, (Conv){3, {2, 1}, {1, 2}, {1, 1}, {D(1), D(1)}}, dim_ceil_divi(n, 2));
+    return convolve(g, n, type, 12, 9, (Conv){3, {2, 1}, {1, 2}, {1, 1}, {D(1), D(1)}, false}, dim_ceil_divi(n, 2));
 }
 
 static Value *depthwise(Graph *g, Dim n, DType type) {
-    return convolve(g, n, type, 16, 16, (Conv){16, {1, 1}, {1, 1}, {1, 1}, {D(1), D(0)}}, n);
+    return convolve(g, n, type, 16, 16, (Conv){16, {1, 1}, {1, 1}, {1, 1}, {D(1), D(0)}, false}, n);
 }
 
 static Value *transposed(Graph *g, Dim n, DType type) {
-    return convolve(g, n, type, 5, 7, (Conv){1, {1, 1}, {1, 1}, {2, 1}, {D(2), D(0)}}, dim_muli(n, 2));
+    return convolve(g, n, type, 5, 7, (Conv){1, {1, 1}, {1, 1}, {2, 1}, {D(2), D(0)}, false}, dim_muli(n, 2));
 }
 
 static Value *attend(Graph *g, Dim n, DType type) {

@@ -49,16 +49,16 @@ static void add_leaves(Trial *trial) {
     }
 }
 
-static int64_t rounded_down(int64_t a, int64_t b) { return (int64_t)floor((double)a / (double)b); }
+static int64_t floored(int64_t a, int64_t b) { return (int64_t)floor((double)a / (double)b); }
 
 // False when the operation would divide by zero or grow too large.
 static bool combine(int operation, const Sample *x, const Sample *y, Sample *out) {
     static Dim (*const builders[])(Dim, Dim) = {dim_add,  dim_sub,   dim_mul, dim_min, dim_max,
                                                 dim_less, dim_equal, dim_div, dim_mod, dim_ceil_div};
     for (int p = 0; p < POINTS; p++) {
-        int64_t a = x->at[p], b = y->at[p], divisor = b ? b : 1, quotient = rounded_down(a, divisor);
+        int64_t a = x->at[p], b = y->at[p], divisor = b ? b : 1, quotient = floored(a, divisor);
         out->at[p] = (int64_t[]){a + b, a - b,  a * b,    MIN(a, b),        MAX(a, b),
-                                 a < b, a == b, quotient, a - b * quotient, -rounded_down(-a, divisor)}[operation];
+                                 a < b, a == b, quotient, a - b * quotient, -floored(-a, divisor)}[operation];
         if ((operation >= 7 && !b) || llabs(out->at[p]) > 100000) return false;
     }
     out->dim = builders[operation](x->dim, y->dim);

@@ -1,6 +1,7 @@
 // Splits a body into the stages of an epilogue: by column, by row, loads, arithmetic and stores.
 #include "cuda/emit/body.h"
 #include "cuda/emit/emitter.h"
+#include "cuda/emit/gaps.h"
 
 static Frame matrix_frame(Site *site, const Kernel *kernel) {
     return frame_make(site->program->dims, &kernel->space, 1u << (kernel->space.rank - 1), -1);
@@ -186,9 +187,10 @@ void body_emit(Source *source, const BodyOptions *options) {
     write_load(&stages);
     write_compute(&stages);
     write_store(&stages);
+    text_printf(&stages.text, "%s", gaps_members(source, kernel, options->joins_groups));
     text_printf(&source->code,
                 "struct %s {\nstatic constexpr int WIDTH = %d;\nusing Anchor = %s;\nusing RowIndex = %s;\n"
-                "using ColumnIndex = %s;\n%sBODY_FINISH\n};\n\n",
+                "using ColumnIndex = %s;\n%s};\n\n",
                 options->name ?: "Body", options->width, anchor_class(kernel), source_index_type(frame.rows),
                 source_index_type(frame.columns), stages.text.chars);
 }

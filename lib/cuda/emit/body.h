@@ -16,12 +16,12 @@
 //         static Loads load(p, Row, column);
 //         static Results compute(p, Row, Column, Loads, column, const Anchor *sums);
 //         static void store(p, Row, column, Results);
-//         static void finish(p, row, column, const Anchor *sums); // all of the above
+//         static constexpr bool HAS_GAPS; // sums that are not finite must be done again: see gaps.h
 //     };
 //
-// So a template can hoist `column` and `row`, and call `load` long before `compute`. One that moves some tensors
-// itself, say through shared memory, leaves them out of `load` and `store` with the masks below, and fills
-// `loads.loadN.words` or takes `results.storeN.words`.
+// `finish_run<Body>(p, row, column, sums)` does all of that. Or a template can hoist `column` and `row`, and call
+// `load` long before `compute`. One that moves some tensors itself, say through shared memory, leaves them out of
+// `load` and `store` with the masks below, and fills `loads.loadN.words` or takes `results.storeN.words`.
 #pragma once
 #include "cuda/emit/run.h"
 
@@ -50,6 +50,7 @@ typedef struct BodyOptions {
     int width;                      // a power of two, up to 32
     unsigned own_loads, own_stores; // bit N: the template moves that tensor itself
     const Frame *frame;             // NULL, or another way to see the space as a matrix
+    bool joins_groups;              // the template multiplies other groups' channels by zeros
 } BodyOptions;
 
 BodySummary body_summarize(Site *site, const Kernel *kernel);

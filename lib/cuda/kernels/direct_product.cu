@@ -16,7 +16,7 @@ DEVICE void work(const Parameters &p, Index thread) {
         LANES(RUN_WIDTH) sums[i % Body::WIDTH] += a[i] * b[i];
     }
     UNROLL for (int distance = 1; distance < TEAM; distance *= 2) sums[0] += __shfl_xor_sync(~0u, sums[0], distance);
-    if (member == 0 && row < p.rows) Body::finish(p, row, column, sums);
+    if (member == 0 && row < p.rows) finish_run<Body>(p, row, column, sums);
 }
 
 THREAD_KERNEL(direct_product)

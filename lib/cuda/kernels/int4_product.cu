@@ -99,7 +99,7 @@ DEVICE void finish(const Parameters &p) {
         float total = 0;
         UNROLL for (int part = 0; part < WARPS; part++) total +=
             ((const float *)(shared_memory() + PARTIALS_AT))[4 * part * WARP_VECTORS + at];
-        if (row < p.rows && column < p.columns) Body::finish(p, row, column, &total);
+        if (row < p.rows && column < p.columns) finish_run<Body>(p, row, column, &total);
     }
 }
 

@@ -74,9 +74,33 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
     }
 
     // `terms(run)` gives the run's Body::Column, and `keep(slot, run, results)` sees what is stored.
+    // Where the weights have gaps (emit/gaps.h), an infinity or NaN among a row's inputs shows in all its sums, so one
+    // of them tells. Such rows are left to the end, when the sums' registers are free.
     template <bool WHOLE, class Sum, class Terms, class Keep = KeepNothing>
     METHOD void finish(const Parameters &p, const Sum (&sums)[ROW_BLOCKS][SUM_COLUMNS / 2], Terms terms,
                        Keep keep = {}) {
+        u32 spoilt = 0;
+        UNROLL for (int slot = 0; Body::HAS_GAPS && slot < ROWS;
+                    slot++) if (live[slot] && !is_finite(sums[slot / 2][slot % 2 * 2])) spoilt |= 1 << slot,
+            live[slot] = false;
+        finish_live<WHOLE>(p, sums, terms, keep);
+        if constexpr (Body::HAS_GAPS) finish_spoilt(p, spoilt);
+    }
+
+    METHOD void finish_spoilt(const Parameters &p, u32 slots) const {
+        _Pragma("unroll 1") for (int at = 0; slots >> at / RUNS; at++) {
+            auto row = rows[0].row;
+            float unknown[WIDTH];
+            LANES(ROWS) row = i == at / RUNS ? rows[i].row : row;
+            LANES(WIDTH) unknown[i] = float_from_bits(0x7fc00000);
+            if (slots >> at / RUNS & 1 && column_of(at % RUNS) < column_count)
+                finish_run<Body>(p, row, column_of(at % RUNS), unknown);
+        }
+    }
+
+    template <bool WHOLE, class Sum, class Terms, class Keep>
+    METHOD void finish_live(const Parameters &p, const Sum (&sums)[ROW_BLOCKS][SUM_COLUMNS / 2], Terms terms,
+                            Keep keep) {
         UNROLL for (int run = 0; run < RUNS; run++) {
             if (run + RUNS_AHEAD < RUNS) load<WHOLE>(p, run + RUNS_AHEAD);
             if (!WHOLE && column_of(run) >= column_count) return;

@@ -20,6 +20,12 @@ DEVICE char *shared_memory() {
     return dynamic_shared;
 }
 
+// The same number, of which the compiler then knows nothing.
+DEVICE int opaque(int x) {
+    asm volatile("" : "+r"(x));
+    return x;
+}
+
 DEVICE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 DEVICE float approximate_exp2(float x) {

@@ -94,10 +94,37 @@ template <class Type, int N> struct ByteMaxima {
     METHOD void finish(i32 (&maxima)[N]) const { LANES(N) maxima[i] = i % 2 ? odd[i] : even[i | 1]; }
 };
 
-// All the stages of a generated body, one after the other.
-#define BODY_FINISH                                                                                                    \
-    DEVICE void finish(const Parameters &p, RowIndex at_row, ColumnIndex at_column, const Anchor *sums) {              \
-        const Row by_row = row(p, at_row);                                                                             \
-        const Loads loads = load(p, by_row, at_column);                                                                \
-        store(p, by_row, at_column, compute(p, by_row, column(p, at_column), loads, at_column, sums));                 \
+DEVICE bool is_finite(float x) { return fabsf(x) < float_from_bits(0x7f800000); }
+
+// A body's part of emit/gaps.h. With MARKED, a weight of -0 is no tap.
+// NVRTC 13.0 crashes when it can see that a bound on a quotient of the counter guards the load.
+#define TRUE_SUM(TAPS, MARKED)                                                                                         \
+    static constexpr bool HAS_GAPS = true;                                                                             \
+    DEVICE float true_sum(const Parameters &p, RowIndex row, ColumnIndex column) {                                     \
+        float sum = 0;                                                                                                 \
+        _Pragma("unroll 1") for (int k = 0; k < TAPS && sum == sum; k++) {                                             \
+            const float weight = tap_weight(p, row, k, column)[0];                                                     \
+            if (!MARKED || bit_cast<u32>(weight) != 0x80000000)                                                        \
+                sum += weight * tap_input(p, row, opaque(k), column)[0];                                               \
+        }                                                                                                              \
+        return sum;                                                                                                    \
     }
+
+// All the stages of a generated body, one after the other.
+template <class Body, class P, class Row, class Column>
+DEVICE void finish_run(const P &p, Row row, Column column, const typename Body::Anchor *sums) {
+    typename Body::Anchor mended[Body::WIDTH];
+    if constexpr (Body::HAS_GAPS) {
+        u32 spoilt = 0;
+        LANES(Body::WIDTH) mended[i] = sums[i], spoilt |= !is_finite(sums[i]) << i;
+        _Pragma("unroll 1") for (; spoilt; spoilt &= spoilt - 1) {
+            const int at = __ffs(spoilt) - 1;
+            const float sum = Body::true_sum(p, row, column + at);
+            LANES(Body::WIDTH) mended[i] = i == at ? sum : mended[i];
+        }
+        sums = mended;
+    }
+    const auto by_row = Body::row(p, row);
+    const auto loads = Body::load(p, by_row, column);
+    Body::store(p, by_row, column, Body::compute(p, by_row, Body::column(p, column), loads, column, sums));
+}

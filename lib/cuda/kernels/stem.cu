@@ -116,7 +116,9 @@ struct Walker {
     u32 words[QUADS][2];
     int y;
 
+    // Past the window's row the weights are zeros, which a float's infinity or NaN must not meet.
     METHOD u32 word(int quad, int half) const {
+        if (SAME<Sum, float> && quad % ROW_QUADS * 4 + threadIdx.x % 4 >= TAPS_0 * PIXEL_WORDS) return 0;
         return windows[half][quad / ROW_QUADS * PATCH_WIDTH * PIXEL_WORDS + quad % ROW_QUADS * 4];
     }
 

@@ -47,6 +47,6 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
         softmax[row].finish(p, results[row]);
         const auto flat = ((Body::RowIndex)(layer / p.heads) * p.m + query + row) * p.heads.value + layer % p.heads;
         if (query + row < span.query_end && first_column + tile_column() < p.e)
-            Body::finish(p, flat, first_column + tile_column(), results[row]);
+            finish_run<Body>(p, flat, first_column + tile_column(), results[row]);
     }
 }

@@ -24,7 +24,7 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS, sizeof(Sum) > 4 ? 1 :
         const auto row = first_row + down / RUN * SIDE + tile_row() + down % RUN;
         const auto column = first_column + across / RUN * SIDE + tile_column() + across % RUN;
         if (row < p.m && column < p.n)
-            Body::finish(p, GROUPED ? row : (Body::RowIndex)layer * p.m + row, GROUPED ? layer * p.n + column : column,
-                         finished + at);
+            finish_run<Body>(p, GROUPED ? row : (Body::RowIndex)layer * p.m + row,
+                             GROUPED ? layer * p.n + column : column, finished + at);
     }
 }

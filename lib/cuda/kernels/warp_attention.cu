@@ -29,7 +29,7 @@ DEVICE void work(const Parameters &p, Index thread) {
     }
     softmax.finish(p, results);
     const auto row = ((Body::RowIndex)(layer / p.heads) * p.m + query) * p.heads.value + layer % p.heads;
-    if (column < p.e) Body::finish(p, row, column, results);
+    if (column < p.e) finish_run<Body>(p, row, column, results);
 }
 
 THREAD_KERNEL(warp_attention)

@@ -31,8 +31,8 @@ DEVICE void work(const Parameters &p, Index thread) {
         Body::Anchor run[Body::WIDTH];
         LANES(Body::WIDTH) run[i] = sums[i / 2][2 * half + i % 2];
         if (row + 8 * half < p.m && column < p.n)
-            Body::finish(p, (GROUPED ? 0 : (Body::RowIndex)layer * p.m) + row + 8 * half,
-                         GROUPED ? layer * p.n + column : column, run);
+            finish_run<Body>(p, (GROUPED ? 0 : (Body::RowIndex)layer * p.m) + row + 8 * half,
+                             GROUPED ? layer * p.n + column : column, run);
     }
 }
 

@@ -18,7 +18,7 @@ static bool mixes_channels_only(Product *product) {
 
 static bool suits_role(Site *site, Product *product, Role role) {
     if (!product->weights || product->groups > 1 || !product->body.column_is_constant ||
-        kernel_gathers(product->kernel))
+        kernel_gathers(product->kernel) || product->kernel->attributes.conv.has_gaps)
         return false;
     int64_t columns = product->columns->value;
     if (columns % 64 != 0 || product->body.column_values > 5 || product_promotion_bytes(product, 1)) return false;

@@ -133,7 +133,7 @@ static void emit(Site *site, const void *choice) {
     source->launch.grid[0] = tiles(c);
     source->launch.block[0] = site_int(site, threads(t));
     source->launch.shared_bytes = site_int(site, (int64_t)c->stages * stage_bytes(t));
-    body_emit(source, &(BodyOptions){.width = width});
+    body_emit(source, &(BodyOptions){.width = width, .joins_groups = product->groups > 1});
     source_launch(source, "mma_product");
 }
 

@@ -57,6 +57,7 @@ static bool reads_product(const Kernel *norm, const Kernel *product) {
 const ProductNorm *norm_describe(Site *site, Product *product) {
     const Kernel *next = site->kernel + 1;
     if (!site->following || next->op != OP_REDUCE || next->space.rank != 2 || next->reduced != 1U << 1) return NULL;
+    if (site->kernel->attributes.conv.has_gaps) return NULL;
     if (!product->weights || product->spatial || product->groups > 1 || !dim_is_constant(product->columns) ||
         next->space.dims[0] != product->body.rows || next->space.dims[1] != product->columns ||
         !next->live_rows != !site->kernel->live_rows)

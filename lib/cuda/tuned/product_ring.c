@@ -21,6 +21,7 @@ static void widen_pixels(Graph *g, Product *product) {
         return;
     int before = (int)CEIL_DIV(x->before->value, x->stride), unused = before * x->stride - (int)x->before->value;
     int taps = CEIL_DIV(unused + x->taps, x->stride), lines = product->taps / x->taps;
+    if (dtype_is_float(product->a.type) && taps * x->stride > x->taps) return; // zeros would spread a NaN
     Dim channels = product->weights->shape.dims[2];
     Value *w = reshape(g, product->weights, SHAPE(product->columns, dim(g, lines), dim(g, x->taps), channels));
     w = pad(g, w, 2, dim(g, unused), dim(g, taps * x->stride - unused - x->taps), real(g, w->type, 0));

@@ -256,7 +256,7 @@ static void emit(Site *site, const void *choice) {
     if (c->norm)
         norm_emit(source, &c->product, c->norm, c->ring.tile_columns, c->ring.width);
     else
-        body_emit(source, &(BodyOptions){.width = c->ring.width});
+        body_emit(source, &(BodyOptions){.width = c->ring.width, .joins_groups = c->product.groups > 1});
     site->variant->loads_before_storing = loads_whole_lines_first(c);
     source_launch(source, "wgmma_product");
 }

@@ -55,7 +55,7 @@ static int blocks_per_sm(const Site *site, const Stem *s) {
 static bool describe_conv(Site *site, const Kernel *kernel, Stem *s) {
     const Product *conv = &s->conv;
     if (kernel->op != OP_CONV || !product_describe(site, kernel, &s->conv) || conv->spatial != 2) return false;
-    return conv->groups == 1 && conv->channel_bytes->value <= MOST_CHANNEL_BYTES &&
+    return conv->groups == 1 && !kernel->attributes.conv.has_gaps && conv->channel_bytes->value <= MOST_CHANNEL_BYTES &&
            conv->columns->value <= MOST_COLUMNS && conv->axes[0].dilation == 1 && conv->axes[1].dilation == 1 &&
            steps(s) <= MOST_STEPS;
 }
