@@ -53,6 +53,15 @@ load quant/setup
     holds '.types.UINT8 > 0 and .error < 0.03' facts.json
 }
 
+@test "ranges from very few samples hold for new ones, in channels that were level or idle" {
+    for samples in gated gated2 gated10; do
+        onnx-qdq "$FIXTURES/gated.onnx" --data "$FIXTURES/$samples.npz" --max-error inf --plain -o q.onnx >q.json
+        plain=$(measure gated)
+        onnx-qdq "$FIXTURES/gated.onnx" --data "$FIXTURES/$samples.npz" --max-error inf -o q.onnx >q.json
+        below "$(measure gated)" "1.5 * $plain"
+    done
+}
+
 @test "every scale method works, with smoothing and without" {
     for method in max percentile entropy mse; do
         for smoothing in on off; do

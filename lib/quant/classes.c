@@ -5,14 +5,12 @@
 
 #include <math.h>
 
+static const double unseen_reach = 12; // of the next sample after one, over the classes' RMS reach
+
 typedef struct Policy {
     float stretch; // 0 clips as far as the method says
     float floor;   // of a class's rounding noise, over the mean of all classes'
 } Policy;
-
-typedef struct Span {
-    float low, high;
-} Span;
 
 float largest_of(const float *values, int count) {
     float largest = 0;
@@ -44,6 +42,7 @@ static void cover_member(const Quantizer *q, Classes *classes, const Member *mem
             all->low[i] = fminf(all->low[i], seen->low[i]);
             all->high[i] = fmaxf(all->high[i], seen->high[i]);
         }
+        classes->whole = (Span){fminf(classes->whole.low, seen->low[0]), fmaxf(classes->whole.high, seen->high[0])};
         float bulk = fabsf(profile->mean[c]) + 3 * sqrtf(profile->variance[c]),
               peak = fmaxf(-seen->low[0], seen->high[0]);
         classes->clips[k] = fmaxf(classes->clips[k], bulk < peak ? fmaxf(profile->clip, bulk / peak) : 1);
@@ -74,27 +73,31 @@ static float step_for(const Classes *classes, Span span) {
     return fmaxf((span.high - span.low) / 254, fmaxf(-span.low, span.high) / 2048);
 }
 
-// The code of zero. Where it shifts, spare steps go to the two sides in proportion to their reach.
-static float zero_code(const Classes *classes, int k, Span span, float step) {
+// The code of zero. Where it shifts, spare steps go to each side as the other classes went further on it. A class's own
+// range is no guide: an idle GELU stays below zero, and goes far above it when it fires.
+static float zero_code(const Classes *classes, Span span, float step) {
     if (!classes->shifts || classes->zero_point) return (float)classes->zero_point;
-    float width = span.high - span.low, share_below = width > 0 ? (classes->centres[k] - span.low) / width : 0.5F;
-    return rintf(-127 - (span.low - share_below * (254 * step - width)) / step);
+    float below = fmaxf(0, span.low - classes->whole.low), above = fmaxf(0, classes->whole.high - span.high);
+    float spare = 254 * step - (span.high - span.low), share_below = below + above > 0 ? below / (below + above) : 0.5F;
+    return rintf(-127 - (span.low - share_below * spare) / step);
 }
 
 float class_zero_code(const Classes *classes, int k, float step) {
-    return zero_code(classes, k, stretched(classes, k, 0, classes->stretch), step);
+    return zero_code(classes, stretched(classes, k, 0, classes->stretch), step);
 }
 
-// Sets the least steps under a policy, from the most extreme sample (0) or the next (1).
+// Sets the least steps under a policy, from each class's most extreme sample (0) or its next (1). Floors come from the
+// first in either case, since to leave one sample out changes few of the other classes.
 static void set_steps(Classes *classes, const NoiseModel *model, Policy policy, int sample) {
     double mean_noise = 0;
     for (int k = 0; k < classes->count; k++) {
-        float step = classes->least[k] = step_for(classes, stretched(classes, k, sample, policy.stretch));
+        float step = classes->least[k] = step_for(classes, stretched(classes, k, 0, policy.stretch));
         mean_noise += model->importance[k] * step * step / classes->count;
     }
     float widest = largest_of(classes->least, classes->count);
     if (widest < SMALLEST_STEP) widest = 1.0F / 127;
     for (int k = 0; k < classes->count; k++) {
+        if (sample) classes->least[k] = step_for(classes, stretched(classes, k, sample, policy.stretch));
         bool matters = model->importance[k] > 0 && mean_noise > 0;
         float floor = matters ? fminf((float)sqrt(policy.floor * mean_noise / model->importance[k]), widest) : widest;
         classes->least[k] = fmaxf(fmaxf(classes->least[k], floor), fmaxf(1e-6F * widest, SMALLEST_STEP));
@@ -105,7 +108,7 @@ static double validated_noise(Classes *classes, const NoiseModel *model, Policy 
     double noise = 0;
     set_steps(classes, model, policy, 1);
     for (int k = 0; k < classes->count; k++) {
-        float step = classes->least[k], zero = zero_code(classes, k, stretched(classes, k, 1, policy.stretch), step);
+        float step = classes->least[k], zero = zero_code(classes, stretched(classes, k, 1, policy.stretch), step);
         double above = fmaxf(0, classes->extremes[k].high[0] - (127 - zero) * step);
         double below = fmaxf(0, (-128 - zero) * step - classes->extremes[k].low[0]);
         noise += model->importance[k] * classes->rarity[k] * (above * above + below * below);
@@ -168,8 +171,30 @@ static Classes new_classes(Quantizer *q, const Family *family) {
     return classes;
 }
 
+// Few samples say little of one class, however many values they hold: it may be idle, or level, all through each.
+// So it is taken to reach as far as the classes do on the whole, by a measure that falls quickly with more samples.
+static void widen_for_few_samples(Classes *classes, const NoiseModel *model, double samples) {
+    double depth = 0, height = 0; // mean squares, as the readers weigh them
+    for (int k = 0; k < classes->count; k++) {
+        float low = fminf(0, classes->extremes[k].low[0]), high = fmaxf(0, classes->extremes[k].high[0]);
+        depth += model->importance[k] * low * low / classes->count;
+        height += model->importance[k] * high * high / classes->count;
+    }
+    double times = unseen_reach / (samples * samples);
+    for (int k = 0; k < classes->count; k++) {
+        if (!(model->importance[k] > 0)) continue;
+        float low = fmaxf(classes->whole.low, (float)(-times * sqrt(depth / model->importance[k])));
+        float high = fminf(classes->whole.high, (float)(times * sqrt(height / model->importance[k])));
+        for (int i = 0; i < 2; i++) {
+            if (low < 0) classes->extremes[k].low[i] = fminf(classes->extremes[k].low[i], low);
+            if (high > 0) classes->extremes[k].high[i] = fmaxf(classes->extremes[k].high[i], high);
+        }
+    }
+}
+
 Classes cover_family(Quantizer *q, const Family *family, const NoiseModel *model) {
     Classes classes = new_classes(q, family);
+    if (classes.smooths) widen_for_few_samples(&classes, model, (double)q->statistics->samples);
     bool has_zero_point = q->settings->symmetry == WITH_ZERO_POINTS;
     if (classes.is_nonnegative && (has_zero_point || classes.shifts))
         classes.zero_point = -128;

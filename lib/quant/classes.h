@@ -4,6 +4,10 @@
 
 #define SMALLEST_STEP 1e-20F
 
+typedef struct Span {
+    float low, high;
+} Span;
+
 typedef struct Classes {
     int count;
     Extremes *extremes;
@@ -11,6 +15,7 @@ typedef struct Classes {
     float *clips;   // the least stretch that the method allows
     float *rarity;  // the share of a class's values that go past its range together, in a sample where one does
     float *least;   // the smallest step that covers the range
+    Span whole;     // holds zero and every class
     float doubt;    // the least stretch to trust
     float stretch;  // of the ranges that were seen
     bool is_nonnegative, shifts, smooths;

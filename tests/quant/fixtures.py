@@ -140,6 +140,15 @@ def normalizing():
     return b.model(ROWS, {"y": b.linear(y, "after")})
 
 
+def gated():
+    """Most channels of its GELU are idle, just below zero, all through most samples."""
+    b = Builder()
+    x = b.node("Add", b.linear("x", "before", outputs=4 * WIDTH), b.constant(-2.5))
+    gate = b.node("Add", b.node("Erf", b.node("Mul", x, b.constant(0.5**0.5))), b.constant(1))
+    y = b.linear(b.node("Mul", x, gate), "after", inputs=4 * WIDTH)
+    return b.model({"x": (TensorProto.FLOAT, ["batch", "length", WIDTH])}, {"y": y})
+
+
 def images(random, count):
     coarse = random.normal(size=(count, 3, 4, 4)).repeat(4, 2).repeat(4, 3)
     return {"x": (coarse + 0.2 * random.normal(size=coarse.shape)).astype(np.float32)}
@@ -154,6 +163,12 @@ def rows(random, count):
     return {"x": random.normal(size=(count, WIDTH)).astype(np.float32)}
 
 
+def level_tokens(random, count):
+    """The tokens of a sample are nearly alike, as they are deep in a transformer."""
+    x = random.normal(size=(count, 1, WIDTH)) + 0.05 * random.normal(size=(count, 100, WIDTH))
+    return {"x": x.astype(np.float32)}
+
+
 def main(folder):
     both, picked = detector()
     fixtures = {
@@ -166,12 +181,15 @@ def main(folder):
         "picker": (picked, rows, 300),
         "overflowing": (overflowing(), rows, 100),
         "normalizing": (normalizing(), rows, 20),
+        "gated": (gated(), level_tokens, 1),
     }
     for name, (model, make_samples, count) in fixtures.items():
         onnx.save(model, folder / f"{name}.onnx")
         random = np.random.default_rng(1)
         np.savez(folder / f"{name}.npz", **make_samples(random, count))
         np.savez(folder / f"{name}-test.npz", **make_samples(random, 32))
+    for count in (2, 10):
+        np.savez(folder / f"gated{count}.npz", **level_tokens(random, count))
     samples = np.load(folder / "cnn.npz")["x"]
     np.savez(folder / "cnn-shuffled.npz", x=np.random.default_rng(2).permutation(samples))
     (folder / "mixed").mkdir()
