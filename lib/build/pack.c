@@ -35,8 +35,9 @@ static void pack_product(Graph *g, Program *program, const Kernel *kernel, Acces
         groups = MAX(kernel->attributes.conv.groups, 1);
     for (int axis = 0; axis <= columns; axis++)
         if (dim_is(weights->strides[axis], 0) && !dim_is(shape->dims[axis], 1)) return; // it repeats
+    int depth = last - conv_joins_taps(kernel);
     Shape grouped = SHAPE(dim_muli(count_between(g, shape, 0, columns), groups), dim_divi(shape->dims[columns], groups),
-                          count_between(g, shape, columns + 1, last), shape->dims[last]);
+                          count_between(g, shape, columns + 1, depth), count_between(g, shape, depth, last + 1));
     weights->buffer = program_weight(program, panels_of(g, reshape(g, weights->constant, grouped)));
     weights->packed = true;
 }

@@ -15,3 +15,5 @@ void dense_run(const void *kernel, const Run *run);
 
 // Whether a convolution multiplies channel by channel, and so reads no panels.
 bool conv_is_depthwise(const Kernel *kernel);
+// Whether its packed weights have the last axis of taps as part of their depth.
+bool conv_joins_taps(const Kernel *kernel);

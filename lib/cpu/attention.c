@@ -113,8 +113,7 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
                     &(Stretch){depth.first * (ptrdiff_t)sizeof(float), depth.first * (ptrdiff_t)sizeof(float) * LANES,
                                sizeof(float), (int)(depth.end - depth.first)},
                     1,
-                    zeros,
-                    0};
+                    .start = zeros};
     queries->heads->simd->multiply[CLASS_F32](&job);
 }
 

@@ -191,8 +191,13 @@ Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads) {
     return body;
 }
 
+// Where the tasks go in the order of a space's rows, those past the live ones are left out.
 void body_run(const Body *body, const Run *run) {
-    run_tasks(run_tiles, body, run, body->threads, task_count(&body->tiling));
+    const Tiling *tiling = &body->tiling;
+    int64_t tasks = task_count(tiling);
+    if (run->live_rows && tiling->groups[0] == ROWS && !(tiling->reduced & BY_ROW))
+        tasks = CEIL_DIV(rows_needed(run, tiling->counts[ROWS]), tiling->tile[ROWS]) * tile_count(tiling, COLUMNS);
+    run_tasks(run_tiles, body, run, body->threads, tasks);
 }
 
 void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t first_column, int columns) {

@@ -1,6 +1,8 @@
 // Joins runs of float operations into chains, whose intermediate values never leave the processor's registers.
 #include "cpu/body.h"
 
+#include <math.h>
+
 static LinkKind link_kind(const Simd *simd, const Operation *operation) {
     static const LinkKind scalars[SCALAR_CAST] = {
         [SCALAR_ADD] = LINK_ADD, [SCALAR_MUL] = LINK_MUL,   [SCALAR_MIN] = LINK_MIN,         [SCALAR_MAX] = LINK_MAX,
@@ -39,6 +41,15 @@ static float constant_at(const Body *body, int number) {
     return (float)number_load(TYPE_F32, &body->operations.items[number].number, 0).real;
 }
 
+// Beside a constant that is no NaN, a minimum or maximum is one instruction.
+static Link bound_by_constant(const Body *body, Link link) {
+    if (body->operations.items[link.operand].kind != TILE_CONSTANT || isnan(constant_at(body, link.operand)))
+        return link;
+    link.kind = link.kind == LINK_MAX ? LINK_AT_LEAST : LINK_AT_MOST;
+    link.low = link.high = constant_at(body, link.operand);
+    return link;
+}
+
 // The side whose chain an operation goes on with, or -1.
 static int side_to_continue(const Body *body, const int *readers, const Operation *operation, LinkKind kind) {
     const int *x = operation->operands;
@@ -65,6 +76,7 @@ static void link_operation(Arena *arena, Body *body, const int *readers, int num
     if (is_binary(kind)) link.operand = x[side == 1 ? 0 : 1];
     if (side == 1 && (kind == LINK_SUB || kind == LINK_DIV))
         link.kind = kind == LINK_SUB ? LINK_SUB_FROM : LINK_DIV_INTO;
+    if (kind == LINK_MIN || kind == LINK_MAX) link = bound_by_constant(body, link);
     if (kind == LINK_SATURATE) link.low = constant_at(body, x[1]), link.high = constant_at(body, x[2]);
     if (kind > LINK_STORE) link.bytes = operation->bytes;
     LIST_PUSH(arena, operation->links, link);
@@ -81,12 +93,15 @@ void body_link(Arena *arena, Body *body, const int *readers) {
     }
 }
 
+// A chain's groups go down its rows, so a tile of few rows is given to it on its side.
 void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes) {
     Link links[MAX_LINKS];
-    int last = operation->links.count - 1;
+    int last = operation->links.count - 1, blocks = CEIL_DIV(lanes, LANES);
+    bool turned = rows < LANES && rows < blocks;
     for (int i = 0; i <= last; i++) {
         links[i] = operation->links.items[i];
-        links[i].view = i < last ? &frame->slots[links[i].operand].view : out;
+        View view = i < last ? frame->slots[links[i].operand].view : *out;
+        links[i].view = turned ? (View){view.data, view.block_step, view.row_step} : view;
     }
-    frame->body->simd->chain(links, rows, CEIL_DIV(lanes, LANES));
+    frame->body->simd->chain(links, turned ? blocks : rows, turned ? rows : blocks);
 }

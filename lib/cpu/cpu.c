@@ -8,6 +8,7 @@ struct CpuKernel {
     const void *bound;
     size_t workspace_bytes;
     const char *origin;
+    Strided live_rows; // has no type when all rows are needed
 };
 
 static void *plain_bind(Binder *binder, const Kernel *kernel) {
@@ -43,6 +44,7 @@ CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, c
     bound->bound = kinds[kernel->op].bind(&binder, kernel);
     bound->workspace_bytes = binder.workspace_bytes + CACHE_LINE;
     bound->origin = kernel->origins.count ? kernel->origins.items[0] : NULL;
+    if (kernel->live_rows) bound->live_rows = strided_of(kernel->live_rows, values);
     return bound;
 }
 
@@ -50,8 +52,9 @@ size_t cpu_workspace_bytes(const CpuKernel *kernel) { return kernel->workspace_b
 
 bool cpu_run(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
     Fault fault = {0};
-    kernel->run(kernel->bound,
-                &(Run){buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team});
+    Run run = {buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team, NULL};
+    if (kernel->live_rows.type) run.live_rows = (const int32_t *)strided_data(&kernel->live_rows, &run);
+    kernel->run(kernel->bound, &run);
     if (fault_check(&fault, err)) return true;
     return kernel->origin ? error_context(err, "node \"%s\"", kernel->origin) : false;
 }

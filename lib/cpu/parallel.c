@@ -3,8 +3,6 @@
 // machine takes a thousand times as long as a small kernel.
 #include "cpu/parallel.h"
 
-#include "base/arena.h"
-
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/futex.h>

@@ -1,7 +1,7 @@
 // Spreads tasks over threads. Each element is computed the same way in any task, so results never depend on the
 // threads.
 #pragma once
-#include "base/error.h"
+#include "base/arena.h"
 
 #include <stdint.h>
 
@@ -31,7 +31,12 @@ typedef struct Run {
     char *workspace;
     Fault *fault;
     Team *team;
+    const int32_t *live_rows; // as Kernel has it, or NULL
 } Run;
+
+static inline int64_t rows_needed(const Run *run, int64_t rows) {
+    return run->live_rows ? MAX(MIN(*run->live_rows, rows), 0) : rows;
+}
 
 // A thread may be given several ranges, one after another.
 typedef void Tasks(const void *kernel, const Run *run, int thread, int64_t first, int64_t end);

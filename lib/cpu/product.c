@@ -1,4 +1,4 @@
-// Runs a product: each task sums a block of rows by a tile of columns, and hands it to the epilogue while it is hot.
+// Runs a product: each task sums a block of the result, and hands it to the epilogue while it is hot.
 #include "cpu/product.h"
 
 typedef struct Block {
@@ -11,6 +11,8 @@ typedef struct Block {
 } Block;
 
 static const char zeros[sizeof(int64_t) * TILE_COLUMNS] __attribute__((aligned(64)));
+
+static ptrdiff_t sum_bytes(const Product *product) { return MAX(dtype_bytes(product->first.at.type), 4); }
 
 static const char *locate_row(const Product *product, const char *address, int64_t row, int64_t *phase) {
     *phase = 0;
@@ -47,6 +49,7 @@ static void cancel_flip(const Product *product, const Multiply *whole, uint32_t 
     Stretch stretch;
     job.rows = (const char *[]){zeros};
     job.sums = (char *[]){(char *)start};
+    job.sums_offset = 0;
     job.row_count = job.stretch_count = 1;
     job.stretches = &stretch;
     for (int i = 0; i < whole->stretch_count; i++, job.start = NULL) {
@@ -73,10 +76,16 @@ static void multiply_chunks(const Product *product, Multiply job) {
     }
 }
 
+// Goes across a block's columns, a tile at a time.
 static void multiply_phase(const Product *product, Multiply job, int64_t number) {
     LIST_EACH (phase, product->phases)
         if (phase->number == number) job.stretches = phase->stretches.items, job.stretch_count = phase->stretches.count;
-    multiply_chunks(product, job);
+    for (int left = job.panel_count; left > 0; left -= TILE_PANELS) {
+        job.panel_count = MIN(left, TILE_PANELS);
+        multiply_chunks(product, job);
+        job.panels += TILE_PANELS * job.panel_step;
+        job.sums_offset += TILE_COLUMNS * sum_bytes(product);
+    }
 }
 
 // The rows of each phase are multiplied together.
@@ -127,31 +136,41 @@ static void multiply_depthwise(const Product *product, const Run *run, const Blo
     product->simd->depthwise[product->arithmetic](&job);
 }
 
-static void place_block(const Product *product, int64_t task, Block *block) {
-    int64_t across = CEIL_DIV(product->columns, TILE_COLUMNS), tiles = across * product->groups;
-    int64_t down = CEIL_DIV(product->rows, product->block_rows), batch = task / (tiles * down),
-            within = task % (tiles * down);
-    int64_t tile = product->rows_inner ? within / down : within % tiles;
-    int64_t row = (product->rows_inner ? within % down : within / tiles) * product->block_rows;
+// The blocks of one batch.
+typedef struct Grid {
+    int64_t rows, down, across; // `across` is for one group
+} Grid;
+
+static Grid grid_of(const Product *product, const Run *run) {
+    int64_t rows = rows_needed(run, product->rows);
+    return (Grid){rows, CEIL_DIV(rows, product->block_rows), CEIL_DIV(product->columns, product->block_columns)};
+}
+
+static void place_block(const Product *product, const Grid *grid, int64_t task, Block *block) {
+    int64_t tiles = grid->across * product->groups, batch = task / (tiles * grid->down),
+            within = task % (tiles * grid->down);
+    int64_t tile = product->rows_inner ? within / grid->down : within % tiles;
+    int64_t row = (product->rows_inner ? within % grid->down : within / tiles) * product->block_rows;
     block->first_row = batch * product->rows + row;
-    block->rows = (int)MIN(product->block_rows, product->rows - row);
-    block->group = tile / across;
+    block->rows = (int)MIN(product->block_rows, grid->rows - row);
+    block->group = tile / grid->across;
     block->matrix = batch + block->group;
-    block->first_column = tile % across * TILE_COLUMNS;
-    block->columns = (int)MIN(TILE_COLUMNS, product->columns - block->first_column);
+    block->first_column = tile % grid->across * product->block_columns;
+    block->columns = (int)MIN(product->block_columns, product->columns - block->first_column);
 }
 
 static void run_blocks(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Product *product = kernel;
+    const Grid grid = grid_of(product, run);
     char *memory = run->workspace + product->home + thread * product->thread_bytes;
-    ptrdiff_t bytes = dtype_bytes(product->first.at.type), block_step = MAX(bytes, 4) * LANES;
+    ptrdiff_t bytes = dtype_bytes(product->first.at.type), block_step = sum_bytes(product) * LANES;
     Block block;
-    block.sums = (View){memory, block_step * MIN(CEIL_DIV(product->columns, LANES), TILE_PANELS), block_step};
+    block.sums = (View){memory, block_step * CEIL_DIV(product->block_columns, LANES), block_step};
     for (int row = 0; row < product->block_rows; row++) block.sum_rows[row] = memory + row * block.sums.row_step;
     Frame frame;
     frame_open(&frame, product->epilogue, run, memory + SUMS_BYTES);
     for (int64_t task = first; task < end; task++) {
-        place_block(product, task, &block);
+        place_block(product, &grid, task, &block);
         ptrdiff_t channels = product->tap_offsets ? block.first_column * bytes : block.group * product->group_step;
         locate_rows(product, operand_data(&product->first, run) + channels, &block);
         if (product->tap_offsets)
@@ -165,8 +184,8 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
 
 void product_run(const void *kernel, const Run *run) {
     const Product *product = kernel;
-    int64_t tasks = product->batches * CEIL_DIV(product->rows, product->block_rows) * product->groups *
-                    CEIL_DIV(product->columns, TILE_COLUMNS);
+    const Grid grid = grid_of(product, run);
+    int64_t tasks = product->batches * grid.down * product->groups * grid.across;
     if (!tasks) return;
     operand_prepare(&product->first, run);
     if (product->tap_offsets)

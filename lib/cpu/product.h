@@ -4,7 +4,7 @@
 #include "cpu/anchors.h"
 #include "cpu/panels.h"
 
-enum { BLOCK_ROWS = 96, CHUNK_STEPS = 512 };
+enum { BLOCK_ROWS = 96, WIDEST_BLOCK = 16 * TILE_COLUMNS, CHUNK_STEPS = 512 };
 
 // Position p along an axis of the rows is at q = p * step + shift, and so at address (q / spread) * stride.
 typedef struct RowAxis {
@@ -35,8 +35,8 @@ typedef struct Product {
     int64_t batches, rows, groups, columns; // rows of one batch, and columns of one group
     ptrdiff_t group_step;                   // bytes of the first operand
 
-    int block_rows;
-    bool rows_inner; // of the tasks' order, so that the larger operand is read once
+    int block_rows, block_columns; // no more elements than BLOCK_ROWS by TILE_COLUMNS
+    bool rows_inner;               // of the tasks' order, so that the larger operand is read once
     Body *epilogue;
     size_t home, thread_bytes;
     int threads;

@@ -16,6 +16,15 @@ bool conv_is_depthwise(const Kernel *kernel) {
            (type == TYPE_F32 || dtype_bytes(type) == 1);
 }
 
+// Taps that lie side by side then fill the steps that a few 8-bit channels would leave mostly empty.
+bool conv_joins_taps(const Kernel *kernel) {
+    const Conv *conv = &kernel->attributes.conv;
+    const Shape *shape = &kernel->operands[1].shape;
+    return kernel->op == OP_CONV && conv->groups == 1 && conv->dilation[shape->rank - 3] == 1 &&
+           conv->spread[shape->rank - 3] == 1 &&
+           shape->dims[shape->rank - 1]->value % elements_per_step(kernel->operands[1].type) != 0;
+}
+
 static void choose_arithmetic(Product *product, const Kernel *kernel) {
     const DTypeInfo *first = dtype_info(kernel->operands[0].type), *second = dtype_info(kernel->operands[1].type);
     product->arithmetic = (Arithmetic)first->class;
@@ -141,10 +150,12 @@ static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel,
     product->group_step = x->strides[x->rank - 2] * dtype_bytes(x->type);
 
     strided_split(&grouped, 0, conv->groups);
+    int64_t joined = kernel->operands[1].packed && conv_joins_taps(kernel) ? grouped.extents[grouped.rank - 2] : 1;
+    if (joined > 1) grouped.extents[grouped.rank - 2] = 1, grouped.extents[grouped.rank - 1] *= joined;
     product->panels = panels_bind(binder, &grouped, 1, kernel->operands[1].packed);
-    for (int tap = 0; tap < product->tap_count; tap++) {
+    for (int64_t tap = 0; tap < product->panels.tap_count; tap++) {
         int64_t phase;
-        ptrdiff_t offset = locate_tap(product, conv, weights, tap, &phase);
+        ptrdiff_t offset = locate_tap(product, conv, weights, tap * joined, &phase);
         add_tap(binder->arena, product, phase, offset, tap);
     }
 }
@@ -169,32 +180,34 @@ static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, co
         bind_grouped(binder, product, kernel, &weights);
 }
 
-// The rows of a task: as many as fit, unless fewer share the work better among the threads.
-static int choose_block_rows(const Product *product, int64_t tiles) {
-    enum { TILE_ROWS = 6, ROWS_OF_OVERHEAD = 4 };
-    int best = BLOCK_ROWS;
-    double least = INFINITY;
-    for (int rows = BLOCK_ROWS; rows > 0; rows -= TILE_ROWS) {
-        double rounds = ceil((double)tiles * (double)CEIL_DIV(product->rows, rows) / product->threads);
-        double time = rounds * (rows + ROWS_OF_OVERHEAD);
-        if (time < least) least = time, best = rows;
-    }
-    return best;
+// Blocks are tall, so that the panels are read seldom, unless there are few rows, or too few blocks for the threads.
+static void choose_block(Product *product) {
+    enum { TILE_ROWS = 6, ROWS_FOR_A_TILE = 4, ROWS_FOR_A_BLOCK = 2 }; // what starting each costs
+    double matrices = (double)(product->batches * product->groups), least = INFINITY;
+    for (int tiles = 1; tiles * TILE_COLUMNS <= WIDEST_BLOCK; tiles *= 2)
+        for (int most = BLOCK_ROWS / tiles; most > 0; most -= TILE_ROWS) {
+            int rows = (int)MAX(MIN(most, product->rows), 1),
+                columns = (int)MAX(MIN(tiles * TILE_COLUMNS, product->columns), 1);
+            double blocks = matrices * ceil((double)product->rows / rows) * ceil((double)product->columns / columns);
+            double time = ceil(blocks / product->threads) *
+                          ((rows + ROWS_FOR_A_TILE) * CEIL_DIV(columns, TILE_COLUMNS) + ROWS_FOR_A_BLOCK);
+            if (time < least) least = time, product->block_rows = rows, product->block_columns = columns;
+        }
 }
 
 static void plan_tasks(Binder *binder, Product *product, const Nest *nest) {
-    int order[MAX_RANK];
-    for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
-    Tiling tiling = tiling_for_anchor(nest, order, (int)MIN(product->columns, TILE_COLUMNS));
-    product->epilogue = body_translate(binder->arena, nest, &tiling);
-
-    int64_t matrices = product->batches * product->groups;
     double steps =
         product->tap_offsets ? product->tap_count : (double)(product->panels.tap_count * product->panels.steps);
-    double cycles = (double)matrices * (double)(product->rows + 4) * (double)product->columns * (steps + 16) / 32;
+    double cycles = (double)(product->batches * product->groups) * (double)(product->rows + 4) *
+                    (double)product->columns * (steps + 16) / 32;
     product->threads = threads_for(binder->threads, cycles, INT64_MAX);
-    product->block_rows = choose_block_rows(product, matrices * CEIL_DIV(product->columns, TILE_COLUMNS));
+    choose_block(product);
     product->rows_inner = !product->tap_offsets && product->columns * MAX(product->tap_count, 1) > product->rows;
+
+    int order[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
+    Tiling tiling = tiling_for_anchor(nest, order, product->block_columns);
+    product->epilogue = body_translate(binder->arena, nest, &tiling);
     product->thread_bytes = SUMS_BYTES + product->epilogue->frame_bytes;
     product->home = binder_reserve(binder, product->threads, product->thread_bytes);
 }

@@ -24,6 +24,7 @@ typedef enum LinkKind {
     LINK_LOAD, LINK_LOAD_I8, LINK_LOAD_U8, LINK_LOAD_F16,
     LINK_FROM_I32,
     LINK_ADD, LINK_MUL, LINK_MIN, LINK_MAX, LINK_SUB, LINK_SUB_FROM, LINK_DIV, LINK_DIV_INTO,
+    LINK_AT_LEAST, LINK_AT_MOST, // `low`, and `high`
     LINK_EXP, LINK_TANH, LINK_ERF, LINK_SIGMOID, LINK_SILU, LINK_GELU,
     LINK_SATURATE, // clamps from `low` to `high`, and rounds
     LINK_STORE, LINK_STORE_BYTES, LINK_STORE_F16,
@@ -32,9 +33,9 @@ typedef enum LinkKind {
 
 typedef struct Link {
     LinkKind kind;
-    int bytes;        // of the view's elements
-    const View *view; // what it loads or stores, or its other operand
-    int operand;      // the operation whose view that is
+    int bytes;   // of the view's elements
+    View view;   // what it loads or stores, or its other operand
+    int operand; // the operation whose view that is
     float low, high;
 } Link;
 
@@ -58,8 +59,9 @@ typedef struct Multiply {
     int panel_count; // at most TILE_PANELS
     const Stretch *stretches;
     int stretch_count;
-    const void *start; // NULL continues from `sums`
-    uint32_t flip;     // 8-bit: xored into each step of the rows, as one operand must be signed and the other not
+    const void *start;     // NULL continues from `sums`
+    uint32_t flip;         // 8-bit: xored into each step of the rows, as one operand must be signed and the other not
+    ptrdiff_t sums_offset; // bytes, added to each of `sums`
 } Multiply;
 
 // sums[r][channel] = the sum over taps t of rows[r][offsets[t] + channel] * weights[t][channel]

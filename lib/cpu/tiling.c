@@ -143,10 +143,10 @@ static void join_group(Tiling *tiling, int axis, Group group) {
     tiling->counts[group] *= tiling->extents[axis];
 }
 
-// Chains run best on a multiple of eight.
+// Chains run best on a multiple of sixteen, or else of four.
 static int rows_for(int width) {
     int rows = MIN(MAX_TILE_ROWS, MAX(1, TILE_ELEMENTS / ROUND_UP(MAX(width, 1), LANES)));
-    return rows > 8 ? rows / 8 * 8 : rows;
+    return rows > 16 ? rows / 16 * 16 : rows > 4 ? rows / 4 * 4 : rows;
 }
 
 // Rows come from the reduced axes when those fill a tile better, or are too long to sum one by one.
@@ -167,7 +167,7 @@ static bool has_enough_rows(const Tiling *tiling) {
 // So that no tile is left with a few.
 static int even_rows(int64_t count, int most) {
     int64_t rows = CEIL_DIV(count, CEIL_DIV(count, most));
-    return (int)MIN(MIN(ROUND_UP(rows, 8), most), count);
+    return (int)MIN(MIN(ROUND_UP(rows, 16), most), count);
 }
 
 static int choose_width(const Tiling *tiling, int transposed) {

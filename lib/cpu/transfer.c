@@ -74,6 +74,20 @@ INLINE void move_lanes(const Transfer *t, int first, int end, ptrdiff_t bytes, b
     }
 }
 
+// For evenly spaced elements. The inner loop goes the longer way.
+INLINE void move_strided(const Transfer *t, ptrdiff_t bytes, bool store) {
+    const struct Way {
+        ptrdiff_t count, tile_step, buffer_step;
+    } across = {t->lanes, bytes, t->stride * bytes}, down = {t->rows, t->tile.row_step, t->row_stride * bytes};
+    const struct Way inner = t->lanes < t->rows ? down : across, outer = t->lanes < t->rows ? across : down;
+    for (ptrdiff_t line = 0; line < outer.count; line++) {
+        char *tile = t->tile.data + line * outer.tile_step, *element = t->origin + line * outer.buffer_step;
+#pragma GCC unroll 4
+        for (ptrdiff_t i = 0; i < inner.count; i++, tile += inner.tile_step, element += inner.buffer_step)
+            memcpy(store ? element : tile, store ? tile : element, bytes);
+    }
+}
+
 // Whether a block's lanes lie side by side, the same way in every row.
 static bool is_run(const Transfer *t, int first) {
     int64_t differences = t->table_step;
@@ -95,6 +109,8 @@ INLINE void move_tile(const Transfer *shared, ptrdiff_t bytes, bool store) {
             t->simd->transpose(t->origin, t->stride * bytes, t->tile.data, t->tile.row_step, t->rows, t->lanes);
         else
             t->simd->transpose(t->tile.data, t->tile.row_step, t->origin, t->stride * bytes, t->lanes, t->rows);
+    } else if (!t->table && !t->bases) {
+        move_strided(t, bytes, store);
     } else {
         for (int lane = 0; lane < t->lanes; lane += LANES)
             if (t->table && lane + LANES <= t->lanes && is_run(t, lane))

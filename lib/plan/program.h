@@ -75,8 +75,8 @@ typedef struct Kernel {
     bool approximate;           // all that it stores is of 16 bits or fewer, so fast transcendentals will do
     LIST(const char *) origins; // the model's nodes, the anchor's first
     const char *note;           // why it does not run in the precision that the model asks for, or NULL
-    // While building: an I32 [1] on the device, or NULL. The space then has two axes, and only that many rows are
-    // needed.
+    // An I32 [1] on the device, or NULL. The space then has two axes, and only that many rows are needed. A GPU's plan
+    // keeps it among its launches' arguments.
     const Access *live_rows;
     struct KernelCode *code; // a GPU's launches: see cuda/
 } Kernel;

@@ -151,6 +151,14 @@ static void attributes_codec(Codec *codec, Kernel *kernel) {
     codec_dims(codec, "before", attributes->conv.before, spatial);
 }
 
+static void live_rows_codec(Codec *codec, Kernel *kernel) {
+    if (!codec_int(codec, "skips_rows", kernel->live_rows != NULL, 0, 1)) return;
+    const Access *count = codec_pointer(codec, "live_rows", (void *)kernel->live_rows, sizeof *count, access_codec);
+    codec_require(codec, count->buffer >= 0 && count->type == TYPE_I32 && kernel->space.rank == 2,
+                  "a count of live rows is malformed");
+    kernel->live_rows = count;
+}
+
 static void origin_codec(Codec *codec, void *item) { codec_string(codec, NULL, item); }
 
 void kernel_codec(Codec *codec, void *item) {
@@ -169,7 +177,10 @@ void kernel_codec(Codec *codec, void *item) {
     if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op))
         codec_struct(codec, "result", &kernel->result, access_codec);
     CODEC_LIST(codec, "body", kernel->body, instruction_codec);
-    if (codec_program(codec)->sm) cuda_kernel_codec(codec, &kernel->code);
+    if (codec_program(codec)->sm)
+        cuda_kernel_codec(codec, &kernel->code);
+    else
+        live_rows_codec(codec, kernel);
     if (codec_reading(codec)) check_kernel(codec, kernel);
 }
 

@@ -18,6 +18,8 @@ INLINE Words panel_vector(Arithmetic arithmetic, const char *step, ptrdiff_t num
                                      : ((const Words *)step)[number];
 }
 
+INLINE char *sums_of(const Multiply *job, int row) { return job->sums[row] + job->sums_offset; }
+
 // `rows` and `vectors` are constants, so the loops over them unroll.
 INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_row, int rows, int first_panel,
                           int vectors) {
@@ -25,7 +27,7 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
     ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
     ptrdiff_t step_bytes = arithmetic == HALF_PANELS ? STEP_BYTES / 2 : STEP_BYTES;
     UNROLLED for (int r = 0; r < rows; r++) {
-        const char *start = job->start ? job->start : job->sums[first_row + r];
+        const char *start = job->start ? job->start : sums_of(job, first_row + r);
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = ((const Words *)(start + first_byte))[v];
     }
     for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count; stretch++) {
@@ -45,7 +47,7 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
         }
     }
     UNROLLED for (int r = 0; r < rows; r++) {
-        Words *to = (Words *)(job->sums[first_row + r] + first_byte);
+        Words *to = (Words *)(sums_of(job, first_row + r) + first_byte);
         UNROLLED for (int v = 0; v < vectors; v++) to[v] = sums[r][v];
     }
 }
@@ -110,7 +112,7 @@ INLINE void multiply_wide_tile(const Multiply *job, bool is_signed, int first_ro
         }
     }
     UNROLLED for (int r = 0; r < rows; r++) {
-        Words *to = (Words *)(job->sums[first_row + r] + 4 * column);
+        Words *to = (Words *)(sums_of(job, first_row + r) + 4 * column);
         const Words *start = job->start ? (const Words *)((const char *)job->start + 4 * column) : to;
         UNROLLED for (int v = 0; v < TILE_VECTORS; v += 2) to[v / 2] =
             start[v / 2] + add_neighbours(sums[r][v], sums[r][v + 1]);
@@ -134,11 +136,11 @@ static void multiply_unsigned(const Multiply *job) { multiply_wide(job, false); 
 #define PLAIN_MULTIPLY(name, Type)                                                                                     \
     static void name(const Multiply *job) {                                                                            \
         for (int row = 0; row < job->row_count; row++) {                                                               \
-            if (job->start) memcpy(job->sums[row], job->start, sizeof(Type) * LANES * job->panel_count);               \
+            if (job->start) memcpy(sums_of(job, row), job->start, sizeof(Type) * LANES * job->panel_count);            \
             for (ptrdiff_t panel = 0; panel < job->panel_count; panel++)                                               \
                 for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count;           \
                      stretch++) {                                                                                      \
-                    Type *sums = (Type *)job->sums[row] + panel * LANES;                                               \
+                    Type *sums = (Type *)sums_of(job, row) + panel * LANES;                                            \
                     const char *a = job->rows[row] + stretch->row_offset;                                              \
                     const Type *b = (const Type *)(job->panels + panel * job->panel_step + stretch->panel_offset);     \
                     for (int step = 0; step < stretch->steps; step++, b += LANES)                                      \

@@ -77,6 +77,18 @@ INLINE Floats at_most(Floats x, Floats high) { return if_below(high, x, high, x)
 INLINE Floats vector_max(Floats a, Floats b) { return unless_nan(b, at_least(a, b), b); }
 INLINE Floats vector_min(Floats a, Floats b) { return unless_nan(b, at_most(a, b), b); }
 
+// Clamped to a range of at most 16 bits, and rounded to nearest even. NaN gives 0.
+INLINE Words saturated(Floats x, Floats low, Floats high) {
+    Floats inside = at_most(at_least(x, low), high);
+#if defined(__AVX512VNNI__)
+    return (Words)_mm512_maskz_cvtps_epi32(_mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), inside);
+#elif defined(__AVX2__)
+    return (Words)_mm256_cvtps_epi32(unless_nan(x, inside, repeat(0)));
+#else
+    return (Words)(unless_nan(x, inside, repeat(0)) + 0x1.8p23F) - float_to_bits(0x1.8p23F); // left in the low bits
+#endif
+}
+
 // The lanes of one half of `a` and of `b`, in turn.
 INLINE Floats interleave(Floats a, Floats b, int half) {
     Ints lanes = lane_numbers() / 2 + half * VECTOR_LANES / 2;
@@ -165,8 +177,8 @@ INLINE void narrow_to_bytes(char *to, Words words) {
     _mm_storeu_si128((__m128i_u *)to, bytes);
 #elif defined(__AVX2__)
     __m256i bytes = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x0c080400));
-    _mm_storel_epi64((__m128i_u *)to,
-                     _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+    bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 0, 0, 0, 0, 0, 0));
+    _mm_storel_epi64((__m128i_u *)to, _mm256_castsi256_si128(bytes));
 #else
     *(UnsignedBytes *)to = __builtin_convertvector(words, UnsignedBytes);
 #endif
