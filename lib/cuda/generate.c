@@ -1,7 +1,7 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
 #include "cuda/classes.h"
-#include "cuda/general/bundle.h"
+#include "cuda/general/loop.h"
 #include "cuda/shortlist.h"
 #include "cuda/target.h"
 #include "cuda/tuned/overwrite.h"
@@ -152,7 +152,6 @@ static void orient_launches(Generator *generator, int tier) {
 // A bundle is offered from almost every small kernel to every other. Only those that the estimates favour are worth
 // compiling.
 static void drop_stray_spans(Generator *generator, int tier) {
-
     pick_fastest(generator, tier);
     for (int kernel = 0, next = 0; kernel < generator->program->kernels.count; kernel++) {
         Cell *cell = &generator->cells[kernel][tier];
@@ -172,9 +171,8 @@ static bool same_choice(const Candidate *a, const Candidate *b) {
 }
 
 // A class serves every size up to halfway, by ratio, to the next one.
-static KernelCode *assemble(Generator *generator, int kernel) {
+static void assemble(Generator *generator, int kernel, KernelCode *code) {
     Program *program = generator->program;
-    KernelCode *code = NEW(program->arena, KernelCode);
     Cell *cells = generator->cells[kernel];
     Dim work = kernel_work(program->dims, &program->kernels.items[kernel]);
     int last = generator->class_count - 1;
@@ -189,21 +187,20 @@ static KernelCode *assemble(Generator *generator, int kernel) {
                 dim_mul(variant.guard, dim_less(work, dim_int(program->dims, (int64_t)sqrt(here * there) + 1)));
         }
         LIST_PUSH(program->arena, code->variants, variant);
-        if (variant.guard->low > 0) return code;
+        if (variant.guard->low > 0) return;
     }
     LIST_PUSH(program->arena, code->variants, *emit(generator, &cells[last].list.fallback));
-    return code;
 }
 
-static void absorb_loops(Generator *generator) {
+static void take_over_loops(Generator *generator) {
     Program *program = generator->program;
+    int tier = generator->class_count / 2;
     LIST_EACH (step, program->steps) {
         if (step->kind != STEP_SEGMENT) continue;
-        Site site = site_at(generator, step->first, generator->classes[generator->class_count / 2].symbols);
+        Site site = site_at(generator, step->first, generator->classes[tier].symbols);
         site.variant = &(Variant){.guard = site_int(&site, 1), .workspace_bytes = site_int(&site, 0)};
-        if (!loop_absorb(&site, (int)(step - program->steps.items))) continue;
-        KernelCode *code = program->kernels.items[step->first].code = NEW(program->arena, KernelCode);
-        LIST_PUSH(program->arena, code->variants, *site.variant);
+        program->kernels.items[step->first].code =
+            loop_take_over(&site, (int)(step - program->steps.items), generator->cells[step->first][tier].rest);
     }
 }
 
@@ -211,11 +208,11 @@ static void assemble_all(Generator *generator) {
     Program *program = generator->program;
     bool *reached = NEW_ARRAY(&generator->arena, bool, program->kernels.count + 1);
     for (int kernel = 0; kernel < program->kernels.count; kernel++) {
-        KernelCode **code = &program->kernels.items[kernel].code;
+        KernelCode *code = program->kernels.items[kernel].code ?: NEW(program->arena, KernelCode);
         bool starts_segment = kernel == 0 || generator->following[kernel - 1] == 0;
-        if (!*code)
-            *code = starts_segment || reached[kernel] ? assemble(generator, kernel) : NEW(program->arena, KernelCode);
-        LIST_EACH (variant, (*code)->variants) reached[kernel + variant->span] = true;
+        if (code->variants.count == 0 && (starts_segment || reached[kernel])) assemble(generator, kernel, code);
+        LIST_EACH (variant, code->variants) reached[kernel + variant->span] = true;
+        program->kernels.items[kernel].code = code;
     }
 }
 
@@ -258,7 +255,7 @@ static void generate(Graph *g, void *context) {
     if (generator->card) time_shortlists(generator);
     for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
     for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
-    absorb_loops(generator);
+    take_over_loops(generator);
     assemble_all(generator);
     overwrite_dead_inputs(&generator->arena, program, generator->lifetimes);
     finish_modules(generator);

@@ -68,6 +68,25 @@ static void recurrence(Test *t, const void *parameters) {
     (void)parameters;
 }
 
+// A scan is never part of a bundle, so a GPU runs this loop's passes a run at a time. The counts of passes are even,
+// odd, and more than one run. The values that it carries are read, replaced unread, and moved along.
+static void long_loop(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Shape state = SIZES(g, 1, 6);
+    Value *x = test_input(t, TYPE_I32, SHAPE(test_size(t, 1, 4, 131), dim(g, 6)), range_of(TYPE_I32));
+    Value *initial[3], *carried[COUNT_OF(initial)];
+    for (int i = 0; i < COUNT_OF(initial); i++) initial[i] = test_input(t, TYPE_I32, state, range_of(TYPE_I32));
+    Dim counter = test_size(t, 0, 0, 131);
+    Block *body = block_open(g);
+    for (int i = 0; i < COUNT_OF(initial); i++) carried[i] = block_parameter(g, TYPE_I32, state);
+    Value *next =
+        binary(g, SCALAR_ADD, scan(g, SCALAR_ADD, carried[1], 1), slice(g, x, 0, counter, dim(g, 1), dim(g, 1)));
+    block_close(g, body, (Value *[]){next, carried[0], unary(g, SCALAR_NEG, next), next}, 4);
+    Value *passes = loop(g, counter, x->shape.dims[0], NULL, body, initial);
+    for (int i = 0; i < 4; i++) test_output(t, result(g, passes, i));
+    (void)parameters;
+}
+
 // The carried value doubles in length until enough of it is positive.
 static void growth(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -89,5 +108,6 @@ const Case control_cases[] = {{"read", .build = sized_by_data},
                               {"check", failed_check, .failure = "too few are positive"},
                               {"branch", .build = branches},
                               {"loop-recurrent", .build = recurrence},
+                              {"loop-long", .build = long_loop},
                               {"loop-growing", .build = growth},
                               {0}};

@@ -145,8 +145,10 @@ static double gpu_megabytes(void) {
     return (double)(total - available) / 1e6;
 }
 
-// There are more shapes than a context caches. By a third of the runs it has met the largest, and its cache is full.
+// There are more shapes than a context keeps bindings and graphs for. By a third of the runs it has met the largest,
+// and both caches are full. The heap then moves by some kilobytes with the shapes that happen to be in them.
 static void soak(void) {
+    const double heap_slack = 0.1;
     long runs = soak_runs;
     static uint64_t hashes[BATCHES * LENGTHS];
     QuenchContext *context = new_context();
@@ -160,9 +162,9 @@ static void soak(void) {
         if (i == runs / 3) host = host_megabytes(), gpu = gpu_megabytes();
     }
     double host_end = host_megabytes(), gpu_end = gpu_megabytes();
-    printf("{\"runs\": %ld, \"host_mb\": [%.1f, %.1f], \"gpu_mb\": [%.1f, %.1f]}\n", runs, host, host_end, gpu,
+    printf("{\"runs\": %ld, \"host_mb\": [%.2f, %.2f], \"gpu_mb\": [%.1f, %.1f]}\n", runs, host, host_end, gpu,
            gpu_end);
-    check(host_end <= host * 1.05 + 1 && gpu_end <= gpu + 16, "memory grew");
+    check(host_end <= host + heap_slack && gpu_end <= gpu, "memory grew");
     quench_context_free(context);
 }
 

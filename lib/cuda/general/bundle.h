@@ -15,7 +15,3 @@ typedef struct Stages {
 // Sets the number of slices at which all the stages run fastest, and gives a pass's time; infinity when none will do.
 double bundle_best_slices(Site *site, Stages *stages);
 void bundle_emit(Site *site, const Stages *stages);
-
-// If the site's segment is the body of a counted loop that is faster as a bundle, emits that, sets the variant's span,
-// and changes the loop's steps so that the host runs the body once. `step` is the segment's.
-bool loop_absorb(Site *site, int step);

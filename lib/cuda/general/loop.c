@@ -1,5 +1,9 @@
-// Moves a counted loop from the host into one launch.
+// Makes a counted loop one launch, or else runs of passes that are each one CUDA graph.
+#include "cuda/general/loop.h"
 #include "cuda/general/bundle.h"
+#include "cuda/tuned/join.h"
+
+enum { GRAPH_KERNELS = 256 }; // beside which starting a graph costs little
 
 // The steps of such a loop, around its body at 0:
 //     -2  counter = 0      -1  leave unless counter < trips      0  the body      1..  copy the carried values
@@ -44,9 +48,7 @@ static Dim by_pass(const Loop *loop, Dim a) {
     return total;
 }
 
-// Fails when a size changes from pass to pass.
-static bool restate(Site *site, const Loop *loop, Kernel *kernel) {
-    if (kernel->space.rank == 0 || mentions(kernel->space.dims[0], loop->counter)) return false;
+static void restate(Site *site, const Loop *loop, Kernel *kernel) {
     kernel->body.items = arena_copy(site->arena, kernel->body.items, kernel->body.count * sizeof(Instruction));
     LIST_EACH (instruction, kernel->body) {
         instruction->offset = by_pass(loop, instruction->offset);
@@ -58,7 +60,6 @@ static bool restate(Site *site, const Loop *loop, Kernel *kernel) {
         for (int axis = 0; axis < operand->shape.rank; axis++)
             operand->strides[axis] = by_pass(loop, operand->strides[axis]);
     }
-    return true;
 }
 
 static Kernel copy_kernel(Site *site, const Step *copy) {
@@ -71,37 +72,72 @@ static Kernel copy_kernel(Site *site, const Step *copy) {
     return kernel;
 }
 
-// A pass makes a buffer's size that of all the passes so far, unless the size is fixed beforehand.
-static bool has_fixed_buffers(const Program *program, const Loop *loop, const Kernel *kernel) {
+// A pass makes a stacked result's size that of all the passes so far, unless the size is fixed beforehand.
+static bool has_fixed_sizes(const Program *program, const Loop *loop, const Kernel *kernel) {
+    for (int axis = 0; axis < kernel->space.rank; axis++)
+        if (mentions(kernel->space.dims[axis], loop->counter)) return false;
     LIST_EACH (instruction, kernel->body)
         if (instruction->kind == DO_STORE && mentions(program->buffers.items[instruction->buffer].bytes, loop->counter))
             return false;
-    return true;
+    return kernel->body.count || !mentions(program->buffers.items[kernel->result.buffer].bytes, loop->counter);
 }
 
-bool loop_absorb(Site *site, int step) {
-    const double host_step_time = 4; // microseconds for each launch or copy
-    Loop loop;
-    if (site->target->sm < 80 || !find_loop(site->program, step, &loop)) return false;
-    int span = site->following + 1, copy_count = (int)(loop.increment - loop.copies);
-    if (span + copy_count > MOST_STAGES) return false;
+static bool absorb(Site *site, const Loop *loop, double microseconds) {
+    int span = site->following + 1, copy_count = (int)(loop->increment - loop->copies);
+    if (site->target->sm < 80 || span + copy_count > MOST_STAGES) return false;
     Kernel *kernels = NEW_ARRAY(site->arena, Kernel, span + copy_count);
     for (int i = 0; i < span + copy_count; i++) {
-        kernels[i] = i < span ? site->kernel[i] : copy_kernel(site, &loop.copies[i - span]);
-        if (!has_fixed_buffers(site->program, &loop, &kernels[i]) || !restate(site, &loop, &kernels[i])) return false;
+        kernels[i] = i < span ? site->kernel[i] : copy_kernel(site, &loop->copies[i - span]);
+        if (kernels[i].space.rank == 0) return false;
+        restate(site, loop, &kernels[i]);
     }
-    Stages stages = {kernels, span + copy_count, loop.trips, NULL};
-    if (!(bundle_best_slices(site, &stages) < host_step_time * (1 + copy_count) + LAUNCH_MICROSECONDS * span))
-        return false;
+    Stages stages = {kernels, span + copy_count, loop->trips, NULL};
+    if (!(bundle_best_slices(site, &stages) < microseconds)) return false;
     site->variant->name = arena_printf(site->program->arena, "loop of %d kernels in %lld slices", span,
                                        (long long)dim_typical(stages.slices));
     site->span = site->variant->span = span;
     bundle_emit(site, &stages);
     LIST_EACH (argument, site->variant->launches.items[0].arguments) {
-        for (const Step *copy = loop.copies; copy < loop.increment; copy++)
+        for (const Step *copy = loop->copies; copy < loop->increment; copy++)
             argument->written |= argument_names_buffer(argument) && argument->buffer == copy->target;
     }
-    for (Step *done = loop.copies; done <= loop.increment; done++)
-        *done = (Step){.kind = STEP_SET, .first = (int)loop.counter->value, .value = loop.trips};
+    for (Step *done = loop->copies; done <= loop->increment; done++)
+        *done = (Step){.kind = STEP_SET, .first = (int)loop->counter->value, .value = loop->trips};
     return true;
+}
+
+static bool body_reads(const Site *site, int buffer) {
+    for (int i = 0; i <= site->following; i++)
+        if (kernel_read_count(&site->kernel[i], buffer)) return true;
+    return false;
+}
+
+// After an even number of passes, a value whose buffers trade places is already where the next pass reads it.
+static Repeat repeat_passes(Site *site, const Loop *loop) {
+    const Buffer *buffers = site->program->buffers.items;
+    int most = MIN(MAX(GRAPH_KERNELS / (site->following + 1) / 2 * 2, 2), MOST_PASSES);
+    Repeat repeat = {.passes = dim_min(dim_sub(loop->trips, loop->counter), site_int(site, most)),
+                     .counter = loop->counter};
+    for (const Step *copy = loop->copies; copy < loop->increment; copy++)
+        if (buffers[copy->buffer].bytes != buffers[copy->target].bytes) return (Repeat){0};
+    for (Step *copy = loop->copies; copy < loop->increment; copy++) {
+        if (!body_reads(site, copy->target)) continue;
+        LIST_PUSH(site->program->arena, repeat.carried, (Carried){copy->target, copy->buffer});
+        copy->value = dim_mul(copy->value, dim_mod(repeat.passes, site_int(site, 2)));
+    }
+    loop->increment->value = dim_add(loop->counter, repeat.passes);
+    return repeat;
+}
+
+KernelCode *loop_take_over(Site *site, int step, double microseconds) {
+    Loop loop;
+    if (!find_loop(site->program, step, &loop)) return NULL;
+    for (int i = 0; i <= site->following; i++)
+        if (!has_fixed_sizes(site->program, &loop, &site->kernel[i])) return NULL;
+    KernelCode *code = NEW(site->program->arena, KernelCode);
+    if (absorb(site, &loop, microseconds))
+        LIST_PUSH(site->program->arena, code->variants, *site->variant);
+    else
+        code->repeat = repeat_passes(site, &loop);
+    return code;
 }

@@ -71,7 +71,7 @@ static void add_waits(Task *tasks, Footprint *footprints, int at, const int *nee
 }
 
 void lanes_assign(Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
-                  void *const *buffers) {
+                  void *const *const buffers[2]) {
     Arena arena = {0};
     Footprint *footprints = NEW_ARRAY(&arena, Footprint, count);
     int tails[LANE_COUNT], beyond[LANE_COUNT], needs[LANE_COUNT];
@@ -79,7 +79,7 @@ void lanes_assign(Task *tasks, int count, int lane_limit, const Program *program
     for (int at = 0; at < count; at++) {
         Task *task = &tasks[at];
         if (at > WINDOW) beyond[tasks[at - WINDOW - 1].lane] = at - WINDOW - 1;
-        collect_ranges(&arena, &footprints[at], task->variant, program, values, buffers);
+        collect_ranges(&arena, &footprints[at], task->variant, program, values, buffers[task->pass % 2]);
         find_needs(tasks, footprints, at, beyond, needs);
         task->lane = pick_lane(needs, tails, lane_limit);
         task->awaited = false;

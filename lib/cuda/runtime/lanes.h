@@ -4,7 +4,7 @@
 
 // One kernel of a bound segment.
 typedef struct Task {
-    int kernel;
+    int kernel, pass;
     const Variant *variant;
     int first_call, call_count;
     int lane;
@@ -13,6 +13,6 @@ typedef struct Task {
 } Task;
 
 // Sets each task's lane, below the limit, and its waits. Two tasks depend on each other when one writes memory that the
-// other uses.
+// other uses. `buffers` has the addresses for even passes and for odd ones.
 void lanes_assign(Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
-                  void *const *buffers);
+                  void *const *const buffers[2]);

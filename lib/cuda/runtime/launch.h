@@ -4,7 +4,7 @@
 #pragma once
 #include "plan/program.h"
 
-enum { MAX_MAP_RANK = 5, MAX_COUNTERS = 5 << 16 };
+enum { MAX_MAP_RANK = 5, MAX_COUNTERS = 5 << 16, MOST_PASSES = 128 };
 enum { OLDEST_SM = 75, NEWEST_NATIVE_SM = 90 }; // code for a newer target is PTX
 
 // Memory that the runtime provides, named in place of one of the program's buffers.
@@ -69,9 +69,22 @@ typedef struct Variant {
     bool loads_before_storing; // while building: one thread does all of a point of the body, once, and its loads first
 } Variant;
 
+// The two buffers of a value that a loop carries from pass to pass.
+typedef struct Carried {
+    int read, written;
+} Carried;
+
+// Several passes of a loop's body as one segment, and so as one CUDA graph.
+typedef struct Repeat {
+    Dim passes;            // up to MOST_PASSES; NULL for a segment that runs once
+    Dim counter;           // the symbol that goes up by one in each pass
+    LIST(Carried) carried; // whose buffers trade places after each pass, so that nothing is copied
+} Repeat;
+
 // The first variant that applies runs. The last one always applies. A kernel that others always span has none.
 typedef struct KernelCode {
     LIST(Variant) variants;
+    Repeat repeat; // of the segment that the kernel starts
 } KernelCode;
 
 // One compiled source, with one entry point.

@@ -1,6 +1,7 @@
 // A program loaded on a GPU, and the streams on which one context runs it.
 #pragma once
 #include "cuda/runtime/call.h"
+#include "cuda/runtime/graphs.h"
 #include "plan/backend.h"
 
 enum { LANE_COUNT = 4 }; // the most branches that run side by side
@@ -18,6 +19,7 @@ typedef struct GpuQueue {
     CuStream own, stream;       // `stream` is where work goes now
     CuStream lanes[LANE_COUNT]; // graphs are captured on these
     CuEvent handover, marks[MARK_COUNT];
+    Graphs graphs;
     bool busy;                 // work has been sent since the last wait
     CuAddress counters;        // MAX_COUNTERS for each lane
     volatile uint32_t *faults; // in the host's memory: one for each kernel

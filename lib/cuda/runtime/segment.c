@@ -1,5 +1,6 @@
 // Runs a segment on the GPU: kernel by kernel at first, and as one CUDA graph once its sizes and addresses come again.
 #include "cuda/runtime/lanes.h"
+#include "cuda/runtime/sweep.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -7,14 +8,9 @@
 enum { FEW_CALLS = 3 };    // these start sooner one by one, as they then overlap the run before
 enum { REPLAY_COUNT = 8 }; // callers often rotate among a few sets of inputs and outputs
 
-// One set of addresses.
-typedef struct Replay {
-    uint64_t key, last_use;
-    CuGraphExec graph; // NULL until its second run
-} Replay;
-
 struct GpuBinding {
     const int64_t *values;
+    Sweep sweep;
     LIST(Task) tasks;
     Calls calls;
     LIST(int) buffers; // that its launches name, weights apart
@@ -22,18 +18,18 @@ struct GpuBinding {
     int lane_limit;
     uint64_t placed; // the key of the addresses that the calls hold
     Replay replays[REPLAY_COUNT], *current;
-    uint64_t runs;
 };
 
-static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, int kernel, const Variant *variant,
-                     Error *err) {
+static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, Task task, Error *err) {
     const GpuDevice *device = queue->device;
-    Task task = {.kernel = kernel, .variant = variant, .first_call = binding->calls.count};
-    if (!calls_add(&binding->calls, arena, queue->gpu, variant, device->modules, binding->values, err)) return false;
+    const Variant *variant = task.variant;
+    const int64_t *values = binding->sweep.values;
+    task.first_call = binding->calls.count;
+    if (!calls_add(&binding->calls, arena, queue->gpu, variant, device->modules, values, err)) return false;
     task.call_count = binding->calls.count - task.first_call;
     if (task.call_count == 0) return true;
     LIST_PUSH(arena, binding->tasks, task);
-    size_t workspace = (size_t)binding->values[variant->workspace_bytes->id];
+    size_t workspace = (size_t)values[variant->workspace_bytes->id];
     binding->lane_bytes = MAX(binding->lane_bytes, ROUND_UP(workspace, BUFFER_ALIGNMENT));
     LIST_EACH (launch, variant->launches) {
         LIST_EACH (argument, launch->arguments)
@@ -44,24 +40,33 @@ static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, i
     return true;
 }
 
+static bool add_pass(const GpuQueue *queue, Arena *arena, GpuBinding *binding, const Segment *segment, int pass,
+                     Error *err) {
+    sweep_enter(&binding->sweep, pass);
+    for (int kernel = segment->first; kernel < segment->first + segment->count;) {
+        const Variant *variant = variant_for(queue->device->program->kernels.items[kernel].code, binding->sweep.values);
+        if (!variant) return error_set(err, "the plan has no code for kernel %d at these sizes", kernel);
+        if (!add_task(queue, arena, binding, (Task){.kernel = kernel, .pass = pass, .variant = variant}, err))
+            return false;
+        kernel += variant->span;
+    }
+    return true;
+}
+
 GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
     const size_t shared_workspace_limit = 32 << 20; // a kernel that needs more fills the GPU by itself
     GpuBinding *binding = NEW(arena, GpuBinding);
     binding->values = segment->values;
-    for (int kernel = segment->first; kernel < segment->first + segment->count;) {
-        const Variant *variant = variant_for(queue->device->program->kernels.items[kernel].code, segment->values);
-        if (!variant) return error_set(err, "the plan has no code for kernel %d at these sizes", kernel), NULL;
-        if (!add_task(queue, arena, binding, kernel, variant, err)) return NULL;
-        kernel += variant->span;
-    }
+    binding->sweep = sweep_new(arena, queue->device->program, segment);
+    for (int pass = 0; pass < binding->sweep.passes; pass++)
+        if (!add_pass(queue, arena, binding, segment, pass, err)) return NULL;
     binding->lane_limit = binding->lane_bytes > shared_workspace_limit ? 1 : LANE_COUNT;
     *workspace_bytes = binding->lane_bytes * (size_t)binding->lane_limit;
     return binding;
 }
 
 void segment_unbind(GpuQueue *queue, GpuBinding *binding) {
-    for (int i = 0; i < REPLAY_COUNT; i++)
-        if (binding->replays[i].graph) queue->gpu->graph_exec_destroy(binding->replays[i].graph);
+    for (int i = 0; i < REPLAY_COUNT; i++) graphs_drop(&queue->graphs, queue->gpu, &binding->replays[i]);
 }
 
 static uint64_t addresses_key(const GpuBinding *binding, const SegmentRun *run) {
@@ -71,22 +76,24 @@ static uint64_t addresses_key(const GpuBinding *binding, const SegmentRun *run) 
 }
 
 // The entry for a set of addresses. A new one takes the place of the one that has been unused longest.
-static Replay *find_replay(const Gpu *gpu, GpuBinding *binding, uint64_t key) {
+static Replay *find_replay(GpuQueue *queue, GpuBinding *binding, uint64_t key) {
     Replay *oldest = binding->replays;
     for (Replay *replay = binding->replays; replay < binding->replays + REPLAY_COUNT; replay++) {
         if (replay->last_use && replay->key == key) return replay;
         if (replay->last_use < oldest->last_use) oldest = replay;
     }
-    if (oldest->graph) gpu->graph_exec_destroy(oldest->graph);
-    *oldest = (Replay){.key = key};
+    graphs_drop(&queue->graphs, queue->gpu, oldest);
+    *oldest = (Replay){.key = key, .launches = binding->calls.count};
     return oldest;
 }
 
 static bool place_calls(const GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
     binding->placed = 0;
+    sweep_place(&binding->sweep, queue->device->program, run->buffers);
     LIST_EACH (task, binding->tasks) {
+        if (task == binding->tasks.items || task->pass != task[-1].pass) sweep_enter(&binding->sweep, task->pass);
         size_t lane = (size_t)task->lane;
-        Addresses addresses = {.buffers = run->buffers,
+        Addresses addresses = {.buffers = binding->sweep.buffers[task->pass % 2],
                                .workspace = (char *)run->workspace + lane * binding->lane_bytes,
                                .counters = queue->counters + lane * MAX_COUNTERS * sizeof(uint32_t),
                                .fault = (CuAddress)&queue->faults[task->kernel]};
@@ -134,10 +141,14 @@ static bool capture(const GpuQueue *queue, const GpuBinding *binding, CuGraphExe
     return ok;
 }
 
-static bool make_graph(const GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
-    lanes_assign(binding->tasks.items, binding->tasks.count, binding->lane_limit, queue->device->program,
-                 binding->values, run->buffers);
-    return place_calls(queue, binding, run, err) && capture(queue, binding, &binding->current->graph, err);
+static bool make_graph(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+    const Program *program = queue->device->program;
+    sweep_place(&binding->sweep, program, run->buffers);
+    lanes_assign(binding->tasks.items, binding->tasks.count, binding->lane_limit, program, binding->values,
+                 binding->sweep.buffers);
+    if (!place_calls(queue, binding, run, err) || !capture(queue, binding, &binding->current->graph, err)) return false;
+    graphs_add(&queue->graphs, binding->current);
+    return true;
 }
 
 static bool start_calls(const GpuQueue *queue, const GpuBinding *binding, Error *err) {
@@ -146,7 +157,7 @@ static bool start_calls(const GpuQueue *queue, const GpuBinding *binding, Error 
     return true;
 }
 
-// No kernel writes what it reads, so running one many times changes nothing.
+// Running a kernel many times changes at most the values that it stores in place, and never a size or an index.
 static bool profile(const GpuQueue *queue, const GpuBinding *binding, double *seconds, Error *err) {
     const Gpu *gpu = queue->gpu;
     if (!gpu_check(gpu, gpu->stream_synchronize(queue->stream), "run the plan", err)) return false;
@@ -168,11 +179,12 @@ static bool caller_is_capturing(const GpuQueue *queue) {
 
 bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
     const Gpu *gpu = queue->gpu;
-    if (run->moved || !binding->current) binding->current = find_replay(gpu, binding, addresses_key(binding, run));
+    if (run->moved || !binding->current) binding->current = find_replay(queue, binding, addresses_key(binding, run));
     Replay *replay = binding->current;
-    bool seen = replay->last_use != 0;
-    replay->last_use = ++binding->runs;
-    if (seen && binding->calls.count > FEW_CALLS && !run->no_graph && !run->seconds && !caller_is_capturing(queue))
+    bool as_graph = replay->last_use && binding->calls.count > FEW_CALLS && !run->no_graph && !run->seconds &&
+                    !caller_is_capturing(queue) && (replay->graph || graphs_make_room(&queue->graphs, gpu, replay));
+    graphs_note_run(&queue->graphs, replay);
+    if (as_graph)
         return (replay->graph || make_graph(queue, binding, run, err)) &&
                gpu_check(gpu, gpu->graph_launch(replay->graph, queue->stream), "launch a CUDA graph", err);
     if (binding->placed != replay->key && !place_calls(queue, binding, run, err)) return false;

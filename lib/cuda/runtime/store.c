@@ -58,8 +58,24 @@ static void variant_codec(Codec *codec, void *item) {
     CODEC_LIST(codec, "launches", variant->launches, launch_codec);
 }
 
+static void carried_codec(Codec *codec, void *item) {
+    Carried *carried = item;
+    codec_buffer(codec, "read", &carried->read);
+    codec_buffer(codec, "written", &carried->written);
+    const Buffer *buffers = codec_program(codec)->buffers.items, *a = &buffers[carried->read],
+                 *b = &buffers[carried->written];
+    codec_require(codec, a->kind == BUFFER_KEPT && b->kind == BUFFER_KEPT && a->bytes == b->bytes,
+                  "a loop's buffers cannot trade places");
+}
+
 static void kernel_code_codec(Codec *codec, void *item) {
-    CODEC_LIST(codec, "variants", ((KernelCode *)item)->variants, variant_codec);
+    KernelCode *code = item;
+    CODEC_LIST(codec, "variants", code->variants, variant_codec);
+    codec_optional_dim(codec, "passes", &code->repeat.passes);
+    if (!code->repeat.passes) return;
+    codec_dim(codec, "counter", &code->repeat.counter);
+    codec_require(codec, code->repeat.counter->kind == DIM_SYMBOL, "a loop's counter is no symbol");
+    CODEC_LIST(codec, "carried", code->repeat.carried, carried_codec);
 }
 
 void cuda_kernel_codec(Codec *codec, KernelCode **code) { CODEC_POINTER(codec, "gpu", *code, kernel_code_codec); }
