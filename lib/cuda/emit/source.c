@@ -157,12 +157,16 @@ void source_size(Source *source, const char *name, Dim value) {
         source_long(source, name, value);
 }
 
+void source_any_divisor(Source *source, const char *name, Dim value) {
+    add_field(source, "Divisor", name, (Argument){.kind = ARGUMENT_DIVISOR, .value = value});
+}
+
 void source_divisor(Source *source, const char *name, Dim value) {
     if (dim_is_constant(value))
         text_printf(&source->fields, "    static constexpr FixedDivisor<%lld> %s = {};\n", (long long)value->value,
                     name);
     else
-        add_field(source, "Divisor", name, (Argument){.kind = ARGUMENT_DIVISOR, .value = value});
+        source_any_divisor(source, name, value);
 }
 
 static bool site_writes(const Site *site, int buffer) {

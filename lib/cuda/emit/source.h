@@ -48,6 +48,7 @@ void source_live_rows(Source *source, bool wanted);
 void source_sequences(Source *source);
 // For `x / p.NAME` and `x % p.NAME` with x >= 0, at the cost of a multiplication; p.NAME.value is the number.
 void source_divisor(Source *source, const char *name, Dim value);
+void source_any_divisor(Source *source, const char *name, Dim value); // the same, always passed at run time
 // A `TYPE::Stored *` to `offset` elements (NULL for 0) into a buffer, or into MEMORY_WORKSPACE or MEMORY_COUNTERS.
 void source_pointer(Source *source, const char *name, DType type, int buffer, Dim offset);
 // A TensorMap of the tensor that starts `offset` bytes (NULL for 0) into the buffer. Copies `map`.

@@ -1,5 +1,8 @@
 // The inclusive running Combine along the middle axis of x[outer, p.length, p.inner].
 // TEAM threads share a line: one thread, a warp, or the block. Each takes EACH adjacent elements at a time.
+//
+// With SPLIT, several blocks share a line, p.share elements each. Phase 0 leaves their totals in the workspace, and
+// phase 1 starts each from those before it.
 
 using Value = Combine::Value;
 constexpr int EACH = 4;
@@ -36,19 +39,23 @@ DEVICE Value scan_team(Value total, Value &carry) {
 extern "C" __global__ void __launch_bounds__(THREADS) scan(const __grid_constant__ Parameters p) {
     const Index line = THREAD_NUMBER / TEAM;
     const i64 inner = p.inner.value, start = (i64)(line / p.inner) * p.length * inner + line % p.inner;
+    const i64 begin = SPLIT ? blockIdx.y * (i64)p.share : 0, end = lesser<i64>(begin + p.share, p.length);
+    Value *totals = (Value *)p.totals + (i64)line * gridDim.y, carry = Combine::identity();
+    const bool stores = !SPLIT || p.phase == 1;
     begin_kernel();
     if (line >= p.lines) return;
-    Value carry = Combine::identity();
-    for (i64 chunk = 0; chunk < p.length; chunk += TEAM * EACH) {
+    if (SPLIT && stores) scan_team(threadIdx.x < blockIdx.y ? totals[threadIdx.x] : Combine::identity(), carry);
+    for (i64 chunk = begin; chunk < end; chunk += TEAM * EACH) {
         const i64 first = chunk + threadIdx.x % TEAM * EACH;
         Value values[EACH], total = Combine::identity();
         LANES(EACH)
-        values[i] = first + i < p.length ? Element::decode(p.x[start + (first + i) * inner]) : Combine::identity();
+        values[i] = first + i < end ? Element::decode(p.x[start + (first + i) * inner]) : Combine::identity();
         LANES(EACH) total = Combine::apply(total, values[i]);
         Value running = scan_team(total, carry);
         LANES(EACH) {
             running = Combine::apply(running, values[i]);
-            if (first + i < p.length) p.out[start + (first + i) * inner] = Element::encode(running);
+            if (stores && first + i < end) p.out[start + (first + i) * inner] = Element::encode(running);
         }
     }
+    if (!stores && threadIdx.x == 0) totals[blockIdx.y] = carry;
 }
