@@ -4,33 +4,56 @@
 
 #include <math.h>
 
-// A block computes down x across squares of TILE_SIDE.
+enum { MOST_SPLITS = 32, FEWEST_SHARE_STEPS = 2, MOST_SPLIT_TILES = 1024 };
+
+// Named as in kernels/tile.cuh and kernels/tiled_product.cu.
+typedef struct Tiling {
+    int team, down, across;
+    double efficiency; // of the cores, while they are kept busy
+} Tiling;
+
+static const Tiling tilings[] = {{16, 1, 1, 0.5}, {16, 2, 1, 0.6}, {16, 2, 2, 0.7}, {8, 1, 1, 0.45},
+                                 {8, 2, 1, 0.55}, {4, 1, 1, 0.35}, {32, 1, 1, 0.45}};
+
 typedef struct Choice {
-    int down, across;
+    const Tiling *tiling;
+    int splits;
 } Choice;
 
-static Dim block_count(const Contraction *c, const Choice *choice) {
-    Dim tiles = dim_mul(dim_ceil_divi(c->m, (int64_t)TILE_SIDE * choice->down),
-                        dim_ceil_divi(c->n, (int64_t)TILE_SIDE * choice->across));
-    return dim_mul(c->layers, tiles);
+static int tile_rows(const Tiling *t) { return TILE_THREADS / t->team * TILE_RUN * t->down; }
+static int tile_columns(const Tiling *t) { return t->team * TILE_RUN * t->across; }
+
+static Dim tile_count(const Contraction *c, const Tiling *t) {
+    return dim_mul(c->layers, dim_mul(dim_ceil_divi(c->m, tile_rows(t)), dim_ceil_divi(c->n, tile_columns(t))));
+}
+
+static Dim share_steps(const Contraction *c, int splits) { return dim_ceil_divi(c->k, (int64_t)TILE_DEPTH * splits); }
+
+// A step takes the cores' time for all of a multiprocessor's blocks, or that of a load for each two in turn.
+static double estimate(Site *site, const Contraction *c, const Choice *choice) {
+    const Target *target = site->target;
+    const Tiling *t = choice->tiling;
+    double blocks = ceil((double)site_size(site, tile_count(c, t)) * choice->splits / target->multiprocessors);
+    double area = (double)tile_rows(t) * tile_columns(t), rate = target->scalar_rate / target->multiprocessors;
+    double step = fmax(blocks * area * TILE_DEPTH / (rate * t->efficiency), ceil(blocks / 2) * target->latency);
+    double joining = choice->splits > 1 ? 3 * target->latency + choice->splits * area * 8 / rate : 0;
+    return target->launch_time + ((double)site_size(site, share_steps(c, choice->splits)) + 2) * step + joining;
 }
 
 static void offer(Site *site) {
-    static const struct {
-        Choice choice;
-        double efficiency;
-    } shapes[] = {{{1, 1}, 0.35}, {{2, 1}, 0.45}, {{2, 2}, 0.55}};
     if (!op_is_product(site->kernel->op)) return;
-    const Target *target = site->target;
     Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
-    double steps = ceil((double)site_size(site, c.k) / TILE_DEPTH);
-    for (int i = 0; i < (dtype_bytes(site->kernel->operands[0].type) > 4 ? 1 : COUNT_OF(shapes)); i++) {
-        const Choice *choice = &shapes[i].choice;
-        double rounds = ceil((double)site_size(site, block_count(&c, choice)) / target->multiprocessors);
-        double work = (double)TILE_SIDE * TILE_SIDE * TILE_DEPTH * choice->down * choice->across;
-        double step = work / (target->scalar_rate / target->multiprocessors * shapes[i].efficiency);
-        site_offer(site, LAUNCH_MICROSECONDS + (steps + 2) * fmax(rounds * step, 0.6), NULL, choice, sizeof *choice,
-                   "%dx%d", TILE_SIDE * choice->down, TILE_SIDE * choice->across);
+    bool wide = dtype_bytes(site->kernel->operands[0].type) > 4;
+    for (const Tiling *t = tilings; t < tilings + (wide ? 1 : COUNT_OF(tilings)); t++) {
+        Choice whole = {t, 1}, best = {t, 2};
+        site_offer(site, estimate(site, &c, &whole), NULL, &whole, sizeof whole, "%dx%d", tile_rows(t),
+                   tile_columns(t));
+        int64_t most = MIN(site_size(site, share_steps(&c, FEWEST_SHARE_STEPS)), MOST_SPLITS);
+        for (Choice next = {t, 3}; next.splits <= most; next.splits++)
+            if (estimate(site, &c, &next) < estimate(site, &c, &best)) best = next;
+        if (most >= 2 && t->across == 1)
+            site_offer(site, estimate(site, &c, &best), dim_less(tile_count(&c, t), site_int(site, MOST_SPLIT_TILES)),
+                       &best, sizeof best, "%dx%d split-%d", tile_rows(t), tile_columns(t), best.splits);
     }
 }
 
@@ -52,16 +75,26 @@ static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
     Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
     Source *source = source_new(site);
-    source->launch.grid[0] = block_count(&c, choice);
+    const Tiling *t = choice->tiling;
+    Dim parts = dim_muli(tile_count(&c, t), choice->splits > 1 ? choice->splits : 0);
+    int sum_bytes = MAX(dtype_bytes(site->kernel->operands[0].type), 4);
+    site->variant->workspace_bytes = dim_muli(parts, (int64_t)tile_rows(t) * tile_columns(t) * sum_bytes);
+    source->launch.grid[0] = tile_count(&c, t);
+    source->launch.grid[1] = site_int(site, choice->splits);
     source->launch.block[0] = site_int(site, TILE_THREADS);
-    source_define(source, "DOWN", choice->down);
-    source_define(source, "ACROSS", choice->across);
+    source_define(source, "TEAM", t->team);
+    source_define(source, "DOWN", t->down);
+    source_define(source, "ACROSS", t->across);
+    source_define(source, "SPLIT", choice->splits > 1);
     source_define(source, "GROUPED", c.grouped);
     source_size(source, "m", c.m);
     source_size(source, "n", c.n);
     source_size(source, "k", c.k);
-    source_divisor(source, "row_tiles", dim_ceil_divi(c.m, (int64_t)TILE_SIDE * choice->down));
-    source_divisor(source, "column_tiles", dim_ceil_divi(c.n, (int64_t)TILE_SIDE * choice->across));
+    source_long(source, "share", dim_muli(share_steps(&c, choice->splits), TILE_DEPTH));
+    source_pointer(source, "parts", TYPE_U8, MEMORY_WORKSPACE, NULL);
+    source_pointer(source, "counters", TYPE_U32, MEMORY_COUNTERS, NULL);
+    source_divisor(source, "row_tiles", dim_ceil_divi(c.m, tile_rows(t)));
+    source_divisor(source, "column_tiles", dim_ceil_divi(c.n, tile_columns(t)));
     add_loader(source, &c, 0);
     add_loader(source, &c, 1);
     bool whole_runs = !c.grouped || dim_is(c.layers, 1) || dim_known_multiple(c.n, TILE_RUN);

@@ -2,10 +2,12 @@
 // of their results, and goes through the p.n keys 64 at a time. The generated loaders give zeros past every edge.
 #include "packed.cuh"
 #include "softmax.cuh"
+
+constexpr int TEAM = 16, SIDE = 64;
 #include "tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const __grid_constant__ Parameters p) {
-    __shared__ Panel<Sum, 1> weights, values;
+    __shared__ Panel<Sum, SIDE> weights, values;
     const int tile = blockIdx.x, pair = tile / p.column_tiles / p.row_tiles,
               first_column = tile % p.column_tiles * SIDE;
     begin_kernel();
@@ -19,15 +21,16 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
     Softmax<16> softmax[RUN]; // the threads that share a row are half a warp
     for (Position first_key = span.first / RUN * RUN; first_key < span.key_end; first_key += SIDE) {
         Sum scores[RUN][RUN] = {};
-        multiply_tiles<Fetch<Query, 1, true>, Fetch<Key, 1, true>>(
+        multiply_tiles<Query, true, Key, true>(
             scores, [&](auto row, auto column) { return load_query(p, row, column, layer); },
-            [&](auto row, auto column) { return load_key(p, row, column, layer); }, first_query, first_key, p.d);
+            [&](auto row, auto column) { return load_key(p, row, column, layer); }, first_query, first_key, 0 * p.d,
+            +p.d);
         LANES(RUN) {
             finish_scores(p, scores[i], query + i, first_key + tile_column(), span.first, span.key_end, layer);
             softmax[i].add(scores[i], results[i]);
         }
         _Pragma("unroll 1") for (int part = 0; part < SIDE && first_key + part < span.key_end; part += DEPTH) {
-            Fetch<Content, 1, false> fetch;
+            Fetch<Content, SIDE, false> fetch;
             fetch.load(
                 [&](auto row, auto column) {
                     return load_value(p, row >= span.first && row < span.key_end ? row : p.n, column, layer);
