@@ -16,6 +16,7 @@ import sys
 import tempfile
 import timeit
 import warnings
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -125,8 +126,9 @@ def build_row(options: argparse.Namespace, work: Path, number: int) -> Record:
 
 
 def output_error(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
-    """Each is sorted, as a small error reorders the rows that a detector picks."""
-    pairs = [[np.sort(x.astype(np.float32), axis=None) for x in pair] for pair in zip(ours, theirs, strict=True)]
+    """Integer outputs are a detector's picks, whose rows a small error reorders, so its outputs are sorted."""
+    flatten = partial(np.sort, axis=None) if any(y.dtype.kind == "i" for y in theirs) else np.ravel
+    pairs = [[flatten(x.astype(np.float32)) for x in pair] for pair in zip(ours, theirs, strict=True)]
     return float(np.max([np.linalg.norm(x - y) / np.linalg.norm(abs(y) + NEGLIGIBLE) for x, y in pairs]))
 
 
