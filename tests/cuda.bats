@@ -12,9 +12,8 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 # bats test_tags=unsanitized
 @test "each general kernel compiles for every target" {
     need_nvrtc
-    printf -- '--sm_%s\n' 75 80 86 87 89 90 120 | OMP_NUM_THREADS=1 xargs --max-procs 2 -I TARGET "$UNITS/gpu_general" TARGET \
-        requantize-{I8,F16,BF16,F8E4M3} scaled_rows total-I64 scan_along-I32 top_few scatter_sum bins grouped-F32 \
-        depthwise linear-F16 attend point_sets_fixed
+    printf '%s\n' 75 80 86 87 89 90 120 | OMP_NUM_THREADS=1 xargs --max-procs 2 -I SM "$UNITS/harness" --sm SM --candidates 1 \
+        '^general-(requantize-(I8|F16|BF16|F8E4M3)|scaled_rows|total-I64|running_sum-I32|top_few|scatter_sum-F32|bins|grouped-F32|depthwise|linear-F16|attend|point_sets-F32)'
 }
 
 # bats test_tags=unsanitized
@@ -27,9 +26,9 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 }
 
 # bats test_tags=unsanitized
-@test "each schedule of the general kernels agrees with the CPU" {
+@test "each schedule of the general kernels, and of a loop, agrees with the reference" {
     emulate
-    in_shards 2 "$UNITS/gpu_general" --one
+    in_shards 2 "$UNITS/harness" --device cuda --candidates 1 '^(general|loop)-' --shard
 }
 
 @test "a graph with branches side by side gives the CPU's outputs" { emulate && check_graph_of_branches; }

@@ -12,5 +12,5 @@ setup() {
 }
 
 @test "no general kernel has a race in shared memory" {
-    in_shards 2 compute-sanitizer --error-exitcode 1 --tool racecheck "$UNITS/gpu_general" --one
+    in_shards 2 compute-sanitizer --error-exitcode 1 --tool racecheck "$UNITS/harness" --device cuda --candidates 1 ^general- --shard
 }

@@ -4,7 +4,7 @@
 #include "reference.h"
 
 #include "build/build.h"
-#include "cuda/runtime/launch.h"
+#include "cuda/runtime/call.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -162,12 +162,14 @@ static bool check_program(Trial *trial, Program *program, Error *err) {
     return passed;
 }
 
+// Of those that run at the typical sizes.
 static const char *variant_names(const Program *program) {
     Text text = {.arena = program->arena};
     text_printf(&text, "%s", "");
-    LIST_EACH (kernel, program->kernels)
-        if (kernel->code && kernel->code->variants.count)
-            text_printf(&text, "%s\n", kernel->code->variants.items[0].name);
+    LIST_EACH (kernel, program->kernels) {
+        const Variant *variant = kernel->code ? variant_for(kernel->code, program->dims->typical.items) : NULL;
+        if (variant) text_printf(&text, "%s\n", variant->name);
+    }
     return text.chars;
 }
 
@@ -193,9 +195,9 @@ static bool check_variant(Trial *trial, const char *variable, const char *value,
     if (!trial->first_variants) trial->first_variants = names;
     if (trial->settings->verbose)
         printf("# %s=%s%s\n%s%s", variable, value, unfused ? ", unfused" : "", listing, names);
-    bool passed = program && (trial->exhausted || check_program(trial, program, err));
-    if (passed && trial->sm == 90 && trial->c->tactic && !unfused && !getenv("QUENCH_NO_WGMMA") &&
-        !uses_tactic(names, trial->c->tactic))
+    bool passed = program && (trial->exhausted || trial->settings->target || check_program(trial, program, err));
+    if (passed && trial->sm == 90 && trial->c->tactic && !trial->settings->tactic && !unfused &&
+        !getenv("QUENCH_NO_WGMMA") && !uses_tactic(names, trial->c->tactic))
         passed = error_set(err, "no kernel uses %s", trial->c->tactic);
     unsetenv(variable);
     return passed || error_context(err, "%s=%s%s", variable, value, unfused ? ", unfused" : "");
@@ -215,14 +217,16 @@ static bool check_variants(Trial *trial, Error *err) {
 }
 
 bool case_passes(const Case *c, uint64_t seed, const Settings *settings, Error *err) {
-    Trial trial = {{graph_new(), seed << 32, {0}, false}, c, settings, .sm = 0};
+    Trial trial = {{graph_new(), seed << 32, {0}, false}, c, settings, .sm = settings->target};
     int device = settings->device;
     omp_set_num_threads(1);
-    if (c->tactic) setenv("QUENCH_TACTIC", c->tactic, 1);
-    bool passed = device_resolve(&device, &trial.sm, err) && graph_try(trial.test.g, build_graph, &trial, err);
+    const char *tactic = settings->tactic ?: c->tactic;
+    if (tactic) setenv("QUENCH_TACTIC", tactic, 1);
+    bool passed =
+        (trial.sm || device_resolve(&device, &trial.sm, err)) && graph_try(trial.test.g, build_graph, &trial, err);
     if (passed && settings->verbose) printf("%s", graph_text(trial.test.g));
     passed = passed && check_variants(&trial, err);
-    if (c->tactic) unsetenv("QUENCH_TACTIC");
+    if (tactic) unsetenv("QUENCH_TACTIC");
     graph_free(trial.test.g);
     return passed;
 }

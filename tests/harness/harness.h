@@ -27,7 +27,7 @@ typedef struct Case {
 } Case;
 
 // Each table ends with {0}, and has its place in main.c.
-extern const Case body_cases[], anchor_cases[], product_cases[], tuned_cases[], control_cases[];
+extern const Case body_cases[], anchor_cases[], product_cases[], general_cases[], tuned_cases[], control_cases[];
 void random_graph(Test *t, const void *parameters);
 
 uint64_t test_bits(Test *t);
@@ -49,6 +49,8 @@ Value *test_pool(Graph *g, Scalar op, Value *x, int axis, int taps, int stride);
 
 typedef struct Settings {
     int device;
+    int target;            // not 0: only build for this GPU target, which needs no GPU
+    const char *tactic;    // not NULL: the pattern to use in place of the case's own
     int candidates, every; // a GPU tries this many of each kernel's, this far apart
     bool exact;            // no guard bytes, so that a sanitizer sees the first stray access
     bool unfused;          // also try CompileOptions.unfused

@@ -1,6 +1,6 @@
 // The harness's command line. It prints a line for each failure, and a count.
 //
-//     harness [--device cuda] [--shard I/N] [--candidates N] [--every N] [--exact] [--unfused] [--verbose] [PATTERN]
+//     harness [OPTION..] [PATTERN]                   the cases whose names match; docs/harness.md lists the options
 //     harness --random COUNT [--seed FIRST] ..       random graphs; on the CPU, each also unfused
 #include "harness.h"
 
@@ -11,7 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const Case *const tables[] = {body_cases, anchor_cases, product_cases, tuned_cases, control_cases};
+static const Case *const tables[] = {body_cases,    anchor_cases, product_cases,
+                                     general_cases, tuned_cases,  control_cases};
 
 typedef struct Session {
     Settings settings;
@@ -41,8 +42,10 @@ static bool run_tables(Session *session, const char *pattern, Error *err) {
 
 static bool run_session(Arena *arena, Session *session, int argc, char **argv, Error *err) {
     const char *device = "cpu", *shard = "0/1";
-    int64_t candidates = 3, every = 1, random = 0, seed = 0;
+    int64_t candidates = 3, every = 1, random = 0, seed = 0, target = 0;
     const Option options[] = {TEXT_OPTION("device", &device, "DEVICE", ""),
+                              INTEGER_OPTION("sm", &target, "N", ""),
+                              TEXT_OPTION("tactic", &session->settings.tactic, "PATTERN", ""),
                               TEXT_OPTION("shard", &shard, "I/N", ""),
                               INTEGER_OPTION("candidates", &candidates, "N", "", .low = 1),
                               INTEGER_OPTION("every", &every, "N", "", .low = 1),
@@ -61,6 +64,7 @@ static bool run_session(Arena *arena, Session *session, int argc, char **argv, E
     session->shards = *slash == '/' ? strtol(slash + 1, NULL, 10) : 0;
     if (session->shard < 0 || session->shard >= session->shards) return error_set(err, "%s is no shard", shard);
     session->settings.candidates = (int)candidates;
+    session->settings.target = (int)target;
     session->settings.every = (int)every;
     session->settings.unfused |= random && session->settings.device == DEVICE_CPU;
     for (int64_t i = seed; i < seed + random; i++)
