@@ -22,14 +22,14 @@ static Dim block_count(const Kernel *kernel) {
 }
 
 static void offer_tiled(Site *site) {
-    const double efficiency = 0.25;
+    const double efficiency = 0.42, lone_block = 1.3;
     const Kernel *kernel = site->kernel;
     if (kernel->op != OP_ATTENTION) return;
-    double blocks = fmax((double)site_size(site, block_count(kernel)), site->target->multiprocessors);
+    double blocks = fmax((double)site_size(site, block_count(kernel)), lone_block * site->target->multiprocessors);
     double depth = (double)site_size(site, kernel->operands[QUERY].shape.dims[COLUMN]) + TILE_SIDE;
     double work = blocks * (double)site_size(site, tile_count(kernel, KEY, ROW)) * TILE_SIDE * TILE_SIDE * depth;
     int side = TILE_SIDE;
-    site_offer(site, 4 * LAUNCH_MICROSECONDS + work / (site->target->scalar_rate * efficiency), NULL, &side,
+    site_offer(site, 2 * LAUNCH_MICROSECONDS + work / (site->target->scalar_rate * efficiency), NULL, &side,
                sizeof side, "%dx%d", side, side);
 }
 
@@ -105,7 +105,7 @@ static void offer_warp(Site *site) {
     double threads = 32.0 * (double)site_size(site, warp_count(kernel));
     double steps = ceil((double)site_size(site, kernel->operands[KEY].shape.dims[ROW]) / TILE_RUN);
     double instructions = steps * (150 + 60.0 * (double)site_size(site, warp_spans(kernel, QUERY)));
-    double waiting = ceil(threads / target->resident_threads) * (steps + 1) * (target->latency / 2 + 0.1);
+    double waiting = ceil(threads / target->resident_threads) * (steps + 1) * (1.4 * target->latency + 0.064);
     int warp = 32;
     site_offer(site, target->launch_time + fmax(waiting, threads * instructions / target->scalar_rate), NULL, &warp,
                sizeof warp, "%d threads a query", warp);

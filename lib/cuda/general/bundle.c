@@ -1,8 +1,9 @@
 // Bundles: runs of small kernels in one launch, for networks whose time goes on starting kernels.
 //
-// Each block takes one slice of every kernel and runs them as stages, with a barrier between. So a slice may read only
-// what the same slice of earlier stages wrote. Tensors that stay within the bundle live in shared memory, and so do
-// the weights, which are fetched while the kernel ahead still runs. The general tactics generate the stages.
+// Each block takes one slice of every kernel and runs them as stages, with a barrier between those that depend on each
+// other. So a slice may read only what the same slice of earlier stages wrote. Tensors that stay within the bundle live
+// in shared memory, and so do the weights, which are fetched while the kernel ahead still runs. The general tactics
+// generate the stages.
 #include "cuda/general/bundle.h"
 #include "cuda/general/slice.h"
 
@@ -62,14 +63,15 @@ static const Stage *find_stage(Site *site, const Kernel *kernel, Dim count) {
     return stage;
 }
 
-// Whether the stage uses nothing that other blocks may still be writing or reading.
-static bool stays_local(const Slice *earlier, const Slice *stage) {
+// Whether one stage writes what the other uses; with `across_blocks`, only in parts that are not the slice's own.
+static bool conflicts(const Slice *earlier, const Slice *stage, bool across_blocks) {
     LIST_EACH (use, stage->uses) {
         LIST_EACH (other, earlier->uses)
-            if (use->buffer == other->buffer && (use->written || other->written) && !(use->local && other->local))
-                return false;
+            if (use->buffer == other->buffer && (use->written || other->written) &&
+                !(across_blocks && use->local && other->local))
+                return true;
     }
-    return true;
+    return false;
 }
 
 // Weights come through one multiprocessor's port to L2.
@@ -104,7 +106,7 @@ static int time_stages(Site *site, const Stages *stages, double *times) {
         const Stage *stage = find_stage(site, &stages->kernels[at], stages->slices);
         if (!(slices[at] = stage->slice)) return at;
         for (int earlier = 0; earlier < at; earlier++)
-            if (!stays_local(slices[earlier], stage->slice)) return at;
+            if (conflicts(slices[earlier], stage->slice, true)) return at;
         double slowing = reads_global(site, slices, at) ? site->target->latency + stage->microseconds : 0;
         time += stage->microseconds + slowing + (stages->passes ? 0 : fetch_time(site, stage->slice));
         times[at] = waves * time;
@@ -141,8 +143,10 @@ double bundle_best_slices(Site *site, Stages *stages) {
     for (int i = 0; i < counts.used; i++) {
         Stages trial = *stages;
         trial.slices = counts.at[i];
-        if (time_stages(site, &trial, times) < trial.count || times[trial.count - 1] >= best) continue;
-        best = times[trial.count - 1];
+        if (time_stages(site, &trial, times) < trial.count) continue;
+        double pass = times[trial.count - trial.outside - 1] - (trial.outside ? times[trial.outside - 1] : 0);
+        if (pass >= best) continue;
+        best = pass;
         *stages = trial;
     }
     return best;
@@ -180,6 +184,10 @@ static bool is_local_throughout(const Slice *const *slices, int span, int buffer
     return true;
 }
 
+static bool is_private(const Site *site, const Stages *stages, int buffer) {
+    return (stages->passes && buffer >= stages->first_private) || site_encloses(site, site->span, buffer);
+}
+
 // Gives shared memory to the tensors that stay within the bundle, and then to weights, while there is room.
 static void place_buffers(Source *source, const Stages *stages, int *resident) {
     int span = stages->count;
@@ -194,7 +202,7 @@ static void place_buffers(Source *source, const Stages *stages, int *resident) {
             bool is_weight = buffer->kind == BUFFER_WEIGHT;
             if (resident[use->buffer] >= 0 || is_weight != (i >= span)) continue;
             if (!is_weight &&
-                !(site_encloses(site, site->span, use->buffer) && is_local_throughout(slices, span, use->buffer)))
+                !(is_private(site, stages, use->buffer) && is_local_throughout(slices, span, use->buffer)))
                 continue;
             int64_t bytes = is_weight ? buffer->bytes->value : fixed_share(buffer->bytes, stages->slices);
             if (bytes == 0 || used + ROUND_UP(bytes, 16) > site->target->shared_bytes) continue;
@@ -209,14 +217,36 @@ static void place_buffers(Source *source, const Stages *stages, int *resident) {
     source->launch.shared_bytes = site_int(site, used);
 }
 
-void bundle_emit(Site *site, const Stages *stages) {
-    Dim count = stages->slices;
+// Emits the stages from `first` to below `end` in rounds. Those of a round are independent, and run side by side.
+static void emit_rounds(Source *source, const Stages *stages, int first, int end) {
+    Site *site = source->site;
     Target target = stage_target(site->target);
+    const Slice *slices[MOST_STAGES];
+    int rounds[MOST_STAGES] = {0}, round_count = 0;
+    for (int at = first; at < end; at++) {
+        slices[at] = slice_kernel(site, &stages->kernels[at], stages->slices, source->resident);
+        for (int earlier = first; earlier < at; earlier++)
+            if (conflicts(slices[earlier], slices[at], false)) rounds[at] = MAX(rounds[at], rounds[earlier] + 1);
+        round_count = MAX(round_count, rounds[at] + 1);
+    }
+    for (int round = 0; round < round_count; round++) {
+        text_printf(&source->stages, " ROUND");
+        for (int at = first; at < end; at++) {
+            if (rounds[at] != round) continue;
+            Site stage;
+            const Candidate *best = best_stage(site, slices[at], &target, source, &stage);
+            text_printf(&source->code, "// %s\n", best->name);
+            best->tactic->emit(&stage, best->choice);
+        }
+    }
+}
+
+void bundle_emit(Site *site, const Stages *stages) {
     Source *source = source_new(site);
     int *resident = NEW_ARRAY(site->arena, int, site->program->buffers.count);
     for (int i = 0; i < site->program->buffers.count; i++) resident[i] = -1;
     source->resident = resident;
-    source->launch.grid[0] = count;
+    source->launch.grid[0] = stages->slices;
     source->launch.block[0] = site_int(site, THREADS);
     source_define(source, "THREADS", THREADS);
     source_size(source, "passes", stages->passes ?: site_int(site, 1));
@@ -224,19 +254,17 @@ void bundle_emit(Site *site, const Stages *stages) {
     source_int(source, "pass", site_int(site, 0));
     place_buffers(source, stages, resident);
     text_printf(&source->code, "#include \"bundle.cuh\"\n\n");
-    for (int i = 0; i < stages->count; i++) {
-        Site stage;
-        const Candidate *best =
-            best_stage(site, slice_kernel(site, &stages->kernels[i], count, resident), &target, source, &stage);
-        text_printf(&source->code, "// %s\n", best->name);
-        best->tactic->emit(&stage, best->choice);
-    }
+    emit_rounds(source, stages, 0, stages->outside);
+    text_printf(&source->stages, " EACH_PASS {");
+    emit_rounds(source, stages, stages->outside, stages->count - stages->outside);
+    text_printf(&source->stages, " }");
+    emit_rounds(source, stages, stages->count - stages->outside, stages->count);
     text_printf(&source->code, "#define EACH_STAGE%s\n", source->stages.chars);
     source_launch(source, "bundle");
 }
 
 static void emit(Site *site, const void *slices) {
-    bundle_emit(site, &(Stages){site->kernel, site->span, NULL, *(const Dim *)slices});
+    bundle_emit(site, &(Stages){site->kernel, site->span, .slices = *(const Dim *)slices});
 }
 
 const Tactic bundle_tactic = {"bundle", offer, emit};

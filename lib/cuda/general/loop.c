@@ -1,5 +1,6 @@
 // Makes a counted loop one launch, or else runs of passes that are each one CUDA graph.
 #include "cuda/general/loop.h"
+#include "cuda/emit/emitter.h"
 #include "cuda/general/bundle.h"
 #include "cuda/tuned/join.h"
 
@@ -62,14 +63,49 @@ static void restate(Site *site, const Loop *loop, Kernel *kernel) {
     }
 }
 
-static Kernel copy_kernel(Site *site, const Step *copy) {
-    Kernel kernel = {.op = OP_POINTWISE, .space = {1, {copy->value}}};
-    Instruction move = {.kind = DO_LOAD, .type = TYPE_U8, .buffer = copy->buffer, .offset = dim_axis(0, copy->value)};
+static Kernel copy_kernel(Site *site, Dim bytes, int from, int to) {
+    Kernel kernel = {.op = OP_POINTWISE, .space = {1, {bytes}}};
+    Instruction move = {.kind = DO_LOAD, .type = TYPE_U8, .buffer = from, .offset = dim_axis(0, bytes)};
     LIST_PUSH(site->arena, kernel.body, move);
     move.kind = DO_STORE;
-    move.buffer = copy->target;
+    move.buffer = to;
     LIST_PUSH(site->arena, kernel.body, move);
     return kernel;
+}
+
+// Puts a new scratch buffer in the place of one that the kernels use.
+static int stand_in(Program *program, Kernel *kernels, int count, int buffer) {
+    int added = program->buffers.count;
+    Buffer scratch = {.kind = BUFFER_SCRATCH, .bytes = program->buffers.items[buffer].bytes};
+    LIST_PUSH(program->arena, program->buffers, scratch);
+    for (Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
+        for (int i = 0; i < kernel->operand_count; i++)
+            if (kernel->operands[i].buffer == buffer) kernel->operands[i].buffer = added;
+        LIST_EACH (instruction, kernel->body)
+            if (instruction_touches_memory(instruction) && instruction->buffer == buffer) instruction->buffer = added;
+    }
+    return added;
+}
+
+// What the loop carries is copied in before it and out after it, so that it can stay in shared memory in between.
+static Stages loop_stages(Site *site, const Loop *loop) {
+    int span = site->following + 1, carried = (int)(loop->increment - loop->copies), count = span + 3 * carried;
+    Kernel *kernels = NEW_ARRAY(site->arena, Kernel, count), *body = kernels + carried;
+    Stages stages = {kernels, count, .passes = loop->trips, .outside = carried,
+                     .first_private = site->program->buffers.count};
+    for (int i = 0; i < span; i++) {
+        body[i] = site->kernel[i];
+        restate(site, loop, &body[i]);
+    }
+    for (int i = 0; i < carried; i++) {
+        const Step *copy = &loop->copies[i];
+        int now = stand_in(site->program, body, span, copy->target),
+            next = stand_in(site->program, body, span, copy->buffer);
+        kernels[i] = copy_kernel(site, copy->value, copy->target, now);
+        body[span + i] = copy_kernel(site, copy->value, next, now);
+        body[span + carried + i] = copy_kernel(site, copy->value, now, copy->target);
+    }
+    return stages;
 }
 
 // A pass makes a stacked result's size that of all the passes so far, unless the size is fixed beforehand.
@@ -83,23 +119,22 @@ static bool has_fixed_sizes(const Program *program, const Loop *loop, const Kern
 }
 
 static bool absorb(Site *site, const Loop *loop, double microseconds) {
-    int span = site->following + 1, copy_count = (int)(loop->increment - loop->copies);
-    if (site->target->sm < 80 || span + copy_count > MOST_STAGES) return false;
-    Kernel *kernels = NEW_ARRAY(site->arena, Kernel, span + copy_count);
-    for (int i = 0; i < span + copy_count; i++) {
-        kernels[i] = i < span ? site->kernel[i] : copy_kernel(site, &loop->copies[i - span]);
-        if (kernels[i].space.rank == 0) return false;
-        restate(site, loop, &kernels[i]);
-    }
-    Stages stages = {kernels, span + copy_count, loop->trips, NULL};
+    int span = site->following + 1;
+    for (int i = 0; i < span; i++)
+        if (site->kernel[i].body.count == 0) return false;
+    if (site->target->sm < 80 || span + 3 * (loop->increment - loop->copies) > MOST_STAGES) return false;
+    Stages stages = loop_stages(site, loop);
     if (!(bundle_best_slices(site, &stages) < microseconds)) return false;
     site->variant->name = arena_printf(site->program->arena, "loop of %d kernels in %lld slices", span,
                                        (long long)dim_typical(stages.slices));
     site->span = site->variant->span = span;
     bundle_emit(site, &stages);
     LIST_EACH (argument, site->variant->launches.items[0].arguments) {
+        if (!argument_names_buffer(argument)) continue;
+        argument->written |= argument->buffer >= stages.first_private &&
+                             site->program->buffers.items[argument->buffer].kind == BUFFER_SCRATCH;
         for (const Step *copy = loop->copies; copy < loop->increment; copy++)
-            argument->written |= argument_names_buffer(argument) && argument->buffer == copy->target;
+            argument->written |= argument->buffer == copy->target;
     }
     for (Step *done = loop->copies; done <= loop->increment; done++)
         *done = (Step){.kind = STEP_SET, .first = (int)loop->counter->value, .value = loop->trips};

@@ -1,5 +1,5 @@
 // Runs one slice of several small kernels in each block: see general/bundle.c.
-// The generated EACH_WEIGHT lists what to bring into shared memory, and EACH_STAGE the stages with their threads.
+// The generated EACH_WEIGHT lists what to bring into shared memory, and EACH_STAGE the rounds of stages.
 
 template <int BYTES> DEVICE void fetch_weight(const u8 *from, u32 to) {
     UNROLL for (int first = 0; first < BYTES; first += THREADS * 16) {
@@ -10,11 +10,17 @@ template <int BYTES> DEVICE void fetch_weight(const u8 *from, u32 to) {
 
 #define WEIGHT(from, to, bytes) fetch_weight<bytes>(from, now.shared + to);
 
-// Whole warps take part, since a stage may shuffle.
-#define STAGE(name, threads)                                                                                           \
+#define EACH_PASS _Pragma("unroll 1") for (now.pass = 0; now.pass < p.passes; now.pass++)
+
+#define ROUND                                                                                                          \
     __syncthreads();                                                                                                   \
-    for (int first = 0; first < threads; first += THREADS)                                                             \
-        if (first + threadIdx.x / 32 * 32 < threads) name::work((const name::Parameters &)now, first + threadIdx.x);
+    busy = 0;
+
+// A stage starts at the first warp that its round has left idle. Whole warps take part, since it may shuffle.
+#define STAGE(name, threads)                                                                                           \
+    for (int first = 0, own = (threadIdx.x - busy) % THREADS; first < threads; first += THREADS)                       \
+        if (first + own / 32 * 32 < threads) name::work((const name::Parameters &)now, first + own);                   \
+    busy += (threads + 31) / 32 * 32;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_constant__ Parameters p) {
     start_next_kernel();
@@ -26,5 +32,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) bundle(const __grid_con
     wait_for_inputs();
     copy_async_wait<0>();
 
-    _Pragma("unroll 1") for (now.pass = 0; now.pass < p.passes; now.pass++) { EACH_STAGE }
+    u32 busy;
+    EACH_STAGE
 }

@@ -5,7 +5,7 @@
 
 DEVICE void work(const Parameters &p, Index thread) {
     const Index tile = thread / FixedDivisor<ACROSS * DOWN>();
-    const int place = threadIdx.x % (ACROSS * DOWN);
+    const int place = (u32)thread % (ACROSS * DOWN);
     const Index group = (ONE_ROW ? 0 : tile / p.tiles) * DOWN + place / ACROSS;
     const auto column = ((Body::ColumnIndex)(ONE_ROW ? tile : tile % p.tiles) * ACROSS + place % ACROSS) * Body::WIDTH;
     if (group >= p.groups || group >= p.rows || column >= p.columns) return;
