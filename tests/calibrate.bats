@@ -42,9 +42,24 @@ load quant/setup
     holds '.quant.checked_samples == 2 and .quant.share.int8 > 0.9'
 }
 
-@test "padding tokens do not widen the ranges" {
-    quantize encoder --plain --max-error inf
-    below "$(measure encoder)" 0.05
+@test "padding, by a mask or by lengths, does not widen the ranges, and its error is reported apart" {
+    for name in encoder speech; do
+        quantize "$name" --plain --max-error inf
+        below "$(measure "$name")" 0.05
+    done
+    holds '.quant | .error < 0.05 and .padding_error > 0.2' q.json
+}
+
+@test "--padding keep holds the outputs at padding tokens to the budget too" {
+    onnx-calib "$FIXTURES/speech.onnx" --data "$FIXTURES/speech.npz" --padding keep | onnx-qdq -o q.onnx >q.json
+    holds '.padding == "keep" and .quant.padding_error == null' q.json
+    below "$(measure speech)" 0.09
+    quantize speech
+    plan-build <q.json >plan.json
+    run -1 plan-diff --padding keep --max-error 0.09 <plan.json
+    contains "$output" "over --max-error"
+    run -2 plan-diff --padding kep <plan.json
+    contains "$output" kep keep
 }
 
 @test "NaN in the samples is an error that names the sample" {

@@ -1,5 +1,6 @@
 // plan-diff: compares a plan with the float model, output by output and layer by layer.
 #include "quant/diff_job.h"
+#include "quant/padding.h"
 
 #include <math.h>
 
@@ -20,6 +21,7 @@ static const Option options[] = {
                    .low = 1),
     TEXT_OPTION("device", &settings.run.device, "cpu|cuda[:N]",
                 "where to run (default: the GPU if there is one and the plan has code for it)"),
+    TEXT_OPTION("padding", &settings.padding, PADDING_NAMES, PADDING_OPTION_HELP),
     REAL_OPTION("max-error", &settings.max_error, "X",
                 "exit with 1 if an output's error is larger (default: only if it is not finite)"),
     INTEGER_OPTION("layer-samples", &settings.layer_samples, "N",

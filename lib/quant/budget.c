@@ -233,6 +233,7 @@ static void report(const Search *search, Quantized *result) {
     const Piece *pieces = search->q->judge->pieces.items;
     int worst = worst_piece(search, search->errors);
     result->error = sqrt(search->errors[worst]);
+    result->padding_error = sqrt(search->q->judge->padding_error);
     result->worst = pieces[worst].wire->name;
     for (int i = 0; i < search->pieces; i++)
         if (pieces[i].is_output) result->output_error = fmax(result->output_error, sqrt(search->errors[i]));

@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "onnx/job.h"
 #include "quant/diff.h"
+#include "quant/padding.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -40,9 +41,9 @@ static double report_outputs(Diff *diff) {
         const char *name = network->outputs.items[i]->name;
         double error = difference_error(difference);
         worst = fmax(worst, error);
-        job_say(diff->job, "output \"%s\": error %.3g, largest difference %.3g, over %lld inference%s on %s", name,
-                error, difference->largest, (long long)diff->outputs.inferences, plural(diff->outputs.inferences),
-                diff->loaded.device);
+        job_say(diff->job, "output \"%s\"%s: error %.3g, largest difference %.3g, over %lld inference%s on %s", name,
+                network->outputs.items[i]->is_padded ? ", padding apart" : "", error, difference->largest,
+                (long long)diff->outputs.inferences, plural(diff->outputs.inferences), diff->loaded.device);
         json_array_append_new(outputs, json_pack("{so so so}", "name", json_text(name), "error", json_figure(error),
                                                  "largest", json_figure(difference->largest)));
     }
@@ -97,6 +98,8 @@ static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
         (OutputDiff){network_open(diff->source, err), diff->loaded.engine, .device = engine_device(diff->loaded.engine),
                      .most_kept = (int)diff->settings->layer_samples};
     if (!diff->outputs.network) return error_context(err, "%s", diff->against);
+    if (!padding_choose(diff->outputs.network, job_setting(diff->job, "padding", diff->settings->padding), err))
+        return error_misused(err);
     if (!diff_outputs(&diff->outputs, samples, &diff->loaded.inputs, err)) return false;
     double error = report_outputs(diff);
     if (!compare_layers(diff, err)) return false;

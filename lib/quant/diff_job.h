@@ -4,7 +4,7 @@
 
 typedef struct DiffSettings {
     RunSettings run;
-    const char *against, *model;
+    const char *against, *model, *padding;
     double max_error;
     int64_t layer_samples, shown;
 } DiffSettings;

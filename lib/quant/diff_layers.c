@@ -4,6 +4,7 @@
 #include "lower/lower.h"
 #include "quant/cut.h"
 #include "quant/diff.h"
+#include "quant/padding.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 // Runs a plan beside its float model, and sums the differences of their outputs.
 #include "quant/diff.h"
+#include "quant/padding.h"
 
 #include <math.h>
 #include <string.h>
@@ -40,7 +41,7 @@ static void want_outputs(Graph *g, void *context) {
     const Network *network = context;
     LIST_EACH (output, network->outputs) {
         if (!(*output)->value) graph_fail(g, "output \"%s\" is no tensor, and cannot be compared", (*output)->name);
-        runner_want(g, (*output)->is_tokens ? wire_unpadded(network, *output, NAN) : (*output)->value);
+        runner_want(g, (*output)->is_padded ? wire_unpadded(network, *output, NAN) : (*output)->value);
     }
 }
 

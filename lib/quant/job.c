@@ -15,12 +15,12 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
 }
 
 bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
-
     *model = (JobModel){0};
     return device_parse(settings->device, &model->device, err) &&
            build_device_resolve(&model->device, &model->sm, err) &&
            (model->source = job_open_model(job, job->input, err)) &&
-           (model->network = network_open(model->source, err));
+           (model->network = network_open(model->source, err)) &&
+           (padding_choose(model->network, job_setting(job, "padding", settings->padding), err) || error_misused(err));
 }
 
 void job_model_close(JobModel *model) {

@@ -3,9 +3,10 @@
 #include "base/tool.h"
 #include "data/image.h"
 #include "quant/calibrate.h"
+#include "quant/padding.h"
 
 typedef struct CalibrateSettings {
-    const char *data, *image, *device, *shapes;
+    const char *data, *image, *device, *shapes, *padding;
     int64_t random;
     int shard, shard_count; // the first is number 0
     Strings merged;
@@ -19,6 +20,7 @@ typedef struct CalibrateSettings {
                        .high = 1 << 20),                                                                               \
         TEXT_OPTION("shapes", &(settings).shapes, "SHAPES", "the shapes of the noise (default: the manifest's opt)",   \
                     .aliases = "calibration_shapes"),                                                                  \
+        TEXT_OPTION("padding", &(settings).padding, PADDING_NAMES, PADDING_OPTION_HELP),                               \
         TEXT_OPTION("device", &(settings).device, "cpu|cuda[:N]", "where to run (default: the GPU if there is one)")
 
 bool calibrate_settings_check(const CalibrateSettings *settings, Error *err);

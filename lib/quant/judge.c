@@ -3,6 +3,7 @@
 
 #include "lower/lower.h"
 #include "quant/cut.h"
+#include "quant/padding.h"
 
 #include <math.h>
 
@@ -21,6 +22,8 @@ static void add_piece(Finder *finder, const Wire *wire) {
     bool is_output = false;
     LIST_EACH (output, finder->q->network->outputs) is_output |= *output == wire;
     LIST_PUSH(finder->q->arena, finder->judge->pieces, (Piece){.wire = wire, .is_output = is_output});
+    if (is_output && wire->is_padded)
+        LIST_PUSH(finder->q->arena, finder->judge->pieces, (Piece){.wire = wire, .is_padding = true});
 }
 
 static void follow(Finder *finder, Wire *wire, bool is_piece) {
@@ -56,9 +59,16 @@ static void find_pieces(Quantizer *q, Judge *judge) {
     for (int i = 0; i < finder.waiting.count; i++) follow_writer(&finder, finder.waiting.items[i]);
 }
 
+static Value *padding_of(const Network *network, const Wire *wire) {
+    Graph *g = network->graph;
+    return where(g, wire_real_tokens(network, wire), real(g, TYPE_F32, NAN), cast(g, wire->value, TYPE_F32));
+}
+
 static void want_references(Graph *g, void *context) {
     const Quantizer *q = context;
-    LIST_EACH (piece, q->judge->pieces) runner_want(g, wire_unpadded(q->network, piece->wire, NAN));
+    LIST_EACH (piece, q->judge->pieces)
+        runner_want(g, piece->is_padding ? padding_of(q->network, piece->wire)
+                                         : wire_unpadded(q->network, piece->wire, NAN));
     LIST_EACH (pick, q->judge->picks) runner_want(g, (*pick)->value);
 }
 
@@ -179,7 +189,7 @@ static void compare(const Tensor *reference, const Tensor *trial, double *sum, d
 }
 
 void judge_measure(Quantizer *q, int samples, const Tensor *gates, double *errors) {
-    const Judge *judge = q->judge;
+    Judge *judge = q->judge;
     int pieces = judge->pieces.count;
     double *sums = NEW_ARRAY(&q->scratch, double, pieces), *counts = NEW_ARRAY(&q->scratch, double, pieces);
     for (int sample = 0; sample < samples; sample++) {
@@ -187,7 +197,12 @@ void judge_measure(Quantizer *q, int samples, const Tensor *gates, double *error
         for (int i = 0; i < pieces; i++)
             compare(&judge->references[sample][i], &q->runner.outputs[i], &sums[i], &counts[i]);
     }
-    for (int i = 0; i < pieces; i++)
+    judge->padding_error = 0;
+    for (int i = 0; i < pieces; i++) {
         errors[i] = isfinite(sums[i]) ? sums[i] / fmax(counts[i], 1) / judge->pieces.items[i].variance : INFINITY;
+        if (!judge->pieces.items[i].is_padding || isinf(errors[i])) continue; // NaN would spread through a mask's zeros
+        judge->padding_error = fmax(judge->padding_error, errors[i]);
+        errors[i] = 0;
+    }
     arena_free(&q->scratch);
 }

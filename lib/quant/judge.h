@@ -8,11 +8,13 @@
 typedef struct Piece {
     const Wire *wire;
     bool is_output;
+    bool is_padding; // the tokens that the output's own piece leaves out: measured, but held to no budget
     double variance; // of the float model's values
 } Piece;
 
 typedef struct Judge {
     LIST(Piece) pieces;
+    double padding_error; // the worst of those pieces in the last trial, squared
     Wires picks;
     KeptSamples samples;
     Tensor **references; // [sample][piece or pick]

@@ -3,10 +3,8 @@
 
 #include "lower/lower.h"
 #include "onnx/edit.h"
+#include "quant/padding.h"
 #include "quant/runner.h"
-
-#include <ctype.h>
-#include <string.h>
 
 static Wire *wire_named(Network *network, const char *name) {
     if (!*name) return NULL;
@@ -83,27 +81,6 @@ static void follow_signal(Layer *layer) {
     }
 }
 
-// A mask named for padding is 1 on it, the other way round.
-static bool is_mask(const Wire *input) {
-    const char *word = strcasestr(input->name, "mask");
-    if (!word || isalpha((unsigned char)word[4]) || strcasestr(input->name, "pad")) return false;
-    return input->value && input->value->shape.rank == 2 && (!wire_is_float(input) || strcasestr(input->name, "att"));
-}
-
-// Sizes that went through Reshape are often equal without being spelt alike.
-static bool same_size(Dim size, Dim mask_size) {
-    if (size == mask_size) return true;
-    return !dim_is_constant(size) && !dim_is_constant(mask_size) && dim_typical(size) == dim_typical(mask_size);
-}
-
-static bool has_tokens(const Wire *wire, const Shape *mask) {
-    if (!wire_is_data(wire)) return false;
-    const Shape *shape = &wire->value->shape;
-    if (shape->rank == 2) return same_size(shape->dims[0], dim_mul(mask->dims[0], mask->dims[1]));
-    return shape->rank == 3 && !wire->is_map && same_size(shape->dims[0], mask->dims[0]) &&
-           same_size(shape->dims[1], mask->dims[1]);
-}
-
 // Gives each free size of the inputs a typical value of its own, so that equal values mean equal sizes.
 static void set_distinct_sizes(Graph *g) {
     int64_t next = 3;
@@ -119,13 +96,10 @@ static void set_distinct_sizes(Graph *g) {
 static void describe_inputs(Network *network) {
     Graph *g = network->graph;
     network->inputs = graph_input_specs(g);
-    for (int i = 0; i < g->input_names.count; i++) {
-        Wire *wire = wire_named(network, g->input_names.items[i]);
-        if (!network->mask && is_mask(wire))
-            network->mask = wire;
-        else
-            wire->is_signal = wire_is_float(wire);
-    }
+    Wires inputs = {0};
+    LIST_EACH (name, g->input_names) LIST_PUSH(network->arena, inputs, wire_named(network, *name));
+    find_padding_input(network, &inputs);
+    LIST_EACH (input, inputs) (*input)->is_signal = *input != network->padding.input && wire_is_float(*input);
 }
 
 static void analyse(Graph *g, void *context) {
@@ -140,9 +114,7 @@ static void analyse(Graph *g, void *context) {
         LIST_PUSH(network->arena, network->outputs, output);
     }
     LIST_EACH (layer, network->layers) follow_signal(*layer);
-    LIST_EACH (wire, network->wires) {
-        (*wire)->is_tokens = network->mask && *wire != network->mask && has_tokens(*wire, &network->mask->value->shape);
-    }
+    find_padded_wires(network);
     find_products(network);
     find_sites(network);
 }
@@ -214,28 +186,6 @@ double wire_elements(const Wire *wire) {
     for (int k = 0; count > 0 && k < wire->value->shape.rank; k++)
         count *= (double)dim_typical(wire->value->shape.dims[k]);
     return count;
-}
-
-// Those with their row's largest value, which suits a mask of 1 and 0 as well as one that is added to scores.
-Value *network_kept_tokens(const Network *network) {
-    Graph *g = network->graph;
-    Value *mask = cast(g, network->mask->value, TYPE_F32);
-    return binary(g, SCALAR_EQUAL, mask, reduce(g, SCALAR_MAX, mask, 1U << 1));
-}
-
-Value *wire_unpadded(const Network *network, const Wire *wire, float fill) {
-    Graph *g = network->graph;
-    Value *x = cast(g, wire->value, TYPE_F32);
-    if (!wire->is_tokens) return x;
-    Value *mask = network_kept_tokens(network);
-    Dim axes[MAX_RANK], tokens = mask->shape.dims[1];
-    shape_axes(&x->shape, axes);
-    if (x->shape.rank == 2) {
-        axes[1] = dim_mod(axes[0], tokens);
-        axes[0] = dim_div(axes[0], tokens);
-    }
-    for (int k = 0; k < 2; k++) axes[k] = dim_min(axes[k], dim_addi(mask->shape.dims[k], -1));
-    return where(g, view(g, mask, x->shape, axes), x, real(g, TYPE_F32, fill));
 }
 
 bool layer_reads_site(const Layer *layer, const Wire *wire) {

@@ -23,7 +23,8 @@ typedef struct Wire {
     bool measured;  // a node reads its shape
     bool is_signal; // carries the model's data, and not sizes, positions or masks
     bool is_map;    // a convolution's feature map
-    bool is_tokens; // its leading axes are those of the padding mask
+    bool is_padded; // some of its tokens may be padding
+    int token_axis; // if so; 0 where the tokens of all rows are joined
     int depth;      // the most products and table lookups on a way here
     Layer *kernel;  // the last node on that way that does not fuse into the one before
     Site *site;
@@ -71,6 +72,11 @@ struct Layer {
     int64_t first_channel; // of its input that a carrier passes on
 };
 
+typedef struct Padding {
+    const Wire *input; // a mask [batch, length], or lengths [batch]; NULL when there is neither
+    Dim length;        // of the padded inputs
+} Padding;
+
 typedef struct Network {
     Arena *arena;     // the graph's
     OnnxModel *model; // a copy of the source, upgraded
@@ -80,7 +86,7 @@ typedef struct Network {
     Wires wires, outputs;
     Map wires_by_name;
     Sites sites;
-    Wire *mask; // the input [batch, tokens] that marks padding, or NULL
+    Padding padding;
 } Network;
 
 // `source` must outlive the network.
@@ -94,10 +100,7 @@ bool network_is_quantized(const Network *network);
 
 static inline bool wire_is_float(const Wire *wire) { return wire && wire->value && dtype_is_float(wire->value->type); }
 static inline bool wire_is_data(const Wire *wire) { return wire_is_float(wire) && !wire->value->constant; }
-double wire_elements(const Wire *wire);             // at the typical sizes
-Value *network_kept_tokens(const Network *network); // bool [batch, tokens]; there is a mask. Fails the graph.
-// The wire's values as F32, with `fill` in place of padding tokens. Fails the graph.
-Value *wire_unpadded(const Network *network, const Wire *wire, float fill);
+double wire_elements(const Wire *wire); // at the typical sizes
 
 bool layer_reads_site(const Layer *layer, const Wire *wire);
 double layer_multiply_adds(const Layer *layer); // at the typical sizes

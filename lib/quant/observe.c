@@ -2,6 +2,7 @@
 #include "quant/observe.h"
 
 #include "base/minifloat.h"
+#include "quant/padding.h"
 
 #include <math.h>
 
@@ -41,9 +42,9 @@ static unsigned all_axes(const Value *x) { return (1U << x->shape.rank) - 1; }
 // How many values each channel has, padding apart.
 static Value *values_per_channel(const Network *network, const Site *site) {
     Graph *g = network->graph;
-    if (site->wire->is_tokens && site->axis == site->wire->value->shape.rank - 1) {
-        Value *kept = cast(g, network_kept_tokens(network), TYPE_I64);
-        return reduce(g, SCALAR_ADD, kept, all_axes(kept));
+    if (site->wire->is_padded && site->axis != site->wire->token_axis) {
+        Value *real = slice(g, wire_real_tokens(network, site->wire), site->axis, dim(g, 0), dim(g, 1), dim(g, 1));
+        return reduce(g, SCALAR_ADD, cast(g, real, TYPE_I64), all_axes(real));
     }
     Dim count = dim_divi(value_count(g, site->wire->value), site->channels);
     return dims_value(g, &count, 1);
@@ -76,7 +77,7 @@ static void want_statistics(Graph *g, void *context) {
     LIST_EACH (probe, observer->probes) {
         const Wire *wire = probe->wire;
         g->origin = wire->value->origin;
-        probe->peak = wire->site && !wire->is_tokens ? -1 : runner_want(g, peaks_of(g, wire));
+        probe->peak = wire->site && !wire->is_padded ? -1 : runner_want(g, peaks_of(g, wire));
         if (wire->site) probe->site = want_site(observer->network, wire->site);
     }
 }

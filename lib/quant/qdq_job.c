@@ -58,6 +58,7 @@ static void set_keys(Job *job, const Quantized *result, const Output *model, con
                   json_figure(checked ? result->error : NAN), "output_error",
                   json_figure(checked ? result->output_error : NAN), "max_error", json_figure(result->max_error),
                   "checked_samples", result->checked_samples, "raised", result->raised, "share", share);
+    if (result->padding_error > 0) json_object_set_new(quant, "padding_error", json_figure(result->padding_error));
     record_set_text(job->record, "source", job->input);
     record_set_text(job->record, "model", model->path);
     json_object_set_new(job->record, "quant", quant);
@@ -77,6 +78,9 @@ static void summarize(Job *job, const Quantized *result, const char *device, con
     job_say(job, "error %.3g (worst in \"%s\") on %d %s sample%s, on %s; budget %g, %d layer%s raised", result->error,
             result->worst, result->checked_samples, result->checked_on_counted ? "calibration" : "held-out",
             plural(result->checked_samples), device, result->max_error, result->raised, plural(result->raised));
+    if (result->padding_error > 0)
+        job_say(job, "outputs at padding tokens have an error of %.3g: if you read them, calibrate with --padding keep",
+                result->padding_error);
 }
 
 static bool check_budget(const Quantized *result, Error *err) {

@@ -69,6 +69,7 @@ typedef struct Quantized {
     int checked_samples;           // 0 when the error was not measured
     bool checked_on_counted;       // they were in the statistics, since none was held out
     double error, output_error;    // of the worst piece, and of the worst whole output
+    double padding_error;          // of the outputs at padding tokens, which the budget leaves out
     const char *worst;             // that piece's name
     int raised;                    // layers that the budget moved
     OnnxModel *weights;            // what `model` borrows from

@@ -2,6 +2,7 @@
 // each channel is scaled, and how a product's inputs vary together.
 #include "quant/moments.h"
 #include "quant/observe.h"
+#include "quant/padding.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -149,6 +149,16 @@ def gated():
     return b.model({"x": (TensorProto.FLOAT, ["batch", "length", WIDTH])}, {"y": y})
 
 
+def speech():
+    """Takes lengths, and halves its time axis."""
+    b = Builder()
+    x = b.node("Conv", "audio", b.normal(WIDTH, 16, 2, scale=0.2), name="shorten", strides=[2])
+    y = b.linear(b.node("Transpose", b.node("Relu", x), perm=[0, 2, 1]), "head")
+    return b.model(
+        {"audio": (TensorProto.FLOAT, ["batch", 16, "time"]), "lengths": (TensorProto.INT64, ["batch"])}, {"y": y}
+    )
+
+
 def images(random, count):
     coarse = random.normal(size=(count, 3, 4, 4)).repeat(4, 2).repeat(4, 3)
     return {"x": (coarse + 0.2 * random.normal(size=coarse.shape)).astype(np.float32)}
@@ -161,6 +171,13 @@ def sentences(random, count):
 
 def rows(random, count):
     return {"x": random.normal(size=(count, WIDTH)).astype(np.float32)}
+
+
+def utterances(random, count):
+    """Padded with a value far outside the data's range, as the logarithm of silence is."""
+    lengths = 2 * random.integers(4, 21, count)
+    audio = np.where(np.arange(40) < lengths[:, None, None], random.normal(size=(count, 16, 40)), -100)
+    return {"audio": audio.astype(np.float32), "lengths": lengths}
 
 
 def level_tokens(random, count):
@@ -181,6 +198,7 @@ def main(folder):
         "picker": (picked, rows, 300),
         "overflowing": (overflowing(), rows, 100),
         "normalizing": (normalizing(), rows, 20),
+        "speech": (speech(), utterances, 50),
         "gated": (gated(), level_tokens, 1),
     }
     for name, (model, make_samples, count) in fixtures.items():

@@ -6,7 +6,7 @@ setup_file() {
     mkdir "$FIXTURES"
     "$PYTHON" "$ROOT/tests/quant/fixtures.py" "$FIXTURES"
     local name
-    for name in cnn encoder planted uneven detector picker overflowing; do
+    for name in cnn encoder speech planted uneven detector picker overflowing; do
         onnx-calib "$FIXTURES/$name.onnx" --data "$FIXTURES/$name.npz" --device cpu -o "$FIXTURES/$name.calib" \
             >"$FIXTURES/$name.json"
     done
