@@ -47,6 +47,8 @@ static bool add_member(Reader *reader, struct archive *archive, struct archive_e
         return error_set(err, "it is cut short") || damaged(err);
     Mapping member = {reader->file.data + start, bytes};
     if (!reader->members.count && !check_format(reader, name, member, err)) return false;
+    if (bytes > MAX_PROGRAM_BYTES && !strcmp(name, PROGRAM_MEMBER))
+        return error_set(err, "its " PROGRAM_MEMBER " is past the limit of 1 GiB");
     map_put(&reader->members, name, arena_copy(&reader->arena, &member, sizeof member));
     if (strcmp(name, CHECKSUM_MEMBER) != 0)
         text_printf(&reader->checksums, "%s  %s\n", checksum_of(member.data, bytes).digits, name);
@@ -87,14 +89,16 @@ static const void *find_blob(void *context, const char *name, size_t *bytes) {
 
 static bool read_programs(Reader *reader, Plan *plan, Error *err) {
     const Mapping *text = map_get(&reader->members, PROGRAM_MEMBER);
-    if (!text || text->bytes > MAX_PROGRAM_BYTES)
-        return error_set(err, PROGRAM_MEMBER " is missing, or past the limit of 1 GiB");
+    if (!text) return error_set(err, PROGRAM_MEMBER " is missing");
     json_error_t problem;
     json_t *root = json_loadb((const char *)text->data, text->bytes, 0, &problem),
            *list = json_object_get(root, "programs");
     size_t count = json_array_size(list);
     bool done = count >= 1 && count <= MAX_TARGETS;
-    if (!done) error_set(err, "%s", root ? "it has no programs, or too many" : problem.text);
+    if (!root)
+        error_set(err, "%s", problem.text);
+    else if (!done)
+        error_set(err, "it has %zu targets, and the limit is 1 to %d", count, MAX_TARGETS);
     for (size_t i = 0; done && i < count; i++) {
         Program *program =
             program_from_json(&plan->arena, json_array_get(list, i), &(Blobs){NULL, find_blob, reader}, err);
