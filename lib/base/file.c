@@ -50,9 +50,16 @@ void file_unmap(Mapping *mapping) {
     *mapping = (Mapping){0};
 }
 
+bool file_identify(const char *path, FileIdentity *identity) {
+    struct stat status;
+    if (stat(path, &status)) return false;
+    *identity = (FileIdentity){status.st_dev, status.st_ino};
+    return true;
+}
+
 bool file_same(const char *a, const char *b) {
-    struct stat first, second;
-    return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    FileIdentity first, second;
+    return file_identify(a, &first) && file_identify(b, &second) && !memcmp(&first, &second, sizeof first);
 }
 
 bool folder_make(const char *path, Error *err) {

@@ -15,6 +15,13 @@ bool file_map(const char *path, Mapping *mapping, Error *err);
 void file_unmap(Mapping *mapping);            // harmless on a zeroed one
 bool file_same(const char *a, const char *b); // both exist and are one file
 
+// What all the names of one file share.
+typedef struct FileIdentity {
+    uint64_t device, inode;
+} FileIdentity;
+
+bool file_identify(const char *path, FileIdentity *identity); // false when there is no such file
+
 // A file being written. It has no visible name until it is committed, so an earlier file survives a failure or a kill.
 // A path that is a pipe or a device is written directly.
 typedef struct Output {

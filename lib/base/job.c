@@ -11,9 +11,13 @@
 
 enum { MAX_NAME_LETTERS = 80 };
 
-void job_protect(Job *job, const char *path) {
-    if (path) LIST_PUSH(job->arena, job->state->inputs, arena_printf(job->arena, "%s", path));
+void note_input(Map *inputs, const char *path) {
+    FileIdentity identity;
+    if (path && file_identify(path, &identity))
+        *map_slot(inputs, &identity, sizeof identity) = arena_printf(inputs->arena, "%s", path);
 }
+
+void job_protect(Job *job, const char *path) { note_input(&job->state->inputs, path); }
 
 const char *job_setting(Job *job, const char *key, const char *option) {
     if (option) record_set_text(job->record, key, option);
@@ -23,15 +27,11 @@ const char *job_setting(Job *job, const char *key, const char *option) {
     return arena_printf(job->arena, "%s", value);
 }
 
-static const char *find_same(const Strings *paths, const char *path) {
-    LIST_EACH (other, *paths)
-        if (file_same(*other, path)) return *other;
-    return NULL;
-}
-
 static bool check_not_input(const Job *job, const char *path, Error *err) {
-    const char *input = find_same(&job->state->inputs, path);
-    if (!input) input = find_same(&job->state->invocation->files, path);
+    FileIdentity identity;
+    if (!file_identify(path, &identity)) return true;
+    const char *input = map_find(&job->state->inputs, &identity, sizeof identity);
+    if (!input) input = map_find(&job->state->invocation->inputs, &identity, sizeof identity);
     if (!input) return true;
     error_set(err, "the output %s would overwrite the input %s", path, input);
     return error_hint(err, "another name for the output");
@@ -51,13 +51,10 @@ static Output *open_output(Job *job, const char *path, Error *err) {
 
 // A path from an option is the same for every model, so only the first may have it.
 static bool check_unwritten(const Job *job, const char *path, Error *err) {
-    LIST_EACH (written, job->state->invocation->written) {
-        if (strcmp(*written, path)) continue;
-        error_set(err, "%s names one file, and another model has been written to it", path);
-        error_hint(err, "one model at a time, or --out-dir in place of -o");
-        return error_misused(err);
-    }
-    return true;
+    if (!map_get(&job->state->invocation->written, path)) return true;
+    error_set(err, "%s names one file, and another model has been written to it", path);
+    error_hint(err, "one model at a time, or --out-dir in place of -o");
+    return error_misused(err);
 }
 
 Output *job_output_at(Job *job, const char *path, Error *err) {
@@ -112,13 +109,11 @@ bool job_commit(Job *job, Error *err) {
     LIST_EACH (output, state->outputs)
         if ((*output)->stream && !(check_not_input(job, (*output)->path, err) && output_flush(*output, err)))
             return false;
-    Invocation *invocation = state->invocation;
     for (int i = state->outputs.count - 1; i >= 0; i--) {
         Output *output = state->outputs.items[i];
         if (!output->stream) continue;
         if (!output_commit(output, err)) return false;
-        if (output->temporary)
-            LIST_PUSH(invocation->arena, invocation->written, arena_printf(invocation->arena, "%s", output->path));
+        if (output->temporary) map_put(&state->invocation->written, output->path, "");
     }
     return true;
 }

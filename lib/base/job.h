@@ -1,5 +1,6 @@
 // What tool_main keeps about a job: private to the frame of the tools.
 #pragma once
+#include "base/map.h"
 #include "base/tool.h"
 
 // One run of a tool.
@@ -8,7 +9,9 @@ typedef struct Invocation {
     const Tool *tool;
     CommandLine line;
     const char *output, *out_dir;
-    Strings files, written;
+    Strings files;
+    Map inputs;  // the paths of `files`, by FileIdentity
+    Map written; // the paths of the outputs so far
     Progress *progress;
     int status;
     bool stopped; // standard output is lost
@@ -16,11 +19,12 @@ typedef struct Invocation {
 
 typedef struct JobState {
     Invocation *invocation;
-    Strings inputs;
+    Map inputs; // this job's, likewise
     LIST(Output *) outputs;
     const char *main_path;
     json_t *added_records;
 } JobState;
 
+void note_input(Map *inputs, const char *path); // passes over NULL, and a file that is not there
 bool job_commit(Job *job, Error *err);
 void job_discard(Job *job);

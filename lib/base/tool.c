@@ -104,7 +104,7 @@ static void run_job(Invocation *invocation, json_t *record) {
     const char *input = record_text(record, invocation->tool->input_key), *name = record_text(record, "name");
     if (!name && input) record_set_text(record, "name", name = path_stem(&arena, input));
     json_object_set_new(record, "manifest_version", json_integer(MANIFEST_VERSION));
-    JobState state = {.invocation = invocation, .added_records = json_array()};
+    JobState state = {.invocation = invocation, .inputs.arena = &arena, .added_records = json_array()};
     Job job = {&arena, json_deep_copy(record), name ? name : "standard input", input, invocation->progress, &state};
     if (run_step(&job, &err)) {
         if (!json_array_size(state.added_records)) json_array_append(state.added_records, job.record);
@@ -173,7 +173,7 @@ static void take_file(Invocation *invocation, const char *path, json_t *gathered
 static void run_gather(Invocation *invocation, json_t *records) {
     Arena arena = {0};
     Error err = {0};
-    JobState state = {.invocation = invocation};
+    JobState state = {.invocation = invocation, .inputs.arena = &arena};
     Job job = {&arena, json_object(), "report", NULL, invocation->progress, &state};
     protect_inputs(&job);
     if (!invocation->tool->gather(&job, records, &err) || !job_commit(&job, &err))
@@ -185,6 +185,8 @@ static void run_gather(Invocation *invocation, json_t *records) {
 
 static void run_files(Invocation *invocation) {
     json_t *gathered = invocation->tool->gather ? json_array() : NULL;
+    invocation->inputs.arena = invocation->written.arena = invocation->arena;
+    LIST_EACH (path, invocation->files) note_input(&invocation->inputs, *path);
     LIST_EACH (path, invocation->files)
         if (!invocation->stopped) take_file(invocation, *path, gathered);
     if (gathered) run_gather(invocation, gathered);
