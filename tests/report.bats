@@ -20,6 +20,11 @@ record() {
     contains "${lines[3]}" bad "FAILED onnx-split: truncated"
 }
 
+@test "an error of null is no failure, as for the other tools" {
+    run -0 plan-report < <(record net int8 2 0.5 | jq -c '.error = null')
+    [[ $output != *FAILED* ]]
+}
+
 @test "names are text in CSV, never formulas" {
     { record '=HYPERLINK("a,b")' int8 2 0.5 && record ' @sum' int8 2 0.5; } | plan-report -o report.csv
     "$PYTHON" - <<'END'

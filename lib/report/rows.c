@@ -74,7 +74,7 @@ static Row read_row(Arena *arena, const json_t *record) {
                .times = layers_of(arena, json_object_get(bench, "layers"), "ms"),
                .errors = layers_of(arena, json_object_get(diff, "layers"), "error")};
     if (!*row.model) row.model = *text_of(record, "model") ? text_of(record, "model") : text_of(record, "plan");
-    if (error) {
+    if (error && !json_is_null(error)) {
         const char *message = json_is_string(error) ? json_string_value(error) : text_of(error, "message");
         row.failure =
             arena_printf(arena, "%s: %s", *text_of(error, "tool") ? text_of(error, "tool") : "failed", message);
