@@ -52,6 +52,7 @@ $(LIBRARY): $(SOURCES:%.c=$(BUILD)/%.o) $(SCHEMA).o
 
 # The CPU's inner loops are compiled once for each instruction set, and one is chosen at run time.
 $(BUILD)/lib/cpu/simd/%.o: override CFLAGS += -O3 -fno-math-errno -fno-trapping-math
+$(BUILD)/lib/data/convert.o: override CFLAGS += -fno-trapping-math
 $(BUILD)/lib/cpu/simd/avx2.o: override CFLAGS += $(call on_x86,-march=x86-64-v3)
 $(BUILD)/lib/cpu/simd/avx512.o: override CFLAGS += $(call on_x86,-march=x86-64-v4 -mavx512vnni)
 on_x86 = $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),$(1))

@@ -51,6 +51,16 @@ capped() (
     OMP_NUM_THREADS=2 timeout "$1" "${@:3}"
 )
 
+# edit_plan PLAN FILTER EDITED: applies a jq filter to a plan's program, and keeps its checksums right.
+edit_plan() {
+    local unpacked=$BATS_TEST_TMPDIR/unpacked
+    mkdir -p "$unpacked" && tar -xf "$1" -C "$unpacked"
+    tar -xOf "$1" program.json | jq --compact-output "$2" |
+        sed 's/9223372036854776000/9223372036854775807/g' >"$unpacked/program.json"
+    tar -tf "$1" | "$PYTHON" "$ROOT/tests/runtime/checksums.py" "$unpacked"
+    tar -tf "$1" | tar -cf "$3" -C "$unpacked" --files-from -
+}
+
 # conformance SCRIPT ARGUMENT..: runs one of the scripts that write and check folders of cases.
 conformance() { "$PYTHON" "$ROOT/tests/conformance/$1.py" "${@:2}"; }
 

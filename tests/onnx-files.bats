@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Reading ONNX files: damaged ones, ones past a limit, and where weights may lie.
+# Reading ONNX files: damaged ones, and where weights may lie.
 load helpers
 
 setup_file() { "$PYTHON" "$ROOT/tests/split/fixtures.py" bad "$BATS_FILE_TMPDIR"; }
@@ -11,34 +11,6 @@ refused() {
     contains "$stderr" "$@"
     holds '.error.tool == "onnx-split"'
     [[ ! -e out ]]
-}
-
-@test "a model past a limit is refused quickly, and told the limit" {
-    refused deep.onnx "nest deeper than the limit of 32"
-    refused deep_calls.onnx "nest deeper than the limit of 32"
-    refused many_nodes.onnx "more nodes than the limit of 1000000"
-    refused laughs.onnx "expand to more nodes than the limit of 1000000"
-    refused many_records.onnx "more records than the limit of 8000000"
-    refused many_fields.onnx "more fields than the limit of 32000000"
-    refused attributes.onnx "more attributes or subgraphs than the limit of 1024"
-    refused opsets.onnx "more opsets than the limit of 4096"
-    refused rank.onnx 'tensor "w"' "rank of 13 passes the limit of 12"
-    refused huge.onnx 'tensor "w"' "more elements than the limit"
-    run -1 --separate-stderr capped 10 500 plan-build sparse.onnx --target cpu -o /dev/null
-    contains "$stderr" "sparse tensor passes the limit of 1 GiB"
-}
-
-@test "a constant too large or too slow to fold is refused quickly" {
-    for model in fold_{bytes,sum,product}.onnx; do
-        run -1 --separate-stderr capped 10 500 plan-build "$model" --target cpu -o /dev/null
-        contains "$stderr" "past the limit" "on constant folding"
-    done
-}
-
-@test "running out of memory while compiling is an error that says so" {
-    ! ldd "$(command -v plan-build)" | grep -q libasan || skip "the address sanitizer takes no cap on memory"
-    run -1 --separate-stderr capped 10 500 plan-build fold_memory.onnx --target cpu -o /dev/null
-    contains "$stderr" "out of memory" "1600.0 MB"
 }
 
 @test "a broken graph is refused with the tensor at fault" {

@@ -5,16 +5,6 @@ load runtime/checks
 setup_file() { build_plans cpu; }
 setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
 
-# rewrite FILTER: makes edited.plan from mixer.plan, with the jq filter applied to its program and right checksums.
-rewrite() {
-    mkdir -p unpacked && tar -xf mixer.plan -C unpacked
-    jq --compact-output "$1" unpacked/program.json | sed 's/9223372036854776000/9223372036854775807/g' >edited.json
-    mv edited.json unpacked/program.json
-    tar -tf mixer.plan >members
-    "$PYTHON" "$ROOT/tests/runtime/checksums.py" unpacked <members
-    tar -cf edited.plan -C unpacked --files-from members
-}
-
 @test "every primitive and kernel agrees with the reference, on each instruction set" {
     run -0 "$UNITS/harness" --unfused
 }
@@ -77,11 +67,11 @@ rewrite() {
 }
 
 @test "a malformed program is refused though its checksums are right" {
-    rewrite .
+    edit_plan mixer.plan . edited.plan
     run -0 plan-info edited.plan
     for filter in '.kernels[0].operands[0].buffer = 99' '.kernels[0].body[-1].of = [50]' '.steps[0].count = 99' \
         '.expressions[0][2] = [999]' '.kernels[0].space = []' '.outputs[0].buffer = 0' 'del(.buffers[].data)'; do
-        rewrite ".programs[0] |= ($filter)"
+        edit_plan mixer.plan ".programs[0] |= ($filter)" edited.plan
         run -1 plan-info edited.plan
         contains "$output" "damaged: program.json"
     done

@@ -40,6 +40,34 @@ refuses() {
     for data in same/*; do gives_reference free.plan "$data"; done
 }
 
+@test "large arrays are streamed in either order, beside others that are not wanted" {
+    for data in blocks/*; do
+        plan-run block.plan --data "$data" --batch 2 -o "$result"
+        is "np.array_equal(y['x_out'], np.load('block.npy'))"
+    done
+}
+
+@test "a model may have more inputs and outputs than a process may open files" {
+    ulimit -n 50
+    for data in many.npz many; do
+        plan-run many.plan --data $data --batch 1 -o "$result"
+        is "all(list(y[f'x{i}_out']) == [i, -i] for i in range(200))"
+    done
+}
+
+@test "each type is converted to each other one as NumPy converts it" {
+    enter_scratch
+    "$PYTHON" "$ROOT/tests/samples/conversions.py"
+}
+
+@test "a sample that cannot be read is never left out unseen" {
+    image=plain refuses small.plan mixed "2.bmp" "neither a JPEG nor a PNG"
+    ln x.npy "$BATS_TEST_TMPDIR/again.npy" && ln -s x.npy "$BATS_TEST_TMPDIR/soft.npy"
+    for link in again soft; do
+        refuses free.plan <(tar -c x.npy -C "$BATS_TEST_TMPDIR" $link.npy) "$link.npy: it is a link" "--dereference"
+    done
+}
+
 @test "tar and zip archives work, compressed, nested and as streams" {
     local scratch=$BATS_TEST_TMPDIR
     tar -C same --sort=name -czf "$scratch/case.tgz" case
@@ -116,22 +144,6 @@ refuses() {
     (cd "$BATS_TEST_TMPDIR/a/b" && TMPDIR=$PWD plan-run "$OLDPWD/free.plan" --data "$OLDPWD/escape.zip" -o "$result")
     cmp "$result" reference.npz
     [[ $(find "$BATS_TEST_TMPDIR" -type f -name '*.np*') == "$result" ]]
-}
-
-@test "sizes, nesting and unpacking past their limits are refused at once" {
-    local scratch=$BATS_TEST_TMPDIR
-    ulimit -t 20
-    refuses free.plan vast.npy "limit of 2^48"
-    refuses free.plan long.npy "limit of 4 GiB"
-    image=plain refuses picture.plan vast.png "limit of 65,536 pixels"
-    refuses free.plan <(printf '{' && head -c 70M /dev/zero | tr '\0' ' ') "limit of 64 MiB"
-    cp x.npy "$scratch/0.npy" && tar -C "$scratch" -cf "$scratch/1.tar" 0.npy
-    for depth in 2 3 4 5; do tar -C "$scratch" -cf "$scratch/$depth.tar" "$((depth - 1)).tar"; done
-    refuses free.plan "$scratch/5.tar" "limit of 4"
-    mkdir "$scratch/loop" && ln -s . "$scratch/loop/again"
-    refuses free.plan "$scratch/loop" "limit of 32"
-    truncate -s 1G "$scratch/zeros" && tar -C "$scratch" --zstd -cf "$scratch/bomb.tar.zst" zeros
-    refuses free.plan "$scratch/bomb.tar.zst" "limit of 2000 times its size"
 }
 
 @test "grey, RGBA, CMYK, 16-bit and rotated images are preprocessed as torchvision does it" {

@@ -70,11 +70,9 @@ each_tool() {
     [[ $(jq -c 'has("error")' <<<"$output" | xargs) == "true true false" ]]
 }
 
-@test "a manifest that is empty, too long or of another version is an error" {
+@test "a manifest that is empty or of another version is an error" {
     run -1 plan-build </dev/null
     contains "$output" "holds no manifest"
-    run -1 plan-build < <(head -c 17M /dev/zero | tr '\0' x)
-    contains "$output" "limit of 16 MiB"
     run -1 plan-build <<<'{"model": "m.onnx", "manifest_version": 2}'
     contains "$output" "manifest_version is not 1"
     run -1 plan-bench <<<'{"model": "m.onnx"}'

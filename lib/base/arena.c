@@ -24,34 +24,46 @@ static void prefer_huge_pages(char *start, size_t bytes) {
     madvise(first, (size_t)(start + bytes - first) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
 }
 
-static char *add_block(Arena *arena, size_t bytes) {
+static char *try_block(Arena *arena, size_t bytes) {
     enum { HEADER = sizeof(struct ArenaBlock) + WIDE_ALIGNMENT };
     struct ArenaBlock *block = bytes < SIZE_MAX - HEADER ? calloc(1, bytes + HEADER) : NULL;
-    if (!block && arena->out_of_memory) arena->out_of_memory(arena->owner, bytes);
-    if (!block) {
-        fprintf(stderr, "quench: out of memory, with %zu more bytes needed\n", bytes);
-        abort();
-    }
+    if (!block) return NULL;
     prefer_huge_pages((char *)block, bytes);
     *block = (struct ArenaBlock){arena->blocks, arena->blocks ? arena->blocks->filled : 0};
     arena->blocks = block;
     return align_up((char *)(block + 1), WIDE_ALIGNMENT);
 }
 
-static void add_shared_block(Arena *arena) {
+static bool add_shared_block(Arena *arena) {
     bool is_large = arena->blocks && arena->blocks->filled >= 2 * HUGE_PAGE_BYTES;
     size_t bytes = is_large ? LARGE_BLOCK_BYTES : SMALL_BLOCK_BYTES;
-    arena->next = add_block(arena, bytes);
+    if (!(arena->next = try_block(arena, bytes))) return false;
     arena->end = arena->next + bytes;
     arena->blocks->filled += bytes;
+    return true;
 }
 
-void *arena_alloc(Arena *arena, size_t bytes) {
-    if (bytes > SMALL_BLOCK_BYTES / 4) return add_block(arena, bytes);
-    if (!arena->next || (size_t)(arena->end - arena->next) < bytes + WIDE_ALIGNMENT) add_shared_block(arena);
+static void *try_alloc(Arena *arena, size_t bytes) {
+    if (bytes > SMALL_BLOCK_BYTES / 4) return try_block(arena, bytes);
+    bool fits = arena->next && (size_t)(arena->end - arena->next) >= bytes + WIDE_ALIGNMENT;
+    if (!fits && !add_shared_block(arena)) return NULL;
     char *start = align_up(arena->next, bytes >= 256 ? WIDE_ALIGNMENT : 16);
     arena->next = start + MAX(bytes, 1);
     return start;
+}
+
+void *arena_try_alloc(Arena *arena, size_t bytes, Error *err) {
+    void *memory = try_alloc(arena, bytes);
+    if (!memory) error_out_of_memory(err, bytes);
+    return memory;
+}
+
+void *arena_alloc(Arena *arena, size_t bytes) {
+    void *memory = try_alloc(arena, bytes);
+    if (memory) return memory;
+    if (arena->out_of_memory) arena->out_of_memory(arena->owner, bytes);
+    fprintf(stderr, "quench: out of memory, with %zu more bytes needed\n", bytes);
+    abort();
 }
 
 void *arena_copy(Arena *arena, const void *data, size_t bytes) {

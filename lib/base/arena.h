@@ -18,9 +18,9 @@ typedef struct Arena {
     void *owner;
 } Arena;
 
-// Zeroed and never NULL, so a size that comes from a file is checked against its limit first.
-// Allocations of 256 bytes or more are aligned to 64, the others to 16.
+// Zeroed and never NULL. Allocations of 256 bytes or more are aligned to 64, the others to 16.
 void *arena_alloc(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
+void *arena_try_alloc(Arena *arena, size_t bytes, Error *err); // for a size that a file gives: may be NULL
 void *arena_copy(Arena *arena, const void *data, size_t bytes) __attribute__((returns_nonnull));
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2) __attribute__((returns_nonnull));
 void arena_free(Arena *arena); // leaves it empty and usable

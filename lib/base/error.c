@@ -47,6 +47,10 @@ bool error_hint(Error *err, const char *format, ...) {
     return false;
 }
 
+bool error_out_of_memory(Error *err, size_t bytes) {
+    return error_set(err, "out of memory, with %.1f MB more needed", (double)bytes / 1e6);
+}
+
 bool error_misused(Error *err) {
     err->misused = true;
     return false;

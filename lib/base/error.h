@@ -1,6 +1,7 @@
 // Errors as values: a failing function fills one in and returns false or NULL, and each caller adds what it knows.
 #pragma once
 #include <stdbool.h>
+#include <stddef.h>
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
@@ -16,4 +17,5 @@ bool error_set(Error *err, const char *format, ...) PRINTF_LIKE(2);     // a new
 bool error_errno(Error *err, const char *format, ...) PRINTF_LIKE(2);   // the same, followed by errno's text
 bool error_context(Error *err, const char *format, ...) PRINTF_LIKE(2); // puts "context: " before the message
 bool error_hint(Error *err, const char *format, ...) PRINTF_LIKE(2);
+bool error_out_of_memory(Error *err, size_t bytes); // a new cause: the host could not give that many more
 bool error_misused(Error *err); // marks the cause that is set, so that a tool exits as for wrong usage

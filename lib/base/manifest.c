@@ -19,23 +19,29 @@ static void append_letter(JsonLines *lines, char letter) {
     lines->chars[lines->length++] = letter;
 }
 
-// Keeps no more than one byte past the limit. Returns false at the end of the stream.
+// Stops one byte past the limit, as a stream may never end its line. Returns false at the end of the stream.
 static bool read_line(JsonLines *lines) {
+    lines->line += !lines->is_cut;
     lines->length = 0;
-    int letter;
-    while ((letter = getc_unlocked(lines->stream)) != EOF && letter != '\n')
-        if (lines->length <= lines->limit) append_letter(lines, (char)letter);
+    int letter = 0;
+    while (lines->length <= lines->limit && (letter = getc_unlocked(lines->stream)) != EOF && letter != '\n')
+        append_letter(lines, (char)letter);
+    lines->is_cut = lines->length > lines->limit;
     append_letter(lines, 0);
     lines->length--;
-    lines->line++;
     return letter != EOF || lines->length;
 }
 
 bool json_lines_next(JsonLines *lines, const char **text, Error *err) {
     *text = NULL;
-    while (!feof(lines->stream) && !ferror(lines->stream) && read_line(lines)) {
-        if (lines->length > lines->limit)
-            return error_set(err, "line %d is longer than the limit of %zu MiB", lines->line, lines->limit >> 20);
+    while (!feof(lines->stream) && !ferror(lines->stream)) {
+        bool is_remainder = lines->is_cut;
+        if (!read_line(lines)) break;
+        bool in_mebibytes = lines->limit >> 20;
+        if (lines->is_cut)
+            return error_set(err, "line %d is longer than the limit of %zu %s", lines->line,
+                             lines->limit >> (in_mebibytes ? 20 : 10), in_mebibytes ? "MiB" : "KiB");
+        if (is_remainder) continue;
         if (strlen(lines->chars) < lines->length) return error_set(err, "line %d is not UTF-8 text", lines->line);
         const char *start = lines->chars + mark_bytes(lines->chars, lines->length);
         start += strspn(start, " \t\r");

@@ -12,6 +12,7 @@ typedef struct JsonLines {
     FILE *stream;
     size_t limit; // the longest line, in bytes
     int line;     // the number of the last one read
+    bool is_cut;  // that one passed the limit, and its end is yet to be read
     char *chars;
     size_t length, capacity;
 } JsonLines;

@@ -1,8 +1,5 @@
-// Takes elements from arrays, and converts them when nothing but rounding is lost.
+// Takes elements from arrays, and makes arrays of JSON lists.
 #include "data/array.h"
-
-#include <math.h>
-#include <string.h>
 
 enum { CHUNK_ELEMENTS = 4096 };
 
@@ -12,62 +9,6 @@ bool held_bytes(int64_t count, DType type, size_t *bytes, Error *err) {
                          (int)(MAX_HELD_BYTES >> 30));
     *bytes = count * dtype_bytes(type);
     return true;
-}
-
-static bool convert_to_integer(DType from, Number number, DType to, Number *converted) {
-    const DTypeInfo *info = dtype_info(to);
-    double real = number_real(from, number);
-    if (info->bits == 64 && !dtype_is_float(from)) {
-        *converted = number;
-        return number.integer >= 0 || info->is_signed == dtype_info(from)->is_signed;
-    }
-    // The highest value of a 64-bit type rounds up, as a double, to one that is out of range.
-    if (!(real >= info->lowest && real < info->highest + 1) || real != floor(real)) return false;
-    converted->integer = real < 0 ? (int64_t)real : (int64_t)(uint64_t)real;
-    return true;
-}
-
-static bool convert_element(DType from, Number number, DType to, void *out, int64_t index) {
-    Number converted = {.real = number_real(from, number)};
-    if (!dtype_is_float(to) && !convert_to_integer(from, number, to, &converted)) return false;
-    number_store(to, out, index, converted);
-    if (!dtype_is_float(to) || !isfinite(converted.real) || fabs(converted.real) <= dtype_info(to)->highest)
-        return true;
-    return dtype_bytes(to) > 1 && isfinite(number_load(to, out, index).real);
-}
-
-// The commonest conversion, vectorized. Returns false when a value needs a closer look.
-static bool narrow_doubles(const double *in, float *out, int64_t count) {
-    int too_large = 0;
-#pragma omp simd reduction(| : too_large)
-    for (int64_t i = 0; i < count; i++) {
-        out[i] = (float)in[i];
-        too_large |= fabsf(out[i]) == INFINITY;
-    }
-    return !too_large;
-}
-
-bool elements_convert(DType from, const void *in, DType to, void *out, int64_t count, Error *err) {
-    if (from == to && count) memcpy(out, in, count * dtype_bytes(to));
-    if (from == to || (from == TYPE_F64 && to == TYPE_F32 && narrow_doubles(in, out, count))) return true;
-    for (int64_t i = 0; i < count; i++) {
-        Number number = number_load(from, in, i);
-        if (!convert_element(from, number, to, out, i))
-            return error_set(err, "the %s value %.10g does not fit %s", dtype_name(from), number_real(from, number),
-                             dtype_name(to));
-    }
-    return true;
-}
-
-bool elements_are_finite(DType type, const void *data, int64_t count) {
-    int finite = 1;
-    if (type == TYPE_F32) {
-#pragma omp simd reduction(& : finite)
-        for (int64_t i = 0; i < count; i++) finite &= fabsf(((const float *)data)[i]) < INFINITY;
-    } else if (dtype_is_float(type)) {
-        for (int64_t i = 0; i < count; i++) finite &= isfinite(number_load(type, data, i).real) != 0;
-    }
-    return finite;
 }
 
 static void swap_bytes(uint8_t *data, int64_t count, int width) {
@@ -110,6 +51,17 @@ bool array_take(Array *array, int64_t count, DType type, void *out, Error *err) 
             !elements_convert(stored, chunk, type, (char *)out + done * dtype_bytes(type), part, err))
             return false;
     }
+    return true;
+}
+
+bool array_hold(Arena *arena, Array *array, Error *err) {
+    size_t bytes = 0;
+    int64_t count = tensor_count(&array->whole);
+    if (array->whole.data) return true;
+    void *data = held_bytes(count, array->whole.type, &bytes, err) ? arena_try_alloc(arena, bytes, err) : NULL;
+    if (!data || !read_stored(array, count, data, err)) return false;
+    *array = (Array){.whole = array->whole, .untyped = array->untyped};
+    array->whole.data = data;
     return true;
 }
 

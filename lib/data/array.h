@@ -1,9 +1,12 @@
 // Arrays that are read a few rows at a time, whatever they come from, and converted to the type that is wanted.
 #pragma once
-#include "base/dtype.h"
+#include "data/convert.h"
 #include "data/stream.h"
 
 #include <jansson.h>
+
+// A file of one array that is no larger than this is read at once, which costs less than keeping it open.
+enum { SMALL_ARRAY_BYTES = 256 << 10 };
 
 typedef struct Array {
     Tensor whole; // `data` is NULL when the elements are still in `stream`
@@ -22,11 +25,11 @@ bool array_from_json(Arena *arena, const json_t *value, Array *array, Error *err
 // Reads the next `count` elements as `type`. Losing more than rounding is an error that shows the value.
 bool array_take(Array *array, int64_t count, DType type, void *out, Error *err);
 bool array_skip(Array *array, int64_t count, Error *err);
+// Reads all of an array that nothing has been taken from into the arena, after which it needs no stream.
+bool array_hold(Arena *arena, Array *array, Error *err);
 
 // The bytes of `count` elements, or an error when they pass the limit on what is held at once.
 bool held_bytes(int64_t count, DType type, size_t *bytes, Error *err);
-bool elements_convert(DType from, const void *in, DType to, void *out, int64_t count, Error *err);
-bool elements_are_finite(DType type, const void *data, int64_t count);
 
 DType npy_stored_type(DType type);                                         // the nearest that NumPy has
 const char *npy_header(Arena *arena, const Tensor *tensor, size_t *bytes); // for a tensor of a stored type

@@ -30,7 +30,9 @@ static _Noreturn void fail(Decoder *decoder, const char *cause) {
 static void allocate_picture(Decoder *decoder, uint64_t height, uint64_t width) {
     if (height > MAX_SIDE || width > MAX_SIDE || height * width > MAX_PIXELS)
         fail(decoder, "it is past the limit of 65,536 pixels a side, or 2^27 in all");
-    decoder->picture = (Picture){(int)height, (int)width, arena_alloc(decoder->arena, height * width * 3)};
+    decoder->picture =
+        (Picture){(int)height, (int)width, arena_try_alloc(decoder->arena, height * width * 3, decoder->err)};
+    if (!decoder->picture.pixels) longjmp(decoder->failure, 1);
 }
 
 static uint8_t *picture_row(const Picture *picture, int row) {
@@ -103,6 +105,8 @@ static void warn_png(png_structp png, const char *cause) { (void)png, (void)caus
 
 static void read_png(Decoder *decoder, png_structp png, png_infop info) {
     png_set_read_fn(png, decoder, read_png_bytes);
+    // These are of no use here, and may unpack to gigabytes.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, (png_const_bytep) "zTXt\0iTXt\0iCCP", 3);
     png_read_info(png, info);
     png_uint_32 exif_bytes;
     png_bytep exif;
@@ -152,14 +156,14 @@ static bool decode_png(Decoder *decoder) {
 }
 
 // Orientations 5 to 8 exchange the axes, and all but 1 and 5 reverse one or both of the stored ones.
-static Picture turn_upright(Arena *arena, const Picture *stored, unsigned orientation) {
+static Picture turn_upright(Arena *arena, const Picture *stored, unsigned orientation, Error *err) {
     if (orientation < 2 || orientation > 8) return *stored;
     bool exchanged = orientation >= 5;
     bool reverse_x = orientation == 2 || orientation == 3 || orientation >= 7;
     bool reverse_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
     Picture upright = {exchanged ? stored->width : stored->height, exchanged ? stored->height : stored->width,
-                       arena_alloc(arena, (size_t)stored->height * stored->width * 3)};
-    for (int row = 0; row < upright.height; row++) {
+                       arena_try_alloc(arena, (size_t)stored->height * stored->width * 3, err)};
+    for (int row = 0; upright.pixels && row < upright.height; row++) {
         for (int column = 0; column < upright.width; column++) {
             int y = exchanged ? column : row, x = exchanged ? row : column;
             const uint8_t *source = picture_row(stored, reverse_y ? stored->height - 1 - y : y);
@@ -172,8 +176,11 @@ static Picture turn_upright(Arena *arena, const Picture *stored, unsigned orient
 bool picture_decode(Arena *arena, const uint8_t *data, size_t bytes, Picture *picture, Error *err) {
     Decoder decoder = {.arena = arena, .data = data, .bytes = bytes, .err = err};
     bool is_jpeg = bytes >= 2 && data[0] == 0xff && data[1] == 0xd8, is_png = bytes >= 8 && !png_sig_cmp(data, 0, 8);
-    if (!is_jpeg && !is_png) return error_set(err, "it is neither a JPEG nor a PNG image");
+    if (!is_jpeg && !is_png) {
+        error_set(err, "it is neither a JPEG nor a PNG image");
+        return error_hint(err, "convert it to one, or move it away");
+    }
     if (!(is_jpeg ? decode_jpeg(&decoder) : decode_png(&decoder))) return false;
-    *picture = turn_upright(arena, &decoder.picture, decoder.orientation);
-    return true;
+    *picture = turn_upright(arena, &decoder.picture, decoder.orientation, err);
+    return picture->pixels;
 }

@@ -214,13 +214,13 @@ static bool preprocess(Arena *arena, Arena *scratch, const ImageSpec *spec, Pict
             (Window){(int)resized[i], (int)lrint(MAX(resized[i] - size[i], 0) / 2.0), (int)MIN(resized[i], size[i])};
         corner[i] = (int)(size[i] - windows[i].count) / 2;
     }
-    if (resized[0] != own[0] || resized[1] != own[1] || size[0] < own[0] || size[1] < own[1])
-        picture = picture_resize(scratch, &picture, spec->filter, windows[0], windows[1]);
+    bool changes = resized[0] != own[0] || resized[1] != own[1] || size[0] < own[0] || size[1] < own[1];
+    if (changes && !picture_resize(scratch, &picture, spec->filter, windows[0], windows[1], err)) return false;
     *tensor = (Tensor){.type = TYPE_F32, .rank = 3 + spec->has_batch_axis, .dims = {1}};
     int64_t *dims = tensor->dims + spec->has_batch_axis;
     dims[spec->channels_last ? 2 : 0] = spec->channels;
     memcpy(dims + !spec->channels_last, size, sizeof size);
-    tensor->data = arena_alloc(arena, tensor_bytes(tensor));
+    if (!(tensor->data = arena_try_alloc(arena, tensor_bytes(tensor), err))) return false;
     for (int channel = 0; channel < spec->channels; channel++)
         write_channel(spec, &picture, channel, size, corner, tensor->data);
     return true;

@@ -66,25 +66,42 @@ static bool parse_shape(const char *text, Tensor *whole, Error *err) {
     return (opened && *text == ')') || error_set(err, "its header has no valid shape");
 }
 
-// Reads the elements, whose first axis varies fastest, and puts each in its row-major place.
-static bool read_fortran_order(Arena *arena, Array *array, Error *err) {
-    Tensor *whole = &array->whole;
-    int64_t count = tensor_count(whole), index[MAX_RANK] = {0};
-    size_t bytes, width = dtype_bytes(whole->type);
-    if (!held_bytes(count, whole->type, &bytes, err)) return error_hint(err, "numpy.ascontiguousarray before saving");
-    Array source = *array;
-    source.untyped = false;
-    char *stored = malloc(MAX(bytes, 1));
-    bool read = stored ? array_take(&source, count, whole->type, stored, err) : error_errno(err, "cannot hold it");
-    if (read) whole->data = arena_alloc(arena, bytes);
-    for (int64_t i = 0; read && i < count; i++) {
-        int64_t place = 0;
-        for (int axis = 0; axis < whole->rank; axis++) place = place * whole->dims[axis] + index[axis];
-        memcpy((char *)whole->data + place * width, stored + i * width, width);
-        for (int axis = 0; axis < whole->rank && ++index[axis] == whole->dims[axis]; axis++) index[axis] = 0;
+// A size that is known when compiling needs no call.
+static void copy_element(char *to, const char *from, size_t bytes) {
+    if (bytes == sizeof(float))
+        memcpy(to, from, sizeof(float));
+    else
+        memcpy(to, from, bytes);
+}
+
+// Copies elements whose first axis varies fastest to their row-major places, a tile at a time to stay in the cache.
+static void reverse_axes(const Tensor *shape, const char *in, char *out) {
+    enum { TILE = 32 };
+    int64_t rows = shape->dims[0], columns = shape->dims[shape->rank - 1], width = dtype_bytes(shape->type);
+    int64_t middles = tensor_count(shape) / rows / columns;
+    for (int64_t middle = 0; middle < middles; middle++) {
+        int64_t stored = 0, rest = middle;
+        for (int axis = shape->rank - 2; axis > 0; rest /= shape->dims[axis--])
+            stored = stored * shape->dims[axis] + rest % shape->dims[axis];
+        for (int64_t first = 0; first < columns; first += TILE)
+            for (int64_t row = 0; row < rows; row++)
+                for (int64_t column = first; column < MIN(first + TILE, columns); column++)
+                    copy_element(out + ((row * middles + middle) * columns + column) * width,
+                                 in + ((column * middles + stored) * rows + row) * width, width);
     }
-    free(stored);
-    return read;
+}
+
+static bool read_fortran_order(Arena *arena, Array *array, Error *err) {
+    Arena scratch = {0};
+    size_t bytes;
+    if (array->whole.rank < 2 || !tensor_count(&array->whole)) return true;
+    if (!held_bytes(tensor_count(&array->whole), array->whole.type, &bytes, err))
+        return error_hint(err, "numpy.ascontiguousarray before saving");
+    void *ordered = array_hold(&scratch, array, err) ? arena_try_alloc(arena, bytes, err) : NULL;
+    if (ordered) reverse_axes(&array->whole, array->whole.data, ordered);
+    array->whole.data = ordered;
+    arena_free(&scratch);
+    return ordered;
 }
 
 bool array_from_npy(Arena *arena, FILE *stream, Array *array, Error *err) {

@@ -1,10 +1,11 @@
 // Reads and writes .npz files through libarchive.
 #include "data/npz.h"
-#include "data/array.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <string.h>
+
+enum { MOST_INDEXED_BYTES = 64 << 20 }; // of the small arrays that an index holds
 
 // Sets *name to the next array's, or to NULL at the end.
 static bool next_array(Arena *arena, Unpacker *unpacker, const char **name, Error *err) {
@@ -21,17 +22,42 @@ static bool open_current(Arena *arena, Unpacker *unpacker, Array *array, Error *
     return opened || unpacker_explain(unpacker, err);
 }
 
-bool npz_list(Arena *arena, FILE *file, Strings *names, Error *err) {
+static bool read_whole(Arena *arena, Unpacker *unpacker, Array *array, Error *err) {
+    return open_current(arena, unpacker, array, err) && array_hold(arena, array, err);
+}
+
+// An array that cannot be read may be one that nobody wants, so its error waits until it is opened.
+static Array read_if_small(Arena *arena, Unpacker *unpacker, int64_t *room) {
+    Array array;
+    Error ignored;
+    int64_t bytes = unpacker_stated_bytes(unpacker);
+    if (bytes < 0 || bytes > MIN(SMALL_ARRAY_BYTES, *room)) return (Array){0};
+    *room -= bytes;
+    if (!open_current(arena, unpacker, &array, &ignored) || (int64_t)tensor_bytes(&array.whole) > bytes ||
+        !array_hold(arena, &array, &ignored))
+        return (Array){0};
+    array.unpacker = NULL;
+    return array;
+}
+
+bool npz_index(Arena *arena, FILE *file, NpzIndex *index, Error *err) {
     Unpacker *unpacker = unpacker_open(file, true, err);
     const char *name;
+    int64_t room = MOST_INDEXED_BYTES;
     bool read = unpacker;
-    while (read && (read = next_array(arena, unpacker, &name, err)) && name) LIST_PUSH(arena, *names, name);
+    *index = (NpzIndex){0};
+    while (read && (read = next_array(arena, unpacker, &name, err)) && name) {
+        LIST_PUSH(arena, index->names, name);
+        LIST_PUSH(arena, index->arrays, read_if_small(arena, unpacker, &room));
+    }
     unpacker_close(unpacker);
     return read;
 }
 
-bool npz_open_array(Arena *arena, FILE *file, int place, Array *array, Error *err) {
-    *array = (Array){.unpacker = unpacker_open(file, true, err)};
+bool npz_open_array(Arena *arena, FILE *file, const NpzIndex *index, int place, Array *array, Error *err) {
+    *array = index->arrays.items[place];
+    if (array->whole.type) return true;
+    array->unpacker = unpacker_open(file, true, err);
     const char *name;
     for (int i = 0; i <= place; i++) {
         if (!array->unpacker || !next_array(arena, array->unpacker, &name, err)) return false;
@@ -40,26 +66,17 @@ bool npz_open_array(Arena *arena, FILE *file, int place, Array *array, Error *er
     return open_current(arena, array->unpacker, array, err);
 }
 
-static bool read_whole(Arena *arena, Unpacker *unpacker, Tensor *tensor, Error *err) {
-    Array array;
-    size_t bytes;
-    if (!open_current(arena, unpacker, &array, err)) return false;
-    *tensor = array.whole;
-    if (!held_bytes(tensor_count(tensor), tensor->type, &bytes, err)) return false;
-    tensor->data = arena_alloc(arena, bytes);
-    return array_take(&array, tensor_count(tensor), tensor->type, tensor->data, err);
-}
-
 bool npz_read(Arena *arena, const char *path, NamedTensors *arrays, Error *err) {
     *arrays = (NamedTensors){0};
     FILE *file = fopen(path, "re");
     if (!file) return error_errno(err, "%s", path);
     Unpacker *unpacker = unpacker_open(file, true, err);
-    NamedTensor array;
+    const char *name;
+    Array array;
     bool read = unpacker;
-    while (read && (read = next_array(arena, unpacker, &array.name, err)) && array.name) {
-        read = read_whole(arena, unpacker, &array.tensor, err) || error_context(err, "array \"%s\"", array.name);
-        if (read) LIST_PUSH(arena, *arrays, array);
+    while (read && (read = next_array(arena, unpacker, &name, err)) && name) {
+        read = read_whole(arena, unpacker, &array, err) || error_context(err, "array \"%s\"", name);
+        if (read) LIST_PUSH(arena, *arrays, (NamedTensor){name, array.whole});
     }
     unpacker_close(unpacker);
     fclose(file);
@@ -69,6 +86,7 @@ bool npz_read(Arena *arena, const char *path, NamedTensors *arrays, Error *err) 
 struct NpzWriter {
     struct archive *archive;
     Output *output;
+    locale_t locale;
 };
 
 // The output remembers a failure, and is asked for it afterwards.
@@ -86,7 +104,7 @@ static bool check_written(NpzWriter *writer, bool written, Error *err) {
 
 NpzWriter *npz_begin(Arena *arena, Output *output, Error *err) {
     NpzWriter *writer = NEW(arena, NpzWriter);
-    *writer = (NpzWriter){archive_write_new(), output};
+    *writer = (NpzWriter){archive_write_new(), output, utf8_locale()};
     bool opened = archive_write_set_format_zip(writer->archive) == ARCHIVE_OK &&
                   archive_write_zip_set_compression_store(writer->archive) == ARCHIVE_OK &&
                   archive_write_set_bytes_per_block(writer->archive, 0) == ARCHIVE_OK &&
@@ -96,15 +114,15 @@ NpzWriter *npz_begin(Arena *arena, Output *output, Error *err) {
     return NULL;
 }
 
-static bool write_member_header(struct archive *archive, const char *name, size_t bytes) {
-    void *before = names_as_utf8();
+static bool write_member_header(const NpzWriter *writer, const char *name, size_t bytes) {
+    locale_t before = uselocale(writer->locale);
     struct archive_entry *entry = archive_entry_new();
     archive_entry_set_pathname(entry, name);
     archive_entry_set_mode(entry, AE_IFREG | 0644);
     archive_entry_set_size(entry, bytes);
-    bool written = archive_write_header(archive, entry) >= ARCHIVE_WARN;
+    bool written = archive_write_header(writer->archive, entry) >= ARCHIVE_WARN;
     archive_entry_free(entry);
-    names_as_before(before);
+    uselocale(before);
     return written;
 }
 
@@ -117,26 +135,40 @@ static bool write_member_data(struct archive *archive, const char *data, size_t 
     return true;
 }
 
-bool npz_add(NpzWriter *writer, const char *name, const Tensor *tensor, Error *err) {
+bool npz_begin_array(NpzWriter *writer, const char *name, const Tensor *shape, Error *err) {
     Arena arena = {0};
-    Tensor stored = *tensor;
-    stored.type = npy_stored_type(tensor->type);
-    if (stored.type != tensor->type) {
-        stored.data = arena_alloc(&arena, tensor_bytes(&stored));
-        elements_convert(tensor->type, tensor->data, stored.type, stored.data, tensor_count(tensor), err); // widens
-    }
-    size_t header_bytes, bytes = tensor_bytes(&stored);
+    Tensor stored = *shape;
+    stored.type = npy_stored_type(shape->type);
+    size_t header_bytes;
     const char *header = npy_header(&arena, &stored, &header_bytes);
-    bool written = write_member_header(writer->archive, arena_printf(&arena, "%s.npy", name), header_bytes + bytes) &&
-                   write_member_data(writer->archive, header, header_bytes) &&
-                   write_member_data(writer->archive, stored.data, bytes);
+    bool written =
+        write_member_header(writer, arena_printf(&arena, "%s.npy", name), header_bytes + tensor_bytes(&stored)) &&
+        write_member_data(writer->archive, header, header_bytes);
     arena_free(&arena);
     return check_written(writer, written, err);
+}
+
+bool npz_append(NpzWriter *writer, const Tensor *piece, Error *err) {
+    Arena arena = {0};
+    Tensor stored = *piece;
+    stored.type = npy_stored_type(piece->type);
+    if (stored.type != piece->type) {
+        if (!(stored.data = arena_try_alloc(&arena, tensor_bytes(&stored), err))) return false;
+        elements_convert(piece->type, piece->data, stored.type, stored.data, tensor_count(piece), err); // widens
+    }
+    bool written = write_member_data(writer->archive, stored.data, tensor_bytes(&stored));
+    arena_free(&arena);
+    return check_written(writer, written, err);
+}
+
+bool npz_add(NpzWriter *writer, const char *name, const Tensor *tensor, Error *err) {
+    return npz_begin_array(writer, name, tensor, err) && npz_append(writer, tensor, err);
 }
 
 bool npz_end(NpzWriter *writer, Error *err) {
     if (!writer) return false;
     bool closed = err && check_written(writer, archive_write_close(writer->archive) == ARCHIVE_OK, err);
     archive_write_free(writer->archive);
+    if (writer->locale) freelocale(writer->locale);
     return closed;
 }

@@ -23,4 +23,4 @@ typedef struct Window {
     int resized, first, count;
 } Window;
 
-Picture picture_resize(Arena *arena, const Picture *picture, Filter filter, Window rows, Window columns);
+bool picture_resize(Arena *arena, Picture *picture, Filter filter, Window rows, Window columns, Error *err);

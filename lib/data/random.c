@@ -78,9 +78,8 @@ static bool shape_input(Arena *arena, const InputSpecs *inputs, const InputSpec 
         if (shapes && !shapes_size(shapes, inputs, input, axis, &tensor->dims[axis], err)) return false;
         if (__builtin_mul_overflow(count, tensor->dims[axis], &count)) count = INT64_MAX;
     }
-    if (!held_bytes(count, tensor->type, &bytes, err)) return error_context(err, "input \"%s\"", input->name);
-    tensor->data = arena_alloc(arena, bytes);
-    return true;
+    if (held_bytes(count, tensor->type, &bytes, err)) tensor->data = arena_try_alloc(arena, bytes, err);
+    return tensor->data || error_context(err, "input \"%s\"", input->name);
 }
 
 Tensor *samples_random(Arena *arena, const InputSpecs *inputs, const Shapes *shapes, uint64_t seed, Error *err) {

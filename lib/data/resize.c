@@ -63,19 +63,21 @@ static void resize_down(const uint8_t *in, size_t row_bytes, const Taps *taps, i
     for (size_t i = 0; i < row_bytes; i++) out[i] = to_byte(sums[i]);
 }
 
-Picture picture_resize(Arena *arena, const Picture *picture, Filter filter, Window rows, Window columns) {
+bool picture_resize(Arena *arena, Picture *picture, Filter filter, Window rows, Window columns, Error *err) {
     const Taps *down = make_taps(arena, filter, picture->height, rows);
     const Taps *across = make_taps(arena, filter, picture->width, columns);
     int first_row = down[0].first, end_row = down[rows.count - 1].first + down[rows.count - 1].count;
     size_t row_bytes = (size_t)columns.count * 3;
-    uint8_t *narrow = arena_alloc(arena, (end_row - first_row) * row_bytes);
+    uint8_t *narrow = arena_try_alloc(arena, (end_row - first_row) * row_bytes, err);
+    Picture resized = {rows.count, columns.count, arena_try_alloc(arena, rows.count * row_bytes, err)};
+    if (!narrow || !resized.pixels) return false;
     for (int y = first_row; y < end_row; y++)
         resize_across(picture->pixels + (size_t)y * picture->width * 3, across, columns.count,
                       narrow + (y - first_row) * row_bytes);
-    Picture resized = {rows.count, columns.count, arena_alloc(arena, rows.count * row_bytes)};
     int32_t *sums = NEW_ARRAY(arena, int32_t, row_bytes);
     for (int y = 0; y < rows.count; y++)
         resize_down(narrow + (down[y].first - first_row) * row_bytes, row_bytes, &down[y], sums,
                     resized.pixels + y * row_bytes);
-    return resized;
+    *picture = resized;
+    return true;
 }

@@ -1,4 +1,4 @@
-// Collects a model's outputs over many inferences, in scratch files, and writes them as one .npz.
+// Collects a model's outputs over many inferences, in a scratch file, and writes them as one .npz.
 #pragma once
 #include "data/npz.h"
 #include "data/samples.h"

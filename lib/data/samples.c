@@ -221,7 +221,7 @@ static bool reserve(Column *column, Tensor *tensor, Error *err) {
     if (!held_bytes(count, tensor->type, &bytes, err)) return error_hint(err, "--batch, to cut the first axis");
     if (!column->buffer || bytes > column->capacity) {
         void *grown = realloc(column->buffer, MAX(bytes, 16));
-        if (!grown) return error_errno(err, "cannot hold a sample of %zu bytes", bytes);
+        if (!grown) return error_out_of_memory(err, bytes);
         column->buffer = grown;
         column->capacity = bytes;
     }

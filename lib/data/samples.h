@@ -2,7 +2,8 @@
 #pragma once
 #include "base/shapes.h"
 
-// Parses one ONNX TensorProto, for test_data_set_* folders. `name` is set to its name, which may be empty.
+// Parses one ONNX TensorProto, for test_data_set_* folders. The tensor and its name, which may be empty, go in the
+// arena.
 typedef bool TensorParser(Arena *arena, const void *data, size_t bytes, Tensor *tensor, const char **name, Error *err);
 
 typedef struct SampleOptions {

@@ -85,22 +85,27 @@ static int find_array(const Source *source, const InputSpec *input, const String
 // A stream of the entry that can seek, and that stays open for as long as the set.
 static FILE *hold_entry(Source *source, Error *err) {
     const Entry *entry = source->entry;
+    if (!entry->on_disk && !stream_fits(entry->bytes, err)) return NULL;
     FILE *file = entry->on_disk ? fopen(entry->name, "re") : scratch_copy(entry->stream, err);
     if (file) LIST_PUSH(&source->set.arena, source->set.files, file);
     if (!file && entry->on_disk) error_errno(err, "cannot open it");
     return file;
 }
 
+static void *read_whole_entry(const Entry *entry, size_t *bytes, Error *err) {
+    return stream_fits(entry->bytes, err) ? stream_read_all(entry->stream, bytes, err) : NULL;
+}
+
 static bool read_npz(Source *source, Error *err) {
     ArraySet *set = &source->set;
-    Strings names = {0};
+    NpzIndex index;
     FILE *file = hold_entry(source, err);
-    if (!file || !npz_list(&set->arena, file, &names, err)) return false;
+    if (!file || !npz_index(&set->arena, file, &index, err)) return false;
     LIST_EACH (input, *source->inputs) {
-        int place = find_array(source, input, &names, err);
+        int place = find_array(source, input, &index.names, err);
         if (place < 0) return false;
-        if (!npz_open_array(&set->arena, file, place, &set->arrays[source->filled++], err))
-            return error_context(err, "array \"%s\"", names.items[place]);
+        if (!npz_open_array(&set->arena, file, &index, place, &set->arrays[source->filled++], err))
+            return error_context(err, "array \"%s\"", index.names.items[place]);
     }
     return true;
 }
@@ -177,7 +182,10 @@ static bool read_npy(Source *source, Error *err) {
         return true;
     }
     Array *array = join_set(source, (int)(input - source->inputs->items), err);
-    FILE *file = array ? hold_entry(source, err) : NULL;
+    if (!array) return false;
+    if (entry->bytes >= 0 && entry->bytes <= SMALL_ARRAY_BYTES)
+        return array_from_npy(&set->arena, entry->stream, array, err) && array_hold(&set->arena, array, err);
+    FILE *file = hold_entry(source, err);
     return file && array_from_npy(&set->arena, file, array, err);
 }
 
@@ -189,11 +197,10 @@ static bool read_tensor(Source *source, Error *err) {
     if (!source->options->parse_tensor) return error_set(err, "ONNX tensors are not read here");
     size_t bytes;
     Tensor tensor;
-    void *encoded = stream_read_all(source->entry->stream, &bytes, err);
-    if (!encoded) return false;
-    const void *kept = arena_copy(&set->arena, encoded, bytes);
+    void *encoded = read_whole_entry(source->entry, &bytes, err);
+    bool parsed = encoded && source->options->parse_tensor(&set->arena, encoded, bytes, &tensor, &name, err);
     free(encoded);
-    if (!source->options->parse_tensor(&set->arena, kept, bytes, &tensor, &name, err)) return false;
+    if (!parsed) return false;
     const InputSpec *input = name ? inputs_find(source->inputs, name) : NULL;
     long place = input ? input - source->inputs->items : strtol(base + strlen("input_"), NULL, 10);
     if (place < 0 || place >= source->inputs->count) return true;
@@ -212,7 +219,7 @@ static bool queue_image(Source *source, Error *err) {
     if (!source_keeps_next(source)) return true;
     PendingImage *image = &source->images[source->image_count++];
     image->label = arena_printf(&image->arena, "%s", source->entry->label);
-    image->encoded = stream_read_all(source->entry->stream, &image->bytes, err);
+    image->encoded = read_whole_entry(source->entry, &image->bytes, err);
     return image->encoded;
 }
 

@@ -5,7 +5,6 @@
 #include <archive_entry.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,17 +16,13 @@ enum { MAX_EXPANSION = 2000, ALWAYS_UNPACKED_BYTES = 256 << 20 };
 struct Unpacker {
     struct archive *archive;
     FILE *source, *member;
-    bool seekable, failed;
-    int64_t position, bytes_read, bytes_unpacked;
+    bool seekable, failed, is_link;
+    locale_t locale;
+    int64_t position, bytes_read, bytes_unpacked, stated_bytes;
     char chunk[CHUNK_BYTES];
 };
 
-void *names_as_utf8(void) { return uselocale(newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL)); }
-
-void names_as_before(void *before) {
-    locale_t ours = uselocale(before);
-    if (ours != before) freelocale(ours);
-}
+locale_t utf8_locale(void) { return newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL); }
 
 static bool check_expansion(Unpacker *unpacker, int64_t unpacked) {
     if (unpacked <= ALWAYS_UNPACKED_BYTES + unpacker->bytes_read * MAX_EXPANSION) return true;
@@ -68,6 +63,7 @@ Unpacker *unpacker_open(FILE *source, bool seekable, Error *err) {
     unpacker->archive = archive;
     unpacker->source = source;
     unpacker->seekable = seekable;
+    unpacker->locale = utf8_locale();
     archive_read_support_filter_gzip(archive);
     archive_read_support_filter_bzip2(archive);
     archive_read_support_filter_xz(archive);
@@ -112,7 +108,9 @@ static bool next_header(Unpacker *unpacker, const char **name, Error *err) {
             error_set(err, "it is not in a format that holds samples");
             return error_hint(err, ".npy, .npz, JSON Lines, JPEG or PNG, or a folder, tar or zip of them");
         }
-        if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry)) continue;
+        unpacker->is_link = archive_entry_filetype(entry) == AE_IFLNK || archive_entry_hardlink(entry);
+        if (archive_entry_filetype(entry) != AE_IFREG && !unpacker->is_link) continue;
+        unpacker->stated_bytes = archive_entry_size_is_set(entry) ? archive_entry_size(entry) : -1;
         *name = is_raw ? "" : archive_entry_pathname(entry);
         return *name || error_set(err, "the archive has a member whose name is not UTF-8");
     }
@@ -122,9 +120,9 @@ static bool next_header(Unpacker *unpacker, const char **name, Error *err) {
 bool unpacker_next(Unpacker *unpacker, const char **name, Error *err) {
     close_member(unpacker);
     *name = NULL;
-    void *before = names_as_utf8();
+    locale_t before = uselocale(unpacker->locale);
     bool read = next_header(unpacker, name, err);
-    names_as_before(before);
+    uselocale(before);
     return read;
 }
 
@@ -144,6 +142,9 @@ FILE *unpacker_stream(Unpacker *unpacker) {
     return unpacker->member;
 }
 
+int64_t unpacker_stated_bytes(const Unpacker *unpacker) { return unpacker->stated_bytes; }
+bool unpacker_is_link(const Unpacker *unpacker) { return unpacker->is_link; }
+
 bool unpacker_explain(const Unpacker *unpacker, Error *err) {
     return unpacker && unpacker->failed && archive_failure(unpacker, err);
 }
@@ -152,6 +153,7 @@ void unpacker_close(Unpacker *unpacker) {
     if (!unpacker) return;
     close_member(unpacker);
     archive_read_free(unpacker->archive);
+    if (unpacker->locale) freelocale(unpacker->locale);
     free(unpacker);
 }
 
@@ -170,14 +172,17 @@ bool scratch_failed(Error *err) {
     return error_hint(err, "TMPDIR set to a folder with room");
 }
 
+bool stream_fits(int64_t bytes, Error *err) {
+    if (bytes <= MAX_HELD_BYTES) return true;
+    error_set(err, "it is larger than the limit of %d GiB", (int)(MAX_HELD_BYTES >> 30));
+    return error_hint(err, "smaller files, or an .npz that is a file of its own");
+}
+
 static bool copy_stream(FILE *from, FILE *to, Error *err) {
     char chunk[CHUNK_BYTES];
     int64_t total = 0;
     for (size_t bytes; (bytes = fread(chunk, 1, sizeof chunk, from));) {
-        if ((total += bytes) > MAX_HELD_BYTES) {
-            error_set(err, "it is larger than the limit of %d GiB", (int)(MAX_HELD_BYTES >> 30));
-            return error_hint(err, "smaller files, or an .npz that is a file of its own");
-        }
+        if (!stream_fits(total += bytes, err)) return false;
         if (fwrite(chunk, 1, bytes, to) < bytes) break;
     }
     if (ferror(from)) return error_errno(err, "cannot read it");
@@ -186,11 +191,20 @@ static bool copy_stream(FILE *from, FILE *to, Error *err) {
 
 void *stream_read_all(FILE *stream, size_t *bytes, Error *err) {
     char *data = NULL;
-    FILE *memory = open_memstream(&data, bytes);
-    if (!memory) abort();
-    bool copied = copy_stream(stream, memory, err);
-    fclose(memory);
-    if (copied) return data;
+    *bytes = 0;
+    for (size_t capacity = CHUNK_BYTES; stream_fits(*bytes, err); capacity = MIN(2 * capacity, MAX_HELD_BYTES + 1)) {
+        char *grown = realloc(data, capacity);
+        if (!grown) {
+            error_out_of_memory(err, capacity);
+            break;
+        }
+        data = grown;
+        *bytes += fread(data + *bytes, 1, capacity - *bytes, stream);
+        if (*bytes == capacity) continue;
+        if (!ferror(stream)) return data;
+        error_errno(err, "cannot read it");
+        break;
+    }
     free(data);
     return NULL;
 }

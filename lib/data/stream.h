@@ -2,6 +2,7 @@
 #pragma once
 #include "base/arena.h"
 
+#include <locale.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -12,20 +13,23 @@ typedef struct Unpacker Unpacker;
 
 // With `seekable`, the stream is read from its start and may be shared with other unpackers. It is left open.
 Unpacker *unpacker_open(FILE *source, bool seekable, Error *err);
-// Sets *name to the next regular file's, or to NULL at the end. A single compressed file has an empty name.
+// Sets *name to the next regular file's or link's, or to NULL at the end. A single compressed file has an empty name.
 bool unpacker_next(Unpacker *unpacker, const char **name, Error *err);
-FILE *unpacker_stream(Unpacker *unpacker); // of that file; valid until the next
+FILE *unpacker_stream(Unpacker *unpacker);               // of that file; valid until the next
+int64_t unpacker_stated_bytes(const Unpacker *unpacker); // of that file, or -1
+bool unpacker_is_link(const Unpacker *unpacker);
 // Replaces the message with what was wrong with the archive, if a read of its stream has failed. Returns false.
 bool unpacker_explain(const Unpacker *unpacker, Error *err);
 void unpacker_close(Unpacker *unpacker); // takes NULL
 
 bool stream_read(FILE *stream, void *data, size_t bytes, Error *err);
+bool stream_fits(int64_t bytes, Error *err); // within MAX_HELD_BYTES
 // The rest of a stream, in memory that the caller frees.
 void *stream_read_all(FILE *stream, size_t *bytes, Error *err);
 bool scratch_failed(Error *err);              // the error for errno, after a call on a scratch file
 FILE *scratch_open(Error *err);               // a nameless file in $TMPDIR
 FILE *scratch_copy(FILE *stream, Error *err); // of the rest of the stream, ready to be read
 
-// libarchive converts names to and from the thread's locale, so calls that handle names go between these two.
-void *names_as_utf8(void);
-void names_as_before(void *before);
+// libarchive converts names to and from the thread's locale, so calls that handle names run under this one. The
+// caller frees it. It is NULL on a system that lacks it, and uselocale then changes nothing.
+locale_t utf8_locale(void);

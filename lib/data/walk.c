@@ -23,18 +23,20 @@ struct Walk {
     bool top_is_new; // it has been opened, and neither yielded nor entered
 };
 
+// Images in formats that cannot be decoded count too, so that they are refused and not left out unseen.
 static FileKind kind_by_name(const char *name) {
-    static const struct {
-        const char *extension;
-        FileKind kind;
-    } kinds[] = {
-        {".npy", FILE_NPY},     {".npz", FILE_NPZ},     {".jsonl", FILE_JSON_LINES}, {".ndjson", FILE_JSON_LINES},
-        {".jpg", FILE_IMAGE},   {".jpeg", FILE_IMAGE},  {".png", FILE_IMAGE},        {".pb", FILE_TENSOR},
-        {".tar", FILE_ARCHIVE}, {".zip", FILE_ARCHIVE}, {".tgz", FILE_ARCHIVE},      {".gz", FILE_ARCHIVE},
-        {".xz", FILE_ARCHIVE},  {".zst", FILE_ARCHIVE}, {".bz2", FILE_ARCHIVE},
+    enum { MOST_EXTENSIONS = 12 };
+    static const char *const extensions[][MOST_EXTENSIONS] = {
+        [FILE_NPY] = {".npy"},
+        [FILE_NPZ] = {".npz"},
+        [FILE_JSON_LINES] = {".jsonl", ".ndjson"},
+        [FILE_IMAGE] = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".avif"},
+        [FILE_TENSOR] = {".pb"},
+        [FILE_ARCHIVE] = {".tar", ".zip", ".tgz", ".gz", ".xz", ".zst", ".bz2"},
     };
-    for (int i = 0; i < COUNT_OF(kinds); i++)
-        if (path_ends_with(name, kinds[i].extension)) return kinds[i].kind;
+    for (int kind = 0; kind < COUNT_OF(extensions); kind++)
+        for (const char *const *extension = extensions[kind]; *extension; extension++)
+            if (path_ends_with(name, *extension)) return kind;
     return FILE_OTHER;
 }
 
@@ -86,6 +88,7 @@ static bool open_on_disk(Level *level, bool is_named_by_user, Error *err) {
         return level->child_count >= 0 || error_errno(err, "%s", entry->name);
     }
     entry->on_disk = exists && S_ISREG(status.st_mode);
+    entry->bytes = entry->on_disk ? status.st_size : -1;
     if (!is_named_by_user && exists && !entry->on_disk) entry->kind = FILE_OTHER;
     if (!is_named_by_user && entry->kind == FILE_OTHER) return true;
     entry->stream = fopen(entry->name, "re");
@@ -97,7 +100,7 @@ Walk *walk_open(const char *path, const char *name, Error *err) {
     Walk *walk = calloc(1, sizeof *walk);
     if (!walk) abort();
     Level *level = push(walk);
-    level->entry = (Entry){.label = "standard input", .name = arena_printf(&level->arena, "%s", path)};
+    level->entry = (Entry){.label = "standard input", .name = arena_printf(&level->arena, "%s", path), .bytes = -1};
     if (!strcmp(path, "-")) level->entry.stream = stdin;
     if (!level->entry.stream && !open_on_disk(level, true, err)) {
         walk_close(walk);
@@ -126,11 +129,14 @@ static bool step_in_archive(Walk *walk, Error *err) {
     Level *level = push(walk);
     Entry *entry = &level->entry;
     entry->stream = unpacker_stream(archive->unpacker);
+    entry->bytes = unpacker_stated_bytes(archive->unpacker);
     entry->name = *name ? arena_printf(&level->arena, "%s", name) : path_stem(&level->arena, archive->entry.name);
     entry->label = *name ? arena_printf(&level->arena, "%s: %s", archive->entry.label, name) : archive->entry.label;
     entry->kind = kind_by_name(entry->name);
     if (!*name && !entry->kind && walk->depth == 2) entry->kind = kind_by_content(entry->stream);
-    return true;
+    if (!entry->kind || !unpacker_is_link(archive->unpacker)) return true;
+    error_set(err, "%s: it is a link, which cannot be followed within an archive", entry->label);
+    return error_hint(err, "tar --dereference --hard-dereference");
 }
 
 static bool enter_archive(Walk *walk, Error *err) {

@@ -20,7 +20,8 @@ typedef struct Entry {
     const char *label; // such as "data.tar: a/b.npy"
     const char *name;  // its path on the disk or in its archive
     FILE *stream;
-    bool on_disk; // a regular file, which can be opened again by its name
+    int64_t bytes; // as its folder or archive states them, or -1
+    bool on_disk;  // a regular file, which can be opened again by its name
 } Entry;
 
 typedef struct Walk Walk;

@@ -12,7 +12,9 @@
 
 void graph_out_of_memory(void *graph, size_t bytes) {
     Graph *g = graph;
-    if (g->escape) graph_fail(g, "out of memory, with %.1f MB more needed", (double)bytes / 1e6);
+    if (!g->escape) return;
+    error_out_of_memory(g->err, bytes);
+    graph_raise(g);
 }
 
 Graph *graph_new(void) {

@@ -122,9 +122,17 @@ static bool outline_message(Outline *outline, const ProtobufCMessageDescriptor *
     return true;
 }
 
-static void *allocate_terminated(void *arena, size_t bytes) { return arena_alloc(arena, bytes + 1); }
+typedef struct Unpacking {
+    Arena *arena;
+    Error *err;
+} Unpacking;
 
-static void release_nothing(void *arena, void *memory) { (void)arena, (void)memory; }
+static void *allocate_terminated(void *context, size_t bytes) {
+    const Unpacking *unpacking = context;
+    return arena_try_alloc(unpacking->arena, bytes + 1, unpacking->err);
+}
+
+static void release_nothing(void *context, void *memory) { (void)context, (void)memory; }
 
 static bool point_into_file(void *message, void *context) {
     (void)context;
@@ -145,12 +153,13 @@ void *onnx_decode(Arena *arena, const ProtobufCMessageDescriptor *kind, const vo
         return error_set(err, "the graph passes the limit of 2 GB without its weights"), NULL;
 
     Arena scratch = {0};
-    Outline outline = {.file = data, .bytes = arena_alloc(&scratch, measured.length), .err = err};
+    Outline outline = {.file = data, .bytes = arena_try_alloc(&scratch, measured.length, err), .err = err};
+    if (!outline.bytes) return NULL;
     outline_message(&outline, kind, file, 0);
-    ProtobufCAllocator allocator = {allocate_terminated, release_nothing, arena};
+    ProtobufCAllocator allocator = {allocate_terminated, release_nothing, &(Unpacking){arena, err}};
+    error_set(err, "not an ONNX file, or a damaged one: a field has the wrong encoding"); // unless memory runs out
     void *message = protobuf_c_message_unpack(kind, &allocator, outline.length, outline.bytes);
     arena_free(&scratch);
-    if (!message) return error_set(err, "not an ONNX file, or a damaged one: a field has the wrong encoding"), NULL;
-    onnx_visit(message, &onnx__tensor_proto__descriptor, point_into_file, NULL);
+    if (message) onnx_visit(message, &onnx__tensor_proto__descriptor, point_into_file, NULL);
     return message;
 }

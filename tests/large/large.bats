@@ -27,6 +27,5 @@ assert (found - wanted).std() < 0.05 * wanted.std()'
 
 # This is a test of growth, not of speed: it compares two runs' processor time, with room for noise.
 @test "ten times the nodes take about ten times the work and the memory" {
-    "$PYTHON" "$ROOT/tests/split/fixtures.py" long .
-    "$PYTHON" "$ROOT/tests/large/scaling.py" {10000,100000}.onnx
+    "$PYTHON" "$ROOT/tests/large/scaling.py" layers fan >&3
 }

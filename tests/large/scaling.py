@@ -1,17 +1,70 @@
-"""Builds a model and one ten times its size, and fails when processor time or memory grows much faster than that."""
+"""Builds graphs of several shapes at 10,000 and 100,000 nodes, in the current folder: scaling.py [SHAPE..].
+
+Fails when the processor's time outside the kernel, or the memory, grows much faster than the nodes.
+"""
 
 import os
+import subprocess
 import sys
 
-
-def cost(model):
-    words = ["plan-build", model, "--target", "cpu", "-o", os.devnull]
-    _, status, usage = os.wait4(os.posix_spawnp(words[0], words, os.environ | {"OMP_NUM_THREADS": "1"}), 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from split.fixtures import chain, model_of, residual
 
 
-small, large = (cost(model) for model in sys.argv[1:])
-print(f"{small[0]:.2f} s and {small[1]:.0f} MB, then {large[0]:.2f} s and {large[1]:.0f} MB")
-assert large[0] < 20 * small[0], "quadratic work would give 100"
-assert large[1] < 11 * small[1]
+def with_weights(count, nodes, output):
+    weights = [numpy_helper.from_array(np.full(4, i + 0.5, np.float32), f"w{i}") for i in range(count)]
+    return model_of(nodes, weights, 4, output)
+
+
+def branches(count):
+    return [helper.make_node("Mul", ["x", f"w{i}"], [f"t{i}"]) for i in range(count)]
+
+
+def fan(count):
+    return with_weights(count, [*branches(count), helper.make_node("Sum", [f"t{i}" for i in range(count)], ["y"])], "y")
+
+
+def outputs(count):
+    model = with_weights(count, branches(count), "t0")
+    model.graph.output.extend(helper.make_empty_tensor_value_info(f"t{i}") for i in range(1, count))
+    return model
+
+
+def weights(count):
+    steps = [("Add" if i % 2 else "Mul", [f"t{i - 1}" if i else "x", f"w{i}"], [f"t{i}"]) for i in range(count)]
+    return with_weights(count, [helper.make_node(*step) for step in steps], f"t{count - 1}")
+
+
+SHAPES = {
+    "layers": lambda count: residual(count // 5, 4),
+    "chain": lambda count: chain(count, {}),
+    "fan": fan,
+    "weights": weights,
+    "outputs": outputs,
+}
+
+
+def build(path):
+    """The seconds outside the kernel and in it, and the megabytes. A child of Python's own would count its memory."""
+    words = ["time", "-o", "cost", "-f", "%U %S %M", "plan-build", path, "--target", "cpu", "-o", os.devnull]
+    subprocess.run(words, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=True)
+    return np.loadtxt("cost") / [1, 1, 1024]
+
+
+def cost(shape, count, runs):
+    onnx.save(SHAPES[shape](count), "model.onnx")
+    return np.mean([build("model.onnx") for _ in range(runs)], axis=0)
+
+
+for shape in sys.argv[1:] or SHAPES:
+    small, large = cost(shape, 10_000, 5), cost(shape, 100_000, 1)
+    print(
+        f"# {shape}",
+        *("{:.2f} + {:.2f} s and {:.0f} MB".format(*each) for each in (small, large)),
+        sep="; ",
+        flush=True,
+    )
+    assert large[0] < 20 * small[0], "quadratic work would give 100"
+    assert large[2] < 11 * small[2]

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+MANY = 200
 
 
 def save_model(path, nodes, inputs, outputs, weights=()):
@@ -34,6 +35,8 @@ def write_models():
     save_copier("nhwc.onnx", x=(TensorProto.UINT8, [1, 8, 8, 3]))
     save_copier("grey.onnx", x=(FLOAT, [1, 1, 8, 8]))
     save_copier("odd.onnx", **{"größe/a b:0": (FLOAT, [2])})
+    save_copier("block.onnx", x=(FLOAT, ["n", 3, 50, 70]))
+    save_copier("many.onnx", **{f"x{i}": (INT64, ["n"]) for i in range(MANY)})
     total = helper.make_node("ReduceSum", ["x"], ["total"], keepdims=0)
     save_model("total.onnx", [total], {"x": (FLOAT, [4, 2, 3])}, ["total"])
     table = numpy_helper.from_array(np.arange(20, dtype=np.float32).reshape(5, 4), "table")
@@ -89,6 +92,21 @@ def write_text():
     np.savez("fraction.npz", ids=ids + 0.5, mask=ids)
 
 
+def write_large_arrays(random):
+    """Too large to be read whole in passing."""
+    block = random.standard_normal((9, 3, 50, 70), np.float32)
+    np.save("block.npy", block)
+    blocks = folder("blocks")
+    np.savez(blocks / "beside others.npz", notes=np.array([{}]), other=block + 1, x=block, labels=np.arange(9))
+    np.savez_compressed(blocks / "fortran.npz", x=np.asfortranarray(block))
+    np.save(blocks / "fortran.npy", np.asfortranarray(block, ">f8"))
+    many = {f"x{i}": np.array([i, -i]) for i in range(MANY)}
+    np.savez("many.npz", **many)
+    files = folder("many")
+    for name, array in many.items():
+        np.save(files / name, array)
+
+
 def write_bad_arrays(x):
     np.save("objects.npy", np.array([{"x": x}], dtype=object))
     Path("pickle.npy").write_bytes(pickle.dumps(x))
@@ -99,9 +117,6 @@ def write_bad_arrays(x):
     Path("short.npy").write_bytes(Path("x.npy").read_bytes()[:-5])
     np.savez("damaged.npz", x=x)
     Path("damaged.npz").write_bytes(Path("damaged.npz").read_bytes().replace(x[3].tobytes(), x[4].tobytes()))
-    for name, shape in {"vast": (2**40, 2**40, 3), "long": (2**40, 2, 3)}.items():
-        with open(f"{name}.npy", "wb") as file:
-            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
     with zipfile.ZipFile("escape.zip", "w") as archive:
         archive.write("x.npy", "../../escaped.npy")
 
@@ -123,8 +138,9 @@ def write_pictures(random):
         exif[0x112] = orientation
         coarse.save(pictures / f"8-{orientation}.{'png' if orientation == 6 else 'jpg'}", exif=exif)
     coarse.crop((0, 0, 8, 8)).save("tiny.png")
+    coarse.save(folder("mixed") / "1.png")
+    coarse.save("mixed/2.bmp")
     Path("cut.jpg").write_bytes((pictures / "0 wide.JPG").read_bytes()[:3000])
-    Image.new("1", (70000, 1)).save("vast.png")
 
 
 if __name__ == "__main__":
@@ -133,5 +149,6 @@ if __name__ == "__main__":
     write_models()
     write_arrays(x)
     write_text()
+    write_large_arrays(random)
     write_bad_arrays(x)
     write_pictures(random)

@@ -99,11 +99,6 @@ def heavy(layers=34, width=4096):
         np.savez(f"samples/{i}.npz", x=sample)
 
 
-def long():
-    for count in (10_000, 100_000):
-        onnx.save(residual(count // 5, 4), f"{count}.onnx")
-
-
 OLD_FORMS = {
     "slice_topk": (9, "x) => (float[2,2,2] y) { s = Slice<starts=[1], ends=[3], axes=[1]>(x) y, i = TopK<k=2>(s) }"),
     "clip_pad": (9, "x) => (float[2,3,6] y) { c = Clip<min=-0.5>(x) y = Pad<pads=[0,0,1,0,0,1], value=2.0>(c) }"),
@@ -151,18 +146,6 @@ def old():
     onnx.save(parse(13, text, ', "local": 1'), "functions.onnx")
 
 
-def field(number, payload):
-    length, prefix = len(payload), bytearray([number << 3 | 2])
-    while length > 127:
-        prefix.append(length & 127 | 128)
-        length >>= 7
-    return bytes(prefix) + bytes([length]) + payload
-
-
-def raw_model(name, graph):
-    Path(name).write_bytes(field(7, graph) + field(8, b"\x10\x11"))
-
-
 def save_sum(name, tensor):
     onnx.save(model_of([helper.make_node("Add", ["x", "w"], ["y"])], [tensor], 4, "y"), name)
 
@@ -185,35 +168,8 @@ def calls(name, depth, copies, last="Neg"):
     onnx.save(parse(17, text, ', "local": 1'), name)
 
 
-def past_count_limits():
-    models = {
-        name: parse(17, "g (float[2] x) => (float[2] y) { y = Neg(x) }") for name in ("attributes", "opsets", "sparse")
-    }
-    models["attributes"].graph.node[0].attribute.extend(helper.make_attribute(f"a{i}", i) for i in range(1025))
-    models["opsets"].opset_import.extend(helper.make_opsetid(f"d{i}", 1) for i in range(4096))
-    values, places = (
-        numpy_helper.from_array(np.ones(1, np.float32), "w"),
-        numpy_helper.from_array(np.zeros(1, np.int64)),
-    )
-    models["sparse"].graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [1 << 29]))
-    for name, model in models.items():
-        onnx.save(model, f"{name}.onnx")
-    raw_model("many_fields.onnx", field(3, b"") * 32_000_001)
-
-
 def bad():
-    nested = b""
-    for _ in range(2000):
-        nested = field(1, field(5, field(6, nested)))
-    raw_model("deep.onnx", nested)
-    raw_model("many_nodes.onnx", field(1, b"") * 1_000_001)
-    raw_model("many_records.onnx", field(13, b"") * 8_000_001)
-    calls("laughs.onnx", 30, 2)
-    calls("deep_calls.onnx", 40, 1)
     calls("recursive.onnx", 2, 1, last="local.f0")
-    past_count_limits()
-    with_weight("rank.onnx", dims=[1] * 13, raw_data=bytes(4))
-    with_weight("huge.onnx", dims=[1 << 32, 1 << 32], raw_data=b"")
     with_weight("negative.onnx", dims=[-4], raw_data=bytes(16))
     with_weight("few_values.onnx", dims=[4], float_data=[1, 2])
     for name, body in {
@@ -225,15 +181,6 @@ def bad():
         "unsorted": "y = Exp(a) a = Neg(x)",
     }.items():
         onnx.save(parse(17, f"g (float[2] x) => (float[2] y) {{ {body} }}"), f"{name}.onnx")
-    for name, size, body in (
-        ("fold_bytes", 100_000, "m = CumSum(c, zero)"),
-        ("fold_memory", 20_000, "m = CumSum(c, zero)"),
-        ("fold_sum", 1_000_000, "m = Sin(c)"),
-        ("fold_product", 30_000, "m = MatMul(c, c)"),
-    ):
-        constants = f"<float[1] one = {{1}}, int64 zero = {{0}}, int64[2] sizes = {{{size}, {size}}}>"
-        nodes = f"c = Expand(one, sizes) {body} s = ReduceMax<keepdims=0>(m) y = Add(x, s)"
-        onnx.save(parse(17, f"g (float[2] x) => (float[2] y) {constants} {{ {nodes} }}"), f"{name}.onnx")
     os.mkdir("inner")
     Path("outside.bin").write_bytes(bytes(16))
     Path("inner/short.bin").write_bytes(bytes(15))
@@ -251,4 +198,4 @@ def bad():
 if __name__ == "__main__":
     os.makedirs(sys.argv[2], exist_ok=True)
     os.chdir(sys.argv[2])
-    {"cutting": cutting, "old": old, "bad": bad, "heavy": heavy, "long": long}[sys.argv[1]]()
+    {"cutting": cutting, "old": old, "bad": bad, "heavy": heavy}[sys.argv[1]]()
