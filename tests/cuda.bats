@@ -75,6 +75,18 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
     for other in second third fourth; do cmp first.plan "$other.plan"; done
 }
 
+@test "a full kernel cache loses the entries that have been unused longest, and no other file" {
+    need_nvrtc
+    export QUENCH_CACHE=$PWD/cache
+    mkdir -p cache/kernels
+    older=cache/kernels/$(printf '%032d' 1) old=cache/kernels/$(printf '%032d' 2)
+    truncate --size 300M "$older" "$old" cache/kernels/notes
+    touch --date '3 days ago' "$older" cache/kernels/notes
+    touch --date '2 days ago' "$old"
+    plan-build "$models/softmax.onnx" --target sm_90
+    [[ ! -e $older && -e $old && -e cache/kernels/notes ]]
+}
+
 @test "no name from a model reaches a kernel's source" {
     need_nvrtc
     for model in softmax named; do QUENCH_DUMP=$model plan-build "$models/$model.onnx" --target sm_90; done

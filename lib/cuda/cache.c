@@ -2,9 +2,15 @@
 #include "cuda/cache.h"
 #include "base/file.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
+
+enum { KEY_LENGTH = 32, MOST_BYTES = 512 << 20 };
 
 static const char *variable(const char *name) {
     const char *value = getenv(name);
@@ -52,5 +58,36 @@ void cache_write(const char *folder, const char *key, const void *data, size_t b
     char *entry = arena_alloc(&arena, bytes + sizeof sum);
     memcpy(mempcpy(entry, data, bytes), &sum, sizeof sum);
     file_write(entry_path(&arena, folder, key), entry, bytes + sizeof sum, &ignored);
+    arena_free(&arena);
+}
+
+typedef struct Entry {
+    const char *name;
+    time_t last_use;
+    off_t bytes;
+} Entry;
+
+static int latest_first(const void *left, const void *right) {
+    const Entry *a = left, *b = right;
+    return (a->last_use < b->last_use) - (a->last_use > b->last_use);
+}
+
+static bool is_key(const char *name) { return strspn(name, "0123456789abcdef") == KEY_LENGTH && !name[KEY_LENGTH]; }
+
+void cache_trim(const char *folder) {
+    Arena arena = {0};
+    DIR *listing = folder ? opendir(entry_path(&arena, folder, "")) : NULL;
+    LIST(Entry) entries = {0};
+    struct stat status;
+    for (const struct dirent *file; listing && (file = readdir(listing));)
+        if (is_key(file->d_name) && fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+            LIST_PUSH(&arena, entries,
+                      (Entry){arena_printf(&arena, "%s", file->d_name), MAX(status.st_atime, status.st_mtime),
+                              status.st_size});
+    if (entries.count) qsort(entries.items, entries.count, sizeof(Entry), latest_first);
+    off_t bytes = 0;
+    LIST_EACH (entry, entries)
+        if ((bytes += entry->bytes) > MOST_BYTES) unlinkat(dirfd(listing), entry->name, 0);
+    if (listing) closedir(listing);
     arena_free(&arena);
 }

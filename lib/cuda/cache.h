@@ -6,4 +6,5 @@
 const char *cache_folder(Arena *arena);
 const void *cache_read(Arena *arena, const char *folder, const char *key, size_t *bytes); // NULL on a miss
 void cache_write(const char *folder, const char *key, const void *data, size_t bytes);
+void cache_trim(const char *folder); // deletes the entries that have been unused longest, down to a fixed total size
 const char *cache_key(Arena *arena, const void *data, size_t bytes); // a hash of the data, in hex

@@ -215,6 +215,7 @@ bool nvrtc_finish(Compilation *compilation, Error *err) {
         compilation->missing.items[i]->image = results[i].data;
         compilation->missing.items[i]->image_bytes = results[i].bytes;
     }
+    if (compilation->missing.count) cache_trim(compilation->nvrtc->cache);
     LIST_EACH (module, compilation->all)
         if (compilation->nvrtc->dump) ok &= dump(compilation->nvrtc, &arena, *module, err);
     arena_free(&arena);

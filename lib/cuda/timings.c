@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VERSION = 1 };
+enum { VERSION = 1, MOST_TIMES = 50000 };
 static const char opening[] = "{\"quench_timings\":";
 
 json_t *timings_read(const char *path) {
@@ -19,6 +19,8 @@ json_t *timings_read(const char *path) {
 bool timings_write(const char *path, json_t *times, Error *err) {
     json_t *merged = timings_read(path);
     json_object_update(merged, times);
+    while (json_object_size(merged) > MOST_TIMES)
+        json_object_del(merged, json_object_iter_key(json_object_iter(merged))); // the oldest
     json_t *file = json_pack("{si so}", "quench_timings", VERSION, "microseconds", merged);
     char *text = json_dumps(file, JSON_COMPACT | JSON_REAL_PRECISION(12));
     bool ok = text ? file_write(path, text, strlen(text), err) : error_set(err, "%s: out of memory", path);
