@@ -1,15 +1,15 @@
 # `make emulator` builds stand-ins for the CUDA driver and NVRTC; LD_LIBRARY_PATH=build/emulator selects them.
 EMULATOR       := $(BUILD)/emulator
-EMULATOR_FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -Ilib -fPIC -shared -Wl,-Bsymbolic-functions
+EMULATOR_FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -Ilib -fPIC -shared -Wl,-Bsymbolic-functions,-z,defs
 
 .PHONY: emulator
 emulator: $(EMULATOR)/libcuda.so.1 $(EMULATOR)/libnvrtc.so.13
 
-$(EMULATOR)/libcuda.so.1: $(filter-out %/nvrtc.c,$(wildcard tests/emulator/*.[ch])) lib/base/arena.c
+$(EMULATOR)/libcuda.so.1: $(filter-out %/nvrtc.c,$(wildcard tests/emulator/*.[ch])) lib/base/arena.c lib/base/error.c
 	@mkdir -p $(@D)
 	$(CC) $(EMULATOR_FLAGS) -flto -Wl,-soname,$(@F),-z,nodelete $(filter %.c,$^) -lm -ldl -o $@
 
-$(EMULATOR)/libnvrtc.so.13: tests/emulator/nvrtc.c lib/base/arena.c
+$(EMULATOR)/libnvrtc.so.13: tests/emulator/nvrtc.c lib/base/arena.c lib/base/error.c
 	@mkdir -p $(@D)
 	$(CC) $(EMULATOR_FLAGS) -Wl,-soname,$(@F) $^ -ldl -o $@
 	ln -sfr tests/emulator/translate.py $(@D)
