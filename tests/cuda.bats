@@ -39,10 +39,16 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 @test "a timing cache gives the same plan again, with nothing timed" { emulate && check_timing_cache; }
 @test "plan-bench splits a run into its phases, and profiles its kernels" { emulate && check_bench; }
 
-@test "kernels are not timed at sizes that the model refuses" {
+@test "a dynamic plan is timed at a batch of one, and at a power of two between its opt and max shapes" {
     emulate
     QUENCH_TUNING_LOG=log.jsonl plan-build "$models/blocks.onnx" --min-shapes x:32 --opt-shapes x:320 --max-shapes x:960
-    holds '.space[0] == 10 or .space[0] == 30' log.jsonl
+    [[ $(jq -sc 'map(.space[0]) | unique' log.jsonl) == "[1,10,16,30]" ]]
+}
+
+@test "kernels are not timed at sizes that the model refuses" {
+    emulate
+    QUENCH_TUNING_LOG=log.jsonl plan-build "$models/blocks.onnx" --min-shapes x:16 --opt-shapes x:320 --max-shapes x:1000
+    holds '.space[0] == 10 or .space[0] == 16' log.jsonl
 }
 
 @test "a plan that needs a newer driver is refused, with the way out" {

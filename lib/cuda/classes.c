@@ -9,16 +9,32 @@
 // least LARGE.
 enum { UNBOUNDED = 1 << 24, GROWTH = 4, LARGE = 64 };
 
+// A power of two where one lies between them, as those are the sizes that people use and that fill whole tiles.
 static int64_t between(int64_t low, int64_t high, double fraction) {
     if (low < 1 || high <= low) return high;
-    return llround(pow((double)low, 1 - fraction) * pow((double)high, fraction));
+    int64_t size = llround(exp2(round((1 - fraction) * log2((double)low) + fraction * log2((double)high))));
+    return MIN(MAX(size, low), high);
 }
 
-static int64_t class_size(const Symbol *symbol, int tier) {
+static bool is_batch(const Program *program, const Symbol *symbol) {
+    LIST_EACH (input, program->inputs)
+        if (input->shape.rank > 0 && input->shape.dims[0] == symbol->dim) return true;
+    return false;
+}
+
+// The small class is a single request of the typical size, or a smaller request if the typical batch is small already.
+static int64_t small_size(const Program *program, const Symbol *symbol) {
+    if (is_batch(program, symbol)) return MIN(MAX(symbol->low, 1), symbol->typical);
+    LIST_EACH (other, program->dims->symbols)
+        if (is_batch(program, other) && other->typical >= GROWTH * MAX(other->low, 1)) return symbol->typical;
+    return between(MAX(symbol->low, 1), symbol->typical, 0.65);
+}
+
+static int64_t class_size(const Program *program, const Symbol *symbol, int tier) {
     bool bounded = symbol->high <= UNBOUNDED;
     int64_t typical = symbol->typical, high = bounded ? symbol->high : MAX(typical * GROWTH, LARGE);
     switch (tier) {
-    case 0: return between(MAX(symbol->low, 1), typical, 0.65);
+    case 0: return small_size(program, symbol);
     case 1: return typical;
     case 2: return bounded ? between(MAX(typical, 1), high, 0.5) : typical;
     default: return high;
@@ -47,7 +63,7 @@ int size_classes(Arena *arena, const Program *program, SizeClass classes[MAX_CLA
             for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++) {
                 if ((*size)->kind != DIM_SYMBOL) continue;
                 const Symbol *symbol = &pool->symbols.items[(*size)->value];
-                next.symbols[(*size)->value] = class_size(symbol, tier);
+                next.symbols[(*size)->value] = class_size(program, symbol, tier);
                 guessed |= tier == MAX_CLASSES - 1 && symbol->high > UNBOUNDED;
             }
         }
