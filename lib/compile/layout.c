@@ -93,7 +93,38 @@ static Value *sink_through_concat(Pass *pass, Value *x) {
     return unpermute(g, concat(g, parts, x->input_count, place_of(order, x->attributes.axis)), order);
 }
 
+// The last axis, seen as `outer` blocks, with the blocks and the places within them swapped.
+static Value *transposed_rows(Graph *g, Value *x, int64_t outer) {
+    int last = x->shape.rank - 1;
+    Shape split = x->shape;
+    split.dims[last] = dim(g, outer);
+    split.dims[split.rank++] = dim_divi(x->shape.dims[last], outer);
+    return reshape(g, move_axis(g, reshape(g, x, split), last, last + 1), x->shape);
+}
+
+// A sum over a flattened feature map runs in the order that the map is stored in, with the weights rearranged to match.
+static Value *sink_into_weights(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (x->op != OP_MATMUL || x->inputs[0]->op != OP_VIEW || !x->inputs[1]->constant || x->shape.rank == MAX_RANK)
+        return NULL;
+    Value *rows = x->inputs[0];
+    int last = rows->shape.rank - 1;
+    Dim offset = shape_offset(g->dims, &rows->inputs[0]->shape, rows->index), at[MAX_RANK] = {0};
+    if (dim_stride(offset, last)) return NULL;
+    at[last] = dim(g, 0);
+    Dim start = dim_substitute(offset, at);
+    at[last] = dim(g, 1);
+    Dim step = dim_sub(dim_substitute(offset, at), start);
+    if (!dim_is_constant(step) || step->value < 2 || !dim_known_multiple(rows->shape.dims[last], step->value))
+        return NULL;
+    rows = transposed_rows(g, rows, step->value);
+    Dim stride =
+        rows->op == OP_VIEW ? dim_stride(shape_offset(g->dims, &rows->inputs[0]->shape, rows->index), last) : NULL;
+    if (rows->op == OP_VIEW && !(stride && dim_is(stride, 1))) return NULL;
+    return matmul(g, rows, transposed_rows(g, x->inputs[1], step->value));
+}
+
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat};
+    static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat, sink_into_weights};
     rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

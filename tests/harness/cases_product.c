@@ -28,6 +28,15 @@ static void dequantized(Test *t, const void *parameters) {
     test_output(t, conv(g, x, slice(g, w, 3, dim(g, 0), dim(g, 10), dim(g, 1)), &window, x->shape.dims + 1));
 }
 
+// A map that is stored channels last, flattened channels first into a product.
+static void flattened(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    DType type = *(const DType *)parameters;
+    Value *x = test_input(t, type, SHAPE(test_size(t, 1, 2, 3), dim(g, 3), dim(g, 5), dim(g, 16)), range_of(type));
+    Value *rows = reshape(g, move_axis(g, x, 3, 1), SHAPE(x->shape.dims[0], dim(g, 240)));
+    test_output(t, matmul(g, rows, test_constant(t, type, SIZES(g, 10, 240), range_of(type))));
+}
+
 // clang-format off
 #define TYPED(prefix, build, TYPE) {prefix "-" #TYPE, build, .parameters = &(const DType){TYPE_##TYPE}}
 
@@ -47,6 +56,7 @@ const Case product_cases[] = {
     LAYER("matmul-i32", I32, MATMUL(5, 9, 18)),
     LAYER("matmul-i64", I64, MATMUL(5, 9, 18), .weights_vary = true),
     TYPED("batched", batched, F32), TYPED("batched", batched, F16), TYPED("batched", batched, I8),
+    TYPED("flattened", flattened, F32), TYPED("flattened", flattened, I8),
     LAYER("conv-f32", F32, CONV(19, 70, 9, 11), .taps = 3, .skip = true),
     LAYER("conv-i8", I8, CONV(64, 48, 7, 9), .taps = 3, .skip = true),
     LAYER("conv-pointwise", I8, CONV(32, 24, 9, 10), .stride = 2),

@@ -61,6 +61,14 @@ static Value *split_and_concat(Graph *g) {
     return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 3, 1), NULL)), NULL));
 }
 
+static Value *flattened(Graph *g) {
+    Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 90), dim(g, 100)));
+    Dim depth = dim(g, CHANNELS * 90L * 100);
+    Value *rows = reshape(g, convolve(g, in_bytes(g, x, NULL)), SHAPE(x->shape.dims[0], depth));
+    Value *w = dequantize(g, weights(g, TYPE_I8, SHAPE(dim(g, 2), depth)), real(g, TYPE_F32, 0.01), NULL);
+    return matmul(g, in_bytes(g, rows, NULL), w);
+}
+
 static Value *product_and_norm(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), free_size(g), dim(g, 96)));
     Value *y = binary(g, SCALAR_ADD, matmul(g, x, weights(g, TYPE_F32, SHAPE(dim(g, 96), dim(g, 96)))), x);
@@ -88,6 +96,7 @@ static const Expectation expectations[] = {
     {"a residual block", residual_block, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"zero points", zero_points, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"split and concat", split_and_concat, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
+    {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
     {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},
     {"reshapes that cancel", shuffled_and_back, "pointwise float32; "},
 };
