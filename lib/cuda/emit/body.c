@@ -89,6 +89,7 @@ static void end_stage(Stages *stages, const char *type, const char *function, co
 static void hoist(Stages *stages, bool by_row) {
     Emitter *e = &stages->emitter;
     begin_stage(stages, !by_row);
+    if (!by_row && stages->options->waits) emitter_await_inputs(e, BY_ROW);
     for (int at = 0, number = 0; at < e->kernel->body.count; at++)
         if (emitter_instruction(e, at)->kind == DO_REDUCE)
             e->values[at].name = arena_printf(stages->text.arena, "(totals + %d)", number++);

@@ -49,6 +49,7 @@ typedef struct BodyOptions {
     const Kernel *kernel;           // NULL for the site's
     int width;                      // a power of two, up to 32
     unsigned own_loads, own_stores; // bit N: the template moves that tensor itself
+    bool waits;                     // `column` calls wait_for_inputs, once it has asked for its weights
     const Frame *frame;             // NULL, or another way to see the space as a matrix
     bool joins_groups;              // the template multiplies other groups' channels by zeros
 } BodyOptions;

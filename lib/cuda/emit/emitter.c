@@ -160,6 +160,18 @@ const char *emitter_value(Emitter *e, int at) {
     return FORMAT(e, "%s[%s]", e->values[at].name, lane(e, at));
 }
 
+// Besides hiding their latency, this keeps the assembler from saving registers by loading them one after another.
+void emitter_await_inputs(Emitter *e, unsigned varying) {
+    if (e->source->site->bundle) return;
+    for (int at = 0; at < e->kernel->body.count; at++) {
+        const Instruction *instruction = emitter_instruction(e, at);
+        if (instruction->kind == DO_LOAD && !(e->values[at].varies & varying) &&
+            e->program->buffers.items[instruction->buffer].kind == BUFFER_WEIGHT)
+            emitter_value(e, at);
+    }
+    text_printf(e->out, "wait_for_inputs();\n");
+}
+
 // A function of math.cuh that packs a run, and the value to give it. Some of them do the last instructions themselves.
 typedef struct Packer {
     const char *function;

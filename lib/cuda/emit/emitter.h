@@ -39,6 +39,8 @@ int instruction_cost(const Kernel *kernel, const Instruction *instruction); // i
 Place emitter_place(const Emitter *e, int at);                              // of a load or store
 void emitter_forget(Emitter *e, unsigned varying); // takes the values that vary in any of these ways out of scope
 const char *emitter_value(Emitter *e, int at);     // an expression for its element `i` of run `k`
+// Loads the weights that do not vary in any of these ways while the kernel ahead still runs, then waits for it.
+void emitter_await_inputs(Emitter *e, unsigned varying);
 void emitter_pack(Emitter *e, int store, const char *packed);   // sets a Packed to what the instruction stores
 void emitter_store(Emitter *e, int store, const char *only_if); // packs and stores; `only_if` may be NULL
 

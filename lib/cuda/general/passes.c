@@ -102,7 +102,6 @@ static void emit_pass(Emitter *e, const Passes *passes, int pass, bool held) {
 
 static void emit_passes(Emitter *e, const Passes *passes, bool held) {
     int count = e->kernel->body.count, slot = 0;
-    text_printf(e->out, "KEPT_PLACE\n");
     for (int pass = 0; pass < passes->count + passes->has_tail; pass++) {
         emit_pass(e, passes, pass, held);
         for (int at = 0; at < count; at++)
@@ -116,8 +115,10 @@ static void emit_passes(Emitter *e, const Passes *passes, bool held) {
 
 void passes_emit(Emitter *e, const Passes *passes, bool held) {
     e->out = &e->source->code;
-    text_printf(e->out,
-                "#include \"reduce.cuh\"\n\nDEVICE void reduce_body(const Parameters &p, const Team &team) {\n");
+    text_printf(
+        e->out,
+        "#include \"reduce.cuh\"\n\nDEVICE void reduce_body(const Parameters &p, const Team &team) {\nKEPT_PLACE\n");
+    emitter_await_inputs(e, e->repeated);
     emit_passes(e, passes, held);
     text_printf(e->out, "}\n\n");
 }
@@ -156,7 +157,7 @@ void passes_emit_stream(Emitter *e, const Passes *passes) {
                 "_Pragma(\"unroll 1\") while (rows.advance()) {\nconst Team current = team;\nteam = rows.next(p);\n");
     for (int at = 0; at < count; at++)
         if (is_row_load(e, at)) emit_lookahead(e, at);
-    text_printf(e->out, "{\nconst Team &team = current;\n");
+    text_printf(e->out, "{\nconst Team &team = current;\nKEPT_PLACE\n");
     emit_passes(e, passes, true);
     text_printf(e->out, "}\n}\n}\n\n");
 }

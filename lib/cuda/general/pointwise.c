@@ -143,7 +143,7 @@ static void emit(Site *site, const void *chosen) {
     source_size(source, "columns", frame.columns);
     source_size(source, "groups", groups);
     source_divisor(source, "tiles", tiles);
-    body_emit(source, &(BodyOptions){.width = choice->width, .frame = &frame});
+    body_emit(source, &(BodyOptions){.width = choice->width, .waits = true, .frame = &frame});
     source_launch(source, "pointwise");
 }
 

@@ -2,5 +2,5 @@
 #pragma once
 #include "ampere.cuh"
 
-#undef THREAD_KERNEL
-#define THREAD_KERNEL(name)
+#undef THREAD_KERNEL_AFTER
+#define THREAD_KERNEL_AFTER(begin, name)

@@ -55,9 +55,12 @@ DEVICE void begin_kernel() {
 #define THREAD_NUMBER ((Index)blockIdx.x * THREADS + (int)threadIdx.x)
 
 // The entry point of a template that defines `work(p, thread)`, and so can also be a stage of a bundle.
-#define THREAD_KERNEL(name)                                                                                            \
+#define THREAD_KERNEL(name) THREAD_KERNEL_AFTER(begin_kernel, name)
+// The same for work that calls wait_for_inputs itself.
+#define EAGER_THREAD_KERNEL(name) THREAD_KERNEL_AFTER(start_next_kernel, name)
+#define THREAD_KERNEL_AFTER(begin, name)                                                                               \
     extern "C" __global__ void __launch_bounds__(THREADS) name(const __grid_constant__ Parameters p) {                 \
-        begin_kernel();                                                                                                \
+        begin();                                                                                                       \
         work(p, THREAD_NUMBER);                                                                                        \
     }
 

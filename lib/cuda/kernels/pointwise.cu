@@ -10,7 +10,7 @@ DEVICE void work(const Parameters &p, Index thread) {
     const auto column = ((Body::ColumnIndex)(ONE_ROW ? tile : tile % p.tiles) * ACROSS + place % ACROSS) * Body::WIDTH;
     if (group >= p.groups || group >= p.rows || column >= p.columns) return;
 
-    const Body::Column by_column = Body::column(p, column);
+    const Body::Column by_column = Body::column(p, column); // waits for the inputs
     Body::Row by_row[ROWS_EACH];
     Body::Loads loads[ROWS_EACH];
     LANES(ROWS_EACH) {
@@ -23,4 +23,4 @@ DEVICE void work(const Parameters &p, Index thread) {
     }
 }
 
-THREAD_KERNEL(pointwise)
+EAGER_THREAD_KERNEL(pointwise)

@@ -7,13 +7,16 @@
 
 enum {
     THREADS = 128,
-    MOST_TAPS = 128,    // whose integer sums stay within 2^23 of where they start
+    MOST_TAPS = 128, // whose integer sums stay within 2^23 of where they start
+    MOST_HELD_WEIGHTS = 100,
+    EAGER_THREADS_AN_SM = 512,
     MOST_ROW_TAPS = 33, // which are unrolled
 };
 
 typedef struct Depthwise {
     Product conv;
     int width, strip;
+    bool eager;
 } Depthwise;
 
 static Dim strips(const Depthwise *d) { return dim_ceil_divi(d->conv.axes[0].output, d->strip); }
@@ -38,7 +41,8 @@ static double microseconds(const Site *site, const Depthwise *d) {
     double instructions = 80 + rows * (loads * (3 + 1.25 * d->width) + x->taps * (outputs + 2.0 * d->width)) +
                           outputs * (conv->body.element_operations + 2);
     double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
-    return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work + instructions / 1500;
+    return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work +
+           instructions / (d->eager ? 2500 : 1500);
 }
 
 static void offer(Site *site) {
@@ -55,8 +59,11 @@ static void offer(Site *site) {
         d.width = shapes[i][0], d.strip = shapes[i][1];
         Product guarded = d.conv;
         product_require_range(&guarded, threads(&d), 0, INT32_MAX);
+        d.eager = conv->body.column_is_constant && conv->taps * d.width <= MOST_HELD_WEIGHTS &&
+                  site_size(site, threads(&d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
         if (d.width * bytes <= VECTOR_BYTES)
-            site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d", d.strip, d.width);
+            site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d%s", d.strip, d.width,
+                       d.eager ? " eager" : "");
     }
 }
 
@@ -82,6 +89,7 @@ static void emit(Site *site, const void *choice) {
     source_type(source, "In", conv->a.type);
     source_define(source, "THREADS", THREADS);
     source_define(source, "STRIP", d->strip);
+    source_define(source, "EAGER", d->eager);
     source_define(source, "CHANNELS", channels(d));
     source_pointer(source, "a", TYPE_U8, conv->a.buffer, conv->a.offset);
     source_pointer(source, "weights", TYPE_F32, program_weight(site->program, packed_weights(site->graph, d)), NULL);
