@@ -8,6 +8,8 @@ enum {
     SMALL_WINDOW_BYTES = 128,
     MOST_OVERLAP = 4,
     MOST_PHASES = 64,
+    STEP_BYTES = 32, // of a sum, that one instruction does
+    MOST_JOINED_OUTPUTS = 256,
 };
 
 static bool is_tensor_core_conv(const Value *x) {
@@ -128,7 +130,42 @@ static Value *windows_as_rows(Pass *pass, Value *x) {
                   reshape(g, w, SHAPE(w->shape.dims[0], rows.dims[spatial + 1])));
 }
 
+// Copies of the weights along the diagonal of a larger shape's first and last axes.
+static Value *block_diagonal(Graph *g, Value *w, Shape shape) {
+    int last = shape.rank - 1;
+    Dim index[MAX_RANK];
+    shape_axes(&shape, index);
+    Value *row_block = index_value(g, shape, dim_div(index[0], w->shape.dims[0]));
+    Value *column_block = index_value(g, shape, dim_div(index[last], w->shape.dims[last]));
+    index[0] = dim_mod(index[0], w->shape.dims[0]), index[last] = dim_mod(index[last], w->shape.dims[last]);
+    return where(g, binary(g, SCALAR_EQUAL, row_block, column_block), view(g, w, shape, index), real(g, w->type, 0));
+}
+
+// The copy engine and the tensor cores take thin pixels as slowly as those of 32 bytes. So where a convolution only
+// mixes channels, neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros
+// to spread.
+static Value *join_thin_pixels(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!is_tensor_core_conv(x) || x->type != TYPE_I32 || x->attributes.conv.groups > 1) return NULL;
+    Value *input = x->inputs[0], *w = x->inputs[1];
+    int last = x->shape.rank - 1;
+    for (int i = 1; i < last; i++)
+        if (taps_along(x, i - 1) > 1 || x->attributes.conv.stride[i - 1] > 1 || phase_count(x) > 1 ||
+            !dim_is(x->attributes.conv.before[i - 1], 0) || x->shape.dims[i] != input->shape.dims[i])
+            return NULL;
+    int64_t channels = w->shape.dims[last]->value, outputs = w->shape.dims[0]->value;
+    int64_t joined = channels > 0 && STEP_BYTES % channels == 0 ? STEP_BYTES / channels : 1;
+    if (joined == 1 || joined * outputs > MOST_JOINED_OUTPUTS || !dim_known_multiple(x->shape.dims[last - 1], joined))
+        return NULL;
+    Shape wide = input->shape, filters = w->shape;
+    wide.dims[last - 1] = dim_divi(wide.dims[last - 1], joined);
+    wide.dims[last] = filters.dims[last] = dim(g, STEP_BYTES);
+    filters.dims[0] = dim(g, joined * outputs);
+    w = block_diagonal(g, w, filters);
+    return reshape(g, conv(g, reshape(g, input, wide), w, &x->attributes.conv, wide.dims + 1), x->shape);
+}
+
 void restate_convolutions(Compiler *compiler) {
-    static const Rule rules[] = {transposed_as_phases, windows_as_rows};
+    static const Rule rules[] = {transposed_as_phases, windows_as_rows, join_thin_pixels};
     if (compiler->options->sm >= 80) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }
