@@ -114,6 +114,7 @@ const Case anchor_cases[] = {
     HEADS("attention-hopper", "^attention-wgmma", F16, 2, 77, 150, 64, 64, MASKED),
     HEADS("attention-hopper-causal", "^attention-wgmma", F16, 1, 131, 131, 128, 128, CAUSAL),
     HEADS("attention-hopper-short", "^attention-wgmma", BF16, 3, 201, 50, 40, 24, BIASED | EMPTY_ROWS),
+    HEADS("attention-hopper-even", "^attention-wgmma .*x(80|112|208),", F16, 2, 70, 197, 64, 64, MASKED),
     HEADS("attention-ampere-masked", "^attention-mma", F16, 3, 70, 131, 80, 80, MASKED),
     HEADS("attention-ampere", "^attention-mma", F16, 2, 45, 77, 32, 32, BIASED | EMPTY_ROWS),
     {0}};

@@ -43,16 +43,18 @@ DEVICE Task find_task(const Parameters &p, i32 number, i32 block_queries) {
 // Masks that only drop keys apply to the products as they are.
 constexpr bool MASKS_ONLY_DROP = !HAS_BIAS && !FILL_IS_FINITE && SCALE > 0;
 
+constexpr int MARK_WORDS = (KEYS + 31) / 32;
+
 // What the masks that are the same for every query say of a tile. A lane looks at every 32nd key.
 struct KeyMarks {
     i32 first;
-    u32 kept[KEYS / 32];
+    u32 kept[MARK_WORDS];
     bool biased;
 
     DEVICE KeyMarks load(const Parameters &p, const Task &task, i32 tile) {
         KeyMarks marks = {task.first_tile_key + tile * KEYS};
-        UNROLL for (int i = 0; i < KEYS / 32; i++) {
-            const i32 key = marks.first + 32 * i + (i32)(threadIdx.x % 32);
+        UNROLL for (int i = 0; i < MARK_WORDS; i++) {
+            const i32 key = marks.first + lesser(32 * i + (i32)(threadIdx.x % 32), KEYS - 1);
             const bool inside = key >= task.first_key && key < task.key_end;
             marks.kept[i] = inside;
 #if HAS_KEEP && !KEEP_VARIES
@@ -67,7 +69,7 @@ struct KeyMarks {
 
     METHOD bool change_nothing() const {
         bool plain = !biased;
-        UNROLL for (int i = 0; i < KEYS / 32; i++) plain &= kept[i] != 0;
+        UNROLL for (int i = 0; i < MARK_WORDS; i++) plain &= kept[i] != 0;
         return !KEEP_VARIES && !BIAS_VARIES && SCALE > 0 && __all_sync(WHOLE_WARP, plain);
     }
 };
@@ -76,9 +78,9 @@ struct KeyMarks {
 DEVICE void apply_masks(const Parameters &p, const Task &task, i32 query, const KeyMarks &marks,
                         float (&scores)[KEYS / 2]) {
     const i32 pair = threadIdx.x % 4 * 2;
-    UNROLL for (int word = 0; word < KEYS / 32; word++) {
+    UNROLL for (int word = 0; word < MARK_WORDS; word++) {
         const u32 kept_bits = __ballot_sync(WHOLE_WARP, marks.kept[word]) >> pair;
-        UNROLL for (int i = 0; i < 16; i++) {
+        UNROLL for (int i = 0; i < 16 && 16 * word + i < KEYS / 2; i++) {
             const i32 column = i / 4 * 8 + i % 2, key = marks.first + 32 * word + column + pair;
             const i32 row = lesser(query + i / 2 % 2 * 8, task.query_end - 1);
             const bool inside = (!PACKED || key >= task.first_key) && key < task.key_end;

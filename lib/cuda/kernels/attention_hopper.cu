@@ -5,7 +5,6 @@
 // its keys and values, KEYS at a time, into a ring of STAGES. A consumer's softmax runs beside the other consumers'
 // products and beside its own product with the values of the tile before. Rows in shared memory are cut
 // into panels of at most 128 bytes, swizzled; the copy engine pads heads and tiles with zeros.
-#define WGMMA_WIDTHS(...) WGMMA_32(__VA_ARGS__) WGMMA_64(__VA_ARGS__) WGMMA_128(__VA_ARGS__)
 #include "attention.cuh"
 #include "hopper.cuh"
 
@@ -67,7 +66,49 @@ struct Pipeline {
     ValueRing values;
 };
 
-DEVICE ColumnSlot<Body> *column_table() { return (ColumnSlot<Body> *)(shared_memory() + ValueRing::BARRIERS_END); }
+constexpr int TASKS_AT = ValueRing::BARRIERS_END, TABLE_AT = TASKS_AT + 32 * QUERY_STAGES;
+static_assert(sizeof(Task) <= 32, "tasks outgrow their slots");
+
+DEVICE ColumnSlot<Body> *column_table() { return (ColumnSlot<Body> *)(shared_memory() + TABLE_AT); }
+
+// Hands the block its tasks. Those of packed sequences differ in length, so the producer takes the next that no block
+// has, and passes it on with its queries. It ends with one that has none.
+struct Tasks {
+    i32 number = blockIdx.x;
+
+    DEVICE Task *slot(const QueryRing &queries) { return (Task *)(shared_memory() + TASKS_AT) + queries.slot; }
+
+    METHOD bool take(const Parameters &p, Task &task) {
+        while (number < p.tasks) {
+            task = find_task(p, number, QUERIES);
+#if PACKED
+            number = gridDim.x + atomicInc(p.taken, p.tasks - 1);
+#else
+            number += gridDim.x;
+#endif
+            if (task.query < task.query_end) return true;
+        }
+        return false;
+    }
+
+    METHOD bool send(const Parameters &p, const QueryRing &queries, Task &task) {
+        const bool exists = take(p, task);
+        if (PACKED) {
+            queries.await_empty();
+            *slot(queries) = exists ? task : Task{};
+            if (!exists) barrier_arrive(queries.full());
+        }
+        return exists;
+    }
+
+    // Waits for the task's queries.
+    METHOD bool receive(const Parameters &p, const QueryRing &queries, Task &task) {
+        if (!PACKED && !take(p, task)) return false;
+        queries.await_full();
+        if (PACKED) task = *slot(queries);
+        return !PACKED || task.query < task.query_end;
+    }
+};
 
 // The body's constants come in while the block waits for its inputs, and not at the end of each task.
 DEVICE void fill_column_table(const Parameters &p) {
@@ -84,9 +125,8 @@ DEVICE void fill_column_table(const Parameters &p) {
 
 DEVICE void produce(const Parameters &p) {
     Pipeline pipeline;
-    for (i32 number = blockIdx.x; number < p.tasks; number += gridDim.x) {
-        const Task task = find_task(p, number, QUERIES);
-        if (task.query >= task.query_end) continue;
+    Tasks tasks;
+    for (Task task; tasks.send(p, pipeline.queries, task);) {
         LOAD_TILE(QueryTile, pipeline.queries, q, task.query, task.batch);
         _Pragma("unroll 1") for (i32 tile = 0; tile < task.key_tiles(); tile++) {
             const i32 key = task.first_tile_key + tile * KEYS;
@@ -174,10 +214,8 @@ DEVICE void stand_by(const Task &task, int group, Pipeline &pipeline) {
 DEVICE void consume(const Parameters &p, int group) {
     Pipeline pipeline;
     if (group == GROUPS - 1) pass_turn(group);
-    for (i32 number = blockIdx.x; number < p.tasks; number += gridDim.x) {
-        const Task task = find_task(p, number, QUERIES);
-        if (task.query >= task.query_end) continue;
-        pipeline.queries.await_full();
+    Tasks tasks;
+    for (Task task; tasks.receive(p, pipeline.queries, task);) {
         if (task.query + 64 * group < task.query_end)
             attend(p, task, group, pipeline);
         else

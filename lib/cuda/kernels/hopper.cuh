@@ -95,29 +95,32 @@ DEVICE void bulk_load(u32 to, const void *from, u32 bytes, u32 barrier) {
                  : "memory");
 }
 
-#define TMA_LOAD(rank, mode, rest, ...)                                                                                \
-    asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes"           \
+#define TMA_LOAD(rank, mode, multicast, rest, ...)                                                                     \
+    asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes" multicast \
                  " [%0], [%1, " rest ";" ::"r"(to),                                                                    \
                  "l"(map), "r"(barrier), __VA_ARGS__                                                                   \
                  : "memory")
 
 // Loads the map's box whose corner is `at`, innermost axis first. What lies outside the tensor reads as zero.
 template <int RANK> DEVICE void tma_load(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK]) {
-    if constexpr (RANK == 2) TMA_LOAD("2d", "", "{%3, %4}], [%2]", "r"(at[0]), "r"(at[1]));
-    if constexpr (RANK == 3) TMA_LOAD("3d", "", "{%3, %4, %5}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]));
+    if constexpr (RANK == 2) TMA_LOAD("2d", "", "", "{%3, %4}], [%2]", "r"(at[0]), "r"(at[1]));
+    if constexpr (RANK == 3) TMA_LOAD("3d", "", "", "{%3, %4, %5}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]));
     if constexpr (RANK == 4)
-        TMA_LOAD("4d", "", "{%3, %4, %5, %6}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
+        TMA_LOAD("4d", "", "", "{%3, %4, %5, %6}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
     if constexpr (RANK == 5)
-        TMA_LOAD("5d", "", "{%3, %4, %5, %6, %7}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
+        TMA_LOAD("5d", "", "", "{%3, %4, %5, %6, %7}], [%2]", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+                 "r"(at[4]));
 }
 
 // The same, to the same place and barrier in each block of the cluster whose bit is set in `blocks`.
-DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, const int (&at)[5], int blocks) {
-    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
-                 "l"(map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
-                 "h"((unsigned short)blocks)
-                 : "memory");
+template <int RANK>
+DEVICE void tma_load_multicast(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK], u16 blocks) {
+    static_assert(RANK == 2 || RANK == 5, "no multicast of this rank is spelled out");
+    if constexpr (RANK == 2)
+        TMA_LOAD("2d", "", ".multicast::cluster", "{%3, %4}], [%2], %5", "r"(at[0]), "r"(at[1]), "h"(blocks));
+    if constexpr (RANK == 5)
+        TMA_LOAD("5d", "", ".multicast::cluster", "{%3, %4, %5, %6, %7}], [%2], %8", "r"(at[0]), "r"(at[1]), "r"(at[2]),
+                 "r"(at[3]), "r"(at[4]), "h"(blocks));
 }
 
 // Loads one filter tap's inputs for a run of output pixels. `at` is the channel, the first window's corner and its
@@ -126,12 +129,12 @@ template <int RANK>
 DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK],
                             const unsigned short (&tap)[RANK - 2]) {
     if constexpr (RANK == 3)
-        TMA_LOAD("3d", ".im2col", "{%3, %4, %5}], [%2], {%6}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "h"(tap[0]));
+        TMA_LOAD("3d", ".im2col", "", "{%3, %4, %5}], [%2], {%6}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "h"(tap[0]));
     if constexpr (RANK == 4)
-        TMA_LOAD("4d", ".im2col", "{%3, %4, %5, %6}], [%2], {%7, %8}", "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
-                 "h"(tap[0]), "h"(tap[1]));
+        TMA_LOAD("4d", ".im2col", "", "{%3, %4, %5, %6}], [%2], {%7, %8}", "r"(at[0]), "r"(at[1]), "r"(at[2]),
+                 "r"(at[3]), "h"(tap[0]), "h"(tap[1]));
     if constexpr (RANK == 5)
-        TMA_LOAD("5d", ".im2col", "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", "r"(at[0]), "r"(at[1]), "r"(at[2]),
+        TMA_LOAD("5d", ".im2col", "", "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", "r"(at[0]), "r"(at[1]), "r"(at[2]),
                  "r"(at[3]), "r"(at[4]), "h"(tap[0]), "h"(tap[1]), "h"(tap[2]));
 }
 

@@ -5,12 +5,16 @@
 //
 // With SHARED_TAPS above 1, the taps along a filter's row share one load of A, each starting DILATION_0 pixels after
 // the last. Tiles then run over image rows of `pitch` pixels, padding included, and the sums there are dropped.
+//
+// wgmma's first operand has 64 rows, and its second any multiple of 16. They are A and B, or B and A when FLIPPED.
+// The blocks of a MULTICAST cluster share the second.
 #pragma once
 #include "hopper.cuh"
 
 using Sum = Body::Anchor;
 
-constexpr int TILE_ROWS = TEAM * BLOCKS * 64;
+constexpr int SUMS = (FLIPPED ? TILE_ROWS : TILE_COLUMNS) / 2;
+constexpr int SHARING_A = FLIPPED ? MULTICAST : 1, SHARING_B = MULTICAST / SHARING_A;
 constexpr int SLICE_ROWS = TILE_ROWS + (SHARED_TAPS - 1) * DILATION_0;
 constexpr int A_BYTES = (SLICE_ROWS + 7) / 8 * 8 * SLICE_BYTES, B_BYTES = TILE_COLUMNS * SLICE_BYTES;
 constexpr int STAGE_B_BYTES = RESIDENT ? 0 : SLICES * SHARED_TAPS * B_BYTES;
@@ -96,6 +100,17 @@ struct Corner {
     }
 };
 
+template <int PARTS> DEVICE int own_part() { return PARTS > 1 ? cluster_rank() : 0; }
+
+// Loads this block's part of BYTES, for each of the PARTS blocks that share them.
+template <int PARTS, int BYTES, int RANK>
+DEVICE void load_part(u32 to, const TensorMap *map, u32 barrier, const int (&at)[RANK]) {
+    if constexpr (PARTS == 1)
+        tma_load(to, map, barrier, at);
+    else
+        tma_load_multicast(to + own_part<PARTS>() * (BYTES / PARTS), map, barrier, at, (1 << PARTS) - 1);
+}
+
 DEVICE void load_a(const Parameters &p, u32 to, u32 barrier, Corner corner, int slice) {
     const int tap = slice / p.tap_slices * SHARED_TAPS;
     corner.at[0] += slice % p.tap_slices * SLICE_BYTES;
@@ -105,12 +120,15 @@ DEVICE void load_a(const Parameters &p, u32 to, u32 barrier, Corner corner, int 
     u16 narrow[SPATIAL];
     UNROLL for (int axis = 0; axis < SPATIAL; axis++) narrow[axis] = offsets[axis];
     tma_load_im2col<SPATIAL + 2>(to, &p.a, barrier, corner.at, narrow);
-#else
+#elif BATCHED
     tma_load(to, &p.a, barrier, corner.at);
+#else
+    corner.at[1] += own_part<SHARING_A>() * (TILE_ROWS / SHARING_A);
+    load_part<SHARING_A, A_BYTES>(to, &p.a, barrier, corner.at);
 #endif
 }
 
-// The tensor map of constant weights has the axes that put their rows in the order of column_at.
+// The tensor map of constant weights has the axes that put their rows in the order that the epilogue wants.
 DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, int slice) {
     UNROLL for (int shared = 0; shared < SHARED_TAPS; shared++, to += B_BYTES) {
         const int k = (slice / p.tap_slices * SHARED_TAPS + shared) * TAP_BYTES + slice % p.tap_slices * SLICE_BYTES;
@@ -118,11 +136,8 @@ DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, i
         tma_load(to, &p.b, barrier,
                  {k, tile.column, B_VARIES_0 ? tile.batch % p.batch_0 : 0, B_VARIES_1 ? tile.batch / p.batch_0 : 0});
 #else
-        const int part = MULTICAST > 1 ? cluster_rank() : 0;
-        const int at[] = {k, 0, 0, 0, (tile.column + part * (TILE_COLUMNS / MULTICAST)) / (4 * Body::WIDTH)};
-        if (MULTICAST == 1) tma_load(to, &p.b, barrier, at);
-        if (MULTICAST > 1)
-            tma_load_multicast(to + part * (B_BYTES / MULTICAST), &p.b, barrier, at, (1 << MULTICAST) - 1);
+        const int column = tile.column + own_part<SHARING_B>() * (TILE_COLUMNS / SHARING_B);
+        load_part<SHARING_B, B_BYTES>(to, &p.b, barrier, {k, 0, 0, 0, column / ((FLIPPED ? 8 : 4) * Body::WIDTH)});
 #endif
     }
 }
@@ -147,20 +162,24 @@ DEVICE void fill_stage(const Parameters &p, const Ring &ring, u32 step, const Co
 }
 
 // Starts the products of one stage, for warpgroup `member` of a team.
-DEVICE void multiply_stage(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, u32 step, int stage, int member,
-                           bool add) {
+DEVICE void multiply_stage(Sum (&sums)[BLOCKS][SUMS], const Ring &ring, u32 step, int stage, int member, bool add) {
     const u32 weights =
         RESIDENT ? ring.weights() + stage * SLICES * SHARED_TAPS * B_BYTES : ring.stage(step) + SLICES * A_BYTES;
-    const u64 a = matrix_descriptor<SLICE_BYTES>(ring.stage(step) + member * BLOCKS * 64 * SLICE_BYTES);
-    const u64 b = matrix_descriptor<SLICE_BYTES>(weights);
+    const u32 own_rows = member * BLOCKS * 64 * SLICE_BYTES;
+    const u64 a = matrix_descriptor<SLICE_BYTES>(ring.stage(step) + !FLIPPED * own_rows);
+    const u64 b = matrix_descriptor<SLICE_BYTES>(weights + FLIPPED * own_rows);
     barrier_wait(ring.full(step), ring.parity(step));
     wgmma_fence();
     UNROLL for (int i = 0; i < SLICES * SHARED_TAPS; i++) {
         UNROLL for (int k = 0; k < USED_BYTES; k += 32) {
             UNROLL for (int block = 0; block < BLOCKS; block++) {
                 const int row = block * 64 + i % SHARED_TAPS * DILATION_0;
-                wgmma<LEFT, RIGHT>(sums[block], a + (i / SHARED_TAPS * A_BYTES + row * SLICE_BYTES + k) / 16,
-                                   b + (i * B_BYTES + k) / 16, add || i > 0 || k > 0);
+                const u64 left = a + (i / SHARED_TAPS * A_BYTES + row * SLICE_BYTES + k) / 16;
+                const u64 right = b + (i * B_BYTES + k) / 16;
+                if constexpr (FLIPPED)
+                    wgmma<RIGHT, LEFT>(sums[block], right, left, add || i > 0 || k > 0);
+                else
+                    wgmma<LEFT, RIGHT>(sums[block], left, right, add || i > 0 || k > 0);
             }
         }
     }
@@ -168,8 +187,7 @@ DEVICE void multiply_stage(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ri
 }
 
 // Starts summing `count` stages from `stage`, which are at the ring's `step`. The last is left running.
-DEVICE void start_sums(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, u32 step, int stage, int count,
-                       int member) {
+DEVICE void start_sums(Sum (&sums)[BLOCKS][SUMS], const Ring &ring, u32 step, int stage, int count, int member) {
     int i = 0;
     _Pragma("unroll 1") do {
         multiply_stage(sums, ring, step + i, stage + i, member, i > 0);
@@ -180,7 +198,7 @@ DEVICE void start_sums(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, 
         ;
 }
 
-DEVICE void finish_sums(Sum (&sums)[BLOCKS][TILE_COLUMNS / 2], const Ring &ring, u32 last_step) {
+DEVICE void finish_sums(Sum (&sums)[BLOCKS][SUMS], const Ring &ring, u32 last_step) {
     wgmma_wait<0>();
     ring.release(last_step);
     UNROLL for (int block = 0; block < BLOCKS; block++) pin_registers(sums[block]);

@@ -1,77 +1,16 @@
 // A matrix product or convolution on Hopper's tensor cores, with the generated body as its epilogue.
 //
-// Blocks are persistent. One thread feeds the ring of product_ring.cuh. TEAMS teams of TEAM warpgroups take the
-// block's tiles in turn, so that one team's epilogue runs behind another's product; a warpgroup has BLOCKS x 64 rows.
-// A cluster is either MULTICAST blocks with tiles one below the other, which each load a part of B for all, or SPLIT
-// blocks that each sum a part of one tile, and then has no second tile.
-// With RESIDENT weights or a norm (product_norm.cuh), the grid is such that all tiles of a block have the same columns.
+// TEAMS teams of TEAM warpgroups take the block's tiles in turn, so that one team's epilogue runs behind another's
+// product; a warpgroup has BLOCKS x 64 rows. With RESIDENT weights or a norm (product_norm.cuh), the grid is such that
+// all tiles of a block have the same columns.
 #include "product_epilogue.cuh"
-#include "product_ring.cuh"
+#include "product_tiles.cuh"
 #if HAS_NORM
 #include "product_norm.cuh"
 #endif
 
-constexpr int CONSUMERS = TEAM * TEAMS, CLUSTER = MULTICAST * SPLIT, SUMS = TILE_COLUMNS / 2;
 constexpr int TILE_RUNS = TILE_COLUMNS / Body::WIDTH;
 constexpr bool STAGED_COLUMNS = !HELD_COLUMNS && sizeof(ColumnSlot<Body>) * TILE_RUNS <= COLUMN_TABLE_BYTES;
-
-DEVICE int tile_count(const Parameters &p) {
-#if HAS_LIVE_ROWS
-    return (*p.live_rows + TILE_ROWS * MULTICAST - 1) / (TILE_ROWS * MULTICAST) * (int)p.fast_tiles.value;
-#else
-    return p.tiles;
-#endif
-}
-
-DEVICE Tile locate_tile(const Parameters &p, int index) {
-    if (p.backwards) index = tile_count(p) - 1 - index;
-    const int batch = BATCHED ? index / p.batch_tiles : 0, within = BATCHED ? index % p.batch_tiles : index;
-    const int fast = within % p.fast_tiles, slow = within / p.fast_tiles;
-    const int row = (ROWS_FIRST ? fast : slow) * MULTICAST + (MULTICAST > 1 ? cluster_rank() : 0);
-    return {row * TILE_ROWS, (ROWS_FIRST ? slow : fast) * TILE_COLUMNS, batch};
-}
-
-// The stages of the sum that this block does.
-struct Share {
-    int first, count;
-
-    METHOD Share(const Parameters &p) {
-        const int rank = SPLIT > 1 ? cluster_rank() : 0;
-        first = rank * p.stages / SPLIT, count = (rank + 1) * p.stages / SPLIT - first;
-    }
-};
-
-// Each block asks for its part of all the weights, so that the ring finds them in L2.
-DEVICE void prefetch_weights(const Parameters &p) {
-#if PREFETCH_BYTES
-    constexpr int PIECE = 4096;
-    for (int at = blockIdx.x * PIECE; at < PREFETCH_BYTES; at += gridDim.x * PIECE)
-        bulk_prefetch(p.weights + at, lesser(PIECE, PREFETCH_BYTES - at));
-#endif
-}
-
-DEVICE void produce(const Parameters &p, const Ring &ring) {
-    const Share share(p);
-    const Tile first = locate_tile(p, blockIdx.x / CLUSTER);
-    const int early = CONSTANT_WEIGHTS ? lesser(STAGES, share.count) : 0; // opened before the inputs are ready
-    tensor_map_prefetch(&p.a);
-    if (RESIDENT) load_resident_weights(p, ring, first);
-    for (int i = 0; i < early; i++) open_stage(p, ring, i, first, share.first + i);
-    prefetch_weights(p);
-    wait_for_inputs();
-
-    u32 step = 0;
-    for (int index = blockIdx.x / CLUSTER; index < tile_count(p); index += gridDim.x / CLUSTER) {
-        const Tile tile = locate_tile(p, index);
-        const Corner corner(p, tile);
-        _Pragma("unroll 1") for (int i = 0; i < share.count; i++, step++) {
-            if ((int)step >= early) open_stage(p, ring, step, tile, share.first + i);
-            fill_stage(p, ring, step, corner, share.first + i);
-        }
-    }
-    // The block must outlive the other blocks' arrivals at its barriers.
-    for (int i = 0; MULTICAST > 1 && i < STAGES; i++, step++) barrier_wait(ring.empty(step), ring.parity(step) ^ 1);
-}
 
 // FP8 sums keep only about 14 bits, so long ones move to FP32 every PROMOTE stages. Leaves the last part running.
 DEVICE void start_promoted_sums(Sum (&sums)[BLOCKS][SUMS], Sum (&totals)[BLOCKS][SUMS], const Ring &ring, u32 step,
@@ -210,21 +149,5 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
 
 extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void wgmma_product(const __grid_constant__ Parameters p) {
-    const Ring ring = {shared_address(shared_memory())};
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    start_next_kernel();
-    if (HAS_LIVE_ROWS && (wait_for_inputs(), blockIdx.x / CLUSTER >= tile_count(p))) return;
-    if (warp == 0) ring.initialize();
-    if (CLUSTER > 1)
-        cluster_arrive(), cluster_wait();
-    else
-        __syncthreads();
-
-    if (warp >= 4 * CONSUMERS) {
-        if constexpr (CONSUMER_REGISTERS > 0) registers_release<PRODUCER_REGISTERS>();
-        if (warp == 4 * CONSUMERS && elect_one()) produce(p, ring);
-    } else {
-        if constexpr (CONSUMER_REGISTERS > 0) registers_acquire<CONSUMER_REGISTERS>();
-        consume(p, ring, CONSUMERS > 1 ? warp / 4 : 0);
-    }
+    run_roles(p);
 }

@@ -1,12 +1,14 @@
 // The tactics for attention on tensor cores: wgmma and the copy engine on sm_90, and mma.sync from sm_80 on.
 #include "cuda/tuned/product.h"
+#include "cuda/tuned/wgmma_widths.h"
 
 #include <math.h>
 
 enum { Q = ATTENTION_Q, K, V, BIAS, KEEP };
 enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
 enum { MAX_HEAD_SIZE = 256, MAX_VALUE_SIZE = 128, ALIGNED_ELEMENTS = 8, BLOCK_RESERVED_BYTES = 1024 };
-enum { RUN_WIDTH = 8, MOST_TABLE_BYTES = 32 << 10 };
+enum { RUN_WIDTH = 8, MOST_TABLE_BYTES = 32 << 10, TASK_BYTES = 32 };
+enum { KEY_STEP = 16, MOST_KEYS = 256, WORKING_REGISTERS = 32 };
 
 typedef struct Tiling {
     int groups; // of 64 queries in a block
@@ -133,7 +135,7 @@ static Source *attention_source(Site *site, const Tiling *tiling) {
 }
 
 static int hopper_shared_bytes(const Site *site, const Tiling *tiling) {
-    int queries = 64 * tiling->groups * 2 * padded_size(site, Q) + 16;
+    int queries = 64 * tiling->groups * 2 * padded_size(site, Q) + 16 + TASK_BYTES;
     return tiling->table_bytes + tiling->query_stages * queries +
            tiling->stages * (tiling->keys * 2 * (padded_size(site, K) + padded_size(site, V)) + 32);
 }
@@ -141,23 +143,50 @@ static int hopper_shared_bytes(const Site *site, const Tiling *tiling) {
 // A lone block with several consumers has a whole producer warpgroup, whose registers they take.
 static bool moves_registers(const Tiling *tiling) { return tiling->blocks == 1 && tiling->groups > 1; }
 
+static int scheduler_warps(const Tiling *tiling) { return CEIL_DIV(tiling->blocks * (4 * tiling->groups + 1), 4); }
+
 // Each of a multiprocessor's four schedulers has 512 registers a lane for its warps.
+static int launch_registers(const Tiling *tiling) { return 512 / scheduler_warps(tiling) / 8 * 8; }
+
 static int consumer_registers(const Tiling *tiling) {
-    int warps = CEIL_DIV(tiling->blocks * (4 * tiling->groups + 1), 4), each = 512 / warps / 8 * 8;
-    return MIN(240, moves_registers(tiling) ? (each * warps - 32) / tiling->groups / 8 * 8 : each);
+    int each = launch_registers(tiling);
+    return MIN(240, moves_registers(tiling) ? (each * scheduler_warps(tiling) - 32) / tiling->groups / 8 * 8 : each);
 }
 
 // Picks the deepest pipeline that fits.
 static bool fit_hopper(const Site *site, Tiling *tiling) {
     static const int depths[][2] = {{2, 4}, {2, 3}, {2, 2}, {1, 2}, {1, 1}};
     int scores = tiling->keys / 2, weights = tiling->keys / 4, sums = padded_size(site, V) / 2;
-    int registers = 16 + (tiling->one_key_tile ? MAX(scores, weights + sums) : scores + sums + weights);
+    if (scores + WORKING_REGISTERS > launch_registers(tiling)) return false; // the assembler insists
+    int registers = WORKING_REGISTERS + (tiling->one_key_tile ? MAX(scores, weights + sums) : scores + sums + weights);
     int room = (site->target->shared_bytes + BLOCK_RESERVED_BYTES) / tiling->blocks - BLOCK_RESERVED_BYTES;
     for (int i = tiling->one_key_tile ? 2 : 0; i < COUNT_OF(depths) - !tiling->one_key_tile; i++) {
         tiling->query_stages = depths[i][0], tiling->stages = depths[i][1];
         if (hopper_shared_bytes(site, tiling) <= room) return registers <= consumer_registers(tiling);
     }
     return false;
+}
+
+static bool offer_tiling(Site *site, Dim applies, Tiling tiling) {
+    tiling.table_bytes = column_table_bytes(site);
+    if (!fit_hopper(site, &tiling) && (tiling.table_bytes = 0, !fit_hopper(site, &tiling))) return false;
+    Dim guard =
+        tiling.one_key_tile ? dim_mul(applies, dim_less(longest(site, K), site_int(site, tiling.keys + 1))) : applies;
+    site_offer(site, estimate(site, &tiling, tiling.one_key_tile ? 0.65 : 0.67), guard, &tiling, sizeof tiling,
+               "%dx%d, %d a multiprocessor%s", 64 * tiling.groups, tiling.keys, tiling.blocks,
+               tiling.one_key_tile ? ", one tile" : "");
+    return true;
+}
+
+// Cuts the keys into the fewest equal tiles that fit, where that leaves less padding than the usual size does.
+static void offer_even_tiles(Site *site, Dim applies, Tiling tiling) {
+    int64_t keys = site_size(site, longest(site, K)), usual = ROUND_UP(keys, tiling.keys);
+    for (int64_t tiles = CEIL_DIV(keys, MOST_KEYS); tiles * tiling.keys / 2 < keys; tiles++) {
+        Tiling even = tiling;
+        even.keys = (int)ROUND_UP(CEIL_DIV(keys, tiles), KEY_STEP);
+        even.one_key_tile = tiles == 1;
+        if (tiles * even.keys * 20 <= usual * 19 && offer_tiling(site, applies, even)) return;
+    }
 }
 
 static void offer_hopper(Site *site) {
@@ -170,14 +199,8 @@ static void offer_hopper(Site *site) {
                                      {1, 64, 3, .one_key_tile = true}};
     Dim applies = applicability(site);
     for (int i = 0; applies && site->target->hopper && i < COUNT_OF(tilings); i++) {
-        Tiling tiling = tilings[i];
-        tiling.table_bytes = column_table_bytes(site);
-        if (!fit_hopper(site, &tiling) && (tiling.table_bytes = 0, !fit_hopper(site, &tiling))) continue;
-        Dim guard = tiling.one_key_tile ? dim_mul(applies, dim_less(longest(site, K), site_int(site, tiling.keys + 1)))
-                                        : applies;
-        site_offer(site, estimate(site, &tiling, tiling.one_key_tile ? 0.65 : 0.67), guard, &tiling, sizeof tiling,
-                   "%dx%d, %d a multiprocessor%s", 64 * tiling.groups, tiling.keys, tiling.blocks,
-                   tiling.one_key_tile ? ", one tile" : "");
+        offer_tiling(site, applies, tilings[i]);
+        if (!tilings[i].one_key_tile) offer_even_tiles(site, applies, tilings[i]);
     }
 }
 
@@ -208,6 +231,7 @@ static void emit_hopper(Site *site, const void *choice) {
     Source *source = attention_source(site, tiling);
     int threads = 128 * tiling->groups + (moves_registers(tiling) ? 128 : 32);
     Dim tasks = task_count(site, 64 * tiling->groups);
+    wgmma_widths_emit(source, (int[]){tiling->keys, padded_size(site, V)}, 2);
     source_define(source, "HAS_COLUMN_TABLE", tiling->table_bytes > 0);
     source_define(source, "GROUPS", tiling->groups);
     source_define(source, "THREADS", threads);
@@ -216,6 +240,7 @@ static void emit_hopper(Site *site, const void *choice) {
     source_define(source, "QUERY_STAGES", tiling->query_stages);
     source_define(source, "CONSUMER_REGISTERS", moves_registers(tiling) ? consumer_registers(tiling) : 0);
     source_int(source, "tasks", tasks);
+    if (kernel_counts(site->kernel)) source_pointer(source, "taken", TYPE_U32, MEMORY_COUNTERS, NULL);
     pass_tensor_map(source, "q", Q, 64 * tiling->groups);
     pass_tensor_map(source, "k", K, tiling->keys);
     pass_tensor_map(source, "v", V, tiling->keys);

@@ -2,6 +2,7 @@
 #include "cuda/tuned/chain.h"
 
 #include "compile/compile.h"
+#include "cuda/tuned/wgmma_widths.h"
 #include "graph/build.h"
 
 #include <math.h>
@@ -244,14 +245,10 @@ static void emit(Site *site, const void *choice) {
     const ChainChoice *c = choice;
     const ChainLayer *layers = c->chain.layers;
     Source *source = source_new(site);
-    text_printf(&source->definitions, "#define WGMMA_WIDTHS(...) WGMMA_64(__VA_ARGS__)");
-    int64_t widths = 0;
+    int widths[ROLE_COUNT] = {[ROLE_MAIN] = CHUNK};
     for (Role role = ROLE_HEAD; role < ROLE_COUNT; role += ROLE_TAIL)
-        if (layers[role].present && layers[role].product.columns->value != widths &&
-            layers[role].product.columns->value != CHUNK)
-            text_printf(&source->definitions, " WGMMA_%d(__VA_ARGS__)",
-                        (int)(widths = layers[role].product.columns->value));
-    text_printf(&source->definitions, "\n");
+        if (layers[role].present) widths[role] = (int)layers[role].product.columns->value;
+    wgmma_widths_emit(source, widths, ROLE_COUNT);
     for (Role role = 0; role < ROLE_COUNT; role++)
         source_define(source, arena_printf(site->arena, "HAS_%s", names[role].capitals), layers[role].present);
     if (layers[ROLE_HEAD].present)

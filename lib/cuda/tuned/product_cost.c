@@ -31,7 +31,8 @@ static double tile_elements(const Site *site, const WgmmaChoice *c) {
 // An instruction waits for the tensor cores or, when it is narrow, for A and B to leave shared memory.
 static double product_cycles(const Site *site, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
-    double slices = tile_slices(site, c), each = fmax(ring->tile_columns / 2.0, 16 + ring->tile_columns / 4.0);
+    double slices = tile_slices(site, c), width = ring_instruction_width(ring);
+    double each = fmax(width / 2, 16 + width / 4);
     double steps = slices * ring->shared_taps * ring_used_bytes(&c->product, ring) / STEP_BYTES;
     return (steps * ring->blocks * ring->team * each + slices / ring->slices * STAGE_CYCLES) *
            (ring->multicast > 1 ? MULTICAST_DELAY : 1);
@@ -43,7 +44,7 @@ static double load_cycles(const Site *site, const WgmmaChoice *c, double active_
     const Ring *ring = &c->ring;
     double slices = tile_slices(site, c), a_rows = slices * ring_loaded_rows(product, ring);
     double b_rows = ring->resident ? 0 : slices * ring->shared_taps * ring->tile_columns;
-    if (ring->multicast > 1) b_rows *= MULTICAST_TRAFFIC;
+    if (ring->multicast > 1) *(ring->flipped_rows ? &a_rows : &b_rows) *= MULTICAST_TRAFFIC;
     double bytes = (a_rows + b_rows) * ring->slice_bytes, rate = fmin(SM_BYTES_A_CYCLE, L2_BYTES_A_CYCLE / active_sms);
     double in_flight = (double)(ring->stages - 1) * ring_stage_bytes(product, ring) * c->blocks_per_sm;
     double copying = a_rows * (product->spatial ? CYCLES_A_PIXEL : CYCLES_A_ROW) + b_rows * CYCLES_A_ROW;
@@ -55,7 +56,7 @@ static double load_cycles(const Site *site, const WgmmaChoice *c, double active_
 static double epilogue_cycles(const Site *site, const WgmmaChoice *c) {
     const BodySummary *body = &c->product.body;
     double terms = wgmma_holds_columns(c) ? 0 : 0.75 * body->column_values / c->ring.blocks;
-    double accesses = 66.0 * (body->loads.count + body->stores.count) / c->ring.width;
+    double accesses = 66.0 * (body->loads.count + body->stores.count) / (c->ring.flipped_rows ? 8 : c->ring.width);
     return tile_elements(site, c) / 128 * (body->element_operations + 1 + terms + accesses) + TILE_CYCLES;
 }
 

@@ -94,6 +94,7 @@ static int halo_rows(const Product *product, const Ring *ring) {
 
 // Rows that can never exist are not loaded: the copy engine takes as long over zeros as over data.
 int ring_loaded_rows(const Product *product, const Ring *ring) {
+    if (ring->flipped_rows) return ring->flipped_rows;
     return (int)MIN(ring_tile_rows(ring), ring_rows(product, ring)->high) + halo_rows(product, ring);
 }
 
@@ -169,16 +170,17 @@ static void emit_image(Source *source, const Product *product, const Ring *ring)
 static Value *emit_weights(Source *source, const Product *product, const Ring *ring) {
     Site *site = source->site;
     int unit = product->groups > 1 ? ring_used_bytes(product, ring) : VECTOR_BYTES;
-    int tap_bytes = (int)ROUND_UP(product->channel_bytes->value, unit), block = 4 * ring->width;
+    int tap_bytes = (int)ROUND_UP(product->channel_bytes->value, unit);
+    int lanes = ring->flipped_rows ? 8 : 4, pair = ring->flipped_rows ? 1 : 2, block = lanes * ring->width;
     Value *weights = product_padded_weights(site, product, tap_bytes);
     int64_t row = (int64_t)tap_bytes * product->taps;
-    // From the innermost: the two columns of a pair, the lanes of a quad, the pairs of a run, and the blocks of runs.
-    const int64_t sizes[] = {2, 4, ring->width / 2, weights->shape.dims[0]->value / block};
-    const int64_t rows_apart[] = {1, ring->width, 2, block};
+    // From the innermost: a lane's adjacent sums, the lanes, the rest of a lane's run, and the blocks of runs.
+    const int64_t sizes[] = {pair, lanes, ring->width / pair, weights->shape.dims[0]->value / block};
+    const int64_t rows_apart[] = {1, ring->width, pair, block};
     TensorMap map = sliced_map(ring, 5, site_int(site, row), 0);
     for (int i = 0; i < 4; i++) {
         map.sizes[i + 1] = site_int(site, sizes[i]), map.strides[i + 1] = site_int(site, rows_apart[i] * row);
-        map.box[i + 1] = i < 3 ? (int)sizes[i] : ring->tile_columns / ring->multicast / block;
+        map.box[i + 1] = i < 3 ? (int)sizes[i] : ring->tile_columns / ring_sharing_b(ring) / block;
     }
     source_tensor_map(source, "b", program_weight(site->program, weights), NULL, &map);
     source_define(source, "TAP_BYTES", tap_bytes);
@@ -189,6 +191,8 @@ static void define_ring(Source *source, const Product *product, const Ring *ring
     source_define(source, "TEAM", ring->team);
     source_define(source, "TEAMS", ring->teams);
     source_define(source, "BLOCKS", ring->blocks);
+    source_define(source, "FLIPPED", ring->flipped_rows > 0);
+    source_define(source, "TILE_ROWS", ring_tile_rows(ring));
     source_define(source, "TILE_COLUMNS", ring->tile_columns);
     source_define(source, "SLICE_BYTES", ring->slice_bytes);
     source_define(source, "USED_BYTES", ring_used_bytes(product, ring));
@@ -207,7 +211,7 @@ Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
     source_int(source, "rows", ring_rows(product, ring));
     source_size(source, "stages", dim_divi(ring_slice_count(product, ring), ring->slices));
     source_divisor(source, "tap_slices", tap_slices(product, ring));
-    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_loaded_rows(product, ring));
+    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_loaded_rows(product, ring) / ring_sharing_a(ring));
     if (product->spatial)
         emit_image(source, product, ring);
     else

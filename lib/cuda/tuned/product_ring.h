@@ -9,11 +9,16 @@ typedef struct Ring {
     int team, teams, blocks, tile_columns;
     int slice_bytes, slices, shared_taps, stages;
     int multicast;
+    int flipped_rows; // of a tile whose weights are wgmma's first operand; else 0
     bool resident;
     int width; // of the body's runs
 } Ring;
 
-static inline int ring_tile_rows(const Ring *ring) { return ring->team * ring->blocks * 64; }
+static inline int ring_tile_rows(const Ring *ring) { return ring->flipped_rows ?: ring->team * ring->blocks * 64; }
+static inline int ring_instruction_width(const Ring *ring) { return ring->flipped_rows ?: ring->tile_columns; }
+// How many blocks share each load of the operand.
+static inline int ring_sharing_a(const Ring *ring) { return ring->flipped_rows ? ring->multicast : 1; }
+static inline int ring_sharing_b(const Ring *ring) { return ring->flipped_rows ? 1 : ring->multicast; }
 
 // Fits the product to the copy engine, and adds its limits to the product's guard. False when they cannot hold.
 bool ring_admits(Site *site, Product *product);

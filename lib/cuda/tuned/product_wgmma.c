@@ -1,7 +1,10 @@
-// The tactic that runs matmuls and convolutions on Hopper's tensor cores: kernels/wgmma_product.cu.
+// The tactic that runs matmuls and convolutions on Hopper's tensor cores: kernels/wgmma_product.cu and
+// wgmma_flipped.cu.
 #include "cuda/tuned/product_wgmma.h"
 
 #include "compile/compile.h"
+#include "cuda/tuned/join.h"
+#include "cuda/tuned/wgmma_widths.h"
 #include "graph/build.h"
 
 enum {
@@ -34,12 +37,17 @@ static const Arrangement arrangements[] = {
 
 static const int tile_widths[] = {16, 32, 48, 64, 80, 96, 128, 160, 192, 256};
 
+static const int flipped_heights[] = {144, 160, 176, 208, 224, 240}; // that no other arrangement has
+
 static int consumers(const Ring *ring) { return ring->team * ring->teams; }
 
-static Dim column_tiles(const WgmmaChoice *c) { return dim_ceil_divi(c->product.columns, c->ring.tile_columns); }
+static Dim column_tiles(const WgmmaChoice *c) {
+    return dim_ceil_divi(c->product.columns, (int64_t)c->ring.tile_columns * ring_sharing_a(&c->ring));
+}
 
 static Dim row_tiles(const WgmmaChoice *c) {
-    return dim_ceil_divi(ring_rows(&c->product, &c->ring), (int64_t)ring_tile_rows(&c->ring) * c->ring.multicast);
+    return dim_ceil_divi(ring_rows(&c->product, &c->ring),
+                         (int64_t)ring_tile_rows(&c->ring) * ring_sharing_b(&c->ring));
 }
 
 Dim wgmma_tiles(const WgmmaChoice *c) {
@@ -59,15 +67,17 @@ static bool has_fixed_columns(const WgmmaChoice *c) {
 
 // Those left for column terms and loads.
 static int spare_registers(const WgmmaChoice *c) {
-    int sums = c->ring.blocks * c->ring.tile_columns / 2 * (c->promote ? 2 : 1);
+    int sums = c->ring.blocks * ring_instruction_width(&c->ring) / 2 * (c->promote ? 2 : 1);
     return consumer_registers(consumers(&c->ring)) - sums - WORKING_REGISTERS;
 }
 
 static int run_registers(const WgmmaChoice *c) {
-    return 2 * c->ring.blocks * CEIL_DIV(product_load_bytes(&c->product) * c->ring.width, 4);
+    int rows = c->ring.flipped_rows ? 1 : 2 * c->ring.blocks;
+    return rows * CEIL_DIV(product_load_bytes(&c->product) * c->ring.width, 4);
 }
 
 bool wgmma_holds_columns(const WgmmaChoice *c) {
+    if (c->ring.flipped_rows) return true;
     int per_lane = c->ring.tile_columns / 4;
     return has_fixed_columns(c) &&
            per_lane * c->product.body.column_values + per_lane / c->ring.width * run_registers(c) <= spare_registers(c);
@@ -107,15 +117,19 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
 
 static void offer_choice(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
-    ring->width = c.product.weights ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
+    bool has_runs = c.product.weights && !ring->flipped_rows;
+    ring->width = has_runs ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
     ring->slices = ring_slices_per_stage(&c.product, ring);
     c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
     if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
     site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s%s",
-               c.norm ? "+norm " : "", ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams,
-               ring->team, ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
+               c.norm               ? "+norm "
+               : ring->flipped_rows ? "flipped "
+                                    : "",
+               ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams, ring->team,
+               ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
                ring->multicast > 1 ? " multicast" : "",
                c.split == 4   ? " split-4"
                : c.split == 2 ? " split-2"
@@ -178,11 +192,36 @@ static void offer_tiles(Site *site, const Product *product, const ProductNorm *n
                 offer_tile(site, product, norm, how, *width);
 }
 
+// Two warpgroups with the weights as wgmma's first operand, in tiles of the height that fills the card best.
+static void offer_flipped(Site *site, const Product *product) {
+    if (!product->weights || product->spatial || product->groups > 1 || kernel_gathers(product->kernel) ||
+        product->kernel->attributes.conv.has_gaps || product_promotion_bytes(product, 1))
+        return;
+    WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = 1};
+    c.ring = (Ring){.team = 2,
+                    .teams = 1,
+                    .blocks = 1,
+                    .tile_columns = 128,
+                    .slice_bytes = ring_slice_bytes(site, product),
+                    .shared_taps = 1,
+                    .multicast = 1};
+    int64_t least = INT64_MAX;
+    int best = 0;
+    for (int *rows = &c.ring.flipped_rows, step = 0; step < COUNT_OF(flipped_heights); step++) {
+        *rows = flipped_heights[step];
+        int64_t waves = CEIL_DIV(site_size(site, wgmma_tiles(&c)), site->target->multiprocessors);
+        if (waves * *rows <= least) least = waves * *rows, best = *rows;
+    }
+    c.ring.flipped_rows = best;
+    for (; c.ring.multicast <= 2; c.ring.multicast++) offer_choice(site, c);
+}
+
 static void offer(Site *site) {
     Product product;
     if (!site->target->hopper || !product_describe(site, site->kernel, &product) || !ring_admits(site, &product))
         return;
     offer_tiles(site, &product, NULL);
+    offer_flipped(site, &product);
     const ProductNorm *norm = norm_describe(site, &product);
     site->span = 2;
     if (norm) offer_tiles(site, &product, norm);
@@ -236,14 +275,15 @@ static void emit_prefetch(Source *source, Value *weights) {
 // A load that follows a store to the same line of cache is slow, which would undo the gain of storing in place.
 static bool loads_whole_lines_first(const WgmmaChoice *c) {
     int columns = c->ring.tile_columns, bytes = product_load_bytes(&c->product);
-    return runs_ahead(c) >= columns / (4 * c->ring.width) && columns * bytes % CACHE_LINE_BYTES == 0 &&
+    int runs = c->ring.flipped_rows ? c->ring.flipped_rows / 4 : columns / (4 * c->ring.width);
+    return runs_ahead(c) >= runs && columns * bytes % CACHE_LINE_BYTES == 0 &&
            dim_known_multiple(dim_muli(c->product.columns, bytes), CACHE_LINE_BYTES);
 }
 
 static void emit(Site *site, const void *choice) {
     const WgmmaChoice *c = choice;
     Source *source = source_new(site);
-    text_printf(&source->definitions, "#define WGMMA_WIDTHS WGMMA_%d\n", c->ring.tile_columns);
+    wgmma_widths_emit(source, (int[]){ring_instruction_width(&c->ring)}, 1);
     Value *weights = ring_emit(source, &c->product, &c->ring);
     emit_prefetch(source, c->ring.resident ? NULL : weights);
     emit_schedule(source, c);
@@ -258,7 +298,7 @@ static void emit(Site *site, const void *choice) {
     else
         body_emit(source, &(BodyOptions){.width = c->ring.width, .joins_groups = c->product.groups > 1});
     site->variant->loads_before_storing = loads_whole_lines_first(c);
-    source_launch(source, "wgmma_product");
+    source_launch(source, c->ring.flipped_rows ? "wgmma_flipped" : "wgmma_product");
 }
 
 const Tactic wgmma_tactic = {"wgmma", offer, emit};

@@ -2,6 +2,7 @@
 #include "compile/compile.h"
 #include "cuda/tuned/join.h"
 #include "cuda/tuned/pooled.h"
+#include "cuda/tuned/wgmma_widths.h"
 #include "graph/build.h"
 
 #include <math.h>
@@ -149,7 +150,7 @@ static void emit(Site *site, const void *choice) {
     Product last = s->conv;
     last.body = body_summarize(site, last_kernel(s));
     int width = product_run_width(&last, tile_columns(s));
-    text_printf(&source->definitions, "#define WGMMA_WIDTHS WGMMA_%d\n", tile_columns(s));
+    wgmma_widths_emit(source, (int[]){tile_columns(s)}, 1);
     product_emit(source, &s->conv, s->conv.axes[0].output);
     emit_input(source, s);
     source_define(source, "HOPPER", site->target->hopper);
