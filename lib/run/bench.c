@@ -22,6 +22,7 @@ typedef struct Bench {
     LoadedPlan loaded;
     Target limits;
     json_t *gpu; // NULL on the CPU
+    ClockReader *clocks;
     Export times, profile, kernels;
 } Bench;
 
@@ -117,6 +118,15 @@ static json_t *describe_phase(const Bench *bench, const Measurements *all, doubl
     return figures;
 }
 
+static json_t *with_clocks(json_t *gpu, const ClockReadings *clocks) {
+    json_t *copy = json_copy(gpu);
+    if (clocks->count)
+        json_object_update_new(copy,
+                               json_pack("{si si si}", "clock_mhz", (int)lround(clocks->mean), "lowest_clock_mhz",
+                                         (int)clocks->lowest, "memory_clock_mhz", (int)lround(clocks->memory_mean)));
+    return copy;
+}
+
 static json_t *describe_timings(const Bench *bench, const Timings *timings, const char *shapes, int64_t batch) {
     const TimingSettings *settings = &bench->settings->timing;
     const Program *program = bench->loaded.program;
@@ -131,7 +141,7 @@ static json_t *describe_timings(const Bench *bench, const Timings *timings, cons
     if (bench->gpu) {
         json_object_set_new(figures, "enqueue", describe_phase(bench, &timings->measured, enqueue));
         json_object_set_new(figures, "compute", describe_phase(bench, &timings->measured, compute));
-        json_object_set(figures, "gpu", bench->gpu);
+        json_object_set_new(figures, "gpu", with_clocks(bench->gpu, &timings->clocks));
     }
     if (bench->gpu && timings->copies.count) {
         json_object_set_new(figures, "to_device", describe_phase(bench, &timings->copies, to_device));
@@ -155,6 +165,19 @@ static void add_phase(Text *text, const char *title, const json_t *phase) {
     text_printf(text, " ms");
 }
 
+static void add_gpu(Text *text, const json_t *gpu, bool transfers) {
+    text_printf(text, "\n  %-11s %s, %.0f multiprocessors at ", "GPU", record_text(gpu, "target"),
+                record_number(gpu, "multiprocessors"));
+    if (json_object_get(gpu, "clock_mhz"))
+        text_printf(text, "%.0f MHz (lowest %.0f, of up to %.0f), memory at %.0f MHz", record_number(gpu, "clock_mhz"),
+                    record_number(gpu, "lowest_clock_mhz"), record_number(gpu, "max_clock_mhz"),
+                    record_number(gpu, "memory_clock_mhz"));
+    else
+        text_printf(text, "up to %.0f MHz, memory at up to %.0f MHz", record_number(gpu, "max_clock_mhz"),
+                    record_number(gpu, "max_memory_clock_mhz"));
+    text_printf(text, "; latency %s the copies", transfers ? "includes" : "leaves out");
+}
+
 static void say_figures(const Bench *bench, const json_t *figures) {
     Arena *arena = bench->job->arena;
     const json_t *memory = json_object_get(figures, "memory");
@@ -170,13 +193,7 @@ static void say_figures(const Bench *bench, const json_t *figures) {
     text_printf(&text, "\n  %-11s weights %s, activations and tensors %s", "memory",
                 bytes_text(arena, (int64_t)record_number(memory, "weights")),
                 bytes_text(arena, (int64_t)record_number(memory, "contexts")));
-    if (bench->gpu)
-        text_printf(
-            &text,
-            "\n  %-11s %s, %.0f multiprocessors at up to %.0f MHz, memory at up to %.0f MHz; latency %s the copies",
-            "GPU", record_text(bench->gpu, "target"), record_number(bench->gpu, "multiprocessors"),
-            record_number(bench->gpu, "max_clock_mhz"), record_number(bench->gpu, "max_memory_clock_mhz"),
-            bench->settings->timing.transfers ? "includes" : "leaves out");
+    if (bench->gpu) add_gpu(&text, json_object_get(figures, "gpu"), bench->settings->timing.transfers);
     job_say(bench->job, "%s", text.chars);
 }
 
@@ -223,8 +240,8 @@ static bool bench_inputs(Bench *bench, const char *shapes, bool one_row, Error *
     if (!tensors) return false;
     Timings timings;
     shapes = inputs_text(job->arena, inputs, tensors);
-    if (!timings_measure(job->arena, bench->loaded.engine, tensors, &bench->settings->timing, job->progress, &timings,
-                         err)) {
+    if (!timings_measure(job->arena, bench->loaded.engine, tensors, &bench->settings->timing, bench->clocks,
+                         job->progress, &timings, err)) {
         if (!err->hint[0]) error_hint(err, "other --shapes, or --data with inputs that the model accepts");
         return error_context(err, "at %s", shapes);
     }
@@ -258,6 +275,7 @@ static bool describe_gpu(Bench *bench, Error *err) {
                   bench->limits.multiprocessors, "max_clock_mhz", gpu_attribute(&gpu, CU_DEVICE_CLOCK_KHZ) / 1000,
                   "max_memory_clock_mhz", gpu_attribute(&gpu, CU_DEVICE_MEMORY_CLOCK_KHZ) / 1000, "driver_cuda_version",
                   gpu.driver_version);
+    bench->clocks = clock_reader_open(bench->job->arena, &gpu);
     return true;
 }
 
@@ -283,6 +301,7 @@ bool bench_plan(Job *job, const BenchSettings *settings, Error *err) {
     export_close(&bench.profile);
     export_close(&bench.kernels);
     json_decref(bench.gpu);
+    clock_reader_close(bench.clocks);
     loaded_plan_close(&bench.loaded);
     return done;
 }

@@ -9,13 +9,16 @@
 enum { MAX_REPEATS = 200, MAX_MEASUREMENTS = 1 << 20, COPY_MEASUREMENTS = 3, MAX_PROFILE_RUNS = 20 };
 // An idle GPU takes some microseconds to start, which a measurement of this length hides.
 #define HIDING_SECONDS 2e-3
+#define CLOCK_READING_SECONDS 0.25 // from one to the next
 
 typedef struct Stream {
     Arena arena;
     int number;
     Context *context;
     const TimingSettings *settings;
-    Progress *progress;
+    Progress *progress;        // the first stream's alone,
+    const ClockReader *clocks; // as is this
+    ClockReadings readings;
     int repeats;
     double origin;
     Measurements measured;
@@ -58,9 +61,14 @@ static void *measure_stream(void *context) {
     Stream *stream = context;
     const TimingSettings *settings = stream->settings;
     Measurement measurement;
+    double next_reading = CLOCK_READING_SECONDS;
     do {
         if (!measure_once(stream, stream->repeats, settings->transfers, &measurement)) break;
         LIST_PUSH(&stream->arena, stream->measured, measurement);
+        if (measurement.start >= next_reading) {
+            clock_reader_add(stream->clocks, &stream->readings);
+            next_reading = measurement.start + CLOCK_READING_SECONDS;
+        }
         if (stream->progress)
             progress_advance(stream->progress, (int64_t)(measurement.start * 1e3) - stream->progress->done);
     } while (stream->measured.count < settings->iterations ||
@@ -83,6 +91,8 @@ static void measure_together(Stream *streams, int count, Timings *timings) {
     measure_stream(&streams[0]);
     for (int i = 1; i < started; i++) pthread_join(streams[i].thread, NULL);
     timings->seconds = seconds_now() - origin;
+    clock_reader_add(streams[0].clocks, &streams[0].readings);
+    timings->clocks = streams[0].readings;
 }
 
 static bool measure_copies(Arena *arena, Stream *stream, Timings *timings) {
@@ -128,11 +138,12 @@ static void measure_all(Arena *arena, const Engine *engine, const Tensor *inputs
 }
 
 bool timings_measure(Arena *arena, const Engine *engine, const Tensor *inputs, const TimingSettings *settings,
-                     Progress *progress, Timings *timings, Error *err) {
+                     const ClockReader *clocks, Progress *progress, Timings *timings, Error *err) {
     *timings = (Timings){0};
     Stream *streams = NEW_ARRAY(arena, Stream, settings->streams);
-    for (int i = 0; i < settings->streams; i++)
-        streams[i] = (Stream){.number = i, .settings = settings, .progress = i ? NULL : progress};
+    for (int i = 0; i < settings->streams; i++) streams[i] = (Stream){.number = i, .settings = settings};
+    streams[0].progress = progress;
+    streams[0].clocks = clocks;
     measure_all(arena, engine, inputs, streams, timings);
     bool measured = true;
     for (Stream *stream = streams; stream < streams + settings->streams; stream++) {

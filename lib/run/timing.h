@@ -2,6 +2,7 @@
 #pragma once
 #include "base/progress.h"
 #include "plan/engine.h"
+#include "run/clocks.h"
 
 typedef struct TimingSettings {
     double warm_up_ms, duration; // the duration is in seconds
@@ -26,11 +27,13 @@ typedef struct Timings {
     Measurements measured;
     Measurements copies; // the same with `transfers`; else a few made apart, or none
     int repeats;
-    double seconds;         // on the wall, from the first measurement to the last
+    double seconds; // on the wall, from the first measurement to the last
+    ClockReadings clocks;
     size_t context_bytes;   // of all streams
     const int64_t *sizes;   // the program's, in these runs
     double *kernel_seconds; // with `profile`: the mean of each kernel
 } Timings;
 
+// `clocks` may be NULL.
 bool timings_measure(Arena *arena, const Engine *engine, const Tensor *inputs, const TimingSettings *settings,
-                     Progress *progress, Timings *timings, Error *err);
+                     const ClockReader *clocks, Progress *progress, Timings *timings, Error *err);

@@ -60,6 +60,7 @@ check_bench() {
     "${bench[@]}" --repeats 2 --streams 2 --profile >apart.jsonl
     holds '.bench | .iterations == 8 and .graphs and .median_ms == .compute.median_ms and .to_device.median_ms > 0' apart.jsonl
     holds '.bench | .enqueue.median_ms > 0 and .gpu.max_clock_mhz > 0 and .device != "cpu"' apart.jsonl
+    holds '.bench.gpu | 0 < .lowest_clock_mhz and .lowest_clock_mhz <= .clock_mhz and .memory_clock_mhz > 0' apart.jsonl
     holds '.bench.layers | length > 1 and all(.tactic != null and .ms > 0 and .memory_share > 0)' apart.jsonl
     "${bench[@]}" --transfers --no-graph >counted.jsonl
     holds '.bench | .repeats == 1 and (.graphs | not) and .mean_ms > .compute.mean_ms' counted.jsonl

@@ -67,11 +67,15 @@ int cuGetErrorString(int result, const char **text) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    const int values[] = {
-        [CU_DEVICE_CLOCK_KHZ] = 1980000,        [CU_DEVICE_MULTIPROCESSORS] = emulated_multiprocessors(),
-        [CU_DEVICE_MEMORY_CLOCK_KHZ] = 2619000, [CU_DEVICE_MEMORY_BUS_BITS] = 5120,
-        [CU_DEVICE_L2_BYTES] = 50 << 20,        [CU_DEVICE_MAJOR] = emulated_sm() / 10,
-        [CU_DEVICE_MINOR] = emulated_sm() % 10, [CU_DEVICE_SHARED_BYTES] = shared_limit()};
+    const int values[] = {[CU_DEVICE_CLOCK_KHZ] = 1980000,
+                          [CU_DEVICE_MULTIPROCESSORS] = emulated_multiprocessors(),
+                          [CU_DEVICE_MEMORY_CLOCK_KHZ] = 2619000,
+                          [CU_DEVICE_MEMORY_BUS_BITS] = 5120,
+                          [CU_DEVICE_L2_BYTES] = 50 << 20,
+                          [CU_DEVICE_MAJOR] = emulated_sm() / 10,
+                          [CU_DEVICE_MINOR] = emulated_sm() % 10,
+                          [CU_DEVICE_SHARED_BYTES] = shared_limit(),
+                          [CU_DEVICE_PCI_BUS] = 0x1b};
     REQUIRE(device == 0 && attribute >= 0 && attribute < COUNT_OF(values));
     return *value = values[attribute], 0;
 }
