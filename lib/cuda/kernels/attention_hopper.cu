@@ -126,7 +126,11 @@ DEVICE void fill_column_table(const Parameters &p) {
 DEVICE void produce(const Parameters &p) {
     Pipeline pipeline;
     Tasks tasks;
-    for (Task task; tasks.send(p, pipeline.queries, task);) {
+    Task task;
+    if (PACKED) wait_for_inputs();
+    bool exists = tasks.send(p, pipeline.queries, task);
+    if (!PACKED) wait_for_inputs();
+    for (; exists; exists = tasks.send(p, pipeline.queries, task)) {
         LOAD_TILE(QueryTile, pipeline.queries, q, task.query, task.batch);
         _Pragma("unroll 1") for (i32 tile = 0; tile < task.key_tiles(); tile++) {
             const i32 key = task.first_tile_key + tile * KEYS;
@@ -213,6 +217,7 @@ DEVICE void stand_by(const Task &task, int group, Pipeline &pipeline) {
 
 DEVICE void consume(const Parameters &p, int group) {
     Pipeline pipeline;
+    wait_for_inputs();
     if (group == GROUPS - 1) pass_turn(group);
     Tasks tasks;
     for (Task task; tasks.receive(p, pipeline.queries, task);) {
@@ -234,7 +239,6 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void attention_hopper(c
     __syncthreads();
     start_next_kernel();
     if (HAS_COLUMN_TABLE && group < GROUPS) fill_column_table(p);
-    wait_for_inputs();
     if (group == GROUPS) {
         if constexpr (CONSUMER_REGISTERS > 0) registers_release<32>();
         if (__shfl_sync(WHOLE_WARP, threadIdx.x, 0) == 128 * GROUPS && elect_one()) produce(p);

@@ -44,8 +44,9 @@ DEVICE u32 cluster_rank() {
     return rank;
 }
 
-// Every thread of the cluster that has not exited arrives, then waits. Writes before it are seen after it.
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+// Every thread of the cluster that has not exited arrives, then waits. It orders only what a fence has, such
+// as new barriers.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // Where this block's shared `address` is in block `rank` of the cluster.

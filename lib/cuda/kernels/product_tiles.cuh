@@ -43,22 +43,33 @@ DEVICE void prefetch_weights(const Parameters &p) {
 #endif
 }
 
+// A small product is mostly latency. So all that needs no input comes before the wait, and the first loads follow it
+// with no loop around them. Gives the number of stages that it has opened and filled.
+DEVICE int start_ring(const Parameters &p, const Ring &ring, Share share) {
+    constexpr int UNROLLED = STAGES < 6 ? STAGES : 6;
+    const Tile tile = locate_tile(p, blockIdx.x / CLUSTER);
+    Corner corner(p, tile);
+    const int count = CONSTANT_WEIGHTS ? lesser(STAGES, share.count) : 0;
+    tensor_map_prefetch(&p.a);
+    if (RESIDENT) load_resident_weights(p, ring, tile);
+    for (int i = 0; i < count; i++) open_stage(p, ring, i, tile, share.first + i);
+    prefetch_weights(p);
+    pin_registers(corner.at);
+    wait_for_inputs();
+    UNROLL for (int i = 0; i < UNROLLED; i++) if (CONSTANT_WEIGHTS && (i == 0 || i < count))
+        fill_stage(p, ring, i, corner, share.first + i);
+    _Pragma("unroll 1") for (int i = UNROLLED; i < count; i++) fill_stage(p, ring, i, corner, share.first + i);
+    return count;
+}
+
 DEVICE void produce(const Parameters &p, const Ring &ring) {
     const Share share(p);
-    const Tile first = locate_tile(p, blockIdx.x / CLUSTER);
-    const int early = CONSTANT_WEIGHTS ? lesser(STAGES, share.count) : 0; // opened before the inputs are ready
-    tensor_map_prefetch(&p.a);
-    if (RESIDENT) load_resident_weights(p, ring, first);
-    for (int i = 0; i < early; i++) open_stage(p, ring, i, first, share.first + i);
-    prefetch_weights(p);
-    wait_for_inputs();
-
-    u32 step = 0;
-    for (int index = blockIdx.x / CLUSTER; index < tile_count(p); index += gridDim.x / CLUSTER) {
+    u32 step = start_ring(p, ring, share);
+    for (int index = blockIdx.x / CLUSTER, i = step; index < tile_count(p); index += gridDim.x / CLUSTER, i = 0) {
         const Tile tile = locate_tile(p, index);
         const Corner corner(p, tile);
-        _Pragma("unroll 1") for (int i = 0; i < share.count; i++, step++) {
-            if ((int)step >= early) open_stage(p, ring, step, tile, share.first + i);
+        _Pragma("unroll 1") for (; i < share.count; i++, step++) {
+            open_stage(p, ring, step, tile, share.first + i);
             fill_stage(p, ring, step, corner, share.first + i);
         }
     }
