@@ -39,6 +39,12 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 @test "a timing cache gives the same plan again, with nothing timed" { emulate && check_timing_cache; }
 @test "plan-bench splits a run into its phases, and profiles its kernels" { emulate && check_bench; }
 
+@test "a context reserves the memory of the largest shapes" {
+    emulate
+    plan-build "$models/residual.onnx" --no-tune --opt-shapes x:2x8 --max-shapes x:40x100 -o gpu.plan
+    "$UNITS/runtime" reserves gpu.plan
+}
+
 @test "a dynamic plan is timed at a batch of one, and at a power of two between its opt and max shapes" {
     emulate
     QUENCH_TUNING_LOG=log.jsonl plan-build "$models/blocks.onnx" --min-shapes x:32 --opt-shapes x:320 --max-shapes x:960

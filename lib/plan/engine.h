@@ -23,6 +23,8 @@ const char *engine_device_name(const Engine *engine); // such as "NVIDIA H100 80
 typedef enum Place { ON_HOST, ON_DEVICE } Place;
 
 Context *context_open(const Engine *engine, Error *err);
+// Takes the activation memory of the largest inputs now, if they have a limit and the device has the room.
+void context_reserve_largest(Context *context);
 void context_close(Context *context); // takes NULL
 
 bool context_set_input(Context *context, int index, const Tensor *tensor, Place place, Error *err);

@@ -66,6 +66,24 @@ static bool run_segment(Context *context, int step, const Timing *timing, Error 
     return context->backend->run(context->queue, binding->bound, &run, err);
 }
 
+// Goes as far as the inputs' shapes settle the steps.
+void context_reserve_largest(Context *context) {
+    const Program *program = context->program;
+    LIST_EACH (input, program->inputs) {
+        for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++) {
+            if ((*size)->high >= INT32_MAX) return;
+            if ((*size)->kind == DIM_SYMBOL) context->symbols[(*size)->value] = (*size)->high;
+        }
+    }
+    Error ignored;
+    for (int step = 0; step < program->steps.count; step++) {
+        if (program->steps.items[step].kind == STEP_CHECK) continue;
+        Binding *binding =
+            program->steps.items[step].kind == STEP_SEGMENT ? binding_find(context, step, &ignored) : NULL;
+        if (!binding || !grow(context, &context->scratch, binding->bytes, false, &ignored)) return;
+    }
+}
+
 static bool read_symbols(Context *context, const Step *step, Error *err) {
     const Backend *backend = context->backend;
     int64_t *symbols = context->symbols + step->first, bytes = step->count * (int64_t)sizeof *symbols;

@@ -82,7 +82,8 @@ const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index) {
 QuenchContext *quench_context_new(const QuenchPlan *plan, QuenchError *error) {
     Error err;
     Context *context = context_open(plan->engine, &err);
-    outcome(context != NULL, &err, error);
+    if (outcome(context != NULL, &err, error) && quench_plan_device(plan) != QUENCH_CPU)
+        context_reserve_largest(context);
     return (QuenchContext *)context;
 }
 

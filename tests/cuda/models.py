@@ -10,6 +10,7 @@ MODELS = {
         a = CumSum(x, one)  b = Softmax(x)  c = CumSum<reverse = 1>(b, one)  d = CumSum(a, one)  e = CumSum(b, one)
         f = Sum(c, d, e)  y = CumSum(f, one)  values, best = TopK(c, three) }""",
     "lookup": "(float[5, 8] table, int64[n] ids) => (float[n, 8] y) { y = Gather(table, ids) }",
+    "residual": """(float[n, m] x) => (float[n, m] y) <int64 one = {1}> { s = CumSum(x, one)  y = Sub(x, s) }""",
     "softmax": "(float[96, 256] x) => (float[96, 256] y) { y = Softmax(x) }",
     "blocks": """(float[n] x) => (float[m, 32] y) <int64[2] shape = {-1, 32}> {
         r = Reshape(x, shape)  y = Softmax(r) }""",

@@ -3,6 +3,7 @@
 //     runtime threads PLAN      eight threads give the outputs of one
 //     runtime repeats PLAN      shapes that come again allocate nothing
 //     runtime soak PLAN RUNS    changing shapes make no memory grow, and equal inputs give equal bits
+//     runtime reserves PLAN     a new context has the activation memory of the largest shape
 //     runtime feedback PLAN     an output that is given back as the input acts as a copy of it would
 //     runtime misuse PLAN       prints the error for each wrong call
 //     runtime overhead PLAN     prints the time that a run adds to the device's own
@@ -168,6 +169,15 @@ static void soak(void) {
     quench_context_free(context);
 }
 
+static void reserves(void) {
+    QuenchContext *context = new_context();
+    Holding before = ((Context *)context)->scratch;
+    run(context, BATCHES * LENGTHS - 1);
+    check(before.capacity > 0 && ((Context *)context)->scratch.capacity == before.capacity,
+          "the largest shape took more memory");
+    quench_context_free(context);
+}
+
 static QuenchTensor run_on(QuenchContext *context, QuenchTensor input, QuenchMemory memory) {
     QuenchError error;
     QuenchTensor output;
@@ -278,9 +288,8 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } checks[] = {{"threads", threads},      {"repeats", repeats}, {"soak", soak},
-                  {"feedback", feedback},    {"misuse", misuse},   {"overhead", overhead},
-                  {"first-runs", first_runs}};
+    } checks[] = {{"threads", threads}, {"repeats", repeats},   {"soak", soak},         {"feedback", feedback},
+                  {"misuse", misuse},   {"overhead", overhead}, {"reserves", reserves}, {"first-runs", first_runs}};
     check(argc >= 3, "usage: runtime CHECK PLAN [RUNS]");
     int chosen = 0;
     while (strcmp(argv[1], checks[chosen].name) != 0) check(++chosen < COUNT_OF(checks), "no such check");
