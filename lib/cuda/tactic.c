@@ -1,15 +1,36 @@
 // What tactics share: sizes, estimates and offers.
 #include "cuda/tactic.h"
-#include "cuda/emit/emitter.h"
+#include "plan/uses.h"
 
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-static void note_use(Lifetime *lifetimes, int buffer, int kernel) {
-    if (buffer >= 0)
-        lifetimes[buffer] = (Lifetime){MIN(lifetimes[buffer].first, kernel), MAX(lifetimes[buffer].last, kernel)};
+bool kernel_stores_to(const Kernel *kernel, int buffer) {
+    LIST_EACH (instruction, kernel->body)
+        if (instruction->kind == DO_STORE && instruction->buffer == buffer) return true;
+    return false;
+}
+
+int kernel_read_count(const Kernel *kernel, int buffer) {
+    int count = 0;
+    for (int i = 0; i < kernel->operand_count; i++) count += kernel->operands[i].buffer == buffer;
+    LIST_EACH (instruction, kernel->body)
+        count += (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer;
+    return count;
+}
+
+typedef struct Uses {
+    Lifetime *lifetimes;
+    int kernel;
+} Uses;
+
+static void note_use(void *context, int buffer, bool written) {
+    const Uses *uses = context;
+    Lifetime *lifetime = &uses->lifetimes[buffer];
+    (void)written;
+    *lifetime = (Lifetime){MIN(lifetime->first, uses->kernel), MAX(lifetime->last, uses->kernel)};
 }
 
 Lifetime *buffer_lifetimes(Arena *arena, const Program *program) {
@@ -17,14 +38,8 @@ Lifetime *buffer_lifetimes(Arena *arena, const Program *program) {
     Lifetime *lifetimes = NEW_ARRAY(arena, Lifetime, program->buffers.count);
     for (int i = 0; i < program->buffers.count; i++)
         lifetimes[i] = program->buffers.items[i].kind == BUFFER_SCRATCH ? unused : always;
-    for (int at = 0; at < program->kernels.count; at++) {
-        const Kernel *kernel = &program->kernels.items[at];
-        for (int i = 0; i < kernel->operand_count; i++) note_use(lifetimes, kernel->operands[i].buffer, at);
-        if (kernel->live_rows) note_use(lifetimes, kernel->live_rows->buffer, at);
-        if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op)) note_use(lifetimes, kernel->result.buffer, at);
-        LIST_EACH (instruction, kernel->body)
-            if (instruction_touches_memory(instruction)) note_use(lifetimes, instruction->buffer, at);
-    }
+    for (int at = 0; at < program->kernels.count; at++)
+        kernel_buffers(&program->kernels.items[at], note_use, &(Uses){lifetimes, at});
     LIST_EACH (step, program->steps)
         if (step->kind == STEP_READ || step->kind == STEP_COPY) lifetimes[step->buffer] = always;
     return lifetimes;

@@ -72,6 +72,8 @@ typedef struct Tactic {
 TACTICS(X)
 #undef X
 
+bool kernel_stores_to(const Kernel *kernel, int buffer);
+int kernel_read_count(const Kernel *kernel, int buffer); // its operands and loads that name the buffer
 Lifetime *buffer_lifetimes(Arena *arena, const Program *program);
 // Whether only the `span` kernels from the site's use the buffer, so that a launch that spans them need not store it.
 bool site_encloses(const Site *site, int span, int buffer);

@@ -224,7 +224,6 @@ static bool measure(Tuner *tuner, json_t *times, Error *err) {
     if (tuner->pool) gpu->release(tuner->pool);
     if (tuner->stream) gpu->stream_destroy(tuner->stream);
     gpu_leave(gpu);
-
     return ok;
 }
 

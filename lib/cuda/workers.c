@@ -80,7 +80,11 @@ bool workers_finish(Workers *workers, Arena *arena, WorkResult *results, Error *
     bool ok = true;
     memset(results, 0, workers->count * sizeof *results);
     LIST_EACH (worker, workers->all) {
-        while (waitpid(worker->process, NULL, 0) < 0 && errno == EINTR) continue;
+        int status = 0;
+        while (waitpid(worker->process, &status, 0) < 0 && errno == EINTR) continue;
+        if (ok && WIFSIGNALED(status) &&
+            WTERMSIG(status) != SIGKILL) // one killed for memory leaves its job to run here
+            ok = error_set(err, "the process that compiles kernels crashed: %s", strsignal(WTERMSIG(status)));
         ok = ok && read_results(worker->file, arena, results, err);
         close(worker->file);
     }

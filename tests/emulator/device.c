@@ -49,7 +49,6 @@ int cuDeviceGetName(char *name, int capacity, int device) {
     return snprintf(name, capacity, "emulated GPU"), cuInit(device);
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = &allocated, cuInit(device); }
-int cuDevicePrimaryCtxRelease_v2(int device) { return cuInit(device); }
 int cuCtxPushCurrent_v2(const void *context) { return context_depth++, context == &allocated ? 0 : INVALID_VALUE; }
 int cuCtxPopCurrent_v2(void **context) {
     if (context) *context = &allocated;
@@ -67,15 +66,11 @@ int cuGetErrorString(int result, const char **text) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    const int values[] = {[CU_DEVICE_CLOCK_KHZ] = 1980000,
-                          [CU_DEVICE_MULTIPROCESSORS] = emulated_multiprocessors(),
-                          [CU_DEVICE_MEMORY_CLOCK_KHZ] = 2619000,
-                          [CU_DEVICE_MEMORY_BUS_BITS] = 5120,
-                          [CU_DEVICE_L2_BYTES] = 50 << 20,
-                          [CU_DEVICE_MAJOR] = emulated_sm() / 10,
-                          [CU_DEVICE_MINOR] = emulated_sm() % 10,
-                          [CU_DEVICE_SHARED_BYTES] = shared_limit(),
-                          [CU_DEVICE_PCI_BUS] = 0x1b};
+    const int values[] = {
+        [CU_DEVICE_CLOCK_KHZ] = 1980000,           [CU_DEVICE_MULTIPROCESSORS] = emulated_multiprocessors(),
+        [CU_DEVICE_MEMORY_CLOCK_KHZ] = 2619000,    [CU_DEVICE_L2_BYTES] = 50 << 20,
+        [CU_DEVICE_MAJOR] = emulated_sm() / 10,    [CU_DEVICE_MINOR] = emulated_sm() % 10,
+        [CU_DEVICE_SHARED_BYTES] = shared_limit(), [CU_DEVICE_PCI_BUS] = 0x1b};
     REQUIRE(device == 0 && attribute >= 0 && attribute < COUNT_OF(values));
     return *value = values[attribute], 0;
 }
@@ -150,6 +145,5 @@ int cuFuncGetAttribute(int *value, int attribute, Function *function) {
 int cuFuncSetAttribute(Function *function, int attribute, int value) {
     REQUIRE(attribute != CU_FUNCTION_SHARED_BYTES || value <= shared_limit());
     if (attribute == CU_FUNCTION_SHARED_BYTES) function->shared_limit = value;
-    if (attribute == CU_FUNCTION_LARGE_CLUSTERS) function->large_clusters = value;
     return 0;
 }

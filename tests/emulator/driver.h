@@ -17,7 +17,6 @@ typedef struct Function {
     const char *name;
     const EmulatedEntry *entry;
     unsigned shared_limit;
-    bool large_clusters;
 } Function;
 
 bool has_context(void); // on this host thread

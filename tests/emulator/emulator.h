@@ -9,7 +9,7 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { WARP_SIZE = 32, MAX_CLUSTER = 16, NAMED_BARRIERS = 16, MULTIPROCESSORS = 132, MAX_SHARED = 227 * 1024 };
+enum { WARP_SIZE = 32, MAX_CLUSTER = 8, NAMED_BARRIERS = 16, MULTIPROCESSORS = 132, MAX_SHARED = 227 * 1024 };
 
 // Statements.
 

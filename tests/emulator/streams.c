@@ -84,7 +84,7 @@ int cuLaunchKernelEx(const CuLaunchConfig *config, const Function *function, voi
         if (config->attributes[i].id == CU_LAUNCH_CLUSTER) launch.cluster = as_index(config->attributes[i].values);
     REQUIRE(!extra && volume(launch.block) >= 1 && volume(launch.block) <= 1024 && launch.block.z <= 64);
     REQUIRE(volume(launch.grid) >= 1 && launch.grid.x <= INT32_MAX && launch.grid.y <= 65535 && launch.grid.z <= 65535);
-    REQUIRE(volume(launch.cluster) >= 1 && volume(launch.cluster) <= (function->large_clusters ? MAX_CLUSTER : 8));
+    REQUIRE(volume(launch.cluster) >= 1 && volume(launch.cluster) <= MAX_CLUSTER);
     REQUIRE(
         !(launch.grid.x % launch.cluster.x || launch.grid.y % launch.cluster.y || launch.grid.z % launch.cluster.z));
     REQUIRE(launch.shared_bytes <= function->shared_limit);

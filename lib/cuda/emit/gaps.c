@@ -1,6 +1,6 @@
 // Generates the slow sum of one element of a convolution.
 #include "cuda/emit/gaps.h"
-#include "cuda/general/contraction.h"
+#include "cuda/emit/contraction.h"
 
 const char *gaps_members(Source *source, const Kernel *kernel, bool joins_groups) {
     Site *site = source->site;

@@ -81,7 +81,6 @@ static const char *pair(IndexScope *scope, Dim a, bool *wide) {
 static const char *expression(IndexScope *scope, Dim a) {
     Arena *arena = scope->source->site->arena;
     if (!a->axes) return symbolic(scope->source, a, false);
-
     if (a->kind == DIM_AXIS)
         return arena_printf(arena, "(%s)(%s)", source_index_type(a),
                             a->value == AXIS_BLOCK  ? "blockIdx.x"

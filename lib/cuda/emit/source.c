@@ -1,7 +1,6 @@
 // Assembles a launch's source and arguments.
 #include "cuda/emit/source.h"
 #include "base/minifloat.h"
-#include "cuda/tuned/join.h"
 
 #include <math.h>
 #include <stdarg.h>

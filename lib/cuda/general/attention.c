@@ -1,14 +1,14 @@
 // The general tactics for attention of any type and size, on the ordinary cores: in tiles, or with a warp to a query.
 #include "cuda/emit/body.h"
-#include "cuda/general/contraction.h"
+#include "cuda/emit/contraction.h"
 
 #include <math.h>
 
 enum { BATCH, HEAD, ROW, COLUMN }; // the axes of each operand
-enum { QUERY, KEY, VALUE, BIAS, KEEP };
+enum { TILE_SIDE = 64 };
 
 static Dim layer_count(const Kernel *kernel) {
-    return dim_mul(kernel->operands[QUERY].shape.dims[BATCH], kernel->operands[QUERY].shape.dims[HEAD]);
+    return dim_mul(kernel->operands[ATTENTION_Q].shape.dims[BATCH], kernel->operands[ATTENTION_Q].shape.dims[HEAD]);
 }
 
 static Dim tile_count(const Kernel *kernel, int operand, int axis) {
@@ -17,8 +17,8 @@ static Dim tile_count(const Kernel *kernel, int operand, int axis) {
 }
 
 static Dim block_count(const Kernel *kernel) {
-    Dim heads = dim_mul(attention_sequences(kernel), kernel->operands[QUERY].shape.dims[HEAD]);
-    return dim_mul(heads, dim_mul(tile_count(kernel, QUERY, ROW), tile_count(kernel, VALUE, COLUMN)));
+    Dim heads = dim_mul(attention_sequences(kernel), kernel->operands[ATTENTION_Q].shape.dims[HEAD]);
+    return dim_mul(heads, dim_mul(tile_count(kernel, ATTENTION_Q, ROW), tile_count(kernel, ATTENTION_V, COLUMN)));
 }
 
 static void offer_tiled(Site *site) {
@@ -26,8 +26,9 @@ static void offer_tiled(Site *site) {
     const Kernel *kernel = site->kernel;
     if (kernel->op != OP_ATTENTION) return;
     double blocks = fmax((double)site_size(site, block_count(kernel)), lone_block * site->target->multiprocessors);
-    double depth = (double)site_size(site, kernel->operands[QUERY].shape.dims[COLUMN]) + TILE_SIDE;
-    double work = blocks * (double)site_size(site, tile_count(kernel, KEY, ROW)) * TILE_SIDE * TILE_SIDE * depth;
+    double depth = (double)site_size(site, kernel->operands[ATTENTION_Q].shape.dims[COLUMN]) + TILE_SIDE;
+    double work =
+        blocks * (double)site_size(site, tile_count(kernel, ATTENTION_K, ROW)) * TILE_SIDE * TILE_SIDE * depth;
     int side = TILE_SIDE;
     site_offer(site, 2 * LAUNCH_MICROSECONDS + work / (site->target->scalar_rate * efficiency), NULL, &side,
                sizeof side, "%dx%d", side, side);
@@ -37,7 +38,7 @@ static void add_loader(Source *source, int operand, const char *type, const char
     const Kernel *kernel = source->site->kernel;
     Dim layers = layer_count(kernel),
         positions[] = {NULL, NULL, dim_axis(AXIS_ROW, rows), dim_axis(AXIS_COLUMN, columns)};
-    split_position(dim_axis(AXIS_LAYER, layers), kernel->operands[QUERY].shape.dims, 2, positions);
+    split_position(dim_axis(AXIS_LAYER, layers), kernel->operands[ATTENTION_Q].shape.dims, 2, positions);
     Place place = access_place(&kernel->operands[operand], positions);
     place.columns = columns;
     place.width = TILE_RUN;
@@ -53,15 +54,14 @@ static bool has_operand(const Kernel *kernel, int operand) {
 static Source *attention_source(Site *site) {
     const Kernel *kernel = site->kernel;
     const Attention *how = &kernel->attributes.attention;
-    const Dim *query = kernel->operands[QUERY].shape.dims, *value = kernel->operands[VALUE].shape.dims;
+    const Dim *query = kernel->operands[ATTENTION_Q].shape.dims, *value = kernel->operands[ATTENTION_V].shape.dims;
     Source *source = source_new(site);
-
     source_define(source, "APPROXIMATE", kernel->approximate);
     source_real(source, "SCALE", how->scale);
     source_real(source, "FILL", how->fill);
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
-    source_define(source, "HAS_BIAS", has_operand(kernel, BIAS));
-    source_define(source, "HAS_KEEP", has_operand(kernel, KEEP));
+    source_define(source, "HAS_BIAS", has_operand(kernel, ATTENTION_BIAS));
+    source_define(source, "HAS_KEEP", has_operand(kernel, ATTENTION_KEEP));
 
     source_size(source, "m", query[ROW]);
     source_size(source, "n", value[ROW]);
@@ -69,11 +69,13 @@ static Source *attention_source(Site *site) {
     source_size(source, "e", value[COLUMN]);
     source_divisor(source, "heads", query[HEAD]);
 
-    add_loader(source, QUERY, "Query", "load_query", query[ROW], query[COLUMN]);
-    add_loader(source, KEY, "Key", "load_key", value[ROW], query[COLUMN]);
-    add_loader(source, VALUE, "Content", "load_value", value[ROW], value[COLUMN]);
-    if (has_operand(kernel, BIAS)) add_loader(source, BIAS, "Bias", "load_bias", query[ROW], value[ROW]);
-    if (has_operand(kernel, KEEP)) add_loader(source, KEEP, "Keep", "load_keep", query[ROW], value[ROW]);
+    add_loader(source, ATTENTION_Q, "Query", "load_query", query[ROW], query[COLUMN]);
+    add_loader(source, ATTENTION_K, "Key", "load_key", value[ROW], query[COLUMN]);
+    add_loader(source, ATTENTION_V, "Content", "load_value", value[ROW], value[COLUMN]);
+    if (has_operand(kernel, ATTENTION_BIAS))
+        add_loader(source, ATTENTION_BIAS, "Bias", "load_bias", query[ROW], value[ROW]);
+    if (has_operand(kernel, ATTENTION_KEEP))
+        add_loader(source, ATTENTION_KEEP, "Keep", "load_keep", query[ROW], value[ROW]);
     body_emit(source, &(BodyOptions){.width = TILE_RUN});
     return source;
 }
@@ -85,8 +87,8 @@ static void emit_tiled(Site *site, const void *choice) {
     source->launch.grid[0] = block_count(kernel);
     source->launch.block[0] = site_int(site, TILE_THREADS);
     source_sequences(source);
-    source_divisor(source, "row_tiles", tile_count(kernel, QUERY, ROW));
-    source_divisor(source, "column_tiles", tile_count(kernel, VALUE, COLUMN));
+    source_divisor(source, "row_tiles", tile_count(kernel, ATTENTION_Q, ROW));
+    source_divisor(source, "column_tiles", tile_count(kernel, ATTENTION_V, COLUMN));
     source_launch(source, "tiled_attention");
 }
 
@@ -95,7 +97,8 @@ static Dim warp_spans(const Kernel *kernel, int operand) {
 }
 
 static Dim warp_count(const Kernel *kernel) {
-    return dim_mul(dim_mul(layer_count(kernel), kernel->operands[QUERY].shape.dims[ROW]), warp_spans(kernel, VALUE));
+    return dim_mul(dim_mul(layer_count(kernel), kernel->operands[ATTENTION_Q].shape.dims[ROW]),
+                   warp_spans(kernel, ATTENTION_V));
 }
 
 static void offer_warp(Site *site) {
@@ -103,8 +106,8 @@ static void offer_warp(Site *site) {
     const Target *target = site->target;
     if (kernel->op != OP_ATTENTION || kernel_counts(kernel)) return;
     double threads = 32.0 * (double)site_size(site, warp_count(kernel));
-    double steps = ceil((double)site_size(site, kernel->operands[KEY].shape.dims[ROW]) / TILE_RUN);
-    double instructions = steps * (150 + 60.0 * (double)site_size(site, warp_spans(kernel, QUERY)));
+    double steps = ceil((double)site_size(site, kernel->operands[ATTENTION_K].shape.dims[ROW]) / TILE_RUN);
+    double instructions = steps * (150 + 60.0 * (double)site_size(site, warp_spans(kernel, ATTENTION_Q)));
     double waiting = ceil(threads / target->resident_threads) * (steps + 1) * (1.4 * target->latency + 0.064);
     int warp = 32;
     site_offer(site, target->launch_time + fmax(waiting, threads * instructions / target->scalar_rate), NULL, &warp,
@@ -116,8 +119,8 @@ static void emit_warp(Site *site, const void *choice) {
     Source *source = attention_source(site);
     source_threads(source, dim_muli(warp_count(kernel), *(const int *)choice), 128);
     source_size(source, "layers", layer_count(kernel));
-    source_divisor(source, "queries", kernel->operands[QUERY].shape.dims[ROW]);
-    source_divisor(source, "spans", warp_spans(kernel, VALUE));
+    source_divisor(source, "queries", kernel->operands[ATTENTION_Q].shape.dims[ROW]);
+    source_divisor(source, "spans", warp_spans(kernel, ATTENTION_V));
     source_launch(source, "warp_attention");
 }
 

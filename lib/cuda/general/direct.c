@@ -1,6 +1,6 @@
 // The general tactic for products and convolutions with little reuse: few rows, few columns in a group, or a short sum.
 #include "cuda/emit/body.h"
-#include "cuda/general/contraction.h"
+#include "cuda/emit/contraction.h"
 
 #include <math.h>
 

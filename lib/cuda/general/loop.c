@@ -2,7 +2,6 @@
 #include "cuda/general/loop.h"
 #include "cuda/emit/emitter.h"
 #include "cuda/general/bundle.h"
-#include "cuda/tuned/join.h"
 
 enum { GRAPH_KERNELS = 256 }; // beside which starting a graph costs little
 

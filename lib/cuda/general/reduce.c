@@ -157,7 +157,6 @@ static void offer_team(Site *site, const Reduction *r, Choice choice) {
 static void offer_width(Site *site, int width, int most_inner) {
     Reduction r = describe(site, NULL, width);
     int64_t steps = site_size(site, r.steps);
-
     int inner = r.along ? 1 : power_of_two_above(r.items->high, site->bundle ? 4 : width > 1 ? most_inner : 32);
     int smallest = r.along && steps > 4 ? power_of_two_above(steps, width > 1 ? 8 : 16) : 1;
     for (int team = smallest; team * inner <= (site->bundle ? 32 : 1024) && (team == smallest || team < 2 * steps);

@@ -1,7 +1,7 @@
 // Rewrites a kernel's addresses for one slice, and finds which buffers the slices share.
 #include "cuda/general/slice.h"
+#include "cuda/emit/contraction.h"
 #include "cuda/emit/emitter.h"
-#include "cuda/general/contraction.h"
 
 typedef struct Slicer {
     Site *site;

@@ -1,6 +1,6 @@
 // The general tactic for products and convolutions of any type, in tiles on the ordinary cores.
 #include "cuda/emit/body.h"
-#include "cuda/general/contraction.h"
+#include "cuda/emit/contraction.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // The tactic for small products and convolutions of any layout on the tensor cores, one tile to a warp.
 #include "cuda/emit/body.h"
-#include "cuda/general/contraction.h"
+#include "cuda/emit/contraction.h"
 #include "cuda/tuned/product.h"
 
 #include <math.h>

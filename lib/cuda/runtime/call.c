@@ -27,16 +27,18 @@ void module_unload(const Gpu *gpu, Loaded *loaded) {
     *loaded = (Loaded){0};
 }
 
-size_t argument_bytes(ArgumentKind kind) {
+static size_t argument_bytes(ArgumentKind kind) {
     static const size_t bytes[ARGUMENT_KIND_COUNT] = {
         [ARGUMENT_I32] = 4,     [ARGUMENT_F32] = 4,         [ARGUMENT_I64] = 8, [ARGUMENT_DIVISOR] = sizeof(Divisor),
         [ARGUMENT_ADDRESS] = 8, [ARGUMENT_TENSOR_MAP] = 128};
     return bytes[kind];
 }
 
-size_t argument_alignment(ArgumentKind kind) { return kind == ARGUMENT_TENSOR_MAP ? 64 : MIN(argument_bytes(kind), 8); }
+static size_t argument_alignment(ArgumentKind kind) {
+    return kind == ARGUMENT_TENSOR_MAP ? 64 : MIN(argument_bytes(kind), 8);
+}
 
-size_t launch_parameter_bytes(const Launch *launch) {
+static size_t launch_parameter_bytes(const Launch *launch) {
     size_t bytes = 0;
     LIST_EACH (argument, launch->arguments)
         bytes = ROUND_UP(bytes, argument_alignment(argument->kind)) + argument_bytes(argument->kind);

@@ -30,11 +30,6 @@ typedef struct Loaded {
 bool module_load(const Gpu *gpu, const Module *module, Loaded *loaded, Error *err);
 void module_unload(const Gpu *gpu, Loaded *loaded); // harmless on a zeroed one
 
-// The size and alignment of an argument in the parameter struct.
-size_t argument_bytes(ArgumentKind kind);
-size_t argument_alignment(ArgumentKind kind);
-size_t launch_parameter_bytes(const Launch *launch);
-
 const Variant *variant_for(const KernelCode *code, const int64_t *values); // NULL when none applies
 // Adds the variant's launches, but for those with an empty grid. `values` must outlive the calls.
 bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *variant, const Loaded *modules,

@@ -1,20 +1,6 @@
 // Follows tensors from the kernel that stores them to those that read them.
 #include "cuda/tuned/join.h"
 
-bool kernel_stores_to(const Kernel *kernel, int buffer) {
-    LIST_EACH (instruction, kernel->body)
-        if (instruction->kind == DO_STORE && instruction->buffer == buffer) return true;
-    return false;
-}
-
-int kernel_read_count(const Kernel *kernel, int buffer) {
-    int count = 0;
-    for (int i = 0; i < kernel->operand_count; i++) count += kernel->operands[i].buffer == buffer;
-    LIST_EACH (instruction, kernel->body)
-        count += (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer;
-    return count;
-}
-
 bool kernel_gathers(const Kernel *kernel) {
     LIST_EACH (instruction, kernel->body)
         if (instruction->kind == DO_GATHER) return true;

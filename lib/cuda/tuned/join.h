@@ -2,8 +2,6 @@
 #pragma once
 #include "cuda/emit/body.h"
 
-bool kernel_stores_to(const Kernel *kernel, int buffer);
-int kernel_read_count(const Kernel *kernel, int buffer); // its operands and loads that name the buffer
 bool kernel_gathers(const Kernel *kernel);
 // The number of the body's store that is this tensor, or -1.
 int find_store(const BodySummary *body, BodyTensor tensor);

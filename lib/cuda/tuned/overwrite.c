@@ -2,8 +2,6 @@
 // and needs half as much of L2 and of memory.
 #include "cuda/tuned/overwrite.h"
 
-#include "cuda/tuned/join.h"
-
 // Whether every launch that may run the kernel reads the buffer only as the kernel's body does, point by point.
 static bool launches_allow(const Program *program, int at, int buffer) {
     const Kernel *kernels = program->kernels.items;

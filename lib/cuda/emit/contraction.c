@@ -1,5 +1,5 @@
 // The addresses of a product's or a convolution's operands, as index expressions.
-#include "cuda/general/contraction.h"
+#include "cuda/emit/contraction.h"
 #include "compile/compile.h"
 
 static Dim product_of(DimPool *pool, const Dim *sizes, int count) {
