@@ -26,11 +26,13 @@ record() {
 }
 
 @test "names are text in CSV, never formulas" {
-    { record '=HYPERLINK("a,b")' int8 2 0.5 && record ' @sum' int8 2 0.5; } | plan-report -o report.csv
+    { record '=HYPERLINK("a,b")' int8 2 0.5 && record ' @sum' int8 2 0.5; } >run.jsonl
+    { record $'a\n=1+1' int8 2 0.5 && record $'\t=1+1' int8 2 0.5; } >>run.jsonl
+    plan-report run.jsonl -o report.csv
     "$PYTHON" - <<'END'
 import csv
 rows = list(csv.DictReader(open("report.csv")))
-assert [row["model"] for row in rows] == ["'=HYPERLINK(\"a,b\")", "' @sum"], rows
+assert [row["model"] for row in rows] == ["'=HYPERLINK(\"a,b\")", "' @sum", "a =1+1", "' =1+1"], rows
 assert (rows[0]["median_ms"], rows[0]["error"], rows[0]["p99_ms"]) == ("2", "0.5", ""), rows
 END
 }

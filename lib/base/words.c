@@ -52,7 +52,7 @@ const char *bytes_text(Arena *arena, int64_t bytes) {
     return arena_printf(arena, "%.1f %s", size, units[unit]);
 }
 
-const char *printable_text(Arena *arena, const char *text) {
+char *printable_text(Arena *arena, const char *text) {
     char *copy = arena_printf(arena, "%s", text);
     for (char *letter = copy; *letter; letter++)
         if (iscntrl((unsigned char)*letter) && *letter != '\n' && *letter != '\t') *letter = '?';

@@ -12,6 +12,6 @@ typedef struct Nearest {
 
 void nearest_offer(Nearest *nearest, const char *candidate);
 
-const char *bytes_text(Arena *arena, int64_t bytes);        // such as "12.3 MB"
-const char *printable_text(Arena *arena, const char *text); // with no control codes for a terminal to obey
+const char *bytes_text(Arena *arena, int64_t bytes);  // such as "12.3 MB"
+char *printable_text(Arena *arena, const char *text); // with no control codes for a terminal to obey
 static inline const char *plural(int64_t count) { return count == 1 ? "" : "s"; }

@@ -28,9 +28,11 @@ static const char head[] =
     "</style>\n<h1>Quench report</h1>\n";
 
 static const char *escaped(Text *page, const char *raw) {
+    static const char special[] = "<>&\"'";
+    if (!strpbrk(raw, special)) return raw;
     Text text = {.arena = page->arena};
-    for (; *raw; raw++) text_printf(&text, strchr("<>&\"'", *raw) ? "&#%d;" : "%c", *raw);
-    return text.chars ? text.chars : "";
+    for (; *raw; raw++) text_printf(&text, strchr(special, *raw) ? "&#%d;" : "%c", *raw);
+    return text.chars;
 }
 
 static const char *variant(Text *page, const Row *row) {
@@ -39,7 +41,6 @@ static const char *variant(Text *page, const Row *row) {
 }
 
 static void summary_row(Text *page, const bool *empty, const Row *row, int section) {
-    enum { NAMING_COLUMNS = 3 };
     text_printf(page, "<tr><td><a href='#model%d'>%s</a>", section, escaped(page, row->model));
     for (int i = 1; report_columns[i + 1].title; i++) {
         const Column *column = &report_columns[i];

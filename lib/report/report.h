@@ -39,7 +39,8 @@ typedef struct Column {
     const char *(*figure)(Arena *arena, double value); // NULL for a column of text
 } Column;
 
-// Ends with {0}. The last is the failure.
+// Ends with {0}. The first NAMING_COLUMNS say which row it is, and the last is the failure.
+enum { NAMING_COLUMNS = 3 };
 extern const Column report_columns[];
 const char *cell_text(Arena *arena, const Column *column, const Row *row);
 bool column_is_empty(Arena *arena, const Column *column, Rows rows);

@@ -49,14 +49,20 @@ static int characters(const char *text) {
     return count;
 }
 
+// A line break or a tab in a name would start another row or cell.
+static const char *one_line(Arena *arena, const char *text) {
+    char *line = printable_text(arena, text);
+    for (char *gap = line; (gap = strpbrk(gap, "\n\t"));) *gap = ' ';
+    return line;
+}
+
 // `row` is NULL for the titles.
 static const char *shown(Arena *arena, const Column *column, const Row *row) {
-    return row ? printable_text(arena, cell_text(arena, column, row)) : column->title;
+    return row ? one_line(arena, cell_text(arena, column, row)) : column->title;
 }
 
 // A failure follows the cells that name the row, so that it widens no column.
 static void table_line(Text *text, const int *widths, const Row *row) {
-    enum { NAMING_COLUMNS = 3 };
     bool failed = row && *row->failure;
     int owed = 0;
     for (int i = 0; report_columns[i + 1].title && !(failed && i == NAMING_COLUMNS); i++) {
@@ -66,7 +72,7 @@ static void table_line(Text *text, const int *widths, const Row *row) {
         if (*cell) text_printf(text, "%*s%s", owed + before, "", cell);
         owed = *cell ? padding - before + 2 : owed + padding + 2;
     }
-    if (failed) text_printf(text, "%*sFAILED %s", owed, "", printable_text(text->arena, row->failure));
+    if (failed) text_printf(text, "%*sFAILED %s", owed, "", one_line(text->arena, row->failure));
     text_printf(text, "\n");
 }
 
@@ -84,7 +90,7 @@ void report_table(Text *text, Rows rows) {
 
 // An apostrophe keeps a spreadsheet from taking the text for a formula.
 static void csv_text(Text *text, const char *cell) {
-    cell = printable_text(text->arena, cell);
+    cell = one_line(text->arena, cell);
     const char *first = cell + strspn(cell, " ");
     bool is_formula = *first && strchr("=+-@", *first), quoted = is_formula || strpbrk(cell, ",;\"");
     text_printf(text, "%s%s", quoted ? "\"" : "", is_formula ? "'" : "");
