@@ -132,6 +132,11 @@ inputs_of() { onnx-info "$1" | awk '$1 == "input" { printf "%s", $2 }'; }
     contains "$stderr" "cannot be run" absent.sh
 }
 
+@test "--bisect's command meets a closed pipe as it would in a shell" {
+    run -1 --separate-stderr onnx-split pair.onnx --bisect "yes | true; test \$? != 141 && exit 1; true"
+    contains "$stderr" "succeeds on the whole model"
+}
+
 @test "onnx-info gives inputs, outputs, opset, sizes and counts, and says that the model builds" {
     run -0 onnx-info residual.onnx
     contains "$output" "x: float32 batch x 32" "h8: float32 batch x 32" "opset        17" "262.1 kB" "16  MatMul" \

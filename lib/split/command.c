@@ -53,6 +53,21 @@ static const char *script(Arena *arena, const char *command) {
     return text.chars;
 }
 
+// The tools ignore some signals, and the command must behave as it does in the user's shell.
+static int spawn(const char *const *words, const posix_spawn_file_actions_t *actions, pid_t *child) {
+    sigset_t ignored;
+    sigemptyset(&ignored);
+    sigaddset(&ignored, SIGPIPE);
+    sigaddset(&ignored, SIGXFSZ);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigdefault(&attributes, &ignored);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+    int failure = posix_spawnp(child, words[0], actions, &attributes, (char *const *)words, environ);
+    posix_spawnattr_destroy(&attributes);
+    return failure;
+}
+
 static bool execute(const char *command, const Run *run, int *status, Error *err) {
     const char *words[] = {"bash",   "-o",       "pipefail", "-c", script(run->arena, command),
                            "bisect", run->model, run->data,  NULL};
@@ -62,7 +77,7 @@ static bool execute(const char *command, const Run *run, int *status, Error *err
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, run->log, O_WRONLY | O_CREAT | O_TRUNC, 0666);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     pid_t child;
-    errno = posix_spawnp(&child, "bash", &actions, NULL, (char *const *)words, environ);
+    errno = spawn(words, &actions, &child);
     posix_spawn_file_actions_destroy(&actions);
     int how;
     if (errno || waitpid(child, &how, 0) < 0) return error_errno(err, "cannot run bash");
