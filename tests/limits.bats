@@ -47,6 +47,10 @@ undecoded() { refused "$2" plan-run picture.plan --data "$1" --image "${3:-plain
     unbuilt unrolled.onnx "unfold to more than 2000000 nodes"
 }
 
+@test "a model is cut into no more parts than the limit" {
+    refused "300 parts, and the limit is 256" onnx-split parts.onnx --max-bytes 12K
+}
+
 @test "a constant too large or too slow to fold is refused" {
     unbuilt fold_bytes.onnx "limit of 16 GiB on constant folding"
     unbuilt fold_sum.onnx "limit of 5e+10 on constant folding"

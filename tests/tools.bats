@@ -113,10 +113,10 @@ each_tool() {
 @test "no tool overwrites its input, under any name" {
     cp "$model" m.onnx && ln -s m.onnx link.onnx && cp "$TESTDATA/shapes/test.zip" .
     plan-build m.onnx -o m.plan
-    mkdir samples && cp test.zip samples
+    mkdir samples && cp test.zip samples && echo '{"name": "m"}' >run.jsonl
     for command in "onnx-split m.onnx -o ./m.onnx" "plan-build m.onnx -o link.onnx" "onnx-qdq --fp16 m.onnx -o m.onnx" \
         "onnx-calib m.onnx --data test.zip --image plain -o test.zip" "plan-bench m.plan --export-times m.plan" \
-        "plan-run m.plan --data test.zip --image plain -o test.zip" \
+        "plan-run m.plan --data test.zip --image plain -o test.zip" "plan-report -o run.jsonl <run.jsonl" \
         "plan-run m.plan --data samples --image plain -o samples/test.zip"; do
         run -1 bash -c "$command"
         contains "$output" "would overwrite the input"

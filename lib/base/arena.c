@@ -1,7 +1,6 @@
 // Bump allocation from a chain of blocks.
 #include "base/arena.h"
 
-#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -106,11 +105,16 @@ void text_printf(Text *text, const char *format, ...) {
     va_end(arguments);
 }
 
-char *arena_printf(Arena *arena, const char *format, ...) {
+char *arena_vprintf(Arena *arena, const char *format, va_list arguments) {
     Text text = {.arena = arena};
+    text_vprintf(&text, format, arguments);
+    return text.chars;
+}
+
+char *arena_printf(Arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    text_vprintf(&text, format, arguments);
+    char *chars = arena_vprintf(arena, format, arguments);
     va_end(arguments);
-    return text.chars;
+    return chars;
 }

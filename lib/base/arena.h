@@ -2,6 +2,7 @@
 #pragma once
 #include "base/error.h"
 
+#include <stdarg.h>
 #include <stddef.h>
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -23,6 +24,7 @@ void *arena_alloc(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
 void *arena_try_alloc(Arena *arena, size_t bytes, Error *err); // for a size that a file gives: may be NULL
 void *arena_copy(Arena *arena, const void *data, size_t bytes) __attribute__((returns_nonnull));
 char *arena_printf(Arena *arena, const char *format, ...) PRINTF_LIKE(2) __attribute__((returns_nonnull));
+char *arena_vprintf(Arena *arena, const char *format, va_list arguments) __attribute__((returns_nonnull));
 void arena_free(Arena *arena); // leaves it empty and usable
 
 #define NEW(arena, Type) ((Type *)arena_alloc(arena, sizeof(Type)))

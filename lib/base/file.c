@@ -52,7 +52,7 @@ void file_unmap(Mapping *mapping) {
 
 bool file_identify(const char *path, FileIdentity *identity) {
     struct stat status;
-    if (stat(path, &status)) return false;
+    if (stat(path, &status) || !S_ISREG(status.st_mode)) return false;
     *identity = (FileIdentity){status.st_dev, status.st_ino};
     return true;
 }
@@ -188,6 +188,14 @@ void output_discard(Output *output) {
     close(file->descriptor);
     if (output->is_named) unlink(file->hidden);
     output->stream = NULL;
+}
+
+int file_open_scratch(const char *folder) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/.quench-XXXXXX", folder);
+    int descriptor = mkostemp(path, O_CLOEXEC);
+    if (descriptor >= 0) unlink(path);
+    return descriptor;
 }
 
 bool file_write(const char *path, const void *data, size_t bytes, Error *err) {

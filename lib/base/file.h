@@ -20,7 +20,7 @@ typedef struct FileIdentity {
     uint64_t device, inode;
 } FileIdentity;
 
-bool file_identify(const char *path, FileIdentity *identity); // false when there is no such file
+bool file_identify(const char *path, FileIdentity *identity); // false unless it is a regular file
 
 // A file being written. It has no visible name until it is committed, so an earlier file survives a failure or a kill.
 // A path that is a pipe or a device is written directly.
@@ -38,6 +38,8 @@ bool output_write(Output *output, const void *data, size_t bytes, Error *err);
 bool output_flush(Output *output, Error *err);
 bool output_commit(Output *output, Error *err); // closes it and gives it its name; discards it on failure
 void output_discard(Output *output);            // harmless on NULL, and after a commit
+
+int file_open_scratch(const char *folder); // a descriptor of a new file that has no name, or -1 with errno set
 
 bool file_write(const char *path, const void *data, size_t bytes, Error *err); // all of the above
 bool folder_make(const char *path, Error *err);                                // with its parents

@@ -4,7 +4,6 @@
 
 #include <ctype.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -129,13 +128,11 @@ json_t *job_add_record(Job *job) {
 }
 
 void job_say(Job *job, const char *format, ...) {
-    char *message;
     va_list arguments;
     va_start(arguments, format);
-    if (vasprintf(&message, format, arguments) < 0) abort();
+    const char *message = arena_vprintf(job->arena, format, arguments);
     va_end(arguments);
     terminal_say(job->state->invocation->tool->name, job->input ? job->name : NULL, message);
-    free(message);
 }
 
 const char *job_output_option(const Job *job) { return job->state->invocation->output; }

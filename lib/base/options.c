@@ -31,27 +31,26 @@ static const Option *find_option(Arena *arena, const Option *options, const char
     return NULL;
 }
 
-static bool parse_integer(const Option *option, const char *value, Error *err) {
-    char *end;
-    errno = 0;
-    long long number = strtoll(value, &end, 10);
-    if (end == value || *end || errno) return error_set(err, "\"%s\" is not a whole number", value);
+static bool check_range(const Option *option, const char *value, double number, Error *err) {
     if (number < option->low) return error_set(err, "%s is below the least, %lld", value, (long long)option->low);
     if (option->high && number > option->high)
         return error_set(err, "%s is above the most, %lld", value, (long long)option->high);
-    *(int64_t *)option->target = number;
     return true;
+}
+
+static bool parse_integer(const Option *option, const char *value, Error *err) {
+    char *end;
+    errno = 0;
+    int64_t number = *(int64_t *)option->target = strtoll(value, &end, 10);
+    if (end == value || *end || errno) return error_set(err, "\"%s\" is not a whole number", value);
+    return check_range(option, value, (double)number, err);
 }
 
 static bool parse_real(const Option *option, const char *value, Error *err) {
     char *end;
-    double number = strtod(value, &end);
+    double number = *(double *)option->target = strtod(value, &end);
     if (end == value || *end || isnan(number)) return error_set(err, "\"%s\" is not a number such as 0.5", value);
-    if (number < option->low) return error_set(err, "%s is below the least, %lld", value, (long long)option->low);
-    if (option->high && number > option->high)
-        return error_set(err, "%s is above the most, %lld", value, (long long)option->high);
-    *(double *)option->target = number;
-    return true;
+    return check_range(option, value, number, err);
 }
 
 // As in GNU tools, K and KiB are 1024 bytes and KB is 1000.

@@ -186,7 +186,7 @@ static void run_gather(Invocation *invocation, json_t *records) {
 static void run_files(Invocation *invocation) {
     json_t *gathered = invocation->tool->gather ? json_array() : NULL;
     invocation->inputs.arena = invocation->written.arena = invocation->arena;
-    LIST_EACH (path, invocation->files) note_input(&invocation->inputs, *path);
+    LIST_EACH (path, invocation->files) note_input(&invocation->inputs, strcmp(*path, "-") ? *path : "/dev/stdin");
     LIST_EACH (path, invocation->files)
         if (!invocation->stopped) take_file(invocation, *path, gathered);
     if (gathered) run_gather(invocation, gathered);

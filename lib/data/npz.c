@@ -1,8 +1,7 @@
 // Reads and writes .npz files through libarchive.
 #include "data/npz.h"
+#include "base/member.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <string.h>
 
 enum { MOST_INDEXED_BYTES = 64 << 20 }; // of the small arrays that an index holds
@@ -114,36 +113,17 @@ NpzWriter *npz_begin(Arena *arena, Output *output, Error *err) {
     return NULL;
 }
 
-static bool write_member_header(const NpzWriter *writer, const char *name, size_t bytes) {
-    locale_t before = uselocale(writer->locale);
-    struct archive_entry *entry = archive_entry_new();
-    archive_entry_set_pathname(entry, name);
-    archive_entry_set_mode(entry, AE_IFREG | 0644);
-    archive_entry_set_size(entry, bytes);
-    bool written = archive_write_header(writer->archive, entry) >= ARCHIVE_WARN;
-    archive_entry_free(entry);
-    uselocale(before);
-    return written;
-}
-
-static bool write_member_data(struct archive *archive, const char *data, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        la_ssize_t written = archive_write_data(archive, data + done, MIN(bytes - done, 1 << 20));
-        if (written <= 0) return false;
-        done += written;
-    }
-    return true;
-}
-
 bool npz_begin_array(NpzWriter *writer, const char *name, const Tensor *shape, Error *err) {
     Arena arena = {0};
     Tensor stored = *shape;
     stored.type = npy_stored_type(shape->type);
     size_t header_bytes;
     const char *header = npy_header(&arena, &stored, &header_bytes);
+    locale_t before = uselocale(writer->locale);
     bool written =
-        write_member_header(writer, arena_printf(&arena, "%s.npy", name), header_bytes + tensor_bytes(&stored)) &&
-        write_member_data(writer->archive, header, header_bytes);
+        member_begin(writer->archive, arena_printf(&arena, "%s.npy", name), header_bytes + tensor_bytes(&stored)) &&
+        member_append(writer->archive, header, header_bytes);
+    uselocale(before);
     arena_free(&arena);
     return check_written(writer, written, err);
 }
@@ -156,7 +136,7 @@ bool npz_append(NpzWriter *writer, const Tensor *piece, Error *err) {
         if (!(stored.data = arena_try_alloc(&arena, tensor_bytes(&stored), err))) return false;
         elements_convert(piece->type, piece->data, stored.type, stored.data, tensor_count(piece), err); // widens
     }
-    bool written = write_member_data(writer->archive, stored.data, tensor_bytes(&stored));
+    bool written = member_append(writer->archive, stored.data, tensor_bytes(&stored));
     arena_free(&arena);
     return check_written(writer, written, err);
 }

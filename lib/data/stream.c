@@ -1,13 +1,12 @@
 // Presents the members of archives as stdio streams, through libarchive. Nothing is written under a member's name.
 #include "data/stream.h"
+#include "base/file.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { CHUNK_BYTES = 64 << 10 };
 // Deflate reaches about 1,000 to 1 on zeros, and samples that are real come nowhere near it.
@@ -210,12 +209,9 @@ void *stream_read_all(FILE *stream, size_t *bytes, Error *err) {
 }
 
 FILE *scratch_open(Error *err) {
-    Arena arena = {0};
-    char *path = arena_printf(&arena, "%s/quench-XXXXXX", scratch_folder());
-    int descriptor = mkostemp(path, O_CLOEXEC);
-    FILE *scratch = descriptor < 0 || unlink(path) ? NULL : fdopen(descriptor, "w+");
+    int descriptor = file_open_scratch(scratch_folder());
+    FILE *scratch = descriptor < 0 ? NULL : fdopen(descriptor, "w+");
     if (!scratch) scratch_failed(err);
-    arena_free(&arena);
     return scratch;
 }
 

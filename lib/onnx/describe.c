@@ -5,7 +5,6 @@
 #include "base/words.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,11 +13,9 @@ enum { VALUES_SHOWN = 12 };
 void describe_line(Text *text, const char *label, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *value;
-    if (vasprintf(&value, format, arguments) < 0) abort();
+    const char *value = arena_vprintf(text->arena, format, arguments);
     va_end(arguments);
     text_printf(text, "%-12s %s\n", label, printable_text(text->arena, value));
-    free(value);
 }
 
 static const char *tensor_type_text(Arena *arena, const Onnx__TypeProto__Tensor *type) {

@@ -5,8 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -81,14 +79,11 @@ void *onnx_grow(OnnxModel *model, void *items, size_t count) {
 char *onnx_unique_name(OnnxModel *model, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    char *wanted;
-    if (vasprintf(&wanted, format, arguments) < 0) abort();
+    char *wanted = arena_vprintf(&model->arena, format, arguments), *name = wanted;
     va_end(arguments);
     Map *names = &editing(model)->names;
     int *number = map_get(names, wanted);
-    char *name = copy_text(model, wanted);
     while (map_get(names, name)) name = arena_printf(&model->arena, "%s_%d", wanted, ++*number);
-    free(wanted);
     take_name(names, name);
     return name;
 }
@@ -165,17 +160,10 @@ void onnx_set_scratch_folder(OnnxModel *model, const char *folder) {
     editing(model)->scratch_folder = copy_text(model, folder);
 }
 
-static int open_scratch(Arena *arena, const char *folder) {
-    char *path = arena_printf(arena, "%s/.quench-XXXXXX", folder);
-    int descriptor = mkostemp(path, O_CLOEXEC);
-    if (descriptor >= 0) unlink(path);
-    return descriptor;
-}
-
 // The blocks are reserved first, so that a full disk is an error here and not a signal later.
 static uint8_t *map_scratch(OnnxModel *model, size_t bytes, Error *err) {
     OnnxEditing *state = editing(model);
-    if (state->scratch < 0) state->scratch = open_scratch(&model->arena, state->scratch_folder);
+    if (state->scratch < 0) state->scratch = file_open_scratch(state->scratch_folder);
     void *data = MAP_FAILED;
     if (state->scratch >= 0) errno = posix_fallocate(state->scratch, state->scratch_bytes, (off_t)bytes);
     if (state->scratch >= 0 && !errno)

@@ -1,12 +1,11 @@
 // Writes a plan, one weight at a time. Members with equal contents are stored once.
 #include "plan/archive.h"
 
+#include "base/member.h"
 #include "plan/backend.h"
 #include "plan/members.h"
 #include "plan/schema.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,16 +26,7 @@ static bool failure(const Writer *writer, Error *err) {
 }
 
 static bool add_member(Writer *writer, const char *name, const void *data, size_t bytes, Error *err) {
-    struct archive_entry *entry = archive_entry_new();
-    archive_entry_set_pathname(entry, name);
-    archive_entry_set_mode(entry, AE_IFREG | 0644);
-    archive_entry_set_size(entry, (int64_t)bytes);
-    int status = archive_write_header(writer->archive, entry);
-    archive_entry_free(entry);
-    if (status != ARCHIVE_OK) return failure(writer, err);
-    for (la_ssize_t written; bytes; data = (const char *)data + written, bytes -= written)
-        if ((written = archive_write_data(writer->archive, data, bytes)) <= 0) return failure(writer, err);
-    return true;
+    return member_write(writer->archive, name, data, bytes) || failure(writer, err);
 }
 
 static bool add_checked(Writer *writer, const char *name, const void *data, size_t bytes, Checksum checksum,

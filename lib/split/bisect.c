@@ -56,12 +56,7 @@ static OnnxModel *make_candidate(const Search *search, const bool *set) {
     Error ignored;
     OnnxNames inputs = {0}, outputs = {0};
     find_edges(search, &arena, set, &inputs, &outputs);
-    OnnxModel *head = NULL;
-    Graph *types = lower_head(search->model, outputs, &head, &ignored);
-    if (!types && inputs.count) types = lower_head(search->model, inputs, &head, &ignored);
-    OnnxModel *candidate = outputs.count ? cut_model(search->model, types, inputs, outputs, &ignored) : NULL;
-    if (types) graph_free(types);
-    onnx_close(head);
+    OnnxModel *candidate = outputs.count ? cut_between(search->model, inputs, outputs, &ignored) : NULL;
     arena_free(&arena);
     return candidate;
 }

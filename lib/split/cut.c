@@ -134,14 +134,28 @@ OnnxModel *cut_model(const OnnxModel *model, Graph *types, OnnxNames inputs, Onn
     return NULL;
 }
 
-Graph *lower_head(const OnnxModel *model, OnnxNames names, OnnxModel **head, Error *err) {
+// Lowers just the nodes that `names` need. The caller frees the graph, if there is one, and then closes *head.
+static Graph *lower_head(const OnnxModel *model, OnnxNames names, OnnxModel **head, Error *err) {
     Arena arena = {0};
+    onnx_close(*head);
     *head = cut_model(model, NULL, input_names(&arena, model), names, err);
     arena_free(&arena);
-    Graph *graph = *head ? lower_model(*head, NULL, err) : NULL;
-    if (graph) return graph;
-    onnx_close(*head);
-    return *head = NULL, NULL;
+    return *head ? lower_model(*head, NULL, err) : NULL;
+}
+
+OnnxModel *cut_between(const OnnxModel *model, OnnxNames inputs, OnnxNames outputs, Error *err) {
+    Arena arena = {0};
+    OnnxNames edges = {0};
+    LIST_EACH (name, inputs) LIST_PUSH(&arena, edges, *name);
+    LIST_EACH (name, outputs) LIST_PUSH(&arena, edges, *name);
+    OnnxModel *head = NULL;
+    Graph *types = lower_head(model, edges, &head, err);
+    if (!types && inputs.count) types = lower_head(model, inputs, &head, err);
+    OnnxModel *cut = cut_model(model, types, inputs, outputs, err);
+    graph_free(types);
+    onnx_close(head);
+    arena_free(&arena);
+    return cut;
 }
 
 static OnnxNames all_tensor_names(Arena *arena, const OnnxModel *model) {

@@ -1,13 +1,12 @@
 // Runs samples through a model and saves its outputs as the samples of the next.
 #include "split/split.h"
 
+#include "base/member.h"
 #include "build/build.h"
 #include "data/npz.h"
 #include "lower/lower.h"
 #include "plan/inputs.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <inttypes.h>
 
 typedef struct Feeder {
@@ -45,14 +44,7 @@ static bool tar_failed(const Feeder *feeder) {
 static bool add_member(const Feeder *feeder, int64_t number, Mapping npz) {
     char name[32];
     (void)snprintf(name, sizeof name, "%08" PRId64 ".npz", number);
-    struct archive_entry *entry = archive_entry_new();
-    archive_entry_set_pathname(entry, name);
-    archive_entry_set_mode(entry, AE_IFREG | 0644);
-    archive_entry_set_size(entry, (int64_t)npz.bytes);
-    bool added = archive_write_header(feeder->tar, entry) == ARCHIVE_OK &&
-                 archive_write_data(feeder->tar, npz.data, npz.bytes) == (la_ssize_t)npz.bytes;
-    archive_entry_free(entry);
-    return added || tar_failed(feeder);
+    return member_write(feeder->tar, name, npz.data, npz.bytes) || tar_failed(feeder);
 }
 
 static bool begin_tar(Feeder *feeder) {

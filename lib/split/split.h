@@ -13,9 +13,8 @@
 // at its edges are described from `types`, which is `model` lowered or NULL, or else as the file declares them.
 // The result shares the model's weights and is closed first.
 OnnxModel *cut_model(const OnnxModel *model, Graph *types, OnnxNames inputs, OnnxNames outputs, Error *err);
-// Lowers just the nodes that `names` need, so the others may be ones that cannot be lowered.
-// On success the caller frees the graph and then closes *head.
-Graph *lower_head(const OnnxModel *model, OnnxNames names, OnnxModel **head, Error *err);
+// The same, finding the types itself. Only what leads up to `inputs` need be a model that can be lowered.
+OnnxModel *cut_between(const OnnxModel *model, OnnxNames inputs, OnnxNames outputs, Error *err);
 // Reads lists such as "a,b". Each must name a tensor of the model, whose name may itself hold commas.
 bool tensor_names_parse(Arena *arena, const OnnxModel *model, Strings lists, OnnxNames *names, Error *err);
 OnnxNames value_names(Arena *arena, OnnxValueInfo *const *infos, size_t count);

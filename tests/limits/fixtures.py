@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 from PIL import Image
 from samples.fixtures import FLOAT, save_copier
-from split.fixtures import calls, parse, with_weight
+from split.fixtures import calls, parse, residual, with_weight
 
 GIB = 1 << 30
 
@@ -147,6 +147,7 @@ if __name__ == "__main__":
     save_copier("rows.onnx", x=(FLOAT, ["n", 2, 3]))
     save_copier("picture.onnx", x=(FLOAT, ["n", 3, "h", "w"]))
     write_tar("program.plan", format=b"quench plan 1\n", **{"program.json": GIB + 1})
+    onnx.save(residual(150, 18), "parts.onnx")
     write_files()
     write_graphs()
     write_arrays()

@@ -1,10 +1,8 @@
 // A statistics file, or a file of kept samples. The bytes are an .npz, or else stand for one: each array's .npy file
 // after a line with its name. A zip's checksums would stop most changes to the first form.
 #include "../statistics.h"
+#include "base/member.h"
 #include "quant/kept.h"
-
-#include <archive.h>
-#include <archive_entry.h>
 
 static const char SEPARATOR[] = "\n--\n";
 
@@ -17,13 +15,7 @@ static void write_zip(Arena *arena, const char *path, const uint8_t *data, size_
         const uint8_t *stop = memmem(line + 1, end - line - 1, SEPARATOR, strlen(SEPARATOR));
         next = stop ? stop + strlen(SEPARATOR) : end;
         size_t length = (stop ? stop : end) - line - 1;
-        struct archive_entry *entry = archive_entry_new();
-        archive_entry_set_pathname(entry, as_text(arena, data, line - data));
-        archive_entry_set_mode(entry, AE_IFREG | 0644);
-        archive_entry_set_size(entry, (int64_t)length);
-        if (line > data && *data && archive_write_header(zip, entry) == ARCHIVE_OK)
-            archive_write_data(zip, line + 1, length);
-        archive_entry_free(entry);
+        if (line > data && *data) member_write(zip, as_text(arena, data, line - data), line + 1, length);
     }
     archive_write_free(zip);
 }
