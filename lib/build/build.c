@@ -48,11 +48,12 @@ bool targets_parse(const char *text, Targets *targets, Error *err) {
     }
 }
 
-// A constant that is already dense in memory, as most of a model's file is, needs no folding.
-static void find_ready_weights(Program *program) {
+// A constant that is already dense in memory, as most of a model's file is, needs no folding. Only kernels that read
+// it `in_place` need it aligned.
+static void find_ready_weights(Program *program, bool in_place) {
     LIST_EACH (buffer, program->buffers) {
         const Value *constant = buffer->kind == BUFFER_WEIGHT ? buffer->constant : NULL;
-        if (constant && !buffer->data && (uintptr_t)constant->data % dtype_bytes(constant->type) == 0)
+        if (constant && !buffer->data && (!in_place || (uintptr_t)constant->data % dtype_bytes(constant->type) == 0))
             buffer->data = constant->data;
     }
 }
@@ -65,7 +66,7 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     if (sm ? !cuda_generate(g, program, options->tune, options->timing_cache, err)
            : !compile_options.unfused && !graph_try(g, pack_weights, program, err))
         return NULL;
-    find_ready_weights(program);
+    find_ready_weights(program, !sm);
     return program;
 }
 
@@ -84,5 +85,6 @@ Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *e
 
 bool build_write(Graph *g, Program *const *programs, int count, FILE *file, Error *err) {
     WeightSource source = graph_weights(g);
+    for (int i = 0; i < count; i++) find_ready_weights(programs[i], false);
     return plan_write(file, programs, count, &source, err);
 }

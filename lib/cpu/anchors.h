@@ -2,9 +2,12 @@
 #pragma once
 #include "cpu/operand.h"
 
-// Matrix products and convolutions.
+// Matrix products, and convolutions that are not depthwise.
 void *product_bind(Binder *binder, const Kernel *kernel);
 void product_run(const void *kernel, const Run *run);
+
+void *depthwise_bind(Binder *binder, const Kernel *kernel);
+void depthwise_run(const void *kernel, const Run *run);
 
 void *attention_bind(Binder *binder, const Kernel *kernel);
 void attention_run(const void *kernel, const Run *run);

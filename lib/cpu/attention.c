@@ -43,8 +43,7 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     heads->score_bytes = (ROUND_UP(heads->key_count, LANES) + LANES) * sizeof(float);
 
     Nest nest = nest_of(binder->arena, kernel, binder->values);
-    Tiling tiling = tiling_for_anchor(&nest, (int[]){0, 2, 1, 3}, (int)MIN(heads->width, TILE_COLUMNS));
-    heads->epilogue = body_translate(binder->arena, &nest, &tiling);
+    heads->epilogue = body_for_anchor(binder->arena, &nest, (int[]){0, 2, 1, 3}, (int)MIN(heads->width, TILE_COLUMNS));
     double cycles =
         (double)heads->head_count * (double)heads->rows * (double)heads->key_count * (double)heads->width / 12;
     heads->threads = threads_for(binder->threads, cycles, heads->head_count * CEIL_DIV(heads->rows, QUERY_ROWS));
@@ -109,7 +108,7 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
                     queries->count,
                     panels_data(panels, queries->run, queries->head, column),
                     panels->panel_bytes,
-                    (int)MIN(panels->panel_count - column / LANES, TILE_PANELS),
+                    (int)MIN(panels->panel_count * LANES - column, TILE_COLUMNS),
                     &(Stretch){depth.first * (ptrdiff_t)sizeof(float), depth.first * (ptrdiff_t)sizeof(float) * LANES,
                                sizeof(float), (int)(depth.end - depth.first)},
                     1,

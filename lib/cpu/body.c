@@ -191,6 +191,11 @@ Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads) {
     return body;
 }
 
+Body *body_for_anchor(Arena *arena, const Nest *nest, const int *order, int width) {
+    Tiling tiling = tiling_for_anchor(nest, order, width);
+    return body_translate(arena, nest, &tiling);
+}
+
 // Where the tasks go in the order of a space's rows, those past the live ones are left out.
 void body_run(const Body *body, const Run *run) {
     const Tiling *tiling = &body->tiling;

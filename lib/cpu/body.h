@@ -61,6 +61,7 @@ void body_link(Arena *arena, Body *body, const int *readers); // makes the chain
 
 // A body with no anchor, which body_run takes over the whole space.
 Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads);
+Body *body_for_anchor(Arena *arena, const Nest *nest, const int *order, int width); // as tiling_for_anchor
 static inline size_t body_workspace_bytes(const Body *body) { return body->frame_bytes * body->threads; }
 void body_run(const Body *body, const Run *run);
 

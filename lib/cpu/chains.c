@@ -62,6 +62,17 @@ static int side_to_continue(const Body *body, const int *readers, const Operatio
     return -1;
 }
 
+// The pairs of links that begin and end an 8-bit product's epilogue become one.
+static void add_link(Arena *arena, Operation *operation, Link link) {
+    Link *last = operation->links.count ? &operation->links.items[operation->links.count - 1] : NULL;
+    if (last && last->kind == LINK_LOAD && link.kind == LINK_FROM_I32)
+        last->kind = LINK_LOAD_I32;
+    else if (last && last->kind == LINK_SATURATE && link.kind == LINK_STORE_BYTES)
+        *last = (Link){LINK_STORE_SATURATED, link.bytes, .operand = link.operand, .low = last->low, .high = last->high};
+    else
+        LIST_PUSH(arena, operation->links, link);
+}
+
 // Each chain ends with a link that stores its result.
 static void link_operation(Arena *arena, Body *body, const int *readers, int number, LinkKind kind) {
     Operation *operations = body->operations.items, *operation = &operations[number];
@@ -79,7 +90,7 @@ static void link_operation(Arena *arena, Body *body, const int *readers, int num
     if (kind == LINK_MIN || kind == LINK_MAX) link = bound_by_constant(body, link);
     if (kind == LINK_SATURATE) link.low = constant_at(body, x[1]), link.high = constant_at(body, x[2]);
     if (kind > LINK_STORE) link.bytes = operation->bytes;
-    LIST_PUSH(arena, operation->links, link);
+    add_link(arena, operation, link);
     if (kind < LINK_STORE) LIST_PUSH(arena, operation->links, (Link){LINK_STORE, 4, .operand = number});
 }
 
@@ -93,15 +104,12 @@ void body_link(Arena *arena, Body *body, const int *readers) {
     }
 }
 
-// A chain's groups go down its rows, so a tile of few rows is given to it on its side.
 void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes) {
     Link links[MAX_LINKS];
-    int last = operation->links.count - 1, blocks = CEIL_DIV(lanes, LANES);
-    bool turned = rows < LANES && rows < blocks;
-    for (int i = 0; i <= last; i++) {
+    int count = operation->links.count;
+    for (int i = 0; i < count; i++) {
         links[i] = operation->links.items[i];
-        View view = i < last ? frame->slots[links[i].operand].view : *out;
-        links[i].view = turned ? (View){view.data, view.block_step, view.row_step} : view;
+        links[i].view = i < count - 1 ? frame->slots[links[i].operand].view : *out;
     }
-    frame->body->simd->chain(links, turned ? blocks : rows, turned ? rows : blocks);
+    frame->body->simd->chain(links, count, rows, lanes);
 }

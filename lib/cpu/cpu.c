@@ -20,10 +20,13 @@ static void *plain_bind(Binder *binder, const Kernel *kernel) {
 
 static void plain_run(const void *body, const Run *run) { body_run(body, run); }
 
-static const struct {
+typedef struct Kind {
     void *(*bind)(Binder *binder, const Kernel *kernel);
     void (*run)(const void *bound, const Run *run);
-} kinds[OP_COUNT] = {
+} Kind;
+
+static const Kind depthwise = {depthwise_bind, depthwise_run};
+static const Kind kinds[OP_COUNT] = {
     [OP_POINTWISE] = {plain_bind, plain_run},
     [OP_REDUCE] = {plain_bind, plain_run},
     [OP_SCAN] = {dense_bind, dense_run},
@@ -40,8 +43,9 @@ enum { CACHE_LINE = 64 };
 CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, const Team *team) {
     Binder binder = {arena, values, team->size, 0};
     CpuKernel *bound = NEW(arena, CpuKernel);
-    bound->run = kinds[kernel->op].run;
-    bound->bound = kinds[kernel->op].bind(&binder, kernel);
+    const Kind *kind = conv_is_depthwise(kernel) ? &depthwise : &kinds[kernel->op];
+    bound->run = kind->run;
+    bound->bound = kind->bind(&binder, kernel);
     bound->workspace_bytes = binder.workspace_bytes + CACHE_LINE;
     bound->origin = kernel->origins.count ? kernel->origins.items[0] : NULL;
     if (kernel->live_rows) bound->live_rows = strided_of(kernel->live_rows, values);

@@ -62,17 +62,16 @@ size_t binder_reserve(Binder *binder, int64_t count, size_t item_bytes) {
     return place;
 }
 
-static Body *bind_copy(Binder *binder, const Strided *from, const Strided *to, DType through) {
+static Body *bind_copy(Binder *binder, const Strided *from, const Strided *to) {
     Instruction body[] = {{DO_LOAD, from->type, .buffer = 0},
-                          {DO_SCALAR, through ? through : to->type, SCALAR_CAST, .operands = {0}},
-                          {DO_SCALAR, to->type, SCALAR_CAST, .operands = {1}},
-                          {DO_STORE, to->type, .operands = {2}, .buffer = 1}};
+                          {DO_SCALAR, to->type, SCALAR_CAST, .operands = {0}},
+                          {DO_STORE, to->type, .operands = {1}, .buffer = 1}};
     Offset offsets[COUNT_OF(body)] = {0};
     Nest nest = {.rank = from->rank, .body = body, .offsets = offsets, .count = COUNT_OF(body)};
     for (int axis = 0; axis < from->rank; axis++) {
         nest.extents[axis] = to->strides[axis] ? from->extents[axis] : MIN(from->extents[axis], 1);
         offsets[0].strides[axis] = from->strides[axis];
-        offsets[3].strides[axis] = to->strides[axis];
+        offsets[2].strides[axis] = to->strides[axis];
     }
     return body_for_nest(binder->arena, &nest, binder->threads);
 }
@@ -96,7 +95,7 @@ void operand_stage(Binder *binder, Operand *operand, const Staging *staging) {
         count = capped_product(count, repeats ? 1 : extent);
     }
     operand->source = from;
-    operand->copy = bind_copy(binder, &from, to, staging->through);
+    operand->copy = bind_copy(binder, &from, to);
     operand->frames = binder_reserve(binder, 1, body_workspace_bytes(operand->copy));
     operand->home = binder_reserve(binder, count + LANES, dtype_bytes(to->type));
     operand->origin = operand->home + skipped * dtype_bytes(to->type);

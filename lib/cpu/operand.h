@@ -34,8 +34,8 @@ size_t binder_reserve(Binder *binder, int64_t count, size_t item_bytes); // give
 // The form of a copy. Axis k gains before[k] zeros, and as many as it takes to reach padded[k], unless that is 0:
 // then an axis along which the operand repeats may go on doing so.
 typedef struct Staging {
-    DType type, through; // it is cast to `through`, if any, and then to `type`
-    bool read_past_end;  // by up to a block, which only a copy allows
+    DType type;
+    bool read_past_end; // by up to a block, which only a copy allows
     int64_t before[MAX_RANK], padded[MAX_RANK];
 } Staging;
 

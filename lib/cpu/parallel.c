@@ -12,7 +12,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { CYCLES_PER_THREAD = 10000, SLICES_PER_THREAD = 4, EAGER_POLLS = 2000, POLLS_BEFORE_SLEEP = 2400 };
+enum { LEAST_SHARED_CYCLES = 8000, CYCLES_PER_THREAD = 2000, SLICES_PER_THREAD = 4 };
+enum { EAGER_POLLS = 256, POLLS_PER_YIELD = 32, POLLS_BEFORE_SLEEP = 16000 }; // a poll takes some tens of nanoseconds
 enum { HAS_SLEEPERS = 1, NEXT_JOB = 2 };
 
 #define OWN_CACHE_LINE _Alignas(64)
@@ -51,7 +52,7 @@ typedef struct Crew {
 
 int threads_for(int most, double cycles, int64_t tasks) {
     double worthwhile = MIN(cycles / CYCLES_PER_THREAD, (double)MIN(tasks, most));
-    return (int)MAX(worthwhile, 1);
+    return cycles < LEAST_SHARED_CYCLES ? 1 : (int)MAX(worthwhile, 1);
 }
 
 bool fault_note(Fault *fault, int64_t position, int64_t limit) {
@@ -69,11 +70,10 @@ bool fault_check(const Fault *fault, Error *err) {
 }
 
 // Counts one more poll of a flag, and soon makes way for other processes.
-static void relax(int *polls) {
-    if (++*polls > EAGER_POLLS) sched_yield();
+static void relax(unsigned *polls) {
+    if (++*polls > EAGER_POLLS && *polls % POLLS_PER_YIELD == 0) sched_yield();
 #ifdef __x86_64__
-    else if (*polls % 8 == 0)
-        __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #endif
 }
 
@@ -100,7 +100,7 @@ static void work(Crew *crew, int thread) {
 static unsigned job_number(Crew *crew) { return atomic_load(&crew->announced) & ~HAS_SLEEPERS; }
 
 static void await_job(Crew *crew, unsigned last) {
-    for (int polls = 0; polls < POLLS_BEFORE_SLEEP; relax(&polls))
+    for (unsigned polls = 0; polls < POLLS_BEFORE_SLEEP; relax(&polls))
         if (job_number(crew) != last) return;
     while ((atomic_fetch_or(&crew->announced, HAS_SLEEPERS) & ~HAS_SLEEPERS) == last)
         syscall(SYS_futex, &crew->announced, FUTEX_WAIT_PRIVATE, last | HAS_SLEEPERS, NULL);
@@ -166,5 +166,5 @@ void run_tasks(Tasks *tasks, const void *kernel, const Run *run, int threads, in
     atomic_store_explicit(&crew->job_threads, threads, memory_order_relaxed);
     announce(crew);
     work(crew, 0);
-    for (int polls = 0; atomic_load(&crew->unfinished);) relax(&polls);
+    for (unsigned polls = 0; atomic_load(&crew->unfinished);) relax(&polls);
 }

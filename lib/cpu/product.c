@@ -56,7 +56,7 @@ static void cancel_flip(const Product *product, const Multiply *whole, uint32_t 
         stretch = (Stretch){0, whole->stretches[i].panel_offset, 0, whole->stretches[i].steps};
         product->simd->multiply[product->arithmetic](&job);
     }
-    for (int column = 0; column < whole->panel_count * LANES; column++) start[column] = -start[column];
+    for (int column = 0; column < ROUND_UP(whole->columns, LANES); column++) start[column] = -start[column];
 }
 
 // The depth goes in chunks, so that each chunk of the panels stays in the cache for all the rows.
@@ -80,8 +80,8 @@ static void multiply_chunks(const Product *product, Multiply job) {
 static void multiply_phase(const Product *product, Multiply job, int64_t number) {
     LIST_EACH (phase, product->phases)
         if (phase->number == number) job.stretches = phase->stretches.items, job.stretch_count = phase->stretches.count;
-    for (int left = job.panel_count; left > 0; left -= TILE_PANELS) {
-        job.panel_count = MIN(left, TILE_PANELS);
+    for (int left = job.columns; left > 0; left -= TILE_COLUMNS) {
+        job.columns = MIN(left, TILE_COLUMNS);
         multiply_chunks(product, job);
         job.panels += TILE_PANELS * job.panel_step;
         job.sums_offset += TILE_COLUMNS * sum_bytes(product);
@@ -115,25 +115,13 @@ static void multiply_block(const Product *product, const Run *run, Block *block)
                     block->rows,
                     panels_data(&product->panels, run, block->matrix, block->first_column),
                     product->panels.panel_bytes,
-                    CEIL_DIV(block->columns, LANES),
+                    block->columns,
                     .start = zeros,
                     .flip = product->flip};
     if (product->transposed)
         multiply_phases(product, job, block);
     else
         multiply_phase(product, job, 0);
-}
-
-static void multiply_depthwise(const Product *product, const Run *run, const Block *block) {
-    Depthwise job = {block->addresses,
-                     block->rows,
-                     product->tap_offsets,
-                     product->tap_count,
-                     operand_data(&product->depthwise, run) + 4 * block->first_column,
-                     4 * product->columns,
-                     block->sums,
-                     CEIL_DIV(block->columns, LANES)};
-    product->simd->depthwise[product->arithmetic](&job);
 }
 
 // The blocks of one batch.
@@ -163,7 +151,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     const Product *product = kernel;
     const Grid grid = grid_of(product, run);
     char *memory = run->workspace + product->home + thread * product->thread_bytes;
-    ptrdiff_t bytes = dtype_bytes(product->first.at.type), block_step = sum_bytes(product) * LANES;
+    ptrdiff_t block_step = sum_bytes(product) * LANES;
     Block block;
     block.sums = (View){memory, block_step * CEIL_DIV(product->block_columns, LANES), block_step};
     for (int row = 0; row < product->block_rows; row++) block.sum_rows[row] = memory + row * block.sums.row_step;
@@ -171,12 +159,8 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     frame_open(&frame, product->epilogue, run, memory + SUMS_BYTES);
     for (int64_t task = first; task < end; task++) {
         place_block(product, &grid, task, &block);
-        ptrdiff_t channels = product->tap_offsets ? block.first_column * bytes : block.group * product->group_step;
-        locate_rows(product, operand_data(&product->first, run) + channels, &block);
-        if (product->tap_offsets)
-            multiply_depthwise(product, run, &block);
-        else
-            multiply_block(product, run, &block);
+        locate_rows(product, operand_data(&product->first, run) + block.group * product->group_step, &block);
+        multiply_block(product, run, &block);
         int64_t column = block.group * product->columns + block.first_column;
         frame_finish(&frame, block.sums, block.first_row, block.rows, column, block.columns);
     }
@@ -188,9 +172,6 @@ void product_run(const void *kernel, const Run *run) {
     int64_t tasks = product->batches * grid.down * product->groups * grid.across;
     if (!tasks) return;
     operand_prepare(&product->first, run);
-    if (product->tap_offsets)
-        operand_prepare(&product->depthwise, run);
-    else
-        panels_prepare(&product->panels, run);
+    panels_prepare(&product->panels, run);
     run_tasks(run_blocks, product, run, product->threads, tasks);
 }

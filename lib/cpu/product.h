@@ -24,9 +24,6 @@ typedef struct Product {
     uint32_t flip;
     Operand first;
     Panels panels;
-    Operand depthwise; // the weights as [taps.., channels], in place of the panels
-    ptrdiff_t *tap_offsets;
-    int tap_count;
 
     int axis_count;
     RowAxis axes[MAX_RANK];

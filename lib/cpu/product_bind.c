@@ -5,17 +5,6 @@
 
 static int64_t floor_quotient(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 
-bool conv_is_depthwise(const Kernel *kernel) {
-    const Access *weights = &kernel->operands[1];
-    const Conv *conv = &kernel->attributes.conv;
-    if (kernel->op != OP_CONV || !dim_is(weights->shape.dims[0], conv->groups)) return false;
-    for (int axis = 0; axis < weights->shape.rank - 2; axis++)
-        if (conv->spread[axis] > 1) return false;
-    DType type = multiplied_type(weights->type);
-    return conv->groups > 1 && dim_is(weights->shape.dims[weights->shape.rank - 1], 1) &&
-           (type == TYPE_F32 || dtype_bytes(type) == 1);
-}
-
 // Taps that lie side by side then fill the steps that a few 8-bit channels would leave mostly empty.
 bool conv_joins_taps(const Kernel *kernel) {
     const Conv *conv = &kernel->attributes.conv;
@@ -29,7 +18,7 @@ static void choose_arithmetic(Product *product, const Kernel *kernel) {
     const DTypeInfo *first = dtype_info(kernel->operands[0].type), *second = dtype_info(kernel->operands[1].type);
     product->arithmetic = (Arithmetic)first->class;
     if (elements_per_step(kernel->operands[0].type) == 1) return;
-    product->arithmetic = (conv_is_depthwise(kernel) ? first : second)->is_signed ? SIGNED_BYTES : UNSIGNED_BYTES;
+    product->arithmetic = second->is_signed ? SIGNED_BYTES : UNSIGNED_BYTES;
     product->flip = first->is_signed == second->is_signed && !product->simd->widens_rows ? 0x80808080 : 0;
 }
 
@@ -122,23 +111,6 @@ static ptrdiff_t locate_tap(const Product *product, const Conv *conv, const Stri
     return offset;
 }
 
-static void bind_depthwise(Binder *binder, Product *product, const Conv *conv, const Strided *weights) {
-    const Strided *x = &product->first.at;
-    Staging staging = {.type = multiplied_type(x->type), .read_past_end = product->columns % LANES != 0};
-    pad_input(binder, product, conv, weights, &staging);
-
-    product->depthwise.at = *weights;
-    strided_move_last(&product->depthwise.at, 0);
-    bool bytes = product->arithmetic >= SIGNED_BYTES;
-    staging = (Staging){.type = bytes ? TYPE_I32 : TYPE_F32, .through = bytes ? TYPE_U16 : TYPE_NONE};
-    for (int axis = 0; axis < weights->rank; axis++) staging.padded[axis] = product->depthwise.at.extents[axis];
-    operand_stage(binder, &product->depthwise, &staging);
-    product->tap_offsets = NEW_ARRAY(binder->arena, ptrdiff_t, product->tap_count);
-    int64_t phase;
-    for (int tap = 0; tap < product->tap_count; tap++)
-        product->tap_offsets[tap] = locate_tap(product, conv, weights, tap, &phase);
-}
-
 static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel, const Strided *weights) {
     const Conv *conv = &kernel->attributes.conv;
     Strided *x = &product->first.at, grouped = *weights;
@@ -173,11 +145,7 @@ static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, co
         product->transposed |= conv->spread[axis - 1] > 1;
     }
     product->columns = weights.extents[0];
-    product->tap_count = (int)strided_count(&weights, 1, weights.rank - 1);
-    if (conv_is_depthwise(kernel))
-        bind_depthwise(binder, product, conv, &weights);
-    else
-        bind_grouped(binder, product, kernel, &weights);
+    bind_grouped(binder, product, kernel, &weights);
 }
 
 // Blocks are tall, so that the panels are read seldom, unless there are few rows, or too few blocks for the threads.
@@ -196,18 +164,14 @@ static void choose_block(Product *product) {
 }
 
 static void plan_tasks(Binder *binder, Product *product, const Nest *nest) {
-    double steps =
-        product->tap_offsets ? product->tap_count : (double)(product->panels.tap_count * product->panels.steps);
-    double cycles = (double)(product->batches * product->groups) * (double)(product->rows + 4) *
-                    (double)product->columns * (steps + 16) / 32;
-    product->threads = threads_for(binder->threads, cycles, INT64_MAX);
+    const Panels *panels = &product->panels;
+    double vectors =
+        (double)(product->batches * product->groups) * (double)(product->rows + 4) * (double)panels->panel_count;
+    product->threads =
+        threads_for(binder->threads, vectors * (double)(panels->tap_count * panels->steps + 16) / 2, INT64_MAX);
     choose_block(product);
-    product->rows_inner = !product->tap_offsets && product->columns * MAX(product->tap_count, 1) > product->rows;
-
-    int order[MAX_RANK];
-    for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
-    Tiling tiling = tiling_for_anchor(nest, order, product->block_columns);
-    product->epilogue = body_translate(binder->arena, nest, &tiling);
+    product->rows_inner = product->columns * panels->tap_count > product->rows;
+    product->epilogue = body_for_anchor(binder->arena, nest, NULL, product->block_columns);
     product->thread_bytes = SUMS_BYTES + product->epilogue->frame_bytes;
     product->home = binder_reserve(binder, product->threads, product->thread_bytes);
 }

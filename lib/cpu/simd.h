@@ -22,12 +22,14 @@ typedef void Fold(void *totals, const View *rows, int row_count, int width);
 typedef enum LinkKind {
     LINK_NONE,
     LINK_LOAD, LINK_LOAD_I8, LINK_LOAD_U8, LINK_LOAD_F16,
+    LINK_LOAD_I32, // a load, and LINK_FROM_I32
     LINK_FROM_I32,
     LINK_ADD, LINK_MUL, LINK_MIN, LINK_MAX, LINK_SUB, LINK_SUB_FROM, LINK_DIV, LINK_DIV_INTO,
     LINK_AT_LEAST, LINK_AT_MOST, // `low`, and `high`
     LINK_EXP, LINK_TANH, LINK_ERF, LINK_SIGMOID, LINK_SILU, LINK_GELU,
     LINK_SATURATE, // clamps from `low` to `high`, and rounds
     LINK_STORE, LINK_STORE_BYTES, LINK_STORE_F16,
+    LINK_STORE_SATURATED, // LINK_SATURATE and LINK_STORE_BYTES
 } LinkKind;
 // clang-format on
 
@@ -56,7 +58,7 @@ typedef struct Multiply {
     int row_count;
     const char *panels;
     ptrdiff_t panel_step;
-    int panel_count; // at most TILE_PANELS
+    int columns; // at most TILE_COLUMNS
     const Stretch *stretches;
     int stretch_count;
     const void *start;     // NULL continues from `sums`
@@ -64,16 +66,21 @@ typedef struct Multiply {
     ptrdiff_t sums_offset; // bytes, added to each of `sums`
 } Multiply;
 
-// sums[r][channel] = the sum over taps t of rows[r][offsets[t] + channel] * weights[t][channel]
+typedef struct TapLine {
+    ptrdiff_t input_offset, weight_offset;
+} TapLine;
+
+// sums[p][channel] = the sum over the lines, and the taps t of each, of input[line + p * pixel_step + t *
+// tap_step][channel] times weights[line + t * weight_step][channel]. Steps count bytes. With fewer than LANES channels,
+// more are read.
 typedef struct Depthwise {
-    const char *const *rows;
-    int row_count;
-    const ptrdiff_t *offsets; // bytes
-    int tap_count;
-    const char *weights; // F32, or I16 zero-extended to 32 bits
-    ptrdiff_t weight_step;
+    const char *input, *weights;
+    const TapLine *lines;
+    int64_t line_count, taps;
+    ptrdiff_t pixel_step, tap_step, weight_step;
+    int pixels, channels;
+    bool signed_weights;
     View sums;
-    int blocks;
 } Depthwise;
 
 // One row of attention's scores.
@@ -95,9 +102,10 @@ typedef struct Simd {
     Loop *scalar[SCALAR_CAST][CLASS_COUNT];
     Loop *convert[CLASS_COUNT][CLASS_COUNT];       // from, to
     Loop *decode[TYPE_COUNT], *encode[TYPE_COUNT]; // to and from the type's class; NULL when the type is its class
+    Loop *widen[2];                                // U8, and I8, to 16 bits
     Loop *multiply_add, *floor_divide;             // I64: a * b + c, and as DIM_DIV
     Fold *fold[SCALAR_CAST][CLASS_COUNT];
-    void (*chain)(const Link *links, int rows, int blocks); // stores nowhere that it reads
+    void (*chain)(Link *links, int count, int rows, int lanes); // spoils the views; stores nowhere that it reads
     // Steps count bytes. A transpose takes words of four bytes, and at least LANES of them each way.
     void (*copy_rows)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int rows, ptrdiff_t bytes);
     void (*transpose)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int rows, int columns);

@@ -81,11 +81,13 @@ static bool can_merge(const Nest *nest, int outer, int inner) {
     return true;
 }
 
+static int axis_at(const int *order, int place) { return order ? order[place] : place; }
+
 static Tiling merge_axes(const Nest *nest, const int *order, int count) {
     Tiling tiling = {.reduced = 1 << STEPS, .counts = {1, 1, 1, 1}, .tile = {1, 1, 1, 1}};
     for (int axis = 0; axis < nest->rank; axis++) tiling.extents[axis] = nest->extents[axis];
     for (int i = 0, outer = -1; i < count; i++) {
-        int inner = order[i];
+        int inner = axis_at(order, i);
         if (nest->extents[inner] == 1) continue;
         if (outer >= 0 && can_merge(nest, outer, inner)) {
             tiling.extents[inner] *= tiling.extents[outer];
@@ -182,9 +184,7 @@ static int choose_width(const Tiling *tiling, int transposed) {
 }
 
 Tiling tiling_choose(const Nest *nest) {
-    int order[MAX_RANK];
-    for (int axis = 0; axis < MAX_RANK; axis++) order[axis] = axis;
-    Tiling tiling = merge_axes(nest, order, nest->rank);
+    Tiling tiling = merge_axes(nest, NULL, nest->rank);
     tiling.column_axis = choose_columns(nest, &tiling);
     join_group(&tiling, tiling.column_axis, COLUMNS);
     bool reduced_rows = rows_are_reduced(nest, &tiling);
@@ -207,9 +207,9 @@ Tiling tiling_choose(const Nest *nest) {
 
 Tiling tiling_for_anchor(const Nest *nest, const int *order, int width) {
     Tiling tiling = merge_axes(nest, order, nest->rank - 1);
-    tiling.column_axis = order[nest->rank - 1];
+    tiling.column_axis = axis_at(order, nest->rank - 1);
     join_group(&tiling, tiling.column_axis, COLUMNS);
-    for (int i = nest->rank - 2; i >= 0; i--) join_group(&tiling, order[i], ROWS);
+    for (int i = nest->rank - 2; i >= 0; i--) join_group(&tiling, axis_at(order, i), ROWS);
     tiling.tile[COLUMNS] = MAX(width, 1);
     tiling.tile[ROWS] = (int)MIN(MAX(tiling.counts[ROWS], 1), rows_for(width));
     return tiling;

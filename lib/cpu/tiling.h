@@ -46,4 +46,5 @@ typedef struct Tiling {
 
 Tiling tiling_choose(const Nest *nest);
 // For an anchor's epilogue: the axes in `order` number the rows, but for the last, which gives the columns.
+// NULL is the space's own order.
 Tiling tiling_for_anchor(const Nest *nest, const int *order, int width);

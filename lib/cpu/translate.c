@@ -73,6 +73,9 @@ static int encode(Translator *t, int x, DType type) {
     if (!t->simd->encode[type]) return x;
     const Operation *source = operation_at(t, x);
     if (source->kind == TILE_LOOP && source->loop == t->simd->decode[type]) return source->operands[0];
+    for (int is_signed = 0; is_signed < 2 && type == TYPE_I16 && source->kind == TILE_LOOP; is_signed++)
+        if (source->loop == t->simd->decode[is_signed ? TYPE_I8 : TYPE_U8])
+            return unary(t, t->simd->widen[is_signed], 2, source->operands[0]);
     return unary(t, t->simd->encode[type], dtype_bytes(type), x);
 }
 

@@ -76,6 +76,9 @@ const Case product_cases[] = {
     LAYER("depthwise-f32", F32, CONV(80, 80, 9, 13), .taps = 3, .groups = 80, .skip = true),
     LAYER("depthwise-i8", I8, CONV(58, 58, 7, 11), .taps = 3, .groups = 58),
     LAYER("depthwise-u8", U8, CONV(32, 32, 11, 10), .taps = 5, .stride = 2, .groups = 32, .unpadded = true),
+    LAYER("depthwise-wide", F32, CONV(280, 280, 3, 30), .taps = 5, .dilation = 2, .groups = 280),
+    LAYER("depthwise-long", I8, CONV(5, 5, 2, 230), .taps = 7, .stride = 2, .groups = 5),
+    LAYER("conv-joined-taps", I8, CONV(1, 20, 9, 14), .taps = 5, .stride = 2),
     LAYER("depthwise-f16", F16, CONV(24, 24, 41), .taps = 15, .groups = 24, .weights_vary = true),
     TYPED("dequantized", dequantized, U8), TYPED("dequantized", dequantized, I8),
     {0}};

@@ -100,6 +100,8 @@ VECTOR_LOOP(decode_BOOL, *(Ints *)(to + 4 * at) = -(widen_bytes(from[0] + at, fa
 VECTOR_LOOP(decode_F16, *(Floats *)(to + 4 * at) = widen_halves(from[0] + 2 * at))
 VECTOR_LOOP(encode_byte, narrow_to_bytes(to + at, *(const Words *)(from[0] + 4 * at)))
 VECTOR_LOOP(encode_F16, narrow_to_halves(to + 2 * at, *(const Floats *)(from[0] + 4 * at)))
+UNARY_LOOP(widen_U8, int16_t, uint8_t, a)
+UNARY_LOOP(widen_I8, int16_t, int8_t, a)
 UNARY_LOOP(decode_I16, int32_t, int16_t, a)
 UNARY_LOOP(decode_U16, int32_t, uint16_t, a)
 UNARY_LOOP(decode_U32, int64_t, uint32_t, a)

@@ -1,8 +1,8 @@
-// The micro-kernels of products and depthwise convolutions. Each keeps a tile of sums in registers.
+// The micro-kernels of products. Each keeps a tile of sums in registers.
 #pragma once
 #include "cpu/simd/vector.h"
 
-enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES, DEPTHWISE_ROWS = 8 };
+enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES };
 
 INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words column) {
 #if defined(__AVX512VNNI__)
@@ -65,13 +65,13 @@ INLINE void multiply_panels(const Multiply *job, Arithmetic arithmetic, int firs
 
 INLINE void multiply_words(const Multiply *job, Arithmetic arithmetic) {
     enum { WIDEST = TILE_VECTORS / BLOCK_VECTORS };
-    for (int panel = 0; panel < job->panel_count; panel += WIDEST) {
-        int count = WIDEST == 1 ? 1 : job->panel_count - panel;
-        if (count >= WIDEST)
+    for (int panel = 0; panel * LANES < job->columns; panel += WIDEST) {
+        int vectors = CEIL_DIV(job->columns - panel * LANES, VECTOR_LANES);
+        if (vectors >= TILE_VECTORS)
             multiply_panels(job, arithmetic, panel, TILE_VECTORS);
-        else if (count == 3)
+        else if (vectors == 3 && TILE_VECTORS > 3)
             multiply_panels(job, arithmetic, panel, 3);
-        else if (count == 2)
+        else if (vectors == 2)
             multiply_panels(job, arithmetic, panel, 2);
         else
             multiply_panels(job, arithmetic, panel, 1);
@@ -120,11 +120,12 @@ INLINE void multiply_wide_tile(const Multiply *job, bool is_signed, int first_ro
 }
 
 INLINE void multiply_wide(const Multiply *job, bool is_signed) {
-    for (ptrdiff_t column = 0; column < (ptrdiff_t)job->panel_count * LANES; column += HALF_PANEL) {
+    for (ptrdiff_t column = 0; column < job->columns; column += HALF_PANEL) {
         int row = 0;
         for (; row + TILE_ROWS <= job->row_count; row += TILE_ROWS)
             multiply_wide_tile(job, is_signed, row, TILE_ROWS, column);
-        for (; row < job->row_count; row++) multiply_wide_tile(job, is_signed, row, 1, column);
+        for (; row + 2 <= job->row_count; row += 2) multiply_wide_tile(job, is_signed, row, 2, column);
+        if (row < job->row_count) multiply_wide_tile(job, is_signed, row, 1, column);
     }
 }
 
@@ -136,8 +137,8 @@ static void multiply_unsigned(const Multiply *job) { multiply_wide(job, false); 
 #define PLAIN_MULTIPLY(name, Type)                                                                                     \
     static void name(const Multiply *job) {                                                                            \
         for (int row = 0; row < job->row_count; row++) {                                                               \
-            if (job->start) memcpy(sums_of(job, row), job->start, sizeof(Type) * LANES * job->panel_count);            \
-            for (ptrdiff_t panel = 0; panel < job->panel_count; panel++)                                               \
+            if (job->start) memcpy(sums_of(job, row), job->start, sizeof(Type) * ROUND_UP(job->columns, LANES));       \
+            for (ptrdiff_t panel = 0; panel * LANES < job->columns; panel++)                                           \
                 for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count;           \
                      stretch++) {                                                                                      \
                     Type *sums = (Type *)sums_of(job, row) + panel * LANES;                                            \
@@ -151,34 +152,3 @@ static void multiply_unsigned(const Multiply *job) { multiply_wide(job, false); 
 PLAIN_MULTIPLY(multiply_F64, double)
 PLAIN_MULTIPLY(multiply_32_bits, uint32_t)
 PLAIN_MULTIPLY(multiply_64_bits, uint64_t)
-
-INLINE void depthwise_tile(const Depthwise *job, Arithmetic arithmetic, int first_row, int rows) {
-    for (ptrdiff_t channel = 0; channel < (ptrdiff_t)job->blocks * LANES; channel += VECTOR_LANES) {
-        Words sums[DEPTHWISE_ROWS];
-        UNROLLED for (int r = 0; r < rows; r++) sums[r] = (Words){0};
-        for (int tap = 0; tap < job->tap_count; tap++) {
-            Words weights = *(const Words *)(job->weights + tap * job->weight_step + 4 * channel);
-            ptrdiff_t at = job->offsets[tap] + (arithmetic >= SIGNED_BYTES ? channel : 4 * channel);
-            UNROLLED for (int r = 0; r < rows; r++) {
-                const char *x = job->rows[first_row + r] + at;
-                sums[r] = arithmetic >= SIGNED_BYTES
-                              ? dot_pairs(sums[r], widen_bytes(x, arithmetic == SIGNED_BYTES), weights)
-                              : multiply_step(arithmetic, sums[r], *(const Words *)x, weights);
-            }
-        }
-        UNROLLED for (int r = 0; r < rows; r++) *
-            (Words *)(job->sums.data + (first_row + r) * job->sums.row_step + 4 * channel) = sums[r];
-    }
-}
-
-INLINE void depthwise_rows(const Depthwise *shared, Arithmetic arithmetic) {
-    const Depthwise job = *shared; // so that stores cannot change it
-    int row = 0;
-    for (; row + DEPTHWISE_ROWS <= job.row_count; row += DEPTHWISE_ROWS)
-        depthwise_tile(&job, arithmetic, row, DEPTHWISE_ROWS);
-    for (; row < job.row_count; row++) depthwise_tile(&job, arithmetic, row, 1);
-}
-
-static void depthwise_F32(const Depthwise *job) { depthwise_rows(job, (Arithmetic)CLASS_F32); }
-static void depthwise_signed(const Depthwise *job) { depthwise_rows(job, SIGNED_BYTES); }
-static void depthwise_unsigned(const Depthwise *job) { depthwise_rows(job, UNSIGNED_BYTES); }

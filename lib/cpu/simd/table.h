@@ -1,6 +1,7 @@
 // Gathers the loops of the instruction set being compiled for into a Simd.
 #pragma once
 #include "cpu/simd/chain.h"
+#include "cpu/simd/depthwise.h"
 #include "cpu/simd/loops.h"
 #include "cpu/simd/products.h"
 #include "cpu/simd/rows.h"
@@ -26,6 +27,7 @@
     .encode = {NARROW_FLOATS(ENCODE_ENTRY) [TYPE_BOOL] = encode_byte, [TYPE_U32] = convert_I64_I32,                    \
                [TYPE_I16] = encode_short, [TYPE_I8] = encode_byte, [TYPE_I4] = encode_byte, [TYPE_I2] = encode_byte,   \
                [TYPE_U16] = encode_short, [TYPE_U8] = encode_byte, [TYPE_U4] = encode_byte, [TYPE_U2] = encode_byte},  \
+    .widen = {widen_U8, widen_I8},                                                                                     \
     .chain = run_chain,                                                                                                \
     .copy_rows = copy_rows,                                                                                            \
     .transpose = transpose_words,                                                                                      \

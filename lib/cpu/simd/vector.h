@@ -77,15 +77,14 @@ INLINE Floats at_most(Floats x, Floats high) { return if_below(high, x, high, x)
 INLINE Floats vector_max(Floats a, Floats b) { return unless_nan(b, at_least(a, b), b); }
 INLINE Floats vector_min(Floats a, Floats b) { return unless_nan(b, at_most(a, b), b); }
 
-// Clamped to a range of at most 16 bits, and rounded to nearest even. NaN gives 0.
-INLINE Words saturated(Floats x, Floats low, Floats high) {
-    Floats inside = at_most(at_least(x, low), high);
+// To nearest even, for numbers of at most 16 bits. NaN gives an integer whose low byte is 0.
+INLINE Words rounded(Floats x) {
 #if defined(__AVX512VNNI__)
-    return (Words)_mm512_maskz_cvtps_epi32(_mm512_cmp_ps_mask(x, x, _CMP_ORD_Q), inside);
+    return (Words)_mm512_cvtps_epi32(x);
 #elif defined(__AVX2__)
-    return (Words)_mm256_cvtps_epi32(unless_nan(x, inside, repeat(0)));
+    return (Words)_mm256_cvtps_epi32(x);
 #else
-    return (Words)(unless_nan(x, inside, repeat(0)) + 0x1.8p23F) - float_to_bits(0x1.8p23F); // left in the low bits
+    return (Words)(unless_nan(x, x, repeat(0)) + 0x1.8p23F) - float_to_bits(0x1.8p23F); // left in the low bits
 #endif
 }
 
