@@ -135,6 +135,12 @@ refuses() {
     refuses free.plan <(head -c 200 same/compressed.npz) "the archive cannot be read"
 }
 
+@test "a pattern after --data is wrong usage, not a run on its first file" {
+    run -2 --separate-stderr plan-run free.plan --data "same/rows of x"/*.npy
+    contains "$stderr" "10.npy holds samples" "the folder that holds them all"
+    [[ -z $output ]]
+}
+
 @test "a bad token id is an error that names the sample" {
     refuses lookup.plan <(printf '{"ids": [1, 4]}\n{"ids": [1, 5]}\n') "line 2" "out of range"
 }
@@ -150,7 +156,7 @@ refuses() {
     plan-run picture.plan --data pictures --image imagenet --batch 4 -o "$result"
     "$PYTHON" "$ROOT/tests/samples/pictures.py" imagenet pictures "$result"
     plan-run picture.plan --data pictures -o "$result" \
-        --image resize=256,crop=224,filter=bicubic,mean=0.485,0.456,0.406,std=0.229:0.224:0.225
+        --image 'resize=256,crop=224,filter=bicubic,mean=[0.485, 0.456, 0.406],std=0.229:0.224:0.225'
     "$PYTHON" "$ROOT/tests/samples/pictures.py" bicubic pictures "$result"
 }
 

@@ -101,6 +101,14 @@ each_tool() {
     holds '.plan | test("^out/[A-Za-z0-9_][A-Za-z0-9_.-]*$")'
 }
 
+@test "-o - is standard output for a report, and wrong usage where the manifests go there" {
+    run -2 plan-build "$model" -o -
+    contains "$output" "carries the manifests"
+    run -0 plan-report --csv -o - <<<'{"name": "mine"}'
+    contains "$output" "mine,"
+    [[ ! -e - ]]
+}
+
 @test "-o takes one model" {
     run -2 plan-build "$model" "$model" -o x.plan
     contains "$output" "--out-dir"

@@ -8,7 +8,7 @@ static bool split(Job *job, Error *err) { return split_job(job, &settings, err);
 
 static bool check(Error *err) {
     int ways = (settings.from.count || settings.to.count) + !!settings.parts + !!settings.max_bytes + !!settings.bisect;
-    if (ways <= 1) return true;
+    if (ways <= 1) return !settings.image || image_spec_parse(settings.image, &(ImageSpec){0}, err);
     error_set(err, "give only one of --from and --to, --parts, --max-bytes and --bisect");
     return error_hint(err, "pipe one onnx-split into another");
 }

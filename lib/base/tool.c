@@ -203,10 +203,27 @@ static bool check_encoding(int argc, char **argv, Error *err) {
     return true;
 }
 
+// A pattern after --data gives the option its first file, and makes operands of the others.
+static bool check_not_samples(const Strings *operands, Error *err) {
+    static const char *const extensions[] = {".npy", ".npz", ".jpg", ".jpeg", ".png"};
+    LIST_EACH (operand, *operands) {
+        for (int i = 0; i < COUNT_OF(extensions); i++) {
+            if (!path_ends_with(*operand, extensions[i])) continue;
+            error_set(err, "%s holds samples, and stands where a model or a plan should", *operand);
+            return error_hint(err, "--data with one path: a file, or the folder that holds them all");
+        }
+    }
+    return true;
+}
+
 static bool check_usage(Arena *arena, Invocation *invocation, Error *err) {
     const Tool *tool = invocation->tool;
     LIST_EACH (operand, invocation->line.operands) LIST_PUSH(arena, invocation->files, *operand);
-    if (tool->check && !tool->check(err)) return false;
+    if (!check_not_samples(&invocation->files, err) || (tool->check && !tool->check(err))) return false;
+    if (invocation->output && !strcmp(invocation->output, "-")) {
+        if (!tool->prints) return error_set(err, "-o cannot be standard output, which carries the manifests");
+        invocation->output = NULL;
+    }
     if (invocation->output && invocation->files.count > 1 && !tool->gather) {
         error_set(err, "-o names one file, and %d inputs were given", invocation->files.count);
         return error_hint(err, "--out-dir, which gives each model a name of its own");

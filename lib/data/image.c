@@ -31,13 +31,13 @@ static const struct {
       .std = {1, 1, 1}}},
 };
 
-// One number stands for all `count` of them.
+// One number stands for all `count` of them. They may be in brackets, as Python writes them.
 static bool parse_numbers(const char *text, int count, double *numbers, Error *err) {
     int given = 0;
-    for (char *at = (char *)text, *end; given < count; at = end + 1) {
+    for (char *at = (char *)text + strspn(text, "[("), *end; given < count; at = end + 1) {
         numbers[given] = strtod(at, &end);
         if (end == at || !isfinite(numbers[given++])) break;
-        end += strspn(end, " ");
+        end += strspn(end, " )]");
         if (*end && strchr(":,/xX", *end)) continue;
         if (*end || (given != 1 && given != count)) break;
         while (given < count) numbers[given++] = numbers[0];
