@@ -135,6 +135,12 @@ void onnx_set_int(OnnxModel *model, OnnxNode *node, const char *name, int64_t va
     attribute->has_i = true;
 }
 
+void onnx_set_float(OnnxModel *model, OnnxNode *node, const char *name, float value) {
+    OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_FLOAT);
+    attribute->f = value;
+    attribute->has_f = true;
+}
+
 void onnx_set_string(OnnxModel *model, OnnxNode *node, const char *name, const char *value) {
     OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_STRING);
     attribute->s = (ProtobufCBinaryData){strlen(value), (uint8_t *)copy_text(model, value)};

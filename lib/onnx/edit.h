@@ -21,6 +21,7 @@ OnnxNode *onnx_add_node(OnnxModel *model, OnnxGraph *graph, const char *op_type,
 void onnx_set_input(OnnxModel *model, OnnxNode *node, size_t at, const char *name); // those skipped are omitted
 void onnx_set_output(OnnxModel *model, OnnxNode *node, size_t at, const char *name);
 void onnx_set_int(OnnxModel *model, OnnxNode *node, const char *name, int64_t value);
+void onnx_set_float(OnnxModel *model, OnnxNode *node, const char *name, float value);
 void onnx_set_string(OnnxModel *model, OnnxNode *node, const char *name, const char *value);
 void onnx_set_tensor(OnnxModel *model, OnnxNode *node, const char *name, const Tensor *value); // a small one
 void onnx_remove_attribute(OnnxNode *node, const char *name);
