@@ -80,7 +80,7 @@ static Items join_arms(Graph *g, Dim condition, Arm *const *arms) {
     return items_like(g, arms[0]->results, results.items);
 }
 
-// At the end of the model, an arm that gives the outputs their declared ranks wins over one that does not.
+// At the end of the model, an arm that gives every output, in its declared rank, wins over one that does not.
 static void hold_to_declared_ranks(const Node *n, Arm *arm) {
     const Frame *outermost = n->walk->frame;
     while (outermost->caller) outermost = outermost->caller;
@@ -89,6 +89,8 @@ static void hold_to_declared_ranks(const Node *n, Arm *arm) {
         const OnnxValueInfo *output = outermost->graph->output[i];
         const OnnxShape *declared = onnx_declared_shape(output);
         const Value *x = arm->results.items[i].tensor;
+        if (!x && !arm->results.items[i].sequence)
+            arm->lowered = error_set(arm->failure, "output \"%s\" would be an empty optional", output->name);
         if (declared && x && (size_t)x->shape.rank != declared->n_dim)
             arm->lowered = error_set(arm->failure, "output \"%s\" would have %d axes, and is declared with %zu",
                                      output->name, x->shape.rank, declared->n_dim);

@@ -141,12 +141,16 @@ Value *softmax(Graph *g, Value *x, unsigned axes) {
 }
 
 // The largest term, which is 1, stays out of the sum, so that a probability near 1 keeps its small logarithm.
+Value *log_sum_of_shifted(Graph *g, Value *shifted, unsigned axes) {
+    Value *largest = is_zero(g, shifted);
+    Value *others = sum(g, where(g, largest, like(g, shifted, 0), unary(g, SCALAR_EXP, shifted)), axes);
+    Value *ties = plus(g, sum(g, cast(g, largest, shifted->type), axes), -1);
+    return unary(g, SCALAR_LOG1P, add(g, others, ties));
+}
+
 Value *log_softmax(Graph *g, Value *x, unsigned axes) {
     Value *wide = widen(g, x), *shifted = subtract(g, wide, reduce(g, SCALAR_MAX, wide, axes));
-    Value *largest = is_zero(g, shifted);
-    Value *others = sum(g, where(g, largest, like(g, wide, 0), unary(g, SCALAR_EXP, shifted)), axes);
-    Value *ties = plus(g, sum(g, cast(g, largest, wide->type), axes), -1);
-    return cast(g, subtract(g, shifted, unary(g, SCALAR_LOG1P, add(g, others, ties))), x->type);
+    return cast(g, subtract(g, shifted, log_sum_of_shifted(g, shifted, axes)), x->type);
 }
 
 Value *find_extreme(Graph *g, Scalar op, Value *x, int axis, bool last) {

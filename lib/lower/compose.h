@@ -70,6 +70,7 @@ static inline Value *channels_first(Graph *g, Value *x) { return move_axis(g, x,
 static inline Value *sum(Graph *g, Value *x, unsigned axes) { return reduce(g, SCALAR_ADD, x, axes); }
 Value *mean(Graph *g, Value *x, unsigned axes);
 Value *softmax(Graph *g, Value *x, unsigned axes);
+Value *log_sum_of_shifted(Graph *g, Value *shifted, unsigned axes); // of the exponentials of x less its maximum
 Value *log_softmax(Graph *g, Value *x, unsigned axes);
 Value *find_extreme(Graph *g, Scalar op, Value *x, int axis, bool last); // where the MIN or MAX is
 

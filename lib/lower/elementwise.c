@@ -9,6 +9,21 @@ static Value *lower_unary(Graph *g, Node *n) {
     return cast(g, unary(g, n->variant, to_float(g, x)), x->type);
 }
 
+// The first operand of x, if x is that operation; else NULL.
+static Value *operand_of(const Value *x, Op op, Scalar scalar) {
+    return x && x->op == op && x->attributes.scalar == scalar ? x->inputs[0] : NULL;
+}
+
+// A spelled-out LogSoftmax keeps its small logarithms, as the operator does.
+static Value *lower_log(Graph *g, Node *n) {
+    Value *total = input(n, 0),
+          *shifted = operand_of(operand_of(total, OP_REDUCE, SCALAR_ADD), OP_POINTWISE, SCALAR_EXP);
+    Value *x = operand_of(shifted, OP_POINTWISE, SCALAR_SUB);
+    unsigned axes = total->attributes.axes;
+    bool is_shifted = x && shifted == subtract(g, x, reduce(g, SCALAR_MAX, x, axes));
+    return is_shifted ? cast(g, log_sum_of_shifted(g, widen(g, shifted), axes), total->type) : lower_unary(g, n);
+}
+
 static Value *lower_binary(Graph *g, Node *n) { return binary(g, n->variant, input(n, 0), input(n, 1)); }
 static Value *lower_swapped(Graph *g, Node *n) { return binary(g, n->variant, input(n, 1), input(n, 0)); }
 static Value *lower_where(Graph *g, Node *n) { return where(g, input(n, 0), input(n, 1), input(n, 2)); }
@@ -137,7 +152,6 @@ const Operator elementwise_operators[] = {
     OPERATOR("Exp", lower_unary, SCALAR_EXP),
     OPERATOR("Expm1", lower_unary, SCALAR_EXPM1),
     OPERATOR("Floor", lower_unary, SCALAR_FLOOR),
-    OPERATOR("Log", lower_unary, SCALAR_LOG),
     OPERATOR("Log1p", lower_unary, SCALAR_LOG1P),
     OPERATOR("Neg", lower_unary, SCALAR_NEG),
     OPERATOR("Round", lower_unary, SCALAR_ROUND),
@@ -166,6 +180,7 @@ const Operator elementwise_operators[] = {
     OPERATOR("Min", lower_variadic, SCALAR_MIN),
     OPERATOR("Max", lower_variadic, SCALAR_MAX),
     OPERATOR("Mean", lower_mean, SCALAR_ADD),
+    OPERATOR("Log", lower_log, SCALAR_LOG),
     OPERATOR("Where", lower_where),
     OPERATOR("Not", lower_not, .any_opset = true),
     OPERATOR("IsNaN", lower_is_nan),

@@ -28,6 +28,7 @@
     X(recurrent,   "Recurrence")                                                                                       \
     X(signal,      "Signals")                                                                                          \
     X(ngram,       "Text")                                                                                             \
+    X(features,    "Features")                                                                                         \
     X(loss,        "Losses")                                                                                           \
     X(branch,      "Control flow")                                                                                     \
     X(loop,        "Control flow")                                                                                     \

@@ -23,6 +23,7 @@ typedef struct Operator {
 } Operator;
 
 #define MICROSOFT "com.microsoft."
+#define MACHINE_LEARNING "ai.onnx.ml."
 
 struct Node {
     Graph *g;

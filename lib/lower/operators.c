@@ -18,14 +18,12 @@ static const Family families[] = {
 };
 
 const Operator *find_operator(const char *domain, const char *op_type) {
-    size_t skip = *domain ? strlen(MICROSOFT) : 0;
-    if (strchr(op_type, '.') || (skip && (strlen(domain) != skip - 1 || strncmp(domain, MICROSOFT, skip - 1) != 0)))
-        return NULL;
+    char name[64];
+    int length = snprintf(name, sizeof name, "%s%s%s", domain, *domain ? "." : "", op_type);
+    if (strchr(op_type, '.') || length < 0 || (size_t)length >= sizeof name) return NULL;
     for (const Family *family = families; family < families + COUNT_OF(families); family++)
         for (const Operator *row = family->rows; row->name; row++)
-            if ((!skip || !strncmp(row->name, MICROSOFT, skip)) && row->name[skip] == *op_type &&
-                !strcmp(row->name + skip, op_type))
-                return row;
+            if (*row->name == *name && !strcmp(row->name, name)) return row;
     return NULL;
 }
 

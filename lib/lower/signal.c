@@ -11,13 +11,16 @@ typedef struct Transform {
 enum { LONGEST_DIRECT = 1024 };
 
 // The table [points, parts of a point, bins, parts of a bin]. A quarter turn of the phase steps between the real and
-// imaginary parts. Angles are reduced as integers, so they lose nothing.
+// imaginary parts. Angles are reduced as integers, so they lose nothing, and a right angle's cosine is exactly 0: the
+// sign of a real bin's imaginary part decides its phase.
 static Value *fourier_table(Graph *g, Dim length, bool inverse, Shape shape, DType type) {
     Dim at[MAX_RANK], circle = dim_muli(length, 4);
     shape_axes(&shape, at);
     Dim phase = dim_add(dim_muli(dim_mul(at[0], at[2]), inverse ? 4 : -4), dim_mul(dim_sub(at[1], at[3]), length));
     Value *turns = cast(g, index_value(g, shape, dim_mod(phase, circle)), TYPE_F64);
-    return cast(g, unary(g, SCALAR_COS, times(g, divide(g, turns, size_as(g, circle, TYPE_F64)), 2 * M_PI)), type);
+    Value *cosines = unary(g, SCALAR_COS, times(g, divide(g, turns, size_as(g, circle, TYPE_F64)), 2 * M_PI));
+    Value *is_noise = less(g, unary(g, SCALAR_ABS, cosines), like(g, cosines, 1e-15));
+    return cast(g, where(g, is_noise, like(g, cosines, 0), cosines), type);
 }
 
 // The factor nearest the square root of a long, fixed length; else 1.

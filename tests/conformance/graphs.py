@@ -31,7 +31,7 @@ def random_tensor(port, sizes, random):
 
 def parse(text, opset=17, scale_weights=False):
     """The model, with its weights filled in. Scaled weights keep the signal's variance through a product."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1, "local" : 1]>\n'
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 1, "local" : 1]>\n'
     model, random = onnx.parser.parse_model(header + text), np.random.default_rng(0)
     for port in [port for port in model.graph.input if port.name.startswith("w_")]:
         values = random_tensor(port, {}, random)

@@ -3,12 +3,15 @@
 Each gives FOLDER/NAME-EXPORTER/ with model.onnx and inputs of two shapes. oracle.py adds the expected outputs.
 """
 
+import json
 import shutil
 import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
+import oracle
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
@@ -127,11 +130,40 @@ def fetch_piper(case):
     save_samples(case, [{"input": p, "input_lengths": np.array([p.size]), "scales": scales} for p in phonemes])
 
 
+def fetch_kokoro(case):
+    """The model takes the sine of angles in the thousands, and then the phase of bins that hold only rounding noise.
+
+    So ONNX Runtime's own waveform changes by half when the style moves by one unit in the last place. Both tensors are
+    therefore given as inputs, and what each is computed from is compared as an output.
+    """
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    stem = "/decoder/decoder/generator/"
+    given = {f"{stem}m_source/l_sin_gen/Sin_output_0": "sines", f"{stem}Where_1_output_0": "phases"}
+    compared = [f"{stem}m_source/l_sin_gen/Transpose_3_output_0", f"{stem}STFT_output_0"]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in [*compared, *given])
+    voice = {"style": 0.1 * RANDOM.standard_normal((1, 256), np.float32), "speed": np.ones(1, np.float32)}
+    samples = [voice | {"input_ids": RANDOM.integers(43, 70, (1, length))} for length in (5, 9)]
+    for sample, outputs in zip(samples, oracle.run(model.SerializeToString(), samples), strict=True):
+        sample.update({name: outputs[tensor] for tensor, name in given.items()})
+    del model.graph.output[-len(given) :]
+    for node in model.graph.node:
+        node.input[:] = [given.get(name, name) for name in node.input]
+    for name in given.values():
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * 3))
+    case.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, case / "model.onnx")
+    save_samples(case, samples)
+    (case / "case.json").write_text(json.dumps({"tolerance": {"of_largest": 1e-3}}))  # its LSTMs amplify tenfold
+
+
+VOICES = {"piper": fetch_piper, "kokoro": fetch_kokoro}
+
+
 def main(folder, *names):
     warnings.simplefilter("ignore")
-    for name in names or [*MODELS, "piper"]:
-        if name == "piper":
-            fetch_piper(Path(folder, name))
+    for name in names or [*MODELS, *VOICES]:
+        if name in VOICES:
+            VOICES[name](Path(folder, name))
         else:
             export_both(name, Path(folder))
 

@@ -21,11 +21,10 @@ RANDOM_OPERATORS = {"Bernoulli", "RandomUniformLike"}
 
 # Tests whose own tolerance is finer than their expected values are right.
 LOOSER = {
-    # They expect LogSoftmax's tiny logarithms from a spelled-out log(1 + tiny), which is 0 in ONNX's reference too.
-    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded.*": {"absolute": 1e-7},
     # They expect the rounding noise of NumPy's transform, 2e-7, where the answer is 0.
     r"test_dft_inverse(_opset19)?": {"absolute": 1e-6},
     # They expect every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
+    # The operator itself meets its own tolerance on the CPU, but a GPU rounds the softmax's weights to FP16.
     r"test_attention_4d_causal_fp16(_expanded)?": {"relative": 2e-3},
 }
 

@@ -19,7 +19,8 @@ for set in "${@:3}"; do
     cases=$staging/cases/$set
     case $set in
     shared) mkdir "$cases" && (cd "$SHARED" && cp -r --parents --no-preserve=mode cases models data/text "$cases") ;;
-    hub) cp -r "$HUB" "$cases" && "$PYTHON" "$here/seeded.py" strip "$cases"/* ;;
+    # Kokoro's inputs have sizes that follow from its real weights.
+    hub) cp -r "$HUB" "$cases" && rm -rf "$cases/kokoro" && "$PYTHON" "$here/seeded.py" strip "$cases"/* ;;
     real) "$PYTHON" "$here/real.py" "$SHARED" "$cases" --small ;;
     field) mkdir "$cases" ;; # written on arrival
     *) "$PYTHON" "$here/$set.py" "$cases" ;;

@@ -15,17 +15,22 @@ import numpy as np
 import onnx
 import oracle
 
+MOST_VARIED_BYTES = 8_000_000  # large inputs give many outputs as it is
+
 
 def is_float(case):
     nodes = onnx.load(case / "model.onnx", load_external_data=False).graph.node
     return not any(node.op_type.startswith(("Quantize", "Dequantize", "QLinear")) for node in nodes)
 
 
-def tool(record, *command):
-    (record,) = harness.run_tool(list(map(str, command)), [record])
+def checked(record):
     if "error" in record:
         raise subprocess.SubprocessError(json.dumps(record["error"]))
     return record
+
+
+def tool(record, *command):
+    return checked(harness.run_tool(list(map(str, command)), [record])[0])
 
 
 def output_error(runs, expected):
@@ -61,6 +66,25 @@ def layers_apart(path, sample, folder):
     )
 
 
+def variations(samples, count):
+    """The samples, then copies with each float a little smaller, which is enough to make every rounding fall anew."""
+    random = np.random.default_rng(0)
+
+    def varied(x):
+        return (x * random.uniform(0.9, 1, x.shape)).astype(x.dtype) if x.dtype.kind == "f" and x.size > 8 else x
+
+    return samples + [{name: varied(x) for name, x in sample.items()} for _ in range(count) for sample in samples]
+
+
+def run_plan(record, samples, work):
+    records = [record | {"name": str(number), "data": str(work / f"{number}.npz")} for number in range(len(samples))]
+    for each, sample in zip(records, samples, strict=True):
+        np.savez(each["data"], **sample)
+    return [
+        dict(np.load(checked(done)["outputs"])) for done in harness.run_tool(["plan-run", "--out-dir", work], records)
+    ]
+
+
 def measure(case, work, arguments):
     paths = sorted(case.glob("inputs*.npz"))
     samples = [dict(np.load(path)) for path in paths]
@@ -71,9 +95,8 @@ def measure(case, work, arguments):
     record = tool(record, "plan-build", "--out-dir", work, "--target", arguments.target)
     record = tool(record, "plan-bench", "--data", paths[0], "--warmUp", 0, "--duration", 0, "--iterations", 1)
     onnx.checker.check_model(record["model"])
-    outputs = [
-        dict(np.load(tool(record, "plan-run", "--data", path, "-o", work / "out.npz")["outputs"])) for path in paths
-    ]
+    samples = variations(samples, min(arguments.variations, MOST_VARIED_BYTES // sum(p.stat().st_size for p in paths)))
+    outputs = run_plan(record, samples, work)
     expected = oracle.run(case / "model.onnx", samples)
     figures = {
         "name": case.name,
@@ -96,6 +119,7 @@ def main():
     parser.add_argument("--quantize", default="", help="more options for onnx-qdq")
     parser.add_argument("--ratio", type=float, default=1.1, help="of the plan's error to ONNX Runtime's, at most")
     parser.add_argument("--slack", type=float, default=0, help="error allowed beyond that")
+    parser.add_argument("--variations", type=int, default=0, help="more inputs to make from each, to steady the ratio")
     parser.add_argument("--layers", action="store_true", help="also hold each quantized layer to within one step")
     arguments, passed = parser.parse_args(), []
     for case in filter(is_float, filter(Path.is_dir, arguments.cases)):

@@ -10,7 +10,7 @@ setup_file() {
     conformance harness "$SHARED"/cases/* "$BATS_FILE_TMPDIR"/*
 }
 
-# Over one or two inputs the ratio of two equally good runs' errors is noisy; `make test-real` holds it to 1.1.
+# On the CPU, ONNX Runtime skips most roundings to FP16, which puts the models that have many a tenth above it.
 @test "every float one goes through the pipeline, about as close as ONNX Runtime's run of the same file" {
-    conformance pipeline --ratio 2 --slack 1e-3 "$SHARED"/cases/* "$BATS_FILE_TMPDIR"/*
+    conformance pipeline --variations 64 --ratio 1.2 --slack 1e-3 "$SHARED"/cases/* "$BATS_FILE_TMPDIR"/*
 }
