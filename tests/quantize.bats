@@ -21,6 +21,15 @@ load quant/setup
     holds '.layers | map_values(.precision) | .query == "int8" and .reduce == "int8" and .context == "fp16"' q.recipe.json
 }
 
+@test "integer pixels count as data, and ONNX Runtime's fused nodes have their products quantized" {
+    onnx-qdq "$FIXTURES/fused.onnx" --data "$FIXTURES/fused.npz" -o q.onnx >q.json
+    holds '[.layers[] | select(.precision == "int8" and .operator != "Add")] | length == 5' q.recipe.json
+    below "$(measure fused)" 0.03
+    onnx-qdq "$FIXTURES/fused.onnx" --fp16 --float fp32 -o q.onnx
+    "$PYTHON" "$ROOT/tests/quant/inspect_model.py" q.onnx "$FIXTURES/fused.onnx" "$FIXTURES/fused-test.npz" >facts.json
+    holds '.error < 1e-5 and .operators.Conv == 2' facts.json
+}
+
 @test "FP8 and INT4 files are valid and close" {
     quantize encoder --fp8
     inspect encoder

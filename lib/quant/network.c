@@ -5,6 +5,7 @@
 #include "onnx/edit.h"
 #include "quant/padding.h"
 #include "quant/runner.h"
+#include "quant/unfuse.h"
 
 static Wire *wire_named(Network *network, const char *name) {
     if (!*name) return NULL;
@@ -44,7 +45,15 @@ static void add_layer(Network *network, OnnxNode *node) {
     LIST_PUSH(arena, network->layers, layer);
 }
 
+// Pixels and sound often come in as narrow integers, which sizes, positions and tokens never do.
+static bool can_carry_signal(const Wire *wire, int depth) {
+    if (!wire || !wire->value || wire->value->constant) return false;
+    DType type = wire->value->type;
+    return dtype_is_float(type) || (!depth && type != TYPE_BOOL && dtype_bytes(type) <= 2);
+}
+
 static bool is_table_lookup(const Layer *layer) {
+    if (layer->traits & TRAIT_EMBEDS) return true;
     if (!onnx_is(layer->node, "Gather")) return false;
     const Wire *table = layer->inputs.items[0];
     return wire_is_float(table) && table->value->constant && table->value->shape.rank > 1;
@@ -71,12 +80,13 @@ static void follow_signal(Layer *layer) {
     const Wire *from = deepest_signal(layer);
     bool starts = is_table_lookup(layer) || onnx_subgraph(layer->node, 0);
     if (!from && !starts) return;
+    int depth = (from ? from->depth : 0) + (starts || layer->traits & TRAIT_PRODUCT);
     LIST_EACH (output, layer->outputs) {
         Wire *wire = *output;
-        if (!wire_is_data(wire)) continue;
+        if (!can_carry_signal(wire, depth)) continue;
         wire->is_signal = true;
         wire->is_map = makes_map(layer);
-        wire->depth = (from ? from->depth : 0) + (starts || layer->traits & TRAIT_PRODUCT);
+        wire->depth = depth;
         wire->kernel = from && layer->traits & (TRAIT_POINTWISE | TRAIT_VIEW) ? from->kernel : layer;
     }
 }
@@ -99,7 +109,7 @@ static void describe_inputs(Network *network) {
     Wires inputs = {0};
     LIST_EACH (name, g->input_names) LIST_PUSH(network->arena, inputs, wire_named(network, *name));
     find_padding_input(network, &inputs);
-    LIST_EACH (input, inputs) (*input)->is_signal = *input != network->padding.input && wire_is_float(*input);
+    LIST_EACH (input, inputs) (*input)->is_signal = *input != network->padding.input && can_carry_signal(*input, 0);
 }
 
 static void analyse(Graph *g, void *context) {
@@ -121,7 +131,7 @@ static void analyse(Graph *g, void *context) {
 
 Network *network_open(const OnnxModel *source, Error *err) {
     OnnxModel *model = onnx_copy(source);
-    Graph *g = onnx_upgrade(model, QUANT_OPSET, err) ? lower_model(model, NULL, err) : NULL;
+    Graph *g = onnx_upgrade(model, QUANT_OPSET, err) && unfuse_model(model, err) ? lower_model(model, NULL, err) : NULL;
     if (!g) {
         onnx_close(model);
         return NULL;

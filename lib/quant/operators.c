@@ -14,11 +14,11 @@ static const struct {
     const char *operators; // each between spaces
     unsigned traits;
 } table[] = {
-    {" Conv ConvTranspose Gemm MatMul Einsum Attention ", TRAIT_HALF | TRAIT_PRODUCT},
+    {" Conv ConvTranspose Gemm MatMul Einsum Attention MultiHeadAttention FusedMatMul ", TRAIT_HALF | TRAIT_PRODUCT},
     {" LSTM GRU RNN ", TRAIT_PRODUCT},
     {" Add Sub Mul Sum ", ARITHMETIC | TRAIT_JOIN},
     {" Div BatchNormalization PRelu Elu Selu Celu Softplus ", ARITHMETIC},
-    {" Relu LeakyRelu Gelu HardSwish Swish Mish Neg Abs Where ", ARITHMETIC | TRAIT_BOUNDED},
+    {" Relu LeakyRelu Gelu QuickGelu HardSwish Swish Mish Neg Abs Where ", ARITHMETIC | TRAIT_BOUNDED},
     {" Clip Min Max ", ARITHMETIC | TRAIT_LIMITS},
     {" Sigmoid HardSigmoid Tanh Erf ", ARITHMETIC | TRAIT_UNIT},
     {" Softmax ", TRAIT_HALF | TRAIT_UNIT},
@@ -33,11 +33,16 @@ static const struct {
     {" Pow Sqrt Reciprocal Exp Log ", WIDE},
     {" ReduceMean ", TRAIT_WIDE | TRAIT_BOUNDED},
     {" ReduceSum ReduceL2 ReduceSumSquare CumSum ", TRAIT_WIDE},
+    {" EmbedLayerNormalization ", TRAIT_EMBEDS},
     {" Shape Size ", TRAIT_SIZES},
     {" TopK NonMaxSuppression NonZero ArgMax ArgMin ", TRAIT_PICK},
     {" QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger ",
      TRAIT_QUANTIZED},
 };
+
+// Those of the table that are ONNX Runtime's own.
+static const char foreign[] =
+    " MultiHeadAttention FusedMatMul QuickGelu EmbedLayerNormalization QuantizeLinear DequantizeLinear ";
 
 static bool is_listed(const char *list, const char *word) {
     size_t length = strlen(word);
@@ -47,7 +52,7 @@ static bool is_listed(const char *list, const char *word) {
 }
 
 unsigned operator_traits(const OnnxNode *node) {
-    if (!onnx_is(node, node->op_type)) return 0;
+    if (*node->domain && !is_listed(foreign, node->op_type)) return 0;
     for (int i = 0; i < COUNT_OF(table); i++)
         if (is_listed(table[i].operators, node->op_type)) return table[i].traits;
     return 0;

@@ -18,6 +18,7 @@ typedef enum Trait {
     TRAIT_PICK = 1 << 12,      // picks positions, so a small error can change its result altogether
     TRAIT_LIMITS = 1 << 13,    // a large constant input is a limit that the output need not reach
     TRAIT_QUANTIZED = 1 << 14, // belongs to a model that is quantized already
+    TRAIT_EMBEDS = 1 << 15,    // looks tokens up in tables of its own
 } Trait;
 
 unsigned operator_traits(const OnnxNode *node);

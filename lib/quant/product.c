@@ -151,8 +151,9 @@ double layer_multiply_adds(const Layer *layer) {
     double outputs = wire_elements(layer->outputs.items[0]);
     if (onnx_is(node, "Conv")) return outputs * wire_elements(w) / typical_size(w, 0);
     if (onnx_is(node, "ConvTranspose")) return wire_elements(x) * wire_elements(w) / typical_size(w, 0);
-    if (onnx_is(node, "Attention")) return (outputs + wire_elements(x)) * typical_size(w, -2);
-    return outputs * typical_size(x, onnx_int(node, "transA", 0) ? 0 : -1);
+    if (!strcmp(node->op_type, "MultiHeadAttention") || onnx_is(node, "Attention"))
+        return (outputs + wire_elements(x)) * typical_size(w, -2);
+    return outputs * typical_size(x, onnx_int(node, "transA", 0) ? -2 : -1);
 }
 
 double network_multiply_adds(const Network *network) {

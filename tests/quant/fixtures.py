@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from graphs import parse
 from onnx import TensorProto, helper, numpy_helper
 
 WIDTH, PADDING_ID = 128, 0
@@ -159,6 +160,32 @@ def speech():
     )
 
 
+def fused():
+    """As ONNX Runtime's optimizer writes them, with pixels for an input."""
+    text = """fused (uint8[N,3,8,8] pixels, int32[N,T] ids, int32[N,T] mask,
+        float[16,3,3,3] w_stem, float[16,16,1,1] w_mix,
+        float[16] w_bias, float[1024,32] w_head, float[50,32] w_words, float[12,32] w_places, float[32] w_gain,
+        float[32,96] w_qkv, float[96] w_qkv_bias, float[32,32] w_out, float[32] w_shift)
+        => (float[N,32] classes, float[N,T,32] tokens) <float range = {255}> {
+        whole = Cast <to = 1> (pixels)
+        x = Div (whole, range)
+        a = com.microsoft.FusedConv <activation = "Clip", activation_params = [0.0, 1.0], pads = [1,1,1,1]>
+            (x, w_stem, w_bias)
+        b = com.microsoft.FusedConv <activation = "HardSigmoid", activation_params = [0.4, 0.3]> (a, w_mix, w_bias, a)
+        c = com.microsoft.QuickGelu (b)
+        flat = Flatten (c)
+        classes = com.microsoft.FusedGemm <activation = "LeakyRelu", activation_alpha = 0.5> (flat, w_head, w_shift)
+        e, lengths = com.microsoft.EmbedLayerNormalization (ids, "", w_words, w_places, "", w_gain, w_shift, mask)
+        f = com.microsoft.Attention <num_heads = 2> (e, w_qkv, w_qkv_bias, lengths)
+        g = MatMul (f, w_out)
+        h, "", "", sum = com.microsoft.SkipLayerNormalization (g, e, w_gain, w_shift, w_shift)
+        i = com.microsoft.BiasGelu (h, w_shift)
+        j = com.microsoft.FastGelu (sum)
+        tokens = Add (i, j)
+    }"""
+    return parse(text, scale_weights=True)
+
+
 def images(random, count):
     coarse = random.normal(size=(count, 3, 4, 4)).repeat(4, 2).repeat(4, 3)
     return {"x": (coarse + 0.2 * random.normal(size=coarse.shape)).astype(np.float32)}
@@ -167,6 +194,11 @@ def images(random, count):
 def sentences(random, count):
     mask = (np.arange(12) < random.integers(3, 13, (count, 1))).astype(np.int64)
     return {"input_ids": random.integers(1, 50, mask.shape) * mask, "attention_mask": mask}
+
+
+def captioned_pixels(random, count):
+    ids, mask = (array.astype(np.int32) for array in sentences(random, count).values())
+    return {"pixels": random.integers(0, 256, (count, 3, 8, 8), np.uint8), "ids": ids, "mask": mask}
 
 
 def rows(random, count):
@@ -199,6 +231,7 @@ def main(folder):
         "overflowing": (overflowing(), rows, 100),
         "normalizing": (normalizing(), rows, 20),
         "speech": (speech(), utterances, 50),
+        "fused": (fused(), captioned_pixels, 50),
         "gated": (gated(), level_tokens, 1),
     }
     for name, (model, make_samples, count) in fixtures.items():

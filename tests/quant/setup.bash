@@ -4,7 +4,7 @@ FIXTURES=$BATS_RUN_TMPDIR/quant
 setup_file() {
     [[ -d $FIXTURES ]] && return
     mkdir "$FIXTURES"
-    "$PYTHON" "$ROOT/tests/quant/fixtures.py" "$FIXTURES"
+    PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/quant/fixtures.py" "$FIXTURES"
     local name
     for name in cnn encoder speech planted uneven detector picker overflowing; do
         onnx-calib "$FIXTURES/$name.onnx" --data "$FIXTURES/$name.npz" --device cpu -o "$FIXTURES/$name.calib" \
