@@ -18,6 +18,7 @@ typedef struct Target {
     double tensor_rate;          // dense FP16 multiply-adds a microsecond, over the whole card; twice that for 8 bits
     double scalar_rate;          // FP32 multiply-adds a microsecond
     double launch_time, latency; // microseconds: what a kernel costs before any work, and a load that misses
+    double block_time;           // microseconds between the starts of two blocks, over the whole card
     int resident_threads;        // that run at once, over the whole card
 } Target;
 

@@ -43,6 +43,7 @@ bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
         .scalar_rate = clocks * kind->scalar_rate,
         .launch_time = LAUNCH_MICROSECONDS,
         .latency = 0.5,
+        .block_time = 0.00115,
         .resident_threads = 1536 * multiprocessors,
     };
     return true;

@@ -4,7 +4,10 @@ load ../cuda/checks
 
 setup() { need_gpu && enter_scratch; }
 
-@test "every primitive and kernel agrees with the reference" { in_shards 6 "$UNITS/harness" --device cuda --shard; }
+# The cases named general-* have a suite of their own.
+@test "every primitive and kernel agrees with the reference" {
+    in_shards 6 "$UNITS/harness" --device cuda '^([^g]|g[^e])' --shard
+}
 
 @test "so do products, convolutions and attention on mma.sync" {
     QUENCH_NO_WGMMA=1 in_shards 4 "$UNITS/harness" --device cuda '^(matmul|batched|conv|depthwise|dequantized|attention)-([^h]|$)|^tuned-(conv|stem|int4)' --shard

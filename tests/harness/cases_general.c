@@ -87,6 +87,13 @@ static Value *max_pool(Test *t, Dim n, DType type) {
     return reduce(t->g, SCALAR_MAX, view(t->g, input(t, type, SHAPE(n, D(32))), windows, index), 2);
 }
 
+static Value *plane_pool(Test *t, Dim n, DType type) {
+    return test_pool(t->g, SCALAR_MAX, input(t, type, SHAPE(D(3), n, D(11))), 1, 3, 2);
+}
+static Value *short_rows(Test *t, Dim n, DType type) {
+    return reduce(t->g, SCALAR_ADD, input(t, type, SHAPE(n, D(5))), 2);
+}
+
 static Value *running_sum(Test *t, Dim n, DType type) {
     return scan(t->g, SCALAR_ADD, input(t, type, SHAPE(D(2), n, D(2))), 1);
 }
@@ -161,6 +168,8 @@ const Case general_cases[] = {
     GENERAL(total, I64, "split", 1, 3001, 3002),
     GENERAL(channel_peaks, I8, "split", 1, 999, 1000),
     GENERAL(outer_and_inner, F64, "along", 1, 33, 40),
+    GENERAL(plane_pool, F32, "along 1x1", 1, 15, 16),
+    GENERAL(short_rows, F16, "crowded", 40000, 40000, 40000),
     GENERAL(max_pool, I8, "3x16 held", 2, 15, 16),
     GENERAL(max_pool, U8, "3x4 held", 2, 15, 16),
     GENERAL(running_sum, F32, "^scan 1 ", 1, 7, 8),

@@ -21,6 +21,7 @@ static Target stage_target(const Target *card) {
     target.memory_rate = target.scalar_rate / 2;
     target.launch_time = 0.05;
     target.latency = 0.04;
+    target.block_time = 0;
     target.resident_threads = THREADS;
     return target;
 }

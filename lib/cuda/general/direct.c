@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { THREADS = 128 };
+enum { THREADS = 256 };
 
 // See kernels/direct_product.cu.
 typedef struct Choice {
@@ -43,11 +43,14 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
     }
     double instructions = steps * cost + 40 + 4 * log2(choice.team),
            arithmetic = threads * instructions / site->target->scalar_rate;
-    double traffic = threads * steps * bytes / (3 * site->target->memory_rate);
+    bool stays_in_l1 = choice.along_k && !site->bundle && site->kernel->operands[0].type == TYPE_F32;
+    double traffic = threads * steps * bytes / ((stays_in_l1 ? 6 : 3) * site->target->memory_rate);
     double waiting = ((steps + 4) * latency + instructions * INSTRUCTION_MICROSECONDS) *
                      ceil(threads / site->target->resident_threads);
-    site_offer(site, site->target->launch_time + fmax(waiting, fmax(arithmetic, traffic)), NULL, &choice, sizeof choice,
-               "along %s, %d threads of %d", choice.along_k ? "k" : "columns", choice.team, choice.width);
+    double starting = threads / THREADS * site->target->block_time;
+    site_offer(site, site->target->launch_time + fmax(waiting, fmax(arithmetic, traffic)) + starting, NULL, &choice,
+               sizeof choice, "along %s, %d threads of %d", choice.along_k ? "k" : "columns", choice.team,
+               choice.width);
 }
 
 static void offer(Site *site) {

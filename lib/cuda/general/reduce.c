@@ -12,6 +12,7 @@ typedef enum Mode { HELD, STREAMED, LOOPED, SPLIT } Mode;
 typedef struct Choice {
     int width, team, inner, runs;
     Mode mode;
+    bool crowded; // so many small teams that starting their blocks would take longer than their work
 } Choice;
 
 // The kernel as a matrix whose columns hold its last axis.
@@ -56,7 +57,9 @@ static int choose_width(Site *site) {
     return e.width;
 }
 
-static int block_threads(const Choice *choice) { return ROUND_UP(128, choice->team * choice->inner); }
+static int block_threads(const Choice *choice) {
+    return ROUND_UP(choice->crowded ? 512 : 128, choice->team * choice->inner);
+}
 
 static Dim team_threads(const Reduction *r, const Choice *choice) {
     return dim_muli(dim_ceil_divi(r->items, choice->inner), (int64_t)choice->inner * choice->team);
@@ -132,9 +135,14 @@ static void offer_choice(Site *site, const Reduction *r, Choice choice, Mode mod
     choice.mode = mode;
     if (mode == STREAMED && !stream_blocks(r, &choice)) return;
     if (mode == SPLIT && site_size(site, split_count(site, r, &choice)) == 1) return;
+    double starting =
+        (double)site_size(site, team_threads(r, &choice)) / block_threads(&choice) * site->target->block_time;
+    double microseconds = estimate(site, r, &choice);
+    choice.crowded = mode != STREAMED && choice.team * choice.inner <= 32 && starting > 0.7 * microseconds;
     Dim guard = mode <= STREAMED ? dim_less(r->steps, site_int(site, (int64_t)choice.team * choice.runs + 1)) : NULL;
-    site_offer(site, estimate(site, r, &choice), guard, &choice, sizeof choice, "%s %dx%d threads, %dx%d %s",
-               r->along ? "along" : "across", choice.team, choice.inner, choice.runs, choice.width, modes[mode]);
+    site_offer(site, microseconds, guard, &choice, sizeof choice, "%s %dx%d threads, %dx%d %s%s",
+               r->along ? "along" : "across", choice.team, choice.inner, choice.runs, choice.width, modes[mode],
+               choice.crowded ? ", crowded" : "");
 }
 
 static void offer_team(Site *site, const Reduction *r, Choice choice) {
@@ -162,6 +170,9 @@ static void offer_width(Site *site, int width, int most_inner) {
     for (int team = smallest; team * inner <= (site->bundle ? 32 : 1024) && (team == smallest || team < 2 * steps);
          team *= 2)
         offer_team(site, &r, (Choice){.width = width, .team = team, .inner = team == 1 ? 1 : inner});
+    // A pool over planes: adjacent threads have overlapping windows.
+    if (smallest > 1 && !site->bundle && steps <= LARGEST_WINDOW && __builtin_popcount(site->kernel->reduced) > 1)
+        offer_team(site, &r, (Choice){.width = width, .team = 1, .inner = 1});
     // Whole warps that divide a row better than a power of two does.
     for (int runs = 1; runs <= 3 && r.along && !site->bundle && dim_is_constant(r.steps); runs++) {
         int64_t team = ROUND_UP(CEIL_DIV(steps, runs), 32);

@@ -1,7 +1,7 @@
 // The tactic for sorts: kernels/sort.cu.
 #include "cuda/general/sort.h"
 
-enum { SORT_CHUNK = 2048, MERGED_RUNS = 4 };
+enum { SORT_CHUNK = 2048, MERGED_RUNS = 4, MERGING_THREADS = 512 };
 
 static int sort_chunk(const Access *x) { return MAX(power_of_two_above(x->shape.dims[1]->high, SORT_CHUNK), 64); }
 static bool is_narrow(const Sort *sort) { return sort->narrow_keys && source_is_narrow(sort->x->shape.dims[1]); }
@@ -12,18 +12,19 @@ static Dim emit_phase(Site *site, const Sort *sort, int phase, int64_t run) {
     Dim runs = dim_ceil_divi(length, run), kept = dim_min(wanted, site_int(site, run)), zero = site_int(site, 0);
     Dim needed = dim_less(site_int(site, sort_chunk(sort->x)), length);
     Dim half = dim_mul(needed, dim_muli(element_count(sort->x), is_narrow(sort) ? 8 : 16));
-    int threads = sort_chunk(sort->x) / 2;
+    int threads = phase ? MERGING_THREADS : sort_chunk(sort->x) / 2;
     Source *source = dense_source(site, sort->x, sort->out);
-    source_threads(source, dim_muli(dim_mul(lines, dim_addi(length, 2L * threads)), 2), threads);
+    source_threads(source, dim_muli(dim_mul(lines, dim_addi(length, SORT_CHUNK)), 2), threads);
     source->launch.grid[0] = phase ? dim_mul(dim_ceil_divi(dim_mul(dim_mul(lines, runs), kept), threads),
                                              dim_less(site_int(site, run), length))
                                    : dim_mul(dim_mul(lines, runs), dim_less(zero, wanted));
     source_define(source, "DESCENDING", sort->descending);
     source_define(source, "NARROW", is_narrow(sort));
+    source_define(source, "CHUNK", sort_chunk(sort->x));
+    source_define(source, "MERGES", phase > 0);
     source_define(source, "WAYS", MERGED_RUNS);
     source_pointer(source, "from", TYPE_U8, MEMORY_WORKSPACE, dim_add(sort->workspace_start, phase % 2 ? zero : half));
     source_pointer(source, "to", TYPE_U8, MEMORY_WORKSPACE, dim_add(sort->workspace_start, phase % 2 ? half : zero));
-    source_int(source, "merges", site_int(site, phase > 0));
     source_long(source, "run", site_int(site, run));
     source_size(source, "lines", lines);
     source_size(source, "length", length);

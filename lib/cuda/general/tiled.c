@@ -12,8 +12,8 @@ typedef struct Tiling {
     double efficiency; // of the cores, while they are kept busy
 } Tiling;
 
-static const Tiling tilings[] = {{16, 1, 1, 0.5}, {16, 2, 1, 0.6}, {16, 2, 2, 0.7}, {8, 1, 1, 0.45},
-                                 {8, 2, 1, 0.55}, {4, 1, 1, 0.35}, {32, 1, 1, 0.45}};
+static const Tiling tilings[] = {{16, 1, 1, 0.52}, {16, 2, 1, 0.6}, {16, 2, 2, 0.7},
+                                 {8, 1, 1, 0.48},  {4, 1, 1, 0.36}, {32, 1, 1, 0.46}};
 
 typedef struct Choice {
     const Tiling *tiling;
@@ -71,6 +71,17 @@ static void add_loader(Source *source, const Contraction *c, int operand) {
     place_loader(source, operand ? "load_b" : "load_a", along_k ? &along : &across, along_k ? outer : c->k, c->layers);
 }
 
+// Blocks start while the kernel ahead still holds some multiprocessors, and would crowd onto the others. Shared memory
+// that they never use leaves no room for more than their share.
+static Dim spreading_bytes(const Site *site, const Contraction *c, const Choice *choice, int sum_bytes) {
+    const Tiling *t = choice->tiling;
+    int64_t used = 2L * TILE_DEPTH * (tile_rows(t) + tile_columns(t) + 2 * TILE_RUN) * sum_bytes;
+    Dim share = dim_ceil_divi(dim_muli(tile_count(c, t), choice->splits), site->target->multiprocessors);
+    Dim wanted =
+        dim_div(site_int(site, site->target->shared_bytes + 1024), dim_addi(dim_max(share, site_int(site, 1)), 1));
+    return dim_max(dim_addi(wanted, -used), site_int(site, 0));
+}
+
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
     Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
@@ -82,6 +93,7 @@ static void emit(Site *site, const void *chosen) {
     source->launch.grid[0] = tile_count(&c, t);
     source->launch.grid[1] = site_int(site, choice->splits);
     source->launch.block[0] = site_int(site, TILE_THREADS);
+    if (site->target->sm >= 90) source->launch.shared_bytes = spreading_bytes(site, &c, choice, sum_bytes);
     source_define(source, "TEAM", t->team);
     source_define(source, "DOWN", t->down);
     source_define(source, "ACROSS", t->across);

@@ -8,8 +8,9 @@ using Position = decltype(Parameters::m + Parameters::n);
 DEVICE Sum exponential(Sum x) { return APPROXIMATE ? fast_exp(x) : exp(x); }
 DEVICE Sum minus_infinity() { return float_from_bits(0xff800000); }
 
+// The threads are spread evenly over a warp.
 template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine combine) {
-    UNROLL for (int distance = 1; distance < THREAD_COUNT; distance *= 2) x =
+    UNROLL for (int distance = 32 / THREAD_COUNT; distance < 32; distance *= 2) x =
         combine(x, __shfl_xor_sync(~0u, x, distance));
     return x;
 }

@@ -7,8 +7,9 @@
 constexpr int TILE_THREADS = 256, DEPTH = 16, RUN = 4;
 constexpr int PATCH_ROWS = TILE_THREADS / TEAM * RUN, PATCH_COLUMNS = TEAM * RUN;
 
-DEVICE int tile_row() { return threadIdx.x / TEAM * RUN; }
-DEVICE int tile_column() { return threadIdx.x % TEAM * RUN; }
+// Neighbours share their columns, and next neighbours their rows: shared memory then gives a vector in half the time.
+DEVICE int tile_row() { return (threadIdx.x / (2 * TEAM) * 2 + threadIdx.x % 2) * RUN; }
+DEVICE int tile_column() { return threadIdx.x / 2 % TEAM * RUN; }
 
 template <class Sum> struct alignas(16) Quad { Sum at[RUN]; };
 

@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
     if (first_query >= span.query_end) return;
 
     Sum results[RUN][RUN] = {};
-    Softmax<16> softmax[RUN]; // the threads that share a row are half a warp
+    Softmax<16> softmax[RUN]; // the threads that share a row are every other one of a warp
     for (Position first_key = span.first / RUN * RUN; first_key < span.key_end; first_key += SIDE) {
         Sum scores[RUN][RUN] = {};
         multiply_tiles<Query, true, Key, true>(
