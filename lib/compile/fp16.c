@@ -15,8 +15,11 @@ typedef struct Survey {
 } Survey;
 
 static bool fits_fp16(Graph *g, Value *x) {
-    double low, high, limit = dtype_info(TYPE_F16)->highest;
-    return fixed_range(g, x, &low, &high) && low >= -limit && high <= limit;
+    Value *table = compact(g, x, varying_axes(x));
+    if (!table->constant) table = value_base(x);
+    Value *largest =
+        reduce(g, SCALAR_MAX, unary(g, SCALAR_ABS, cast(g, table, TYPE_F32)), (1U << table->shape.rank) - 1);
+    return fixed_is_near(g, largest, 0, dtype_info(TYPE_F16)->highest);
 }
 
 static int float_operand_count(const Value *x) {
