@@ -6,7 +6,7 @@
 // products and beside its own product with the values of the tile before. Rows in shared memory are cut
 // into panels of at most 128 bytes, swizzled; the copy engine pads heads and tiles with zeros.
 #include "attention.cuh"
-#include "hopper.cuh"
+#include "wgmma.cuh"
 
 constexpr int QUERIES = 64 * GROUPS;
 

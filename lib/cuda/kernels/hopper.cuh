@@ -1,8 +1,6 @@
-// The PTX of sm_90a: transaction barriers, the tensor copy engine (TMA), clusters and warpgroup products.
+// The PTX of sm_90a: transaction barriers, the tensor copy engine (TMA) and clusters.
 #pragma once
 #include "ampere.cuh"
-#include "descriptor.cuh"
-#include "wgmma.cuh"
 
 // A barrier is 8 bytes of shared memory. A phase ends when `arrivals` threads have arrived and all the bytes that they
 // announced have landed.
@@ -137,23 +135,4 @@ DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, const int
     if constexpr (RANK == 5)
         TMA_LOAD("5d", ".im2col", "", "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", "r"(at[0]), "r"(at[1]), "r"(at[2]),
                  "r"(at[3]), "r"(at[4]), "h"(tap[0]), "h"(tap[1]), "h"(tap[2]));
-}
-
-// Comes before the first wgmma, and after other instructions have touched its registers.
-DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-// Waits until at most PENDING committed groups are unfinished.
-template <int PENDING> DEVICE void wgmma_wait() {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-// Keeps the compiler from moving uses of these registers across a fence or a wait.
-template <int COUNT> DEVICE void pin_registers(float (&values)[COUNT]) {
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
-}
-template <class Word, int COUNT> DEVICE void pin_registers(Word (&values)[COUNT]) {
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(values[i])::"memory");
 }

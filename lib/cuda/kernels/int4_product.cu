@@ -5,7 +5,13 @@
 // is column 8 v + lane / 4, its word c has elements 32 c + 8 (lane % 4) on, and elements 2 i and 2 i + 1 of those are
 // nibbles i and i + 4. Scales and zero points are floats, [tile][group][lane / 4][v].
 // Each lane copies what it will use to slots of its own, DEPTH units ahead and before the inputs are ready.
+//
+// Every block reading all the rows would be bound by L2. So the CLUSTER blocks of a cluster swap warps: each works on a
+// part of the sum for all their tiles, and sends its results to the block whose tile they are.
 #include "ampere.cuh"
+#if CLUSTER > 1
+#include "hopper.cuh"
+#endif
 
 constexpr int UNIT = 128, TILE_COLUMNS = 32, TILE_ROWS = 8 * ROW_BLOCKS, GROUPS = UNIT / GROUP;
 constexpr int SLOTS = 4 + GROUPS * (1 + HAS_ZEROS), THREADS = 32 * WARPS;
@@ -14,13 +20,19 @@ using Sums = float[2][ROW_BLOCKS][4];
 
 constexpr int PARTIALS_AT = DEPTH * SLOTS * THREADS * sizeof(Vector), WARP_VECTORS = 2 * ROW_BLOCKS * 32;
 
+constexpr int PARTIAL_BYTES = WARPS * WARP_VECTORS * sizeof(Vector);
+
+// The tile that this warp works on, and its number among that tile's warps.
+DEVICE int warp_tile() { return blockIdx.x - blockIdx.x % CLUSTER + threadIdx.x / 32 % CLUSTER; }
+DEVICE int warp_number() { return blockIdx.x % CLUSTER * (WARPS / CLUSTER) + threadIdx.x / 32 / CLUSTER; }
+
 DEVICE Vector *slot(int round, int number) {
     return (Vector *)shared_memory() + (round % DEPTH * SLOTS + number) * THREADS + threadIdx.x;
 }
 
 DEVICE void fetch_unit(const Parameters &p, int round) {
-    const int unit = round * WARPS + threadIdx.x / 32, lane = threadIdx.x % 32;
-    const i64 place = (i64)blockIdx.x * UNITS + unit;
+    const int unit = round * WARPS + warp_number(), lane = threadIdx.x % 32;
+    const i64 place = (i64)warp_tile() * UNITS + unit;
     if (unit < UNITS) {
         UNROLL for (int v = 0; v < 4; v++)
             copy_async(shared_address(slot(round, v)), p.weights + (place * 4 + v) * 512 + lane * 16, 16);
@@ -42,7 +54,7 @@ struct Rows {
     METHOD void load(const Parameters &p, int round) {
         UNROLL for (int i = 0; i < ROW_BLOCKS * 4; i++) {
             const int row = blockIdx.y * TILE_ROWS + i / 4 * 8 + threadIdx.x % 32 / 4;
-            const int k = (round * WARPS + threadIdx.x / 32) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
+            const int k = (round * WARPS + warp_number()) * UNIT + i % 4 * 32 + threadIdx.x % 4 * 8;
             at[i / 4][i % 4] = Packed<F16, 8>::load((const u16 *)(p.a + (i64)row * p.row_bytes) + k,
                                                     row < p.rows && k < LENGTH ? 8 : 0);
         }
@@ -80,14 +92,37 @@ DEVICE void add_group(float (&sums)[ROW_BLOCKS][4], const Rows &rows, int round,
         fmaf(parts[i / 4][i % 4], bit_cast<float>(scales.at[first + i % 4 / 2]), sums[i / 4][i % 4]);
 }
 
+#if CLUSTER > 1
+DEVICE u32 partials_full() { return shared_address(shared_memory()) + PARTIALS_AT + PARTIAL_BYTES; }
+
+DEVICE void expect_partials() {
+    if (threadIdx.x == 0)
+        barrier_init(partials_full(), 1), barrier_expect(partials_full(), PARTIAL_BYTES), barrier_init_fence();
+    __syncthreads();
+    cluster_arrive(), cluster_wait();
+}
+
+DEVICE void send_partial(Vector *to, const Vector &words) {
+    const u32 owner = warp_tile() % CLUSTER;
+    cluster_store(cluster_address(shared_address(to), owner), words.at[0], words.at[1], words.at[2], words.at[3],
+                  cluster_address(partials_full(), owner));
+}
+
+DEVICE void await_partials() { barrier_wait(partials_full(), 0); }
+#else
+DEVICE void expect_partials() {}
+DEVICE void send_partial(Vector *to, const Vector &words) { *to = words; }
+DEVICE void await_partials() { __syncthreads(); }
+#endif
+
 DEVICE void publish(const Sums &sums) {
-    float *mine = (float *)(shared_memory() + PARTIALS_AT) + 4 * (threadIdx.x / 32 * WARP_VECTORS + threadIdx.x % 32);
+    Vector *mine = (Vector *)(shared_memory() + PARTIALS_AT) + warp_number() * WARP_VECTORS + threadIdx.x % 32;
     UNROLL for (int i = 0; i < 2 * ROW_BLOCKS; i++) {
         Vector words;
         UNROLL for (int k = 0; k < 4; k++) words.at[k] = bit_cast<u32>(sums[i / ROW_BLOCKS][i % ROW_BLOCKS][k]);
-        *(Vector *)(mine + 128 * i) = words;
+        send_partial(mine + 32 * i, words);
     }
-    __syncthreads();
+    await_partials();
 }
 
 // Adds the warps' sums, in order, and runs the body.
@@ -107,11 +142,12 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         512 / THREADS) void int4_product(const __grid_constant__ Parameters p) {
     UNROLL for (int round = 0; round < DEPTH; round++) fetch_unit(p, round);
     start_next_kernel();
+    expect_partials();
     wait_for_inputs();
     Sums sums = {};
     Rows next;
     next.load(p, 0);
-    _Pragma("unroll 1") for (int round = 0; round * WARPS + threadIdx.x / 32 < UNITS; round++) {
+    _Pragma("unroll 1") for (int round = 0; round * WARPS + warp_number() < UNITS; round++) {
         const Rows rows = next;
         next.load(p, round + 1);
         copy_async_wait<DEPTH - 1>();

@@ -9,7 +9,7 @@
 // wgmma's first operand has 64 rows, and its second any multiple of 16. They are A and B, or B and A when FLIPPED.
 // The blocks of a MULTICAST cluster share the second.
 #pragma once
-#include "hopper.cuh"
+#include "wgmma.cuh"
 
 using Sum = Body::Anchor;
 

@@ -8,7 +8,7 @@
 // needs one shuffle. It is taken of the sums themselves: the body, which must not decrease with them, runs after it.
 #include "product_epilogue.cuh"
 #if HOPPER
-#include "hopper.cuh"
+#include "wgmma.cuh"
 #else
 #include "ampere.cuh"
 #endif

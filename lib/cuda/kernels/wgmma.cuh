@@ -2,7 +2,9 @@
 //
 // The source defines WGMMA_WIDTHS, SUM_NAMES_n and SUM_LIST_n for the widths that it uses: see tuned/wgmma_widths.c.
 #pragma once
+#include "descriptor.cuh"
 #include "element.cuh"
+#include "hopper.cuh"
 
 // clang-format off
 #define WGMMA_SHARED(n, add_at, b_at, a_at, a1_at, a2_at, a3_at, types, constraint, scales, transposes) \
@@ -56,4 +58,23 @@ DEVICE void wgmma(Sum (&d)[COUNT], const u32 (&a)[4], u64 b, bool add) {
     constexpr int N = 2 * COUNT;
     static_assert(WGMMA_WIDTHS(WGMMA_IS_WIDTH, 0) false, "no wgmma of this width is spelled out");
     WGMMA_TYPES(WGMMA_REGISTERS, "")
+}
+
+// Comes before the first wgmma, and after other instructions have touched its registers.
+DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits until at most PENDING committed groups are unfinished.
+template <int PENDING> DEVICE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving uses of these registers across a fence or a wait.
+template <int COUNT> DEVICE void pin_registers(float (&values)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
+}
+template <class Word, int COUNT> DEVICE void pin_registers(Word (&values)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(values[i])::"memory");
 }

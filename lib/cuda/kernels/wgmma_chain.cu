@@ -7,8 +7,8 @@
 // each warpgroup takes 64 rows through all the layers alone, CHUNK columns of the main layer at a time. Either of main
 // and side may read the head's result; otherwise it reads its input from memory in the same form.
 // All weights stay in shared memory. Only the head needs the ring, and the thread that feeds it.
-#include "hopper.cuh"
 #include "product_epilogue.cuh"
+#include "wgmma.cuh"
 #if HAS_HEAD
 #include "product_ring.cuh"
 #endif
