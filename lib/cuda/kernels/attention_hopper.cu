@@ -80,7 +80,7 @@ struct Tasks {
 
     METHOD bool take(const Parameters &p, Task &task) {
         while (number < p.tasks) {
-            task = find_task(p, number, QUERIES);
+            task = find_task(p, p.backwards ? p.tasks - 1 - number : number, QUERIES);
 #if PACKED
             number = gridDim.x + atomicInc(p.taken, p.tasks - 1);
 #else

@@ -240,6 +240,7 @@ static void emit_hopper(Site *site, const void *choice) {
     source_define(source, "QUERY_STAGES", tiling->query_stages);
     source_define(source, "CONSUMER_REGISTERS", moves_registers(tiling) ? consumer_registers(tiling) : 0);
     source_int(source, "tasks", tasks);
+    source_direction(source);
     if (kernel_counts(site->kernel)) source_pointer(source, "taken", TYPE_U32, MEMORY_COUNTERS, NULL);
     pass_tensor_map(source, "q", Q, 64 * tiling->groups);
     pass_tensor_map(source, "k", K, tiling->keys);
