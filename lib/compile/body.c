@@ -104,11 +104,6 @@ static void simplify_space(Graph *g, Kernel *kernel) {
     if (space->rank == 0) *space = SHAPE(dim(g, 1));
 }
 
-static int operand_count(const Instruction *instruction) {
-    if (instruction->kind == DO_SCALAR) return scalar_info(instruction->scalar)->arity;
-    return instruction->kind == DO_GATHER || instruction->kind == DO_REDUCE || instruction->kind == DO_STORE;
-}
-
 static bool is_coarse(const Kernel *kernel, const Instruction *store) {
     const Instruction *value = &kernel->body.items[store->operands[0]];
     return dtype_bytes(store->type) <= 2 &&
@@ -123,7 +118,7 @@ void finish_kernel(Scheduler *s, Kernel *kernel) {
     kernel->approximate = s->has_products && kernel->body.count;
     LIST_EACH (instruction, kernel->body) {
         instruction->axes = instruction->offset ? instruction->offset->axes : 0;
-        for (int i = 0; i < operand_count(instruction); i++)
+        for (int i = 0; i < instruction_arity(instruction); i++)
             instruction->axes |= kernel->body.items[instruction->operands[i]].axes;
         if (instruction->kind == DO_ANCHOR || instruction->kind == DO_REDUCE)
             for (int axis = 0; axis < kernel->space.rank; axis++) instruction->axes |= axes[axis]->axes;

@@ -1,6 +1,8 @@
 // Turns a graph's blocks into a program's steps: segments of kernels, and the host's work between them.
 #include "compile/schedule.h"
 
+#include "plan/uses.h"
+
 #include <limits.h>
 #include <stdlib.h>
 
@@ -185,26 +187,28 @@ static void schedule_values(Scheduler *s, const Values *values, const Values *re
     }
 }
 
+typedef struct Users {
+    Program *program;
+    int *steps; // by buffer: the last to use it, from 1
+    int step;
+} Users;
+
 // A scratch buffer that is seen by a second step outlives its segment.
-static void note_use(Program *program, int *user, int buffer, int step) {
-    if (buffer < 0 || program->buffers.items[buffer].kind != BUFFER_SCRATCH) return;
-    if (user[buffer] && user[buffer] != step + 1) program->buffers.items[buffer].kind = BUFFER_KEPT;
-    user[buffer] = step + 1;
+static void note_use(void *context, int buffer, bool written) {
+    const Users *users = context;
+    BufferKind *kind = &users->program->buffers.items[buffer].kind;
+    (void)written;
+    if (*kind == BUFFER_SCRATCH && users->steps[buffer] && users->steps[buffer] != users->step) *kind = BUFFER_KEPT;
+    users->steps[buffer] = users->step;
 }
 
 static void find_kept_buffers(Program *program) {
-    int *user = NEW_ARRAY(program->arena, int, program->buffers.count);
-    for (int at = 0; at < program->steps.count; at++) {
-        const Step *step = &program->steps.items[at];
-        if (step->kind == STEP_READ || step->kind == STEP_COPY) note_use(program, user, step->buffer, at);
-        for (int k = 0; step->kind == STEP_SEGMENT && k < step->count; k++) {
-            const Kernel *kernel = &program->kernels.items[step->first + k];
-            for (int i = 0; i < kernel->operand_count; i++) note_use(program, user, kernel->operands[i].buffer, at);
-            if (!kernel->body.count) note_use(program, user, kernel->result.buffer, at);
-            LIST_EACH (instruction, kernel->body)
-                if (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE)
-                    note_use(program, user, instruction->buffer, at);
-        }
+    Users users = {program, NEW_ARRAY(program->arena, int, program->buffers.count), 0};
+    LIST_EACH (step, program->steps) {
+        users.step++;
+        if (step->kind == STEP_READ || step->kind == STEP_COPY) note_use(&users, step->buffer, false);
+        for (int k = 0; step->kind == STEP_SEGMENT && k < step->count; k++)
+            kernel_buffers(&program->kernels.items[step->first + k], note_use, &users);
     }
 }
 

@@ -56,16 +56,12 @@ Offset offset_of(Arena *arena, Dim expression, const int64_t *values) {
     return offset;
 }
 
-static bool touches_memory(const Instruction *instruction) {
-    return instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE;
-}
-
 Nest nest_of(Arena *arena, const Kernel *kernel, const int64_t *values) {
     Offset *offsets = NEW_ARRAY(arena, Offset, kernel->body.count);
     Nest nest = {kernel->space.rank, {0}, kernel->reduced, kernel->body.items, offsets, kernel->body.count, values};
     for (int axis = 0; axis < nest.rank; axis++) nest.extents[axis] = values[kernel->space.dims[axis]->id];
     for (int i = 0; i < nest.count; i++)
-        if (touches_memory(&nest.body[i]) || nest.body[i].kind == DO_INDEX)
+        if (instruction_touches_memory(&nest.body[i]) || nest.body[i].kind == DO_INDEX)
             offsets[i] = offset_of(arena, nest.body[i].offset, values);
     return nest;
 }
@@ -106,7 +102,7 @@ static double column_cost(const Nest *nest, int axis, int64_t extent) {
         const Offset *offset = &nest->offsets[i];
         cost += blocks + per_row;
         if (instruction->kind == DO_REDUCE && is_reduced(nest, axis)) cost += 20 * per_row;
-        if (!touches_memory(instruction)) continue;
+        if (!instruction_touches_memory(instruction)) continue;
         bool indexed = instruction->kind == DO_GATHER && nest->body[instruction->operands[0]].axes >> axis & 1;
         if (indexed || offset->irregular >> axis & 1)
             cost += 1;
@@ -131,7 +127,7 @@ static int choose_columns(const Nest *nest, const Tiling *tiling) {
 static int transposed_axis(const Nest *nest, const Tiling *tiling) {
     for (int i = 0; i < nest->count; i++) {
         const int64_t *strides = nest->offsets[i].strides;
-        if (!touches_memory(&nest->body[i]) || (uint64_t)strides[tiling->column_axis] <= 1) continue;
+        if (!instruction_touches_memory(&nest->body[i]) || (uint64_t)strides[tiling->column_axis] <= 1) continue;
         for (int axis = 0; axis < nest->rank; axis++)
             if (strides[axis] == 1 && tiling->extents[axis] > 1) return axis;
     }

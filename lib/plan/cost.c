@@ -64,7 +64,7 @@ KernelCost kernel_cost(const Program *program, const Kernel *kernel, const int64
         cost.bytes = access_traffic(program, &kernel->result, sizes);
     for (int i = 0; i < kernel->operand_count; i++) cost.bytes += access_traffic(program, &kernel->operands[i], sizes);
     LIST_EACH (instruction, kernel->body)
-        if (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE)
+        if (instruction_touches_memory(instruction))
             cost.bytes += traffic(program, instruction->buffer, instruction->type,
                                   points(&kernel->space, instruction->axes, sizes), sizes);
     return cost;

@@ -32,6 +32,10 @@ typedef struct Access {
     struct Value *constant; // the operand itself when it is constant, for a back end to repack with views
 } Access;
 
+static inline bool access_varies(const Access *access, int axis) {
+    return !dim_is(access->shape.dims[axis], 1) && !dim_is(access->strides[axis], 0);
+}
+
 typedef enum InstructionKind {
     DO_NUMBER, // `number`
     DO_INDEX,  // `offset`, as an I64
@@ -56,6 +60,14 @@ typedef struct Instruction {
     Number number;
     unsigned axes; // the axes of the space that it varies along. One with no reduced axis runs once a row.
 } Instruction;
+
+static inline int instruction_arity(const Instruction *instruction) {
+    return instruction->kind == DO_SCALAR ? scalar_info(instruction->scalar)->arity : instruction->kind > DO_LOAD;
+}
+
+static inline bool instruction_touches_memory(const Instruction *instruction) {
+    return instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE;
+}
 
 // A kernel is an anchor, a body, or both:
 //   OP_POINTWISE               the body at every point of the space

@@ -44,19 +44,15 @@ static void access_codec(Codec *codec, void *item) {
     CODEC_INT(codec, "packed", access->packed, 0, 1);
 }
 
-static int operand_count(const Instruction *instruction) {
-    return instruction->kind == DO_SCALAR ? scalar_info(instruction->scalar)->arity : instruction->kind > DO_LOAD;
-}
-
 static void instruction_codec(Codec *codec, void *item) {
     Instruction *instruction = item;
     InstructionKind kind = instruction->kind =
         codec_choice(codec, "do", instruction->kind, instruction_kind, DO_STORE + 1);
-    bool moves = kind == DO_LOAD || kind == DO_GATHER || kind == DO_STORE;
+    bool moves = instruction_touches_memory(instruction);
     codec_type(codec, "type", &instruction->type);
     if (kind == DO_SCALAR || kind == DO_REDUCE)
         instruction->scalar = codec_choice(codec, "scalar", instruction->scalar, scalar_name, SCALAR_COUNT);
-    codec_ints(codec, "of", instruction->operands, operand_count(instruction), 0, INT_MAX);
+    codec_ints(codec, "of", instruction->operands, instruction_arity(instruction), 0, INT_MAX);
     if (kind == DO_NUMBER) CODEC_INT(codec, "bits", instruction->number.integer, INT64_MIN, INT64_MAX);
     if (moves) codec_buffer(codec, "buffer", &instruction->buffer);
     if (moves || kind == DO_INDEX) codec_dim(codec, "offset", &instruction->offset);
@@ -67,7 +63,7 @@ static void instruction_codec(Codec *codec, void *item) {
 
 static bool scalar_is_valid(const Instruction *instruction, const Instruction *body) {
     const int *x = instruction->operands;
-    int last = operand_count(instruction) - 1;
+    int last = instruction_arity(instruction) - 1;
     DType from = body[x[last]].type, to = instruction->type;
     switch (instruction->scalar) {
     case SCALAR_CAST: return true;
@@ -84,7 +80,7 @@ static bool scalar_is_valid(const Instruction *instruction, const Instruction *b
 
 static bool instruction_is_valid(const Kernel *kernel, const Instruction *instruction) {
     const Instruction *body = kernel->body.items;
-    for (int i = 0; i < operand_count(instruction); i++)
+    for (int i = 0; i < instruction_arity(instruction); i++)
         if (instruction->operands[i] >= instruction - body || body[instruction->operands[i]].kind == DO_STORE)
             return false;
     if (instruction->offset && instruction->offset->axes >> kernel->space.rank) return false;

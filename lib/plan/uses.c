@@ -11,8 +11,7 @@ void kernel_buffers(const Kernel *kernel, BufferVisitor *visit, void *context) {
     if (kernel->live_rows) visit(context, kernel->live_rows->buffer, false);
     if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op)) visit(context, kernel->result.buffer, true);
     LIST_EACH (instruction, kernel->body)
-        if (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE)
-            visit(context, instruction->buffer, instruction->kind == DO_STORE);
+        if (instruction_touches_memory(instruction)) visit(context, instruction->buffer, instruction->kind == DO_STORE);
 }
 
 static void mark_used(void *used, int buffer, bool written) {

@@ -3,12 +3,6 @@
 
 #define FORMAT(e, ...) arena_printf((e)->source->site->arena, __VA_ARGS__)
 
-int instruction_arity(const Instruction *instruction) {
-    if (instruction->kind == DO_SCALAR)
-        return scalar_converts(instruction->scalar) ? 1 : scalar_info(instruction->scalar)->arity;
-    return instruction->kind == DO_GATHER || instruction->kind == DO_REDUCE || instruction->kind == DO_STORE;
-}
-
 Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame frame, int width, unsigned reduced) {
     Emitter e = {.source = source,
                  .program = site->program,

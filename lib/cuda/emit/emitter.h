@@ -27,10 +27,6 @@ typedef struct Emitter {
 // `reduced` is the coordinate that reductions run along, or 0. `source` may be NULL, to only ask about the body.
 Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame frame, int width, unsigned reduced);
 static inline const Instruction *emitter_instruction(const Emitter *e, int at) { return &e->kernel->body.items[at]; }
-int instruction_arity(const Instruction *instruction);
-static inline bool instruction_touches_memory(const Instruction *instruction) {
-    return instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE;
-}
 
 // The widest run that suits the types of the tensors that vary in all of these ways.
 int emitter_best_width(const Emitter *e, unsigned varying);

@@ -28,10 +28,6 @@ static bool present(const Site *site, int number) {
     return number < site->kernel->operand_count && operand(site, number)->buffer >= 0;
 }
 
-static bool varies(const Access *access, int axis) {
-    return !dim_is(access->strides[axis], 0) && !dim_is(access->shape.dims[axis], 1);
-}
-
 static Dim longest(const Site *site, int number) { return attention_length(site->kernel, number); }
 static Dim query_tiles(const Site *site, int queries) { return dim_ceil_divi(longest(site, Q), queries); }
 
@@ -45,10 +41,10 @@ static bool is_tileable(const Access *access, DType type, int most_columns) {
     bool fits = access->type == type && dim_is(access->strides[COLUMN], 1) && dim_is_constant(columns) &&
                 columns->value > 0 && columns->value <= most_columns && columns->value % ALIGNED_ELEMENTS == 0 &&
                 dim_known_multiple(access->offset, ALIGNED_ELEMENTS) &&
-                (varies(access, ROW) || dim_is(access->shape.dims[ROW], 1));
+                (access_varies(access, ROW) || dim_is(access->shape.dims[ROW], 1));
     for (int axis = BATCH; axis < COLUMN; axis++)
-        fits &= !varies(access, axis) || (dim_known_nonnegative(access->strides[axis]) &&
-                                          dim_known_multiple(access->strides[axis], ALIGNED_ELEMENTS));
+        fits &= !access_varies(access, axis) || (dim_known_nonnegative(access->strides[axis]) &&
+                                                 dim_known_multiple(access->strides[axis], ALIGNED_ELEMENTS));
     return fits;
 }
 
@@ -79,7 +75,7 @@ static void pass_strided(Source *source, const char *name, int number, int axes)
     const Access *access = operand(source->site, number);
     source_pointer(source, name, access->type, access->buffer, access->offset);
     for (int axis = 0; axis < axes; axis++) {
-        Dim stride = varies(access, axis) ? access->strides[axis] : site_int(source->site, 0);
+        Dim stride = access_varies(access, axis) ? access->strides[axis] : site_int(source->site, 0);
         source_size(source, arena_printf(source->site->arena, "%s_stride%d", name, axis), stride);
     }
 }
@@ -94,8 +90,8 @@ static void pass_masks(Source *source) {
     source_define(source, "HAS_BIAS", present(site, BIAS));
     source_define(source, "HAS_KEEP", present(site, KEEP));
     source_sequences(source);
-    source_define(source, "BIAS_VARIES", present(site, BIAS) && varies(operand(site, BIAS), ROW));
-    source_define(source, "KEEP_VARIES", present(site, KEEP) && varies(operand(site, KEEP), ROW));
+    source_define(source, "BIAS_VARIES", present(site, BIAS) && access_varies(operand(site, BIAS), ROW));
+    source_define(source, "KEEP_VARIES", present(site, KEEP) && access_varies(operand(site, KEEP), ROW));
     if (present(site, BIAS))
         source_type(source, "Bias", operand(site, BIAS)->type), pass_strided(source, "bias", BIAS, 4);
     if (present(site, KEEP)) pass_strided(source, "keep", KEEP, 4);
@@ -212,7 +208,7 @@ static void pass_tensor_map(Source *source, const char *name, int number, int ro
     TensorMap map = {
         .element_bytes = 2, .rank = 4, .box = {columns, rows, 1, 1}, .swizzle = 2 * columns, .promotion = 128};
     for (int i = 0; i < COUNT_OF(axes); i++) {
-        bool moves = varies(access, axes[i]);
+        bool moves = access_varies(access, axes[i]);
         map.sizes[i] = moves ? access->shape.dims[axes[i]] : site_int(site, 1);
         map.strides[i] = moves ? dim_muli(access->strides[axes[i]], 2) : site_int(site, 16);
     }
@@ -221,9 +217,9 @@ static void pass_tensor_map(Source *source, const char *name, int number, int ro
     bool steps_by_rows = number == V && kernel_counts(site->kernel);
     if (steps_by_rows) map.sizes[3] = map.sizes[1], map.strides[3] = map.strides[1];
     source_tensor_map(source, name, access->buffer, dim_muli(access->offset, 2), &map);
-    source_size(source, arena_printf(site->arena, "%s_has_heads", name), site_int(site, varies(access, HEAD)));
+    source_size(source, arena_printf(site->arena, "%s_has_heads", name), site_int(site, access_varies(access, HEAD)));
     source_size(source, arena_printf(site->arena, "%s_has_batch", name),
-                site_int(site, steps_by_rows || varies(access, BATCH)));
+                site_int(site, steps_by_rows || access_varies(access, BATCH)));
 }
 
 static void emit_hopper(Site *site, const void *choice) {

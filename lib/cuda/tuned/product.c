@@ -74,10 +74,6 @@ static bool describe_matrix(Product *product, const Access *a) {
     return true;
 }
 
-static bool varies(const Access *access, int axis) {
-    return !dim_is(access->shape.dims[axis], 1) && !dim_is(access->strides[axis], 0);
-}
-
 // A constant operand as a dense weight whose rows are whole vectors. Other operands are left as they are.
 static Access with_aligned_rows(Site *site, const Access *access) {
     if (!access->constant) return *access;
@@ -85,7 +81,7 @@ static Access with_aligned_rows(Site *site, const Access *access) {
     Value *x = access->constant;
     int last = x->shape.rank - 1;
     for (int axis = 0; axis < last - 1; axis++)
-        if (!varies(access, axis)) x = slice(g, x, axis, dim(g, 0), dim(g, 1), dim(g, 1));
+        if (!access_varies(access, axis)) x = slice(g, x, axis, dim(g, 0), dim(g, 1), dim(g, 1));
     int64_t count = x->shape.dims[last]->value, vector = VECTOR_BYTES / dtype_bytes(x->type);
     x = padded_to(g, x, last, ROUND_UP(count, vector));
     Access packed = *access;
@@ -93,7 +89,7 @@ static Access with_aligned_rows(Site *site, const Access *access) {
     packed.offset = dim(g, 0);
     shape_strides(&x->shape, packed.strides);
     for (int axis = 0; axis < last - 1; axis++)
-        if (!varies(access, axis)) packed.strides[axis] = dim(g, 0);
+        if (!access_varies(access, axis)) packed.strides[axis] = dim(g, 0);
     return packed;
 }
 
@@ -109,8 +105,8 @@ static bool describe_batch(Product *product, const Access *a, const Access *b) {
             continue;
         }
         if (count == PRODUCT_BATCH) return false;
-        if (varies(a, axis)) product->a.batch_bytes[count] = axis_bytes(product, a, axis);
-        if (varies(b, axis)) product->b.batch_bytes[count] = axis_bytes(product, b, axis);
+        if (access_varies(a, axis)) product->a.batch_bytes[count] = axis_bytes(product, a, axis);
+        if (access_varies(b, axis)) product->b.batch_bytes[count] = axis_bytes(product, b, axis);
         product->batch[count++] = space->dims[inner = axis];
     }
     product->batched = true;
@@ -125,7 +121,7 @@ static bool describe_matmul(Site *site, Product *product) {
     const Access a = with_aligned_rows(site, &product->kernel->operands[0]), *b = &product->kernel->operands[1];
     int rank = b->shape.rank;
     bool shared = b->constant;
-    for (int axis = 0; axis < rank - 2; axis++) shared = shared && !varies(b, axis);
+    for (int axis = 0; axis < rank - 2; axis++) shared = shared && !access_varies(b, axis);
     product->input_bytes = product->channel_bytes;
     if (!start_operand(product, &product->a, &a)) return false;
     if (!shared || !describe_matrix(product, &a)) {
