@@ -45,6 +45,11 @@ undecoded() { refused "$2" plan-run picture.plan --data "$1" --image "${3:-plain
     unbuilt sizes.onnx "at most 65536"
     unbuilt sparse.onnx "sparse tensor passes the limit of 1 GiB"
     unbuilt unrolled.onnx "unfold to more than 2000000 nodes"
+    unbuilt nested_sizes.onnx "a size nests deeper than the limit of 2000"
+}
+
+@test "a plan whose sizes nest as deep as they may can be read" {
+    plan-build deepest_sizes.onnx --target cpu | plan-run --shapes x:5 -o /dev/null
 }
 
 @test "a model is cut into no more parts than the limit" {

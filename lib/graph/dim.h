@@ -19,6 +19,8 @@ typedef enum DimKind {
     DIM_SUM,     // value + the sum of coefficients[i] * operands[i], none a constant or sum
 } DimKind;
 
+enum { MAX_DIM_HEIGHT = 2000 }; // of a value's sizes and indices
+
 struct DimNode {
     DimKind kind;
     int id; // its place in the pool, after its operands'
@@ -29,6 +31,7 @@ struct DimNode {
     Dim extent;
     int64_t low, high; // bounds, inclusive; INT64_MIN and INT64_MAX stand for none
     int depth;         // of the nesting of quotients, minima and maxima that depend on axes
+    int height;        // of the nesting of all its operands, which is how deep a recursion over it goes
     unsigned axes;     // bit k is set when it depends on axis k
     struct DimPool *pool;
 };

@@ -104,6 +104,7 @@ static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
     *node = *description;
     node->pool = pool;
     node->depth = 0;
+    node->height = node->kind == DIM_AXIS ? node->extent->height + 1 : 0;
     node->id = pool->nodes.count;
     node->axes = node->kind == DIM_AXIS ? 1U << node->value : 0;
     if (node->count) node->operands = arena_copy(pool->arena, node->operands, node->count * sizeof(Dim));
@@ -112,6 +113,7 @@ static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
     record->lowest_symbol = INT_MAX;
     record->highest_symbol = -1;
     for (int i = 0; i < node->count; i++) {
+        node->height = MAX(node->height, node->operands[i]->height + 1);
         node->axes |= node->operands[i]->axes;
         if (node->operands[i]->axes)
             node->depth = MAX(node->depth, node->operands[i]->depth + (node->kind < DIM_PRODUCT));

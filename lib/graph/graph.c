@@ -80,8 +80,15 @@ int value_index_count(const Value *value) {
     return value->op == OP_INDEX ? 1 : value->index ? value->inputs[0]->shape.rank : 0;
 }
 
+static void check_heights(Graph *g, const Dim *dims, int count) {
+    for (int i = 0; i < count; i++)
+        if (dims[i] && dims[i]->height > MAX_DIM_HEIGHT)
+            graph_fail(g, "the arithmetic on a size nests deeper than the limit of %d", MAX_DIM_HEIGHT);
+}
+
 static void check_shape(Graph *g, const Shape *shape) {
     if (shape->rank > MAX_RANK) graph_fail(g, "a tensor has %d axes, and the limit is %d", shape->rank, MAX_RANK);
+    check_heights(g, shape->dims, shape->rank);
     double count = 1;
     for (int axis = 0; axis < shape->rank; axis++) {
         if (shape->dims[axis]->high < 0) graph_fail(g, "the shape %s is negative", shape_text(g->dims, shape));
@@ -146,6 +153,7 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
 Value *graph_add(Graph *g, const Value *description) {
     enum { SMALL_CONSTANT = 256 };
     check_shape(g, &description->shape);
+    check_heights(g, description->index, value_index_count(description));
     Value wanted = *description;
     wanted.constant = is_constant(&wanted);
     wanted.block = wanted.constant ? NULL : g->block;

@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-enum { MAX_SIZE_DEPTH = 2000, MAX_SIZE_OPERANDS = 1 << 16 };
+// A kernel's offsets are built on its values' sizes and indices, and so nest deeper than those.
+enum { MAX_SIZE_HEIGHT = 4 * MAX_DIM_HEIGHT, MAX_SIZE_OPERANDS = 1 << 16 };
 
 static const char *const kind_names[] = {[DIM_AXIS] = "axis", [DIM_DIV] = "div",         [DIM_MIN] = "min",
                                          [DIM_MAX] = "max",   [DIM_PRODUCT] = "product", [DIM_SUM] = "sum"};
@@ -76,15 +77,12 @@ static Dim read_expression(const SizeTable *table, const json_t *json) {
     node.count = ((int)json_array_size(json) - 2) / (node.kind == DIM_SUM ? 2 : 1);
     node.operands = NEW_ARRAY(table->pool->arena, Dim, node.count);
     node.coefficients = NEW_ARRAY(table->pool->arena, int64_t, node.count);
-    int *depth = &table->depths[table->count];
     for (int i = 0; i < node.count; i++) {
-        int entry = entry_named(table, json_array_get(json, 2 + i));
         node.operands[i] = size_from_json(table, json_array_get(json, 2 + i));
         node.coefficients[i] = json_integer_value(json_array_get(json, 2 + node.count + i));
-        if (!node.operands[i]) return NULL;
-        if (entry >= 0) *depth = MAX(*depth, table->depths[entry] + 1);
+        if (!node.operands[i] || node.operands[i]->height >= MAX_SIZE_HEIGHT) return NULL;
     }
-    if (*depth > MAX_SIZE_DEPTH || !is_well_formed(&node)) return NULL;
+    if (!is_well_formed(&node)) return NULL;
     if (node.kind == DIM_AXIS) node = (struct DimNode){DIM_AXIS, .value = node.value, .extent = node.operands[0]};
     return dim_intern(table->pool, &node);
 }
@@ -92,8 +90,7 @@ static Dim read_expression(const SizeTable *table, const json_t *json) {
 bool size_table_read(SizeTable *table, DimPool *pool, const json_t *program, Error *err) {
     const json_t *symbols = json_object_get(program, "symbols"), *expressions = json_object_get(program, "expressions");
     size_t symbol_count = json_array_size(symbols), total = symbol_count + json_array_size(expressions);
-    *table =
-        (SizeTable){pool, .entries = NEW_ARRAY(pool->arena, Dim, total), .depths = NEW_ARRAY(pool->arena, int, total)};
+    *table = (SizeTable){pool, .entries = NEW_ARRAY(pool->arena, Dim, total)};
     for (size_t i = 0; i < total; i++, table->count++) {
         table->entries[i] = i < symbol_count ? read_symbol(table, json_array_get(symbols, i))
                                              : read_expression(table, json_array_get(expressions, i - symbol_count));

@@ -10,7 +10,6 @@ typedef struct SizeTable {
     json_t *expressions; // when writing
     int *numbers;        // when writing: by id, its entry + 1
     Dim *entries;        // when reading
-    int *depths;
     int count;
 } SizeTable;
 

@@ -41,6 +41,13 @@ def nested_loops(depth):
     return f'y{depth} = Loop(eight, "", x) <body = {body} {{ {nested_loops(depth - 1)} }}>'
 
 
+def thirds(count):
+    """Each step makes a size that is a quotient of the one before it."""
+    steps = (f"a{i} = Concat<axis=0>(t{i}, x) t{i + 1} = Slice(a{i}, zero, end, zero, three)" for i in range(count))
+    constants = f"<int64[1] zero = {{0}}, int64[1] end = {{{2**63 - 1}}}, int64[1] three = {{3}}>"
+    return model(f"t0 = Neg(x) {' '.join(steps)} y = Neg(t{count})", constants, "(float[n] x) => (float[m] y)")
+
+
 def write_files():
     nested = b""
     for _ in range(2000):
@@ -70,6 +77,8 @@ def write_graphs():
         "axes": model("y = Unsqueeze(x, a)", "<int64[12] a = {0,1,2,3,4,5,6,7,8,9,10,11}>"),
         "elements": model("y = Expand(x, s)", f"<int64[3] s = {{{2**24}, {2**24}, 2}}>"),
         "spatial": model("y = Conv(x, x)", ports=f"({cube} x) => ({cube} y)"),
+        "nested_sizes": thirds(3000),
+        "deepest_sizes": thirds(995),
         "unrolled": model(f"{nested_loops(8)} y = Neg(y8)", "<int64 eight = {8}>"),
     }
     models["attributes"].graph.node[0].attribute.extend(helper.make_attribute(f"a{i}", i) for i in range(1025))
