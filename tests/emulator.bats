@@ -29,7 +29,7 @@ copy='__shared__ int held[64];
 }
 
 @test "a misaligned vector is a fault" {
-    run ! launch 'data[me] = ((const int4 *)(data + 1))->x;'
+    run ! launch 'struct alignas(16) Vector { int x; }; data[me] = ((const Vector *)(data + 1))->x;'
     contains "$output" misaligned
 }
 

@@ -1,13 +1,10 @@
-// PTX's arithmetic, comparisons, conversions and bit operations.
+// The arithmetic, comparisons, conversions and bit operations of PTX that the kernels use.
 #include "base/minifloat.h"
 #include "emulator.h"
 
 #include <math.h>
 
-// clang-format off
-enum { ADD, SUB, MUL, MAD, DIV, NEG, ABS, LEAST, MOST, EX2, LG2, RCP, SQRT, RSQRT, TANH, SIN, COS,
-       AND, OR, XOR, NOT, SHL, SHR, BFE, BFI };
-// clang-format on
+enum { SUB, LEAST, MOST, EX2, RCP, SQRT, TANH };
 
 static uint64_t low_bits(uint64_t value, uint64_t bits) { return bits >= 64 ? value : value % (1ULL << bits); }
 static bool is_real(Type type) { return type.kind >= KIND_FLOAT; }
@@ -56,65 +53,25 @@ static uint64_t saturated(Type type, long double value) {
     return value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
 }
 
-static double real_result(const Call *call, double a, double b, double c) {
+static double real_result(const Call *call, double a, double b) {
     switch (call->statement->variant) {
-    case ADD: return a + b;
     case SUB: return a - b;
-    case MUL: return a * b;
-    case MAD: return fma(a, b, c);
-    case DIV: return a / b;
-    case NEG: return -a;
-    case ABS: return fabs(a);
     case LEAST: return has(call, "NaN") && isunordered(a, b) ? NAN : fmin(a, b);
     case MOST: return has(call, "NaN") && isunordered(a, b) ? NAN : fmax(a, b);
     case EX2: return exp2(a);
-    case LG2: return log2(a);
     case RCP: return 1 / a;
     case SQRT: return sqrt(a);
-    case RSQRT: return 1 / sqrt(a);
-    case TANH: return tanh(a);
-    case SIN: return sin(a);
-    case COS: return cos(a);
-    default: fail("not defined for floats");
-    }
-}
-
-static uint64_t integer_result(const Call *call, Type type, const uint64_t *raw) {
-    __int128 a = decode_integer(type, raw[0]), b = decode_integer(type, raw[1]);
-    uint64_t product = a * b >> (has(call, "hi") ? type.bits : 0), count = MIN(raw[1] % (1ULL << 32), 64);
-    switch (call->statement->variant) {
-    case ADD: return a + b;
-    case SUB: return a - b;
-    case MUL: return product;
-    case MAD: return product + raw[2];
-    case NEG: return -a;
-    case ABS: return a < 0 ? -a : a;
-    case LEAST: return has(call, "relu") ? MAX(MIN(a, b), 0) : MIN(a, b);
-    case MOST: return has(call, "relu") ? MAX(MAX(a, b), 0) : MAX(a, b);
-    case AND: return a & b;
-    case OR: return a | b;
-    case XOR: return a ^ b;
-    case NOT: return ~a;
-    case SHL: return (unsigned __int128)a << count;
-    case SHR: return a >> count;
-    case BFE: return decode_integer((Type){type.kind, (int)raw[2], 1}, a >> count);
-    case BFI: return b ^ ((b ^ raw[0] << raw[2]) & low_bits(~0ULL, raw[3]) << raw[2]);
-    default: fail("not defined for integers");
+    default: return tanh(a);
     }
 }
 
 static void compute(Call *call) {
     Type type = type_of(call, 0);
-    uint64_t raw[4] = {0}, result = 0;
-    for (int i = 1; i < argument_count(call); i++) raw[i - 1] = get(call, i, 0);
-    for (int part = 0; part < type.count; part++) {
-        uint64_t bits = is_real(type)
-                            ? encode_clamped(call, type,
-                                             real_result(call, decode_real(type, raw[0]), decode_real(type, raw[1]),
-                                                         decode_real(type, raw[2])))
-                            : integer_result(call, type, raw);
-        result |= low_bits(bits, has(call, "wide") ? 2 * type.bits : type.bits) << part * type.bits;
-        for (int i = 0; type.count > 1 && i < COUNT_OF(raw); i++) raw[i] >>= type.bits;
+    if (!is_real(type)) fail("only floats are emulated");
+    uint64_t a = get(call, 1, 0), b = argument_count(call) > 2 ? get(call, 2, 0) : 0, result = 0;
+    for (int shift = 0; shift < type.count * type.bits; shift += type.bits) {
+        double real = real_result(call, decode_real(type, a >> shift), decode_real(type, b >> shift));
+        result |= encode_clamped(call, type, real) << shift;
     }
     put(call, 0, 0, result);
 }
@@ -182,41 +139,14 @@ static void look_up_bits(Call *call) {
     put(call, 0, 0, result);
 }
 
-static void dot_bytes(Call *call) {
-    Type left = {type_of(call, 0).kind, 8, 1}, right = {type_of(call, 1).kind, 8, 1};
-    uint64_t a = get(call, 1, 0), b = get(call, 2, 0);
-    uint32_t sum = get(call, 3, 0);
-    for (int i = 0; i < 4; i++) sum += decode_integer(left, a >> 8 * i) * decode_integer(right, b >> 8 * i);
-    put(call, 0, 0, sum);
-}
-
 const Opcode arithmetic_opcodes[] = {
-    {"add", compute, ADD},
     {"sub", compute, SUB},
-    {"mul", compute, MUL},
-    {"mad", compute, MAD},
-    {"fma", compute, MAD},
-    {"div", compute, DIV},
-    {"neg", compute, NEG},
-    {"abs", compute, ABS},
     {"min", compute, LEAST},
     {"max", compute, MOST},
     {"ex2", compute, EX2},
-    {"lg2", compute, LG2},
     {"rcp", compute, RCP},
     {"sqrt", compute, SQRT},
-    {"rsqrt", compute, RSQRT},
     {"tanh", compute, TANH},
-    {"sin", compute, SIN},
-    {"cos", compute, COS},
-    {"and", compute, AND},
-    {"or", compute, OR},
-    {"xor", compute, XOR},
-    {"not", compute, NOT},
-    {"shl", compute, SHL},
-    {"shr", compute, SHR},
-    {"bfe", compute, BFE},
-    {"bfi", compute, BFI},
     {"cvt.pack", convert_and_pack, 0},
     {"cvt", convert, 0},
     {"mov", move, 0},
@@ -224,6 +154,5 @@ const Opcode arithmetic_opcodes[] = {
     {"selp", select_one, 0},
     {"prmt", permute_bytes, 0},
     {"lop3", look_up_bits, 0},
-    {"dp4a", dot_bytes, 0},
     {0},
 };

@@ -76,13 +76,6 @@ static void mbarrier_arrive(Call *call) {
         mbarrier_update(address, amount, 0);
 }
 
-static void mbarrier_expect(Call *call) { mbarrier_update(get(call, 0, 0), 0, (int)get(call, 1, 0)); }
-
-static void mbarrier_after_copies(Call *call) {
-    queue_finish(&self->copies, 0, UINT64_MAX);
-    mbarrier_update(get(call, 0, 0), has(call, "noinc"), 0);
-}
-
 static void mbarrier_wait(Call *call) {
     uint32_t address = get(call, 1, 0);
     Mbarrier *barrier = mbarrier_at(address);
@@ -90,10 +83,7 @@ static void mbarrier_wait(Call *call) {
     if (barrier->phase == parity) queue_finish(&self->block->arriving, address, address + 1);
     bool complete = barrier->phase != parity;
     put(call, 0, 0, complete);
-    if (!complete && has(call, "try_wait"))
-        sleep_until_changed(&barrier->word);
-    else if (!complete)
-        poll_again();
+    if (!complete) sleep_until_changed(&barrier->word);
 }
 
 static void warp_barrier(Call *call) { warp_together(call, get(call, 0, 0), NULL); }
@@ -105,9 +95,6 @@ const Opcode barrier_opcodes[] = {
     {"barrier", named_barrier, 0},
     {"mbarrier.init", mbarrier_init, 0},
     {"mbarrier.arrive", mbarrier_arrive, 0},
-    {"mbarrier.expect_tx", mbarrier_expect, 0},
     {"mbarrier.try_wait.parity", mbarrier_wait, 0},
-    {"mbarrier.test_wait.parity", mbarrier_wait, 0},
-    {"cp.async.mbarrier.arrive", mbarrier_after_copies, 0},
     {0},
 };

@@ -148,7 +148,7 @@ typedef struct Thread {
     const uint64_t *watched; // it sleeps while this holds `seen`
     uint64_t seen, cluster_generation;
     const char *doing;
-    Queue copies, stores;
+    Queue copies;
 } Thread;
 
 typedef struct Cluster {

@@ -1,4 +1,4 @@
-// PTX's addresses, loads, stores, atomics and untiled asynchronous copies.
+// PTX's addresses, loads, stores and untiled asynchronous copies.
 #include "emulator.h"
 
 #include <stdlib.h>
@@ -52,23 +52,6 @@ static void store(Call *call) {
     if (has(call, "async")) mbarrier_complete(get(call, 2, 0), (int)(bytes * count));
 }
 
-// The variant is the address's place among the arguments.
-static void atomic(Call *call) {
-    Type type = last_type(call);
-    if (type.kind >= KIND_FLOAT) fail("float atomics make results differ from run to run");
-    int at = call->statement->variant;
-    char *target = pointer(call, at, type.bits / 8);
-    int64_t old = decode_integer(type, packed_word(target, type.bits / 8));
-    int64_t given = decode_integer(type, get(call, at + 1, 0)), updated = given;
-    if (has(call, "add")) updated = (int64_t)((uint64_t)old + given);
-    if (has(call, "inc")) updated = old >= given ? 0 : old + 1;
-    if (has(call, "min") || has(call, "max")) updated = has(call, "min") ? MIN(old, given) : MAX(old, given);
-    if (has(call, "and") || has(call, "or")) updated = has(call, "and") ? old & given : old | given;
-    if (has(call, "cas")) updated = old == given ? (int64_t)get(call, at + 2, 0) : old;
-    memcpy(target, &updated, type.bits / 8);
-    if (at) put(call, 0, 0, old);
-}
-
 static void convert_address(Call *call) {
     uint64_t address = get(call, 1, 0);
     if (has(call, "shared") && has(call, "to"))
@@ -106,11 +89,6 @@ static void copy_bulk(Call *call) {
     uint64_t to = get(call, 0, 0), from = get(call, 1, 0);
     unsigned bytes = get(call, 2, 0);
     if (bytes % 16) fail("a bulk copy of %u bytes, which is no multiple of 16", bytes);
-    if (has(call, "bulk_group")) {
-        queue_add(&self->stores, new_copy(global_pointer(to, 16), shared_pointer(from, bytes, 16), bytes, bytes, 0),
-                  self->stores.committed);
-        return;
-    }
     const char *source = has(call, "global") ? global_pointer(from, 16) : shared_pointer(from, bytes, 16);
     unsigned ranks = has(call, "multicast") ? get(call, 4, 0) : 1U << ((uint32_t)to >> RANK_SHIFT);
     for (unsigned rank = 0; rank < MAX_CLUSTER; rank++) {
@@ -121,35 +99,25 @@ static void copy_bulk(Call *call) {
     }
 }
 
-static Queue *group_queue(const Call *call) { return has(call, "bulk") ? &self->stores : &self->copies; }
-static void commit_group(Call *call) { group_queue(call)->committed++; }
-static void wait_group(Call *call) { queue_wait(group_queue(call), get(call, 0, 0)); }
-static void wait_all(Call *call) { queue_finish(group_queue(call), 0, UINT64_MAX); }
-static void trap(Call *call) { fail("the kernel ran %s", call->statement->opcode); }
-static void doze(Call *call) { (void)call, poll_again(); }
+static void commit_group(Call *call) { (void)call, self->copies.committed++; }
+static void wait_group(Call *call) { queue_wait(&self->copies, get(call, 0, 0)); }
+static void wait_all(Call *call) { (void)call, queue_finish(&self->copies, 0, UINT64_MAX); }
 
 // Launches run one after another and memory is coherent, so hints and fences have nothing to run.
 const Opcode memory_opcodes[] = {
     {"ld", load, 0},
     {"st", store, 0},
-    {"atom", atomic, 1},
-    {"red", atomic, 0},
     {"cvta", convert_address, 0},
     {"mapa", map_address, 0},
     {"cp.async.commit_group", commit_group, 0},
     {"cp.async.wait_group", wait_group, 0},
     {"cp.async.wait_all", wait_all, 0},
-    {"cp.async.bulk.commit_group", commit_group, 0},
-    {"cp.async.bulk.wait_group", wait_group, 0},
     {"cp.async.bulk.prefetch", NULL, 0},
     {"cp.async.bulk", copy_bulk, 0},
     {"cp.async.ca", copy_async, 0},
     {"cp.async.cg", copy_async, 0},
-    {"trap", trap, 0},
-    {"nanosleep", doze, 0},
     {"prefetch", NULL, 0},
     {"fence", NULL, 0},
-    {"membar", NULL, 0},
     {"griddepcontrol", NULL, 0},
     {"setmaxnreg", NULL, 0},
     {0},

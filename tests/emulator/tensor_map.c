@@ -19,7 +19,7 @@ typedef struct TensorCopy {
     Pending pending;
     TensorMap map;
     int start[MAX_AXES], offsets[MAX_AXES];
-    uint32_t shared, barrier; // no barrier for a store
+    uint32_t shared, barrier;
 } TensorCopy;
 
 // What tiled and im2col maps have in common.
@@ -126,11 +126,11 @@ static void finish_tensor_copy(Pending *pending) {
             char *shared = shared_pointer(swizzled(copy->shared + row * row_bytes(map) + byte, map->span), 16, 16);
             int64_t at = copy->start[0] * (int64_t)map->strides[0] + byte;
             int64_t inside = global && at >= 0 ? MIN(16, (int64_t)(map->sizes[0] * map->strides[0]) - at) : 0;
-            if (copy->barrier) memset(shared, 0, 16);
-            if (inside > 0) memcpy(copy->barrier ? shared : global + at, copy->barrier ? global + at : shared, inside);
+            memset(shared, 0, 16);
+            if (inside > 0) memcpy(shared, global + at, inside);
         }
     }
-    if (copy->barrier) mbarrier_complete(copy->barrier, (int)(row_count(map) * row_bytes(map)));
+    mbarrier_complete(copy->barrier, (int)(row_count(map) * row_bytes(map)));
 }
 
 static TensorCopy *new_tensor_copy(const Call *call, int argument, uint32_t shared, uint32_t barrier) {
@@ -150,15 +150,11 @@ static TensorCopy *new_tensor_copy(const Call *call, int argument, uint32_t shar
     }
     unsigned bytes = row_count(map) * row_bytes(map);
     char *target = shared_pointer(shared, bytes, 128);
-    if (barrier) memset(target, 0xff, bytes);
+    memset(target, 0xff, bytes);
     return copy;
 }
 
 static void copy_tensor(Call *call) {
-    if (has(call, "bulk_group")) {
-        queue_add(&self->stores, &new_tensor_copy(call, 0, get(call, 1, 0), 0)->pending, self->stores.committed);
-        return;
-    }
     uint32_t shared = get(call, 0, 0);
     unsigned ranks = has(call, "multicast") ? get(call, 3 + has(call, "im2col"), 0) : 1U << (shared >> RANK_SHIFT);
     for (unsigned rank = 0; rank < MAX_CLUSTER; rank++) {

@@ -60,7 +60,6 @@ void poll_again(void) {
 static void finish_thread(void) {
     Block *block = self->block;
     queue_finish(&self->copies, 0, UINT64_MAX);
-    queue_finish(&self->stores, 0, UINT64_MAX);
     self->finished = true;
     own_warp()->live &= ~(1U << self->number % WARP_SIZE);
     for (int lane = 0; own_warp()->waiting && lane < WARP_SIZE; lane++) own_warp()->released[lane]++;

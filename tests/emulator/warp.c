@@ -1,4 +1,4 @@
-// The PTX instructions that a warp runs together: shuffles, votes, and loads and stores of matrices.
+// The PTX instructions that a warp runs together: shuffles, votes, and loads of matrices.
 #include "emulator.h"
 
 #define EACH_LANE(lane, mask)                                                                                          \
@@ -46,62 +46,33 @@ static void vote_lanes(Call **lanes, unsigned mask) {
     put(lanes[lane], 0, 0, has(lanes[lane], "all") ? ballot == mask : has(lanes[lane], "any") ? ballot != 0 : ballot);
 }
 
-static void match_lanes(Call **lanes, unsigned mask) {
-    unsigned same[WARP_SIZE] = {0};
-    EACH_LANE(lane, mask)
-    EACH_LANE(other, mask) same[lane] |= (unsigned)(get(lanes[lane], 1, 0) == get(lanes[other], 1, 0)) << other;
-    EACH_LANE(lane, mask) put(lanes[lane], 0, 0, same[lane]);
-}
-
-static void reduce_lanes(Call **lanes, unsigned mask) {
-    const Call *first = lanes[__builtin_ctz(mask)];
-    int64_t total = decode_integer(last_type(first), get(first, 1, 0));
-    EACH_LANE(lane, mask & (mask - 1)) {
-        int64_t value = decode_integer(last_type(first), get(lanes[lane], 1, 0));
-        total = has(first, "add")   ? total + value
-                : has(first, "min") ? MIN(total, value)
-                : has(first, "max") ? MAX(total, value)
-                : has(first, "and") ? total & value
-                : has(first, "or")  ? total | value
-                                    : total ^ value;
-    }
-    EACH_LANE(lane, mask) put(lanes[lane], 0, 0, total);
-}
-
 static void elect_lane(Call **lanes, unsigned mask) {
     unsigned leader = __builtin_ctz(mask);
     EACH_LANE(lane, mask) put(lanes[lane], 0, 0, leader), put(lanes[lane], 0, 1, lane == leader);
 }
 
 // Lanes 8i to 8i + 7 give the addresses of the rows of 8x8 matrix i. A lane holds two neighbours of row lane / 4.
-static void move_matrices(Call **lanes, unsigned mask) {
+static void load_matrices(Call **lanes, unsigned mask) {
     if (mask != ~0U) fail("part of the warp has ended");
-    int storing = has(lanes[0], "stmatrix"), transposed = has(lanes[0], "trans");
+    bool transposed = has(lanes[0], "trans");
     uint16_t *rows[WARP_SIZE];
-    int count = element_count(lanes[0], storing);
-    for (int row = 0; row < 8 * count; row++)
-        rows[row] = (uint16_t *)shared_pointer(get(lanes[row], !storing, 0), 16, 16);
+    int count = element_count(lanes[0], 0);
+    for (int row = 0; row < 8 * count; row++) rows[row] = (uint16_t *)shared_pointer(get(lanes[row], 1, 0), 16, 16);
     for (int i = 0; i < count; i++)
         for (int lane = 0; lane < WARP_SIZE; lane++) {
             int row = lane / 4, column = lane % 4 * 2;
             uint16_t *low = transposed ? &rows[8 * i + column][row] : &rows[8 * i + row][column];
             uint16_t *high = transposed ? &rows[8 * i + column + 1][row] : low + 1;
-            if (storing)
-                *low = get(lanes[lane], 1, i), *high = get(lanes[lane], 1, i) >> 16;
-            else
-                put(lanes[lane], 0, i, *low | (uint32_t)*high << 16);
+            put(lanes[lane], 0, i, *low | (uint32_t)*high << 16);
         }
 }
 
 static unsigned member_mask(const Call *call) { return get(call, argument_count(call) - 1, 0); }
 static void shuffle(Call *call) { warp_together(call, member_mask(call), shuffle_lanes); }
 static void vote(Call *call) { warp_together(call, member_mask(call), vote_lanes); }
-static void match(Call *call) { warp_together(call, member_mask(call), match_lanes); }
-static void reduce(Call *call) { warp_together(call, member_mask(call), reduce_lanes); }
 static void elect(Call *call) { warp_together(call, member_mask(call), elect_lane); }
-static void matrices(Call *call) { warp_together(call, ~0U, move_matrices); }
+static void matrices(Call *call) { warp_together(call, ~0U, load_matrices); }
 
 const Opcode warp_opcodes[] = {
-    {"shfl.sync", shuffle, 0}, {"vote.sync", vote, 0},    {"match.any.sync", match, 0}, {"redux.sync", reduce, 0},
-    {"elect.sync", elect, 0},  {"ldmatrix", matrices, 0}, {"stmatrix", matrices, 0},    {0},
+    {"shfl.sync", shuffle, 0}, {"vote.sync", vote, 0}, {"elect.sync", elect, 0}, {"ldmatrix", matrices, 0}, {0},
 };
