@@ -30,8 +30,21 @@ typedef struct Sink {
     void *target;
 } Sink;
 
+// Long data goes in as the hashes of its pieces, which threads share.
+static void add_to_hash(XXH3_state_t *state, const uint8_t *data, size_t bytes) {
+    enum { PIECE_BYTES = 256 << 10, PIECES = 1024 };
+    XXH128_hash_t hashes[PIECES];
+    for (size_t count; (count = MIN(bytes / PIECE_BYTES, PIECES)); bytes -= count * PIECE_BYTES) {
+#pragma omp parallel for if (count > 4)
+        for (size_t i = 0; i < count; i++) hashes[i] = XXH3_128bits(data + i * PIECE_BYTES, PIECE_BYTES);
+        XXH3_128bits_update(state, hashes, count * sizeof *hashes);
+        data += count * PIECE_BYTES;
+    }
+    XXH3_128bits_update(state, data, bytes);
+}
+
 static void append_to_hash(ProtobufCBuffer *buffer, size_t bytes, const uint8_t *data) {
-    XXH3_128bits_update(((Sink *)buffer)->target, data, bytes);
+    add_to_hash(((Sink *)buffer)->target, data, bytes);
 }
 
 // The stream remembers a failure.
@@ -88,11 +101,11 @@ static void make_external(Arena *arena, OnnxTensor *tensor, const char *location
 
 // Named by its content, the file never replaces weights that an earlier output refers to.
 static const char *weight_file_name(const Writer *writer, const char *model_path) {
-    uint64_t hash = 0;
-    LIST_EACH (tensor, writer->copied)
-        hash = XXH3_64bits_withSeed((*tensor)->raw_data.data, (*tensor)->raw_data.len, hash);
+    XXH3_state_t state = {0};
+    XXH3_128bits_reset(&state);
+    LIST_EACH (tensor, writer->copied) add_to_hash(&state, (*tensor)->raw_data.data, (*tensor)->raw_data.len);
     return arena_printf(writer->arena, "%.200s.%012" PRIx64 ".weights", path_stem(writer->arena, model_path),
-                        hash >> 16);
+                        XXH3_128bits_digest(&state).low64 >> 16);
 }
 
 static bool copy_weights(const Writer *writer, const char *name, Output *file, Error *err) {
