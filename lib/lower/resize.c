@@ -65,10 +65,7 @@ static Value *interpolate(Graph *g, const Resize *how, const Scaling *s, Value *
     Taps taps = taps_around(g, coordinates, &filter);
     if (how->exclude_outside) taps = zero_outside(g, taps, s->from);
     if (how->exclude_outside || how->antialias) taps.weight = divide(g, taps.weight, sum(g, taps.weight, 1U << 1));
-    Value *weights = cast(g, taps.weight, x->type);
-    for (int k = s->axis + 1; k < x->shape.rank; k++) weights = insert_axis(g, weights, 2);
-    Value *terms = multiply(g, take(g, x, s->axis, clamp_positions(g, taps.position, s->from)), weights);
-    return sum_taps(g, terms, s->axis + 1);
+    return sum_taps(g, x, s->axis, (Taps){clamp_positions(g, taps.position, s->from), cast(g, taps.weight, x->type)});
 }
 
 static Value *resize_axis(Graph *g, const Resize *how, const Scaling *s, Value *x) {

@@ -21,15 +21,9 @@ static Taps add_axis(Graph *g, Taps samples, Taps along, Dim size) {
     return (Taps){merge_axes(g, position, taps, taps + 2), merge_axes(g, weight, taps, taps + 2)};
 }
 
-// The weighted taps [samples.., taps, channels] of images whose channels are last.
-static Value *weighted_taps(Graph *g, Value *images, Taps samples) {
-    Value *pixels = take(g, merge_axes(g, images, 0, last_axis(images)), 0, samples.position);
-    return multiply(g, cast(g, pixels, samples.weight->type), insert_axis(g, samples.weight, last_axis(pixels)));
-}
-
-static Value *sample(Graph *g, Value *images, Taps samples) {
-    return sum_taps(g, weighted_taps(g, images, samples), last_axis(samples.position));
-}
+// As [pixels, channels], from images whose channels are last.
+static Value *pixels_of(Graph *g, Value *images) { return merge_axes(g, images, 0, last_axis(images)); }
+static Value *sample(Graph *g, Value *images, Taps samples) { return sum_taps(g, pixels_of(g, images), 0, samples); }
 
 // Grids run from -1 to 1, across the pixels' centres with `corners` and else across their edges.
 static Value *grid_length(Graph *g, Dim size, bool corners, DType type) {
@@ -161,7 +155,7 @@ static Value *lower_roi_align(Graph *g, Node *n) {
     RegionAxis down = region_axis(g, n, 0, x->shape.dims[2]), across = region_axis(g, n, 1, x->shape.dims[3]);
     Taps samples = in_images(g, along_axis(g, input(n, 2), 0, 5), down.points->type);
     samples = add_axis(g, add_axis(g, samples, down.taps, x->shape.dims[2]), across.taps, x->shape.dims[3]);
-    Value *terms = weighted_taps(g, channels_last(g, x), samples), *y;
+    Value *terms = weighted_taps(g, pixels_of(g, channels_last(g, x)), 0, samples), *y;
     Value *count = multiply(g, down.points, across.points);
     if (count->shape.rank) count = along_axis(g, count, 0, 7);
     if (ATTR_CHOICE(n, "mode", "avg", "max")) {

@@ -33,13 +33,28 @@ Value *clamp_positions(Graph *g, Value *position, Dim size) {
     return clip(g, position, like(g, position, 0), size_as(g, dim_addi(size, -1), TYPE_I64));
 }
 
-// A few taps are added in place, so that they fuse with what comes before and after.
-Value *sum_taps(Graph *g, Value *terms, int axis) {
+static Value *weighted(Graph *g, Value *x, int axis, Value *position, Value *weight) {
+    for (int k = axis + 1; k < x->shape.rank; k++) weight = insert_axis(g, weight, weight->shape.rank);
+    return multiply(g, cast(g, take(g, x, axis, position), weight->type), weight);
+}
+
+Value *weighted_taps(Graph *g, Value *x, int axis, Taps taps) {
+    return weighted(g, x, axis, taps.position, taps.weight);
+}
+
+// A few taps are each taken on their own, so that they fuse with what comes before and after.
+Value *sum_taps(Graph *g, Value *x, int axis, Taps taps) {
     enum { MOST_ADDED = 4 };
-    Dim count = terms->shape.dims[axis];
-    if (!dim_is_constant(count) || count->value < 1 || count->value > MOST_ADDED)
-        return drop_axes(g, sum(g, terms, 1U << axis), 1U << axis);
-    Value *total = pick(g, terms, axis, dim(g, 0));
-    for (int tap = 1; tap < count->value; tap++) total = add(g, total, pick(g, terms, axis, dim(g, tap)));
+    Dim count = last_size(taps.position);
+    if (!dim_is_constant(count) || count->value < 1 || count->value > MOST_ADDED) {
+        unsigned summed = 1U << (axis + last_axis(taps.position));
+        return drop_axes(g, sum(g, weighted_taps(g, x, axis, taps), summed), summed);
+    }
+    Value *total = NULL;
+    for (int tap = 0; tap < count->value; tap++) {
+        Value *position = pick(g, taps.position, last_axis(taps.position), dim(g, tap));
+        Value *term = weighted(g, x, axis, position, pick(g, taps.weight, last_axis(taps.weight), dim(g, tap)));
+        total = total ? add(g, total, term) : term;
+    }
     return total;
 }

@@ -19,4 +19,7 @@ typedef struct Taps {
 Taps taps_around(Graph *g, Value *coordinate, const Filter *filter);
 Taps zero_outside(Graph *g, Taps taps, Dim size);
 Value *clamp_positions(Graph *g, Value *position, Dim size); // I64
-Value *sum_taps(Graph *g, Value *terms, int axis);           // drops the axis
+
+// These take I64 positions along an axis of x. The taps' axes stand in that axis's place, the last one summed or not.
+Value *weighted_taps(Graph *g, Value *x, int axis, Taps taps);
+Value *sum_taps(Graph *g, Value *x, int axis, Taps taps);

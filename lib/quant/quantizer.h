@@ -55,8 +55,9 @@ typedef struct Quantizer {
     struct Families *families;
     struct Range *ranges;
 
-    OnnxModel *weights; // the float model, with the rounded weights added
-    OnnxModel *trial;   // the last model emitted
+    void *matrix_memory; // room for the largest product's weights and codes
+    OnnxModel *weights;  // the float model, with the rounded weights added
+    OnnxModel *trial;    // the last model emitted
     struct Judge *judge;
     Runner runner;
 } Quantizer;

@@ -103,14 +103,17 @@ static void round_to_nearest(Quantizer *q, const Layer *layer, Matrix *matrix, c
 }
 
 // What to add to a row's bias, so that its mean output is the float one's.
-static float bias_change(const Matrix *matrix, int64_t row, const float *means, const float *shifts) {
+__attribute__((always_inline)) static inline float bias_change(Precision precision, const Matrix *matrix, int64_t row,
+                                                               const float *means, const float *shifts) {
     const float *weights = matrix->weights + row * matrix->length;
     const uint8_t *codes = matrix->codes + row * matrix->length;
     double change = 0;
     for (int64_t first = 0; first < matrix->length; first += matrix->block) {
         double scale = matrix->scales[row * matrix->blocks + first / matrix->block];
-        for (int64_t i = first; i < MIN(first + matrix->block, matrix->length); i++) {
-            double rounded = scale * level_of(matrix->precision, codes[i]);
+        int64_t end = MIN(first + matrix->block, matrix->length);
+#pragma omp simd reduction(+ : change)
+        for (int64_t i = first; i < end; i++) {
+            double rounded = scale * level_of(precision, codes[i]);
             change += (weights[i] - rounded) * means[i] - rounded * shifts[i];
         }
     }
@@ -124,17 +127,20 @@ static const char *add_bias(Quantizer *q, const Layer *layer, const Matrix *matr
 #pragma omp parallel for reduction(| : is_needed) if (matrix->rows * matrix->length > PARALLEL_FROM)
     for (int64_t row = 0; row < matrix->rows; row++) {
         int64_t first = row / (matrix->rows / product->groups) * matrix->length;
-        bias[row] += bias_change(matrix, row, inputs->means + first, inputs->shifts + first);
+        const float *means = inputs->means + first, *shifts = inputs->shifts + first;
+        // Integer codes are spelt apart so that they are vectorized.
+        bias[row] += matrix->precision == PRECISION_FP8 ? bias_change(PRECISION_FP8, matrix, row, means, shifts)
+                                                        : bias_change(PRECISION_INT8, matrix, row, means, shifts);
         is_needed |= bias[row] != 0;
     }
     const char *name = arena_printf(&q->scratch, "%s/%s_bias", layer->name, precision_name(matrix->precision));
     return is_needed ? add_initializer(q, q->weights, name, &(Tensor){TYPE_F32, 1, {matrix->rows}, bias}) : NULL;
 }
 
-static void swap_first_axes(Arena *arena, Tensor *tensor) {
+static void swap_first_axes(Tensor *tensor, char *to) {
     int64_t rows = tensor->dims[0], columns = tensor->dims[1], bytes = (int64_t)tensor_bytes(tensor) / (rows * columns);
     const char *from = tensor->data;
-    char *to = tensor->data = arena_alloc(arena, tensor_bytes(tensor));
+    tensor->data = to;
 #pragma omp parallel for if (rows * columns > PARALLEL_FROM)
     for (int64_t first = 0; first < rows; first += TILE)
         for (int64_t column = 0; column < columns; column++)
@@ -157,11 +163,26 @@ static void add_weights(Quantizer *q, const Layer *layer, const Matrix *matrix, 
     Tensor scales = {
         TYPE_F32, matrix->precision == PRECISION_INT4 ? 2 : 1, {matrix->rows, matrix->blocks}, matrix->scales};
     rounded->output_axis = onnx_is(layer->node, "MatMul") || onnx_is(layer->node, "ConvTranspose");
-    if (rounded->output_axis) swap_first_axes(&q->scratch, &codes);
-    if (rounded->output_axis && scales.rank == 2) swap_first_axes(&q->scratch, &scales);
+    if (rounded->output_axis) swap_first_axes(&codes, (char *)matrix->weights); // which are done with
+    if (rounded->output_axis && scales.rank == 2)
+        swap_first_axes(&scales, arena_alloc(&q->scratch, tensor_bytes(&scales)));
     const char *stem = arena_printf(&q->scratch, "%s/%s", layer->name, precision_name(matrix->precision));
     rounded->weights = add_initializer(q, q->weights, arena_printf(&q->scratch, "%s_weights", stem), &codes);
     rounded->scales = add_initializer(q, q->weights, arena_printf(&q->scratch, "%s_scales", stem), &scales);
+}
+
+// Every layer uses the same memory, since touching new pages would cost more than the rounding.
+static void reserve_matrix(Quantizer *q, Matrix *matrix) {
+    int64_t most = 0;
+    if (!q->matrix_memory) {
+        LIST_EACH (layer, q->network->layers) {
+            const Product *product = (*layer)->product;
+            if (product) most = MAX(most, product->outputs * product->channels * product->taps);
+        }
+        q->matrix_memory = arena_alloc(q->arena, (size_t)most * (sizeof(float) + sizeof(uint8_t)));
+    }
+    matrix->weights = q->matrix_memory;
+    matrix->codes = (uint8_t *)(matrix->weights + matrix->rows * matrix->length);
 }
 
 const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precision) {
@@ -174,9 +195,9 @@ const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precisi
     Matrix matrix = {.precision = precision, .rows = product->outputs, .length = product->channels * product->taps};
     matrix.block = precision == PRECISION_INT4 ? block_size(q) : matrix.length;
     matrix.blocks = CEIL_DIV(matrix.length, matrix.block);
-    matrix.weights = fold_scratch(q, product->weights);
+    reserve_matrix(q, &matrix);
+    must(q, fold_into(q->g, product->weights, matrix.weights, q->g->err));
     matrix.scales = NEW_ARRAY(&q->scratch, float, matrix.rows *matrix.blocks);
-    matrix.codes = NEW_ARRAY(&q->scratch, uint8_t, matrix.rows * matrix.length);
     round_to_nearest(q, layer, &matrix, &inputs);
     if (q->moments[layer->id]) round_compensated(&matrix, q->moments[layer->id], coding, &q->profiles[site->id]);
     *rounded = NEW(q->arena, Rounded);

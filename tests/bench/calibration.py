@@ -1,6 +1,7 @@
 """Times onnx-calib and the default onnx-qdq as whole processes, with cold caches, and prints a line for each job."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 from weights import fill
 from workloads import random_inputs
 
+RANKING_BUDGET = 0.8  # of the error with no layer raised
 PEER_CHUNK = 8  # images; ONNX Runtime holds every activation of all the images that it is given at once
 
 
@@ -22,15 +24,18 @@ def write_samples(folder: Path, network: str, size: tuple[int, ...], count: int)
     return folder
 
 
-def timed(job: str, words: list[str | Path], work: Path) -> None:
+def timed(job: str, words: list[str | Path], work: Path) -> bytes:
+    """Returns what the process printed."""
     cold = {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=work), "CUDA_CACHE_DISABLE": "1"}
     start = time.monotonic()
-    process = subprocess.Popen(words, env=os.environ | cold, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(words, env=os.environ | cold, stdout=subprocess.PIPE)
+    printed = process.stdout.read() if process.stdout else b""
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{job} failed")
     seconds, cpu_seconds = time.monotonic() - start, usage.ru_utime + usage.ru_stime
     print(f"{job:52} {seconds:7.1f} s {cpu_seconds:7.1f} s of CPU {usage.ru_maxrss / 1024:6.0f} MB", flush=True)
+    return printed
 
 
 def calibrate_with_peer(model: Path, samples: Path) -> None:
@@ -56,7 +61,9 @@ def main() -> None:
     parser.add_argument("--graphs", type=Path, default="build/bench/graphs", help="as export.py wrote them")
     parser.add_argument("--work", type=Path, default="build", help="a folder with 5 GB free")
     parser.add_argument("--as-peer", type=Path, nargs=2, help=argparse.SUPPRESS)
-    parser.add_argument("jobs", nargs="*", default=["xlmr", "resnet50", "growth", "peer"], help="default: %(default)s")
+    parser.add_argument(
+        "jobs", nargs="*", default=["xlmr", "resnet50", "ranking", "growth", "peer"], help="default: %(default)s"
+    )
     options = parser.parse_args()
     if options.as_peer:
         calibrate_with_peer(*options.as_peer)
@@ -68,7 +75,10 @@ def main() -> None:
             timed(job, [calib, model, "--data", samples, "-o", model.with_suffix(".calib")], work)
 
         def quantize(job: str, model: Path) -> None:
-            timed(job, [qdq, model, "--calib", model.with_suffix(".calib"), "--out-dir", work], work)
+            words: list[str | Path] = [qdq, model, "--calib", model.with_suffix(".calib"), "--out-dir", work]
+            error = json.loads(timed(job, words, work))["quant"]["error"]
+            if "ranking" in options.jobs:  # seeded weights meet the default budget, so one that they miss is set
+                timed(f"{job}, ranking layers", [*words, "--max-error", str(RANKING_BUDGET * error)], work)
 
         if "xlmr" in options.jobs:
             model, samples = (
