@@ -16,7 +16,7 @@ typedef enum Op {
                   // shape. A position outside the axis fails the run.
     OP_REDUCE,    // by ADD, MUL, MIN or MAX over `axes`, which stay with size 1
 
-    // Each of these is a kernel with dense operands and result.
+    // Each of these is a kernel with dense operands and result, but for a scatter's positions on a GPU.
     OP_SCAN,      // x[outer, n, inner]: the inclusive running ADD, MUL, MIN or MAX along n
     OP_SORT,      // x[rows, n] -> I64 [rows, k]: where the k first in order are. Stable; NaN is the largest.
     OP_SCATTER,   // (x[outer, n, inner], I64 positions[outer, m, inner], updates[outer, m, inner]) -> x, updated along

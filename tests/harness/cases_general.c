@@ -106,6 +106,12 @@ static Value *scattered(Test *t, Scalar op, Dim n, DType type) {
                    input(t, type, steps));
 }
 
+// As a graph network sums its edges: all of a row goes to one position.
+static Value *scatter_rows(Test *t, Dim n, DType type) {
+    return scatter(t->g, SCALAR_ADD, input(t, type, SHAPE(D(2), D(97), D(5))), 1,
+                   positions(t, SHAPE(D(2), n, D(1)), 97), input(t, type, SHAPE(D(2), n, D(5))));
+}
+
 static Value *scatter_last(Test *t, Dim n, DType type) { return scattered(t, SCALAR_CAST, n, type); }
 static Value *scatter_sum(Test *t, Dim n, DType type) { return scattered(t, SCALAR_ADD, n, type); }
 
@@ -182,6 +188,7 @@ const Case general_cases[] = {
     GENERAL(scatter_last, F16, "^scatter replacing", 0, 30, 300),
     GENERAL(scatter_sum, F32, "^scatter serial", 0, 30, 32),
     GENERAL(scatter_sum, F16, "^scatter sorted", 0, 40, 2100),
+    GENERAL(scatter_rows, F32, "^scatter sorted", 0, 40, 300),
     GENERAL(bins, F32, "^histogram", 1, 20001, 20002),
     GENERAL(batched, F32, "^tiled 128x128", 1, 131, 132),
     GENERAL(batched, I64, "^tiled 64x64 split", 1, 5, 6),

@@ -13,3 +13,5 @@ static inline Dim line_count(const Access *x) { return dim_mul(x->shape.dims[0],
 void dense_offer(Site *site, Dim guard, int choice, const char *name);
 Source *dense_source(Site *site, const Access *x, const Access *out); // starts one with `Element`, p.x and p.out
 void dense_operand(Source *source, const char *name, const Access *access);
+// Defines `NAME(p, outer, at, inner)`, which gives an element, as stored, of a tensor with any strides.
+void dense_reader(Source *source, const char *name, const Access *access);

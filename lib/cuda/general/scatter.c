@@ -15,14 +15,21 @@ static void offer(Site *site) {
     if (few->low == 0) dense_offer(site, NULL, SORTED, "sorted");
 }
 
+// Lines that have the same positions share one order.
+static Access distinct_lines(const Site *site) {
+    Access positions = site->kernel->operands[1];
+    if (dim_is(positions.strides[2], 0)) positions.shape.dims[2] = dim_min(positions.shape.dims[2], site_int(site, 1));
+    return positions;
+}
+
 // Leaves at the start of the workspace each line's steps in the order of their positions.
 static void sort_steps(Site *site) {
-    const Access *positions = &site->kernel->operands[1];
+    Access positions = distinct_lines(site);
     Access order = {
-        .buffer = MEMORY_WORKSPACE, .type = TYPE_I64, .shape = positions->shape, .offset = site_int(site, 0)};
-    Dim bytes = dim_muli(dim_ceil_divi(element_count(positions), 2), 2 * sizeof(int64_t));
+        .buffer = MEMORY_WORKSPACE, .type = TYPE_I64, .shape = positions.shape, .offset = site_int(site, 0)};
+    Dim bytes = dim_muli(dim_ceil_divi(element_count(&positions), 2), 2 * sizeof(int64_t));
     sort_emit(site,
-              &(Sort){positions, &order, source_is_narrow(site->kernel->operands[0].shape.dims[1]), false, bytes});
+              &(Sort){&positions, &order, source_is_narrow(site->kernel->operands[0].shape.dims[1]), false, bytes});
 }
 
 static void emit(Site *site, const void *choice) {
@@ -39,8 +46,9 @@ static void emit(Site *site, const void *choice) {
         source->launch.grid[0] = dim_ceil_divi(threads[phase], THREADS);
         source_define(source, "REPLACES", way == REPLACING);
         source_define(source, "SORTED", way == SORTED);
+        source_define(source, "SHARED_ORDER", dim_is(positions->strides[2], 0));
         scalar_combiner(source, "Combine", kernel->attributes.scalar, x->type);
-        dense_operand(source, "positions", positions);
+        dense_reader(source, "position_at", positions);
         dense_operand(source, "updates", &kernel->operands[2]);
         source_pointer(source, "winners", TYPE_U64, MEMORY_WORKSPACE, NULL);
         source_pointer(source, "order", TYPE_I64, MEMORY_WORKSPACE, NULL);

@@ -13,7 +13,10 @@ static Dim emit_phase(Site *site, const Sort *sort, int phase, int64_t run) {
     Dim needed = dim_less(site_int(site, sort_chunk(sort->x)), length);
     Dim half = dim_mul(needed, dim_muli(element_count(sort->x), is_narrow(sort) ? 8 : 16));
     int threads = phase ? MERGING_THREADS : sort_chunk(sort->x) / 2;
-    Source *source = dense_source(site, sort->x, sort->out);
+    Source *source = source_new(site);
+    source_type(source, "Element", sort->x->type);
+    dense_reader(source, "x_at", sort->x);
+    dense_operand(source, "out", sort->out);
     source_threads(source, dim_muli(dim_mul(lines, dim_addi(length, SORT_CHUNK)), 2), threads);
     source->launch.grid[0] = phase ? dim_mul(dim_ceil_divi(dim_mul(dim_mul(lines, runs), kept), threads),
                                              dim_less(site_int(site, run), length))

@@ -47,15 +47,11 @@ DEVICE void bitonic_sort(Entry *entries, int size) {
     }
 }
 
-DEVICE i64 element_of(const Parameters &p, Index line, i64 at, i64 length) {
-    return ((i64)(line / p.inner) * length + at) * p.inner.value + line % p.inner;
-}
-
 // Puts an entry at a rank of the run that starts at `first` and has up to `run` entries.
 DEVICE void place(const Parameters &p, Index line, i64 first, i64 run, i64 rank, const Entry &entry) {
     if (rank >= p.wanted) return;
     if (run >= p.length)
-        p.out[element_of(p, line, rank, p.wanted)] = entry.position;
+        p.out[((i64)(line / p.inner) * p.wanted + rank) * p.inner.value + line % p.inner] = entry.position;
     else
         ((Entry *)p.to)[(i64)line * p.length + first + rank] = entry;
 }
@@ -66,7 +62,8 @@ DEVICE void sort_chunk(const Parameters &p, Index line, i64 first) {
     int size = 1;
     while (size < count) size *= 2;
     for (int at = threadIdx.x; at < size; at += THREADS) {
-        const Key key = at < count ? ascending_key(Element::decode(p.x[element_of(p, line, first + at, p.length)])) : 0;
+        const Key key =
+            at < count ? ascending_key(Element::decode(x_at(p, line / p.inner, first + at, line % p.inner))) : 0;
         entries[at] = {(Key)(first + at), at >= count ? ~(Key)0 : DESCENDING ? ~key : key};
     }
     __syncthreads();
