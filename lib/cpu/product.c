@@ -71,6 +71,8 @@ static void multiply_chunks(const Product *product, Multiply job) {
         int steps = 0;
         for (job.stretch_count = 0; left && steps + job.stretches[job.stretch_count].steps <= CHUNK_STEPS; left--)
             steps += job.stretches[job.stretch_count++].steps;
+        ptrdiff_t done = job.stretch_count ? job.stretches->panel_offset : 0;
+        job.ahead = left ? steps * product->panels.step_bytes : TILE_PANELS * job.panel_step - done;
         product->simd->multiply[product->arithmetic](&job);
         if (!left) return;
     }

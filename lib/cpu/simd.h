@@ -64,6 +64,7 @@ typedef struct Multiply {
     const void *start;     // NULL continues from `sums`
     uint32_t flip;         // 8-bit: xored into each step of the rows, as one operand must be signed and the other not
     ptrdiff_t sums_offset; // bytes, added to each of `sums`
+    ptrdiff_t ahead;       // bytes from these panels to those that come next, which are fetched meanwhile
 } Multiply;
 
 typedef struct TapLine {

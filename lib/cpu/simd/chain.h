@@ -45,6 +45,12 @@ INLINE Floats clamped(Floats x, const Link *link) {
     return at_most(at_least(x, repeat(link->low)), repeat(link->high));
 }
 
+// There is time for that while a function is worked out.
+INLINE void prefetch_results(const Link *link, ptrdiff_t row, ptrdiff_t column, int count) {
+    while (link->kind < LINK_STORE) link++;
+    if (count > 1 && link->kind == LINK_STORE) EACH_VECTOR(__builtin_prefetch(at, 1));
+}
+
 // The group starts at `row`, in one column of vectors, and goes down.
 INLINE void run_group(const Link *links, ptrdiff_t row, ptrdiff_t column, int count) {
     Floats x[LARGE_GROUP] = {0}, y;
@@ -77,6 +83,7 @@ INLINE void run_group(const Link *links, ptrdiff_t row, ptrdiff_t column, int co
         case LINK_STORE_F16: EACH_VECTOR(narrow_to_halves(at, x[i])); return;
         case LINK_STORE: EACH_VECTOR(*(Floats *)at = x[i]); return;
         default:
+            prefetch_results(link, row, column, count);
             UNROLLED for (int i = 0; i < count; i++) saved[i] = x[i];
             apply_function(link->kind, saved, count);
             EACH_VALUE(saved[i]);

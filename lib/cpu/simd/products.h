@@ -2,7 +2,8 @@
 #pragma once
 #include "cpu/simd/vector.h"
 
-enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES };
+enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES, WIDEST = TILE_VECTORS / BLOCK_VECTORS };
+enum { SECOND_LEVEL = 2 }; // of the caches, as __builtin_prefetch numbers them
 
 INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words column) {
 #if defined(__AVX512VNNI__)
@@ -26,6 +27,7 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
     Words sums[NARROW_ROWS][TILE_VECTORS], flip = job->flip + (Words){0};
     ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
     ptrdiff_t step_bytes = arithmetic == HALF_PANELS ? STEP_BYTES / 2 : STEP_BYTES;
+    ptrdiff_t ahead = job->ahead + first_row / TILE_ROWS % WIDEST * panel_step; // each tile fetches one panel
     UNROLLED for (int r = 0; r < rows; r++) {
         const char *start = job->start ? job->start : sums_of(job, first_row + r);
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = ((const Words *)(start + first_byte))[v];
@@ -36,6 +38,7 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
         for (ptrdiff_t at = stretch->row_offset, step = stretch->row_step; panel < end;
              at += step, panel += step_bytes) {
             Words columns[TILE_VECTORS];
+            if (vectors == TILE_VECTORS && rows == TILE_ROWS) __builtin_prefetch(panel + ahead, 0, SECOND_LEVEL);
             UNROLLED for (int v = 0; v < vectors; v++) columns[v] =
                 panel_vector(arithmetic, panel + v / BLOCK_VECTORS * panel_step, v % BLOCK_VECTORS);
             UNROLLED for (int r = 0; r < rows; r++) {
@@ -64,7 +67,6 @@ INLINE void multiply_panels(const Multiply *job, Arithmetic arithmetic, int firs
 }
 
 INLINE void multiply_words(const Multiply *job, Arithmetic arithmetic) {
-    enum { WIDEST = TILE_VECTORS / BLOCK_VECTORS };
     for (int panel = 0; panel * LANES < job->columns; panel += WIDEST) {
         int vectors = CEIL_DIV(job->columns - panel * LANES, VECTOR_LANES);
         if (vectors >= TILE_VECTORS)
