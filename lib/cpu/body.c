@@ -76,10 +76,13 @@ static void reset(const Frame *frame, const Operation *operation, const View *ou
 static void accumulate(const Frame *frame, const Operation *operation, const View *totals) {
     const View *values = &frame->slots[operation->operands[0]].view;
     int rows = frame->count[ROWS], columns = frame->count[COLUMNS];
+    int taps = (int)(frame->first[STEPS] % POOL_TAPS) + 1;
     if (frame->body->tiling.reduced & BY_COLUMN)
         operation->fold(totals->data, values, rows, columns);
-    else
+    else if (!operation->pool)
         operation->loop(totals, totals, values, totals, rows, CEIL_DIV(columns, LANES));
+    else if (taps == POOL_TAPS || frame->first[STEPS] + 1 == frame->body->tiling.counts[STEPS])
+        operation->pool(totals, (const PoolWindow *)values->data, taps, rows, columns);
 }
 
 static void fold_rows(const Frame *frame, const Operation *operation, const View *out) {
@@ -117,6 +120,7 @@ static bool operate(Frame *frame, const Operation *operation, View *out) {
     case TILE_STORE: frame_store(frame, operation, rows, lanes); break;
     case TILE_ACCUMULATE: accumulate(frame, operation, out); break;
     case TILE_FOLD_ROWS: fold_rows(frame, operation, out); break;
+    case TILE_WINDOWS: frame_note_windows(frame, operation, (PoolWindow *)out->data); break;
     case TILE_CONSTANT:
     case TILE_ANCHOR: break;
     }

@@ -16,8 +16,10 @@ typedef enum OperationKind {
     TILE_LOAD,       // (base, table?, check?): undecoded elements at base[row] + table[row][column] +
                      // row * `row_stride` + column * `number`
     TILE_STORE,      // (base, table?, elements): the same addresses
-    TILE_ACCUMULATE, // (values, identity): by `fold` along reduced columns, and else by `loop`
+    TILE_ACCUMULATE, // (values, identity): by `fold` along reduced columns, by `pool` if the values are windows, and
+                     // else by `loop`
     TILE_FOLD_ROWS,  // (accumulator, identity)
+    TILE_WINDOWS,    // (base): a load's addresses at its last few steps, as a PoolWindow for each row
 } OperationKind;
 
 typedef struct Operation {
@@ -29,6 +31,7 @@ typedef struct Operation {
     int64_t number, row_stride;
     Loop *loop;
     Fold *fold;
+    Pool *pool;
     Loop *copy; // of its class: sets an accumulator to the identity
 
     LIST(Link) links; // a chain that does its work, in place of `loop`
@@ -88,4 +91,5 @@ void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t 
 void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes);
 // Moves undecoded elements between a register and a buffer.
 void frame_load(Frame *frame, const Operation *operation, View *out, int rows, int lanes);
+void frame_note_windows(const Frame *frame, const Operation *operation, PoolWindow *windows);
 void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes);

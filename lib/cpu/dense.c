@@ -19,21 +19,59 @@ typedef struct Dense {
     int threads;
 } Dense;
 
-// A task is one line along n. Sums keep their class's precision between elements.
+// Some neighbouring lines of a scan. Offsets count elements.
+typedef struct Lines {
+    const char *from;
+    char *to;
+    int64_t start, length, step, count;
+} Lines;
+
+#define RUNNING_SUMS(name, Element, Sum)                                                                               \
+    static void name(Lines lines) {                                                                                    \
+        const Element *from = (const Element *)lines.from + lines.start;                                               \
+        Element *to = (Element *)lines.to + lines.start;                                                               \
+        Sum sums[LANES], sum = -(Sum)0;                                                                                \
+        for (int64_t i = 0; lines.step == 1 && i < lines.length; i++) to[i] = (Element)(sum += from[i]);               \
+        for (int line = 0; line < LANES; line++) sums[line] = sum;                                                     \
+        for (int64_t i = 0; lines.step > 1 && i < lines.length; i++, from += lines.step, to += lines.step)             \
+            for (int line = 0; line < lines.count; line++) to[line] = (Element)(sums[line] += from[line]);             \
+    }
+RUNNING_SUMS(sum_floats, float, double)
+RUNNING_SUMS(sum_32_bits, uint32_t, uint32_t)
+RUNNING_SUMS(sum_64_bits, uint64_t, uint64_t)
+
+// Floats keep a double's precision between elements.
+static void scan_any(Lines lines, DType type, Scalar op) {
+    DType wide = dtype_is_float(type) ? TYPE_F64 : type;
+    for (int64_t line = 0; line < lines.count; line++) {
+        Number pair[2];
+        for (int64_t i = 0, at = lines.start + line; i < lines.length; i++, at += lines.step) {
+            pair[i > 0] = number_load(type, lines.from, at);
+            if (i > 0) pair[0] = scalar_apply(op, wide, wide, pair);
+            number_store(type, lines.to, at, pair[0]);
+        }
+    }
+}
+
+// A task is up to LANES neighbouring lines along n.
 static void scan_lines(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
+    static void (*const sums[TYPE_COUNT])(Lines) = {
+        [TYPE_F32] = sum_floats, [TYPE_I32] = sum_32_bits, [TYPE_I64] = sum_64_bits};
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
-    const char *from = strided_data(x, run);
-    char *to = strided_data(&dense->result, run);
-    int64_t length = x->extents[1], inner = x->extents[2];
-    DType wide = dtype_is_float(x->type) ? TYPE_F64 : x->type;
-    for (int64_t line = first; line < end; line++) {
-        Number pair[2];
-        for (int64_t i = 0, at = line / inner * length * inner + line % inner; i < length; i++, at += inner) {
-            pair[i > 0] = number_load(x->type, from, at);
-            if (i > 0) pair[0] = scalar_apply(dense->attributes.scalar, wide, wide, pair);
-            number_store(x->type, to, at, pair[0]);
-        }
+    int64_t length = x->extents[1], inner = x->extents[2], across = CEIL_DIV(inner, LANES);
+    for (int64_t task = first; task < end; task++) {
+        int64_t line = task % across * LANES;
+        Lines lines = {strided_data(x, run),
+                       strided_data(&dense->result, run),
+                       task / across * length * inner + line,
+                       length,
+                       inner,
+                       MIN(LANES, inner - line)};
+        if (dense->attributes.scalar == SCALAR_ADD && sums[x->type])
+            sums[x->type](lines);
+        else
+            scan_any(lines, x->type, dense->attributes.scalar);
     }
     (void)thread;
 }
@@ -59,6 +97,12 @@ static void sift_down(Entry *heap, int64_t count, int64_t at, Entry entry) {
     heap[at] = entry;
 }
 
+// Most elements of a long row are no better than the worst that is kept. Gives the first from `i` on that may be.
+static int64_t skip_worse(const float *row, int64_t i, int64_t length, float worst, bool descending) {
+    while (i < length && (descending ? row[i] <= worst : row[i] >= worst)) i++;
+    return i;
+}
+
 static void sort_rows(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
@@ -67,7 +111,10 @@ static void sort_rows(const void *kernel, const Run *run, int thread, int64_t fi
     int64_t length = x->extents[1], kept = dense->result.extents[1], *to = (int64_t *)strided_data(&dense->result, run);
     uint64_t flip = dense->attributes.descending ? UINT64_MAX : 0;
     for (int64_t row = first; row < end; row++) {
+        const float *floats = x->type == TYPE_F32 ? (const float *)from + row * length : NULL;
         for (int64_t i = 0; i < length; i++) {
+            if (floats && i >= kept && (i = skip_worse(floats, i, length, floats[heap[0].position], flip)) == length)
+                break;
             Entry entry = {sort_key(x->type, from, row * length + i) ^ flip, i};
             if (i < kept)
                 sift_down(heap, kept, kept - 1 - i, entry);
@@ -81,30 +128,39 @@ static void sort_rows(const void *kernel, const Run *run, int thread, int64_t fi
     }
 }
 
-// A task is one position along `outer`.
-static void scatter_slabs(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
-    const Dense *dense = kernel;
+// One position along `outer`. `bytes` is the size of an element, or 0 to combine the elements.
+static inline __attribute__((always_inline)) bool scatter_slab(const Dense *dense, const Run *run, int64_t slab,
+                                                               int64_t bytes) {
     const Strided *x = &dense->operands[0];
     const int64_t *positions = (const int64_t *)strided_data(&dense->operands[1], run);
     const char *updates = strided_data(&dense->operands[2], run);
     char *to = strided_data(&dense->result, run);
-    int64_t length = x->extents[1], inner = x->extents[2], count = dense->operands[1].extents[1];
-    int64_t bytes = dtype_bytes(x->type), slab = length * inner * bytes;
-    if (slab) memcpy(to + first * slab, strided_data(x, run) + first * slab, (end - first) * slab);
-    for (int64_t line = first * count; line < end * count; line++)
-        for (int64_t i = 0, from = line * inner, start = line / count * length; i < inner; i++, from++) {
-            if (positions[from] < 0 || positions[from] >= length) {
-                fault_note(run->fault, positions[from], length);
-                return;
-            }
-            int64_t at = (start + positions[from]) * inner + i;
-            if (dense->attributes.scalar == SCALAR_CAST) {
-                memcpy(to + at * bytes, updates + from * bytes, bytes);
-                continue;
-            }
+    int64_t length = x->extents[1], inner = x->extents[2], count = dense->operands[1].extents[1] * inner;
+    for (int64_t from = slab * count, end = from + count, i = 0; from < end; from++, i = i + 1 < inner ? i + 1 : 0) {
+        if (positions[from] < 0 || positions[from] >= length) return fault_note(run->fault, positions[from], length);
+        int64_t at = (slab * length + positions[from]) * inner + i;
+        if (bytes) {
+            memcpy(to + at * bytes, updates + from * bytes, bytes);
+        } else if (x->type == TYPE_F32 && dense->attributes.scalar == SCALAR_ADD) {
+            ((float *)to)[at] += ((const float *)updates)[from];
+        } else {
             Number pair[] = {number_load(x->type, to, at), number_load(x->type, updates, from)};
             number_store(x->type, to, at, scalar_apply(dense->attributes.scalar, x->type, x->type, pair));
         }
+    }
+    return true;
+}
+
+static void scatter_slabs(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
+    const Dense *dense = kernel;
+    const Strided *x = &dense->operands[0];
+    int64_t bytes = dtype_bytes(x->type), size = x->extents[1] * x->extents[2] * bytes;
+    if (size)
+        memcpy(strided_data(&dense->result, run) + first * size, strided_data(x, run) + first * size,
+               (end - first) * size);
+    if (dense->attributes.scalar != SCALAR_CAST) bytes = 0;
+    for (int64_t slab = first; slab < end; slab++)
+        if (!(bytes == 4 ? scatter_slab(dense, run, slab, 4) : scatter_slab(dense, run, slab, bytes))) return;
     (void)thread;
 }
 
@@ -136,7 +192,7 @@ void *dense_bind(Binder *binder, const Kernel *kernel) {
     switch (kernel->op) {
     case OP_SCAN:
         dense->work = scan_lines;
-        dense->tasks *= x->extents[2];
+        dense->tasks *= CEIL_DIV(x->extents[2], LANES);
         break;
     case OP_SORT:
         dense->work = sort_rows;

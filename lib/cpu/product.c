@@ -4,7 +4,7 @@
 typedef struct Block {
     int64_t first_row, matrix, group, first_column; // the row counts over all batches, the column within its group
     int rows, columns;
-    const char *addresses[BLOCK_ROWS];
+    const char *panels, *addresses[BLOCK_ROWS];
     int64_t phases[BLOCK_ROWS];
     View sums;
     char *sum_rows[BLOCK_ROWS];
@@ -60,42 +60,52 @@ static void cancel_flip(const Product *product, const Multiply *whole, uint32_t 
 }
 
 // The depth goes in chunks, so that each chunk of the panels stays in the cache for all the rows.
-static void multiply_chunks(const Product *product, Multiply job) {
+static void multiply_chunks(const Product *product, Multiply *job, const Phase *phase) {
     uint32_t start[TILE_COLUMNS];
-    if (job.flip && job.stretch_count) {
-        cancel_flip(product, &job, start);
-        job.start = start;
+    int left = job->stretch_count = phase->stretches.count;
+    job->stretches = phase->stretches.items;
+    job->start = zeros;
+    if (job->flip && left) {
+        cancel_flip(product, job, start);
+        job->start = start;
     }
-    int left = job.stretch_count;
-    for (;; job.stretches += job.stretch_count, job.start = NULL) {
-        int steps = 0;
-        for (job.stretch_count = 0; left && steps + job.stretches[job.stretch_count].steps <= CHUNK_STEPS; left--)
-            steps += job.stretches[job.stretch_count++].steps;
-        ptrdiff_t done = job.stretch_count ? job.stretches->panel_offset : 0;
-        job.ahead = left ? steps * product->panels.step_bytes : TILE_PANELS * job.panel_step - done;
-        product->simd->multiply[product->arithmetic](&job);
-        if (!left) return;
+    for (;; job->stretches += job->stretch_count, job->start = NULL) {
+        int count = 0, steps = 0;
+        for (; left && steps + job->stretches[count].steps <= CHUNK_STEPS; left--)
+            steps += job->stretches[count++].steps;
+        ptrdiff_t done = count ? job->stretches->panel_offset : 0;
+        job->stretch_count = count;
+        job->ahead = left ? steps * product->panels.step_bytes : TILE_PANELS * job->panel_step - done;
+        product->simd->multiply[product->arithmetic](job);
+        if (!left) break;
     }
+    job->start = NULL;
 }
 
-// Goes across a block's columns, a tile at a time.
-static void multiply_phase(const Product *product, Multiply job, int64_t number) {
+// A phase that no tap has gives zeros.
+static const Phase *find_phase(const Product *product, int64_t number) {
+    static const Phase empty;
     LIST_EACH (phase, product->phases)
-        if (phase->number == number) job.stretches = phase->stretches.items, job.stretch_count = phase->stretches.count;
-    for (int left = job.columns; left > 0; left -= TILE_COLUMNS) {
-        job.columns = MIN(left, TILE_COLUMNS);
-        multiply_chunks(product, job);
-        job.panels += TILE_PANELS * job.panel_step;
-        job.sums_offset += TILE_COLUMNS * sum_bytes(product);
+        if (phase->number == number) return phase;
+    return &empty;
+}
+
+// Takes some rows of a block across its columns, a tile at a time.
+static void multiply_rows(const Product *product, const Block *block, Multiply *job, const Phase *phase) {
+    job->panel_step = product->panels.panel_bytes;
+    job->flip = product->flip;
+    for (int column = 0; column < block->columns; column += TILE_COLUMNS) {
+        job->columns = MIN(block->columns - column, TILE_COLUMNS);
+        job->panels = block->panels + column / LANES * job->panel_step;
+        job->sums_offset = column * sum_bytes(product);
+        multiply_chunks(product, job, phase);
     }
 }
 
 // The rows of each phase are multiplied together.
-static void multiply_phases(const Product *product, Multiply job, Block *block) {
+static void multiply_phases(const Product *product, Block *block) {
     const char *rows[BLOCK_ROWS];
     char *sums[BLOCK_ROWS];
-    job.rows = rows;
-    job.sums = sums;
     for (int first = 0, done = 0; done < block->rows; first++) {
         int64_t number = block->phases[first];
         if (number < 0) continue;
@@ -106,24 +116,18 @@ static void multiply_phases(const Product *product, Multiply job, Block *block) 
             rows[count] = block->addresses[row];
             sums[count++] = block->sum_rows[row];
         }
-        done += job.row_count = count;
-        multiply_phase(product, job, number);
+        done += count;
+        multiply_rows(product, block, &(Multiply){rows, sums, .row_count = count}, find_phase(product, number));
     }
 }
 
 static void multiply_block(const Product *product, const Run *run, Block *block) {
-    Multiply job = {block->addresses,
-                    block->sum_rows,
-                    block->rows,
-                    panels_data(&product->panels, run, block->matrix, block->first_column),
-                    product->panels.panel_bytes,
-                    block->columns,
-                    .start = zeros,
-                    .flip = product->flip};
+    block->panels = panels_data(&product->panels, run, block->matrix, block->first_column);
     if (product->transposed)
-        multiply_phases(product, job, block);
+        multiply_phases(product, block);
     else
-        multiply_phase(product, job, 0);
+        multiply_rows(product, block, &(Multiply){block->addresses, block->sum_rows, .row_count = block->rows},
+                      find_phase(product, 0));
 }
 
 // The blocks of one batch.

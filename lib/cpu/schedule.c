@@ -75,6 +75,7 @@ static size_t shape_register(const Tiling *tiling, Operation *operation) {
     ptrdiff_t block = (ptrdiff_t)operation->bytes * LANES, row = block * CEIL_DIV(tiling->tile[COLUMNS], LANES);
     unsigned shape = operation->varies & BY_BOTH;
     if (operation->kind == TILE_STORE) return 0;
+    if (operation->kind == TILE_WINDOWS) return sizeof(PoolWindow) * tiling->tile[ROWS];
     if (operation->kind == TILE_SPREAD) {
         operation->view.row_step = block;
         return block * tiling->tile[ROWS];

@@ -16,6 +16,15 @@ typedef void Loop(const View *out, const View *a, const View *b, const View *c, 
 // totals[r] = op(totals[r], the first `width` elements of row r)
 typedef void Fold(void *totals, const View *rows, int row_count, int width);
 
+// The addresses of some taps of one row's window.
+enum { POOL_TAPS = 13 };
+typedef struct PoolWindow {
+    const char *taps[POOL_TAPS];
+} PoolWindow;
+
+// totals[r][lane] = the largest of itself and of that lane at the first `steps` taps of row r, in their type's class
+typedef void Pool(const View *totals, const PoolWindow *windows, int steps, int rows, int lanes);
+
 // A chain is a run of operations that each take the last one's result. It starts with a load and ends with a store, and
 // in between the values are F32, or I32 after a load of integers and after LINK_SATURATE.
 // clang-format off
@@ -106,6 +115,7 @@ typedef struct Simd {
     Loop *widen[2];                                // U8, and I8, to 16 bits
     Loop *multiply_add, *floor_divide;             // I64: a * b + c, and as DIM_DIV
     Fold *fold[SCALAR_CAST][CLASS_COUNT];
+    Pool *pool[TYPE_COUNT];                                     // or NULL
     void (*chain)(Link *links, int count, int rows, int lanes); // spoils the views; stores nowhere that it reads
     // Steps count bytes. A transpose takes words of four bytes, and at least LANES of them each way.
     void (*copy_rows)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int rows, ptrdiff_t bytes);

@@ -147,6 +147,16 @@ void frame_load(Frame *frame, const Operation *operation, View *out, int rows, i
     move_elements(&transfer, operation->bytes, false);
 }
 
+void frame_note_windows(const Frame *frame, const Operation *operation, PoolWindow *windows) {
+    const View *bases = &frame->slots[operation->operands[0]].view;
+    const int64_t *base = (const int64_t *)bases->data;
+    const char *buffer = frame->run->buffers[operation->buffer];
+    ptrdiff_t bytes = operation->bytes, row_stride = operation->row_stride, base_step = bases->block_step != 0,
+              start = frame->first[ROWS] * row_stride + frame->first[COLUMNS], tap = frame->first[STEPS] % POOL_TAPS;
+    for (ptrdiff_t row = 0, rows = frame->count[ROWS]; row < rows; row++)
+        windows[row].taps[tap] = buffer + (start + row * row_stride + base[row * base_step]) * bytes;
+}
+
 void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes) {
     const Operation *source = &frame->body->operations.items[operation->operands[2]];
     Transfer transfer = transfer_of(frame, operation, rows, lanes);

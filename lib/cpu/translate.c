@@ -256,6 +256,23 @@ static int translate_store(Translator *t, const Instruction *instruction, const 
     return add(t, store);
 }
 
+// A maximum of rows that are loaded whole at each step reads them where they lie, several steps at a time.
+static void pool_if_possible(Translator *t, Operation *accumulate) {
+    const Operation *values = operation_at(t, accumulate->operands[0]);
+    if (t->body->tiling.reduced & BY_BOTH) return;
+    for (DType type = 0; type < TYPE_COUNT && !accumulate->pool; type++) {
+        Loop *decoding = t->simd->decode[type];
+        if (!t->simd->pool[type] || accumulate->loop != t->simd->scalar[SCALAR_MAX][class_of(type)]) continue;
+        if (decoding && (values->kind != TILE_LOOP || values->loop != decoding)) continue;
+        Operation load = decoding ? *operation_at(t, values->operands[0]) : *values;
+        if (load.kind != TILE_LOAD || load.number != 1 || load.operands[1] >= 0 || load.operands[2] >= 0) continue;
+        load.kind = TILE_WINDOWS;
+        load.varies = (1 << GROUP_COUNT) - 1;
+        accumulate->operands[0] = add(t, load);
+        accumulate->pool = t->simd->pool[type];
+    }
+}
+
 static int translate_reduce(Translator *t, const Instruction *instruction) {
     unsigned reduced = t->body->tiling.reduced, kept = ~reduced & ((1 << GROUP_COUNT) - 1);
     Class class = class_of(instruction->type);
@@ -267,6 +284,7 @@ static int translate_reduce(Translator *t, const Instruction *instruction) {
                            .loop = t->simd->scalar[instruction->scalar][class],
                            .fold = t->simd->fold[instruction->scalar][class],
                            .copy = t->simd->convert[class][class]};
+    pool_if_possible(t, &operation);
     int result = add(t, operation);
     if (reduced & BY_ROW) {
         operation.kind = TILE_FOLD_ROWS;

@@ -44,6 +44,10 @@ void needs_add(void *context, Dim size) {
 }
 
 void needs_evaluate(const Needs *needs, const int64_t *symbols, int64_t *values) {
-    LIST_EACH (node, needs->nodes)
-        values[(*node)->id] = (*node)->kind == DIM_SYMBOL ? symbols[(*node)->value] : dim_apply(*node, values);
+    LIST_EACH (item, needs->nodes) {
+        Dim node = *item;
+        values[node->id] = node->kind == DIM_CONSTANT ? node->value
+                           : node->kind == DIM_SYMBOL ? symbols[node->value]
+                                                      : dim_apply(node, values);
+    }
 }

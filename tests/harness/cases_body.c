@@ -140,6 +140,7 @@ static void pools(Test *t, const void *parameters) {
     DType type = *(const DType *)parameters;
     Value *x = test_input(t, type, SHAPE(dim(g, 2), test_size(t, 1, 13, 20), dim(g, 19), dim(g, 40)), range_of(type));
     test_output(t, test_pool(g, SCALAR_MAX, x, 1, 3, 2));
+    test_output(t, test_pool(g, SCALAR_MAX, x, 2, 5, 1));
     test_output(t, test_pool(g, SCALAR_ADD, x, 2, 5, 1));
 }
 
@@ -186,7 +187,7 @@ const Case body_cases[] = {
     REDUCTION("norm-long", norms, F32, 8, 1, 1, 3, 9001),
     REDUCTION("norm-group", norms, F32, 10, 2, 45, 4, 24),
     REDUCTION("norm-channels", norms, BF16, 2, 2, 19, 7, 33),
-    TYPED("pool", pools, F32), TYPED("pool", pools, I8),
+    TYPED("pool", pools, F32), TYPED("pool", pools, I8), TYPED("pool", pools, F16),
     {"reduce-nan", .build = not_a_number},
     {0}};
 // clang-format on

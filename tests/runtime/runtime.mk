@@ -1,6 +1,6 @@
-# The runtime's test counts allocations, and `make bench-cpu` times CPU plans beside ONNX Runtime.
+# The runtime's test counts allocations, and bench-cpu and bench-start time CPU plans beside ONNX Runtime.
 $(BUILD)/tests/unit/runtime: private override LDFLAGS += -Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign
 
-.PHONY: bench-cpu
-bench-cpu: all python
-	PYTHONPATH=python $(PYTHON) tests/runtime/bench_cpu.py $(MODELS)
+.PHONY: bench-cpu bench-start
+bench-cpu bench-start: bench-%: all python
+	PYTHONPATH=python $(PYTHON) tests/runtime/bench_$*.py $(MODELS)

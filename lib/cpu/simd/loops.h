@@ -13,6 +13,12 @@ float sinf(float);
 float cosf(float);
 #pragma omp declare simd notinbranch
 float powf(float, float);
+#if __GLIBC_PREREQ(2, 35)
+#pragma omp declare simd notinbranch
+float expm1f(float);
+#pragma omp declare simd notinbranch
+float log1pf(float);
+#endif
 #endif
 
 // Runs `statement` on each block, with `to` and `from[3]` at its addresses.

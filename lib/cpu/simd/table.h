@@ -3,6 +3,7 @@
 #include "cpu/simd/chain.h"
 #include "cpu/simd/depthwise.h"
 #include "cpu/simd/loops.h"
+#include "cpu/simd/pool.h"
 #include "cpu/simd/products.h"
 #include "cpu/simd/rows.h"
 
@@ -28,6 +29,7 @@
                [TYPE_I16] = encode_short, [TYPE_I8] = encode_byte, [TYPE_I4] = encode_byte, [TYPE_I2] = encode_byte,   \
                [TYPE_U16] = encode_short, [TYPE_U8] = encode_byte, [TYPE_U4] = encode_byte, [TYPE_U2] = encode_byte},  \
     .widen = {widen_U8, widen_I8},                                                                                     \
+    .pool = {[TYPE_F32] = pool_F32, [TYPE_F16] = pool_F16, [TYPE_I8] = pool_I8, [TYPE_U8] = pool_U8},                  \
     .chain = run_chain,                                                                                                \
     .copy_rows = copy_rows,                                                                                            \
     .transpose = transpose_words,                                                                                      \

@@ -42,7 +42,7 @@ INLINE Ints lane_numbers(void) {
 }
 
 // if_below is a < b ? then : otherwise, and unless_nan is x == x ? then : otherwise. at_least and at_most give x where
-// either is NaN. copy_part moves fewer bytes than a vector has.
+// either is NaN. load_part and copy_part move fewer bytes than a vector has.
 #if defined(__AVX512VNNI__)
 INLINE Floats if_below(Floats a, Floats b, Floats then, Floats otherwise) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
@@ -52,6 +52,9 @@ INLINE Floats unless_nan(Floats x, Floats then, Floats otherwise) {
 }
 INLINE Floats at_least(Floats x, Floats low) { return _mm512_max_ps(low, x); }
 INLINE Floats at_most(Floats x, Floats high) { return _mm512_min_ps(high, x); }
+INLINE Words load_part(const char *from, size_t bytes) {
+    return (Words)_mm512_maskz_loadu_epi8(((__mmask64)1 << bytes) - 1, from);
+}
 INLINE void copy_part(char *to, const char *from, size_t bytes) {
     __mmask64 mask = ((__mmask64)1 << bytes) - 1;
     _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
@@ -65,6 +68,11 @@ INLINE Floats unless_nan(Floats x, Floats then, Floats otherwise) {
     return blend(x == x, then, otherwise); // NOLINT(misc-redundant-expression)
 }
 INLINE void copy_part(char *to, const char *from, size_t bytes) { memcpy(to, from, bytes); }
+INLINE Words load_part(const char *from, size_t bytes) {
+    Words part = {0};
+    memcpy(&part, from, bytes);
+    return part;
+}
 #if defined(__AVX2__)
 INLINE Floats at_least(Floats x, Floats low) { return _mm256_max_ps(low, x); }
 INLINE Floats at_most(Floats x, Floats high) { return _mm256_min_ps(high, x); }
@@ -190,8 +198,9 @@ INLINE Floats widen_halves(const char *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)from));
 #else
     Floats floats = {0};
-    for (int lane = 0; lane < VECTOR_LANES; lane++)
-        floats[lane] = minifloat_decode(((const uint16_t *)from)[lane], FORMAT_F16);
+    uint16_t halves[VECTOR_LANES];
+    memcpy(halves, from, sizeof halves);
+    for (int lane = 0; lane < VECTOR_LANES; lane++) floats[lane] = minifloat_decode(halves[lane], FORMAT_F16);
     return floats;
 #endif
 }
