@@ -65,7 +65,7 @@ static void run_folding(Graph *g, void *context) {
     for (int i = 0; i < program->buffers.count; i++) buffers[i] = address_of(g, folding, &program->buffers.items[i]);
     const int64_t *values = g->dims->typical.items;
     LIST_EACH (kernel, program->kernels) {
-        const CpuKernel *bound = cpu_bind(arena, kernel, values, &folding->team);
+        CpuKernel *bound = cpu_bind(arena, kernel, values, &folding->team);
         if (cpu_run(&folding->team, bound, buffers, arena_alloc(arena, cpu_workspace_bytes(bound)), g->err)) continue;
         if (folding->constant->origin) error_context(g->err, "node \"%s\"", folding->constant->origin);
         graph_raise(g);

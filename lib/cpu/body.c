@@ -164,34 +164,35 @@ static bool run_passes(Frame *frame) {
     return run_tile(frame, last);
 }
 
-static int64_t tile_count(const Tiling *tiling, Group group) {
-    return tiling->reduced >> group & 1 ? 1 : CEIL_DIV(tiling->counts[group], tiling->tile[group]);
-}
-
 static void run_tiles(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Body *body = kernel;
     const Tiling *tiling = &body->tiling;
     Frame frame;
     frame_open(&frame, body, run, run->workspace + thread * body->frame_bytes);
-    int64_t across = tile_count(tiling, COLUMNS), down = tile_count(tiling, ROWS);
+    int64_t across = body->tiles[COLUMNS], down = body->tiles[ROWS];
+    int64_t column = first ? first % across : 0, row = first ? first / across % down : 0,
+            outer = first ? first / across / down : 0;
     for (int64_t task = first; task < end; task++) {
-        move_to_tile(&frame, COLUMNS, task % across * tiling->tile[COLUMNS]);
-        move_to_tile(&frame, ROWS, task / across % down * tiling->tile[ROWS]);
-        move_to_tile(&frame, OUTER, task / across / down);
+        move_to_tile(&frame, COLUMNS, column * tiling->tile[COLUMNS]);
+        move_to_tile(&frame, ROWS, row * tiling->tile[ROWS]);
+        move_to_tile(&frame, OUTER, outer);
         if (!run_passes(&frame)) return;
+        if (++column == across) column = 0, row++;
+        if (row == down) row = 0, outer++;
     }
 }
 
-static int64_t task_count(const Tiling *tiling) {
-    return tile_count(tiling, OUTER) * tile_count(tiling, ROWS) * tile_count(tiling, COLUMNS);
-}
+static int64_t task_count(const Body *body) { return body->tiles[OUTER] * body->tiles[ROWS] * body->tiles[COLUMNS]; }
 
 Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads) {
     Tiling tiling = tiling_choose(nest);
     Body *body = body_translate(arena, nest, &tiling);
     double cycles = body->operations.count / 8.0;
-    for (Group group = 0; group < GROUP_COUNT; group++) cycles *= (double)tiling.counts[group];
-    body->threads = threads_for(most_threads, cycles, task_count(&tiling));
+    for (Group group = 0; group < GROUP_COUNT; group++) {
+        cycles *= (double)tiling.counts[group];
+        body->tiles[group] = tiling.reduced >> group & 1 ? 1 : CEIL_DIV(tiling.counts[group], tiling.tile[group]);
+    }
+    body->threads = threads_for(most_threads, cycles, task_count(body));
     return body;
 }
 
@@ -203,9 +204,9 @@ Body *body_for_anchor(Arena *arena, const Nest *nest, const int *order, int widt
 // Where the tasks go in the order of a space's rows, those past the live ones are left out.
 void body_run(const Body *body, const Run *run) {
     const Tiling *tiling = &body->tiling;
-    int64_t tasks = task_count(tiling);
+    int64_t tasks = task_count(body);
     if (run->live_rows && tiling->groups[0] == ROWS && !(tiling->reduced & BY_ROW))
-        tasks = CEIL_DIV(rows_needed(run, tiling->counts[ROWS]), tiling->tile[ROWS]) * tile_count(tiling, COLUMNS);
+        tasks = CEIL_DIV(rows_needed(run, tiling->counts[ROWS]), tiling->tile[ROWS]) * body->tiles[COLUMNS];
     run_tasks(run_tiles, body, run, body->threads, tasks);
 }
 

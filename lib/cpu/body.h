@@ -55,6 +55,7 @@ typedef struct Body {
     int pass_count;
     int anchor; // its operation, or -1
     size_t frame_bytes;
+    int64_t tiles[GROUP_COUNT]; // with no anchor: the tasks along each group
     int threads;
 } Body;
 

@@ -7,6 +7,7 @@ struct CpuKernel {
     void (*run)(const void *bound, const Run *run);
     const void *bound;
     size_t workspace_bytes;
+    unsigned runs;
     const char *origin;
     Strided live_rows; // has no type when all rows are needed
 };
@@ -54,9 +55,10 @@ CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, c
 
 size_t cpu_workspace_bytes(const CpuKernel *kernel) { return kernel->workspace_bytes; }
 
-bool cpu_run(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
+bool cpu_run(Team *team, CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
     Fault fault = {0};
-    Run run = {buffers, (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team, NULL};
+    Run run = {buffers,           (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team, NULL,
+               kernel->runs++ % 2};
     if (kernel->live_rows.type) run.live_rows = (const int32_t *)strided_data(&kernel->live_rows, &run);
     kernel->run(kernel->bound, &run);
     if (fault_check(&fault, err)) return true;

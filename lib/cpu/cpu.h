@@ -10,4 +10,4 @@ typedef struct CpuKernel CpuKernel;
 CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, const Team *team);
 size_t cpu_workspace_bytes(const CpuKernel *kernel);
 // `buffers` has an address for each of the program's buffers. Fails on an index out of range.
-bool cpu_run(Team *team, const CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);
+bool cpu_run(Team *team, CpuKernel *kernel, void *const *buffers, void *workspace, Error *err);

@@ -126,7 +126,7 @@ void operand_prepare(const Operand *operand, const Run *run) {
     if (!operand->copy) return;
     if (operand->last_padded >= 0) clear_padding(operand, run->workspace + operand->home, 0);
     void *buffers[] = {strided_data(&operand->source, run), run->workspace + operand->origin};
-    body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault, run->team, NULL});
+    body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault, .team = run->team});
 }
 
 const char *operand_data(const Operand *operand, const Run *run) {

@@ -32,6 +32,7 @@ typedef struct Run {
     Fault *fault;
     Team *team;
     const int32_t *live_rows; // as Kernel has it, or NULL
+    bool is_odd;              // among the kernel's runs
 } Run;
 
 static inline int64_t rows_needed(const Run *run, int64_t rows) {

@@ -4,6 +4,7 @@
 typedef struct Block {
     int64_t first_row, matrix, group, first_column; // the row counts over all batches, the column within its group
     int rows, columns;
+    bool backwards; // on every other run, so that a loop starts on the weights that are still in the cache
     const char *panels, *addresses[BLOCK_ROWS];
     int64_t phases[BLOCK_ROWS];
     View sums;
@@ -94,7 +95,8 @@ static const Phase *find_phase(const Product *product, int64_t number) {
 static void multiply_rows(const Product *product, const Block *block, Multiply *job, const Phase *phase) {
     job->panel_step = product->panels.panel_bytes;
     job->flip = product->flip;
-    for (int column = 0; column < block->columns; column += TILE_COLUMNS) {
+    for (int tile = 0, tiles = CEIL_DIV(block->columns, TILE_COLUMNS); tile < tiles; tile++) {
+        int column = (block->backwards ? tiles - 1 - tile : tile) * TILE_COLUMNS;
         job->columns = MIN(block->columns - column, TILE_COLUMNS);
         job->panels = block->panels + column / LANES * job->panel_step;
         job->sums_offset = column * sum_bytes(product);
@@ -159,6 +161,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     char *memory = run->workspace + product->home + thread * product->thread_bytes;
     ptrdiff_t block_step = sum_bytes(product) * LANES;
     Block block;
+    block.backwards = run->is_odd;
     block.sums = (View){memory, block_step * CEIL_DIV(product->block_columns, LANES), block_step};
     for (int row = 0; row < product->block_rows; row++) block.sum_rows[row] = memory + row * block.sums.row_step;
     Frame frame;

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-static int64_t floor_quotient(int64_t a, int64_t b) { return a / b - (a % b < 0); }
-
 // Taps that lie side by side then fill the steps that a few 8-bit channels would leave mostly empty.
 bool conv_joins_taps(const Kernel *kernel) {
     const Conv *conv = &kernel->attributes.conv;
@@ -86,8 +84,8 @@ static void pad_input(Binder *binder, Product *product, const Conv *conv, const 
     for (int axis = 1; axis < product->axis_count; axis++) {
         const RowAxis *rows = &product->axes[axis];
         int64_t reach = (rows->extent - 1) * rows->step + (weights->extents[axis] - 1) * conv->dilation[axis - 1];
-        int64_t end = floor_quotient(reach + rows->shift, rows->spread) + 1;
-        staging->before[axis] = MAX(0, floor_quotient(-rows->shift, rows->spread));
+        int64_t end = rounded_down(reach + rows->shift, rows->spread) + 1;
+        staging->before[axis] = MAX(0, rounded_down(-rows->shift, rows->spread));
         staging->padded[axis] = staging->before[axis] + MAX(end, product->first.at.extents[axis]);
     }
     operand_require(binder, &product->first, staging);

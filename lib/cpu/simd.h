@@ -132,7 +132,6 @@ extern const Simd simd_avx512, simd_avx2, simd_portable;
 const Simd *simd_best(void);
 
 static inline int class_bytes(Class class) { return class == CLASS_F32 || class == CLASS_I32 ? 4 : 8; }
-static inline bool class_is_float(Class class) { return class <= CLASS_F64; }
 static inline DType class_type(Class class) {
     return (DType[]){TYPE_F32, TYPE_F64, TYPE_I32, TYPE_I64, TYPE_U64}[class];
 }
