@@ -120,7 +120,7 @@ static Value *lower_activation(Graph *g, Node *n) {
 
 static Value *gelu(Graph *g, Value *x, bool approximate) {
     if (!approximate) return unary(g, SCALAR_GELU, x);
-    // (1 + tanh u) / 2 is the sigmoid of 2U, which loses nothing for negative x.
+    // (1 + tanh u) / 2 is the sigmoid of 2u, which loses nothing for negative x.
     double scale = 2 * sqrt(2 / M_PI);
     Value *wide = widen(g, x), *u = multiply(g, wide, plus(g, times(g, square(g, wide), 0.044715 * scale), scale));
     return cast(g, multiply(g, wide, unary(g, SCALAR_SIGMOID, u)), x->type);

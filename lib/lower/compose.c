@@ -14,6 +14,10 @@ Value *power(Graph *g, Value *x, double exponent) {
     return binary(g, SCALAR_POW, x, like(g, x, exponent));
 }
 
+Value *lp_length(Graph *g, Value *x, int p, unsigned axes) {
+    return power(g, sum(g, power(g, unary(g, SCALAR_ABS, widen(g, x)), p), axes), 1.0 / p);
+}
+
 Value *floor_divide(Graph *g, Value *a, Value *b) {
     Value *below = is_negative(g, binary(g, SCALAR_REM, a, b));
     return subtract(g, divide(g, a, b), cast(g, below, a->type));
@@ -29,6 +33,10 @@ Value *to_float(Graph *g, Value *x) { return dtype_is_float(x->type) ? widen(g, 
 Value *size_as(Graph *g, Dim size, DType type) {
     if (dim_is_constant(size)) return integer(g, type, size->value);
     return cast(g, index_value(g, (Shape){0}, size), type);
+}
+
+Value *vector_constant(Graph *g, DType type, const void *data, size_t count) {
+    return constant(g, &(Tensor){type, 1, {(int64_t)count}, (void *)data});
 }
 
 Value *filled(Graph *g, DType type, Shape shape, double number) { return broadcast(g, real(g, type, number), shape); }

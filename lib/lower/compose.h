@@ -33,6 +33,7 @@ Value *to_float(Graph *g, Value *x);               // as widen, and integers bec
 
 // Sources.
 Value *size_as(Graph *g, Dim size, DType type); // of rank 0
+Value *vector_constant(Graph *g, DType type, const void *data, size_t count);
 Value *filled(Graph *g, DType type, Shape shape, double number);
 Value *count_up(Graph *g, Dim count, DType type); // 0, 1, 2, ..
 
@@ -69,6 +70,7 @@ static inline Value *channels_first(Graph *g, Value *x) { return move_axis(g, x,
 // Reductions, which keep their axes with size 1.
 static inline Value *sum(Graph *g, Value *x, unsigned axes) { return reduce(g, SCALAR_ADD, x, axes); }
 Value *mean(Graph *g, Value *x, unsigned axes);
+Value *lp_length(Graph *g, Value *x, int p, unsigned axes);
 Value *softmax(Graph *g, Value *x, unsigned axes);
 Value *log_sum_of_shifted(Graph *g, Value *shifted, unsigned axes); // of the exponentials of x less its maximum
 Value *log_softmax(Graph *g, Value *x, unsigned axes);

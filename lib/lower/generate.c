@@ -6,10 +6,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-static Value *vector_constant(Graph *g, DType type, void *data, size_t count) {
-    return constant(g, &(Tensor){.type = type, .rank = 1, .dims = {(int64_t)count}, .data = data});
-}
-
 static Value *lower_constant(Graph *g, Node *n) {
     if (n->proto->n_attribute != 1) graph_fail(g, "it must have exactly one value");
     const OnnxAttribute *value = n->proto->attribute[0];

@@ -1,10 +1,6 @@
 // TfIdfVectorizer over integer tokens.
 #include "lower/families.h"
 
-static Value *integers_constant(Graph *g, Integers list) {
-    return constant(g, &(Tensor){.type = TYPE_I64, .rank = 1, .dims = {list.count}, .data = (void *)list.at});
-}
-
 // How often each of grams [count, length] occurs in tokens [rows, n], at every spacing up to `widest`.
 static Value *count_grams(Graph *g, Value *tokens, Value *grams, Dim widest) {
     Shape shape = SHAPE(tokens->shape.dims[0], grams->shape.dims[0], widest, last_size(tokens), last_size(grams));
@@ -28,7 +24,7 @@ static Value *count_pool(Graph *g, const Node *n, Value *tokens) {
     for (int length = 1; length <= starts.count; length++) {
         int64_t first = starts.at[length - 1], end = length < starts.count ? starts.at[length] : pool.count;
         if (first < 0 || first > end || end > pool.count) graph_fail(g, "ngram_counts does not fit the pool");
-        Value *grams = integers_constant(g, (Integers){(int)(end - first), pool.at + first});
+        Value *grams = vector_constant(g, TYPE_I64, pool.at + first, end - first);
         grams = reshape(g, grams, SHAPE(dim(g, (end - first) / length), dim(g, length)));
         int64_t spacings = length < shortest || length > longest ? 0 : length == 1 ? 1 : skips + 1;
         counts[length - 1] = count_grams(g, tokens, grams, dim(g, spacings));
@@ -48,7 +44,8 @@ static Value *lower_tf_idf(Graph *g, Node *n) {
     Value *weights = attr_floats(n, "weights"),
           *y = filled(g, TYPE_F32, SHAPE(counts->shape.dims[0], dim(g, last + 1)), 0);
     if (mode != TF && weights) counts = multiply(g, counts, weights);
-    y = scatter(g, SCALAR_ADD, y, 1, broadcast(g, integers_constant(g, places), counts->shape), counts);
+    y = scatter(g, SCALAR_ADD, y, 1, broadcast(g, vector_constant(g, TYPE_I64, places.at, places.count), counts->shape),
+                counts);
     return x->shape.rank == 1 ? flatten(g, y) : y;
 }
 

@@ -83,7 +83,7 @@ Integers attr_ints(const Node *n, const char *name) {
 Value *attr_floats(const Node *n, const char *name) {
     size_t count = 0;
     const float *listed = onnx_floats(n->proto, name, &count);
-    return listed ? constant(n->g, &(Tensor){TYPE_F32, 1, {(int64_t)count}, (void *)listed}) : NULL;
+    return listed ? vector_constant(n->g, TYPE_F32, listed, count) : NULL;
 }
 
 DType checked_type(Graph *g, int64_t number) {

@@ -123,9 +123,8 @@ static Value *lower_mean_variance_norm(Graph *g, Node *n) {
 static Value *lower_lp_norm(Graph *g, Node *n) {
     Value *x = input(n, 0), *wide = widen(g, x);
     unsigned axes = 1U << attr_axis(n, "axis", -1, x->shape.rank);
-    int p = attr_count(n, "p", 2);
     Value *largest = reduce(g, SCALAR_MAX, unary(g, SCALAR_ABS, wide), axes), *scaled = divide(g, wide, largest);
-    Value *length = power(g, sum(g, power(g, unary(g, SCALAR_ABS, scaled), p), axes), 1.0 / p);
+    Value *length = lp_length(g, scaled, attr_count(n, "p", 2), axes);
     return cast(g, where(g, is_zero(g, largest), wide, divide(g, scaled, length)), x->type);
 }
 

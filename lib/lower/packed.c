@@ -45,7 +45,7 @@ static Packing read_packing(Graph *g, const Node *n) {
         if (__builtin_mul_overflow(limit, packing.radix, &limit)) graph_fail(g, "a group does not fit in 63 bits");
     }
     packing.bits = 64 - __builtin_clzll(limit - 1);
-    packing.place_values = constant(g, &(Tensor){TYPE_U64, 1, {packing.digits}, places});
+    packing.place_values = vector_constant(g, TYPE_U64, places, packing.digits);
     return packing;
 }
 
@@ -106,8 +106,7 @@ static Value *block_codes(Graph *g, Value *blocks, const BlockFormat *format) {
 }
 
 static Value *look_up_codes(Graph *g, Value *codes, const int8_t *levels) {
-    Value *table = constant(g, &(Tensor){TYPE_I8, 1, {16}, (void *)levels});
-    return cast(g, take(g, table, 0, cast(g, codes, TYPE_I32)), TYPE_F32);
+    return cast(g, take(g, vector_constant(g, TYPE_I8, levels, 16), 0, cast(g, codes, TYPE_I32)), TYPE_F32);
 }
 
 static Value *decode_blocks(Graph *g, Value *blocks, const BlockFormat *format) {
@@ -126,7 +125,6 @@ static Value *decode_blocks(Graph *g, Value *blocks, const BlockFormat *format) 
 static Value *lower_dequantize_packed(Graph *g, Node *n) {
     const char *names[COUNT_OF(block_formats) + 1] = {0};
     for (int i = 0; i < COUNT_OF(block_formats); i++) names[i] = block_formats[i].name;
-
     Shape shape = sizes_shape(g, sizes_operand(n, 1, "shape"));
     DType type = attr_type(n, "output_dtype", TYPE_F32);
     if (dim_is(shape_count(g->dims, &shape), 0)) return filled(g, type, shape, 0);

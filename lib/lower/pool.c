@@ -100,15 +100,10 @@ static Value *lower_average_pool(Graph *g, Node *n) {
     return finish(g, &all, divide(g, total, divisor), all.elements->type);
 }
 
-static Value *lp_length(Graph *g, const Node *n, Value *x, unsigned axes) {
-    int p = attr_count(n, "p", 2);
-    return power(g, sum(g, power(g, unary(g, SCALAR_ABS, widen(g, x)), p), axes), 1.0 / p);
-}
-
 static Value *lower_lp_pool(Graph *g, Node *n) {
     Windows all = view_windows(g, n);
     Value *x = masked(g, &all, all.elements, like(g, all.elements, 0));
-    return finish(g, &all, lp_length(g, n, x, all.tap_axes), x->type);
+    return finish(g, &all, lp_length(g, x, attr_count(n, "p", 2), all.tap_axes), x->type);
 }
 
 enum { AVERAGE, LARGEST, LP_LENGTH };
@@ -118,7 +113,7 @@ static Value *lower_global_pool(Graph *g, Node *n) {
     unsigned axes = axes_from(1, last_axis(x));
     Value *y = n->variant == AVERAGE   ? mean(g, widen(g, x), axes)
                : n->variant == LARGEST ? reduce(g, SCALAR_MAX, x, axes)
-                                       : lp_length(g, n, x, axes);
+                                       : lp_length(g, x, attr_count(n, "p", 2), axes);
     return channels_first(g, cast(g, y, x->type));
 }
 

@@ -37,11 +37,11 @@ static int by_percentile(const Magnitudes *all) {
     return bin;
 }
 
-static int by_squared_error(const Magnitudes *all, int levels, double harm) {
+static int by_squared_error(const Magnitudes *all, double harm) {
     double count = 0, sum = 0, squares = 0, least = INFINITY; // of the values that are clipped
     int best = all->top;
     for (int bin = all->top; bin > MAX(0, all->top - SEARCHED); bin--) {
-        double range = upper_edge(bin), step = range / levels;
+        double range = upper_edge(bin), step = range / INT8_LEVELS;
         double error =
             (all->total - count) * step * step / 12 + harm * (squares - 2 * range * sum + range * range * count);
         if (error < least) {
@@ -66,12 +66,12 @@ static void spread_evenly(const Magnitudes *all, double *even) {
     }
 }
 
-// The relative entropy of the first `kept` bins, with the rest piled on the last, from their form in `levels` steps.
-static double divergence(const double *even, int kept, int levels, double total) {
+// The relative entropy of the first `kept` bins, with the rest piled on the last, from their form in INT8.
+static double divergence(const double *even, int kept, double total) {
     double inside = 0, result = 0;
     for (int i = 0; i < kept; i++) inside += even[i];
-    for (int level = 0; level < levels; level++) {
-        int from = level * kept / levels, to = (level + 1) * kept / levels;
+    for (int level = 0; level < INT8_LEVELS; level++) {
+        int from = level * kept / INT8_LEVELS, to = (level + 1) * kept / INT8_LEVELS;
         double mass = 0, used = 0;
         for (int i = from; i < to; i++) {
             mass += even[i];
@@ -86,12 +86,12 @@ static double divergence(const double *even, int kept, int levels, double total)
     return result;
 }
 
-static float by_entropy(const Magnitudes *all, int levels) {
+static float by_entropy(const Magnitudes *all) {
     double even[ENTROPY_BINS] = {0}, least = INFINITY;
     spread_evenly(all, even);
     int best = ENTROPY_BINS;
-    for (int kept = ENTROPY_BINS; kept >= 2 * levels; kept -= 8) {
-        double candidate = divergence(even, kept, levels, all->total);
+    for (int kept = ENTROPY_BINS; kept >= 2 * INT8_LEVELS; kept -= 8) {
+        double candidate = divergence(even, kept, all->total);
         if (candidate < least) {
             least = candidate;
             best = kept;
@@ -100,7 +100,7 @@ static float by_entropy(const Magnitudes *all, int levels) {
     return upper_edge(all->top) * ((float)best / ENTROPY_BINS);
 }
 
-float clip_range(const int64_t *histogram, Method method, int levels) {
+float clip_range(const int64_t *histogram, Method method) {
     Magnitudes all = {.histogram = histogram};
     for (int bin = 1; bin < INFINITE_BIN; bin++) {
         all.total += count_in(&all, bin);
@@ -110,7 +110,7 @@ float clip_range(const int64_t *histogram, Method method, int levels) {
     switch (method) {
     case METHOD_MAX: return upper_edge(all.top);
     case METHOD_PERCENTILE: return upper_edge(by_percentile(&all));
-    case METHOD_ENTROPY: return by_entropy(&all, levels);
-    default: return upper_edge(by_squared_error(&all, levels, method == METHOD_MSE ? 1 : clipping_harm));
+    case METHOD_ENTROPY: return by_entropy(&all);
+    default: return upper_edge(by_squared_error(&all, method == METHOD_MSE ? 1 : clipping_harm));
     }
 }

@@ -131,7 +131,7 @@ const Coding *site_coding(Quantizer *q, const Site *site, Precision precision) {
     Coding **coding = &q->codings[precision][site->id];
     if (*coding) return *coding;
     if (precision == PRECISION_INT8)
-        code_int8(q, q->families->of_site[site->id]);
+        code_int8(q, q->families[site->id]);
     else
         (precision == PRECISION_FP8 ? code_fp8 : code_int4)(q, site, *coding = NEW(q->arena, Coding));
     arena_free(&q->scratch);

@@ -1,17 +1,9 @@
 // Compares a plan with its float model by output, and a Q/DQ model with it by layer. Padding tokens are left out.
 #pragma once
 #include "data/samples.h"
+#include "quant/difference.h"
 #include "quant/network.h"
 #include "quant/runner.h"
-
-// Sums over the elements of a tensor and its float counterpart. Starts as {0}.
-typedef struct Difference {
-    double count, sum, squares; // of the float values that are finite
-    double errors, largest;     // the sum of squared differences, and the largest; infinite after NaN or a wrong shape
-} Difference;
-
-void difference_add(Difference *difference, const Tensor *expected, const Tensor *got);
-double difference_error(const Difference *difference); // the RMS difference over the standard deviation
 
 typedef LIST(const Tensor *) Inferences; // the inputs of each
 

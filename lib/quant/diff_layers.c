@@ -88,7 +88,6 @@ static const char *cut_at(Stretch *stretch, const Map *producers, const Wire *wi
 
 static bool cut_model(Stretch *stretch, Error *err) {
     OnnxModel *model = stretch->model = onnx_copy(stretch->comparison->quantized);
-
     Map producers = onnx_producers(&model->arena, model->graph), renamed = {.arena = &model->arena};
     find_given(stretch, &producers);
     LIST_EACH (wire, stretch->given) map_put(&renamed, (*wire)->name, cut_at(stretch, &producers, *wire));
@@ -111,14 +110,16 @@ static void want_floats(Graph *g, void *context) {
     LIST_EACH (wire, stretch->given) runner_want(g, cast(g, (*wire)->value, TYPE_F32));
 }
 
+static void want_named(Graph *g, const char *name) { runner_want(g, cast(g, map_get(&g->named, name), TYPE_F32)); }
+
 static void want_totals(Graph *g, void *context) {
     const Stretch *stretch = context;
-    for (int i = 0; i < stretch->count; i++) runner_want(g, map_get(&g->named, stretch->layers[i].result->name));
+    for (int i = 0; i < stretch->count; i++) want_named(g, stretch->layers[i].result->name);
 }
 
 static void want_owns(Graph *g, void *context) {
     const Stretch *stretch = context;
-    for (int i = 0; i < stretch->count; i++) runner_want(g, map_get(&g->named, stretch->own_names[i]));
+    for (int i = 0; i < stretch->count; i++) want_named(g, stretch->own_names[i]);
 }
 
 static bool compare_inference(Stretch *stretch, const Tensor *inputs, Error *err) {

@@ -5,38 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-static double element(const Tensor *tensor, int64_t index) {
-    if (tensor->type == TYPE_F32) return ((const float *)tensor->data)[index];
-    return number_real(tensor->type, number_load(tensor->type, tensor->data, index));
-}
-
-void difference_add(Difference *difference, const Tensor *expected, const Tensor *got) {
-    int64_t count = tensor_count(expected);
-    if (tensor_count(got) != count) {
-        difference->errors = difference->largest = INFINITY;
-        return;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        double value = element(expected, i);
-        if (!isfinite(value)) continue;
-        double gap = fabs(element(got, i) - value);
-        if (isnan(gap)) gap = INFINITY;
-        difference->count++;
-        difference->sum += value;
-        difference->squares += value * value;
-        difference->errors += gap * gap;
-        difference->largest = MAX(difference->largest, gap);
-    }
-}
-
-// A constant has no deviation, and is judged by its size.
-double difference_error(const Difference *difference) {
-    if (difference->count == 0) return difference->errors;
-    double power = difference->squares / difference->count, mean = difference->sum / difference->count;
-    double variance = power - mean * mean;
-    return sqrt(difference->errors / difference->count / (variance > 1e-8 * power ? variance : power > 0 ? power : 1));
-}
-
 static void want_outputs(Graph *g, void *context) {
     const Network *network = context;
     LIST_EACH (output, network->outputs) {

@@ -26,7 +26,7 @@ static void join_carrier(Joiner *joiner, const Layer *carrier) {
     }
 }
 
-Families *find_families(Arena *arena, const Network *network) {
+Family **find_families(Arena *arena, const Network *network) {
     int site_count = network->sites.count, channel_count = 0;
     Joiner joiner = {.first = NEW_ARRAY(arena, int, site_count), .sites = sets_new(arena, site_count)};
     for (int id = 0; id < site_count; id++) {
@@ -37,13 +37,12 @@ Families *find_families(Arena *arena, const Network *network) {
     LIST_EACH (layer, network->layers) {
         if ((*layer)->role == ROLE_CARRIER) join_carrier(&joiner, *layer);
     }
-    Families *families = NEW(arena, Families);
-    families->of_site = NEW_ARRAY(arena, Family *, site_count);
+    Family **families = NEW_ARRAY(arena, Family *, site_count);
     int *class_after = NEW_ARRAY(arena, int, channel_count); // of each set's root; 0 until it has one
     for (int id = 0; id < site_count; id++) {
-        Family **shared = &families->of_site[sets_root(joiner.sites, id)];
+        Family **shared = &families[sets_root(joiner.sites, id)];
         if (!*shared) *shared = NEW(arena, Family);
-        Family *family = families->of_site[id] = *shared;
+        Family *family = families[id] = *shared;
         Member member = {network->sites.items[id], NEW_ARRAY(arena, int, network->sites.items[id]->channels)};
         for (int c = 0; c < member.site->channels; c++) {
             int *after = &class_after[sets_root(joiner.channels, joiner.first[id] + c)];

@@ -13,9 +13,5 @@ typedef struct Family {
     int class_count;
 } Family;
 
-typedef struct Families {
-    Family **of_site;
-} Families;
-
-Families *find_families(Arena *arena, const Network *network);
+Family **find_families(Arena *arena, const Network *network); // by site
 Family *family_of_one(Arena *arena, const Site *site);

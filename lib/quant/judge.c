@@ -3,6 +3,7 @@
 
 #include "lower/lower.h"
 #include "quant/cut.h"
+#include "quant/difference.h"
 #include "quant/padding.h"
 
 #include <math.h>
@@ -89,20 +90,14 @@ static Tensor thinned(Arena *arena, Tensor tensor) {
 }
 
 static double piece_variance(const Judge *judge, int piece) {
-    double count = 0, sum = 0, squares = 0;
+    Difference sums = {0};
     for (int sample = 0; sample < judge->samples.count; sample++) {
         const Tensor *reference = &judge->references[sample][piece];
-        int64_t total = tensor_count(reference);
-        const float *values = reference->data;
-        for (int64_t i = 0, kept = CEIL_DIV(total, stride_for(total)); i < kept; i++) {
-            if (!isfinite(values[i])) continue;
-            count++;
-            sum += values[i];
-            squares += (double)values[i] * values[i];
-        }
+        int64_t count = tensor_count(reference);
+        Tensor kept = {TYPE_F32, 1, {CEIL_DIV(count, stride_for(count))}, reference->data};
+        difference_add(&sums, &kept, &kept);
     }
-    double power = count > 0 ? squares / count : 0, variance = count > 0 ? power - sum * sum / (count * count) : 0;
-    return variance > 1e-8 * power ? variance : power > 0 ? power : 1; // a constant is judged by its size
+    return difference_variance(&sums);
 }
 
 void judge_open(Quantizer *q, KeptSamples samples) {

@@ -1,7 +1,8 @@
 // The state that the stages of quantization share. They all run under one graph_try of the network's graph, and
 // fail through it.
 //
-//     place -> survey -> code sites -> round weights -> pick FP16 -> emit -> judge -> budget -> (place again)
+//     profile -> place -> survey -> code sites -> round weights -> pick FP16 -> emit -> judge -> budget -> (place
+//     again)
 #pragma once
 #include "onnx/edit.h"
 #include "quant/quantize.h"
@@ -52,7 +53,7 @@ typedef struct Quantizer {
     Coding **codings[QUANTIZED_PRECISIONS];
     Rounded **rounded[QUANTIZED_PRECISIONS];
     struct Moments **moments;
-    struct Families *families;
+    struct Family **families;
     struct Range *ranges;
 
     void *matrix_memory; // room for the largest product's weights and codes
@@ -74,8 +75,11 @@ const char *precision_obstacle(const Quantizer *q, const Layer *layer, Precision
 // The precisions that result: joins, pools and carriers are 8-bit only between 8-bit products.
 Precision *placement_settle(Quantizer *q, const Choice *choices);
 
-// survey.c. Fills in the profiles, then reruns kept samples for their clips and for the products' moments.
+// profile.c
 void profile_sites(Quantizer *q);
+void profile_clip(Quantizer *q, const Site *site); // to one limit for all channels, from the statistics' histogram
+
+// survey.c. Reruns kept samples for the profiles' clips and for the products' moments.
 void survey(Quantizer *q);
 
 // coding.c

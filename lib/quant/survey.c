@@ -1,5 +1,5 @@
-// Turns statistics into profiles, and reruns kept samples for what statistics cannot tell: how values spread once
-// each channel is scaled, and how a product's inputs vary together.
+// Reruns kept samples for what statistics cannot tell: how values spread once each channel is scaled, and how a
+// product's inputs vary together.
 #include "quant/moments.h"
 #include "quant/observe.h"
 #include "quant/padding.h"
@@ -7,7 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FEWEST_SAMPLES = 4, INT8_LEVELS = 127 };
+enum { FEWEST_SAMPLES = 4 };
 // Operations to spend, by effort.
 static const double rerun_work[] = {[EFFORT_THOROUGH] = 3e12, [EFFORT_QUICK] = 2e11};
 static const double moments_work[] = {[EFFORT_THOROUGH] = 3e12, [EFFORT_QUICK] = 6e10};
@@ -20,68 +20,6 @@ typedef struct Survey {
     int64_t **histograms;
     LIST(Moments *) moments;
 } Survey;
-
-static float clamp(float x, float low, float high) { return fmaxf(low, fminf(x, high)); }
-
-// A channel of which very few values were seen may yet take any value that the others took.
-static void widen_for_scarcity(Profile *profile, int64_t channels) {
-    float lowest = 0, highest = 0, doubt = (float)fmin(1, 9 / (profile->count * profile->count));
-    for (int64_t c = 0; c < channels; c++) {
-        lowest = fminf(lowest, profile->extremes[c].low[0]);
-        highest = fmaxf(highest, profile->extremes[c].high[0]);
-    }
-    for (Extremes *extremes = profile->extremes; extremes < profile->extremes + channels; extremes++)
-        for (int i = 0; i < 2; i++) {
-            extremes->low[i] += doubt * (lowest - extremes->low[i]);
-            extremes->high[i] += doubt * (highest - extremes->high[i]);
-        }
-}
-
-// Everything is clamped into order, since the statistics come from a file. One sample has no second extremes.
-static void profile_channel(Profile *profile, const Observation *seen, int64_t c) {
-    const Extremes *given = &seen->extremes[c];
-    float low = clamp(given->low[0], -seen->peak, seen->peak), high = clamp(given->high[0], low, seen->peak);
-    float mean = profile->mean[c] = clamp((float)observed_mean(seen, c), low, high);
-    float next_low = isfinite(given->low[1]) ? given->low[1] : low + (mean - low) / 8;
-    float next_high = isfinite(given->high[1]) ? given->high[1] : high + (mean - high) / 8;
-    profile->extremes[c] = (Extremes){{low, clamp(next_low, low, high)}, {high, clamp(next_high, low, high)}};
-    profile->variance[c] = (float)observed_variance(seen, c);
-}
-
-static void profile_site(Quantizer *q, const Site *site, Profile *profile) {
-    const Observation *seen = statistics_find(q->statistics, site->wire->name);
-    *profile = (Profile){.usable = seen && isfinite(seen->peak),
-                         .extremes = NEW_ARRAY(q->arena, Extremes, site->channels),
-                         .mean = NEW_ARRAY(q->arena, float, site->channels),
-                         .variance = NEW_ARRAY(q->arena, float, site->channels),
-                         .clip = 1};
-    profile->detailed = profile->usable && seen->count > 0;
-    profile->count = profile->detailed ? (double)seen->count : INFINITY;
-    float peak = profile->usable ? seen->peak : 0;
-    for (int64_t c = 0; c < site->channels; c++) {
-        profile->extremes[c] = (Extremes){{-peak, -peak}, {peak, peak}};
-        profile->variance[c] = 1;
-        if (profile->detailed) profile_channel(profile, seen, c);
-    }
-    widen_for_scarcity(profile, site->channels);
-}
-
-void profile_sites(Quantizer *q) {
-    q->profiles = NEW_ARRAY(q->arena, Profile, q->network->sites.count);
-    LIST_EACH (site, q->network->sites) profile_site(q, *site, &q->profiles[(*site)->id]);
-}
-
-// Without a rerun, or without smoothing, the statistics' own histogram gives one limit for all channels.
-static void clip_whole(Quantizer *q, const Site *site) {
-    Profile *profile = &q->profiles[site->id];
-    const Observation *seen = statistics_find(q->statistics, site->wire->name);
-    float limit = clip_range(seen->histogram, q->settings->method, INT8_LEVELS);
-    for (Extremes *extremes = profile->extremes; extremes < profile->extremes + site->channels; extremes++)
-        for (int i = 0; i < 2; i++) {
-            extremes->low[i] = clamp(extremes->low[i], -limit, limit);
-            extremes->high[i] = clamp(extremes->high[i], -limit, limit);
-        }
-}
 
 // Left to choose, it clips only feature maps that are not smoothed. Once each channel has its own range there is
 // nothing to gain, and among tokens the outliers are what carries the most.
@@ -196,16 +134,15 @@ void survey(Quantizer *q) {
         if (smooths && survey.samples)
             survey.histograms[id] = NEW_ARRAY(&q->scratch, int64_t, HISTOGRAM_BINS);
         else
-            clip_whole(q, sites.items[id]);
+            profile_clip(q, sites.items[id]);
         needs_rerun |= survey.histograms[id] != NULL;
     }
     if (survey.samples && q->settings->rounding == ROUNDING_COMPENSATED) pick_moments(&survey);
     if (needs_rerun || survey.moments.count) rerun(&survey);
     for (int id = 0; id < sites.count; id++) {
-        float clip = survey.histograms[id] ? clip_range(survey.histograms[id], q->settings->method, INT8_LEVELS) : 0;
+        float clip = survey.histograms[id] ? clip_range(survey.histograms[id], q->settings->method) : 0;
         // Where the samples that were rerun lose nothing, the others may reach further.
-        if (clip > 0 && clip < clip_range(survey.histograms[id], METHOD_MAX, INT8_LEVELS))
-            q->profiles[id].clip = fminf(clip, 1);
+        if (clip > 0 && clip < clip_range(survey.histograms[id], METHOD_MAX)) q->profiles[id].clip = fminf(clip, 1);
     }
     arena_free(&q->scratch);
 }

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEVELS = 127, MAX_LINE_BYTES = 1 << 16 };
+enum { MAX_LINE_BYTES = 1 << 16 };
 
 // A name may hold colons, so the line is split at its last.
 static bool read_entry(Statistics *statistics, const char *line, Error *err) {
@@ -20,7 +20,7 @@ static bool read_entry(Statistics *statistics, const char *line, Error *err) {
     const char *name = arena_printf(statistics->arena, "%.*s", (int)(colon - line), line);
     float scale = float_from_bits((unsigned)strtoul(digits, NULL, 16));
     if (!(scale >= 0)) return error_set(err, "tensor \"%s\" has the scale %g", name, scale);
-    statistics_observe(statistics, name, 0)->peak = scale * LEVELS;
+    statistics_observe(statistics, name, 0)->peak = scale * INT8_LEVELS;
     return true;
 }
 
@@ -49,10 +49,10 @@ bool tensorrt_cache_write(const Statistics *statistics, Method method, Output *o
     fprintf(output->stream, "TRT-8601-%s\n", method == METHOD_MAX ? "MinMaxCalibration" : "EntropyCalibration2");
     LIST_EACH (each, statistics->observations) {
         const Observation *seen = *each;
-        float range = seen->count ? clip_range(seen->histogram, method, LEVELS) : seen->peak;
+        float range = seen->count ? clip_range(seen->histogram, method) : seen->peak;
         range = fminf(range, seen->peak);
         if (!isfinite(range) || strpbrk(seen->name, "\r\n")) continue;
-        fprintf(output->stream, "%s: %08x\n", seen->name, float_to_bits((range > 0 ? range : 1) / LEVELS));
+        fprintf(output->stream, "%s: %08x\n", seen->name, float_to_bits((range > 0 ? range : 1) / INT8_LEVELS));
     }
     return output_flush(output, err);
 }

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { VALUES = 1000000, LEVELS = 127 };
+enum { VALUES = 1000000 };
 
 static int check(const char *what, double got, double low, double high) {
     if (got >= low && got <= high) return 0;
@@ -19,11 +19,11 @@ static int check_methods(void) {
     for (int i = 0; i < VALUES; i++)
         counts[float_to_bits(logf(((float)i + 0.5F) / VALUES) * (i % 2 ? 1.0F : -1.0F)) >> 16]++;
     // The least of r^2 / (12 * 127^2) + 2 exp(-r) is at r = 9.88.
-    return check("max", clip_range(counts, METHOD_MAX, LEVELS), 14.5, 14.6) +
-           check("percentile", clip_range(counts, METHOD_PERCENTILE, LEVELS), 11.4, 11.7) +
-           check("mse", clip_range(counts, METHOD_MSE, LEVELS), 9.8, 10) +
-           check("entropy", clip_range(counts, METHOD_ENTROPY, LEVELS), 7, 13) +
-           check("the range of nothing", clip_range(none, METHOD_MSE, LEVELS), 0, 0);
+    return check("max", clip_range(counts, METHOD_MAX), 14.5, 14.6) +
+           check("percentile", clip_range(counts, METHOD_PERCENTILE), 11.4, 11.7) +
+           check("mse", clip_range(counts, METHOD_MSE), 9.8, 10) +
+           check("entropy", clip_range(counts, METHOD_ENTROPY), 7, 13) +
+           check("the range of nothing", clip_range(none, METHOD_MSE), 0, 0);
 }
 
 static int check_sums(void) {
