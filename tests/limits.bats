@@ -5,7 +5,7 @@ load helpers
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
     "$PYTHON" "$ROOT/tests/limits/fixtures.py"
-    for model in rows picture; do plan-build --target cpu $model.onnx -o $model.plan >/dev/null 2>&1; done
+    for model in rows picture long_name; do plan-build --target cpu $model.onnx -o $model.plan >/dev/null 2>&1; done
 }
 
 setup() { cd "$BATS_FILE_TMPDIR" || return; }
@@ -90,6 +90,7 @@ undecoded() { refused "$2" plan-run picture.plan --data "$1" --image "${3:-plain
 }
 
 @test "an array past a limit is refused" {
+    refused "limit of 65000 bytes" plan-run long_name.plan --data x.npy
     unrun vast.npy "limit of 2^48"
     unrun long.npy "limit of 4 GiB"
     unrun fortran.npy "limit of 4 GiB"

@@ -24,6 +24,13 @@ refused() {
     refused few_values.onnx "call for 16 bytes and it holds 8"
 }
 
+@test "a name that is not UTF-8 is refused, and a control character never reaches the terminal" {
+    LC_ALL=C sed 's/ghost/gh\xc2\x9b\x1b/' undefined.onnx >control.onnx
+    refused control.onnx 'its input "gh???"'
+    LC_ALL=C sed 's/wide0/w\xe9de0/g' hub/model.onnx >hub/latin.onnx
+    refused hub/latin.onnx "is not UTF-8"
+}
+
 @test "nodes out of order are sorted" {
     onnx-split unsorted.onnx -o "$BATS_TEST_TMPDIR/sorted.onnx"
     "$PYTHON" "$ROOT/tests/split/oracle.py" same unsorted.onnx "$BATS_TEST_TMPDIR/sorted.onnx"

@@ -126,6 +126,13 @@ void record_set_error(json_t *record, const char *tool, const Error *err) {
         json_pack("{ss so so}", "tool", tool, "message", json_text(err->message), "hint", json_text(err->hint)));
 }
 
+bool text_is_utf8(const char *text) {
+    json_t *string = json_string(text);
+    bool is_valid = string;
+    json_decref(string);
+    return is_valid;
+}
+
 json_t *json_text(const char *text) {
     json_t *string = json_string(text);
     if (string) return string;

@@ -30,6 +30,7 @@ double record_number(const json_t *record, const char *key);             // 0 un
 void record_set_text(json_t *record, const char *key, const char *text); // NULL removes the key
 void record_set_error(json_t *record, const char *tool, const Error *err);
 
+bool text_is_utf8(const char *text); // as JSON needs it to be
 // A JSON string from any bytes: if they are not UTF-8, those outside ASCII become '?'.
 json_t *json_text(const char *text);
 // A figure with six digits that matter; null when it is not finite.

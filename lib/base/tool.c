@@ -195,11 +195,8 @@ static void run_files(Invocation *invocation) {
 
 // Manifests are JSON, which cannot hold a path in another encoding.
 static bool check_encoding(int argc, char **argv, Error *err) {
-    for (int i = 1; i < argc; i++) {
-        json_t *string = json_string(argv[i]);
-        if (!string) return error_set(err, "%s: arguments must be UTF-8", argv[i]);
-        json_decref(string);
-    }
+    for (int i = 1; i < argc; i++)
+        if (!text_is_utf8(argv[i])) return error_set(err, "%s: arguments must be UTF-8", argv[i]);
     return true;
 }
 

@@ -54,7 +54,9 @@ const char *bytes_text(Arena *arena, int64_t bytes) {
 
 char *printable_text(Arena *arena, const char *text) {
     char *copy = arena_printf(arena, "%s", text);
-    for (char *letter = copy; *letter; letter++)
-        if (iscntrl((unsigned char)*letter) && *letter != '\n' && *letter != '\t') *letter = '?';
+    for (unsigned char *letter = (unsigned char *)copy; *letter; letter++) {
+        if (iscntrl(*letter) && *letter != '\n' && *letter != '\t') *letter = '?';
+        if (letter[0] == 0xc2 && (letter[1] & 0xe0) == 0x80) letter[0] = letter[1] = '?'; // U+0080 to U+009F
+    }
     return copy;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 enum { MOST_INDEXED_BYTES = 64 << 20 }; // of the small arrays that an index holds
+enum { MAX_NAME_BYTES = 65000 };        // a zip counts them in 16 bits, and libarchive does not check
 
 // Sets *name to the next array's, or to NULL at the end.
 static bool next_array(Arena *arena, Unpacker *unpacker, const char **name, Error *err) {
@@ -114,6 +115,9 @@ NpzWriter *npz_begin(Arena *arena, Output *output, Error *err) {
 }
 
 bool npz_begin_array(NpzWriter *writer, const char *name, const Tensor *shape, Error *err) {
+    if (strlen(name) > MAX_NAME_BYTES)
+        return error_set(err, "the name \"%.40s..\" is longer than the limit of %d bytes in an .npz", name,
+                         MAX_NAME_BYTES);
     Arena arena = {0};
     Tensor stored = *shape;
     stored.type = npy_stored_type(shape->type);

@@ -1,6 +1,8 @@
 // Checks a model's structure, and puts its nodes in topological order.
 #include "onnx/internal.h"
 
+#include "base/manifest.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,6 +42,7 @@ static bool check_graph(Checker *checker, OnnxGraph *graph, const Scope *outer);
 
 static bool define(Checker *checker, Scope *scope, const char *name, Step *step) {
     if (!*name) return error_set(checker->err, "an input or initializer has no name");
+    if (!text_is_utf8(name)) return error_set(checker->err, "the name of the tensor \"%s\" is not UTF-8", name);
     void **slot = map_slot(&scope->names, name, strlen(name));
     if (*slot) return error_set(checker->err, "the tensor \"%s\" is defined twice", name);
     *slot = step;
@@ -57,6 +60,7 @@ static bool check_output(Checker *checker, const Scope *scope, const char *name)
 static bool check_node(Checker *checker, const Scope *scope, OnnxNode *node) {
     const OnnxFunction *function = checker->function;
     if (!*node->op_type) return error_set(checker->err, "it names no operator");
+    if (!text_is_utf8(node->name)) return error_set(checker->err, "its name is not UTF-8");
     if (!onnx_opset(checker->model, node->domain) &&
         !(function && onnx_opset_in(function->opset_import, function->n_opset_import, node->domain)))
         return error_set(checker->err, "the model imports no opset for its domain \"%s\"", node->domain);

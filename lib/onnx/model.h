@@ -58,6 +58,7 @@ typedef struct OnnxModel {
 // - every numeric tensor's bytes are in raw_data, of the right length, wherever the file kept them;
 // - the nodes of every graph and function are in topological order, counting what their subgraphs read;
 // - every name that is read is defined in scope, and no graph defines one twice;
+// - the names of nodes and tensors are UTF-8, so they are the same in plans, statistics and recipes;
 // - the default domain is spelt "", and every node's domain is imported;
 // - every attribute has its type set, and holds the tensor, graph or type that this promises unless it is a reference;
 // - no function calls itself, and graphs and calls together nest no deeper than ONNX_MAX_NESTING.

@@ -155,6 +155,7 @@ def write_images():
 if __name__ == "__main__":
     save_copier("rows.onnx", x=(FLOAT, ["n", 2, 3]))
     save_copier("picture.onnx", x=(FLOAT, ["n", 3, "h", "w"]))
+    save_copier("long_name.onnx", **{"x" * 70_000: (FLOAT, ["n", 2, 3])})
     write_tar("program.plan", format=b"quench plan 1\n", **{"program.json": GIB + 1})
     onnx.save(residual(150, 18), "parts.onnx")
     write_files()
