@@ -18,6 +18,13 @@ float largest_of(const float *values, int count) {
     return largest;
 }
 
+int least_of(const double *values, int count) {
+    int least = 0;
+    for (int i = 1; i < count; i++)
+        if (values[i] < values[least]) least = i;
+    return least;
+}
+
 bool site_can_shift(const Site *site) {
     LIST_EACH (reader, site->readers)
         if ((*reader)->product && (*reader)->product->reads_padding) return false;
@@ -118,19 +125,20 @@ static double validated_noise(Classes *classes, const NoiseModel *model, Policy 
     return noise;
 }
 
-static Policy validate_policy(Classes *classes, const NoiseModel *model) {
+static Policy validate_policy(Arena *arena, const Classes *classes, const NoiseModel *model) {
     static const float stretches[] = {1, 1.1F, 1.25F, 1.5F, 2, 3}, floors[] = {0.05F, 0.25F, 1, 3, 10, 1e6F};
-    Policy best = {1, floors[0]};
-    double least = INFINITY;
-    for (int i = 0; i < COUNT_OF(stretches); i++)
-        for (int j = 0; j < COUNT_OF(floors); j++) {
-            Policy policy = {fmaxf(stretches[i], classes->doubt), floors[j]};
-            double noise = validated_noise(classes, model, policy);
-            if (!(noise < least)) continue;
-            least = noise;
-            best = policy;
-        }
-    return best;
+    enum { POLICIES = COUNT_OF(stretches) * COUNT_OF(floors) };
+    Policy policies[POLICIES];
+    double noise[POLICIES];
+    float *steps = NEW_ARRAY(arena, float, (size_t)POLICIES * classes->count);
+#pragma omp parallel for if (classes->count >= 256)
+    for (int i = 0; i < POLICIES; i++) {
+        Classes trial = *classes;
+        trial.least = steps + (size_t)i * classes->count;
+        policies[i] = (Policy){fmaxf(stretches[i / COUNT_OF(floors)], classes->doubt), floors[i % COUNT_OF(floors)]};
+        noise[i] = validated_noise(&trial, model, policies[i]);
+    }
+    return policies[least_of(noise, POLICIES)];
 }
 
 static void pick_zero_point(Classes *classes, const NoiseModel *model) {
@@ -201,7 +209,7 @@ Classes cover_family(Quantizer *q, const Family *family, const NoiseModel *model
     else if (has_zero_point)
         pick_zero_point(&classes, model);
     Policy policy = {0, 0.05F}; // what the method clips to, and room in the quiet classes that costs next to nothing
-    if (classes.smooths && q->settings->method == METHOD_AUTO) policy = validate_policy(&classes, model);
+    if (classes.smooths && q->settings->method == METHOD_AUTO) policy = validate_policy(&q->scratch, &classes, model);
     classes.stretch = policy.stretch;
     set_steps(&classes, model, policy, 0);
     return classes;

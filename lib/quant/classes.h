@@ -27,3 +27,4 @@ float class_zero_code(const Classes *classes, int k, float step);
 // A shift is undone in the bias, which is right only where every sum takes in the same shifts.
 bool site_can_shift(const Site *site);
 float largest_of(const float *values, int count);
+int least_of(const double *values, int count); // its place

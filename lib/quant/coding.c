@@ -21,10 +21,7 @@ static float *quietest(const Candidates *candidates, const NoiseModel *model) {
 #pragma omp parallel for schedule(dynamic) if (model->class_count >= 256)
     for (int i = 0; i < candidates->count; i++)
         noise[i] = noise_for(model, candidates->steps[i]) * (i ? 1 : worthwhile);
-    int best = 0;
-    for (int i = 1; i < candidates->count; i++)
-        if (noise[i] < noise[best]) best = i;
-    return candidates->steps[best];
+    return candidates->steps[least_of(noise, candidates->count)];
 }
 
 // Were ranges no limit, the noise of inputs and weights together would be least with steps in this proportion.

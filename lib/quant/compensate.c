@@ -2,14 +2,12 @@
 // errors e is |e L|. Column j of that depends on e[j] and later entries only, so weights are rounded last to first,
 // each to the code that makes its column least.
 #include "quant/matrix.h"
+#include "quant/symmetric.h"
 
 #include <cblas.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-// LAPACK's Cholesky factorization, which OpenBLAS holds but cblas.h does not declare.
-void spotrf_(const char *triangle, const blasint *order, float *matrix, const blasint *stride, blasint *info, size_t);
 
 enum { PANEL = 32, STRIP = 64 }; // columns that one matrix product serves, and rows that one thread rounds together
 
@@ -42,12 +40,13 @@ static int by_variance(const void *first, const void *second) {
 }
 
 static bool factor_covariance(Group *group, const float *sums, int64_t rows_seen) {
-    blasint length = group->length, info = 0;
+    int length = group->length;
     // Few rows show correlations that are not there, so those are trusted less.
     double scarcity = (double)length * length / ((double)rows_seen * (double)rows_seen), mean = 0;
     for (int i = 0; i < length; i++) mean += group->columns[i].variance / (double)length;
     if (!(mean > 0) || !isfinite(mean)) return false;
     double trust = (0.995 - 0.5 * scarcity / (1 + scarcity)) / (double)rows_seen / mean;
+#pragma omp taskloop grainsize(STRIP) if (length > STRIP)
     for (int64_t i = 0; i < length; i++) {
         const Column *a = &group->columns[i];
         for (int64_t j = 0; j < i; j++) {
@@ -57,11 +56,12 @@ static bool factor_covariance(Group *group, const float *sums, int64_t rows_seen
         }
         group->factored[i * length + i] = (float)(a->variance / mean) + 1e-3F;
     }
-    spotrf_("U", &length, group->factored, &length, &info, 1); // LAPACK's upper triangle is this layout's lower one
+    if (!symmetric_factor(group->factored, length)) return false;
     for (int64_t j = 0; j < length; j++) group->columns[j].pivot = group->factored[j * length + j];
+#pragma omp taskloop grainsize(STRIP) if (length > STRIP)
     for (int64_t i = 0; i < length; i++)
         for (int64_t j = 0; j < i; j++) group->factored[i * length + j] /= group->columns[j].pivot;
-    return !info;
+    return true;
 }
 
 static void prepare_group(Group *group, int64_t number, const Moments *moments, const Coding *coding,

@@ -1,17 +1,11 @@
 // Gathers windows of a product's input, and sums their outer products.
 #include "quant/moments.h"
 
-#include <cblas.h>
+#include "quant/symmetric.h"
+
 #include <math.h>
-#include <omp.h>
 
 enum { ROWS_PER_COLUMN = 6, FEWEST_ROWS = 4096, BATCH_ROWS = 256 };
-
-void blas_use_one_thread(void) {
-    int threads = omp_get_max_threads();
-    openblas_set_num_threads(1);
-    omp_set_num_threads(threads); // a build of OpenBLAS on OpenMP has just changed it
-}
 
 static double row_length(const Product *product) { return (double)product->channels * (double)product->taps; }
 static double rows_wanted(const Product *product) { return fmax(FEWEST_ROWS, ROWS_PER_COLUMN * row_length(product)); }
@@ -43,9 +37,8 @@ Moments *moments_new(Arena *arena, const Layer *layer, const float *mean, int sa
 void moments_flush(Moments *moments) {
     int length = (int)moments->length, groups = (int)moments->layer->product->groups;
     for (int64_t group = 0; moments->waiting_count && group < groups; group++)
-        cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, length, moments->waiting_count, 1,
-                    moments->waiting + group * length, groups * length, 1, moments->sums + group * length * length,
-                    length);
+        symmetric_add_products(moments->sums + group * length * length, length, moments->waiting + group * length,
+                               moments->waiting_count, groups * length);
     moments->rows += moments->waiting_count;
     moments->waiting_count = 0;
 }

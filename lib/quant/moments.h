@@ -12,10 +12,6 @@ typedef struct Moments {
     int waiting_count;
 } Moments;
 
-// Keeps BLAS to one thread a call. Its callers here are parallel already, and threads of its own would make the
-// rounding depend on their number.
-void blas_use_one_thread(void);
-
 // What it costs to gather and use a layer's moments; infinite where `samples` give too few rows to learn from.
 double moments_work_for(const Layer *layer, int samples);
 double moments_bytes_for(const Layer *layer);

@@ -3,6 +3,7 @@
 #include "quant/moments.h"
 #include "quant/observe.h"
 #include "quant/padding.h"
+#include "quant/symmetric.h"
 
 #include <math.h>
 #include <stdlib.h>
