@@ -74,17 +74,13 @@ static bool fold_weight(void *g, const Buffer *weight, void *out, Error *err) {
     return fold_into(g, weight->constant, out, err);
 }
 
-WeightSource graph_weights(Graph *g) { return (WeightSource){fold_weight, g}; }
-
 Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *err) {
     int sm;
     const Program *program = build_device_resolve(&device, &sm, err) ? build_program(g, sm, options, err) : NULL;
-    WeightSource source = graph_weights(g);
-    return program ? engine_open(program, device, &source, err) : NULL;
+    return program ? engine_open(program, device, &(WeightSource){fold_weight, g}, err) : NULL;
 }
 
 bool build_write(Graph *g, Program *const *programs, int count, FILE *file, Error *err) {
-    WeightSource source = graph_weights(g);
     for (int i = 0; i < count; i++) find_ready_weights(programs[i], false);
-    return plan_write(file, programs, count, &source, err);
+    return plan_write(file, programs, count, &(WeightSource){fold_weight, g}, err);
 }

@@ -25,4 +25,3 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
 Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *err);
 // Writes programs of the graph to an open file, as a plan. They are then no longer fit to run.
 bool build_write(Graph *g, Program *const *programs, int count, FILE *file, Error *err);
-WeightSource graph_weights(Graph *g); // folds them

@@ -14,7 +14,6 @@ typedef struct Translator {
 
 static const Operation *operation_at(const Translator *t, int number) { return &t->body->operations.items[number]; }
 static unsigned varies(const Translator *t, int number) { return number < 0 ? 0 : operation_at(t, number)->varies; }
-static Class class_of(DType type) { return dtype_info(type)->class; }
 
 // Adds an operation, or finds its twin.
 static int add(Translator *t, Operation operation) {

@@ -70,9 +70,9 @@ Dim dim_ceil_div(Dim a, Dim b);
 Dim dim_min(Dim a, Dim b);
 Dim dim_max(Dim a, Dim b);
 Dim dim_clamp(Dim a, Dim low, Dim high);
-Dim dim_less(Dim a, Dim b);                       // 1 or 0
-Dim dim_equal(Dim a, Dim b);                      // 1 or 0
-Dim dim_select(Dim condition, Dim then, Dim els); // the condition is 1 or 0
+Dim dim_less(Dim a, Dim b);                             // 1 or 0
+Dim dim_equal(Dim a, Dim b);                            // 1 or 0
+Dim dim_select(Dim condition, Dim then, Dim otherwise); // the condition is 1 or 0
 
 static inline Dim dim_addi(Dim a, int64_t b) { return dim_add(a, dim_int(a->pool, b)); }
 static inline Dim dim_muli(Dim a, int64_t b) { return dim_mul(a, dim_int(a->pool, b)); }

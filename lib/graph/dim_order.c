@@ -124,9 +124,9 @@ Dim dim_equal(Dim a, Dim b) {
 }
 
 // Interval arithmetic cannot see that a choice between sizes is a size, so a maximum that never bites says so.
-Dim dim_select(Dim condition, Dim then, Dim els) {
-    if (then == els || dim_is_constant(condition)) return dim_is(condition, 0) ? els : then;
-    Dim chosen = dim_add(els, dim_mul(condition, dim_sub(then, els)));
-    int64_t low = MIN(then->low, els->low);
+Dim dim_select(Dim condition, Dim then, Dim otherwise) {
+    if (then == otherwise || dim_is_constant(condition)) return dim_is(condition, 0) ? otherwise : then;
+    Dim chosen = dim_add(otherwise, dim_mul(condition, dim_sub(then, otherwise)));
+    int64_t low = MIN(then->low, otherwise->low);
     return chosen->low < 0 && low >= 0 ? dim_pair(DIM_MAX, chosen, dim_int(then->pool, low)) : chosen;
 }

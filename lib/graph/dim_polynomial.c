@@ -52,8 +52,6 @@ static Dim sum_of(DimPool *pool, Term *terms, int count) {
     return sum.count > MOST_TERMS ? atom_of(dim_intern(pool, &sum)) : dim_intern(pool, &sum);
 }
 
-Dim dim_of_term(DimPool *pool, Term term) { return sum_of(pool, &term, 1); }
-
 static Dim product_of(DimPool *pool, Dim *factors, int count) {
     if (count < 2) return count ? factors[0] : NULL;
     qsort(factors, count, sizeof(Dim), by_id);
@@ -65,7 +63,7 @@ static Dim product_of(DimPool *pool, Dim *factors, int count) {
 Dim dim_product(DimPool *pool, int64_t coefficient, const Dim *factors, int count) {
     Dim sorted[count + 1];
     memcpy(sorted, factors, count * sizeof(Dim));
-    return dim_of_term(pool, (Term){coefficient, product_of(pool, sorted, count)});
+    return sum_of(pool, &(Term){coefficient, product_of(pool, sorted, count)}, 1);
 }
 
 static Term multiply_terms(DimPool *pool, Term a, Term b) {

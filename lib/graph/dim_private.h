@@ -22,7 +22,6 @@ typedef struct Term {
 // The terms of a polynomial, the constant one last, even when it is 0.
 int dim_term_count(Dim a);
 Term dim_term(Dim a, int number);
-Dim dim_of_term(DimPool *pool, Term term);
 int term_factors(const Term *term, const Dim **factors);
 Dim dim_product(DimPool *pool, int64_t coefficient, const Dim *factors, int count);
 

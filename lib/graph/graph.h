@@ -73,6 +73,8 @@ _Noreturn void graph_raise(Graph *g); // fails with what is already in g->err
 
 void graph_out_of_memory(void *graph, size_t bytes); // for an arena that is used under graph_try
 
+void check_rank(Graph *g, int rank);
+
 Value *graph_input(Graph *g, const char *name, DType type, Shape shape);
 void graph_output(Graph *g, const char *name, Value *value);
 

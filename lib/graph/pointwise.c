@@ -4,7 +4,7 @@
 #include <math.h>
 
 Shape static_shape(Graph *g, int rank, const int64_t *dims) {
-    if (rank > MAX_RANK) graph_fail(g, "a tensor has %d axes, and the limit is %d", rank, MAX_RANK);
+    check_rank(g, rank);
     Shape shape = {.rank = rank};
     for (int axis = 0; axis < rank; axis++) shape.dims[axis] = dim(g, dims[axis]);
     return shape;
@@ -110,7 +110,6 @@ static Value *drop_identity(Graph *g, Scalar op, DType type, Value *const *opera
     Value *a = operands[0], *b = operands[scalar_info(op)->arity - 1];
     bool logical = type == TYPE_BOOL;
     switch (op) {
-
     case SCALAR_CAST: return a->type == type ? a : skip_widening(g, a, type);
     case SCALAR_ADD: return known_real(b, 0) ? a : known_real(a, 0) ? b : NULL;
     case SCALAR_SUB: return known_real(b, 0) ? a : NULL;

@@ -77,6 +77,7 @@ typedef struct ScalarInfo {
 } ScalarInfo;
 
 const ScalarInfo *scalar_info(Scalar op);
+static inline Class class_of(DType type) { return dtype_info(type)->class; }
 static inline bool scalar_compares(Scalar op) { return op >= SCALAR_EQUAL && op <= SCALAR_AT_MOST; }
 static inline bool scalar_converts(Scalar op) { return op >= SCALAR_CAST; }
 

@@ -94,7 +94,7 @@ static Value *copy_if_deep(Graph *g, Value *x, const Dim *index) {
 }
 
 static Value *add_view(Graph *g, Value *x, const Shape *shape, const Dim *given, const Dim *inverse) {
-    if (shape->rank > MAX_RANK) graph_fail(g, "a tensor has %d axes, and the limit is %d", shape->rank, MAX_RANK);
+    check_rank(g, shape->rank);
     Dim axes[MAX_RANK], index[MAX_RANK], found[MAX_RANK];
     shape_axes(shape, axes);
     substitute_all(given, x->shape.rank, axes, index);
@@ -133,7 +133,7 @@ Value *view_undo(Graph *g, Value *x, const Value *model) {
 }
 
 Value *reshape(Graph *g, Value *x, Shape shape) {
-    if (shape.rank > MAX_RANK) graph_fail(g, "a tensor has %d axes, and the limit is %d", shape.rank, MAX_RANK);
+    check_rank(g, shape.rank);
     Dim count = value_count(g, x), wanted = shape_count(g->dims, &shape), index[MAX_RANK], inverse[MAX_RANK];
     if (count != wanted)
         require(g, dim_equal(count, wanted), "a tensor of shape %s cannot take the shape %s",

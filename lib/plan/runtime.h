@@ -79,6 +79,8 @@ struct Context {
     bool has_run;
 };
 
+bool engine_load_weights(Engine *engine, const WeightSource *source, Arena *scratch, Error *err);
+
 // The step's binding for the context's symbols, made if need be.
 Binding *binding_find(Context *context, int step, Error *err);
 void bindings_clear(Context *context);

@@ -15,7 +15,6 @@ static const char *kernel_kind(int op) {
 }
 static const char *scalar_name(int op) { return scalar_info(op)->name; }
 
-static Class class_of(DType type) { return dtype_info(type)->class; }
 static bool folds(Scalar op) { return op == SCALAR_ADD || op == SCALAR_MUL || op == SCALAR_MIN || op == SCALAR_MAX; }
 
 static void buffer_codec(Codec *codec, void *item) {
