@@ -140,8 +140,17 @@ static void start_alone(Scheduler *s, Value *x) {
     settle(s, x, &alone, emit(s, alone.group, x, &alone.position));
 }
 
+static const Access *live_rows_of(Scheduler *s, const Value *x) {
+    if (!s->compiler->live_rows || !map_find(&s->compiler->packed, &x->id, sizeof x->id)) return NULL;
+    Access count = operand_access(s, s->compiler->live_rows, NEED_STRIDES, &(int){0});
+    return arena_copy(s->arena, &count, sizeof count);
+}
+
 static void place(Scheduler *s, Value *x) {
-    if (is_inline(s, x) && !join(s, x)) start_alone(s, x);
+    if (!is_inline(s, x) || join(s, x)) return;
+    const Access *live_rows = live_rows_of(s, x);
+    start_alone(s, x);
+    node_of(s, x)->group->kernel.live_rows = live_rows;
 }
 
 Storage stored(Scheduler *s, Value *x) {
@@ -339,12 +348,6 @@ static void schedule_view(Scheduler *s, Value *x) {
     if (x->inverse || !is_inline(s, base) || node_of(s, base)->cheap || base->block != x->block) return;
     bool row_positions = x->type == TYPE_I64 && x->shape.rank && !(varying_axes(x) >> (x->shape.rank - 1));
     if (!row_positions && dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
-}
-
-static const Access *live_rows_of(Scheduler *s, const Value *x) {
-    if (!s->compiler->live_rows || !map_find(&s->compiler->packed, &x->id, sizeof x->id)) return NULL;
-    Access count = operand_access(s, s->compiler->live_rows, NEED_STRIDES, &(int){0});
-    return arena_copy(s->arena, &count, sizeof count);
 }
 
 void schedule_value(Scheduler *s, Value *x) {
