@@ -26,7 +26,7 @@ emulate() {
 
 @test "padded tokens are skipped, with any mask, only where no output can tell" {
     check encoders -- --target cpu
-    for name in mean mean-lowest mean-and-last one-nan first; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
+    for name in mean mean-lowest mean-and-last one-nan first coded; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
     for name in all unmasked-mean first-filled; do kernels_hold $name.plan "$attentions"'[0].shape == "6x200x2x32"'; done
 }
 

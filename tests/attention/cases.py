@@ -131,7 +131,13 @@ def encoder(reading, masking="guarded"):
         x = b.LayerNormalization(b.Add(x, b.dense(mixed, width, width)), 1 + b.noise(width) / 8, b.noise(width) / 8)
         x = b.Add(x, b.dense(b.Relu(b.dense(x, width, 128)), 128, width))
     share = b.Unsqueeze(b.Cast(mask, to=TensorProto.FLOAT), [2])
+    # A table is read at a position that each token works out, which in a skipped row is anything.
+    code = b.Cast(
+        b.ReduceSum(b.Cast(b.Greater(b.dense(x, width, 3), -1e6), to=TensorProto.FLOAT), [2], keepdims=0),
+        to=TensorProto.INT64,
+    )
     outputs = {
+        "coded": b.ReduceSum(b.Mul(b.dense(b.Gather(b.noise(4, 48), code), 48, 8), share), [1]),
         "all": x,
         "mean": b.Div(b.ReduceSum(b.Mul(x, share), [1]), b.Max(b.ReduceSum(share, [1]), 1e-9)),
         "first": b.Tanh(b.dense(b.Gather(x, 0, axis=1), width, width)),
@@ -186,6 +192,7 @@ ENCODERS = {
     "mean-lowest": partial(encoder, ["mean"], "lowest"),
     "mean-and-last": partial(encoder, ["mean", "last"], "filled-lowest"),
     "one-nan": partial(encoder, ["mean"], "infinite"),
+    "coded": partial(encoder, ["coded", "mean"]),
     "first": partial(encoder, ["first"]),
     "first-filled": partial(encoder, ["first"], "filled"),
     "all": partial(encoder, ["all", "first"]),

@@ -21,11 +21,10 @@ static __attribute__((noinline)) void apply_function(LinkKind kind, Floats *x, i
 
 // Here a view's "block" is one vector. The empty statement keeps the compiler from working out a group's addresses
 // ahead of the switch.
-#define FIRST_ADDRESS (link->view.data + row * link->view.row_step + column * link->view.block_step)
 #define EACH_VECTOR(statement)                                                                                         \
     {                                                                                                                  \
         ptrdiff_t step = link->view.row_step;                                                                          \
-        char *at = FIRST_ADDRESS;                                                                                      \
+        char *at = link->view.data + row * step + column * link->view.block_step;                                      \
         UNROLLED for (int i = 0; i < count; i++, at += step) {                                                         \
             __asm__("" : "+r"(at));                                                                                    \
             statement;                                                                                                 \
@@ -45,7 +44,7 @@ INLINE Floats clamped(Floats x, const Link *link) {
     return at_most(at_least(x, repeat(link->low)), repeat(link->high));
 }
 
-// There is time for that while a function is worked out.
+// Asks for the memory that a group stores to, which then arrives while a function is worked out.
 INLINE void prefetch_results(const Link *link, ptrdiff_t row, ptrdiff_t column, int count) {
     while (link->kind < LINK_STORE) link++;
     if (count > 1 && link->kind == LINK_STORE) EACH_VECTOR(__builtin_prefetch(at, 1));

@@ -2,11 +2,13 @@
 #pragma once
 #include "cpu/simd/vector.h"
 
+INLINE ptrdiff_t element_bytes(DType type) { return type == TYPE_F32 ? 4 : type == TYPE_F16 ? 2 : 1; }
+
 // Reads no further than `lanes` elements.
 INLINE Words load_as_class(DType type, const char *from, int lanes) {
     Words part = {0};
     if (lanes < VECTOR_LANES) {
-        part = load_part(from, (size_t)lanes * (type == TYPE_F32 ? 4 : type == TYPE_F16 ? 2 : 1));
+        part = load_part(from, lanes * element_bytes(type));
         from = (const char *)&part;
     }
     if (type == TYPE_F32) return *(const Words *)from;
@@ -22,7 +24,7 @@ INLINE Words larger(DType type, Words a, Words b) {
 // The last vector of a row is moved back to fit.
 INLINE void pool_rows(DType type, const View *totals, const PoolWindow *windows, int steps, int rows, int lanes,
                       int width) {
-    ptrdiff_t bytes = type == TYPE_F32 ? 4 : type == TYPE_F16 ? 2 : 1;
+    ptrdiff_t bytes = element_bytes(type);
     for (ptrdiff_t row = 0; row < rows; row++)
         for (int next = 0; next < lanes; next += VECTOR_LANES) {
             ptrdiff_t lane = MIN(next, lanes - width);
