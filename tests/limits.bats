@@ -28,6 +28,7 @@ undecoded() { refused "$2" plan-run picture.plan --data "$1" --image "${3:-plain
     unread deep_calls.onnx "nest deeper than the limit of 32"
     unread nodes.onnx "more nodes than the limit of 1000000"
     unread laughs.onnx "expand to more nodes than the limit of 1000000"
+    unread wide_laughs.onnx "expand to more fields than the limit of 32000000"
     unread records.onnx "more records than the limit of 8000000"
     unread fields.onnx "more fields than the limit of 32000000"
     unread wordy.onnx "limit of 2 GB without its weights"

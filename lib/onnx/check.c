@@ -24,7 +24,7 @@ typedef struct Scope {
 
 // The size of a graph or function once its calls are expanded.
 typedef struct Extent {
-    int64_t nodes;
+    int64_t nodes, fields; // the latter are the nodes' inputs, outputs and attributes
     int depth;
     bool started, finished;
 } Extent;
@@ -164,6 +164,7 @@ static bool measure_call(Checker *checker, const OnnxFunction *function, int dep
         extent->finished = true;
     }
     caller->nodes += extent->nodes;
+    caller->fields += extent->fields;
     caller->depth = MAX(caller->depth, depth + extent->depth);
     return true;
 }
@@ -178,6 +179,9 @@ static bool measure(Checker *checker, OnnxNode *const *nodes, size_t count, int 
             if (!measure(checker, graph->node, graph->n_node, depth + 1, extent)) return false;
         if (++extent->nodes > ONNX_MAX_NODES)
             return error_set(checker->err, "its functions expand to more nodes than the limit of %d", ONNX_MAX_NODES);
+        extent->fields += (int64_t)(nodes[i]->n_input + nodes[i]->n_output + nodes[i]->n_attribute);
+        if (extent->fields > ONNX_MAX_FIELDS)
+            return error_set(checker->err, "its functions expand to more fields than the limit of %d", ONNX_MAX_FIELDS);
     }
     return extent->depth <= ONNX_MAX_NESTING ||
            error_set(checker->err, "graphs and functions nest deeper than the limit of %d", ONNX_MAX_NESTING);

@@ -36,7 +36,7 @@ typedef enum OnnxAttributeType {
     ATTRIBUTE_TYPES,
 } OnnxAttributeType;
 
-enum { ONNX_MAX_NESTING = 32, ONNX_MAX_NODES = 1000000, ONNX_MAX_MESSAGES = 8000000 };
+enum { ONNX_MAX_NESTING = 32, ONNX_MAX_NODES = 1000000, ONNX_MAX_MESSAGES = 8000000, ONNX_MAX_FIELDS = 32000000 };
 #define ONNX_MAX_ELEMENTS ((int64_t)1 << 40) // of one tensor
 
 typedef struct OnnxMapping {

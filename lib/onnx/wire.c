@@ -8,8 +8,7 @@
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
 enum {
     MAX_DEPTH = 3 * ONNX_MAX_NESTING + 16, // a level is a node, an attribute and a graph
-    MAX_FIELDS = 4 * ONNX_MAX_MESSAGES,
-    LENGTH_BYTES = 5, // lengths are written at full width, to be filled in afterwards
+    LENGTH_BYTES = 5,                      // lengths are written at full width, to be filled in afterwards
 };
 
 typedef struct Span {
@@ -102,8 +101,8 @@ static bool outline_message(Outline *outline, const ProtobufCMessageDescriptor *
     uint64_t seen = 0; // a bit a field: protobuf-c would merge a repeat, in quadratic time
     for (Field field = {0}; rest.start < rest.end;) {
         if (!read_field(outline, &rest, &field)) return false;
-        if (++outline->fields > MAX_FIELDS)
-            return error_set(outline->err, "more fields than the limit of %d", MAX_FIELDS);
+        if (++outline->fields > ONNX_MAX_FIELDS)
+            return error_set(outline->err, "more fields than the limit of %d", ONNX_MAX_FIELDS);
         const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(kind, field.number);
         bool is_raw = known && kind == &onnx__tensor_proto__descriptor && !strcmp(known->name, "raw_data");
         if (!is_raw && (!known || known->type != PROTOBUF_C_TYPE_MESSAGE)) {

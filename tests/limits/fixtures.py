@@ -61,6 +61,10 @@ def write_files():
         file.write(b"\x32\x80\x80\x80\x80\x08")  # a doc_string of 2 GiB
         file.truncate(file.tell() + 2 * GIB)
     calls("laughs.onnx", 30, 2)
+    calls("wide_laughs.onnx", 17, 2, last="Sum")
+    wide = onnx.load("wide_laughs.onnx")
+    wide.functions[-1].node[0].input.extend(["t0"] * 50_000)
+    onnx.save(wide, "wide_laughs.onnx")
     calls("deep_calls.onnx", 40, 1)
     with_weight("rank.onnx", dims=[1] * 13, raw_data=bytes(4))
     with_weight("huge.onnx", dims=[1 << 32, 1 << 32], raw_data=b"")
