@@ -93,6 +93,21 @@ static Value *sink_through_concat(Pass *pass, Value *x) {
     return unpermute(g, concat(g, parts, x->input_count, place_of(order, x->attributes.axis)), order);
 }
 
+// For a gather that picks along one axis and leaves the others alone, as a resize's does.
+static Value *sink_through_gather(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    int order[MAX_RANK], picked = x->attributes.axis;
+    if (x->op != OP_GATHER || x->inputs[0]->shape.rank != x->shape.rank || !storage_order(g, x->inputs[0], order))
+        return NULL;
+    Dim axes[MAX_RANK];
+    shape_axes(&x->shape, axes);
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axis != picked && x->index[axis] != axes[axis]) return NULL;
+    Value *positions = permute(g, x->inputs[1], order);
+    shape_axes(&positions->shape, axes);
+    return unpermute(g, gather(g, permute(g, x->inputs[0], order), place_of(order, picked), positions, axes), order);
+}
+
 // The last axis, seen as `outer` blocks, with the blocks and the places within them swapped.
 static Value *transposed_rows(Graph *g, Value *x, int64_t outer) {
     int last = x->shape.rank - 1;
@@ -125,6 +140,7 @@ static Value *sink_into_weights(Pass *pass, Value *x) {
 }
 
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat, sink_into_weights};
+    static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat, sink_through_gather,
+                                 sink_into_weights};
     rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }
