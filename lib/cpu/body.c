@@ -40,7 +40,12 @@ static void fill_coordinates(const Frame *frame, int axis, int64_t *out, int lan
         for (int lane = 0; lane < lanes; lane++) out[lane] = first + lane;
         return;
     }
-    int64_t position = first / divisor % extent, left = group <= COLUMNS ? divisor - first % divisor : lanes;
+    int64_t position = first / divisor % extent;
+    if (group > COLUMNS) {
+        for (int lane = 0; lane < LANES; lane++) out[lane] = position;
+        return;
+    }
+    int64_t left = divisor - first % divisor;
     for (int lane = 0; lane < lanes; lane++) {
         out[lane] = position;
         if (--left) continue;
