@@ -21,15 +21,16 @@ static void move(Frame *frame, Group group, int64_t first, int count) {
         frame->moved[set] = set >> group & 1 ? frame->clock : frame->moved[set];
 }
 
-// Rows past the live ones hold anything, so a gather must not look at them.
-static int64_t count_needed(const Tiling *tiling, const Run *run, Group group) {
-    bool is_rows = run->live_rows && tiling->groups[0] == group && !(tiling->reduced >> group & 1);
-    return is_rows ? rows_needed(run, tiling->counts[group]) : tiling->counts[group];
+// Whether only some of a group's positions are needed. The others hold anything, so a gather must not look at them.
+static bool has_dead_rows(const Tiling *tiling, const Run *run, Group group) {
+    return run->live_rows && tiling->groups[0] == group && !(tiling->reduced >> group & 1);
 }
 
 static void move_to_tile(Frame *frame, Group group, int64_t first) {
     const Tiling *tiling = &frame->body->tiling;
-    move(frame, group, first, (int)MIN(tiling->tile[group], count_needed(tiling, frame->run, group) - first));
+    int64_t count = tiling->counts[group];
+    if (has_dead_rows(tiling, frame->run, group)) count = rows_needed(frame->run, count);
+    move(frame, group, first, (int)MIN(tiling->tile[group], count - first));
 }
 
 static void fill_coordinates(const Frame *frame, int axis, int64_t *out, int lanes) {
@@ -187,7 +188,8 @@ static void run_tiles(const void *kernel, const Run *run, int thread, int64_t fi
         move_to_tile(&frame, COLUMNS, column * tiling->tile[COLUMNS]);
         move_to_tile(&frame, ROWS, row * tiling->tile[ROWS]);
         move_to_tile(&frame, OUTER, outer);
-        if (frame.count[ROWS] > 0 && frame.count[COLUMNS] > 0 && !run_passes(&frame)) return;
+        bool is_dead = has_dead_rows(tiling, run, COLUMNS) && frame.count[COLUMNS] <= 0;
+        if (!is_dead && !run_passes(&frame)) return;
         if (++column == across) column = 0, row++;
         if (row == down) row = 0, outer++;
     }
@@ -216,8 +218,8 @@ Body *body_for_anchor(Arena *arena, const Nest *nest, const int *order, int widt
 void body_run(const Body *body, const Run *run) {
     const Tiling *tiling = &body->tiling;
     int64_t tasks = task_count(body);
-    if (run->live_rows && body->tiles[OUTER] == 1 && body->tiles[ROWS] > 1)
-        tasks = CEIL_DIV(count_needed(tiling, run, ROWS), tiling->tile[ROWS]) * body->tiles[COLUMNS];
+    if (has_dead_rows(tiling, run, ROWS))
+        tasks = CEIL_DIV(rows_needed(run, tiling->counts[ROWS]), tiling->tile[ROWS]) * body->tiles[COLUMNS];
     run_tasks(run_tiles, body, run, body->threads, tasks);
 }
 
