@@ -113,11 +113,13 @@ INLINE void multiply_wide_tile(const Multiply *job, bool is_signed, int first_ro
             }
         }
     }
+    char *const *results = job->sums + first_row;
+    const Words *shared = job->start ? (const Words *)((const char *)job->start + 4 * column) : NULL;
+    ptrdiff_t offset = job->sums_offset + 4 * column;
     UNROLLED for (int r = 0; r < rows; r++) {
-        Words *to = (Words *)(sums_of(job, first_row + r) + 4 * column);
-        const Words *start = job->start ? (const Words *)((const char *)job->start + 4 * column) : to;
+        Words *to = (Words *)(results[r] + offset);
         UNROLLED for (int v = 0; v < TILE_VECTORS; v += 2) to[v / 2] =
-            start[v / 2] + add_neighbours(sums[r][v], sums[r][v + 1]);
+            (shared ? shared : to)[v / 2] + add_neighbours(sums[r][v], sums[r][v + 1]);
     }
 }
 
