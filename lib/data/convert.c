@@ -81,12 +81,13 @@ static bool narrow(const double *wide, int count, DType to, void *out) {
 }
 
 static bool convert_quickly(DType from, const void *in, DType to, void *out, int count) {
-    double wide[CHUNK_ELEMENTS];
+    double widened[CHUNK_ELEMENTS];
+    const double *wide = from == TYPE_F64 ? in : widened;
     const DTypeInfo *source = dtype_info(from), *target = dtype_info(to);
     double lowest = MAX(target->lowest, 1 - EXACT_BELOW), highest = MIN(target->highest, EXACT_BELOW - 1);
     bool always_fits = !source->is_float && source->lowest >= lowest && source->highest <= highest;
-    return widen(from, in, count, wide) && (always_fits || all_within(wide, count, lowest, highest)) &&
-           narrow(wide, count, to, out);
+    return (wide == in || widen(from, in, count, widened)) &&
+           (always_fits || all_within(wide, count, lowest, highest)) && narrow(wide, count, to, out);
 }
 
 static bool convert_carefully(DType from, const void *in, DType to, void *out, int count, Error *err) {
