@@ -54,7 +54,7 @@ static bool widen(DType from, const void *in, int count, double *wide) {
 
 static bool all_within(const double *wide, int count, double lowest, double highest) {
     double outside = 0;
-    EACH_ELEMENT(omp simd reduction(+ : outside)) outside += (wide[i] >= lowest) & (wide[i] <= highest) ? 0.0 : 1.0;
+    EACH_ELEMENT(omp simd reduction(+ : outside)) outside += ((wide[i] >= lowest) & (wide[i] <= highest)) ? 0.0 : 1.0;
     return !outside;
 }
 
