@@ -62,7 +62,8 @@ bool file_same(const char *a, const char *b) {
     return file_identify(a, &first) && file_identify(b, &second) && !memcmp(&first, &second, sizeof first);
 }
 
-bool folder_make(const char *path, Error *err) {
+// With its parents.
+static bool folder_make(const char *path, Error *err) {
     char partial[PATH_MAX];
     size_t length = strlen(path);
     if (length >= sizeof partial) return error_set(err, "%.100s..: the path is too long", path);

@@ -42,7 +42,6 @@ void output_discard(Output *output);            // harmless on NULL, and after a
 int file_open_scratch(const char *folder); // a descriptor of a new file that has no name, or -1 with errno set
 
 bool file_write(const char *path, const void *data, size_t bytes, Error *err); // all of the above
-bool folder_make(const char *path, Error *err);                                // with its parents
 
 const char *path_base(const char *path);                   // a/b.onnx -> b.onnx
 const char *path_stem(Arena *arena, const char *path);     // a/b.onnx -> b
