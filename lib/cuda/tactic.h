@@ -22,6 +22,11 @@ typedef struct Target {
     int resident_threads;        // that run at once, over the whole card
 } Target;
 
+// The shared memory that each of so many blocks on a multiprocessor may have. The system takes 1 KB for each.
+static inline int shared_bytes_each(const Target *target, int blocks) {
+    return (target->shared_bytes + 1024) / blocks - 1024;
+}
+
 typedef struct Candidate {
     const struct Tactic *tactic;
     const char *name;    // the tactic's, a space, then its choices: the same for the same code at any size

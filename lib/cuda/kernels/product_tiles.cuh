@@ -59,6 +59,7 @@ DEVICE int start_ring(const Parameters &p, const Ring &ring, Share share) {
     UNROLL for (int i = 0; i < UNROLLED; i++) if (CONSTANT_WEIGHTS && (i == 0 || i < count))
         fill_stage(p, ring, i, corner, share.first + i);
     _Pragma("unroll 1") for (int i = UNROLLED; i < count; i++) fill_stage(p, ring, i, corner, share.first + i);
+    start_next_kernel(); // any sooner, its blocks would crowd onto the first multiprocessors to come free
     return count;
 }
 
@@ -82,7 +83,6 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group); // the ke
 DEVICE void run_roles(const Parameters &p) {
     const Ring ring = {shared_address(shared_memory())};
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
-    start_next_kernel();
     if (HAS_LIVE_ROWS && (wait_for_inputs(), blockIdx.x / CLUSTER >= tile_count(p))) return;
     if (warp == 0) ring.initialize();
     if (CLUSTER > 1)

@@ -6,7 +6,7 @@
 
 enum { Q = ATTENTION_Q, K, V, BIAS, KEEP };
 enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
-enum { MAX_HEAD_SIZE = 256, MAX_VALUE_SIZE = 128, ALIGNED_ELEMENTS = 8, BLOCK_RESERVED_BYTES = 1024 };
+enum { MAX_HEAD_SIZE = 256, MAX_VALUE_SIZE = 128, ALIGNED_ELEMENTS = 8 };
 enum { RUN_WIDTH = 8, MOST_TABLE_BYTES = 32 << 10, TASK_BYTES = 32 };
 enum { KEY_STEP = 16, MOST_KEYS = 256, WORKING_REGISTERS = 32 };
 
@@ -155,7 +155,7 @@ static bool fit_hopper(const Site *site, Tiling *tiling) {
     int scores = tiling->keys / 2, weights = tiling->keys / 4, sums = padded_size(site, V) / 2;
     if (scores + WORKING_REGISTERS > launch_registers(tiling)) return false; // the assembler insists
     int registers = WORKING_REGISTERS + (tiling->one_key_tile ? MAX(scores, weights + sums) : scores + sums + weights);
-    int room = (site->target->shared_bytes + BLOCK_RESERVED_BYTES) / tiling->blocks - BLOCK_RESERVED_BYTES;
+    int room = shared_bytes_each(site->target, tiling->blocks);
     for (int i = tiling->one_key_tile ? 2 : 0; i < COUNT_OF(depths) - !tiling->one_key_tile; i++) {
         tiling->query_stages = depths[i][0], tiling->stages = depths[i][1];
         if (hopper_shared_bytes(site, tiling) <= room) return registers <= consumer_registers(tiling);

@@ -71,8 +71,7 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int cluster = ring->multicast * c->split;
     double tiles = fmax((double)site_size(site, wgmma_tiles(c)), 1) * cluster;
-    double sms =
-        fmin(fmax((double)site_size(site, wgmma_clusters(site, c)), 1) * cluster, site->target->multiprocessors);
+    double sms = fmin(fmax((double)site_size(site, wgmma_clusters(c)), 1) * cluster, site->target->multiprocessors);
     double product = product_cycles(site, c), load = load_cycles(site, c, sms), epilogue = epilogue_cycles(site, c);
     double lone_epilogue = epilogue * (ring->team == 1 ? 0.8 : 1) + 75;
     if (c->norm && c->product.columns->value > ring->tile_columns) lone_epilogue += NORM_MEETING_CYCLES;

@@ -8,8 +8,7 @@
 #include "graph/build.h"
 
 enum {
-    BLOCK_RESERVED_BYTES = 1024, // of shared memory
-    WORKING_REGISTERS = 36,      // what a consumer needs besides sums, column terms and loads
+    WORKING_REGISTERS = 36, // what a consumer needs besides sums, column terms and loads
     NORM_REGISTERS = 16,
     LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
     CACHE_LINE_BYTES = 128,
@@ -54,15 +53,20 @@ Dim wgmma_tiles(const WgmmaChoice *c) {
     return dim_mul(dim_mul(row_tiles(c), column_tiles(c)), dim_mul(c->product.batch[0], c->product.batch[1]));
 }
 
-Dim wgmma_clusters(const Site *site, const WgmmaChoice *c) {
-    if (c->split > 1) return wgmma_tiles(c);
-    int64_t most = site->target->multiprocessors * c->blocks_per_sm / c->ring.multicast;
-    if (c->ring.resident || c->norm) most -= most % column_tiles(c)->value;
-    return dim_min(wgmma_tiles(c), site_int(site, most));
+static int64_t most_clusters(const WgmmaChoice *c) {
+    int64_t most = c->multiprocessors * c->blocks_per_sm / c->ring.multicast;
+    return c->ring.resident || c->norm ? most - most % column_tiles(c)->value : most;
 }
 
+Dim wgmma_clusters(const WgmmaChoice *c) {
+    Dim tiles = wgmma_tiles(c);
+    return c->split > 1 ? tiles : dim_min(tiles, dim_int(tiles->pool, most_clusters(c)));
+}
+
+// Whether all of a block's tiles have the same columns.
 static bool has_fixed_columns(const WgmmaChoice *c) {
-    return c->ring.resident || c->norm || c->split > 1 || dim_is(column_tiles(c), 1);
+    return c->ring.resident || c->norm || c->split > 1 || dim_is(column_tiles(c), 1) ||
+           wgmma_tiles(c)->high <= most_clusters(c);
 }
 
 // Those left for column terms and loads.
@@ -103,7 +107,7 @@ static int partial_bytes(const WgmmaChoice *c) {
 // Fills what shared memory is left with stages, but no more than the work can use.
 static bool fit_stages(const Site *site, WgmmaChoice *c) {
     Ring *ring = &c->ring;
-    int64_t room = (site->target->shared_bytes + BLOCK_RESERVED_BYTES) / c->blocks_per_sm - BLOCK_RESERVED_BYTES;
+    int64_t room = shared_bytes_each(site->target, c->blocks_per_sm);
     room -= ring_resident_bytes(&c->product, ring) + partial_bytes(c) + BARRIER_BYTES;
     room -=
         (int64_t)consumers(ring) * column_table_bytes(c) + norm_table_bytes(c->norm, ring->tile_columns, ring->width);
@@ -117,6 +121,7 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
 
 static void offer_choice(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
+    c.multiprocessors = site->target->multiprocessors;
     bool has_runs = c.product.weights && !ring->flipped_rows;
     ring->width = has_runs ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
     ring->slices = ring_slices_per_stage(&c.product, ring);
@@ -245,7 +250,7 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
     source_divisor(source, "batch_tiles",
                    product->batched ? dim_mul(row_tiles(c), column_tiles(c)) : site_int(site, 1));
     source->launch.cluster[0] = site_int(site, (int64_t)c->ring.multicast * c->split);
-    source->launch.grid[0] = dim_mul(wgmma_clusters(site, c), source->launch.cluster[0]);
+    source->launch.grid[0] = dim_mul(wgmma_clusters(c), source->launch.cluster[0]);
 }
 
 static void emit_resources(Source *source, const WgmmaChoice *c) {
