@@ -9,7 +9,7 @@ emulated_harness() {
 # bats test_tags=unsanitized
 @test "each tuned kernel for Hopper agrees with the reference, with many tiles to a block" {
     QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness \
-        '^tuned-(matmul-(split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|stem-pool|int4-cluster)$'
+        '^tuned-(matmul-(split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|stem-pool)$'
 }
 
 # bats test_tags=unsanitized

@@ -150,6 +150,5 @@ const Case tuned_cases[] = {
     ONE("depthwise-3d", "^depthwise", F32, CONV(12, 12, 4, 5, 9), .taps = 3, .dilation = 2, .groups = 12),
     TUNED("int4", "^int4", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 4096, 40), .groups = 32),
     TUNED("int4-zeros", "^int4", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 64), .groups = 35),
-    TUNED("int4-cluster", "^int4.*cluster", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(19, 1280, 120), .groups = 10),
     {0}};
 // clang-format on

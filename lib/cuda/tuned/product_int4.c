@@ -7,20 +7,13 @@
 
 #include <math.h>
 
-enum {
-    UNIT = 128,
-    TILE_COLUMNS = 32,
-    SMALLEST_GROUP = 32,
-    MOST_ROW_TILES = 65535,
-    RING_BYTES = 96 << 10,
-    BARRIER_BYTES = 16
-};
+enum { UNIT = 128, TILE_COLUMNS = 32, SMALLEST_GROUP = 32, MOST_ROW_TILES = 65535 };
 
 typedef struct Int4Product {
     Product product;
     Value *steps;        // [columns, length]
     Value *scale, *zero; // [columns, groups, 1]
-    int group, warps, row_blocks, cluster;
+    int group, warps, row_blocks;
 } Int4Product;
 
 static int64_t length(const Int4Product *c) { return c->steps->shape.dims[1]->value; }
@@ -61,36 +54,35 @@ static double microseconds(const Site *site, const Int4Product *c) {
            tiles = (double)site_size(site, row_tiles(c));
     double idle = fmax(1, site->target->multiprocessors / ((double)column_tiles(c) * tiles));
     double work = tiles * weights * (1 + 0.5 * c->row_blocks) / site->target->scalar_rate * idle;
-    double rereading =
-        (double)site_size(site, c->product.rows) * weights / 16 / c->cluster / (4 * site->target->memory_rate);
+    double rereading = (double)site_size(site, c->product.rows) * weights / 16 / (4 * site->target->memory_rate);
     double rounds = ceil((double)units(c) / c->warps);
-    return site_memory_time(site, weights * (0.5 + 4.0 / c->group) / 2) + work + rereading + 0.2 * rounds +
-           0.1 * (c->cluster - 1);
+    return site_memory_time(site, weights * (0.5 + 4.0 / c->group) / 2) + work + rereading + 0.2 * rounds;
 }
 
 static int round_bytes(const Int4Product *c, bool has_zeros) {
-    return (4 + UNIT / c->group * (1 + has_zeros)) * VECTOR_BYTES * 32 * c->warps;
+    return (4 + UNIT / c->group * (1 + has_zeros) + 4 * c->row_blocks) * VECTOR_BYTES * 32 * c->warps;
 }
-static int partial_bytes(const Int4Product *c) {
-    return c->warps * 2 * c->row_blocks * 32 * VECTOR_BYTES + BARRIER_BYTES;
+
+// The next launch can fetch its weights during this one if both fit a multiprocessor, which is worth all but two
+// rounds.
+static int ring_depth(const Site *site, const Int4Product *c, int bytes) {
+    int whole = site->target->shared_bytes, half = shared_bytes_each(site->target, 2);
+    return (int)MIN(CEIL_DIV(units(c), c->warps), MIN(MAX(half / bytes, 2), whole / bytes));
 }
 
 static void offer(Site *site) {
     Int4Product c;
     const Product *product = &c.product;
     if (!product_describe(site, site->kernel, &c.product) || product->a.type != TYPE_F16 || !product->weights ||
-        product->spatial || product->groups > 1 || !find_groups(site->graph, &c))
+        product->spatial || product->groups > 1 || site->kernel->attributes.conv.has_gaps ||
+        !find_groups(site->graph, &c))
         return;
     c.row_blocks = site_size(site, product->rows) > 8 ? 2 : 1;
     product_require_range(&c.product, row_tiles(&c), 0, MOST_ROW_TILES);
     for (c.warps = 8; c.warps <= 16; c.warps *= 2) {
-        if (round_bytes(&c, true) + partial_bytes(&c) > site->target->shared_bytes) return;
-
-        for (c.cluster = 1; c.cluster <= (site->target->hopper ? 4 : 1) && column_tiles(&c) % c.cluster == 0;
-             c.cluster *= 2)
-            site_offer(site, microseconds(site, &c), product->guard, &c, sizeof c, "%d rows %d warps%s",
-                       8 * c.row_blocks, c.warps,
-                       c.cluster > 1 ? arena_printf(site->arena, " cluster-%d", c.cluster) : "");
+        if (round_bytes(&c, true) > site->target->shared_bytes) return;
+        site_offer(site, microseconds(site, &c), product->guard, &c, sizeof c, "%d rows %d warps", 8 * c.row_blocks,
+                   c.warps);
     }
 }
 
@@ -138,12 +130,9 @@ static void emit(Site *site, const void *choice) {
     const Int4Product *c = choice;
     const Product *product = &c->product;
     Source *source = source_new(site);
-    int bytes = round_bytes(c, emit_weights(source, c)),
-        room = MIN(RING_BYTES, site->target->shared_bytes - partial_bytes(c));
-    int depth = (int)MIN(CEIL_DIV(units(c), c->warps), room / bytes);
+    int bytes = round_bytes(c, emit_weights(source, c)), depth = ring_depth(site, c, bytes);
     source_define(source, "GROUP", c->group);
     source_define(source, "WARPS", c->warps);
-    source_define(source, "CLUSTER", c->cluster);
     source_define(source, "ROW_BLOCKS", c->row_blocks);
     source_define(source, "DEPTH", depth);
     source_define(source, "UNITS", units(c));
@@ -154,10 +143,9 @@ static void emit(Site *site, const void *choice) {
     source_int(source, "rows", product->rows);
     body_emit(source, &(BodyOptions){.width = 1});
     source->launch.grid[0] = site_int(site, column_tiles(c));
-    source->launch.cluster[0] = site_int(site, c->cluster);
     source->launch.grid[1] = row_tiles(c);
     source->launch.block[0] = site_int(site, 32L * c->warps);
-    source->launch.shared_bytes = site_int(site, (int64_t)depth * bytes + partial_bytes(c));
+    source->launch.shared_bytes = site_int(site, (int64_t)depth * bytes);
     source_launch(source, "int4_product");
 }
 
