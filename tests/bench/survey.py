@@ -16,6 +16,7 @@ import sys
 import tempfile
 import timeit
 import warnings
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -32,6 +33,7 @@ from workloads import size_text
 
 Record = dict[str, Any]
 Arrays = dict[str, np.ndarray]
+Peer = tuple[Arrays, list[np.ndarray], Callable[[], float]]  # the inputs, its outputs, and what times it
 SECONDS = 0.05  # that each side is timed for
 NEGLIGIBLE = 1e-5  # beside the error of an output that is nearly all zeros
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "fp8": 0.1, "foreign": 0.1, "its own": 0.05}
@@ -52,7 +54,7 @@ def export(module: torch.nn.Module, x: torch.Tensor, model: Path, *, any_rows: b
 
 def build(model: Path, inputs: Arrays, plan: Path, options: list[str]) -> Record:
     shapes = ",".join(f"{name}:{size_text(x.shape)}" for name, x in inputs.items() if x.ndim)
-    return tool("plan-build", model, "--shapes", shapes, "-o", plan, *options)[0]
+    return tool("plan-build", model, "--shapes", shapes, "--no-tune", "-o", plan, *options)[0]
 
 
 class ModuleRow:
@@ -62,7 +64,7 @@ class ModuleRow:
         self.case, self.precision = case, case.precision
         self.name = f"{case.name}:{size_text(case.shape)}:{case.precision}"
 
-    def build(self, plan: Path, options: list[str]) -> Record:
+    def build(self, plan: Path) -> Record:
         module, x = self.case.module_and_input()
         model, few = plan.with_suffix(".onnx"), x[:2].numpy()
         quantized = self.precision in ("fp8", "foreign")
@@ -75,14 +77,15 @@ class ModuleRow:
             source, model = model, plan.with_suffix(".fp8.onnx")
             shapes = f"x:{size_text((64, *x.shape[1:]))}"
             tool("onnx-qdq", source, "--fp8", *UNCALIBRATED, "--shapes", shapes, "--out-dir", plan.parent, "-o", model)
-        return build(model, {"x": x.numpy()}, plan, options + ["--fp16"] * (self.precision == "fp16"))
+        return build(model, {"x": x.numpy()}, plan, ["--fp16"] * (self.precision == "fp16"))
 
-    def run_peer(self) -> tuple[Arrays, list[np.ndarray], float]:
+    def ready_peer(self) -> Peer:
         module, x = self.case.module_and_input()
         outputs = [module.cuda()(on_gpu := x.cuda()).cpu().numpy()]
         if self.precision != "fp32":
             module, on_gpu = module.half().to(memory_format=torch.channels_last), channels_last(on_gpu.half())
-        return {"x": x.numpy()}, outputs, replay_milliseconds(module, [on_gpu], SECONDS)
+        replay_milliseconds(module, [on_gpu], 0)  # cuDNN picks its algorithms
+        return {"x": x.numpy()}, outputs, partial(replay_milliseconds, module, [on_gpu], SECONDS)
 
 
 class FileRow:
@@ -98,15 +101,15 @@ class FileRow:
             sizes = tuple(map(int, re.findall(r"\d+", shape)))
             self.inputs[name] = np.asarray(random.uniform(limits[0], limits[-1], sizes), dtype)
 
-    def build(self, plan: Path, options: list[str]) -> Record:
-        return build(self.model, self.inputs, plan, options)
+    def build(self, plan: Path) -> Record:
+        return build(self.model, self.inputs, plan, [])
 
-    def run_peer(self) -> tuple[Arrays, list[np.ndarray], float]:
+    def ready_peer(self) -> Peer:
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = min(8, os.cpu_count() or 1)
-        session = onnxruntime.InferenceSession(self.model, settings)
-        times = timeit.repeat(lambda: session.run(None, self.inputs), number=1, repeat=15)
-        return self.inputs, session.run(None, self.inputs), 1e3 * float(np.median(times))
+        settings.add_session_config_entry("session.force_spinning_stop", "1")  # between runs
+        run = partial(onnxruntime.InferenceSession(self.model, settings).run, None, self.inputs)
+        return self.inputs, run(), lambda: 1e3 * float(np.median(timeit.repeat(run, number=1, repeat=15)))
 
 
 Row = ModuleRow | FileRow
@@ -119,10 +122,14 @@ def chosen_rows(options: argparse.Namespace) -> list[Row]:
     return [row for row in rows if re.search(options.rows, row.name)]
 
 
+def start_worker() -> None:
+    os.nice(10)
+    torch.set_num_threads(1)
+
+
 def build_row(options: argparse.Namespace, work: Path, number: int) -> Record:
     """Rows do not pickle, so a worker finds its own."""
-    torch.set_num_threads(1)
-    return chosen_rows(options)[number].build(work / f"{number}.plan", options.build.split())
+    return chosen_rows(options)[number].build(work / f"{number}.plan")
 
 
 def output_error(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
@@ -132,10 +139,10 @@ def output_error(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
     return float(np.max([np.linalg.norm(x - y) / np.linalg.norm(abs(y) + NEGLIGIBLE) for x, y in pairs]))
 
 
-def measure(row: Row, record: Record) -> Record:
-    inputs, expected, peer_ms = row.run_peer()
+def measure(row: Row, record: Record, peer: Peer) -> Record:
+    inputs, expected, time_peer = peer
     error = output_error(list(quench.Plan(record["plan"]).run(inputs).values()), expected)
-    ms, layers = record["bench"]["median_ms"], record["bench"].get("layers")
+    peer_ms, ms, layers = time_peer(), record["bench"]["median_ms"], record["bench"].get("layers")
     result = {"row": row.name, "ms": ms, "peer_ms": peer_ms, "speedup": peer_ms / ms, "output_error": error}
     result |= {"right": error <= TOLERANCES[row.precision], "build_seconds": record["build"]["seconds"]}
     summary = "{row:38} {ms:9.4f} ms, peer {peer_ms:9.4f} ms {speedup:7.2f}x, error {output_error:.1e}"
@@ -143,11 +150,14 @@ def measure(row: Row, record: Record) -> Record:
     return result | ({"layers": layers} if layers else {})
 
 
-def time_first_runs(work: Path, unit: Path) -> list[Record]:
-    """Each in a new process, on a plan that takes any batch."""
-    model, plan = work / "any-batch.onnx", work / "any-batch.plan"
+def build_for_any_batch(plan: Path) -> None:
+    model = plan.with_suffix(".onnx")
     export(resnet(), torch.zeros(2, 3, 224, 224), model, any_rows=True)
     tool("plan-build", model, "--fp16", "--no-tune", "--opt-shapes=x:8x3x224x224", "-o", plan)
+
+
+def time_first_runs(plan: Path, unit: Path) -> list[Record]:
+    """Each in a new process."""
     script = Path(__file__).with_name("first_runs.py")
     results = [*tool(unit, "first-runs", plan), *tool(sys.executable, script, plan)]
     print(*results, sep="\n", file=sys.stderr)
@@ -159,23 +169,26 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="?", default="", help="a pattern for the names of the rows to time")
     add("--models", type=Path, default="../shared/models", help="a folder of ONNX files with an inputs.tsv")
-    add("--build", default="--no-tune", help="options for plan-build")
     add("--unit", type=Path, help="the built tests/unit/runtime.c: also time loading a plan and its first runs")
     add("--profile", action="store_true", help="add each kernel's time")
     return parser.parse_args()
 
 
 def main(options: argparse.Namespace, work: Path) -> bool:
-    rows = chosen_rows(options)
-    with multiprocessing.get_context("fork").Pool() as workers:
+    """The peers get ready while the plans are built. Nothing is timed until both are done."""
+    rows, any_batch = chosen_rows(options), work / "any-batch.plan"
+    with multiprocessing.get_context("fork").Pool(initializer=start_worker) as workers:
+        spare = workers.map_async(build_for_any_batch, [any_batch] * bool(options.unit))
         plans = workers.starmap_async(build_row, [(options, work, number) for number in range(len(rows))], 1)
         torch.backends.cudnn.allow_tf32 = False
-        torch.cuda.init()
+        torch.set_num_threads(1)
+        peers = [row.ready_peer() for row in rows]
         manifests = "".join(json.dumps(record) + "\n" for record in plans.get())
+        spare.get()
     timing = ["--warm-up", 20, "--duration", SECONDS, "--iterations", 3, "--repeats", 1, "--no-transfers"]
     records = tool("plan-bench", *timing, *["--profile"] * options.profile, text=manifests)
-    results = list(map(measure, rows, records))
-    first_runs = time_first_runs(work, options.unit) if options.unit else []
+    results = list(map(measure, rows, records, peers))
+    first_runs = time_first_runs(any_batch, options.unit) if options.unit else []
     print(*map(json.dumps, results + first_runs), sep="\n")
     return all(result["right"] for result in results)
 

@@ -51,6 +51,10 @@ check_timing_cache() {
     matches_cpu first.plan "$models/softmax.onnx" "$models/softmax.npz"
 }
 
+# The harness's cases but for general-*, which have tests of their own.
+# shellcheck disable=SC2034
+not_general='^([^g]|g[^e])'
+
 # in_shards COUNT COMMAND..: runs the command that many times at once, each with I/COUNT as its last argument.
 in_shards() { seq --format "%g/$1" 0 $(($1 - 1)) | OMP_NUM_THREADS=1 xargs --max-args 1 --max-procs "$1" "${@:2}"; }
 

@@ -4,9 +4,8 @@ load ../cuda/checks
 
 setup() { need_gpu && enter_scratch; }
 
-# The cases named general-* have a suite of their own.
 @test "every primitive and kernel agrees with the reference" {
-    in_shards 6 "$UNITS/harness" --device cuda '^([^g]|g[^e])' --shard
+    in_shards 6 "$UNITS/harness" --device cuda "$not_general" --shard
 }
 
 @test "so do products, convolutions and attention on mma.sync" {

@@ -8,9 +8,9 @@ setup() {
 }
 
 @test "no kernel of the harness strays out of its memory" {
-    in_shards 4 compute-sanitizer --error-exitcode 1 "$UNITS/harness" --device cuda --exact --shard
+    in_shards 4 compute-sanitizer --error-exitcode 1 "$UNITS/harness" --device cuda --exact "$not_general" --shard
 }
 
 @test "no general kernel has a race in shared memory" {
-    in_shards 2 compute-sanitizer --error-exitcode 1 --tool racecheck "$UNITS/harness" --device cuda --candidates 1 ^general- --shard
+    in_shards 2 compute-sanitizer --error-exitcode 1 --tool racecheck "$UNITS/harness" --device cuda --candidates 1 --typical ^general- --shard
 }

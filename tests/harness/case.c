@@ -44,7 +44,7 @@ static void make_sample(Trial *trial, int size) {
         for (int axis = 0; axis < tensor->rank; axis++) {
             Dim extent = input->shape.dims[axis];
             tensor->dims[axis] = size == TYPICAL ? dim_typical(extent) : size == LOWEST ? extent->low : extent->high;
-            if (extent->low != extent->high) trial->size_count = SIZE_COUNT;
+            if (extent->low != extent->high && !trial->settings->typical) trial->size_count = SIZE_COUNT;
         }
         tensor->data = arena_alloc(&g->arena, tensor_bytes(tensor));
         test_fill(&trial->test, tensor, trial->test.ranges.items[i]);

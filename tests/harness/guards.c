@@ -22,9 +22,9 @@ static struct {
     bool breached;
 } watch;
 
-static bool copy_now(void *to, const void *from, size_t bytes, CopyKind kind, Error *err) {
-    void *queue = watch.context->queue;
-    return watch.backend->copy(queue, to, from, bytes, kind, err) && watch.backend->wait(queue, err);
+// It does not wait: on a GPU that many processes share, each wait costs a turn.
+static bool send(void *to, const void *from, size_t bytes, Error *err) {
+    return watch.backend->copy(watch.context->queue, to, from, bytes, COPY_TO_DEVICE, err);
 }
 
 static void *allocate(void *device, size_t bytes, Error *err) {
@@ -33,13 +33,16 @@ static void *allocate(void *device, size_t bytes, Error *err) {
     if (!memory) return NULL;
     LIST_PUSH(&watch.arena, watch.pieces, (Guarded){memory, bytes});
     void *poison = memset(arena_alloc(&watch.arena, total), POISON, total);
-    return copy_now(memory, poison, total, COPY_TO_DEVICE, err) ? memory + watch.guard_bytes : NULL;
+    return send(memory, poison, total, err) ? memory + watch.guard_bytes : NULL;
 }
 
 static void check_guard(const char *guard) {
     unsigned char bytes[GUARD_BYTES] = {0};
     Error ignored;
-    if (!copy_now(bytes, guard, watch.guard_bytes, COPY_TO_HOST, &ignored)) return;
+    void *queue = watch.context->queue;
+    if (!watch.backend->copy(queue, bytes, guard, watch.guard_bytes, COPY_TO_HOST, &ignored) ||
+        !watch.backend->wait(queue, &ignored))
+        return;
     for (size_t i = 0; i < watch.guard_bytes; i++) watch.breached |= bytes[i] != POISON;
 }
 
@@ -58,7 +61,7 @@ static bool attach_ports(Context *context, const Tensor *inputs, const Tensor *o
     for (int i = 0; i < context->program->inputs.count; i++) {
         Tensor input = inputs[i];
         if (!(input.data = allocate(device, tensor_bytes(&input), err)) ||
-            !copy_now(input.data, inputs[i].data, tensor_bytes(&input), COPY_TO_DEVICE, err) ||
+            !send(input.data, inputs[i].data, tensor_bytes(&input), err) ||
             !context_set_input(context, i, &input, ON_DEVICE, err))
             return false;
     }

@@ -53,6 +53,7 @@ typedef struct Settings {
     const char *tactic;    // not NULL: the pattern to use in place of the case's own
     int candidates, every; // a GPU tries this many of each kernel's, this far apart
     bool exact;            // no guard bytes, so that a sanitizer sees the first stray access
+    bool typical;          // run only at the typical sizes
     bool unfused;          // also try CompileOptions.unfused
     bool verbose;
 } Settings;

@@ -52,6 +52,7 @@ static bool run_session(Arena *arena, Session *session, int argc, char **argv, E
                               INTEGER_OPTION("random", &random, "COUNT", ""),
                               INTEGER_OPTION("seed", &seed, "FIRST", ""),
                               FLAG_OPTION("exact", &session->settings.exact, ""),
+                              FLAG_OPTION("typical", &session->settings.typical, ""),
                               FLAG_OPTION("unfused", &session->settings.unfused, ""),
                               FLAG_OPTION("verbose", &session->settings.verbose, ""),
                               FLAG_OPTION("list", &session->list, ""),

@@ -17,5 +17,6 @@ const char *gaps_members(Source *source, const Kernel *kernel, bool joins_groups
         place.width = 1;
         place_loader(source, operand ? "tap_weight" : "tap_input", &place, c.m, columns);
     }
-    return arena_printf(site->arena, "TRUE_SUM(%s, %d)\n", source_dim(source, c.k, NULL), marked);
+    return arena_printf(site->arena, "TRUE_SUM(%s, %s, %d)\n", source_dim(source, columns, NULL),
+                        source_dim(source, c.k, NULL), marked);
 }

@@ -108,7 +108,9 @@ static void offer_warp(Site *site) {
     double threads = 32.0 * (double)site_size(site, warp_count(kernel));
     double steps = ceil((double)site_size(site, kernel->operands[ATTENTION_K].shape.dims[ROW]) / TILE_RUN);
     double instructions = steps * (150 + 60.0 * (double)site_size(site, warp_spans(kernel, ATTENTION_Q)));
-    double waiting = ceil(threads / target->resident_threads) * (steps + 1) * (1.4 * target->latency + 0.064);
+    // The loads of the first steps are in flight together, and later ones each wait for their own.
+    double thread = fmax((steps + 1) * (target->latency / 2 + 0.1), (steps - 2) * 1.6 * target->latency);
+    double waiting = ceil(threads / target->resident_threads) * thread;
     int warp = 32;
     site_offer(site, target->launch_time + fmax(waiting, threads * instructions / target->scalar_rate), NULL, &warp,
                sizeof warp, "%d threads a query", warp);

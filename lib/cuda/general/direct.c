@@ -48,9 +48,10 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
     double waiting = ((steps + 4) * latency + instructions * INSTRUCTION_MICROSECONDS) *
                      ceil(threads / site->target->resident_threads);
     double starting = threads / THREADS * site->target->block_time;
-    site_offer(site, site->target->launch_time + fmax(waiting, fmax(arithmetic, traffic)) + starting, NULL, &choice,
-               sizeof choice, "along %s, %d threads of %d", choice.along_k ? "k" : "columns", choice.team,
-               choice.width);
+    site_offer(site,
+               site->target->launch_time + fmax(fmax(waiting, starting), fmax(arithmetic, traffic)) + starting / 8,
+               NULL, &choice, sizeof choice, "along %s, %d threads of %d", choice.along_k ? "k" : "columns",
+               choice.team, choice.width);
 }
 
 static void offer(Site *site) {

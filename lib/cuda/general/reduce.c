@@ -157,7 +157,7 @@ static void offer_team(Site *site, const Reduction *r, Choice choice) {
             offer_choice(site, r, choice, STREAMED);
         if (dim_is_constant(r->steps)) return;
     }
-    choice.runs = choice.width == 1 && runs >= 32 ? 16 : 4; // single elements need more loads in flight
+    choice.runs = 4;
     offer_choice(site, r, choice, LOOPED);
     if (!site->bundle && choice.team * choice.inner == 256) offer_choice(site, r, choice, SPLIT);
 }

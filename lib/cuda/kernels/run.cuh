@@ -98,11 +98,11 @@ DEVICE bool is_finite(float x) { return fabsf(x) < float_from_bits(0x7f800000); 
 
 // A body's part of emit/gaps.h. With MARKED, a weight of -0 is no tap.
 // NVRTC 13.0 crashes when it can see that a bound on a quotient of the counter guards the load.
-#define TRUE_SUM(TAPS, MARKED)                                                                                         \
+#define TRUE_SUM(COLUMNS, TAPS, MARKED)                                                                                \
     static constexpr bool HAS_GAPS = true;                                                                             \
     DEVICE float true_sum(const Parameters &p, RowIndex row, ColumnIndex column) {                                     \
         float sum = 0;                                                                                                 \
-        _Pragma("unroll 1") for (int k = 0; k < TAPS && sum == sum; k++) {                                             \
+        _Pragma("unroll 1") for (int k = 0; column < COLUMNS && k < TAPS && sum == sum; k++) {                         \
             const float weight = tap_weight(p, row, k, column)[0];                                                     \
             if (!MARKED || bit_cast<u32>(weight) != 0x80000000)                                                        \
                 sum += weight * tap_input(p, row, opaque(k), column)[0];                                               \
