@@ -63,7 +63,7 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     compile_options.sm = sm;
     Program *program = compile(g, &compile_options, err);
     if (!program) return NULL;
-    if (sm ? !cuda_generate(g, program, options->tune, options->timing_cache, err)
+    if (sm ? !cuda_generate(g, program, options->tune, options->brief, options->timing_cache, err)
            : !compile_options.unfused && !graph_try(g, pack_weights, program, err))
         return NULL;
     find_ready_weights(program, !sm);

@@ -6,6 +6,7 @@
 typedef struct BuildOptions {
     CompileOptions compile;   // `sm` is set here, from the device or the target
     bool tune;                // time candidate kernels, when the target's GPU is present
+    bool brief;               // it will run only a few hundred times, so a quick build matters most
     const char *timing_cache; // a file, or NULL for the default
 } BuildOptions;
 

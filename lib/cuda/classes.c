@@ -7,7 +7,7 @@
 
 // A symbol that may exceed UNBOUNDED has no stated limit. Its large class is GROWTH times its typical size, and at
 // least LARGE.
-enum { UNBOUNDED = 1 << 24, GROWTH = 4, LARGE = 64 };
+enum { UNBOUNDED = 1 << 24, GROWTH = 4, LARGE = 64, TYPICAL_TIER = 1 };
 
 // A power of two where one lies between them, as those are the sizes that people use and that fill whole tiles.
 static int64_t between(int64_t low, int64_t high, double fraction) {
@@ -35,7 +35,7 @@ static int64_t class_size(const Program *program, const Symbol *symbol, int tier
     int64_t typical = symbol->typical, high = bounded ? symbol->high : MAX(typical * GROWTH, LARGE);
     switch (tier) {
     case 0: return small_size(program, symbol);
-    case 1: return typical;
+    case TYPICAL_TIER: return typical;
     case 2: return bounded ? between(MAX(typical, 1), high, 0.5) : typical;
     default: return high;
     }
@@ -52,10 +52,11 @@ static int runnable_kernels(Arena *arena, const Program *program, const int64_t 
     return end;
 }
 
-int size_classes(Arena *arena, const Program *program, SizeClass classes[MAX_CLASSES]) {
+int size_classes(Arena *arena, const Program *program, bool only_typical, SizeClass classes[MAX_CLASSES]) {
     const DimPool *pool = program->dims;
     int count = 0;
     for (int tier = 0; tier < MAX_CLASSES; tier++) {
+        if (only_typical && tier != TYPICAL_TIER) continue;
         SizeClass next = {.symbols = NEW_ARRAY(arena, int64_t, pool->symbols.count + 1)};
         bool guessed = false;
         LIST_EACH (symbol, pool->symbols) next.symbols[symbol->dim->value] = symbol->typical;

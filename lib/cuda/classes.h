@@ -11,7 +11,7 @@ typedef struct SizeClass {
     int timed_end;
 } SizeClass;
 
-// From the smallest to the largest. A program of fixed sizes has one.
-int size_classes(Arena *arena, const Program *program, SizeClass classes[MAX_CLASSES]);
+// From the smallest to the largest. A program of fixed sizes has one, and so has any with `only_typical`.
+int size_classes(Arena *arena, const Program *program, bool only_typical, SizeClass classes[MAX_CLASSES]);
 // A measure of the kernel's size, by which a run picks its class.
 Dim kernel_work(DimPool *pool, const Kernel *kernel);

@@ -22,6 +22,7 @@ typedef struct Generator {
     Program *program;
     Target target;
     const Gpu *card; // NULL when candidates are not timed
+    bool brief;
     const char *timing_cache;
     const Nvrtc *nvrtc;
     Overrides overrides;
@@ -79,8 +80,11 @@ static void make_shortlists(Generator *generator) {
     for (int kernel = 0; kernel < program->kernels.count; kernel++)
         for (int tier = 0; tier < generator->class_count; tier++) {
             Site site = site_at(generator, kernel, generator->classes[tier].symbols);
-            generator->cells[kernel][tier].list =
-                shortlist_make(&site, &generator->overrides, is_timed(generator, tier, kernel));
+            Shortlist *list = &generator->cells[kernel][tier].list;
+            *list = shortlist_make(&site, &generator->overrides, is_timed(generator, tier, kernel));
+            if (!generator->brief || op_takes_epilogue(site.kernel->op)) continue;
+            list->trials.items[0] = list->fallback;
+            list->trials.count = 1;
         }
 }
 
@@ -248,7 +252,7 @@ static void generate(Graph *g, void *context) {
         !(generator->nvrtc = nvrtc_open(&generator->arena, &generator->target, g->err)))
         graph_raise(g);
     program->code = NEW(program->arena, ProgramCode);
-    generator->class_count = size_classes(&generator->arena, program, generator->classes);
+    generator->class_count = size_classes(&generator->arena, program, generator->brief, generator->classes);
     generator->lifetimes = buffer_lifetimes(&generator->arena, program);
     make_shortlists(generator);
     for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
@@ -268,9 +272,9 @@ static bool find_card(int sm, Gpu *card) {
     return false;
 }
 
-bool cuda_generate(Graph *g, Program *program, bool tune, const char *timing_cache, Error *err) {
+bool cuda_generate(Graph *g, Program *program, bool tune, bool brief, const char *timing_cache, Error *err) {
     Gpu card;
-    Generator generator = {.graph = g, .program = program, .timing_cache = timing_cache};
+    Generator generator = {.graph = g, .program = program, .brief = brief, .timing_cache = timing_cache};
     generator.modules.arena = generator.memo.arena = &generator.arena;
     generator.card = tune && find_card(program->sm, &card) ? &card : NULL;
     bool ok = overrides_read(&generator.overrides, err) && graph_try(g, generate, &generator, err);

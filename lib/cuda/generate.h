@@ -5,4 +5,5 @@
 
 // Fills in Kernel.code and Program.code, and may add weights. With `tune`, and the target's GPU present, the best few
 // candidates are timed. `timing_cache` is the file that remembers their times, or NULL for the default.
-bool cuda_generate(Graph *g, Program *program, bool tune, const char *timing_cache, Error *err);
+// A `brief` program runs too few times to repay much compiling, and gets as few kernels as will serve.
+bool cuda_generate(Graph *g, Program *program, bool tune, bool brief, const char *timing_cache, Error *err);

@@ -27,7 +27,7 @@ static void unload(Runner *runner) {
 
 static bool load(Runner *runner, Error *err) {
     swap_outputs(runner);
-    runner->engine = build_engine(runner->graph, *runner->device, &(BuildOptions){.compile.allow_fallback = true}, err);
+    runner->engine = build_engine(runner->graph, *runner->device, &(BuildOptions){.compile.allow_fallback = true, .brief = true}, err);
     swap_outputs(runner);
     runner->context = runner->engine ? context_open(runner->engine, err) : NULL;
     return runner->context != NULL;
