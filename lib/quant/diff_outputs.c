@@ -39,16 +39,16 @@ static void keep(OutputDiff *diff, const Tensor *inputs) {
     LIST_PUSH(arena, diff->kept, copies);
 }
 
-static bool compare_sample(OutputDiff *diff, Runner *plan, Runner *model, const Sample *sample, Error *err) {
+static bool compare_sample(OutputDiff *diff, Context *plan, Tensor *outputs, Runner *model, const Sample *sample,
+                           Error *err) {
     Network *network = diff->network;
     if (!model->context) {
         network_expect(network, sample->tensors);
         if (!runner_open(model, network->graph, want_outputs, network, &diff->device, err)) return false;
     }
-    if (!runner_run(plan, sample->tensors, err) || !runner_run(model, sample->tensors, err))
+    if (!context_run(plan, sample->tensors, outputs, err) || !runner_run(model, sample->tensors, err))
         return error_context(err, "%s", sample->label);
-    for (int i = 0; i < network->outputs.count; i++)
-        difference_add(&diff->outputs[i], &model->outputs[i], &plan->outputs[i]);
+    for (int i = 0; i < network->outputs.count; i++) difference_add(&diff->outputs[i], &model->outputs[i], &outputs[i]);
     if (diff->inferences++ < diff->most_kept) keep(diff, sample->tensors);
     return true;
 }
@@ -58,14 +58,16 @@ bool diff_outputs(OutputDiff *diff, const SampleOptions *options, const InputSpe
     if (!check_ports(network, engine_program(diff->plan), err))
         return error_hint(err, "--against the model that this plan was made from");
     diff->outputs = NEW_ARRAY(network->arena, Difference, network->outputs.count);
-    Runner model = {0}, plan = {.context = context_open(diff->plan, err),
-                                .outputs = NEW_ARRAY(network->arena, Tensor, network->outputs.count)};
-    Samples *samples = plan.context ? samples_open(options, inputs, err) : NULL;
+    Runner model = {0};
+    Context *plan = context_open(diff->plan, err);
+    Tensor *outputs = NEW_ARRAY(network->arena, Tensor, network->outputs.count);
+    Samples *samples = plan ? samples_open(options, inputs, err) : NULL;
     const Sample *sample = NULL;
     bool ok = samples && samples_next(samples, &sample, err);
-    while (ok && sample) ok = compare_sample(diff, &plan, &model, sample, err) && samples_next(samples, &sample, err);
+    while (ok && sample)
+        ok = compare_sample(diff, plan, outputs, &model, sample, err) && samples_next(samples, &sample, err);
     samples_close(samples);
     runner_close(&model);
-    runner_close(&plan);
+    context_close(plan);
     return ok;
 }

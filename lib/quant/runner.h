@@ -5,12 +5,15 @@
 // Starts as {0}.
 typedef struct Runner {
     Graph *graph;
-    Values results;
+    Values wanted;
+    struct Slot *places;
+    Values results; // of the engine
     Names names;
     int *device;
     Engine *engine;
     Context *context;
-    Tensor *outputs; // of the last run
+    Tensor *fetched;
+    Tensor *outputs; // the wanted values in the last run
 } Runner;
 
 // Builds the values to run for, and gives each to runner_want. May fail the graph.
