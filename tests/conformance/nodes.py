@@ -23,9 +23,8 @@ RANDOM_OPERATORS = {"Bernoulli", "RandomUniformLike"}
 LOOSER = {
     # They expect the rounding noise of NumPy's transform, 2e-7, where the answer is 0.
     r"test_dft_inverse(_opset19)?": {"absolute": 1e-6},
-    # They expect every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
-    # The operator itself meets its own tolerance on the CPU, but a GPU rounds the softmax's weights to FP16.
-    r"test_attention_4d_causal_fp16(_expanded)?": {"relative": 2e-3},
+    # It expects every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
+    r"test_attention_4d_causal_fp16_expanded": {"relative": 2e-3},
 }
 
 
