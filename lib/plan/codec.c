@@ -13,12 +13,16 @@
 
 typedef enum Direction { WRITING, READING, WALKING } Direction;
 
+// What has been written of a struct or an item: it is an object once it has a field, unless it is a bare value.
+typedef enum Written { WRITTEN_NOTHING, WRITTEN_FIELDS, WRITTEN_VALUE } Written;
+
 struct Codec {
     Direction direction;
     Arena *arena;
     const Program *program;
-    json_t *object; // being read or written
-    json_t *array;  // being written: an item with no key is appended to it
+    json_t *object; // being read
+    FILE *stream;   // being written. A tree of the whole program would take ten times the memory.
+    Written written;
     const Blobs *blobs;
     const bool *used; // by buffer, when writing
     SizeTable sizes;
@@ -49,16 +53,21 @@ static json_t *get(const Codec *codec, const char *key) {
     return key ? json_object_get(codec->object, key) : codec->object;
 }
 
-// Takes the reference. An item with no key replaces the empty object that stood for it.
+// Returns the stream, for the value. Keys need no escaping.
+static FILE *put_key(Codec *codec, const char *key) {
+    if (key) fprintf(codec->stream, "%c\"%s\":", codec->written == WRITTEN_FIELDS ? ',' : '{', key);
+    codec->written = key ? WRITTEN_FIELDS : WRITTEN_VALUE;
+    return codec->stream;
+}
+
+// Takes the reference.
 static void put(Codec *codec, const char *key, json_t *value) {
-    if (key)
-        json_object_set_new_nocheck(codec->object, key, value);
-    else
-        json_array_set_new(codec->array, json_array_size(codec->array) - 1, value);
+    json_dumpf(value, put_key(codec, key), JSON_COMPACT | JSON_ENCODE_ANY);
+    json_decref(value);
 }
 
 int64_t codec_int(Codec *codec, const char *key, int64_t value, int64_t low, int64_t high) {
-    if (codec->direction == WRITING && (value || !key)) put(codec, key, json_integer(value));
+    if (codec->direction == WRITING && (value || !key)) fprintf(put_key(codec, key), "%" PRId64, value);
     if (codec->direction != READING) return value;
     const json_t *json = get(codec, key);
     expect(codec, key, !json || json_is_integer(json), "an integer");
@@ -82,7 +91,7 @@ void codec_string(Codec *codec, const char *key, const char **string) {
 }
 
 int codec_choice(Codec *codec, const char *key, int value, const char *(*name)(int value), int count) {
-    if (codec->direction == WRITING) put(codec, key, json_string(name(value)));
+    if (codec->direction == WRITING) fprintf(put_key(codec, key), "\"%s\"", name(value));
     if (codec->direction != READING) return value;
     const char *text = json_string_value(get(codec, key));
     for (value = 0; text && value < count; value++)
@@ -142,16 +151,21 @@ void codec_weight(Codec *codec, const char *key, Buffer *weight) {
 }
 
 static void describe_in(Codec *codec, json_t *object, void *item, ItemCodec *describe) {
+    static const char *const endings[] = {[WRITTEN_NOTHING] = "{}", [WRITTEN_FIELDS] = "}", [WRITTEN_VALUE] = ""};
     json_t *outer = codec->object;
+    Written before = codec->written;
     codec->object = object;
+    codec->written = WRITTEN_NOTHING;
     describe(codec, item);
+    if (codec->direction == WRITING) fputs_unlocked(endings[codec->written], codec->stream);
     codec->object = outer;
+    codec->written = before;
 }
 
 void codec_struct(Codec *codec, const char *key, void *item, ItemCodec *describe) {
     json_t *object = codec_reading(codec) ? get(codec, key) : NULL;
     expect(codec, key, json_is_object(object), "an object");
-    if (codec->direction == WRITING) put(codec, key, object = json_object());
+    if (codec->direction == WRITING) put_key(codec, key);
     describe_in(codec, object, item, describe);
 }
 
@@ -162,16 +176,16 @@ void *codec_pointer(Codec *codec, const char *key, void *item, size_t item_bytes
 }
 
 static void code_items(Codec *codec, const char *key, void *items, int count, size_t item_bytes, ItemCodec *describe) {
-    json_t *outer = codec->array, *array = codec_reading(codec) ? get(codec, key) : NULL;
+    json_t *array = codec_reading(codec) ? get(codec, key) : NULL;
     expect(codec, key, (!array || json_is_array(array)) && json_array_size(array) == (size_t)count,
            "an array of the right length");
-    if (codec->direction == WRITING && (count || !key)) put(codec, key, array = json_array());
-    codec->array = array;
+    FILE *stream = codec->direction == WRITING && (count || !key) ? put_key(codec, key) : NULL;
+    if (stream) putc_unlocked('[', stream);
     for (int i = 0; i < count; i++) {
-        if (codec->direction == WRITING) json_array_append_new(array, json_object());
+        if (stream && i) putc_unlocked(',', stream);
         describe_in(codec, json_array_get(array, i), (char *)items + i * item_bytes, describe);
     }
-    codec->array = outer;
+    if (stream) putc_unlocked(']', stream);
 }
 
 // Items are large beside the JSON that can stand for one, so their number is bounded.
@@ -210,17 +224,20 @@ static bool code_program(Codec *codec) {
     return true;
 }
 
-json_t *program_to_json(const Program *program, const Blobs *blobs, Error *err) {
+bool program_print(FILE *stream, const Program *program, const Blobs *blobs, Error *err) {
     Arena arena = {0};
-    json_t *json = json_object();
-    Codec codec = {WRITING,   &arena, program, json, .blobs = blobs, .used = program_used_buffers(&arena, program),
+    json_t *tables = json_object(), *table;
+    const char *key;
+    Codec codec = {WRITING,          &arena,         program,
+                   .stream = stream, .blobs = blobs, .used = program_used_buffers(&arena, program),
                    .err = err};
-    size_table_begin(&codec.sizes, &arena, program->dims, json);
+    size_table_begin(&codec.sizes, &arena, program->dims, tables);
     bool written = code_program(&codec);
+    json_object_foreach (tables, key, table) put(&codec, key, json_incref(table));
+    putc('}', stream);
+    json_decref(tables);
     arena_free(&arena);
-    if (written) return json;
-    json_decref(json);
-    return NULL;
+    return written;
 }
 
 Program *program_from_json(Arena *arena, json_t *json, const Blobs *blobs, Error *err) {

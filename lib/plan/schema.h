@@ -12,7 +12,8 @@ typedef struct Blobs {
     void *context;
 } Blobs;
 
-json_t *program_to_json(const Program *program, const Blobs *blobs, Error *err); // a new reference
+bool program_print(FILE *stream, const Program *program, const Blobs *blobs,
+                   Error *err); // the caller checks the stream
 Program *program_from_json(Arena *arena, json_t *json, const Blobs *blobs, Error *err);
 
 typedef void SizeVisitor(void *context, Dim size);

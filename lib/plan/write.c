@@ -63,13 +63,18 @@ static const char *add_blob(void *context, const Buffer *weight, const void *dat
 }
 
 static bool add_programs(Writer *writer, Program *const *programs, int count, Error *err) {
-    json_t *list = json_array(), *root = json_pack("{so}", "programs", list);
+    char *text;
+    size_t bytes;
+    FILE *stream = open_memstream(&text, &bytes);
+    if (!stream) return error_errno(err, "cannot write the plan");
     bool done = true;
-    for (int i = 0; done && i < count; i++)
-        done = !json_array_append_new(list, program_to_json(programs[i], &(Blobs){add_blob, NULL, writer}, err));
-    char *text = done ? json_dumps(root, JSON_COMPACT) : NULL;
-    json_decref(root);
-    done = done && (text ? add_text(writer, PROGRAM_MEMBER, text, err) : error_set(err, "out of memory"));
+    for (int i = 0; done && i < count; i++) {
+        fputs(i ? "," : "{\"programs\":[", stream);
+        done = program_print(stream, programs[i], &(Blobs){add_blob, NULL, writer}, err);
+    }
+    bool is_whole = fputs("]}", stream) >= 0 && !ferror(stream);
+    is_whole &= !fclose(stream) && text;
+    done = done && (is_whole ? add_text(writer, PROGRAM_MEMBER, text, err) : error_out_of_memory(err, bytes));
     free(text);
     return done;
 }
