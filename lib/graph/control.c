@@ -24,7 +24,7 @@ void require(Graph *g, Dim condition, const char *format, ...) {
 }
 
 Block *block_open(Graph *g) {
-    Block *block = NEW(&g->arena, Block);
+    Block *block = block_new(g);
     block->parent = g->block;
     block->first_symbol = g->dims->symbols.count;
     return g->block = block;

@@ -43,10 +43,13 @@ typedef struct Symbol {
     Dim dim;
 } Symbol;
 
+enum { SMALL_CONSTANTS = 64 };
+
 // Building expressions changes the pool; evaluating them does not.
 typedef struct DimPool {
     Arena *arena;
     Map interned;
+    Dim small[SMALL_CONSTANTS]; // of those, the ones from 0 up, which are asked for at every step
     LIST(Dim) nodes;
     LIST(Symbol) symbols;
     LIST(int64_t) typical; // each node's value, by id, with each symbol at its typical value and each axis at 0

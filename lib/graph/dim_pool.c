@@ -143,7 +143,11 @@ Dim dim_intern(DimPool *pool, const struct DimNode *node) {
 }
 
 Dim dim_int(DimPool *pool, int64_t value) {
-    return dim_intern(pool, &(struct DimNode){.kind = DIM_CONSTANT, .value = value});
+    bool is_small = value >= 0 && value < SMALL_CONSTANTS;
+    if (is_small && pool->small[value]) return pool->small[value];
+    Dim constant = dim_intern(pool, &(struct DimNode){.kind = DIM_CONSTANT, .value = value});
+    if (is_small) pool->small[value] = constant;
+    return constant;
 }
 
 Dim dim_symbol(DimPool *pool, const char *name, int64_t low, int64_t typical, int64_t high) {

@@ -17,6 +17,13 @@ void graph_out_of_memory(void *graph, size_t bytes) {
     graph_raise(g);
 }
 
+Block *block_new(Graph *g) {
+    Block *block = NEW(&g->arena, Block);
+    block->listing = NEW(&g->arena, Listing);
+    block->shared.arena = block->listing->arena = &g->arena;
+    return block;
+}
+
 Graph *graph_new(void) {
     Arena arena = {0};
     Graph *g = NEW(&arena, Graph);
@@ -25,7 +32,7 @@ Graph *graph_new(void) {
     g->arena.owner = g;
     g->named.arena = g->shared.arena = &g->arena;
     g->dims = dim_pool_new(&g->arena);
-    g->top = g->block = NEW(&g->arena, Block);
+    g->top = g->block = block_new(g);
     return g;
 }
 
@@ -147,9 +154,7 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
         APPEND(attributes->attention.fill);
         APPEND(attributes->attention.zero_empty_rows);
     }
-    Map *shared = value->block ? &value->block->shared : &g->shared;
-    shared->arena = &g->arena;
-    void **slot = map_slot(shared, key, length);
+    void **slot = map_slot(value->block ? &value->block->shared : &g->shared, key, length);
     free(key);
     return slot;
 }

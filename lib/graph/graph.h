@@ -28,6 +28,12 @@ struct Value {
     const char *origin;      // the model's node that it came from
 };
 
+// What block_values last found, and from which results and steps. Each pass asks several times.
+typedef struct Listing {
+    Arena *arena; // the graph's
+    Values roots, values;
+} Listing;
+
 // Values that run together: the whole graph, a branch or a loop body. A block may read the values around it.
 struct Block {
     Block *parent;
@@ -36,6 +42,7 @@ struct Block {
     Values results;
     int first_symbol; // those from this number on were made after it opened
     Map shared;       // its values, by what they are
+    Listing *listing;
 };
 
 // The inputs of an IF or LOOP are a loop's initial values, then all that its blocks read from outside.
@@ -78,6 +85,7 @@ void check_rank(Graph *g, int rank);
 Value *graph_input(Graph *g, const char *name, DType type, Shape shape);
 void graph_output(Graph *g, const char *name, Value *value);
 
+Block *block_new(Graph *g);
 // Adds a value exactly as described, or finds its twin. Builders are the usual way in.
 Value *graph_add(Graph *g, const Value *description);
 // The block's own values that its results and steps need, in order of execution. Leaves constants out.

@@ -1,6 +1,8 @@
 // Lists the values that others need, in order of execution.
 #include "graph/graph.h"
 
+#include <string.h>
+
 // A heap of values that have yet to be visited, with the latest on top. Ids are kept beside them, to stay in the cache.
 typedef struct Waiting {
     int id;
@@ -53,9 +55,19 @@ Values values_needed(Value *const *roots, int count, bool (*wanted)(const Value 
 
 static bool belongs_to(const Value *value, const void *block) { return value->block == block; }
 
+static Values copy_of(Arena *arena, Values values) {
+    return (Values){arena_copy(arena, values.items, values.count * sizeof(Value *)), values.count, values.count};
+}
+
 Values block_values(const Block *block, Arena *arena) {
-    Values roots = {0};
-    LIST_EACH (value, block->results) LIST_PUSH(arena, roots, *value);
+    Listing *listing = block->listing;
+    Values roots = copy_of(arena, block->results);
     LIST_EACH (value, block->steps) LIST_PUSH(arena, roots, *value);
-    return values_needed(roots.items, roots.count, belongs_to, block, arena);
+    bool is_known = listing->roots.items && listing->roots.count == roots.count &&
+                    !memcmp(listing->roots.items, roots.items, roots.count * sizeof(Value *));
+    if (!is_known) {
+        listing->values = values_needed(roots.items, roots.count, belongs_to, block, listing->arena);
+        listing->roots = copy_of(listing->arena, roots);
+    }
+    return copy_of(arena, listing->values);
 }
