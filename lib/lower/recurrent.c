@@ -141,10 +141,14 @@ static void read_cell(Graph *g, const Node *n, Layer *layer, int direction, Valu
     cell->node = n;
     cell->hidden = hidden;
     cell->weights = direction_input(n, layer, 2, direction, SHAPE(width, hidden));
-    cell->bias = bias ? span(g, bias, 0, width, width) : NULL;
+    Value *outer_bias = bias ? widen(g, span(g, bias, 0, dim(g, 0), width)) : NULL;
+    cell->bias = bias ? widen(g, span(g, bias, 0, width, width)) : NULL;
+    if (bias && !attr_int(n, "linear_before_reset", 0)) { // nothing comes between the two, so no step adds either
+        outer_bias = add(g, outer_bias, cell->bias);
+        cell->bias = NULL;
+    }
     cell->peepholes = peepholes ? widen(g, peepholes) : NULL;
-    cell->driven =
-        in_step_order(n, layer, direction, add_optional(g, driven, bias ? span(g, bias, 0, dim(g, 0), width) : NULL));
+    cell->driven = in_step_order(n, layer, direction, add_optional(g, driven, outer_bias));
 }
 
 static Value *lower_recurrent(Graph *g, Node *n) {
