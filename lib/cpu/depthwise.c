@@ -1,6 +1,7 @@
 // Depthwise convolutions. The input is read in place, and the taps that fall outside it are left out.
 #include "cpu/anchors.h"
 #include "cpu/panels.h"
+#include "cpu/subnormals.h"
 
 enum { MOST_CHANNELS = 256, BLOCK_ELEMENTS = 6144, MOST_PIXELS = 96, SUMS_BYTES = 4 * BLOCK_ELEMENTS };
 
@@ -178,6 +179,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
         job.weights = operand_data(&channels->weights, run) + channel * dtype_bytes(channels->weights.at.type);
         job.channels = (int)MIN(channels->block_channels, channels->count - channel);
         job.sums = sums;
+        unsigned mode = flush_subnormals();
         for (int64_t line = start / window->outputs; line * window->outputs < stop; line++) {
             int64_t from = MAX(start - line * window->outputs, 0),
                     to = MIN(stop - line * window->outputs, window->outputs);
@@ -185,6 +187,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
             sum_line(channels, &job, from, to);
             job.sums.data += (to - from) * sums.row_step;
         }
+        restore_subnormals(mode);
         frame_finish(&frame, sums, start, (int)(stop - start), channel, job.channels);
     }
 }

@@ -1,6 +1,8 @@
 // Runs a product: each task sums a block of the result, and hands it to the epilogue while it is hot.
 #include "cpu/product.h"
 
+#include "cpu/subnormals.h"
+
 typedef struct Block {
     int64_t first_row, matrix, group, first_column; // the row counts over all batches, the column within its group
     int rows, columns;
@@ -169,7 +171,9 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     for (int64_t task = first; task < end; task++) {
         place_block(product, &grid, task, &block);
         locate_rows(product, operand_data(&product->first, run) + block.group * product->group_step, &block);
+        unsigned mode = flush_subnormals();
         multiply_block(product, run, &block);
+        restore_subnormals(mode);
         int64_t column = block.group * product->columns + block.first_column;
         frame_finish(&frame, block.sums, block.first_row, block.rows, column, block.columns);
     }

@@ -37,6 +37,7 @@ def check_arrays():
     for same in (np.asfortranarray(x), x.astype(">f4"), unaligned):
         assert np.array_equal(mixer.run({"x": same})["y"], y)
     assert not np.array_equal(mixer.run({"x": -x})["y"], y), "a later run changed an earlier one's outputs"
+    assert np.float32(1e-39) * 2 > 0, "a run left subnormal numbers flushed"
     assert mixer.run({"x": x[:0]})["y"].shape == (0, 5, 8)
     with ThreadPoolExecutor(8) as pool:
         assert all(np.array_equal(each["y"], y) for each in pool.map(mixer.run, [{"x": x}] * 64))
