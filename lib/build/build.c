@@ -6,6 +6,7 @@
 #include "cuda/generate.h"
 #include "cuda/nvrtc.h"
 
+#include <omp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,17 +71,30 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     return program;
 }
 
-static bool fold_weight(void *g, const Buffer *weight, void *out, Error *err) {
-    return fold_into(g, weight->constant, out, err);
+// One team of threads folds all of a graph's weights.
+typedef struct Folder {
+    Graph *g;
+    Team team;
+} Folder;
+
+static bool fold_weight(void *context, const Buffer *weight, void *out, Error *err) {
+    Folder *folder = context;
+    return fold_with_team(&folder->team, folder->g, weight->constant, out, err);
 }
 
 Engine *build_engine(Graph *g, int device, const BuildOptions *options, Error *err) {
     int sm;
     const Program *program = build_device_resolve(&device, &sm, err) ? build_program(g, sm, options, err) : NULL;
-    return program ? engine_open(program, device, &(WeightSource){fold_weight, g}, err) : NULL;
+    Folder folder = {g, {.size = omp_get_max_threads()}};
+    Engine *engine = program ? engine_open(program, device, &(WeightSource){fold_weight, &folder}, err) : NULL;
+    team_close(&folder.team);
+    return engine;
 }
 
 bool build_write(Graph *g, Program *const *programs, int count, FILE *file, Error *err) {
     for (int i = 0; i < count; i++) find_ready_weights(programs[i], false);
-    return plan_write(file, programs, count, &(WeightSource){fold_weight, g}, err);
+    Folder folder = {g, {.size = omp_get_max_threads()}};
+    bool done = plan_write(file, programs, count, &(WeightSource){fold_weight, &folder}, err);
+    team_close(&folder.team);
+    return done;
 }

@@ -16,7 +16,7 @@ typedef struct Folding {
     Value *constant;
     void *out;
     Arena arena;
-    Team team;
+    Team *team;
 } Folding;
 
 static size_t checked_bytes(Graph *g, const Value *x, int64_t bytes) {
@@ -65,19 +65,24 @@ static void run_folding(Graph *g, void *context) {
     for (int i = 0; i < program->buffers.count; i++) buffers[i] = address_of(g, folding, &program->buffers.items[i]);
     const int64_t *values = g->dims->typical.items;
     LIST_EACH (kernel, program->kernels) {
-        CpuKernel *bound = cpu_bind(arena, kernel, values, &folding->team);
-        if (cpu_run(&folding->team, bound, buffers, arena_alloc(arena, cpu_workspace_bytes(bound)), g->err)) continue;
+        CpuKernel *bound = cpu_bind(arena, kernel, values, folding->team);
+        if (cpu_run(folding->team, bound, buffers, arena_alloc(arena, cpu_workspace_bytes(bound)), g->err)) continue;
         if (folding->constant->origin) error_context(g->err, "node \"%s\"", folding->constant->origin);
         graph_raise(g);
     }
 }
 
-bool fold_into(Graph *g, Value *constant, void *out, Error *err) {
-    Folding folding = {
-        constant, out, {.out_of_memory = graph_out_of_memory, .owner = g}, {.size = omp_get_max_threads()}};
+bool fold_with_team(Team *team, Graph *g, Value *constant, void *out, Error *err) {
+    Folding folding = {constant, out, {.out_of_memory = graph_out_of_memory, .owner = g}, team};
     bool done = graph_try(g, run_folding, &folding, err);
-    team_close(&folding.team);
     arena_free(&folding.arena);
+    return done;
+}
+
+bool fold_into(Graph *g, Value *constant, void *out, Error *err) {
+    Team team = {.size = omp_get_max_threads()};
+    bool done = fold_with_team(&team, g, constant, out, err);
+    team_close(&team);
     return done;
 }
 

@@ -1,5 +1,6 @@
 // Computes constant values, on the CPU back end.
 #pragma once
+#include "cpu/parallel.h"
 #include "graph/graph.h"
 #include "plan/program.h"
 
@@ -7,3 +8,4 @@
 const void *fold(Graph *g, Value *constant);
 // Writes the value's dense data to `out` and keeps nothing, so weights of any total size go through one at a time.
 bool fold_into(Graph *g, Value *constant, void *out, Error *err);
+bool fold_with_team(Team *team, Graph *g, Value *constant, void *out, Error *err); // which outlasts the call
