@@ -17,6 +17,26 @@ typedef struct Sketch {
     double weight;     // of one row's squared scale
 } Sketch;
 
+// `magnitudes` may be the start of `weights`, or lie before it.
+static void read_row(const float *weights, int64_t channels, int64_t taps, float *magnitudes, double *energy) {
+    if (taps == 1) { // spelt apart so that it is vectorized
+#pragma omp simd
+        for (int64_t c = 0; c < channels; c++) {
+            energy[c] += (double)weights[c] * weights[c];
+            magnitudes[c] = fabsf(weights[c]);
+        }
+        return;
+    }
+    for (int64_t c = 0; c < channels; c++, weights += taps) {
+        float largest = 0;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            largest = MAX(largest, fabsf(weights[tap]));
+            energy[c] += (double)weights[tap] * weights[tap];
+        }
+        magnitudes[c] = largest;
+    }
+}
+
 // Fills in the magnitudes, and returns each input channel's sum of squared weights.
 static double *read_sketch(Quantizer *q, Sketch *sketch) {
     const Product *product = sketch->product;
@@ -29,15 +49,8 @@ static double *read_sketch(Quantizer *q, Sketch *sketch) {
     double *energy = NEW_ARRAY(&q->scratch, double, product->groups *channels);
     for (int64_t row = 0; row < sketch->rows; row++) {
         double *group_energy = energy + row / (product->outputs / product->groups) * channels;
-        for (int64_t c = 0; c < channels; c++) {
-            const float *weights = sketch->magnitudes + (row * channels + c) * taps;
-            float largest = 0;
-            for (int64_t tap = 0; tap < taps; tap++) {
-                largest = MAX(largest, fabsf(weights[tap]));
-                group_energy[c] += (double)weights[tap] * weights[tap];
-            }
-            sketch->magnitudes[row * channels + c] = largest;
-        }
+        read_row(sketch->magnitudes + row * channels * taps, channels, taps, sketch->magnitudes + row * channels,
+                 group_energy);
     }
     return energy;
 }
