@@ -1,5 +1,6 @@
 # The CUDA back end without a GPU: it compiles for every target, and its kernels run on the emulator.
 load helpers
+load cuda/cases
 load cuda/checks
 
 setup_file() {

@@ -51,13 +51,6 @@ check_timing_cache() {
     matches_cpu first.plan "$models/softmax.onnx" "$models/softmax.npz"
 }
 
-# The harness's cases but for general-*, which have tests of their own.
-# shellcheck disable=SC2034
-not_general='^([^g]|g[^e])'
-
-# in_shards COUNT COMMAND..: runs the command that many times at once, each with I/COUNT as its last argument.
-in_shards() { seq --format "%g/$1" 0 $(($1 - 1)) | OMP_NUM_THREADS=1 xargs --max-args 1 --max-procs "$1" "${@:2}"; }
-
 check_bench() {
     plan-build "$models/branches.onnx" --no-tune -o model.plan
     local bench=(plan-bench model.plan --data "$models/branches.npz" --duration 0 --warm-up 0 --iterations 2)

@@ -6,9 +6,19 @@ tools=$1 build=$2 archive=$3 prefix=$(dirname "$(readlink -f "$(command -v bats)
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
+# Most of the harness's time on a GPU would go on compiling. An H100 finds these in its cache, and another card ignores them.
+# shellcheck source=tests/cuda/cases.bash
+source tests/cuda/cases.bash
+compile() { QUENCH_CACHE=$build/packed-cache in_shards "$(nproc)" "$build/tests/unit/harness" --sm 90 "$@" --shard; }
+compile "${main_cases[@]}"
+QUENCH_NO_WGMMA=1 compile "${mma_cases[@]}"
+compile "${random_cases[@]}"
+compile "${schedule_cases[@]}"
+compile "${candidate_cases[@]}"
+
 root=$staging/quench
 mkdir -p "$root"/{bin,build/tests/unit,bats/{bin,lib,libexec}}
-cp -r tests testdata scripts python "$root"
+cp -r tests testdata scripts python "$build/packed-cache" "$root"
 cp "$tools"/* "$root/bin"
 find "$build/tests/unit" -type f -executable -exec cp -t "$root/build/tests/unit" {} +
 cp --dereference "$build/libquench.so" "$root/build"

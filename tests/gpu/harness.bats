@@ -1,17 +1,11 @@
 # The harness on this machine's GPU.
+# shellcheck disable=SC2154 # the sets of cases are loaded
 load ../helpers
-load ../cuda/checks
+load ../cuda/cases
 
 setup() { need_gpu && enter_scratch; }
+harness() { in_shards "$1" "$UNITS/harness" --device cuda "${@:2}" --shard; }
 
-@test "every primitive and kernel agrees with the reference" {
-    in_shards 6 "$UNITS/harness" --device cuda "$not_general" --shard
-}
-
-@test "so do products, convolutions and attention on mma.sync" {
-    QUENCH_NO_WGMMA=1 in_shards 4 "$UNITS/harness" --device cuda '^(matmul|batched|conv|depthwise|dequantized|attention)-([^h]|$)|^tuned-(conv|stem|int4)' --shard
-}
-
-@test "random graphs agree with the reference" {
-    in_shards 6 "$UNITS/harness" --device cuda --random "${RANDOM_GRAPHS:-120}" --shard
-}
+@test "every primitive and kernel agrees with the reference" { harness 6 "${main_cases[@]}"; }
+@test "so do products, convolutions and attention on mma.sync" { QUENCH_NO_WGMMA=1 harness 4 "${mma_cases[@]}"; }
+@test "random graphs agree with the reference" { harness 6 "${random_cases[@]}"; }

@@ -1,6 +1,7 @@
 # The kernels under compute-sanitizer.
+# shellcheck disable=SC2154 # the sets of cases are loaded
 load ../helpers
-load ../cuda/checks
+load ../cuda/cases
 
 setup() {
     need_gpu
@@ -8,9 +9,9 @@ setup() {
 }
 
 @test "no kernel of the harness strays out of its memory" {
-    in_shards 4 compute-sanitizer --error-exitcode 1 "$UNITS/harness" --device cuda --exact "$not_general" --shard
+    in_shards 4 compute-sanitizer --error-exitcode 1 "$UNITS/harness" --device cuda --exact "${main_cases[@]}" --shard
 }
 
 @test "no general kernel has a race in shared memory" {
-    in_shards 2 compute-sanitizer --error-exitcode 1 --tool racecheck "$UNITS/harness" --device cuda --candidates 1 --typical ^general- --shard
+    in_shards 2 compute-sanitizer --error-exitcode 1 --tool racecheck "$UNITS/harness" --device cuda "${schedule_cases[@]}" --shard
 }

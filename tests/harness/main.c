@@ -67,7 +67,7 @@ static bool run_session(Arena *arena, Session *session, int argc, char **argv, E
     session->settings.candidates = (int)candidates;
     session->settings.target = (int)target;
     session->settings.every = (int)every;
-    session->settings.unfused |= random && session->settings.device == DEVICE_CPU;
+    session->settings.unfused |= random && !target && session->settings.device == DEVICE_CPU;
     for (int64_t i = seed; i < seed + random; i++)
         run_case(session, &(Case){arena_printf(arena, "--random 1 --seed %lld", (long long)i), .build = random_graph},
                  i);
