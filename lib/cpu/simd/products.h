@@ -3,7 +3,8 @@
 #include "cpu/simd/vector.h"
 
 enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES, WIDEST = TILE_VECTORS / BLOCK_VECTORS };
-enum { SECOND_LEVEL = 2 }; // of the caches, as __builtin_prefetch numbers them
+enum { ROW_VECTORS = VECTOR_LANES == 8 ? 8 : TILE_VECTORS }; // of a lone row, enough to hide the sums' latency
+enum { SECOND_LEVEL = 2 };                                   // of the caches, as __builtin_prefetch numbers them
 
 INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words column) {
 #if defined(__AVX512VNNI__)
@@ -24,7 +25,7 @@ INLINE char *sums_of(const Multiply *job, int row) { return job->sums[row] + job
 // `rows` and `vectors` are constants, so the loops over them unroll.
 INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_row, int rows, int first_panel,
                           int vectors) {
-    Words sums[NARROW_ROWS][TILE_VECTORS], flip = job->flip + (Words){0};
+    Words sums[NARROW_ROWS][ROW_VECTORS], flip = job->flip + (Words){0};
     ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
     ptrdiff_t step_bytes = arithmetic == HALF_PANELS ? STEP_BYTES / 2 : STEP_BYTES;
     ptrdiff_t ahead = job->ahead + first_row / TILE_ROWS % WIDEST * panel_step; // each tile fetches one panel
@@ -37,7 +38,7 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
         const char *end = panel + stretch->steps * step_bytes;
         for (ptrdiff_t at = stretch->row_offset, step = stretch->row_step; panel < end;
              at += step, panel += step_bytes) {
-            Words columns[TILE_VECTORS];
+            Words columns[ROW_VECTORS];
             if (vectors == TILE_VECTORS && rows == TILE_ROWS) __builtin_prefetch(panel + ahead, 0, SECOND_LEVEL);
             UNROLLED for (int v = 0; v < vectors; v++) columns[v] =
                 panel_vector(arithmetic, panel + v / BLOCK_VECTORS * panel_step, v % BLOCK_VECTORS);
@@ -67,6 +68,10 @@ INLINE void multiply_panels(const Multiply *job, Arithmetic arithmetic, int firs
 }
 
 INLINE void multiply_words(const Multiply *job, Arithmetic arithmetic) {
+    if (ROW_VECTORS > (int)TILE_VECTORS && job->row_count == 1 && job->columns == TILE_COLUMNS) {
+        multiply_tile(job, arithmetic, 0, 1, 0, ROW_VECTORS);
+        return;
+    }
     for (int panel = 0; panel * LANES < job->columns; panel += WIDEST) {
         int vectors = CEIL_DIV(job->columns - panel * LANES, VECTOR_LANES);
         if (vectors >= TILE_VECTORS)
