@@ -27,5 +27,5 @@ assert (found - wanted).std() < 0.05 * wanted.std()'
 
 # This is a test of growth, not of speed: it compares two runs' processor time, with room for noise.
 @test "ten times the nodes take about ten times the work and the memory" {
-    "$PYTHON" "$ROOT/tests/large/scaling.py" layers fan >&3
+    "$PYTHON" "$ROOT/tests/large/scaling.py" layers chain >&3
 }

@@ -1,9 +1,10 @@
 """Builds graphs of several shapes at 10,000 and 100,000 nodes, in the current folder: scaling.py [SHAPE..].
 
-Fails when the processor's time outside the kernel, or the memory, grows much faster than the nodes.
+Fails when the processor's time or the memory grows much faster than the nodes.
 """
 
 import os
+import resource
 import subprocess
 import sys
 
@@ -47,24 +48,21 @@ SHAPES = {
 
 
 def build(path):
-    """The seconds outside the kernel and in it, and the megabytes. A child of Python's own would count its memory."""
-    words = ["time", "-o", "cost", "-f", "%U %S %M", "plan-build", path, "--target", "cpu", "-o", os.devnull]
+    """The seconds, and the megabytes from GNU time: a child of Python's own would count Python's memory."""
+    words = ["time", "-o", "peak", "-f", "%M", "plan-build", path, "--target", "cpu", "-o", os.devnull]
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     subprocess.run(words, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, check=True)
-    return np.loadtxt("cost") / [1, 1, 1024]
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, np.loadtxt("peak") / 1024
 
 
-def cost(shape, count, runs):
+def cost(shape, count):
+    """The least of several runs, as a virtual machine's first use of its memory is slow."""
     onnx.save(SHAPES[shape](count), "model.onnx")
-    return np.mean([build("model.onnx") for _ in range(runs)], axis=0)
+    return min(build("model.onnx") for _ in range(4))
 
 
 for shape in sys.argv[1:] or SHAPES:
-    small, large = cost(shape, 10_000, 5), cost(shape, 100_000, 1)
-    print(
-        f"# {shape}",
-        *("{:.2f} + {:.2f} s and {:.0f} MB".format(*each) for each in (small, large)),
-        sep="; ",
-        flush=True,
-    )
+    small, large = cost(shape, 10_000), cost(shape, 100_000)
+    print(f"# {shape}", *("{:.3f} s and {:.0f} MB".format(*each) for each in (small, large)), sep="; ", flush=True)
     assert large[0] < 20 * small[0], "quadratic work would give 100"
-    assert large[2] < 11 * small[2]
+    assert large[1] < 11 * small[1]
