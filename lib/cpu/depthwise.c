@@ -98,9 +98,9 @@ void *depthwise_bind(Binder *binder, const Kernel *kernel) {
     bind_windows(channels, &kernel->attributes.conv, &nest);
 
     const Strided *weights = &channels->weights.at;
-    double vectors = (double)channels->pixels * (double)CEIL_DIV(channels->count, LANES);
-    channels->threads =
-        threads_for(binder->threads, vectors * (double)(strided_count(weights, 0, channels->rank) + 8) / 2, INT64_MAX);
+    double vectors = (double)channels->pixels * (double)MAX(channels->count, LANES) / LANES,
+           taps = (double)strided_count(weights, 0, channels->rank);
+    channels->threads = threads_for(binder->threads, vectors * (taps + 8) / 2, INT64_MAX);
     choose_block_pixels(channels);
     channels->epilogue = body_for_anchor(binder->arena, &nest, NULL, channels->block_channels);
     channels->thread_bytes = SUMS_BYTES + channels->epilogue->frame_bytes +

@@ -155,8 +155,8 @@ static void choose_block(Product *product) {
             int rows = (int)MAX(MIN(most, product->rows), 1),
                 columns = (int)MAX(MIN(tiles * TILE_COLUMNS, product->columns), 1);
             double blocks = matrices * ceil((double)product->rows / rows) * ceil((double)product->columns / columns);
-            double time = ceil(blocks / product->threads) *
-                          ((rows + ROWS_FOR_A_TILE) * CEIL_DIV(columns, TILE_COLUMNS) + ROWS_FOR_A_BLOCK);
+            int cost = (rows + ROWS_FOR_A_TILE) * CEIL_DIV(columns, TILE_COLUMNS) + ROWS_FOR_A_BLOCK;
+            double time = ceil(blocks / product->threads) * cost;
             if (time < least) least = time, product->block_rows = rows, product->block_columns = columns;
         }
 }
