@@ -63,11 +63,12 @@ load quant/setup
 }
 
 @test "ranges from very few samples hold for new ones, in channels that were level or idle" {
-    for samples in gated gated2 gated10; do
+    for samples in gated:1.5 gated2:1 gated10:1; do
+        ratio=${samples#*:} samples=${samples%:*}
         onnx-qdq "$FIXTURES/gated.onnx" --data "$FIXTURES/$samples.npz" --max-error inf --plain -o q.onnx >q.json
         plain=$(measure gated)
         onnx-qdq "$FIXTURES/gated.onnx" --data "$FIXTURES/$samples.npz" --max-error inf -o q.onnx >q.json
-        below "$(measure gated)" "1.5 * $plain"
+        below "$(measure gated)" "$ratio * $plain"
     done
 }
 

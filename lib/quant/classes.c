@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+enum { ENOUGH_SAMPLES = 24 };
 static const double unseen_reach = 12; // of the next sample after one, over the classes' RMS reach
 
 typedef struct Policy {
@@ -93,18 +94,31 @@ float class_zero_code(const Classes *classes, int k, float step) {
     return zero_code(classes, stretched(classes, k, 0, classes->stretch), step);
 }
 
-// Sets the least steps under a policy, from each class's most extreme sample (0) or its next (1). Floors come from the
-// first in either case, since to leave one sample out changes few of the other classes.
-static void set_steps(Classes *classes, const NoiseModel *model, Policy policy, int sample) {
+// What floors are set by.
+typedef struct Crowd {
+    double mean_noise;
+    float widest;
+} Crowd;
+
+// Sets each class's own step, from its most extreme sample (0) or its next (1).
+static Crowd set_own_steps(Classes *classes, const NoiseModel *model, float stretch, int sample) {
     double mean_noise = 0;
     for (int k = 0; k < classes->count; k++) {
-        float step = classes->least[k] = step_for(classes, stretched(classes, k, 0, policy.stretch));
+        float step = classes->least[k] = step_for(classes, stretched(classes, k, sample, stretch));
         mean_noise += model->importance[k] * step * step / classes->count;
     }
-    float widest = largest_of(classes->least, classes->count);
+    return (Crowd){mean_noise, largest_of(classes->least, classes->count)};
+}
+
+// Sets the least steps under a policy. To leave one of many samples out changes few of the other classes, so their
+// most extreme samples set the floors. One of very few is the most extreme for much of the crowd.
+static void set_steps(Classes *classes, const NoiseModel *model, Policy policy, int sample) {
+    Crowd crowd = set_own_steps(classes, model, policy.stretch, 0);
+    Crowd rest = sample ? set_own_steps(classes, model, policy.stretch, sample) : crowd;
+    double mean_noise = crowd.mean_noise + classes->scarcity * (rest.mean_noise - crowd.mean_noise);
+    float widest = crowd.widest + classes->scarcity * (rest.widest - crowd.widest);
     if (widest < SMALLEST_STEP) widest = 1.0F / 127;
     for (int k = 0; k < classes->count; k++) {
-        if (sample) classes->least[k] = step_for(classes, stretched(classes, k, sample, policy.stretch));
         bool matters = model->importance[k] > 0 && mean_noise > 0;
         float floor = matters ? fminf((float)sqrt(policy.floor * mean_noise / model->importance[k]), widest) : widest;
         classes->least[k] = fmaxf(fmaxf(classes->least[k], floor), fmaxf(1e-6F * widest, SMALLEST_STEP));
@@ -165,6 +179,7 @@ static Classes new_classes(Quantizer *q, const Family *family) {
                        NEW_ARRAY(arena, float, count),
                        NEW_ARRAY(arena, float, count),
                        NEW_ARRAY(arena, float, count),
+                       .scarcity = fmaxf(0, 1 - (float)q->statistics->samples / ENOUGH_SAMPLES),
                        .is_nonnegative = true,
                        .shifts = q->settings->symmetry == SYMMETRIC,
                        .smooths = q->settings->smoothing == SWITCH_ON};

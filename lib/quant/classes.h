@@ -16,6 +16,7 @@ typedef struct Classes {
     float *rarity;  // the share of a class's values that go past its range together, in a sample where one does
     float *least;   // the smallest step that covers the range
     Span whole;     // holds zero and every class
+    float scarcity; // of samples: from 1 for none down to 0 for enough
     float doubt;    // the least stretch to trust
     float stretch;  // of the ranges that were seen
     bool is_nonnegative, shifts, smooths;
