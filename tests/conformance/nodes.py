@@ -26,6 +26,8 @@ LOOSER = {
     # It expects every step rounded to FP16, where a fused kernel keeps 32 bits. The results are 2 units apart.
     r"test_attention_4d_causal_fp16_expanded": {"relative": 2e-3},
 }
+# With a free head size, attention is two products with weights rounded to FP16 between them, and is as far off.
+LOOSER_WHEN_DYNAMIC = {"test_attention_4d_causal_fp16": {"relative": 2e-3}}
 
 
 def out_of_scope(test):
@@ -105,9 +107,9 @@ def own_tolerance(test):
     return Tolerance(of_largest=0, relative=max(test.rtol, 2**-6) if coarse else test.rtol, absolute=test.atol)
 
 
-def tolerance(test):
+def tolerance(test, form):
     own = own_tolerance(test)
-    for pattern, more in LOOSER.items():
+    for pattern, more in (LOOSER | LOOSER_WHEN_DYNAMIC if form == "dynamic" else LOOSER).items():
         if re.fullmatch(pattern, test.name):
             return replace(own, **more)
     return own
@@ -139,7 +141,7 @@ def main():
             arguments.folder / test.name,
             test.model.SerializeToString(),
             [run],
-            tolerance(test),
+            tolerance(test, arguments.form),
             **settings(graph, run[0]),
         )
     print(f"onnx {onnx.__version__}; out of scope:", ", ".join(f"{n} ({why})" for why, n in left_out.items()))
