@@ -31,7 +31,7 @@ def run(command):
 
 def milliseconds(work, whose):
     spent, end = [], time.monotonic() + 1
-    while len(spent) < 2 or (len(spent) < 20 and time.monotonic() < end):
+    while len(spent) < 6 or (len(spent) < 20 and time.monotonic() < end):
         before = sum(resource.getrusage(whose)[:2])
         work()
         spent.append(sum(resource.getrusage(whose)[:2]) - before)
