@@ -34,8 +34,8 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     heads->bias = bind_rows(binder, kernel, 3, TYPE_F32);
     heads->keep = bind_rows(binder, kernel, 4, TYPE_BOOL);
     if (kernel_counts(kernel)) heads->counts.at = strided_of(kernel_counts(kernel), binder->values);
-    heads->keys = panels_bind(binder, &keys, 2, false);
-    heads->values = panels_bind(binder, &values, 2, false);
+    heads->keys = panels_bind(binder, &keys, 2, false, false);
+    heads->values = panels_bind(binder, &values, 2, false, false);
     heads->head_count = strided_count(&keys, 0, 2);
     heads->rows = heads->queries.at.extents[2];
     heads->key_count = keys.extents[2];

@@ -5,21 +5,26 @@
 #include "base/progress.h"
 #include "cpu/cpu.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 enum { HUGE_PAGE = 2 << 20 };
 
+typedef enum __attribute__((packed)) Weights { UNSEEN, ORDINARY, TINY } Weights;
+
 typedef struct Queue {
     const Program *program;
     Team team;
     double marks[MARK_COUNT];
+    Weights weights[]; // by buffer
 } Queue;
 
 typedef struct Binding {
     int first, count;
     CpuKernel **kernels;
+    int checked; // for tiny weights: each as it first runs, which then finds them in the cache
 } Binding;
 
 static void *device_open(const Program *program, int gpu, Error *err) {
@@ -51,8 +56,11 @@ static void release(void *device, void *memory) {
 }
 
 static void *queue_open(void *device, Error *err) {
-    Queue *queue = allocate(device, sizeof(Queue), err);
-    if (queue) *queue = (Queue){.program = device, .team = {.size = usable_threads()}};
+    const Program *program = device;
+    Queue *queue = allocate(device, sizeof(Queue) + program->buffers.count * sizeof(Weights), err);
+    if (!queue) return NULL;
+    *queue = (Queue){.program = program, .team = {.size = usable_threads()}};
+    for (int i = 0; i < program->buffers.count; i++) queue->weights[i] = UNSEEN;
     return queue;
 }
 
@@ -91,7 +99,7 @@ static void *bind_segment(void *queue, Arena *arena, const Segment *segment, siz
     (void)err;
     const Kernel *kernels = ((Queue *)queue)->program->kernels.items + segment->first;
     Binding *binding = NEW(arena, Binding);
-    *binding = (Binding){segment->first, segment->count, NEW_ARRAY(arena, CpuKernel *, segment->count)};
+    *binding = (Binding){segment->first, segment->count, NEW_ARRAY(arena, CpuKernel *, segment->count), 0};
     *workspace_bytes = 0;
     for (int i = 0; i < segment->count; i++) {
         binding->kernels[i] = cpu_bind(arena, &kernels[i], segment->values, &((Queue *)queue)->team);
@@ -100,10 +108,33 @@ static void *bind_segment(void *queue, Arena *arena, const Segment *segment, siz
     return binding;
 }
 
+// Whether any is so small that its product with an ordinary number may be subnormal.
+static bool any_tiny(const float *numbers, int64_t count) {
+    int found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < count; i++) found |= (fabsf(numbers[i]) < 0x1p-100F) & (numbers[i] != 0);
+    return found;
+}
+
+// A queue looks through each buffer of weights once.
+static bool has_tiny_weights(Queue *queue, const Kernel *kernel, void *const *buffers) {
+    for (const Access *x = kernel->operands; op_is_product(kernel->op) && x < kernel->operands + 2; x++) {
+        const Buffer *buffer = &queue->program->buffers.items[x->buffer];
+        Weights *weights = &queue->weights[x->buffer];
+        if (buffer->kind != BUFFER_WEIGHT || x->type != TYPE_F32) continue;
+        if (*weights == UNSEEN) *weights = any_tiny(buffers[x->buffer], buffer->bytes->value / 4) ? TINY : ORDINARY;
+        if (*weights == TINY) return true;
+    }
+    return false;
+}
+
 static bool run_segment(void *queue, void *bound, const SegmentRun *run, Error *err) {
-    const Binding *binding = bound;
+    Binding *binding = bound;
+    const Kernel *kernels = ((Queue *)queue)->program->kernels.items + binding->first;
     for (int i = 0; i < binding->count; i++) {
         double start = run->seconds ? seconds_now() : 0;
+        if (i == binding->checked && has_tiny_weights(queue, &kernels[binding->checked++], run->buffers))
+            cpu_note_tiny_weights(binding->kernels[i]);
         if (!cpu_run(&((Queue *)queue)->team, binding->kernels[i], run->buffers, run->workspace, err)) return false;
         if (run->seconds) run->seconds[binding->first + i] += seconds_now() - start;
     }

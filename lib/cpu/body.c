@@ -79,6 +79,10 @@ static bool check_positions(const Frame *frame, const View *positions, int64_t l
 
 static void reset(const Frame *frame, const Operation *operation, const View *out) {
     const int *tile = frame->body->tiling.tile;
+    if (operation->kind == TILE_WINDOWS) {
+        for (ptrdiff_t row = 0; row < tile[ROWS]; row++) *(int64_t *)(out->data + row * out->row_step) = 0;
+        return;
+    }
     const View *identity = &frame->slots[operation->operands[1]].view;
     unsigned shape = operation->varies & BY_BOTH;
     int lanes = shape & BY_COLUMN ? tile[COLUMNS] : shape ? tile[ROWS] : LANES;
@@ -88,13 +92,10 @@ static void reset(const Frame *frame, const Operation *operation, const View *ou
 static void accumulate(const Frame *frame, const Operation *operation, const View *totals) {
     const View *values = &frame->slots[operation->operands[0]].view;
     int rows = frame->count[ROWS], columns = frame->count[COLUMNS];
-    int taps = (int)(frame->first[STEPS] % POOL_TAPS) + 1;
     if (frame->body->tiling.reduced & BY_COLUMN)
         operation->fold(totals->data, values, rows, columns);
-    else if (!operation->pool)
+    else
         operation->loop(totals, totals, values, totals, rows, CEIL_DIV(columns, LANES));
-    else if (taps == POOL_TAPS || frame->first[STEPS] + 1 == frame->body->tiling.counts[STEPS])
-        operation->pool(totals, (const PoolWindow *)values->data, taps, rows, columns);
 }
 
 static void fold_rows(const Frame *frame, const Operation *operation, const View *out) {
@@ -132,7 +133,8 @@ static bool operate(Frame *frame, const Operation *operation, View *out) {
     case TILE_STORE: frame_store(frame, operation, rows, lanes); break;
     case TILE_ACCUMULATE: accumulate(frame, operation, out); break;
     case TILE_FOLD_ROWS: fold_rows(frame, operation, out); break;
-    case TILE_WINDOWS: frame_note_windows(frame, operation, (PoolWindow *)out->data); break;
+    case TILE_WINDOWS: frame_note_taps(frame, operation, out); break;
+    case TILE_POOL: frame_pool(frame, operation, out); break;
     case TILE_CONSTANT:
     case TILE_ANCHOR: break;
     }
@@ -144,7 +146,7 @@ static bool run_tile(Frame *frame, const Pass *pass) {
         const Operation *operation = &frame->body->operations.items[*number];
         Slot *slot = &frame->slots[*number];
         bool fresh = slot->stamp >= frame->moved[operation->varies];
-        if (fresh && !operation->temporary && operation->kind != TILE_ACCUMULATE) continue;
+        if (fresh && !operation->temporary && !accumulates(operation)) continue;
         if (!operate(frame, operation, &slot->view)) return false;
         slot->stamp = frame->clock;
     }
@@ -163,15 +165,26 @@ static bool sweep(Frame *frame, const Pass *pass, int group) {
     return true;
 }
 
+// Whether nothing that it depends on has moved since it ran, as when a pool's windows serve each tile of columns.
+static bool is_current(const Frame *frame, const Pass *pass) {
+    const Body *body = frame->body;
+    LIST_EACH (number, *pass) {
+        unsigned kept = body->operations.items[*number].varies & ~body->tiling.reduced;
+        if (frame->slots[pass->items[pass->count - 1]].stamp < frame->moved[kept]) return false;
+    }
+    return true;
+}
+
 static bool run_passes(Frame *frame) {
     const Body *body = frame->body;
     const Pass *last = &body->passes[body->pass_count - 1];
     for (const Pass *pass = body->passes; pass < last; pass++) {
+        if (is_current(frame, pass)) continue;
         LIST_EACH (number, *pass) {
             const Operation *operation = &body->operations.items[*number];
-            if (operation->kind == TILE_ACCUMULATE) reset(frame, operation, &frame->slots[*number].view);
+            if (accumulates(operation)) reset(frame, operation, &frame->slots[*number].view);
         }
-        if (pass->count && !sweep(frame, pass, STEPS)) return false;
+        if (!sweep(frame, pass, STEPS)) return false;
     }
     return run_tile(frame, last);
 }
@@ -203,7 +216,7 @@ Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads) {
     double cycles = body->operations.count / 8.0;
     for (Group group = 0; group < GROUP_COUNT; group++) {
         cycles *= (double)tiling.counts[group];
-        body->tiles[group] = tiling.reduced >> group & 1 ? 1 : CEIL_DIV(tiling.counts[group], tiling.tile[group]);
+        body->tiles[group] = tiling.reduced >> group & 1 ? 1 : CEIL_DIV(tiling.counts[group], body->tiling.tile[group]);
     }
     body->threads = threads_for(most_threads, cycles, task_count(body));
     return body;

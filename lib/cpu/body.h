@@ -16,10 +16,10 @@ typedef enum OperationKind {
     TILE_LOAD,       // (base, table?, check?): undecoded elements at base[row] + table[row][column] +
                      // row * `row_stride` + column * `number`
     TILE_STORE,      // (base, table?, elements): the same addresses
-    TILE_ACCUMULATE, // (values, identity): by `fold` along reduced columns, by `pool` if the values are windows, and
-                     // else by `loop`
+    TILE_ACCUMULATE, // (values, identity): by `fold` along reduced columns, and else by `loop`
     TILE_FOLD_ROWS,  // (accumulator, identity)
-    TILE_WINDOWS,    // (base): a load's addresses at its last few steps, as a PoolWindow for each row
+    TILE_WINDOWS,    // (base, inside?): lists a load's offsets for each row, at the steps where `inside` holds
+    TILE_POOL,       // (windows, identity): `pool` of the elements that are listed
 } OperationKind;
 
 typedef struct Operation {
@@ -32,6 +32,7 @@ typedef struct Operation {
     Loop *loop;
     Fold *fold;
     Pool *pool;
+    const Affine *affine;
     Loop *copy; // of its class: sets an accumulator to the identity
 
     LIST(Link) links; // a chain that does its work, in place of `loop`
@@ -40,6 +41,11 @@ typedef struct Operation {
     size_t home;      // the register's place in a frame
     bool temporary;   // shares its register, so it runs on every tile
 } Operation;
+
+// Whether it runs at every step of one pass, and is complete only for the next.
+static inline bool accumulates(const Operation *operation) {
+    return operation->kind == TILE_ACCUMULATE || operation->kind == TILE_WINDOWS;
+}
 
 enum { MAX_LINKS = 24 };
 
@@ -92,5 +98,6 @@ void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t 
 void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes);
 // Moves undecoded elements between a register and a buffer.
 void frame_load(Frame *frame, const Operation *operation, View *out, int rows, int lanes);
-void frame_note_windows(const Frame *frame, const Operation *operation, PoolWindow *windows);
 void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes);
+void frame_note_taps(const Frame *frame, const Operation *operation, const View *windows);
+void frame_pool(const Frame *frame, const Operation *operation, const View *out);

@@ -8,6 +8,7 @@ struct CpuKernel {
     const void *bound;
     size_t workspace_bytes;
     unsigned runs;
+    bool has_tiny_weights;
     const char *origin;
     Strided live_rows; // has no type when all rows are needed
 };
@@ -55,10 +56,17 @@ CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, c
 
 size_t cpu_workspace_bytes(const CpuKernel *kernel) { return kernel->workspace_bytes; }
 
+void cpu_note_tiny_weights(CpuKernel *kernel) { kernel->has_tiny_weights = true; }
+
 bool cpu_run(Team *team, CpuKernel *kernel, void *const *buffers, void *workspace, Error *err) {
     Fault fault = {0};
-    Run run = {buffers,           (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)), &fault, team, NULL,
-               kernel->runs++ % 2};
+    Run run = {buffers,
+               (char *)workspace + (-(uintptr_t)workspace & (CACHE_LINE - 1)),
+               &fault,
+               team,
+               NULL,
+               kernel->runs++ % 2,
+               kernel->has_tiny_weights};
     if (kernel->live_rows.type) run.live_rows = (const int32_t *)strided_data(&kernel->live_rows, &run);
     kernel->run(kernel->bound, &run);
     if (fault_check(&fault, err)) return true;

@@ -128,7 +128,12 @@ static void sort_rows(const void *kernel, const Run *run, int thread, int64_t fi
     }
 }
 
-// One position along `outer`. `bytes` is the size of an element, or 0 to combine the elements.
+static bool all_equal(const int64_t *positions, int64_t count) {
+    return count >= LANES && !memcmp(positions, positions + 1, (count - 1) * sizeof *positions);
+}
+
+// One position along `outer`. `bytes` is the size of an element, or 0 to combine the elements. A row of updates that
+// all have one position, as ScatterND's do, is copied whole.
 static inline __attribute__((always_inline)) bool scatter_slab(const Dense *dense, const Run *run, int64_t slab,
                                                                int64_t bytes) {
     const Strided *x = &dense->operands[0];
@@ -139,7 +144,10 @@ static inline __attribute__((always_inline)) bool scatter_slab(const Dense *dens
     for (int64_t from = slab * count, end = from + count, i = 0; from < end; from++, i = i + 1 < inner ? i + 1 : 0) {
         if (positions[from] < 0 || positions[from] >= length) return fault_note(run->fault, positions[from], length);
         int64_t at = (slab * length + positions[from]) * inner + i;
-        if (bytes) {
+        if (bytes && !i && all_equal(positions + from, inner)) {
+            memcpy(to + at * bytes, updates + from * bytes, inner * bytes);
+            from += i = inner - 1;
+        } else if (bytes) {
             memcpy(to + at * bytes, updates + from * bytes, bytes);
         } else if (x->type == TYPE_F32 && dense->attributes.scalar == SCALAR_ADD) {
             ((float *)to)[at] += ((const float *)updates)[from];

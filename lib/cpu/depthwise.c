@@ -179,7 +179,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
         job.weights = operand_data(&channels->weights, run) + channel * dtype_bytes(channels->weights.at.type);
         job.channels = (int)MIN(channels->block_channels, channels->count - channel);
         job.sums = sums;
-        unsigned mode = flush_subnormals();
+        unsigned mode = flush_subnormals(run);
         for (int64_t line = start / window->outputs; line * window->outputs < stop; line++) {
             int64_t from = MAX(start - line * window->outputs, 0),
                     to = MIN(stop - line * window->outputs, window->outputs);
@@ -187,7 +187,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
             sum_line(channels, &job, from, to);
             job.sums.data += (to - from) * sums.row_step;
         }
-        restore_subnormals(mode);
+        restore_subnormals(run, mode);
         frame_finish(&frame, sums, start, (int)(stop - start), channel, job.channels);
     }
 }

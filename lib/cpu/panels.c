@@ -15,24 +15,65 @@ static void number_matrices(Panels *panels, const Strided *source) {
     }
 }
 
-Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool stored_packed) {
-    DType type = multiplied_type(source->type);
-    Panels panels = {simd_best(), {.at = *source}, stored_packed, column_axis, .threads = 1};
-    panels.halves = stored_packed && source->type == TYPE_F16 && panels.simd->multiply[HALF_PANELS];
-    if (panels.halves) type = TYPE_F16;
+// Returns the bytes of a panel.
+static ptrdiff_t size_steps(Panels *panels, DType type) {
+    panels->step_bytes = (ptrdiff_t)LANES * elements_per_step(type) * dtype_bytes(type);
+    panels->panel_bytes = panels->tap_count * panels->steps * panels->step_bytes;
+    panels->matrix_bytes = panels->panel_count * panels->panel_bytes;
+    return panels->panel_bytes;
+}
+
+// Converts the elements, and keeps contiguous columns so, since transposing narrow elements is slow.
+static void widen_source(Binder *binder, Panels *panels, DType type) {
+    Strided *at = &panels->source.at;
+    int axis = panels->column_axis;
+    bool columns_last = at->rank == axis + 2 && at->strides[axis] == 1;
+    if (columns_last) strided_move_last(at, axis);
+    operand_stage(binder, &panels->source, &(Staging){.type = type});
+    if (columns_last) strided_move_last(at, axis);
+}
+
+static void bind_stored(Binder *binder, Panels *panels, bool few_rows) {
+    Strided *at = &panels->source.at;
+    Arithmetic reading = at->type == TYPE_F16 ? HALF_PANELS : at->type == TYPE_F8E4M3 && few_rows ? E4M3_PANELS : 0;
+    if (panels->simd->multiply[reading]) panels->reading = reading;
+    DType type = panels->reading ? at->type : multiplied_type(at->type);
+    int64_t elements = panels->matrix_count * panels->panel_count * size_steps(panels, type) / dtype_bytes(type);
+    *at = (Strided){at->buffer, at->type, 1, NULL, {elements}, {1}};
+    if (at->type != type) operand_stage(binder, &panels->source, &(Staging){.type = type});
+}
+
+// Takes the rows of plain matrices as the steps, if they are whole blocks of floats.
+static bool bind_in_place(Panels *panels) {
+    const Strided *at = &panels->source.at;
+    int axis = panels->column_axis;
+    if (at->type != TYPE_F32 || at->strides[axis] != 1 || at->extents[axis] % LANES || at->strides[axis + 1] <= 0)
+        return false;
+    panels->reading = PLAIN_PANELS;
+    for (int i = 0; i < axis; i++) panels->matrices.strides[i] = panels->matrices.strides[i] ? at->strides[i] : 0;
+    panels->matrix_bytes = sizeof(float);
+    panels->panel_bytes = LANES * sizeof(float);
+    panels->step_bytes = at->strides[axis + 1] * (ptrdiff_t)sizeof(float);
+    return true;
+}
+
+static void bind_unpacked(Binder *binder, Panels *panels, bool few_rows) {
+    DType type = multiplied_type(panels->source.at.type);
+    if (panels->source.at.type != type) widen_source(binder, panels, type);
+    if (few_rows && bind_in_place(panels)) return;
+    int64_t count = panels->matrix_count * panels->panel_count, elements = size_steps(panels, type) / dtype_bytes(type);
+    panels->needs_packing = true;
+    panels->home = binder_reserve(binder, count, panels->panel_bytes);
+    panels->threads = threads_for(binder->threads, (double)count * (double)elements / 2, count);
+}
+
+Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool stored_packed, bool few_rows) {
+    Panels panels = {simd_best(), {.at = *source}, .column_axis = column_axis};
     number_matrices(&panels, source);
     panels.panel_count = CEIL_DIV(source->extents[column_axis], LANES);
     panels.tap_count = strided_count(source, column_axis + 1, source->rank - 1);
-    panels.steps = CEIL_DIV(source->extents[source->rank - 1], elements_per_step(type));
-    panels.step_bytes = (ptrdiff_t)LANES * elements_per_step(type) * dtype_bytes(type);
-    panels.panel_bytes = panels.tap_count * panels.steps * panels.step_bytes;
-
-    int64_t count = panels.matrix_count * panels.panel_count, elements = count * panels.panel_bytes / dtype_bytes(type);
-    if (stored_packed) panels.source.at = (Strided){source->buffer, source->type, 1, NULL, {elements}, {1}};
-    if (source->type != type) operand_stage(binder, &panels.source, &(Staging){.type = type});
-    if (stored_packed) return panels;
-    panels.home = binder_reserve(binder, count, panels.panel_bytes);
-    panels.threads = threads_for(binder->threads, (double)elements / 2, count);
+    panels.steps = CEIL_DIV(source->extents[source->rank - 1], elements_per_step(source->type));
+    (stored_packed ? bind_stored : bind_unpacked)(binder, &panels, few_rows);
     return panels;
 }
 
@@ -95,12 +136,12 @@ static void pack(const void *kernel, const Run *run, int thread, int64_t first, 
 
 void panels_prepare(const Panels *panels, const Run *run) {
     operand_prepare(&panels->source, run);
-    if (!panels->stored_packed)
+    if (panels->needs_packing)
         run_tasks(pack, panels, run, panels->threads, panels->matrix_count * panels->panel_count);
 }
 
 const char *panels_data(const Panels *panels, const Run *run, int64_t matrix, int64_t first_column) {
-    const char *start = panels->stored_packed ? operand_data(&panels->source, run) : run->workspace + panels->home;
+    const char *start = panels->needs_packing ? run->workspace + panels->home : operand_data(&panels->source, run);
     int64_t packed = strided_offset(&panels->matrices, 0, panels->column_axis, matrix);
-    return start + (packed * panels->panel_count + first_column / LANES) * panels->panel_bytes;
+    return start + packed * panels->matrix_bytes + first_column / LANES * panels->panel_bytes;
 }

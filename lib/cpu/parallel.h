@@ -33,6 +33,7 @@ typedef struct Run {
     Team *team;
     const int32_t *live_rows; // as Kernel has it, or NULL
     bool is_odd;              // among the kernel's runs
+    bool has_tiny_weights;    // see subnormals.h
 } Run;
 
 static inline int64_t rows_needed(const Run *run, int64_t rows) {

@@ -125,10 +125,32 @@ static void multiply_phases(const Product *product, Block *block) {
     }
 }
 
+// A plain matrix is read a few rows at a time, from side to side, which the processor fetches ahead.
+static void multiply_plain(const Product *product, const Block *block) {
+    enum { STEPS_AT_ONCE = 16 };
+    const Panels *panels = &product->panels;
+    Stretch stretch = {.row_step = sizeof(float)};
+    Multiply job = {block->addresses,      block->sum_rows,    block->rows,    .panel_step = panels->panel_bytes,
+                    .stretches = &stretch, .stretch_count = 1, .start = zeros, .plain_step = panels->step_bytes};
+    for (int64_t step = 0; job.start || step < panels->steps; step += STEPS_AT_ONCE, job.start = NULL) {
+        stretch.steps = (int)MIN(STEPS_AT_ONCE, panels->steps - step);
+        stretch.row_offset = step * stretch.row_step;
+        stretch.panel_offset = step * panels->step_bytes;
+        for (int column = 0; column < block->columns; column += TILE_COLUMNS) {
+            job.columns = MIN(block->columns - column, TILE_COLUMNS);
+            job.sums_offset = column * sum_bytes(product);
+            job.panels = block->panels + job.sums_offset;
+            product->simd->multiply[PLAIN_PANELS](&job);
+        }
+    }
+}
+
 static void multiply_block(const Product *product, const Run *run, Block *block) {
     block->panels = panels_data(&product->panels, run, block->matrix, block->first_column);
     if (product->transposed)
         multiply_phases(product, block);
+    else if (product->arithmetic == PLAIN_PANELS)
+        multiply_plain(product, block);
     else
         multiply_rows(product, block, &(Multiply){block->addresses, block->sum_rows, .row_count = block->rows},
                       find_phase(product, 0));
@@ -171,9 +193,9 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     for (int64_t task = first; task < end; task++) {
         place_block(product, &grid, task, &block);
         locate_rows(product, operand_data(&product->first, run) + block.group * product->group_step, &block);
-        unsigned mode = flush_subnormals();
+        unsigned mode = flush_subnormals(run);
         multiply_block(product, run, &block);
-        restore_subnormals(mode);
+        restore_subnormals(run, mode);
         int64_t column = block.group * product->columns + block.first_column;
         frame_finish(&frame, block.sums, block.first_row, block.rows, column, block.columns);
     }

@@ -4,7 +4,7 @@
 #include "cpu/anchors.h"
 #include "cpu/panels.h"
 
-enum { BLOCK_ROWS = 96, WIDEST_BLOCK = 16 * TILE_COLUMNS, CHUNK_STEPS = 512 };
+enum { BLOCK_ROWS = 96, WIDEST_BLOCK = 16 * TILE_COLUMNS, CHUNK_STEPS = 512, FEW_ROWS = 12 };
 
 // Position p along an axis of the rows is at q = p * step + shift, and so at address (q / spread) * stride.
 typedef struct RowAxis {

@@ -69,9 +69,9 @@ static void bind_matmul(Binder *binder, Product *product, const Kernel *kernel) 
     operand_require(binder, &product->first, &staging);
     int batch_rank = b.rank - 2, shared = batch_rank;
     while (shared > 0 && !b.strides[shared - 1]) b.extents[--shared] = 1;
-    product->panels = panels_bind(binder, &b, batch_rank, kernel->operands[1].packed);
     product->batches = strided_count(a, 0, shared);
     product->rows = strided_count(a, shared, a->rank - 1);
+    product->panels = panels_bind(binder, &b, batch_rank, kernel->operands[1].packed, product->rows <= FEW_ROWS);
     product->columns = b.extents[batch_rank];
     product->axis_count = a->rank - 1;
     for (int axis = 0; axis < product->axis_count; axis++)
@@ -122,7 +122,7 @@ static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel,
     strided_split(&grouped, 0, conv->groups);
     int64_t joined = kernel->operands[1].packed && conv_joins_taps(kernel) ? grouped.extents[grouped.rank - 2] : 1;
     if (joined > 1) grouped.extents[grouped.rank - 2] = 1, grouped.extents[grouped.rank - 1] *= joined;
-    product->panels = panels_bind(binder, &grouped, 1, kernel->operands[1].packed);
+    product->panels = panels_bind(binder, &grouped, 1, kernel->operands[1].packed, false);
     for (int64_t tap = 0; tap < product->panels.tap_count; tap++) {
         int64_t phase;
         ptrdiff_t offset = locate_tap(product, conv, weights, tap * joined, &phase);
@@ -184,7 +184,7 @@ void *product_bind(Binder *binder, const Kernel *kernel) {
         bind_matmul(binder, product, kernel);
     else
         bind_conv(binder, product, kernel, nest.extents);
-    if (product->panels.halves) product->arithmetic = HALF_PANELS;
+    if (product->panels.reading) product->arithmetic = product->panels.reading;
     plan_tasks(binder, product, &nest);
     return product;
 }

@@ -16,7 +16,7 @@ static int count_passes(const Body *body, Usage *usage) {
         const Operation *operation = &body->operations.items[i];
         for (int k = 0; k < 3; k++)
             if (operation->operands[k] >= 0) usage[i].depth = MAX(usage[i].depth, usage[operation->operands[k]].depth);
-        usage[i].depth += operation->kind == TILE_ACCUMULATE;
+        usage[i].depth += accumulates(operation);
         deepest = MAX(deepest, usage[i].depth);
     }
     return deepest + 2;
@@ -24,7 +24,7 @@ static int count_passes(const Body *body, Usage *usage) {
 
 // The pass that a store or a reduction belongs to. The others, -1, run wherever they are needed.
 static int own_pass(const Body *body, const Operation *operation, int depth) {
-    if (operation->kind == TILE_ACCUMULATE) return depth - 1;
+    if (accumulates(operation)) return depth - 1;
     if (operation->kind != TILE_STORE) return -1;
     return operation->varies & body->tiling.reduced ? depth : body->pass_count - 1;
 }
@@ -75,10 +75,9 @@ static size_t shape_register(const Tiling *tiling, Operation *operation) {
     ptrdiff_t block = (ptrdiff_t)operation->bytes * LANES, row = block * CEIL_DIV(tiling->tile[COLUMNS], LANES);
     unsigned shape = operation->varies & BY_BOTH;
     if (operation->kind == TILE_STORE) return 0;
-    if (operation->kind == TILE_WINDOWS) return sizeof(PoolWindow) * tiling->tile[ROWS];
-    if (operation->kind == TILE_SPREAD) {
-        operation->view.row_step = block;
-        return block * tiling->tile[ROWS];
+    if (operation->kind == TILE_SPREAD || operation->kind == TILE_WINDOWS) {
+        operation->view.row_step = operation->kind == TILE_SPREAD ? block : 8 * (1 + tiling->counts[STEPS]);
+        return operation->view.row_step * tiling->tile[ROWS];
     }
     operation->view = (View){NULL, shape == BY_BOTH ? row : 0, shape ? block : 0};
     if (shape == BY_BOTH) return row * tiling->tile[ROWS];

@@ -16,14 +16,24 @@ typedef void Loop(const View *out, const View *a, const View *b, const View *c, 
 // totals[r] = op(totals[r], the first `width` elements of row r)
 typedef void Fold(void *totals, const View *rows, int row_count, int width);
 
-// The addresses of some taps of one row's window.
-enum { POOL_TAPS = 13 };
-typedef struct PoolWindow {
-    const char *taps[POOL_TAPS];
-} PoolWindow;
+// An integer's real value is (it - zero) * scale + shift.
+typedef struct Affine {
+    float zero, scale, shift;
+} Affine;
 
-// totals[r][lane] = the largest of itself and of that lane at the first `steps` taps of row r, in their type's class
-typedef void Pool(const View *totals, const PoolWindow *windows, int steps, int rows, int lanes);
+// results[r][lane] = `identity` and that lane at each tap of row r's window, combined in the class of their type.
+// A window is its number of taps, and then their offsets from `input`, in elements.
+typedef struct Pooling {
+    const Affine *affine; // or NULL. A sum of bytes is then that of their real values.
+    const char *input;
+    const int64_t *windows;
+    ptrdiff_t window_step;
+    uint32_t identity;
+    int rows, lanes;
+    View results;
+} Pooling;
+
+typedef void Pool(const Pooling *pooling);
 
 // A chain is a run of operations that each take the last one's result. It starts with a load and ends with a store, and
 // in between the values are F32, or I32 after a load of integers and after LINK_SATURATE.
@@ -74,6 +84,7 @@ typedef struct Multiply {
     uint32_t flip;         // 8-bit: xored into each step of the rows, as one operand must be signed and the other not
     ptrdiff_t sums_offset; // bytes, added to each of `sums`
     ptrdiff_t ahead;       // bytes from these panels to those that come next, which are fetched meanwhile
+    ptrdiff_t plain_step;  // PLAIN_PANELS: bytes from one step to the next
 } Multiply;
 
 typedef struct TapLine {
@@ -102,9 +113,16 @@ typedef struct Softmax {
     float scale, fill;
 } Softmax;
 
-// How a product multiplies: in a class, or in 8 bits with signed or unsigned panels (rows, for a depthwise one), or in
-// F32 with panels of F16, whose steps are half as long.
-typedef enum Arithmetic { HALF_PANELS = CLASS_COUNT, SIGNED_BYTES, UNSIGNED_BYTES, ARITHMETIC_COUNT } Arithmetic;
+// How a product multiplies: in a class; in F32, with panels that are of a narrower type or are the rows of a plain
+// matrix; or in 8 bits with signed or unsigned panels (rows, for a depthwise one).
+typedef enum Arithmetic {
+    HALF_PANELS = CLASS_COUNT,
+    E4M3_PANELS,
+    PLAIN_PANELS,
+    SIGNED_BYTES,
+    UNSIGNED_BYTES,
+    ARITHMETIC_COUNT
+} Arithmetic;
 
 typedef struct Simd {
     const char *name;
@@ -115,7 +133,7 @@ typedef struct Simd {
     Loop *widen[2];                                // U8, and I8, to 16 bits
     Loop *multiply_add, *floor_divide;             // I64: a * b + c, and as DIM_DIV
     Fold *fold[SCALAR_CAST][CLASS_COUNT];
-    Pool *pool[TYPE_COUNT];                                     // or NULL
+    Pool *pool[SCALAR_CAST][TYPE_COUNT];                        // or NULL
     void (*chain)(Link *links, int count, int rows, int lanes); // spoils the views; stores nowhere that it reads
     // Steps count bytes. A transpose takes words of four bytes, and at least LANES of them each way.
     void (*copy_rows)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, int rows, ptrdiff_t bytes);

@@ -168,7 +168,14 @@ static int even_rows(int64_t count, int most) {
     return (int)MIN(MIN(ROUND_UP(rows, 16), most), count);
 }
 
-static int choose_width(const Tiling *tiling, int transposed) {
+static bool has_irregular_columns(const Nest *nest, const Tiling *tiling) {
+    for (int i = 0; i < nest->count; i++)
+        if (nest->offsets[i].irregular >> tiling->column_axis & 1) return true;
+    return false;
+}
+
+// Long rows with irregular addresses are cut short, so that many of them share the work of finding those.
+static int choose_width(const Nest *nest, const Tiling *tiling, int transposed) {
     int64_t columns = MAX(tiling->counts[COLUMNS], 1), widest = TILE_ELEMENTS;
     if (transposed >= 0)
         widest = MAX(TRANSPOSING_WIDTH, TILE_ELEMENTS / tiling->extents[transposed] / LANES * LANES);
@@ -176,6 +183,8 @@ static int choose_width(const Tiling *tiling, int transposed) {
         widest = WHOLE_ROW;
     else if (tiling->reduced & BY_ROW)
         widest = 256;
+    else if (columns > TILE_ELEMENTS / 4 && tiling->counts[ROWS] >= LANES && has_irregular_columns(nest, tiling))
+        widest = TILE_ELEMENTS / LANES;
     return (int)MIN(columns, widest);
 }
 
@@ -196,9 +205,14 @@ Tiling tiling_choose(const Nest *nest) {
         else
             join_group(&tiling, axis, !reduced_rows && has_enough_rows(&tiling) ? OUTER : ROWS);
     }
-    tiling.tile[COLUMNS] = choose_width(&tiling, transposed);
+    tiling.tile[COLUMNS] = choose_width(nest, &tiling, transposed);
     tiling.tile[ROWS] = even_rows(MAX(tiling.counts[ROWS], 1), rows_for(tiling.tile[COLUMNS]));
     return tiling;
+}
+
+void tiling_favour_rows(Tiling *tiling) {
+    tiling->tile[ROWS] = even_rows(MAX(tiling->counts[ROWS], 1), MAX_TILE_ROWS);
+    tiling->tile[COLUMNS] = MIN(tiling->tile[COLUMNS], ROUND_UP(TILE_ELEMENTS / tiling->tile[ROWS], 4 * LANES));
 }
 
 Tiling tiling_for_anchor(const Nest *nest, const int *order, int width) {

@@ -45,6 +45,7 @@ typedef struct Tiling {
 } Tiling;
 
 Tiling tiling_choose(const Nest *nest);
+void tiling_favour_rows(Tiling *tiling); // makes tiles tall and narrow, where each row has much address work
 // For an anchor's epilogue: the axes in `order` number the rows, but for the last, which gives the columns.
 // NULL is the space's own order.
 Tiling tiling_for_anchor(const Nest *nest, const int *order, int width);

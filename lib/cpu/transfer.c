@@ -64,11 +64,11 @@ INLINE void move_run(const Transfer *t, int lane, int count, ptrdiff_t offset, p
 
 INLINE void move_lanes(const Transfer *t, int first, int end, ptrdiff_t bytes, bool store) {
     for (ptrdiff_t row = 0; row < t->rows; row++) {
-        char *tile = t->tile.data + row * t->tile.row_step;
-        ptrdiff_t base = row_offset(t, row);
+        char *tile = t->tile.data + row * t->tile.row_step, *start = t->origin + row_offset(t, row) * bytes;
         const int64_t *table = t->table ? t->table + row * t->table_step : NULL;
+#pragma GCC unroll 4
         for (ptrdiff_t lane = first; lane < end; lane++) {
-            char *element = t->origin + (base + lane * t->stride + (table ? table[lane] : 0)) * bytes;
+            char *element = start + (lane * t->stride + (table ? table[lane] : 0)) * bytes;
             memcpy(store ? element : tile + lane * bytes, store ? tile + lane * bytes : element, bytes);
         }
     }
@@ -88,12 +88,24 @@ INLINE void move_strided(const Transfer *t, ptrdiff_t bytes, bool store) {
     }
 }
 
-// Whether a block's lanes lie side by side, the same way in every row.
-static bool is_run(const Transfer *t, int first) {
-    int64_t differences = t->table_step;
-    for (int lane = 1; lane < LANES && !differences; lane++)
-        differences = t->table[first + lane] - t->table[first] + lane * (t->stride - 1);
-    return !differences;
+// Where the lanes that lie side by side from `first` on end, the same way in every row.
+static int end_of_run(const Transfer *t, int first) {
+    int end = first + 1;
+    while (end < t->lanes && t->table[end] - t->table[end - 1] == 1 - t->stride) end++;
+    return end;
+}
+
+// Long runs move whole. With few rows, the search for them skips ahead, so that it costs less than the moving.
+INLINE void move_scattered(const Transfer *t, ptrdiff_t bytes, bool store) {
+    int moved = 0, skip = LANES / MAX(t->rows, 1);
+    for (int lane = 0, end; t->table && !t->table_step && lane < t->lanes; lane = MAX(end, lane + skip)) {
+        end = end_of_run(t, lane);
+        if (end - lane < LANES / 2) continue;
+        if (moved < lane) move_lanes(t, moved, lane, bytes, store);
+        move_run(t, lane, end - lane, t->table[lane] + lane * t->stride, bytes, store);
+        moved = end;
+    }
+    if (moved < t->lanes) move_lanes(t, moved, t->lanes, bytes, store);
 }
 
 static bool is_transpose(const Transfer *t) {
@@ -112,11 +124,7 @@ INLINE void move_tile(const Transfer *shared, ptrdiff_t bytes, bool store) {
     } else if (!t->table && !t->bases) {
         move_strided(t, bytes, store);
     } else {
-        for (int lane = 0; lane < t->lanes; lane += LANES)
-            if (t->table && lane + LANES <= t->lanes && is_run(t, lane))
-                move_run(t, lane, LANES, t->table[lane] + lane * t->stride, bytes, store);
-            else
-                move_lanes(t, lane, MIN(lane + LANES, t->lanes), bytes, store);
+        move_scattered(t, bytes, store);
     }
 }
 
@@ -147,16 +155,6 @@ void frame_load(Frame *frame, const Operation *operation, View *out, int rows, i
     move_elements(&transfer, operation->bytes, false);
 }
 
-void frame_note_windows(const Frame *frame, const Operation *operation, PoolWindow *windows) {
-    const View *bases = &frame->slots[operation->operands[0]].view;
-    const int64_t *base = (const int64_t *)bases->data;
-    const char *buffer = frame->run->buffers[operation->buffer];
-    ptrdiff_t bytes = operation->bytes, row_stride = operation->row_stride, base_step = bases->block_step != 0,
-              start = frame->first[ROWS] * row_stride + frame->first[COLUMNS], tap = frame->first[STEPS] % POOL_TAPS;
-    for (ptrdiff_t row = 0, rows = frame->count[ROWS]; row < rows; row++)
-        windows[row].taps[tap] = buffer + (start + row * row_stride + base[row * base_step]) * bytes;
-}
-
 void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes) {
     const Operation *source = &frame->body->operations.items[operation->operands[2]];
     Transfer transfer = transfer_of(frame, operation, rows, lanes);
@@ -164,4 +162,27 @@ void frame_store(const Frame *frame, const Operation *operation, int rows, int l
     bool in_place = source->joined_to && view_in_place(&transfer, operation->bytes, &transfer.tile);
     if (source->joined_to) frame_chain(frame, source, &transfer.tile, rows, lanes);
     if (!in_place) move_elements(&transfer, operation->bytes, true);
+}
+
+void frame_note_taps(const Frame *frame, const Operation *operation, const View *windows) {
+    static const int32_t always = true;
+    const View bases = frame->slots[operation->operands[0]].view,
+               inside = operation->operands[1] < 0 ? (View){.data = (char *)&always}
+                                                   : frame->slots[operation->operands[1]].view;
+    ptrdiff_t row_stride = operation->row_stride, start = frame->first[ROWS] * row_stride;
+    for (ptrdiff_t row = 0, rows = frame->count[ROWS]; row < rows; row++) {
+        int64_t *window = (int64_t *)(windows->data + row * windows->row_step);
+        if (!((const int32_t *)inside.data)[inside.block_step ? row : 0]) continue;
+        window[++window[0]] = start + row * row_stride + ((const int64_t *)bases.data)[bases.block_step ? row : 0];
+    }
+}
+
+void frame_pool(const Frame *frame, const Operation *operation, const View *out) {
+    const Operation *load = &frame->body->operations.items[operation->operands[0]];
+    const View *windows = &frame->slots[operation->operands[0]].view;
+    operation->pool(&(Pooling){operation->affine,
+                               (const char *)frame->run->buffers[load->buffer] + frame->first[COLUMNS] * load->bytes,
+                               (const int64_t *)windows->data, windows->row_step / (ptrdiff_t)sizeof(int64_t),
+                               *(const uint32_t *)frame->slots[operation->operands[1]].view.data, frame->count[ROWS],
+                               frame->count[COLUMNS], *out});
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 typedef struct Translator {
-    Arena *arena;
+    Arena *arena, *kept; // for the translation, and for the body
     const Nest *nest;
     const Simd *simd;
     Body *body;
@@ -18,9 +18,19 @@ static unsigned varies(const Translator *t, int number) { return number < 0 ? 0 
 // Adds an operation, or finds its twin.
 static int add(Translator *t, Operation operation) {
     const int *operands = operation.operands;
-    int64_t key[] = {operation.kind,   operation.varies,     operation.bytes,         operands[0],
-                     operands[1],      operands[2],          operation.buffer,        operation.axis,
-                     operation.number, operation.row_stride, (intptr_t)operation.loop};
+    int64_t key[] = {operation.kind,
+                     operation.varies,
+                     operation.bytes,
+                     operands[0],
+                     operands[1],
+                     operands[2],
+                     operation.buffer,
+                     operation.axis,
+                     operation.number,
+                     operation.row_stride,
+                     (intptr_t)operation.loop,
+                     (intptr_t)operation.pool,
+                     (intptr_t)operation.affine};
     int **known = (int **)map_slot(&t->shared, key, sizeof key);
     if (!*known) {
         *known = arena_copy(t->arena, &t->body->operations.count, sizeof(int));
@@ -255,27 +265,64 @@ static int translate_store(Translator *t, const Instruction *instruction, const 
     return add(t, store);
 }
 
-// A maximum of rows that are loaded whole at each step reads them where they lie, several steps at a time.
-static void pool_if_possible(Translator *t, Operation *accumulate) {
-    const Operation *values = operation_at(t, accumulate->operands[0]);
-    if (t->body->tiling.reduced & BY_BOTH) return;
-    for (DType type = 0; type < TYPE_COUNT && !accumulate->pool; type++) {
-        Loop *decoding = t->simd->decode[type];
-        if (!t->simd->pool[type] || accumulate->loop != t->simd->scalar[SCALAR_MAX][class_of(type)]) continue;
-        if (decoding && (values->kind != TILE_LOOP || values->loop != decoding)) continue;
-        Operation load = decoding ? *operation_at(t, values->operands[0]) : *values;
+// Steps past an operation on floats whose second operand is a constant, and gives that constant; or else `otherwise`.
+static float peel_constant(const Translator *t, const Operation **x, Scalar op, float otherwise) {
+    if ((*x)->loop != t->simd->scalar[op][CLASS_F32] || (*x)->kind != TILE_LOOP) return otherwise;
+    const Operation *operand = operation_at(t, (*x)->operands[1]);
+    if (operand->kind != TILE_CONSTANT) return otherwise;
+    *x = operation_at(t, (*x)->operands[0]);
+    return (float)number_load(TYPE_F32, &operand->number, 0).real;
+}
+
+// If the values are dequantized integers, steps back to those, and says how. Else gives NULL.
+static const Affine *peel_dequantizing(const Translator *t, const Operation **values) {
+    const Operation *x = *values;
+    Affine affine;
+    affine.shift = peel_constant(t, &x, SCALAR_ADD, 0);
+    affine.scale = peel_constant(t, &x, SCALAR_MUL, 1);
+    affine.zero = peel_constant(t, &x, SCALAR_SUB, 0);
+    if (x->loop != t->simd->convert[CLASS_I32][CLASS_F32]) return NULL;
+    *values = operation_at(t, x->operands[0]);
+    return arena_copy(t->kept, &affine, sizeof affine);
+}
+
+// A sum or maximum of rows that are loaded whole at each step, or else left out, reads them where they lie. Gives -1
+// for any other reduction.
+static int translate_pool(Translator *t, const Instruction *instruction, int identity) {
+    const Operation *values = operation_at(t, t->results[instruction->operands[0]]);
+    Class class = class_of(instruction->type);
+    int inside = -1;
+    if (values->loop == t->simd->scalar[SCALAR_WHERE][class] && values->operands[2] == identity) {
+        inside = values->operands[0];
+        if (operation_at(t, inside)->kind == TILE_SPREAD) inside = operation_at(t, inside)->operands[0];
+        values = operation_at(t, values->operands[1]);
+    }
+    if (t->body->tiling.reduced & BY_BOTH || varies(t, inside) & BY_COLUMN) return -1;
+    const Affine *affine = instruction->scalar == SCALAR_ADD ? peel_dequantizing(t, &values) : NULL;
+    if (affine) class = CLASS_I32;
+    for (DType type = 0; type < TYPE_COUNT; type++) {
+        Pool *pool = t->simd->pool[instruction->scalar][type];
+        if (!pool || class_of(type) != class || values->loop != t->simd->decode[type]) continue;
+        Operation load = values->loop ? *operation_at(t, values->operands[0]) : *values;
         if (load.kind != TILE_LOAD || load.number != 1 || load.operands[1] >= 0 || load.operands[2] >= 0) continue;
         load.kind = TILE_WINDOWS;
-        load.varies = (1 << GROUP_COUNT) - 1;
-        accumulate->operands[0] = add(t, load);
-        accumulate->pool = t->simd->pool[type];
+        load.varies = BY_ROW | 1 << OUTER;
+        load.operands[1] = inside;
+        tiling_favour_rows(&t->body->tiling);
+        return add(
+            t,
+            (Operation){
+                TILE_POOL, load.varies | BY_COLUMN, 4, {add(t, load), identity, -1}, .pool = pool, .affine = affine});
     }
+    return -1;
 }
 
 static int translate_reduce(Translator *t, const Instruction *instruction) {
     unsigned reduced = t->body->tiling.reduced, kept = ~reduced & ((1 << GROUP_COUNT) - 1);
     Class class = class_of(instruction->type);
     int identity = constant(t, class, scalar_identity(instruction->scalar, instruction->type));
+    int result = translate_pool(t, instruction, identity);
+    if (result >= 0) return wrapped(t, result, instruction->type);
     Operation operation = {TILE_ACCUMULATE,
                            kept | BY_ROW,
                            class_bytes(class),
@@ -283,8 +330,7 @@ static int translate_reduce(Translator *t, const Instruction *instruction) {
                            .loop = t->simd->scalar[instruction->scalar][class],
                            .fold = t->simd->fold[instruction->scalar][class],
                            .copy = t->simd->convert[class][class]};
-    pool_if_possible(t, &operation);
-    int result = add(t, operation);
+    result = add(t, operation);
     if (reduced & BY_ROW) {
         operation.kind = TILE_FOLD_ROWS;
         operation.varies = kept;
@@ -315,7 +361,7 @@ Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling) {
     Arena scratch = {0};
     Body *body = NEW(arena, Body);
     *body = (Body){simd_best(), *tiling, nest->values, .anchor = -1};
-    Translator t = {&scratch, nest, body->simd, body, {.arena = &scratch}, {.arena = &scratch}, NULL};
+    Translator t = {&scratch, arena, nest, body->simd, body, {.arena = &scratch}, {.arena = &scratch}, NULL};
     t.results = NEW_ARRAY(&scratch, int, nest->count);
     for (int i = 0; i < nest->count; i++) t.results[i] = translate_instruction(&t, &nest->body[i], &nest->offsets[i]);
     body->operations.items = arena_copy(arena, body->operations.items, sizeof(Operation) * body->operations.count);

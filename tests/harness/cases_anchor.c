@@ -44,6 +44,14 @@ static void scatters(Test *t, const void *parameters) {
     scatter_within(t, parameters, (Range){0, (double)((const Lines *)parameters)->length - 1, false});
 }
 
+static void scatter_whole_rows(Test *t, const void *parameters) {
+    Value *x = test_input(t, TYPE_F32, SIZES(t->g, 2, 9, 37), range_of(TYPE_F32));
+    Value *rows = test_input(t, TYPE_I64, SIZES(t->g, 2, 12, 1), (Range){0, 8, false});
+    Value *updates = test_input(t, TYPE_F32, SIZES(t->g, 2, 12, 37), range_of(TYPE_F32));
+    test_output(t, scatter(t->g, SCALAR_CAST, x, 1, rows, updates));
+    (void)parameters;
+}
+
 static void stray_scatter(Test *t, const void *parameters) {
     Value *x = test_input(t, TYPE_F32, SIZES(t->g, 3, 9), range_of(TYPE_F32));
     test_output(t, scatter(t->g, SCALAR_CAST, x, 1, test_input(t, TYPE_I64, x->shape, (Range){5, 12, false}), x));
@@ -106,6 +114,7 @@ const Case anchor_cases[] = {
     LINES("scatter-rows", scatters, F32, 3, 17, 21, 29),
     LINES("scatter-flat", scatters, I64, 1, 301, 1, 1003),
     LINES("scatter-bytes", scatters, U8, 2, 5, 3, 4),
+    {"scatter-whole-rows", scatter_whole_rows, .parameters = NULL},
     {"scatter-stray", stray_scatter, .failure = "out of range"},
     {"histogram", .build = histograms},
     HEADS("attention-f32", NULL, F32, 3, 29, 37, 20, 70, BIASED),

@@ -144,6 +144,14 @@ static void pools(Test *t, const void *parameters) {
     test_output(t, test_pool(g, SCALAR_ADD, x, 2, 5, 1));
 }
 
+static void dequantized_pools(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    DType type = *(const DType *)parameters;
+    Value *x = test_input(t, type, SHAPE(dim(g, 2), test_size(t, 1, 9, 20), dim(g, 19), dim(g, 200)), range_of(type));
+    x = dequantize(g, x, real(g, TYPE_F32, 0.02), integer(g, type, 100));
+    test_output(t, test_pool(g, SCALAR_ADD, x, 1, 3, 1));
+}
+
 static void not_a_number(Test *t, const void *parameters) {
     Value *x = test_input(t, TYPE_F32, SIZES(t->g, 40, 37), special_range(TYPE_F32));
     for (unsigned axes = 1; axes <= 2; axes++)
@@ -188,6 +196,7 @@ const Case body_cases[] = {
     REDUCTION("norm-group", norms, F32, 10, 2, 45, 4, 24),
     REDUCTION("norm-channels", norms, BF16, 2, 2, 19, 7, 33),
     TYPED("pool", pools, F32), TYPED("pool", pools, I8), TYPED("pool", pools, F16),
+    TYPED("dequantized-pool", dequantized_pools, U8),
     {"reduce-nan", .build = not_a_number},
     {0}};
 // clang-format on

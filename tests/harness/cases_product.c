@@ -37,6 +37,13 @@ static void flattened(Test *t, const void *parameters) {
     test_output(t, matmul(g, rows, test_constant(t, type, SIZES(g, 10, 240), range_of(type))));
 }
 
+// With a depth of one, each result shows one weight as the product reads it.
+static void special_weights(Test *t, const void *parameters) {
+    DType type = *(const DType *)parameters;
+    Value *weights = test_constant(t, type, SIZES(t->g, 1000, 1), (Range){-0.05, 0.05, true});
+    test_output(t, matmul(t->g, test_input(t, type, SIZES(t->g, 2, 1), (Range){1, 2, false}), weights));
+}
+
 // clang-format off
 #define TYPED(prefix, build, TYPE) {prefix "-" #TYPE, build, .parameters = &(const DType){TYPE_##TYPE}}
 
@@ -48,6 +55,9 @@ const Case product_cases[] = {
     LAYER("matmul-f16", F16, MATMUL(37, 72, 96), .skip = true),
     LAYER("matmul-bf16", BF16, MATMUL(5, 24, 10)),
     LAYER("matmul-fp8", F8E4M3, .result = TYPE_F16, MATMUL(35, 128, 48)),
+    LAYER("matmul-fp8-few-rows", F8E4M3, .result = TYPE_F16, MATMUL(3, 520, 90)),
+    LAYER("matmul-in-place", F32, MATMUL(7, 600, 112), .weights_vary = true),
+    LAYER("matmul-in-place-f16", F16, MATMUL(2, 40, 32), .weights_vary = true),
     LAYER("matmul-i8", I8, MATMUL(99, 128, 80), .skip = true),
     LAYER("matmul-i8-deep", I8, .result = TYPE_I32, MATMUL(9, 4501, 19)),
     LAYER("matmul-u8-i8", U8, TYPE_I8, TYPE_I32, MATMUL(11, 203, 70)),
@@ -57,6 +67,7 @@ const Case product_cases[] = {
     LAYER("matmul-i64", I64, MATMUL(5, 9, 18), .weights_vary = true),
     TYPED("batched", batched, F32), TYPED("batched", batched, F16), TYPED("batched", batched, I8),
     TYPED("flattened", flattened, F32), TYPED("flattened", flattened, I8),
+    TYPED("special-weights", special_weights, F8E4M3),
     LAYER("conv-f32", F32, CONV(19, 70, 9, 11), .taps = 3, .skip = true),
     LAYER("conv-i8", I8, CONV(64, 48, 7, 9), .taps = 3, .skip = true),
     LAYER("conv-pointwise", I8, CONV(32, 24, 9, 10), .stride = 2),

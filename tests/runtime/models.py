@@ -40,6 +40,17 @@ save(
     w=(1, 8, 4),
     r=(1, 8, 8),
 )
+save(
+    "tiny.onnx",
+    """tiny (float[2, 1] x) => (float[2, 1] ordinary, float[2, 1] flushed, float[2, 1] after, float[1, 1] folded)
+    <float[1, 1] two = {2}, float[1, 1] small = {1e-35}> {
+        ordinary = MatMul(x, two)
+        flushed = MatMul(x, small)
+        after = Add(x, x)
+        factor = Constant<value = float[1, 1] {1e-5}>()
+        folded = MatMul(factor, small)
+    }""",
+)
 sample = random.normal(size=(1, 1, 8)).astype(np.float32)
 np.savez("sample.npz", x=sample)
 sample.tofile("sample.raw")

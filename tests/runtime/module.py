@@ -5,6 +5,7 @@ With --torch, also checks CUDA tensors, and prints the time that a run adds to t
 
 import json
 import os
+import platform
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,10 +38,19 @@ def check_arrays():
     for same in (np.asfortranarray(x), x.astype(">f4"), unaligned):
         assert np.array_equal(mixer.run({"x": same})["y"], y)
     assert not np.array_equal(mixer.run({"x": -x})["y"], y), "a later run changed an earlier one's outputs"
-    assert np.float32(1e-39) * 2 > 0, "a run left subnormal numbers flushed"
     assert mixer.run({"x": x[:0]})["y"].shape == (0, 5, 8)
     with ThreadPoolExecutor(8) as pool:
         assert all(np.array_equal(each["y"], y) for each in pool.map(mixer.run, [{"x": x}] * 64))
+
+
+def check_subnormals():
+    small = np.array([[1e-39], [1e-5]], np.float32)
+    got = quench.Plan("tiny.plan").run({"x": small})
+    assert small[0, 0] * 2 > 0, "a run left subnormal numbers flushed"
+    assert np.array_equal(got["ordinary"], 2 * small) and np.array_equal(got["after"], 2 * small)
+    exact = small[1, 0] * np.float32(1e-35)
+    assert got["folded"].item() == exact > 0
+    assert got["flushed"][1, 0] == (0 if platform.machine() == "x86_64" else exact)
 
 
 def check_sizes_from_data():
@@ -97,6 +107,7 @@ check_arrays()
 check_sizes_from_data()
 check_errors()
 if mixer.device == "cpu":
+    check_subnormals()
     check_fork()
 if "--torch" in sys.argv:
     check_torch()

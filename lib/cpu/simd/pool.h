@@ -1,6 +1,8 @@
-// The inner loop of max pools, which keeps each maximum in a register across a window.
+// The inner loop of pools, which keeps each maximum or sum in a register across a window.
 #pragma once
-#include "cpu/simd/vector.h"
+#include "cpu/simd/rows.h"
+
+enum { POOL_VECTORS = 4 };
 
 INLINE ptrdiff_t element_bytes(DType type) { return type == TYPE_F32 ? 4 : type == TYPE_F16 ? 2 : 1; }
 
@@ -15,34 +17,48 @@ INLINE Words load_as_class(DType type, const char *from, int lanes) {
     return type == TYPE_F16 ? (Words)widen_halves(from) : widen_bytes(from, type == TYPE_I8);
 }
 
-INLINE Words larger(DType type, Words a, Words b) {
-    if (type == TYPE_F32 || type == TYPE_F16) return (Words)vector_max((Floats)a, (Floats)b);
+INLINE Words pooled(Scalar op, DType type, Words a, Words b) {
+    if (type == TYPE_F32 || type == TYPE_F16) return (Words)combine(op, (Floats)a, (Floats)b);
     Words below = (Words)((Ints)a < (Ints)b);
-    return (below & b) | (~below & a);
+    return op == SCALAR_ADD ? a + b : (below & b) | (~below & a);
+}
+
+INLINE Words real_sums(const Affine *affine, Words sums, float taps) {
+    Floats reals = __builtin_convertvector((Ints)sums, Floats);
+    return (Words)((reals - taps * affine->zero) * affine->scale + taps * affine->shift);
+}
+
+// Some neighbouring vectors of one row, each of `width` lanes.
+INLINE void pool_vectors(Scalar op, DType type, const Pooling *job, ptrdiff_t row, ptrdiff_t lane, int vectors,
+                         int width) {
+    const int64_t *window = job->windows + row * job->window_step;
+    Words totals[POOL_VECTORS], *to = (Words *)(job->results.data + row * job->results.row_step + 4 * lane);
+    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = job->identity + (Words){0};
+    for (int64_t tap = 1; tap <= window[0]; tap++) {
+        const char *from = job->input + (window[tap] + lane) * element_bytes(type);
+        UNROLLED for (int v = 0; v < vectors; v++, from += VECTOR_LANES * element_bytes(type)) totals[v] =
+            pooled(op, type, totals[v], load_as_class(type, from, width));
+    }
+    bool is_affine = op == SCALAR_ADD && element_bytes(type) == 1 && job->affine;
+    UNROLLED for (int v = 0; v < vectors; v++) to[v] =
+        is_affine ? real_sums(job->affine, totals[v], (float)window[0]) : totals[v];
 }
 
 // The last vector of a row is moved back to fit.
-INLINE void pool_rows(DType type, const View *totals, const PoolWindow *windows, int steps, int rows, int lanes,
-                      int width) {
-    ptrdiff_t bytes = element_bytes(type);
-    for (ptrdiff_t row = 0; row < rows; row++)
-        for (int next = 0; next < lanes; next += VECTOR_LANES) {
-            ptrdiff_t lane = MIN(next, lanes - width);
-            Words *total = (Words *)(totals->data + row * totals->row_step + 4 * lane), most = *total;
-            for (int step = 0; step < steps; step++)
-                most = larger(type, most, load_as_class(type, windows[row].taps[step] + lane * bytes, width));
-            *total = most;
-        }
+INLINE void pool_rows(Scalar op, DType type, const Pooling *shared) {
+    const Pooling job = *shared; // which stores cannot change
+    for (int row = 0; row < job.rows; row++) {
+        int lane = 0;
+        for (; lane + POOL_VECTORS * VECTOR_LANES <= job.lanes; lane += POOL_VECTORS * VECTOR_LANES)
+            pool_vectors(op, type, &job, row, lane, POOL_VECTORS, VECTOR_LANES);
+        for (; lane < job.lanes && job.lanes >= VECTOR_LANES; lane += VECTOR_LANES)
+            pool_vectors(op, type, &job, row, MIN(lane, job.lanes - VECTOR_LANES), 1, VECTOR_LANES);
+        if (job.lanes < VECTOR_LANES) pool_vectors(op, type, &job, row, 0, 1, job.lanes);
+    }
 }
 
-#define POOL(TYPE)                                                                                                     \
-    static void pool_##TYPE(const View *totals, const PoolWindow *windows, int steps, int rows, int lanes) {           \
-        if (lanes >= VECTOR_LANES)                                                                                     \
-            pool_rows(TYPE_##TYPE, totals, windows, steps, rows, lanes, VECTOR_LANES);                                 \
-        else                                                                                                           \
-            pool_rows(TYPE_##TYPE, totals, windows, steps, rows, lanes, lanes);                                        \
-    }
-POOL(F32)
-POOL(F16)
-POOL(I8)
-POOL(U8)
+#define POOLED_TYPES(X, OP) X(OP, F32) X(OP, F16) X(OP, I8) X(OP, U8)
+#define POOLS(X) POOLED_TYPES(X, ADD) POOLED_TYPES(X, MAX)
+#define POOL(OP, TYPE)                                                                                                 \
+    static void pool_##OP##_##TYPE(const Pooling *job) { pool_rows(SCALAR_##OP, TYPE_##TYPE, job); }
+POOLS(POOL)

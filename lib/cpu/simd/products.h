@@ -16,8 +16,16 @@ INLINE Words multiply_step(Arithmetic arithmetic, Words sums, Words row, Words c
 }
 
 INLINE Words panel_vector(Arithmetic arithmetic, const char *step, ptrdiff_t number) {
+#ifdef __F16C__
+    if (arithmetic == E4M3_PANELS) return (Words)widen_e4m3(step + number * VECTOR_LANES);
+#endif
     return arithmetic == HALF_PANELS ? (Words)widen_halves(step + number * VECTOR_BYTES / 2)
                                      : ((const Words *)step)[number];
+}
+
+INLINE ptrdiff_t step_bytes_of(const Multiply *job, Arithmetic arithmetic) {
+    if (arithmetic == PLAIN_PANELS) return job->plain_step;
+    return arithmetic == E4M3_PANELS ? LANES : arithmetic == HALF_PANELS ? 2 * LANES : STEP_BYTES;
 }
 
 INLINE char *sums_of(const Multiply *job, int row) { return job->sums[row] + job->sums_offset; }
@@ -27,7 +35,7 @@ INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_
                           int vectors) {
     Words sums[NARROW_ROWS][ROW_VECTORS], flip = job->flip + (Words){0};
     ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
-    ptrdiff_t step_bytes = arithmetic == HALF_PANELS ? STEP_BYTES / 2 : STEP_BYTES;
+    ptrdiff_t step_bytes = step_bytes_of(job, arithmetic);
     ptrdiff_t ahead = job->ahead + first_row / TILE_ROWS % WIDEST * panel_step; // each tile fetches one panel
     UNROLLED for (int r = 0; r < rows; r++) {
         const char *start = job->start ? job->start : sums_of(job, first_row + r);
@@ -86,10 +94,13 @@ INLINE void multiply_words(const Multiply *job, Arithmetic arithmetic) {
 }
 
 static void multiply_F32(const Multiply *job) { multiply_words(job, (Arithmetic)CLASS_F32); }
+static void multiply_plain(const Multiply *job) { multiply_words(job, PLAIN_PANELS); }
 #ifdef __F16C__
 static void multiply_halves(const Multiply *job) { multiply_words(job, HALF_PANELS); }
+static void multiply_e4m3(const Multiply *job) { multiply_words(job, E4M3_PANELS); }
 #else
 #define multiply_halves NULL // widening each step anew would cost more than the product
+#define multiply_e4m3 NULL
 #endif
 
 #if defined(__AVX512VNNI__)

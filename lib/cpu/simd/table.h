@@ -12,6 +12,7 @@
 #define SCALAR_ENTRIES(NAME, arity, real, integer) CLASSES(SCALAR_ENTRY, NAME)
 #define CONVERT_ENTRY(CLASS, Type, Unsigned, TO) [CLASS_##CLASS][CLASS_##TO] = convert_##CLASS##_##TO,
 #define FOLD_ENTRY(CLASS, Type, Unsigned, NAME) [SCALAR_##NAME][CLASS_##CLASS] = fold_##NAME##_##CLASS,
+#define POOL_ENTRY(OP, TYPE) [SCALAR_##OP][TYPE_##TYPE] = pool_##OP##_##TYPE,
 #define DECODE_ENTRY(NAME) [TYPE_##NAME] = decode_##NAME,
 #define ENCODE_ENTRY(NAME) [TYPE_##NAME] = encode_##NAME,
 #define NARROW_FLOATS(X) BYTE_MINIFLOATS(X) X(F8E8M0) X(F16) X(BF16)
@@ -29,7 +30,7 @@
                [TYPE_I16] = encode_short, [TYPE_I8] = encode_byte, [TYPE_I4] = encode_byte, [TYPE_I2] = encode_byte,   \
                [TYPE_U16] = encode_short, [TYPE_U8] = encode_byte, [TYPE_U4] = encode_byte, [TYPE_U2] = encode_byte},  \
     .widen = {widen_U8, widen_I8},                                                                                     \
-    .pool = {[TYPE_F32] = pool_F32, [TYPE_F16] = pool_F16, [TYPE_I8] = pool_I8, [TYPE_U8] = pool_U8},                  \
+    .pool = {POOLS(POOL_ENTRY)},                                                                                       \
     .chain = run_chain,                                                                                                \
     .copy_rows = copy_rows,                                                                                            \
     .transpose = transpose_words,                                                                                      \
@@ -37,7 +38,7 @@
     .floor_divide = floor_divide_loop,                                                                                 \
     .fold = {CLASSES(FOLD_ENTRY, ADD) CLASSES(FOLD_ENTRY, MUL) CLASSES(FOLD_ENTRY, MIN) CLASSES(FOLD_ENTRY, MAX)},     \
     .multiply = {multiply_F32, multiply_F64, multiply_32_bits, multiply_64_bits, multiply_64_bits, multiply_halves,    \
-                 multiply_signed, multiply_unsigned},                                                                  \
+                 multiply_e4m3, multiply_plain, multiply_signed, multiply_unsigned},                                   \
     .depthwise = {[CLASS_F32] = depthwise_F32, [SIGNED_BYTES] = depthwise_signed,                                      \
                   [UNSIGNED_BYTES] = depthwise_unsigned},                                                              \
     .softmax = softmax_row,                                                                                            \

@@ -205,6 +205,21 @@ INLINE Floats widen_halves(const char *from) {
 #endif
 }
 
+#ifdef __F16C__
+// An E4M3's bits are those of a half that is 256 times smaller. Only a NaN's carry into the exponent's top bit.
+INLINE Floats widen_e4m3(const char *from) {
+    typedef VECTOR_OF(uint16_t, VECTOR_BYTES / 2) Halves;
+#if defined(__AVX512VNNI__)
+    Halves bits = (Halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i_u *)from));
+#else
+    Halves bits = (Halves)_mm_cvtepi8_epi16(_mm_loadl_epi64((const __m128i_u *)from));
+#endif
+    bits = bits << 7 & 0xbf80;
+    bits |= (bits + 0x80) & 0x4000;
+    return widen_halves((const char *)&bits) * 256;
+}
+#endif
+
 INLINE void narrow_to_halves(char *to, Floats floats) {
 #if defined(__AVX512VNNI__)
     _mm256_storeu_si256((__m256i_u *)to, _mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
