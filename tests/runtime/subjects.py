@@ -1,7 +1,7 @@
 """The models that the CPU's benchmarks time, each with its inputs, and what they do with them.
 
-Each argument is MODEL.onnx, MODEL.onnx=NAME:1x3x224x224,.. to give free sizes, or MODEL.onnx=INPUTS.npz. With none,
-the models are those listed in ../shared/models/inputs.tsv, and some recurrent layers.
+Each argument is MODEL.onnx, MODEL.onnx=NAME:1x3x224x224,.. to give free sizes, or MODEL.onnx=INPUTS.npz. It may also
+name a row of LAYERS. With none, the models are those listed in ../shared/models/inputs.tsv, and all of LAYERS.
 """
 
 import os
@@ -14,12 +14,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from layers import LAYERS
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("QUENCH_BIN", ROOT / "bin"))
 THREADS = int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0))))
-RECURRENT = [("LSTM", 64, 1), ("LSTM", 256, 1), ("LSTM", 512, 16), ("GRU", 128, 1), ("GRU", 256, 32)]  # width, batch
-STEPS = 100
 clock = time.thread_time if THREADS == 1 else time.perf_counter  # CPU time is the steadier, where it will do
 random = np.random.default_rng(0)
 onnxruntime.set_default_logger_severity(3)
@@ -42,20 +41,16 @@ def shared_models():
         yield folder / f"{name}.onnx", dict(map(listed_input, inputs.split(",")))
 
 
-def recurrent_model(folder, kind, width, batch):
-    as_exported, rows = (", linear_before_reset = 1", 3 * width) if kind == "GRU" else ("", 4 * width)
+def layer_model(folder, name):
+    shape, nodes, constants = LAYERS[name]
     model = onnx.parser.parse_model(
-        f"""<ir_version: 9, opset_import: ["": 17]>
-        layer (float[steps, batch, {width}] x) => (float[steps, 1, batch, {width}] y) {{
-            y = {kind}<hidden_size = {width}{as_exported}>(x, w, r, b)
-        }}"""
+        f'<ir_version: 9, opset_import: ["": 17]> layer (float{list(shape)} x) => (y) {{ {nodes} }}'
     )
-    for name, shape in ("w", (1, rows, width)), ("r", (1, rows, width)), ("b", (1, 2 * rows)):
-        weights = random.normal(0, width**-0.5, shape).astype(np.float32)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
-    path = folder / f"{kind.lower()}-{width}-batch-{batch}.onnx"
-    onnx.save(model, path)
-    return path, {"x": random.normal(size=(STEPS, batch, width)).astype(np.float32)}
+    for key, value in constants.items():
+        array = random.normal(0, value[-1] ** -0.5, value).astype(np.float32) if type(value) is tuple else value
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(array), key))
+    onnx.save(onnx.shape_inference.infer_shapes(model), folder / f"{name}.onnx")
+    return folder / f"{name}.onnx", {"x": random.normal(size=shape).astype(np.float32)}
 
 
 def given_model(argument):
@@ -87,7 +82,7 @@ def print_table(headings, measure):
     print("| model |", " | ".join(headings), "|\n" + "| --- " * (1 + len(headings)) + "|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        models = list(map(given_model, sys.argv[1:]))
-        for model, inputs in models or [*shared_models(), *(recurrent_model(folder, *row) for row in RECURRENT)]:
+        models = [layer_model(folder, name) if name in LAYERS else given_model(name) for name in sys.argv[1:]]
+        for model, inputs in models or [*shared_models(), *(layer_model(folder, name) for name in LAYERS)]:
             name = model.parent.name if model.stem == "model" else model.stem
             print("|", " | ".join([name, *measure(model, inputs, folder)]), "|", flush=True)
