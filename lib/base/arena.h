@@ -45,6 +45,8 @@ void arena_free(Arena *arena); // leaves it empty and usable
 // `item` points at each element in turn.
 #define LIST_EACH(item, list) for (__auto_type item = (list).items; item && item < (list).items + (list).count; item++)
 
+typedef LIST(const char *) Strings;
+
 void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t item_bytes)
     __attribute__((returns_nonnull));
 

@@ -71,19 +71,6 @@ static bool parse_size(const Option *option, const char *value, Error *err) {
     return true;
 }
 
-bool choice_parse(const char *choices, const char *value, int *chosen, Error *err) {
-    const char *choice = choices;
-    for (int place = 0; *choice; place++) {
-        size_t length = strcspn(choice, "|");
-        if (length == strlen(value) && !strncasecmp(choice, value, length)) {
-            *chosen = place;
-            return true;
-        }
-        choice += length + (choice[length] == '|');
-    }
-    return error_set(err, "\"%s\" is none of %s", value, choices);
-}
-
 static bool store_value(Arena *arena, const Option *option, const char *value, Error *err) {
     switch (option->kind) {
     case OPTION_FLAG: *(bool *)option->target = true; return true;

@@ -12,8 +12,6 @@
 
 #include <stdint.h>
 
-typedef LIST(const char *) Strings;
-
 typedef enum OptionKind {
     OPTION_FLAG,    // bool
     OPTION_TEXT,    // const char *
@@ -70,4 +68,3 @@ typedef struct CommandLine {
 // `options` ends with a row that has no name. A mistyped option's error suggests the nearest one.
 bool options_parse(Arena *arena, const Option *options, int argc, char **argv, CommandLine *line, Error *err);
 Strings option_names(Arena *arena, const Option *option); // as they are typed, dashes included; its own name first
-bool choice_parse(const char *choices, const char *value, int *chosen, Error *err); // as OPTION_CHOICE does

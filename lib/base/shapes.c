@@ -1,6 +1,6 @@
 // Parses shape strings, and holds them against a model's inputs.
 #include "base/shapes.h"
-#include "base/manifest.h"
+#include "base/json.h"
 #include "base/words.h"
 
 #include <ctype.h>

@@ -63,7 +63,7 @@ static void report(Invocation *invocation, int status, const Error *err) {
 
 static void write_record(Invocation *invocation, const json_t *record) {
     Error err;
-    if (invocation->tool->prints || invocation->stopped || manifest_write(stdout, record, &err)) return;
+    if (invocation->tool->prints || invocation->stopped || json_lines_write(stdout, record, &err)) return;
     report(invocation, STATUS_FAILED, &err);
     invocation->stopped = true;
 }

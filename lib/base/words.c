@@ -60,3 +60,16 @@ char *printable_text(Arena *arena, const char *text) {
     }
     return copy;
 }
+
+bool choice_parse(const char *choices, const char *value, int *chosen, Error *err) {
+    const char *choice = choices;
+    for (int place = 0; *choice; place++) {
+        size_t length = strcspn(choice, "|");
+        if (length == strlen(value) && !strncasecmp(choice, value, length)) {
+            *chosen = place;
+            return true;
+        }
+        choice += length + (choice[length] == '|');
+    }
+    return error_set(err, "\"%s\" is none of %s", value, choices);
+}

@@ -11,6 +11,8 @@ typedef struct Nearest {
 } Nearest;
 
 void nearest_offer(Nearest *nearest, const char *candidate);
+// Sets *chosen to the place of `value`, in either case, among choices such as "max|entropy|mse".
+bool choice_parse(const char *choices, const char *value, int *chosen, Error *err);
 
 const char *bytes_text(Arena *arena, int64_t bytes);  // such as "12.3 MB"
 char *printable_text(Arena *arena, const char *text); // with no control codes for a terminal to obey

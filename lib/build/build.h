@@ -1,7 +1,7 @@
 // Takes a graph to an engine that runs it, or to a saved plan: compile, generate GPU code, fold the weights.
 #pragma once
 #include "compile/compile.h"
-#include "plan/archive.h"
+#include "plan/engine.h"
 
 typedef struct BuildOptions {
     CompileOptions compile;   // `sm` is set here, from the device or the target

@@ -1,7 +1,7 @@
 // Repacks weights with views, which are folded when the plan is written.
 #include "build/pack.h"
 
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "cpu/anchors.h"
 #include "cpu/panels.h"
 #include "graph/build.h"

@@ -112,7 +112,7 @@ static bool is_coarse(const Kernel *kernel, const Instruction *store) {
 
 void finish_kernel(Scheduler *s, Kernel *kernel) {
     if (!op_is_anchor(kernel->op)) simplify_space(s->g, kernel);
-    if (kernel->space.rank != 2 || kernel->space.dims[0] != s->compiler->token_count) kernel->live_rows = NULL;
+    if (kernel->space.rank != 2 || kernel->space.dims[0] != s->options->token_count) kernel->live_rows = NULL;
     Dim axes[MAX_RANK];
     shape_axes(&kernel->space, axes);
     kernel->approximate = s->has_products && kernel->body.count;

@@ -1,5 +1,5 @@
 // The order of the compiler's passes.
-#include "compile/schedule.h"
+#include "compile/pass.h"
 
 static void (*const passes[])(Compiler *) = {
     find_idioms, find_quantized_products, find_attention, use_fp16,     restate_convolutions, lay_out,
@@ -18,11 +18,12 @@ static void run_passes(Graph *g, void *context) {
     for (int i = 0; i < COUNT_OF(passes) && !compilation->compiler.options->unfused; i++)
         passes[i](&compilation->compiler);
     if (compilation->compiler.options->listing) *compilation->compiler.options->listing = graph_text(g);
-    compilation->program = schedule_graph(&compilation->compiler);
+    compilation->program = schedule_graph(g, &compilation->compiler.schedule);
 }
 
 Program *compile(Graph *g, const CompileOptions *options, Error *err) {
-    Compilation compilation = {{g, options, .notes.arena = &g->arena}, NULL};
+    Compilation compilation = {{g, options, .schedule = {options->sm, options->unfused, .notes.arena = &g->arena}},
+                               NULL};
     Block *top = g->top;
     graph_try(g, run_passes, &compilation, err);
     g->top = top;

@@ -15,6 +15,3 @@ typedef struct CompileOptions {
 // The program lives in the graph's arena, and its weights are not folded yet. The graph's outputs are left as they
 // were, so it can be compiled again for another target.
 Program *compile(Graph *g, const CompileOptions *options, Error *err);
-
-// The weight buffer that holds a constant value, dense; added if need be.
-int program_weight(Program *program, Value *constant);

@@ -1,8 +1,9 @@
 // Folds a constant by scheduling it as a small program and running that on the CPU back end.
 #include "compile/fold.h"
 
-#include "compile/schedule.h"
+#include "compile/scheduling.h"
 #include "cpu/cpu.h"
+#include "graph/build.h"
 #include "plan/cost.h"
 
 #include <omp.h>

@@ -106,7 +106,7 @@ static bool admit(Scheduler *s, const Candidate *candidate, Value *x) {
 // The kernels that x could join, the best first.
 static Candidates candidates_for(Scheduler *s, Value *x) {
     Candidates found = {0};
-    if (!s->compiler->options->unfused) propose(s, x, true, &found);
+    if (!s->options->unfused) propose(s, x, true, &found);
     for (int i = 1; i < found.count; i++)
         for (Candidate *c = &found.items[i]; c > found.items; c--) {
             if (c->direct == c[-1].direct ? c->group->order <= c[-1].group->order : !c->direct) break;
@@ -141,8 +141,8 @@ static void start_alone(Scheduler *s, Value *x) {
 }
 
 static const Access *live_rows_of(Scheduler *s, const Value *x) {
-    if (!s->compiler->live_rows || !map_find(&s->compiler->packed, &x->id, sizeof x->id)) return NULL;
-    Access count = operand_access(s, s->compiler->live_rows, NEED_STRIDES, &(int){0});
+    if (!s->options->live_rows || !map_find(&s->options->packed, &x->id, sizeof x->id)) return NULL;
+    Access count = operand_access(s, s->options->live_rows, NEED_STRIDES, &(int){0});
     return arena_copy(s->arena, &count, sizeof count);
 }
 
@@ -232,7 +232,7 @@ static void schedule_pointwise(Scheduler *s, Value *x) {
     bool is_copy = value_is(x, SCALAR_BITCAST) && x->type == x->inputs[0]->type;
     if (is_copy)
         start_alone(s, x);
-    else if (s->compiler->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
+    else if (s->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
         place(s, x);
     else if (!node->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
         join(s, x);
@@ -288,7 +288,7 @@ static void schedule_reduce(Scheduler *s, Value *x) {
     Value *input = x->inputs[0];
     Candidates found = candidates_for(s, input);
     Group *sibling = node_of(s, input)->reducer;
-    if (is_open(s, sibling) && !s->compiler->options->unfused) propose_reduction(sibling, input, &found);
+    if (is_open(s, sibling) && !s->options->unfused) propose_reduction(sibling, input, &found);
     Candidate *c = found.items;
     while (c < found.items + found.count && !admit_reduction(s, c, x)) c++;
     if (c == found.items + found.count) {
@@ -323,7 +323,7 @@ static void schedule_anchor(Scheduler *s, Value *x) {
     memcpy(kernel->operands, operands, x->input_count * sizeof *operands);
     if (x->origin) {
         LIST_PUSH(s->arena, kernel->origins, x->origin);
-        kernel->note = map_get(&s->compiler->notes, x->origin);
+        kernel->note = map_get(&s->options->notes, x->origin);
     }
     if (op_takes_epilogue(x->op)) {
         settle(s, x, &alone, emit_instruction(s, alone.group, (Instruction){.kind = DO_ANCHOR, .type = x->type}, NULL));

@@ -88,9 +88,10 @@ void skip_padding(Compiler *compiler) {
     Value *counts = reshape(g, packing.counts, SHAPE(tokens->count));
     packing.tokens = search_tokens(g, counts);
     thin_graph(tokens, &packing.how);
-    compiler->live_rows = slice(g, counts, 0, dim_addi(tokens->count, -1), dim(g, 1), dim(g, 1));
-    compiler->token_count = tokens->count;
-    compiler->packed.arena = &g->arena;
+    compiler->schedule.live_rows = slice(g, counts, 0, dim_addi(tokens->count, -1), dim(g, 1), dim(g, 1));
+    compiler->schedule.token_count = tokens->count;
+    compiler->schedule.packed.arena = &g->arena;
     for (int id = 0; id < tokens->value_count; id++)
-        if (tokens->thinned[id]) *map_slot(&compiler->packed, &tokens->twins[id]->id, sizeof id) = tokens->twins[id];
+        if (tokens->thinned[id])
+            *map_slot(&compiler->schedule.packed, &tokens->twins[id]->id, sizeof id) = tokens->twins[id];
 }

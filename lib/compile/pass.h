@@ -1,6 +1,7 @@
 // Rewrites. A pass rebuilds the graph in order, and offers each rebuilt value to a table of rules.
 #pragma once
 #include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "graph/build.h"
 
 #define ABSORBING_SCORE (-1e30) // an attention score added to this or less is lost in the rounding
@@ -9,10 +10,7 @@
 typedef struct Compiler {
     Graph *g;
     const CompileOptions *options;
-    Map notes;        // by the name of the model's node: why it does not run in the precision that it asks for
-    Map packed;       // by id, the values whose rows are packed tokens
-    Value *live_rows; // I32 [1]: how many of those rows are in use
-    Dim token_count;  // and how many there is room for
+    ScheduleOptions schedule;
     LIST(struct Record) records; // the current pass's, by id
 } Compiler;
 
@@ -38,10 +36,6 @@ void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *co
 
 // A constant, or a view of one that may have a run-time shape.
 static inline bool is_fixed(Value *x) { return value_base(x)->constant; }
-static inline bool is_float_cast(const Value *x) {
-    return value_is(x, SCALAR_CAST) && dtype_info(x->type)->class == CLASS_F32 && dtype_bytes(x->type) > 1 &&
-           dtype_info(x->inputs[0]->type)->class == CLASS_F32 && dtype_bytes(x->inputs[0]->type) > 1;
-}
 static inline Value *logical_not(Graph *g, Value *x) { return binary(g, SCALAR_EQUAL, x, integer(g, TYPE_BOOL, 0)); }
 // The place of a pointwise value's only operand that is not fixed, or -1.
 int free_operand(const Value *x);

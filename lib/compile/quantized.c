@@ -125,7 +125,7 @@ static Value *stay_in_float(Pass *pass, const Value *product, const char *reason
         error_hint(g->err, "--allow-fallback runs such layers in float; onnx-qdq on the float model avoids them");
         graph_raise(g);
     }
-    map_put(&pass->compiler->notes, node, reason);
+    map_put(&pass->compiler->schedule.notes, node, reason);
     return NULL;
 }
 

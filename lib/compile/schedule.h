@@ -1,9 +1,10 @@
-// The scheduler, which turns a graph into kernels, buffers and steps. Shared by steps.c, fuse.c, storage.c and body.c.
+// What the files of the scheduler share.
 //
 // It walks each block once, in order. A value is either placed, which means computed in exactly one kernel, or inline,
 // which means computed afresh by each kernel that reads it. A placed value is stored only once another kernel asks.
 #pragma once
-#include "compile/pass.h"
+#include "compile/scheduling.h"
+#include "graph/build.h"
 
 // Where a value's elements are, or will be.
 typedef struct Storage {
@@ -53,7 +54,7 @@ typedef struct Node {
 
 typedef struct Scheduler {
     Graph *g;
-    const Compiler *compiler;
+    const ScheduleOptions *options;
     Arena *arena;
     Program *program;
     bool folding; // constants are what is to be computed, and only those with data are given
@@ -62,11 +63,6 @@ typedef struct Scheduler {
     int next_order, segment, segment_start;
     bool has_products;
 } Scheduler;
-
-// steps.c
-Program *schedule_graph(const Compiler *compiler);
-// A program with no inputs whose one output is the constant.
-Program *schedule_constant(Graph *g, Value *constant, Arena *arena);
 
 // order.c
 void hasten_side_outputs(Graph *g, Values *values);

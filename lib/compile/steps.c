@@ -223,16 +223,11 @@ static Storage add_port(Scheduler *s, BufferKind kind, const char *name, const V
     return storage;
 }
 
-static Scheduler new_scheduler(const Compiler *compiler, Arena *arena) {
+static Scheduler new_scheduler(Graph *g, const ScheduleOptions *options, Arena *arena) {
     Program *program = NEW(arena, Program);
-    *program =
-        (Program){.arena = arena, .dims = compiler->g->dims, .sm = compiler->options->sm, .weights.arena = arena};
-    return (Scheduler){.g = compiler->g,
-                       .compiler = compiler,
-                       .arena = arena,
-                       .program = program,
-                       .nodes.arena = arena,
-                       .copies.arena = arena};
+    *program = (Program){.arena = arena, .dims = g->dims, .sm = options->sm, .weights.arena = arena};
+    return (Scheduler){
+        .g = g, .options = options, .arena = arena, .program = program, .nodes.arena = arena, .copies.arena = arena};
 }
 
 static Program *schedule_outputs(Scheduler *s, const Values *values, const Values *results, const char **names) {
@@ -249,9 +244,8 @@ static Program *schedule_outputs(Scheduler *s, const Values *values, const Value
     return s->program;
 }
 
-Program *schedule_graph(const Compiler *compiler) {
-    Graph *g = compiler->g;
-    Scheduler s = new_scheduler(compiler, &g->arena);
+Program *schedule_graph(Graph *g, const ScheduleOptions *options) {
+    Scheduler s = new_scheduler(g, options, &g->arena);
     for (int i = 0; i < g->top->parameters.count; i++) {
         const Value *input = g->top->parameters.items[i];
         give_storage(&s, input, add_port(&s, BUFFER_INPUT, g->input_names.items[i], input));
@@ -267,8 +261,8 @@ static bool lacks_data(const Value *x, const void *context) {
 }
 
 Program *schedule_constant(Graph *g, Value *constant, Arena *arena) {
-    Compiler compiler = {.g = g, .options = &(CompileOptions){0}};
-    Scheduler s = new_scheduler(&compiler, arena);
+    const ScheduleOptions options = {0};
+    Scheduler s = new_scheduler(g, &options, arena);
     s.folding = true;
     Values values = values_needed(&constant, 1, lacks_data, NULL, arena);
     return schedule_outputs(&s, &values, &(Values){.items = &constant, .count = 1}, (const char *[]){""});

@@ -4,13 +4,11 @@
 #include "base/cores.h"
 #include "base/progress.h"
 #include "cpu/cpu.h"
+#include "plan/memory.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-
-enum { HUGE_PAGE = 2 << 20 };
 
 typedef enum __attribute__((packed)) Weights { UNSEEN, ORDINARY, TINY } Weights;
 
@@ -41,13 +39,7 @@ static const char *device_name(const void *device) {
 
 static void *allocate(void *device, size_t bytes, Error *err) {
     (void)device;
-    void *memory = NULL;
-    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : BUFFER_ALIGNMENT, MAX(bytes, 1))) {
-        error_set(err, "out of memory: %zu more bytes are needed", bytes);
-        return NULL;
-    }
-    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
-    return memory;
+    return host_allocate(bytes, err);
 }
 
 static void release(void *device, void *memory) {

@@ -1,6 +1,6 @@
 // Ranks candidates by their estimates.
 #include "cuda/shortlist.h"
-#include "base/manifest.h"
+#include "base/json.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -111,7 +111,7 @@ bool trials_log(const Program *program, const Trials *trials, const char *path, 
                       shape_sizes(&site, &kernel->space), "weights", shape_sizes(&site, &kernel->operands[1].shape),
                       "candidate", trial->candidate.name, "span", trial->candidate.span, "estimated_us",
                       trial->candidate.microseconds, "measured_us", trial->microseconds);
-        ok = manifest_write(log, line, err);
+        ok = json_lines_write(log, line, err);
         json_decref(line);
     }
     return (fclose(log) == 0 || error_errno(err, "%s", path)) && ok;

@@ -1,6 +1,5 @@
 // Parses --image, and resizes, crops and normalizes pictures by it.
 #include "data/image.h"
-#include "base/options.h"
 #include "base/words.h"
 
 #include <ctype.h>

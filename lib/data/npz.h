@@ -1,7 +1,7 @@
 // NumPy's .npz files: named arrays in a zip archive.
 #pragma once
+#include "base/arena.h"
 #include "base/file.h"
-#include "base/options.h"
 #include "data/array.h"
 
 typedef struct NamedTensor {

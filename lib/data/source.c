@@ -1,6 +1,6 @@
 // Reads each kind of sample file, and matches its arrays with the inputs by name.
 #include "data/source.h"
-#include "base/manifest.h"
+#include "base/json.h"
 #include "base/words.h"
 #include "data/image.h"
 #include "data/npz.h"

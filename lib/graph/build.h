@@ -87,3 +87,9 @@ Value *result(Graph *g, Value *step, int number);
 // Adds an IF or LOOP whose result shapes are settled: for passes that rebuild one.
 Value *control_add(Graph *g, Op op, const Control *control, Value *const *initial);
 bool block_owns_size(const Block *body, Dim size); // a carried value's size that changes between passes
+
+// A conversion between float types of 16 or 32 bits.
+static inline bool is_float_cast(const Value *x) {
+    return value_is(x, SCALAR_CAST) && dtype_info(x->type)->class == CLASS_F32 && dtype_bytes(x->type) > 1 &&
+           dtype_info(x->inputs[0]->type)->class == CLASS_F32 && dtype_bytes(x->inputs[0]->type) > 1;
+}

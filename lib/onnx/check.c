@@ -1,7 +1,7 @@
 // Checks a model's structure, and puts its nodes in topological order.
 #include "onnx/internal.h"
 
-#include "base/manifest.h"
+#include "base/json.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Plan files: a tar archive of one model's programs for one or more targets, their GPU code and their weights.
 #pragma once
 #include "base/file.h"
-#include "plan/engine.h"
+#include "plan/program.h"
 
 enum { PLAN_VERSION = 1, MAX_TARGETS = 16 };
 
@@ -14,8 +14,6 @@ typedef struct Plan {
 Plan *plan_load(const char *path, Error *err);               // checks every checksum
 Plan *plan_read(const void *data, size_t bytes, Error *err); // the same, from memory that outlives it
 void plan_free(Plan *plan);                                  // after its engines; takes NULL
-// Opens the plan's best program for a device, which may be DEVICE_ANY. A refusal says how to rebuild the plan.
-Engine *plan_open(const Plan *plan, int device, Error *err);
 
 // Writes a plan to an open file. The same programs always give the same bytes.
 bool plan_write(FILE *file, Program *const *programs, int count, const WeightSource *source, Error *err);

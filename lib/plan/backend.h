@@ -27,7 +27,6 @@ typedef struct Backend {
     bool host_memory; // its memory is the host's, so weights and the caller's tensors are used in place
     // Its bindings read the axis-free terms of offsets from Segment.values on each run, so a loop's passes share one.
     bool rereads_offsets;
-    size_t scratch_slack; // scratch memory is not reused below this total, which leaves branches independent
 
     void *(*open)(const Program *program, int gpu, Error *err); // refuses a wrong card or too old a driver
     void (*close)(void *device);
@@ -56,14 +55,6 @@ typedef struct Backend {
 
 extern const Backend cpu_backend, cuda_backend;
 
-// The CUDA back end's part in choosing devices, planning memory and storing programs.
+// The CUDA back end's part in choosing devices.
 int cuda_device_sm(int gpu, Error *err);        // its compute capability; 0, with the cause, when it is not there
 bool cuda_runs_on(int program_sm, int card_sm); // whether code for one target loads on a card
-
-typedef void BufferVisitor(void *context, int buffer, bool written);
-// Visits the buffers that a kernel's launches use, in place of those that its operands and body name.
-void cuda_kernel_buffers(const Kernel *kernel, BufferVisitor *visit, void *context);
-
-struct Codec;                                                            // see codec.h
-void cuda_program_codec(struct Codec *codec, struct ProgramCode **code); // called before the kernels'
-void cuda_kernel_codec(struct Codec *codec, struct KernelCode **code);

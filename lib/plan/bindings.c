@@ -57,8 +57,7 @@ static bool bind(Context *context, Binding *binding, Error *err) {
 
     binding->offsets = NEW_ARRAY(arena, size_t, uses->lifetimes.count);
     binding->addresses = NEW_ARRAY(arena, void *, uses->lifetimes.count + 1);
-    binding->workspace_offset = plan_scratch(context->program, &uses->lifetimes, binding->values,
-                                             context->backend->scratch_slack, binding->offsets);
+    binding->workspace_offset = plan_scratch(context->program, &uses->lifetimes, binding->values, binding->offsets);
     size_t workspace_bytes = 0;
     binding->bound = context->backend->bind(
         context->queue, arena, &(Segment){step->first, step->count, binding->values}, &workspace_bytes, err);

@@ -1,7 +1,7 @@
 // Writes, reads or walks the fields that a description names.
 #include "plan/schema.h"
 
-#include "base/manifest.h"
+#include "base/json.h"
 #include "base/minifloat.h"
 #include "plan/sizes.h"
 #include "plan/uses.h"

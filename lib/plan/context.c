@@ -38,8 +38,7 @@ void context_close(Context *context) {
     for (int i = 0; i < context->program->buffers.count; i++)
         if (context->holdings[i].address) backend->release(context->engine->device, context->holdings[i].address);
     if (context->scratch.address) backend->release(context->engine->device, context->scratch.address);
-    for (int i = 0; i < context->program->outputs.count; i++)
-        cpu_backend.release(NULL, context->outputs[i].on_host.address);
+    for (int i = 0; i < context->program->outputs.count; i++) free(context->outputs[i].on_host.address);
     backend->queue_close(context->queue);
     Arena arena = context->arena;
     arena_free(&arena);
@@ -173,8 +172,8 @@ static bool fetch_output(Context *context, int index, Place place, Tensor *tenso
     size_t bytes = tensor_bytes(tensor);
     Holding *host = &output->on_host;
     if (!host->address || bytes > host->capacity) {
-        cpu_backend.release(NULL, host->address);
-        *host = (Holding){cpu_backend.allocate(NULL, bytes, err), bytes};
+        free(host->address);
+        *host = (Holding){host_allocate(bytes, err), bytes};
         if (!host->address) return false;
     }
     output->copied =

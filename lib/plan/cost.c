@@ -86,11 +86,10 @@ static void add_share(ProgramCost *total, KernelCost cost) {
 static void count_memory(ProgramCost *total, const Program *program, const int64_t *sizes) {
     Arena arena = {0};
     int *places = NEW_ARRAY(&arena, int, program->buffers.count);
-    size_t slack = (program->sm ? &cuda_backend : &cpu_backend)->scratch_slack;
     LIST_EACH (step, program->steps) {
         if (step->kind != STEP_SEGMENT) continue;
         Lifetimes lifetimes = segment_lifetimes(&arena, program, step, places);
-        size_t bytes = plan_scratch(program, &lifetimes, sizes, slack, NEW_ARRAY(&arena, size_t, lifetimes.count));
+        size_t bytes = plan_scratch(program, &lifetimes, sizes, NEW_ARRAY(&arena, size_t, lifetimes.count));
         total->activation_bytes = MAX(total->activation_bytes, bytes);
     }
     const bool *used = program_used_buffers(&arena, program);

@@ -1,20 +1,16 @@
 // Runs a program. An engine is a program loaded on a device, with its weights, and threads share it; a context holds
 // what one thread's runs need. quench.h is this interface for outsiders, and says more of each call.
 #pragma once
+#include "plan/archive.h"
 #include "plan/device.h"
-#include "plan/program.h"
 
 typedef struct Engine Engine;
 typedef struct Context Context;
 
-// Supplies the weights that have no data yet, one at a time.
-typedef struct WeightSource {
-    bool (*write)(void *context, const Buffer *weight, void *out, Error *err);
-    void *context;
-} WeightSource;
-
 // The program must outlive the engine. `source` is NULL when every weight has its data.
 Engine *engine_open(const Program *program, int device, const WeightSource *source, Error *err);
+// Opens the plan's best program for a device, which may be DEVICE_ANY. A refusal says how to rebuild the plan.
+Engine *plan_open(const Plan *plan, int device, Error *err);
 void engine_close(Engine *engine); // after its contexts; takes NULL
 const Program *engine_program(const Engine *engine);
 int engine_device(const Engine *engine);

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 // Placing the largest first packs best, but takes quadratic time.
 enum { MOST_PLACED_BY_SIZE = 2000, LATE_REUSE = 8, NO_REUSE = 1 << 28 };
@@ -72,8 +73,7 @@ static int largest_first(const void *left, const void *right) {
     return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->number - b->number;
 }
 
-size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t slack,
-                    size_t *offsets) {
+size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t *offsets) {
     Arena arena = {0};
     Piece *pieces = NEW_ARRAY(&arena, Piece, lifetimes->count);
     int count = 0;
@@ -84,6 +84,8 @@ size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const in
         if (buffer->kind == BUFFER_SCRATCH)
             pieces[count++] = (Piece){i, lifetime->first, lifetime->last, bytes, 0, NULL};
     }
+    // Below this total a GPU reuses memory late or not at all, which leaves branches free to run side by side.
+    const size_t slack = program->sm ? 16 << 20 : 0;
     bool few = count <= MOST_PLACED_BY_SIZE;
     size_t total = slack && few ? place(pieces, count, NO_REUSE, true) : SIZE_MAX;
     if (slack && total > slack) total = place(pieces, count, LATE_REUSE, true);
@@ -97,4 +99,15 @@ size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const in
     for (int i = 0; i < count; i++) offsets[pieces[i].number] = pieces[i].offset;
     arena_free(&arena);
     return total;
+}
+
+void *host_allocate(size_t bytes, Error *err) {
+    enum { HUGE_PAGE = 2 << 20 };
+    void *memory = NULL;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : BUFFER_ALIGNMENT, MAX(bytes, 1))) {
+        error_set(err, "out of memory: %zu more bytes are needed", bytes);
+        return NULL;
+    }
+    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
 }

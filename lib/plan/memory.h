@@ -2,6 +2,8 @@
 #pragma once
 #include "plan/program.h"
 
+void *host_allocate(size_t bytes, Error *err); // memory that suits any buffer; give it back with free
+
 typedef struct Lifetime {
     int buffer;
     int first, last; // kernels
@@ -13,7 +15,5 @@ typedef LIST(Lifetime) Lifetimes;
 // the program's buffers, and is left so.
 Lifetimes segment_lifetimes(Arena *arena, const Program *program, const Step *segment, int *places);
 
-// Sets the offset of each scratch buffer among the lifetimes, and returns the bytes that they span. Below `slack`
-// bytes, memory is reused late or not at all.
-size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t slack,
-                    size_t *offsets);
+// Sets the offset of each scratch buffer among the lifetimes, and returns the bytes that they span.
+size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t *offsets);

@@ -143,3 +143,9 @@ typedef struct Program {
     LIST(Step) steps;
     struct ProgramCode *code; // a GPU's compiled modules: see cuda/
 } Program;
+
+// Supplies the weights that have no data yet, one at a time.
+typedef struct WeightSource {
+    bool (*write)(void *context, const Buffer *weight, void *out, Error *err);
+    void *context;
+} WeightSource;

@@ -1,7 +1,7 @@
 // The public runtime, over plans, engines and contexts. Its structs have the same layout as theirs.
 #include "quench.h"
 
-#include "plan/archive.h"
+#include "plan/engine.h"
 
 #include <string.h>
 

@@ -1,6 +1,7 @@
 // What engines and contexts hold: shared by the files that implement engine.h.
 #pragma once
 #include "base/file.h"
+#include "plan/backend.h"
 #include "plan/engine.h"
 #include "plan/memory.h"
 #include "plan/uses.h"

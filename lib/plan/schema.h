@@ -19,8 +19,10 @@ Program *program_from_json(Arena *arena, json_t *json, const Blobs *blobs, Error
 typedef void SizeVisitor(void *context, Dim size);
 void kernel_sizes(const Program *program, const Kernel *kernel, SizeVisitor *visit, void *context); // GPU code's too
 
-// Between codec.c and schema.c.
+// Between codec.c, schema.c and launch_schema.c.
 void program_codec(Codec *codec, void *item);
 void kernel_codec(Codec *codec, void *item);
+void cuda_program_codec(Codec *codec, struct ProgramCode **code); // called before the kernels'
+void cuda_kernel_codec(Codec *codec, struct KernelCode **code);
 void codec_weight(Codec *codec, const char *key, Buffer *weight);
 int codec_choice(Codec *codec, const char *key, int value, const char *(*name)(int value), int count);

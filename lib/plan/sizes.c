@@ -1,7 +1,7 @@
 // Stores symbolic integers. An expression is [kind, value, operands.., a sum's coefficients..]; an axis has its extent.
 #include "plan/sizes.h"
 
-#include "base/manifest.h"
+#include "base/json.h"
 
 #include <string.h>
 

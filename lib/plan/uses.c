@@ -1,9 +1,20 @@
 // Finds the buffers and sizes that kernels and steps use.
 #include "plan/uses.h"
 
+#include "cuda/runtime/launch.h"
+
+static void launched_buffers(const Kernel *kernel, BufferVisitor *visit, void *context) {
+    LIST_EACH (variant, kernel->code->variants) {
+        LIST_EACH (launch, variant->launches) {
+            LIST_EACH (argument, launch->arguments)
+                if (argument_names_buffer(argument)) visit(context, argument->buffer, argument->written);
+        }
+    }
+}
+
 void kernel_buffers(const Kernel *kernel, BufferVisitor *visit, void *context) {
     if (kernel->code) {
-        cuda_kernel_buffers(kernel, visit, context);
+        launched_buffers(kernel, visit, context);
         return;
     }
     for (int i = 0; i < kernel->operand_count; i++)

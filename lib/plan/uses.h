@@ -1,7 +1,8 @@
 // What a program's kernels and steps use: buffers, and sizes.
 #pragma once
-#include "plan/backend.h"
+#include "plan/program.h"
 
+typedef void BufferVisitor(void *context, int buffer, bool written);
 void kernel_buffers(const Kernel *kernel, BufferVisitor *visit, void *context); // on its own device
 bool *program_used_buffers(Arena *arena, const Program *program);               // a flag for each
 

@@ -70,9 +70,9 @@ bool engine_load_weights(Engine *engine, const WeightSource *source, Arena *scra
     if (in_file ? !map_temporary(total, &engine->weight_file, err)
                 : !(engine->weight_memory = backend->allocate(engine->device, MAX(total, 1), err)))
         return error_context(err, "the weights");
-    Upload upload = {source, backend->queue_open(engine->device, err), cpu_backend.allocate(NULL, largest, err)};
+    Upload upload = {source, backend->queue_open(engine->device, err), host_allocate(largest, err)};
     bool done = upload.queue && upload.staging && upload_weights(engine, &upload, wanted, err);
     if (upload.queue) backend->queue_close(upload.queue);
-    cpu_backend.release(NULL, upload.staging);
+    free(upload.staging);
     return done;
 }

@@ -2,8 +2,8 @@
 #include "plan/archive.h"
 
 #include "base/member.h"
-#include "plan/backend.h"
 #include "plan/members.h"
+#include "plan/memory.h"
 #include "plan/schema.h"
 
 #include <errno.h>
@@ -42,8 +42,8 @@ static bool add_text(Writer *writer, const char *name, const char *text, Error *
 static const void *weight_data(Writer *writer, const Buffer *weight, size_t bytes, Error *err) {
     if (weight->data) return weight->data;
     if (!writer->staging || bytes > writer->staging_bytes) {
-        cpu_backend.release(NULL, writer->staging);
-        writer->staging = cpu_backend.allocate(NULL, bytes, err);
+        free(writer->staging);
+        writer->staging = host_allocate(bytes, err);
         writer->staging_bytes = bytes;
     }
     return writer->staging && writer->source->write(writer->source->context, weight, writer->staging, err)
@@ -91,7 +91,7 @@ bool plan_write(FILE *file, Program *const *programs, int count, const WeightSou
         add_member(&writer, CHECKSUM_MEMBER, writer.checksums.chars, writer.checksums.length, err) &&
         (archive_write_close(writer.archive) == ARCHIVE_OK || failure(&writer, err));
     archive_write_free(writer.archive);
-    cpu_backend.release(NULL, writer.staging);
+    free(writer.staging);
     arena_free(&writer.arena);
     return done;
 }

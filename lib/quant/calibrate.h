@@ -1,6 +1,5 @@
 // Calibration: from samples, or from the statistics of shards, to statistics and kept samples.
 #pragma once
-#include "base/options.h"
 #include "base/progress.h"
 #include "data/samples.h"
 #include "quant/kept.h"

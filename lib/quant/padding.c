@@ -1,7 +1,7 @@
 // Finds the input that marks padding by its name, and the tensors that have its tokens by their sizes.
 #include "quant/padding.h"
 
-#include "base/options.h"
+#include "base/words.h"
 
 #include <ctype.h>
 #include <string.h>

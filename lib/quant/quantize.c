@@ -1,5 +1,5 @@
 // Takes a network through the stages of quantization.
-#include "base/manifest.h"
+#include "base/json.h"
 #include "quant/family.h"
 #include "quant/judge.h"
 #include "quant/recipe.h"

@@ -1,7 +1,7 @@
 // Reads and makes recipes.
 #include "quant/recipe.h"
 
-#include "base/manifest.h"
+#include "base/json.h"
 #include "base/words.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 //     N/range  float32 [channels, 4]     the lowest two and the highest two of the samples' extremes
 //     N/sums   int64   [2, channels, 2]  sums and sums of squares, as 128-bit numbers with 56 binary places
 //     N/bins   int64   [used, 2]         each histogram bin that is not empty, and its count
-#include "base/manifest.h"
+#include "base/json.h"
 #include "data/npz.h"
 #include "quant/statistics.h"
 #include "quant/tensorrt.h"

@@ -1,7 +1,7 @@
 // Reads and writes TensorRT's calibration cache.
 #include "quant/tensorrt.h"
 
-#include "base/manifest.h"
+#include "base/json.h"
 #include "base/minifloat.h"
 
 #include <math.h>

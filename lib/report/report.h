@@ -1,6 +1,6 @@
 // Reports on manifests: tables, a web page, and comparisons with an earlier run.
 #pragma once
-#include "base/manifest.h"
+#include "base/json.h"
 
 typedef struct Layer {
     const char *name;

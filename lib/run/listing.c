@@ -1,9 +1,10 @@
 // Lists a plan's ports, memory and kernels.
 #include "run/listing.h"
-#include "base/manifest.h"
+#include "base/json.h"
 #include "base/words.h"
 #include "cuda/runtime/call.h"
 #include "plan/cost.h"
+#include "plan/device.h"
 #include "plan/inputs.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 // Describes a program and its kernels, as JSON and as tables for people.
 #pragma once
-#include "base/manifest.h"
+#include "base/json.h"
 #include "cuda/tactic.h"
 #include "plan/archive.h"
 

@@ -3,7 +3,7 @@
 #include "base/tool.h"
 #include "data/image.h"
 #include "data/samples.h"
-#include "plan/archive.h"
+#include "plan/engine.h"
 
 // Where the plan runs, and on what.
 typedef struct RunSettings {

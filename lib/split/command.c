@@ -96,7 +96,7 @@ static bool write_manifest(const Run *run, Error *err) {
     record_set_text(record, "model", run->model);
     record_set_text(record, "data", run->data);
     Output *output = output_open(run->arena, run->manifest, err);
-    bool written = output && manifest_write(output->stream, record, err) && output_commit(output, err);
+    bool written = output && json_lines_write(output->stream, record, err) && output_commit(output, err);
     output_discard(output);
     json_decref(record);
     return written;

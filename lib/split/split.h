@@ -1,7 +1,6 @@
 // Cutting models: between named tensors, into a chain of parts, and down to what makes a command fail.
 #pragma once
-#include "base/manifest.h"
-#include "base/options.h"
+#include "base/json.h"
 #include "base/progress.h"
 #include "data/samples.h"
 #include "graph/graph.h"

@@ -221,7 +221,6 @@ static void queue_unbind(void *opened, void *binding) {
 }
 
 const Backend cuda_backend = {
-    .scratch_slack = 16 << 20,
     .open = device_open,
     .close = device_close,
     .name = device_name,

@@ -1,16 +1,6 @@
-// GPU code in a plan: how it is stored, and which buffers it uses.
+// The stored form of GPU code: modules, and the launches of each kernel.
 #include "cuda/runtime/launch.h"
-#include "plan/backend.h"
-#include "plan/codec.h"
-
-void cuda_kernel_buffers(const Kernel *kernel, BufferVisitor *visit, void *context) {
-    LIST_EACH (variant, kernel->code->variants) {
-        LIST_EACH (launch, variant->launches) {
-            LIST_EACH (argument, launch->arguments)
-                if (argument_names_buffer(argument)) visit(context, argument->buffer, argument->written);
-        }
-    }
-}
+#include "plan/schema.h"
 
 static void map_codec(Codec *codec, void *item) {
     TensorMap *map = item;

@@ -1,6 +1,7 @@
 // The sizes and addresses of each pass of a segment that repeats. Any other segment has one pass.
 #pragma once
 #include "cuda/runtime/launch.h"
+#include "plan/backend.h"
 #include "plan/uses.h"
 
 typedef struct Sweep {

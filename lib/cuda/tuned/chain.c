@@ -1,7 +1,7 @@
 // The tactic that does a chain of products in one launch: kernels/wgmma_chain.cu.
 #include "cuda/tuned/chain.h"
 
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "cuda/tuned/wgmma_widths.h"
 #include "graph/build.h"
 

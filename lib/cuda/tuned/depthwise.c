@@ -1,5 +1,5 @@
 // The tactic for depthwise convolutions: kernels/depthwise.cu.
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "cuda/tuned/product.h"
 #include "graph/build.h"
 

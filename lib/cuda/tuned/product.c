@@ -1,7 +1,7 @@
 // Describes matmuls and convolutions for the tensor-core tactics, and packs their weights.
 #include "cuda/tuned/product.h"
 
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "cuda/tuned/join.h"
 #include "graph/build.h"
 

@@ -1,7 +1,7 @@
 // The tactic that runs matmuls and convolutions by mma.sync, from sm_80 on: kernels/mma_product.cu.
 #include "cuda/tuned/product.h"
 
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "graph/build.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 // Sizes the ring that feeds wgmma, and describes a product's operands to the copy engine.
 #include "cuda/tuned/product_ring.h"
 
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "graph/build.h"
 
 enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, THIN_PIXEL_BYTES = 64, SM_REGISTERS = 65536 };

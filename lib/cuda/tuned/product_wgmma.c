@@ -2,7 +2,7 @@
 // wgmma_flipped.cu.
 #include "cuda/tuned/product_wgmma.h"
 
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "cuda/tuned/join.h"
 #include "cuda/tuned/wgmma_widths.h"
 #include "graph/build.h"

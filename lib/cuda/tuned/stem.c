@@ -1,5 +1,5 @@
 // The tactic for 2-D convolutions over a few channels, with the kernels before and after them: kernels/stem.cu.
-#include "compile/compile.h"
+#include "compile/scheduling.h"
 #include "cuda/tuned/join.h"
 #include "cuda/tuned/pooled.h"
 #include "cuda/tuned/wgmma_widths.h"
