@@ -22,7 +22,7 @@ override CPPFLAGS += -D_GNU_SOURCE -Ilib -I$(BUILD)/generated $(PACKAGE_FLAGS:-I
 override CFLAGS   += -std=gnu11 -Wall -Wextra $(WERROR) -fPIC -fopenmp -MMD -MP
 override LDLIBS   += -Wl,--as-needed $(PACKAGE_LIBS) -lm -ldl
 
-SOURCES := $(wildcard lib/*/*.c lib/*/*/*.c)
+SOURCES := $(sort $(shell find lib -name '*.c'))
 TOOLS   := $(patsubst tools/%.c,$(BIN)/%,$(wildcard tools/*.c))
 UNITS   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 LIBRARY := $(BUILD)/libquench-tools.a
@@ -51,23 +51,24 @@ $(LIBRARY): $(SOURCES:%.c=$(BUILD)/%.o) $(SCHEMA).o
 	$(AR) rcsT $@ $^
 
 # The CPU's inner loops are compiled once for each instruction set, and one is chosen at run time.
-$(BUILD)/lib/cpu/simd/%.o: override CFLAGS += -O3 -fno-math-errno -fno-trapping-math
+$(BUILD)/lib/runtime/cpu/simd/%.o: override CFLAGS += -O3 -fno-math-errno -fno-trapping-math
 $(BUILD)/lib/data/convert.o: override CFLAGS += -fno-trapping-math
-$(BUILD)/lib/cpu/simd/avx2.o: override CFLAGS += $(call on_x86,-march=x86-64-v3)
-$(BUILD)/lib/cpu/simd/avx512.o: override CFLAGS += $(call on_x86,-march=x86-64-v4 -mavx512vnni)
+$(BUILD)/lib/runtime/cpu/simd/avx2.o: override CFLAGS += $(call on_x86,-march=x86-64-v3)
+$(BUILD)/lib/runtime/cpu/simd/avx512.o: override CFLAGS += $(call on_x86,-march=x86-64-v4 -mavx512vnni)
 on_x86 = $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),$(1))
 
 # The kernels' sources are built into the library, as the rows of a table of names and texts.
-KERNELS := $(sort $(wildcard lib/cuda/kernels/*.cu lib/cuda/kernels/*.cuh)) lib/base/minifloat.h
+# They include each other by name alone, so no two may share one.
+KERNELS := $(sort $(shell find lib/cuda -name '*.cu' -o -name '*.cuh')) lib/base/minifloat.h
 
-$(BUILD)/generated/cuda/kernels.inc: $(KERNELS) lib/cuda/kernels
+$(BUILD)/generated/cuda/kernels.inc: $(KERNELS) $(dir $(KERNELS))
 	@mkdir -p $(@D)
-	@for file in $(KERNELS); do name=$${file#lib/}; echo "{\"$${name#cuda/kernels/}\","; \
+	@for file in $(KERNELS); do name=$${file#lib/}; echo "{\"$${name##cuda*/}\","; \
 	    sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo '},'; done > $@
 
 $(BUILD)/lib/cuda/nvrtc.o: $(BUILD)/generated/cuda/kernels.inc
 $(BUILD)/lib/cuda/nvrtc.o: override CPPFLAGS += -DCUDA_HOME='"$(CUDA_HOME)"'
-$(BUILD)/lib/base/help.o: override CPPFLAGS += -DQUENCH_VERSION='"$(VERSION)"'
+$(BUILD)/lib/cli/help.o: override CPPFLAGS += -DQUENCH_VERSION='"$(VERSION)"'
 
 # Programs are linked again when STATIC changes.
 LINKAGE := $(BUILD)/linked-$(if $(STATIC),static,shared)

@@ -6,8 +6,8 @@ OBJCOPY    ?= $(shell $(CC) -print-prog-name=objcopy)
 SONAME     := libquench.so.0
 
 # The linker takes from this archive only what the public functions reach. Nothing in it needs protobuf.
-RUNTIME_SOURCES := $(wildcard $(foreach folder,base graph plan cpu cpu/* cuda/runtime,lib/$(folder)/*.c))
-RUNTIME_PARTS   := $(BUILD)/lib/plan/quench.o $(BUILD)/runtime-parts.a
+RUNTIME_SOURCES := $(filter $(foreach folder,base graph program runtime,lib/$(folder)/%),$(SOURCES))
+RUNTIME_PARTS   := $(BUILD)/lib/runtime/quench.o $(BUILD)/runtime-parts.a
 RUNTIME_NEEDS   := jansson libarchive libxxhash
 RUNTIME_LIBS    := $(if $(STATIC),$(PACKAGE_LIBS),$(shell pkg-config --libs $(RUNTIME_NEEDS) 2>/dev/null))
 

@@ -1,6 +1,6 @@
 // onnx-calib: runs samples through a model and writes statistics.
-#include "quant/job.h"
-#include "quant/tensorrt.h"
+#include "cli/calib_job.h"
+#include "quant/calibrate/tensorrt.h"
 
 #include <stdlib.h>
 

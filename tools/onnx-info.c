@@ -1,9 +1,9 @@
 // onnx-info: describes a model, and says whether it builds.
 #include "base/words.h"
+#include "cli/model.h"
 #include "compile/compile.h"
 #include "lower/lower.h"
 #include "onnx/describe.h"
-#include "onnx/job.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // onnx-qdq: picks each layer's precision and scales, and writes Q/DQ ONNX.
-#include "quant/qdq_job.h"
+#include "cli/qdq_job.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // onnx-split: checks a model and splits its weights from its graph, or cuts it into parts.
+#include "cli/split_job.h"
 #include "data/image.h"
-#include "split/job.h"
 
 static SplitSettings settings;
 

@@ -1,5 +1,5 @@
 // plan-bench: times a plan.
-#include "run/bench.h"
+#include "cli/bench_job.h"
 
 static BenchSettings settings = {.timing = {.warm_up_ms = 200, .duration = 3, .iterations = 10, .streams = 1},
                                  .percentiles = {90, 95},

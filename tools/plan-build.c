@@ -1,6 +1,6 @@
 // plan-build: compiles an ONNX model to a plan.
-#include "base/tool.h"
-#include "build/job.h"
+#include "cli/build_job.h"
+#include "cli/tool.h"
 
 static BuildSettings settings;
 

@@ -1,6 +1,6 @@
 // plan-diff: compares a plan with the float model, output by output and layer by layer.
-#include "quant/diff_job.h"
-#include "quant/padding.h"
+#include "cli/diff_job.h"
+#include "quant/network/padding.h"
 
 #include <math.h>
 

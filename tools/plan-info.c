@@ -1,7 +1,7 @@
 // plan-info: lists a plan's inputs, outputs, memory and kernels.
-#include "base/tool.h"
 #include "base/words.h"
-#include "run/listing.h"
+#include "cli/tool.h"
+#include "measure/listing.h"
 
 static bool as_json;
 

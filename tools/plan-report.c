@@ -1,6 +1,6 @@
 // plan-report: turns manifests into a table, CSV or a web page, and compares them with an earlier run's.
-#include "base/tool.h"
 #include "base/words.h"
+#include "cli/tool.h"
 #include "report/report.h"
 
 typedef enum Format { FORMAT_TABLE, FORMAT_CSV, FORMAT_HTML, FORMAT_UNSET } Format;

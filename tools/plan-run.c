@@ -1,5 +1,5 @@
 // plan-run: runs a plan on samples and writes the outputs as .npz.
-#include "run/loaded.h"
+#include "cli/loaded.h"
 
 static RunSettings settings;
 static const char *shapes;

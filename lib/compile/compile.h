@@ -1,7 +1,7 @@
 // Compiles a graph to a program: rewrite, lay out, fuse.
 #pragma once
 #include "graph/graph.h"
-#include "plan/program.h"
+#include "program/program.h"
 
 typedef struct CompileOptions {
     int sm;               // the GPU's compute capability, or 0 for the CPU

@@ -1,7 +1,7 @@
 // Runs a table of rules over a graph.
 #include "compile/pass.h"
 
-#include "compile/fold.h"
+#include "fold/fold.h"
 
 #include <math.h>
 

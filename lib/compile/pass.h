@@ -1,8 +1,8 @@
 // Rewrites. A pass rebuilds the graph in order, and offers each rebuilt value to a table of rules.
 #pragma once
 #include "compile/compile.h"
-#include "compile/scheduling.h"
 #include "graph/build.h"
+#include "schedule/schedule.h"
 
 #define ABSORBING_SCORE (-1e30) // an attention score added to this or less is lost in the rounding
 

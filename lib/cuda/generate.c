@@ -1,10 +1,10 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
-#include "cuda/classes.h"
-#include "cuda/general/loop.h"
-#include "cuda/shortlist.h"
+#include "cuda/tactics/general/loop.h"
+#include "cuda/tactics/overwrite.h"
 #include "cuda/target.h"
-#include "cuda/tuned/overwrite.h"
+#include "cuda/tune/classes.h"
+#include "cuda/tune/shortlist.h"
 
 #include <math.h>
 #include <string.h>

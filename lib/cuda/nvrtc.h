@@ -1,6 +1,6 @@
 // Compiles modules with NVRTC, in parallel, behind a cache on disk that is keyed by content.
 #pragma once
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 typedef struct Nvrtc Nvrtc;
 

@@ -1,6 +1,6 @@
 // The figures of each kind of GPU, for the cost model.
 #include "cuda/target.h"
-#include "plan/device.h"
+#include "runtime/device.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // What the tactics know of the GPU that they build for.
 #pragma once
-#include "cuda/runtime/driver.h"
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
+#include "runtime/cuda/driver.h"
 
 // Describes the best known card of a compute capability, or `card` when it is not NULL.
 bool target_describe(int sm, const Gpu *card, Target *target, Error *err);

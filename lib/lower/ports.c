@@ -2,7 +2,7 @@
 #include "lower/ports.h"
 #include "lower/lower.h"
 #include "lower/sequence.h"
-#include "plan/inputs.h"
+#include "program/inputs.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // Small tensors read as sizes and numbers: while building where they are known, and else when the plan runs.
-#include "compile/fold.h"
+#include "fold/fold.h"
 #include "lower/compose.h"
 
 #include <inttypes.h>

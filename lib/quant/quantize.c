@@ -1,8 +1,8 @@
 // Takes a network through the stages of quantization.
 #include "base/json.h"
-#include "quant/family.h"
-#include "quant/judge.h"
-#include "quant/recipe.h"
+#include "quant/budget/judge.h"
+#include "quant/budget/recipe.h"
+#include "quant/network/family.h"
 
 #include <math.h>
 #include <string.h>

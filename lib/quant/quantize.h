@@ -1,7 +1,7 @@
 // Quantization: from a float network and its calibration to a Q/DQ model and a recipe.
 #pragma once
-#include "quant/calibrate.h"
-#include "quant/clip.h"
+#include "quant/calibrate/calibrate.h"
+#include "quant/scales/clip.h"
 
 #include <regex.h>
 

@@ -5,8 +5,8 @@
 //     again)
 #pragma once
 #include "onnx/edit.h"
+#include "quant/network/runner.h"
 #include "quant/quantize.h"
-#include "quant/runner.h"
 
 // What the statistics say of a site, for each channel.
 typedef struct Profile {

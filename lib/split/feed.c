@@ -2,10 +2,10 @@
 #include "split/split.h"
 
 #include "base/member.h"
-#include "build/build.h"
+#include "builder/build.h"
 #include "data/npz.h"
 #include "lower/lower.h"
-#include "plan/inputs.h"
+#include "program/inputs.h"
 
 #include <inttypes.h>
 

@@ -5,7 +5,7 @@
 #include "split/split.h"
 
 #include "base/words.h"
-#include "compile/fold.h"
+#include "fold/fold.h"
 
 #include <math.h>
 #include <string.h>

@@ -5,7 +5,7 @@ load ../helpers
 @test "a CPU plan that was built here gives the same output on aarch64" {
     local built=${QUENCH_BUILD:-$ROOT/build}/aarch64
     write_example_run
-    aarch64-linux-gnu-gcc --sysroot="$built/sysroot" -I"$ROOT/lib" "$ROOT/examples/run.c" -L"$built" -lquench -o run
+    aarch64-linux-gnu-gcc --sysroot="$built/sysroot" -I"$ROOT/lib/runtime" "$ROOT/examples/run.c" -L"$built" -lquench -o run
     qemu-aarch64 -L "$built/sysroot" -E LD_LIBRARY_PATH="$built" run example.plan input.raw output.raw
     [[ $(wc -c <output.raw) == 24 ]]
     paste <(od -An -v -f -w4 output.raw) <(od -An -v -f -w4 expected.raw) |

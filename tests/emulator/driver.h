@@ -1,7 +1,7 @@
 // What the stand-ins for the driver's functions share. Each returns 0 or one of the driver's error numbers.
 #pragma once
-#include "cuda/runtime/driver.h"
 #include "emulator.h"
+#include "runtime/cuda/driver.h"
 
 #include <stdio.h>
 

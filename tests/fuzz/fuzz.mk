@@ -16,7 +16,7 @@ $(FUZZERS): $(BUILD)/tests/fuzz/fuzz-%: $(BUILD)/tests/fuzz/targets/%.o $(LIBRAR
 	$(LINK) -fsanitize=fuzzer
 
 # The vector loops read no file, and take minutes to compile with checks in them.
-$(FUZZ_BUILD)/lib/cpu/simd/%.o: override CFLAGS += -fno-sanitize=all -fno-sanitize=fuzzer-no-link
+$(FUZZ_BUILD)/lib/runtime/cpu/simd/%.o: override CFLAGS += -fno-sanitize=all -fno-sanitize=fuzzer-no-link
 
 .PHONY: fuzz fuzzers
 fuzzers: $(FUZZERS)

@@ -1,7 +1,7 @@
 // Uses statistics that have been read, as merging and picking scales do.
 #pragma once
 #include "fuzz.h"
-#include "quant/tensorrt.h"
+#include "quant/calibrate/tensorrt.h"
 
 static inline void use_statistics(Arena *arena, const Statistics *statistics) {
     Error err;

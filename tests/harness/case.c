@@ -3,8 +3,8 @@
 #include "harness.h"
 #include "reference.h"
 
-#include "build/build.h"
-#include "cuda/runtime/call.h"
+#include "builder/build.h"
+#include "runtime/cuda/call.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 // Stands between a context and its back end's allocator.
 #include "guards.h"
 
-#include "plan/runtime.h"
+#include "runtime/runtime.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // Runs a context with every piece of its memory poisoned, and between guard bytes.
 #pragma once
-#include "plan/engine.h"
+#include "runtime/engine.h"
 
 // The inputs and outputs are on the host, and the outputs come with their expected shapes and room for their data.
 // With `exact` there are no guards. One thread at a time.

@@ -4,8 +4,8 @@
 //     harness --random COUNT [--seed FIRST] ..       random graphs; on the CPU, each also unfused
 #include "harness.h"
 
-#include "base/options.h"
-#include "plan/device.h"
+#include "cli/options.h"
+#include "runtime/device.h"
 
 #include <regex.h>
 #include <stdio.h>

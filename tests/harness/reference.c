@@ -1,7 +1,7 @@
 // The reference's walk over a graph, with its views, pointwise operations and control flow.
 #include "reference.h"
 
-#include "plan/uses.h"
+#include "program/uses.h"
 
 #include <math.h>
 #include <string.h>

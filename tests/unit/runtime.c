@@ -8,10 +8,10 @@
 //     runtime misuse PLAN       prints the error for each wrong call
 //     runtime overhead PLAN     prints the time that a run adds to the device's own
 //     runtime first-runs PLAN   prints the times of loading, of the first runs and of a change of shape
-#include "plan/runtime.h"
+#include "runtime/runtime.h"
 #include "base/progress.h"
-#include "cuda/runtime/driver.h"
-#include "quench.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/quench.h"
 
 #include <malloc.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 // The scale methods on known distributions, and sums that do not depend on their order.
-#include "quant/statistics.h"
+#include "quant/calibrate/statistics.h"
 #include "base/minifloat.h"
-#include "quant/clip.h"
+#include "quant/scales/clip.h"
 
 #include <math.h>
 

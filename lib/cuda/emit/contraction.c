@@ -1,6 +1,6 @@
 // The addresses of a product's or a convolution's operands, as index expressions.
 #include "cuda/emit/contraction.h"
-#include "compile/scheduling.h"
+#include "schedule/schedule.h"
 
 static Dim product_of(DimPool *pool, const Dim *sizes, int count) {
     Dim product = dim_int(pool, 1);

@@ -16,4 +16,4 @@ Place contraction_place(const Contraction *c, int operand, Dim layer, Dim outer,
 // Where the element at these positions of a strided operand is.
 Place access_place(const Access *access, const Dim *positions);
 
-enum { TILE_THREADS = 256, TILE_DEPTH = 16, TILE_RUN = 4 }; // as in kernels/tile.cuh
+enum { TILE_THREADS = 256, TILE_DEPTH = 16, TILE_RUN = 4 }; // as in tile.cuh

@@ -1,4 +1,4 @@
-// The scalar operations in CUDA: exact ones from their shared definitions, and the fast forms of kernels/math.cuh.
+// The scalar operations in CUDA: exact ones from their shared definitions, and the fast forms of math.cuh.
 #include "cuda/emit/emitter.h"
 
 static const char *fast_function(Scalar op, bool approximate) {

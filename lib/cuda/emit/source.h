@@ -4,7 +4,7 @@
 // kernels/, whose entry point is named after its file and takes `const __grid_constant__ Parameters p`.
 // Nothing of a model but numbers may reach it. Equal sources are compiled once.
 #pragma once
-#include "cuda/tactic.h"
+#include "cuda/tactics/tactic.h"
 
 typedef struct Source {
     Site *site;

@@ -1,5 +1,6 @@
 // A stream of manifests, as far as each form of report.
 #include "../fuzz.h"
+#include "cli/manifest.h"
 #include "report/report.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {

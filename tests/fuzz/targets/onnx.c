@@ -1,12 +1,12 @@
 // An ONNX file, as far as a compiled program and, if that is small, a run; and the upgrade that quantizing starts with.
 #include "../fuzz.h"
-#include "build/build.h"
+#include "builder/build.h"
 #include "data/samples.h"
 #include "lower/lower.h"
 #include "onnx/describe.h"
 #include "onnx/edit.h"
-#include "plan/cost.h"
-#include "plan/inputs.h"
+#include "program/cost.h"
+#include "program/inputs.h"
 
 enum { SMALL = 1 << 18 };
 

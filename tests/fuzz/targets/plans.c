@@ -1,9 +1,9 @@
 // A plan: a whole archive, or the JSON of its programs, which in an archive the checksums would stop.
 #include "../fuzz.h"
-#include "plan/archive.h"
-#include "plan/cost.h"
-#include "plan/inputs.h"
-#include "plan/schema.h"
+#include "program/archive.h"
+#include "program/cost.h"
+#include "program/inputs.h"
+#include "program/schema.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 // A recipe, replayed on a model of two products with statistics of noise.
 #include "../fuzz.h"
 #include "onnx/edit.h"
-#include "plan/device.h"
 #include "quant/quantize.h"
+#include "runtime/device.h"
 
 enum { WIDTH = 32 };
 

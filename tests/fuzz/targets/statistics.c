@@ -2,7 +2,7 @@
 // after a line with its name. A zip's checksums would stop most changes to the first form.
 #include "../statistics.h"
 #include "base/member.h"
-#include "quant/kept.h"
+#include "quant/calibrate/kept.h"
 
 static const char SEPARATOR[] = "\n--\n";
 

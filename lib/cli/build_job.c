@@ -1,0 +1,116 @@
+// Builds one model's plan, and reports on it.
+#include "cli/build_job.h"
+
+#include "base/words.h"
+#include "cli/model.h"
+#include "lower/lower.h"
+#include "program/cost.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct Build {
+    Job *job;
+    const BuildSettings *settings;
+    Targets targets;
+    Output *plan, *listing;
+    Program *programs[MAX_TARGETS];
+    double start;
+} Build;
+
+bool build_settings_check(BuildSettings *settings, Error *err) {
+    if (settings->shapes && (settings->min_shapes || settings->opt_shapes || settings->max_shapes))
+        return error_set(
+            err, "--shapes fixes the shapes, so it goes with none of --min-shapes, --opt-shapes and --max-shapes");
+    if (settings->shapes) settings->min_shapes = settings->opt_shapes = settings->max_shapes = settings->shapes;
+    settings->options.tune = !settings->no_tune;
+    Targets targets;
+    return !settings->targets || targets_parse(settings->targets, &targets, err);
+}
+
+static bool is_quantized_code(const Value *x) { return dtype_bytes(x->type) == 1 && x->type != TYPE_BOOL; }
+
+static bool any_value(const Value *x, const void *context) {
+    (void)x, (void)context;
+    return true;
+}
+
+// A quantized model has weights of 8 bits or fewer, or makes such values itself.
+static bool check_quantized(const Build *build, Graph *g, Error *err) {
+    Values values = values_needed(g->top->results.items, g->top->results.count, any_value, NULL, build->job->arena);
+    LIST_EACH (x, values)
+        if (is_quantized_code(*x) && ((*x)->op == OP_CONSTANT || value_is(*x, SCALAR_SATURATE))) return true;
+    error_set(err, "the model has no Q/DQ nodes, so nothing in it can run quantized");
+    return error_hint(err, "onnx-calib --data SAMPLES %s | onnx-qdq --int8 | plan-build", build->job->input);
+}
+
+static const char *describe_shares(Arena *arena, const ProgramCost *cost, json_t *shares) {
+    Text text = {.arena = arena};
+    text_printf(&text, "%s", "");
+    for (int i = 0; i < cost->share_count; i++) {
+        json_object_set_new(shares, cost->shares[i].precision, json_real(round(cost->shares[i].fraction * 1e6) / 1e6));
+        text_printf(&text, ", %.1f%% %s", 100 * cost->shares[i].fraction, cost->shares[i].precision);
+    }
+    return text.chars;
+}
+
+// The figures are those of the first target.
+static void report(const Build *build) {
+    Job *job = build->job;
+    const Program *program = build->programs[0];
+    Text targets = {.arena = job->arena};
+    for (int i = 0; i < build->targets.count; i++) {
+        text_printf(&targets, "%s%s", i ? "," : "", target_text(job->arena, build->targets.sm[i]));
+        LIST_EACH (kernel, build->programs[i]->kernels)
+            if (kernel->note)
+                job_say(job, "%s: node \"%s\": %s", target_text(job->arena, build->targets.sm[i]),
+                        kernel->origins.count ? kernel->origins.items[0] : "", kernel->note);
+    }
+    ProgramCost cost = program_cost(program, program_sizes(job->arena, program, NULL));
+    double seconds = round((seconds_now() - build->start) * 1e3) / 1e3;
+    json_t *shares = json_object();
+    job_say(job, "built for %s in %.2f s: %d kernel%s%s, %s of weights, %s of activations", targets.chars, seconds,
+            program->kernels.count, plural(program->kernels.count), describe_shares(job->arena, &cost, shares),
+            bytes_text(job->arena, (int64_t)cost.weight_bytes), bytes_text(job->arena, (int64_t)cost.activation_bytes));
+    record_set_text(job->record, "plan", build->plan->path);
+    json_object_set_new(job->record, "build",
+                        json_pack("{sssfsisos{sIsI}}", "target", targets.chars, "seconds", seconds, "kernels",
+                                  program->kernels.count, "share", shares, "memory", "weights",
+                                  (json_int_t)cost.weight_bytes, "activations", (json_int_t)cost.activation_bytes));
+}
+
+static bool build_graph(Build *build, Graph *g, Error *err) {
+    if (build->settings->int8 && !check_quantized(build, g, err)) return false;
+    BuildOptions options = build->settings->options;
+    for (int i = 0; i < build->targets.count; i++) {
+        const char *listing = NULL;
+        options.compile.listing = build->listing ? &listing : NULL;
+        build->programs[i] = build_program(g, build->targets.sm[i], &options, err);
+        if (!build->programs[i] || (listing && !output_write(build->listing, listing, strlen(listing), err)))
+            return false;
+        build->programs[i]->model_file = path_base(build->job->input);
+    }
+    if (!build_write(g, build->programs, build->targets.count, build->plan->stream, err)) {
+        output_flush(build->plan, err); // names the file, if that is what failed
+        return false;
+    }
+    report(build);
+    return true;
+}
+
+bool build_job(Job *job, const BuildSettings *settings, Error *err) {
+    Build build = {job, settings, .start = seconds_now()};
+    ShapeRanges ranges;
+    if (!shape_ranges_read(job->arena, job->record, settings->min_shapes, settings->opt_shapes, settings->max_shapes,
+                           &ranges, err))
+        return error_misused(err);
+    OnnxModel *model =
+        targets_parse(settings->targets, &build.targets, err) ? job_open_model(job, job->input, err) : NULL;
+    bool ready = model && (build.plan = job_output(job, ".plan", err)) &&
+                 (!settings->graph_path || (build.listing = job_output_at(job, settings->graph_path, err)));
+    Graph *g = ready ? lower_model(model, &ranges, err) : NULL;
+    bool done = g && build_graph(&build, g, err);
+    if (g) graph_free(g);
+    if (model) onnx_close(model);
+    return done;
+}

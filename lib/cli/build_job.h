@@ -1,0 +1,13 @@
+// plan-build's step: from a record's model to its plan.
+#pragma once
+#include "builder/build.h"
+#include "cli/tool.h"
+
+typedef struct BuildSettings {
+    BuildOptions options;
+    const char *targets, *min_shapes, *opt_shapes, *max_shapes, *shapes, *graph_path;
+    bool no_tune, int8;
+} BuildSettings;
+
+bool build_settings_check(BuildSettings *settings, Error *err); // also settles what follows from them
+bool build_job(Job *job, const BuildSettings *settings, Error *err);

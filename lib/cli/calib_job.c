@@ -1,0 +1,81 @@
+// Opens a job's model, and calibrates it.
+#include "cli/calib_job.h"
+
+#include "base/words.h"
+#include "builder/build.h"
+#include "cli/model.h"
+#include "runtime/device.h"
+
+bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
+    int device;
+    ImageSpec image;
+    if (settings->data && settings->random) return error_set(err, "--data and --random both give the samples");
+    return device_parse(settings->device, &device, err) &&
+           (!settings->image || image_spec_parse(settings->image, &image, err));
+}
+
+bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
+    *model = (JobModel){0};
+    return device_parse(settings->device, &model->device, err) &&
+           build_device_resolve(&model->device, &model->sm, err) &&
+           (model->source = job_open_model(job, job->input, err)) &&
+           (model->network = network_open(model->source, err)) &&
+           (padding_choose(model->network, job_setting(job, "padding", settings->padding), err) || error_misused(err));
+}
+
+void job_model_close(JobModel *model) {
+    network_close(model->network);
+    onnx_close(model->source);
+}
+
+const char *job_device_text(Job *job, const JobModel *model) {
+    return model->sm && model->device == DEVICE_CPU ? "cpu (the GPU cannot run this model)"
+                                                    : device_text(job->arena, model->device);
+}
+
+static bool read_options(Job *job, const CalibrateSettings *settings, JobModel *model, CalibrateOptions *options,
+                         Error *err) {
+    *options = (CalibrateOptions){.samples = {.path = job_setting(job, "data", settings->data),
+                                              .image = job_setting(job, "image", settings->image),
+                                              .shard = settings->shard,
+                                              .shard_count = settings->shard_count,
+                                              .parse_tensor = onnx_parse_tensor},
+                                  .random = settings->random,
+                                  .merged = settings->merged,
+                                  .device = &model->device,
+                                  .progress = job->progress};
+    if (settings->random || settings->merged.count) options->samples.path = settings->data;
+    if (!options->samples.path && !options->random && !options->merged.count) {
+        error_set(err, "there are no samples to calibrate on");
+        error_hint(err, "--data PATH, or --random N if only the model's speed matters");
+        return error_misused(err);
+    }
+    ShapeRanges ranges;
+    Shapes *shapes = NEW(job->arena, Shapes);
+    if (!shape_ranges_read(job->arena, job->record, NULL, NULL, NULL, &ranges, err)) return false;
+    *shapes = ranges.opt;
+    options->shapes = shapes;
+    if (settings->shapes && !shapes_parse(job->arena, settings->shapes, shapes, err)) return error_misused(err);
+    return shapes_check(shapes, &model->network->inputs, err) || error_misused(err);
+}
+
+bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model, Calibration *calibration, Error *err) {
+    CalibrateOptions options;
+    if (!read_options(job, settings, model, &options, err)) return false;
+    Output *output = job_output(job, ".calib", err), *kept = output ? job_output(job, ".samples", err) : NULL;
+    if (!kept) return false;
+    Statistics *statistics = statistics_new(job->arena);
+    statistics->model_name = job->name;
+    statistics->model_hash = onnx_hash(model->source, job->arena);
+    int held = 0;
+    if (!calibrate(model->network, &options, statistics, kept, &held, err) || !output_flush(kept, err) ||
+        !statistics_write(statistics, output, err))
+        return false;
+    *calibration = (Calibration){.statistics = statistics, .kept_path = kept->temporary};
+    record_set_text(job->record, "calib", output->path);
+    record_set_text(job->record, "samples", kept->path);
+    job_say(job, "%lld sample%s%s on %s, and %d %s -> %s", (long long)statistics->samples, plural(statistics->samples),
+            options.random ? " of noise" : "", job_device_text(job, model), held,
+            settings->shard_count > 1 ? "left for the merge" : "held out", output->path);
+    return true;
+}

@@ -1,0 +1,139 @@
+// Loads a job's plan, finds its inputs, and runs it on samples.
+#include "cli/loaded.h"
+#include "base/words.h"
+#include "data/results.h"
+#include "onnx/model.h"
+#include "program/inputs.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+// trtexec's --device takes a bare number.
+static bool parse_device(const RunSettings *settings, int *device, Error *err) {
+    Arena arena = {0};
+    const char *text = settings->device;
+    bool parsed =
+        device_parse(text && isdigit((unsigned char)*text) ? arena_printf(&arena, "cuda:%s", text) : text, device, err);
+    arena_free(&arena);
+    return parsed;
+}
+
+bool run_settings_check(const RunSettings *settings, Error *err) {
+    int device;
+    ImageSpec image;
+    if (settings->data && settings->raw_inputs) return error_set(err, "--data and --raw-inputs both give the inputs");
+    return parse_device(settings, &device, err) && (!settings->image || image_spec_parse(settings->image, &image, err));
+}
+
+bool loaded_plan_open(Job *job, const RunSettings *settings, LoadedPlan *loaded, Error *err) {
+    int device;
+    *loaded = (LoadedPlan){0};
+    if (!parse_device(settings, &device, err) || !(loaded->plan = plan_load(job->input, err)) ||
+        !(loaded->engine = plan_open(loaded->plan, device, err)))
+        return false;
+    loaded->program = engine_program(loaded->engine);
+    loaded->inputs = program_input_specs(job->arena, loaded->program);
+    loaded->device = loaded->program->sm ? engine_device_name(loaded->engine) : "cpu";
+    return true;
+}
+
+void loaded_plan_close(LoadedPlan *loaded) {
+    engine_close(loaded->engine);
+    plan_free(loaded->plan);
+}
+
+SampleOptions job_sample_options(Job *job, const RunSettings *settings) {
+    return (SampleOptions){.path = job_setting(job, "data", settings->data),
+                           .image = job_setting(job, "image", settings->image),
+                           .batch = settings->batch,
+                           .parse_tensor = onnx_parse_tensor};
+}
+
+Tensor *job_made_inputs(Job *job, const RunSettings *settings, const InputSpecs *inputs, const char *shapes,
+                        Error *err) {
+    Shapes parsed;
+    if (!shapes_parse(job->arena, shapes, &parsed, err) || !shapes_check(&parsed, inputs, err)) {
+        error_context(err, "--shapes");
+        error_misused(err);
+        return NULL;
+    }
+    Tensor *tensors = samples_random(job->arena, inputs, &parsed, 0, err);
+    if (!tensors || !settings->raw_inputs) return tensors;
+    return samples_load_raw(job->arena, inputs, settings->raw_inputs, tensors, err) ? tensors : NULL;
+}
+
+typedef struct Run {
+    Job *job;
+    Context *context;
+    Results *results;
+    Tensor *outputs;
+    int64_t inferences;
+} Run;
+
+static bool run_one(Run *run, const Sample *sample, Error *err) {
+    if (!context_run(run->context, sample->tensors, run->outputs, err)) return error_context(err, "%s", sample->label);
+    run->inferences++;
+    progress_advance(run->job->progress, 1);
+    return results_add(run->results, sample, run->outputs, err);
+}
+
+static bool run_stream(Run *run, const SampleOptions *options, const InputSpecs *inputs, Error *err) {
+    Samples *samples = samples_open(options, inputs, err);
+    const Sample *sample;
+    bool running = samples;
+    progress_begin(run->job->progress, "running", 0);
+    while (running && (running = samples_next(samples, &sample, err)) && sample) running = run_one(run, sample, err);
+    samples_close(samples);
+    return running;
+}
+
+static bool run_all(Run *run, const RunSettings *settings, const char *shapes, const InputSpecs *inputs, Error *err) {
+    SampleOptions options = job_sample_options(run->job, settings);
+    if (shapes || settings->raw_inputs || !inputs->count) {
+        Sample sample = {"the inputs", job_made_inputs(run->job, settings, inputs, shapes, err), 1, 0};
+        return sample.tensors && run_one(run, &sample, err);
+    }
+    if (options.path) return run_stream(run, &options, inputs, err);
+    error_set(err, "there are no samples to run");
+    error_hint(err, "--data PATH, or --shapes for random inputs");
+    return error_misused(err);
+}
+
+static bool run_loaded(Job *job, const RunSettings *settings, const char *shapes, const LoadedPlan *loaded,
+                       Output *output, Error *err) {
+    Strings names = {0};
+    LIST_EACH (port, loaded->program->outputs) LIST_PUSH(job->arena, names, port->name);
+    Run run = {.job = job, .outputs = NEW_ARRAY(job->arena, Tensor, names.count)};
+    bool done = (run.context = context_open(loaded->engine, err)) &&
+                (run.results = results_open(job->arena, &names, err)) &&
+                run_all(&run, settings, shapes, &loaded->inputs, err) && results_write(run.results, output, err);
+    results_close(run.results);
+    context_close(run.context);
+    if (!done) return false;
+    record_set_text(job->record, "outputs", output->path);
+    job_say(job, "%lld inference%s on %s -> %s", (long long)run.inferences, plural(run.inferences), loaded->device,
+            output->path);
+    return true;
+}
+
+// An .npz that is already in the folder of samples is one of them.
+static bool check_not_sample(const Output *output, const char *data, Error *err) {
+    char folder[PATH_MAX], file[PATH_MAX];
+    if (!data || !realpath(data, folder) || !realpath(output->path, file)) return true;
+    size_t length = strlen(folder);
+    if (strncmp(file, folder, length) || file[length] != '/') return true;
+    error_set(err, "the output %s would overwrite the input: it is one of the samples in %s", output->path, data);
+    return error_hint(err, "an output outside that folder");
+}
+
+bool run_samples(Job *job, const RunSettings *settings, const char *shapes, Error *err) {
+    const char *data = job_sample_options(job, settings).path; // first, as the output's name depends on the samples
+    Output *output = job_output(job, ".npz", err);
+    LoadedPlan loaded = {0};
+    bool done = output && check_not_sample(output, data, err) && loaded_plan_open(job, settings, &loaded, err) &&
+                run_loaded(job, settings, shapes, &loaded, output, err);
+    loaded_plan_close(&loaded);
+    return done;
+}

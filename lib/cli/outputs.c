@@ -1,0 +1,138 @@
+// A job's outputs: their names, and the rule that they replace no input and appear together.
+#include "cli/outputs.h"
+#include "cli/terminal.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum { MAX_NAME_LETTERS = 80 };
+
+void note_input(Map *inputs, const char *path) {
+    FileIdentity identity;
+    if (path && file_identify(path, &identity))
+        *map_slot(inputs, &identity, sizeof identity) = arena_printf(inputs->arena, "%s", path);
+}
+
+void job_protect(Job *job, const char *path) { note_input(&job->state->inputs, path); }
+
+const char *job_setting(Job *job, const char *key, const char *option) {
+    if (option) record_set_text(job->record, key, option);
+    const char *value = option ? option : record_text(job->record, key);
+    if (!value) return NULL;
+    job_protect(job, value);
+    return arena_printf(job->arena, "%s", value);
+}
+
+static bool check_not_input(const Job *job, const char *path, Error *err) {
+    FileIdentity identity;
+    if (!file_identify(path, &identity)) return true;
+    const char *input = map_find(&job->state->inputs, &identity, sizeof identity);
+    if (!input) input = map_find(&job->state->invocation->inputs, &identity, sizeof identity);
+    if (!input) return true;
+    error_set(err, "the output %s would overwrite the input %s", path, input);
+    return error_hint(err, "another name for the output");
+}
+
+static Output *open_output(Job *job, const char *path, Error *err) {
+    if (!check_not_input(job, path, err)) return NULL;
+    LIST_EACH (other, job->state->outputs) {
+        if (!(*other)->stream || !(*other)->temporary || strcmp((*other)->path, path)) continue;
+        error_set(err, "two outputs are both named %s", path);
+        return NULL;
+    }
+    Output *output = output_open(job->arena, path, err);
+    if (output) LIST_PUSH(job->arena, job->state->outputs, output);
+    return output;
+}
+
+// A path from an option is the same for every model, so only the first may have it.
+static bool check_unwritten(const Job *job, const char *path, Error *err) {
+    if (!map_get(&job->state->invocation->written, path)) return true;
+    error_set(err, "%s names one file, and another model has been written to it", path);
+    error_hint(err, "one model at a time, or --out-dir in place of -o");
+    return error_misused(err);
+}
+
+Output *job_output_at(Job *job, const char *path, Error *err) {
+    return check_unwritten(job, path, err) ? open_output(job, path, err) : NULL;
+}
+
+// Runs that could write different contents get different hashes, and the same run gets the same one again.
+static uint64_t job_hash(Job *job) {
+    static const char *const keys[] = {"name", "data", "image", "shapes", "calib"};
+    const Invocation *invocation = job->state->invocation;
+    char resolved[PATH_MAX];
+    Text text = {.arena = job->arena};
+    text_printf(&text, "%s\n%s\n", invocation->tool->name,
+                job->input && realpath(job->input, resolved) ? resolved : "");
+    LIST_EACH (given, invocation->line.given)
+        text_printf(&text, "%s=%s\n", given->option->name, given->value ? given->value : "");
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        char *value = json_dumps(json_object_get(job->record, keys[i]), JSON_ENCODE_ANY | JSON_SORT_KEYS);
+        text_printf(&text, "%s\n", value ? value : "");
+        free(value);
+    }
+    return XXH3_64bits(text.chars, text.length);
+}
+
+// A name comes from a manifest, so it is reduced to what is harmless in a path, a command or a make rule.
+static const char *default_path(Job *job, const char *suffix) {
+    char *name = arena_printf(job->arena, "%.*s", MAX_NAME_LETTERS, job->name);
+    for (char *letter = name; *letter; letter++)
+        if (!isalnum((unsigned char)*letter) && (letter == name || !strchr("-.", *letter))) *letter = '_';
+    const char *folder = job->state->invocation->out_dir;
+    return arena_printf(job->arena, "%s%s%s-%012llx%s", folder, path_ends_with(folder, "/") ? "" : "/", name,
+                        (unsigned long long)(job_hash(job) >> 16), suffix);
+}
+
+Output *job_output(Job *job, const char *suffix, Error *err) {
+    JobState *state = job->state;
+    const Invocation *invocation = state->invocation;
+    const char *path = invocation->output;
+    if (path && !check_unwritten(job, path, err)) return NULL;
+    if (!path) {
+        path = default_path(job, suffix);
+    } else if (state->main_path) {
+        int folder_length = (int)(path_base(path) - path);
+        path = arena_printf(job->arena, "%.*s%s%s", folder_length, path, path_stem(job->arena, path), suffix);
+    }
+    if (!state->main_path) state->main_path = path;
+    return open_output(job, path, err);
+}
+
+bool job_commit(Job *job, Error *err) {
+    JobState *state = job->state;
+    LIST_EACH (output, state->outputs)
+        if ((*output)->stream && !(check_not_input(job, (*output)->path, err) && output_flush(*output, err)))
+            return false;
+    for (int i = state->outputs.count - 1; i >= 0; i--) {
+        Output *output = state->outputs.items[i];
+        if (!output->stream) continue;
+        if (!output_commit(output, err)) return false;
+        if (output->temporary) map_put(&state->invocation->written, output->path, "");
+    }
+    return true;
+}
+
+void job_discard(Job *job) {
+    LIST_EACH (output, job->state->outputs) output_discard(*output);
+}
+
+json_t *job_add_record(Job *job) {
+    json_t *copy = json_deep_copy(job->record);
+    json_array_append_new(job->state->added_records, copy);
+    return copy;
+}
+
+void job_say(Job *job, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = arena_vprintf(job->arena, format, arguments);
+    va_end(arguments);
+    terminal_say(job->state->invocation->tool->name, job->input ? job->name : NULL, message);
+}
+
+const char *job_output_option(const Job *job) { return job->state->invocation->output; }

@@ -1,0 +1,60 @@
+// Reads (steps - zero) * scale out of the graph.
+#include "compile/analyses/dequantized.h"
+
+#include <math.h>
+
+enum { DEEPEST = 12 };
+
+bool is_widened_byte(const Value *x) {
+    if (!value_is(x, SCALAR_CAST) || dtype_info(x->type)->class != CLASS_F32 || dtype_bytes(x->type) == 1) return false;
+    return dtype_bytes(x->inputs[0]->type) == 1 && x->inputs[0]->type != TYPE_BOOL;
+}
+
+static bool is_zero_point(Value *x, DType type) {
+    Number number;
+    if (dtype_is_float(type)) return false;
+    if (!known_number(x, &number)) return is_widened_byte(value_base(x)) && value_base(x)->inputs[0]->type == type;
+    const DTypeInfo *info = dtype_info(type);
+    return number.real == rint(number.real) && number.real >= info->lowest && number.real <= info->highest;
+}
+
+// A scale that is computed at run time is the first factor, and has one value a tensor or a channel.
+static bool is_scale(Value *x, const Dequantized *form) {
+    return is_fixed(x) || (known_real(form->scale, 1) && __builtin_popcount(varying_axes(x)) <= 1);
+}
+
+static bool read_form(Graph *g, Value *x, Dequantized *form, int depth) {
+    if (depth == DEEPEST || dtype_info(x->type)->class != CLASS_F32 || dtype_bytes(x->type) == 1) return false;
+    if (is_widened_byte(x)) {
+        *form = (Dequantized){x->inputs[0], broadcast(g, real(g, TYPE_F32, 0), x->shape),
+                              broadcast(g, real(g, TYPE_F32, 1), x->shape)};
+        return true;
+    }
+    if (is_float_cast(x)) return read_form(g, x->inputs[0], form, depth + 1);
+    if (x->op == OP_VIEW && read_form(g, x->inputs[0], form, depth + 1)) {
+        *form = (Dequantized){view_like(g, form->steps, x), view_like(g, form->zero, x), view_like(g, form->scale, x)};
+        return true;
+    }
+    if (value_is(x, SCALAR_SUB) && is_widened_byte(x->inputs[0]) && read_form(g, x->inputs[0], form, depth + 1)) {
+        form->zero = cast(g, x->inputs[1], TYPE_F32);
+        return is_zero_point(x->inputs[1], form->steps->type);
+    }
+    if (!value_is(x, SCALAR_MUL) && !value_is(x, SCALAR_DIV)) return false;
+    int side = value_is(x, SCALAR_MUL) && free_operand(x) == 1;
+    if (!read_form(g, x->inputs[side], form, depth + 1) || !is_scale(x->inputs[!side], form)) return false;
+    form->scale = binary(g, x->attributes.scalar, form->scale, cast(g, x->inputs[!side], TYPE_F32));
+    return true;
+}
+
+bool as_dequantized(Graph *g, Value *x, Dequantized *form) { return read_form(g, x, form, 0); }
+
+Value *from_dequantized(Graph *g, Dequantized form, DType type) {
+    return cast(g, dequantize(g, form.steps, form.scale, form.zero), type);
+}
+
+Value *steady_along(Graph *g, Value *x, unsigned axes) {
+    double low, high;
+    if (!(varying_axes(x) & axes)) return compact(g, x, varying_axes(x));
+    return fixed_range(g, x, &low, &high) && low == high ? compact(g, broadcast(g, real(g, x->type, low), x->shape), 0)
+                                                         : NULL;
+}

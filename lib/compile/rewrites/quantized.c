@@ -1,0 +1,168 @@
+// Turns float products of dequantized values into 8-bit products, with scales and zero points applied to the sums.
+#include "compile/analyses/dequantized.h"
+
+// One side of a product. `zero` and `scale` have size 1 along the axes that are summed over.
+typedef struct Side {
+    Value *steps, *zero, *scale;
+} Side;
+
+static unsigned all_axes(const Value *x) { return (1U << x->shape.rank) - 1; }
+
+static bool is_depthwise(const Value *product) {
+    const Shape *weights = &product->inputs[1]->shape;
+    return product->op == OP_CONV && dim_is(weights->dims[0], product->attributes.conv.groups) &&
+           dim_is(weights->dims[weights->rank - 1], 1);
+}
+
+static unsigned summed_axes(const Value *product, int side) {
+    unsigned last = 1U << (product->shape.rank - 1);
+    if (product->op == OP_MATMUL) return last;
+    return all_axes(product) & ~1U & ~(side == 0 && is_depthwise(product) ? last : 0);
+}
+
+static bool read_side(Graph *g, const Value *product, int number, Dequantized form, Side *side) {
+    unsigned summed = summed_axes(product, number);
+    *side = (Side){form.steps, steady_along(g, form.zero, summed), steady_along(g, form.scale, summed)};
+    if (!side->zero || !side->scale) return false;
+    if (!dtype_is_float(form.steps->type) && dtype_info(form.steps->type)->bits < 8)
+        side->steps = cast(g, form.steps, TYPE_I8);
+    if (form.steps->constant && form.steps->type == TYPE_U8 && known_real(side->zero, 128)) {
+        side->steps = bitcast(g, binary(g, SCALAR_XOR, form.steps, integer(g, TYPE_U8, 128)), TYPE_I8);
+        side->zero = compact(g, broadcast(g, real(g, TYPE_F32, 0), form.steps->shape), 0);
+    }
+    return true;
+}
+
+// What has one value for each output channel of the weights, laid along the result's last axis.
+static Value *by_column(Graph *g, const Value *product, Value *x) {
+    int last = x->shape.rank - 1;
+    return move_axis(g, x, product->op == OP_MATMUL ? last - 1 : 0, last);
+}
+
+static Value *multiply(Graph *g, const Value *product, Value *a, Value *b) {
+    return product->op == OP_MATMUL ? matmul(g, a, b)
+                                    : conv(g, a, b, &product->attributes.conv, product->shape.dims + 1);
+}
+
+// Padding stands for the real number 0, so an output near a border owes the zero point for fewer taps. This turns
+// totals for each tap along a spatial axis into totals for each way that borders can cut the taps, and sets *kind to
+// the way that applies at each of the output's positions.
+static Value *total_taps_inside(Graph *g, const Value *product, int axis, Value *totals, Dim *kind) {
+    const Conv *window = &product->attributes.conv;
+    Dim taps = totals->shape.dims[axis], dilation = dim(g, window->dilation[axis - 1]), zero = dim(g, 0);
+    Dim first = dim_sub(dim_muli(dim_axis(axis, product->shape.dims[axis]), window->stride[axis - 1]),
+                        window->before[axis - 1]);
+    Dim room = dim_ceil_div(dim_sub(product->inputs[0]->shape.dims[axis], first), dilation);
+    Dim cut_low = dim_clamp(dim_ceil_div(dim_muli(first, -1), dilation), zero, taps);
+    Dim cut_high = dim_clamp(dim_sub(taps, room), zero, taps);
+    int64_t high_kinds = MIN(cut_high->high, taps->high) + 1, low_kinds = MIN(cut_low->high, taps->high) + 1;
+    *kind = dim_add(dim_muli(cut_low, high_kinds), cut_high);
+
+    Shape shape = totals->shape;
+    int last = shape.rank++;
+    shape.dims[last] = taps;
+    shape.dims[axis] = dim(g, low_kinds * high_kinds);
+    Dim index[MAX_RANK];
+    shape_axes(&shape, index);
+    Dim tap = index[last], low = dim_divi(index[axis], high_kinds), high = dim_mod(index[axis], dim(g, high_kinds));
+    Dim inside = dim_min(dim_less(low, dim_addi(tap, 1)), dim_less(tap, dim_sub(taps, high)));
+    index[axis] = tap;
+    Value *kept =
+        binary(g, SCALAR_MUL, view(g, totals, shape, index), cast(g, index_value(g, shape, inside), TYPE_I32));
+    shape.rank--;
+    return reshape(g, reduce(g, SCALAR_ADD, kept, 1U << last), shape);
+}
+
+// For each output, the zero point times the sum of the weights that meet real input.
+static Value *zero_point_term(Graph *g, const Value *product, Value *zero, Value *b) {
+    int last = b->shape.rank - 1;
+    Value *totals = reduce(g, SCALAR_ADD, cast(g, b, TYPE_I32), 1U << last);
+    if (product->op == OP_MATMUL) return binary(g, SCALAR_MUL, cast(g, zero, TYPE_I32), by_column(g, product, totals));
+    Dim index[MAX_RANK];
+    int order[MAX_RANK];
+    shape_axes(&product->shape, index);
+    for (int axis = 0; axis <= last; axis++) order[axis] = axis == 0 ? last : axis == last ? 0 : axis;
+    totals = permute(g, totals, order);
+    for (int axis = 1; axis < last; axis++) totals = total_taps_inside(g, product, axis, totals, &index[axis]);
+    return view(g, binary(g, SCALAR_MUL, cast(g, zero, TYPE_I32), totals), product->shape, index);
+}
+
+static bool is_transposed(const Value *product) {
+    for (int i = 0; i < MAX_SPATIAL; i++)
+        if (product->attributes.conv.spread[i] > 1) return true;
+    return false;
+}
+
+// The product of (a's steps - a's zero) and b.
+static Value *centred_product(Graph *g, const Value *product, const Side *a, Value *b) {
+    Value *sums = multiply(g, product, a->steps, b);
+    if (known_real(a->zero, 0)) return sums;
+    if (!is_transposed(product)) return binary(g, SCALAR_SUB, sums, zero_point_term(g, product, a->zero, b));
+    Shape image = a->steps->shape; // neighbouring outputs meet different taps, so the term is a whole image
+    image.dims[0] = a->zero->shape.dims[0];
+    return binary(g, SCALAR_SUB, sums, multiply(g, product, broadcast(g, cast(g, a->zero, a->steps->type), image), b));
+}
+
+// For each output, the sum of the (steps - zero) of `a` that it reads.
+static Value *input_totals(Graph *g, const Value *product, const Side *a) {
+    Shape shape = product->inputs[1]->shape;
+    int last = shape.rank - 1, groups = product->op == OP_CONV ? product->attributes.conv.groups : 1;
+    shape.dims[product->op == OP_CONV ? 0 : last - 1] = dim(g, groups);
+    Value by_group = *product;
+    by_group.shape.dims[last] = dim(g, groups);
+    Value *totals = centred_product(g, &by_group, a, broadcast(g, integer(g, TYPE_I8, 1), shape));
+    Dim index[MAX_RANK];
+    shape_axes(&product->shape, index);
+    index[last] = dim_div(index[last], dim_divi(product->shape.dims[last], groups));
+    return view(g, totals, product->shape, index);
+}
+
+static Value *stay_in_float(Pass *pass, const Value *product, const char *reason, bool is_error) {
+    Graph *g = pass->g;
+    const char *node = product->origin ? product->origin : "";
+    if (is_error && !pass->compiler->options->allow_fallback) {
+        error_set(g->err, "node \"%s\" is quantized but cannot run in 8 bits: %s", node, reason);
+        error_hint(g->err, "--allow-fallback runs such layers in float; onnx-qdq on the float model avoids them");
+        graph_raise(g);
+    }
+    map_put(&pass->compiler->schedule.notes, node, reason);
+    return NULL;
+}
+
+static Value *quantized_product(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    Dequantized left, right;
+    if (!op_is_product(x->op) || x->type != TYPE_F32 || !as_dequantized(g, x->inputs[1], &right)) return NULL;
+    if (!as_dequantized(g, x->inputs[0], &left))
+        return x->inputs[1]->constant ? stay_in_float(pass, x, "only its weights are quantized", false) : NULL;
+    if (dtype_is_float(left.steps->type) != dtype_is_float(right.steps->type))
+        return stay_in_float(pass, x, "one side is an integer and the other a float", true);
+    Side a, b;
+    if (!read_side(g, x, 0, left, &a))
+        return stay_in_float(pass, x, "its input's scale or zero point changes along an axis that it sums over", true);
+    if (!read_side(g, x, 1, right, &b))
+        return stay_in_float(pass, x, "its weights' scale or zero point changes along an axis that it sums over", true);
+    Value *sums = centred_product(g, x, &a, b.steps);
+    if (!known_real(b.zero, 0))
+        sums = binary(g, SCALAR_SUB, sums,
+                      binary(g, SCALAR_MUL, input_totals(g, x, &a), by_column(g, x, cast(g, b.zero, TYPE_I32))));
+    return binary(g, SCALAR_MUL, cast(g, sums, TYPE_F32), binary(g, SCALAR_MUL, a.scale, by_column(g, x, b.scale)));
+}
+
+// A quantized table stays quantized, and the rows that are looked up are dequantized.
+static Value *quantized_table(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    Dequantized form;
+    if (x->op != OP_GATHER || !as_dequantized(g, x->inputs[0], &form)) return NULL;
+    Value **parts[] = {&form.steps, &form.zero, &form.scale};
+    int axis = x->attributes.axis;
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        *parts[i] = i == 0 || varying_axes(*parts[i]) >> axis & 1 ? gather(g, *parts[i], axis, x->inputs[1], x->index)
+                                                                  : view(g, *parts[i], x->shape, x->index);
+    return from_dequantized(g, form, x->type);
+}
+
+void find_quantized_products(Compiler *compiler) {
+    static const Rule rules[] = {quantized_product, quantized_table};
+    rewrite(compiler, rules, COUNT_OF(rules), NULL);
+}

@@ -1,0 +1,107 @@
+// The tactic for depthwise convolutions: depthwise.cu.
+#include "cuda/tactics/product/product.h"
+#include "graph/build.h"
+#include "schedule/schedule.h"
+
+#include <math.h>
+
+enum {
+    THREADS = 128,
+    MOST_TAPS = 128, // whose integer sums stay within 2^23 of where they start
+    MOST_HELD_WEIGHTS = 100,
+    EAGER_THREADS_AN_SM = 512,
+    MOST_ROW_TAPS = 33, // which are unrolled
+};
+
+typedef struct Depthwise {
+    Product conv;
+    int width, strip;
+    bool eager;
+} Depthwise;
+
+static Dim strips(const Depthwise *d) { return dim_ceil_divi(d->conv.axes[0].output, d->strip); }
+static int channels(const Depthwise *d) { return ROUND_UP(d->conv.groups, d->width); }
+
+// The rows of one image's result.
+static Dim lines(const Product *conv) {
+    Dim count = dim_int(conv->images->pool, 1);
+    for (int i = 1; i < conv->spatial; i++) count = dim_mul(count, conv->axes[i].output);
+    return count;
+}
+
+static Dim threads(const Depthwise *d) {
+    return dim_muli(dim_mul(dim_mul(strips(d), lines(&d->conv)), d->conv.images), channels(d) / d->width);
+}
+
+static double microseconds(const Site *site, const Depthwise *d) {
+    const Product *conv = &d->conv;
+    const ProductAxis *x = &conv->axes[0];
+    double loads = fmin((d->strip - 1) * x->stride + (x->taps - 1) * x->dilation + 1, d->strip * x->taps);
+    double rows = (double)conv->taps / x->taps, outputs = (double)d->strip * d->width;
+    double instructions = 80 + rows * (loads * (3 + 1.25 * d->width) + x->taps * (outputs + 2.0 * d->width)) +
+                          outputs * (conv->body.element_operations + 2);
+    double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
+    return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work +
+           instructions / (d->eager ? 2500 : 1500);
+}
+
+static void offer(Site *site) {
+    static const int shapes[][2] = {{4, 8}, {4, 7}, {8, 4}, {4, 4}, {4, 2}, {4, 1}};
+    Depthwise d;
+    const Product *conv = &d.conv;
+    if (site->kernel->op != OP_CONV || !product_describe_layout(site, site->kernel, &d.conv) || !conv->spatial) return;
+    int bytes = dtype_bytes(conv->a.type);
+    if (conv->groups == 1 || conv->group_columns != 1 || !dim_is(conv->channel_bytes, bytes) ||
+        conv->taps > MOST_TAPS || conv->axes[0].taps > MOST_ROW_TAPS || conv->axes[0].dilation > MOST_TAPS ||
+        conv->axes[0].stride > MOST_TAPS || (dtype_is_float(conv->a.type) ? bytes > 4 : bytes > 1))
+        return;
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        d.width = shapes[i][0], d.strip = shapes[i][1];
+        Product guarded = d.conv;
+        product_require_range(&guarded, threads(&d), 0, INT32_MAX);
+        d.eager = conv->body.column_is_constant && conv->taps * d.width <= MOST_HELD_WEIGHTS &&
+                  site_size(site, threads(&d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
+        if (d.width * bytes <= VECTOR_BYTES)
+            site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d%s", d.strip, d.width,
+                       d.eager ? " eager" : "");
+    }
+}
+
+static Value *packed_weights(Graph *g, const Depthwise *d) {
+    const Product *conv = &d->conv;
+    Value *w = move_axis(g, reshape(g, conv->weights, SHAPE(conv->columns, dim(g, conv->taps))), 0, 1);
+    Value *rows = cast(g, w, TYPE_F32);
+    if (!dtype_is_float(w->type)) {
+        Value *shift = integer(g, TYPE_I32, conv->a.type == TYPE_I8 ? 128 : 0);
+        Value *excess = binary(g, SCALAR_MUL, reduce(g, SCALAR_ADD, cast(g, w, TYPE_I32), 1), shift);
+        Value *start = bitcast(g, binary(g, SCALAR_SUB, integer(g, TYPE_I32, 1 << 23), excess), TYPE_F32);
+        rows = concat(g, (Value *[]){rows, start}, 2, 0);
+    }
+    return padded_to(g, rows, 1, channels(d));
+}
+
+static void emit(Site *site, const void *choice) {
+    const Depthwise *d = choice;
+    const Product *conv = &d->conv;
+    Source *source = source_new(site);
+    product_emit_window(source, conv, conv->axes[0].output);
+    product_emit_input_sizes(source, conv);
+    source_type(source, "In", conv->a.type);
+    source_define(source, "THREADS", THREADS);
+    source_define(source, "STRIP", d->strip);
+    source_define(source, "EAGER", d->eager);
+    source_define(source, "CHANNELS", channels(d));
+    source_pointer(source, "a", TYPE_U8, conv->a.buffer, conv->a.offset);
+    source_pointer(source, "weights", TYPE_F32, program_weight(site->program, packed_weights(site->graph, d)), NULL);
+    source_size(source, "image_bytes", conv->a.row_bytes);
+    source_direction(source);
+    source_int(source, "images", conv->images);
+    source_divisor(source, "lines", lines(conv));
+    source_divisor(source, "strips", strips(d));
+    body_emit(source, &(BodyOptions){.width = d->width});
+    source->launch.grid[0] = dim_ceil_divi(threads(d), THREADS);
+    source->launch.block[0] = site_int(site, THREADS);
+    source_launch(source, "depthwise");
+}
+
+const Tactic depthwise_tactic = {"depthwise", offer, emit};

@@ -1,0 +1,224 @@
+// Sizes the ring that feeds wgmma, and describes a product's operands to the copy engine.
+#include "cuda/tactics/product/product_ring.h"
+
+#include "graph/build.h"
+#include "schedule/schedule.h"
+
+enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, THIN_PIXEL_BYTES = 64, SM_REGISTERS = 65536 };
+
+// How far the last window's corner is past the last input.
+static Dim upper_corner(const ProductAxis *axis) {
+    Dim last = dim_sub(dim_muli(dim_addi(axis->output, -1), axis->stride), axis->before);
+    return dim_sub(last, dim_addi(axis->input, -1));
+}
+
+// The copy engine's time goes by pixels, so a stride over thin ones becomes a unit stride over wider ones.
+static void widen_pixels(Graph *g, Product *product) {
+    ProductAxis *x = &product->axes[0];
+    if (!product->spatial || x->stride == 1 || x->taps <= x->stride || x->dilation > 1 || product->groups > 1 ||
+        x->bytes != product->channel_bytes || x->bytes->value * x->stride > THIN_PIXEL_BYTES ||
+        !dim_is_constant(x->before) || x->before->value < 0 || !dim_known_multiple(x->input, x->stride))
+        return;
+    int before = (int)CEIL_DIV(x->before->value, x->stride), unused = before * x->stride - (int)x->before->value;
+    int taps = CEIL_DIV(unused + x->taps, x->stride), lines = product->taps / x->taps;
+    if (dtype_is_float(product->a.type) && taps * x->stride > x->taps) return; // zeros would spread a NaN
+    Dim channels = product->weights->shape.dims[2];
+    Value *w = reshape(g, product->weights, SHAPE(product->columns, dim(g, lines), dim(g, x->taps), channels));
+    w = pad(g, w, 2, dim(g, unused), dim(g, taps * x->stride - unused - x->taps), real(g, w->type, 0));
+    product->taps = lines * taps;
+    product->weights = reshape(g, w, SHAPE(product->columns, dim(g, product->taps), dim_muli(channels, x->stride)));
+    product->input_bytes = product->channel_bytes = dim_muli(x->bytes, x->stride);
+    *x = (ProductAxis){dim_divi(x->input, x->stride), x->output, dim(g, before), product->channel_bytes, taps, 1, 1};
+}
+
+bool ring_admits(Site *site, Product *product) {
+    widen_pixels(site->graph, product);
+    static const int bits_by_rank[] = {0, 16, 8, 5}; // that hold a corner or a tap's offset
+    int limit = 1 << bits_by_rank[product->spatial];
+    for (int i = 0; i < product->spatial; i++) {
+        const ProductAxis *axis = &product->axes[i];
+        if (axis->stride > MAX_PIXEL_STRIDE || (int64_t)(axis->taps - 1) * axis->dilation >= limit) return false;
+        product_require_range(product, axis->before, 1 - limit / 2, limit / 2);
+        product_require_range(product, upper_corner(axis), -limit / 2, limit / 2 - 1);
+    }
+    return site->target->hopper && site_size(site, product->guard) != 0;
+}
+
+// A row with the padding before it is `pitch` pixels, and the next row's padding serves as that after it.
+static Dim pitch(const ProductAxis *x) { return dim_add(x->input, x->before); }
+
+bool ring_can_share_taps(const Product *product) {
+    const ProductAxis *x = &product->axes[0];
+    if (!product->spatial || x->taps == 1 || x->stride > 1 || !dim_is_constant(x->before)) return false;
+    int64_t reach = (int64_t)(x->taps - 1) * x->dilation;
+    Dim after = dim_addi(upper_corner(x), reach);
+    return reach <= MAX_SHARED_REACH && x->before->value >= 0 && x->before->value <= reach &&
+           dim_known_nonnegative(dim_sub(x->before, after));
+}
+
+int ring_slice_bytes(const Site *site, const Product *product) {
+    int64_t bytes = site_size(site, product->channel_bytes);
+    if (!dim_is_constant(product->channel_bytes)) return 128;
+    if (bytes <= 128) return bytes <= 32 ? 32 : bytes <= 64 ? 64 : 128;
+    return ROUND_UP(bytes, 128) * 8 > ROUND_UP(bytes, 64) * 9 ? 64 : 128;
+}
+
+int ring_used_bytes(const Product *product, const Ring *ring) {
+    if (product->channel_bytes->high >= ring->slice_bytes) return ring->slice_bytes;
+    return (int)ROUND_UP(product->channel_bytes->high, STEP_BYTES);
+}
+
+// How many windows a tile's rows step through along the axis.
+static Dim walked(const Product *product, const Ring *ring, int axis) {
+    return axis == 0 && ring->shared_taps > 1 ? pitch(&product->axes[0]) : product->axes[axis].output;
+}
+
+Dim ring_rows(const Product *product, const Ring *ring) {
+    if (ring->shared_taps == 1) return product->rows;
+    Dim rows = product->images;
+    for (int i = 0; i < product->spatial; i++) rows = dim_mul(rows, walked(product, ring, i));
+    return rows;
+}
+
+static Dim tap_slices(const Product *product, const Ring *ring) {
+    return dim_ceil_divi(product->channel_bytes, ring->slice_bytes);
+}
+
+Dim ring_slice_count(const Product *product, const Ring *ring) {
+    return dim_muli(tap_slices(product, ring), product->taps / ring->shared_taps);
+}
+
+static int halo_rows(const Product *product, const Ring *ring) {
+    return (ring->shared_taps - 1) * product->axes[0].dilation;
+}
+
+// Rows that can never exist are not loaded: the copy engine takes as long over zeros as over data.
+int ring_loaded_rows(const Product *product, const Ring *ring) {
+    if (ring->flipped_rows) return ring->flipped_rows;
+    return (int)MIN(ring_tile_rows(ring), ring_rows(product, ring)->high) + halo_rows(product, ring);
+}
+
+int ring_stage_bytes(const Product *product, const Ring *ring) {
+    int b_rows = ring->resident ? 0 : ring->shared_taps * ring->tile_columns;
+    return ring->slices * (ROUND_UP(ring_tile_rows(ring) + halo_rows(product, ring), 8) + b_rows) * ring->slice_bytes;
+}
+
+int64_t ring_resident_bytes(const Product *product, const Ring *ring) {
+    if (!ring->resident) return 0;
+    return ring_slice_count(product, ring)->value * ring->shared_taps * ring->tile_columns * ring->slice_bytes;
+}
+
+int64_t ring_bytes(const Product *product, const Ring *ring) {
+    return (int64_t)ring->stages * ring_stage_bytes(product, ring) + ring_resident_bytes(product, ring);
+}
+
+// Thin slices go several to a stage, so that the barriers cost little beside the products.
+int ring_slices_per_stage(const Product *product, const Ring *ring) {
+    Dim count = ring_slice_count(product, ring);
+    int slices = dim_is_constant(count) ? MAX(192 / (ring->slice_bytes * ring->shared_taps), 1) : 1;
+    while (slices > 1 && count->value % slices != 0) slices--;
+    return slices;
+}
+
+int producer_registers(int consumers) { return consumers == 2 ? 40 : 32; }
+
+// Registers are dealt in eights. A lone consumer shares its multiprocessor with another block, and takes none over.
+int consumer_registers(int consumers) {
+    if (consumers == 1) return 168;
+    int groups = consumers + 1, at_launch = SM_REGISTERS / (128 * groups) / 8 * 8;
+    return (at_launch * groups - producer_registers(consumers)) / consumers / 8 * 8;
+}
+
+static TensorMap sliced_map(const Ring *ring, int rank, Dim bytes, int rows) {
+    return (TensorMap){.element_bytes = 1,
+                       .rank = rank,
+                       .sizes = {bytes},
+                       .strides = {dim_int(bytes->pool, 1)},
+                       .box = {ring->slice_bytes, rows, 1, 1, 1},
+                       .swizzle = ring->slice_bytes,
+                       .promotion = 128};
+}
+
+static void emit_matrix(Source *source, const char *name, const Product *product, const ProductOperand *operand,
+                        TensorMap map, Dim rows) {
+    map.sizes[1] = rows, map.strides[1] = operand->row_bytes;
+    for (int i = 0; i < PRODUCT_BATCH && product->batched; i++) {
+        Dim bytes = operand->batch_bytes[i];
+        map.sizes[map.rank] = bytes ? product->batch[i] : site_int(source->site, 1);
+        map.strides[map.rank++] = bytes ? bytes : operand->row_bytes;
+        const char *role = operand == &product->a ? "A" : "B";
+        source_define(source, arena_printf(source->site->arena, "%s_VARIES_%d", role, i), bytes != NULL);
+    }
+    source_tensor_map(source, name, operand->buffer, operand->offset, &map);
+}
+
+static void emit_image(Source *source, const Product *product, const Ring *ring) {
+    TensorMap map = sliced_map(ring, product->spatial + 2, product->input_bytes, ring_loaded_rows(product, ring));
+    map.im2col = true;
+    for (int i = 0; i < product->spatial; i++) {
+        ProductAxis axis = product->axes[i];
+        axis.output = walked(product, ring, i);
+        map.sizes[i + 1] = axis.input, map.strides[i + 1] = axis.bytes, map.steps[i + 1] = axis.stride;
+        map.lower[i] = dim_muli(axis.before, -1), map.upper[i] = upper_corner(&axis);
+    }
+    map.sizes[map.rank - 1] = product->images, map.strides[map.rank - 1] = product->a.row_bytes;
+    source_tensor_map(source, "a", product->a.buffer, product->a.offset, &map);
+    if (ring->shared_taps > 1) source_size(source, "width", product->axes[0].output);
+}
+
+// A's slices end in zeros, so only a group, whose neighbour's channels follow it, needs its weights padded to them.
+static Value *emit_weights(Source *source, const Product *product, const Ring *ring) {
+    Site *site = source->site;
+    int unit = product->groups > 1 ? ring_used_bytes(product, ring) : VECTOR_BYTES;
+    int tap_bytes = (int)ROUND_UP(product->channel_bytes->value, unit);
+    int lanes = ring->flipped_rows ? 8 : 4, pair = ring->flipped_rows ? 1 : 2, block = lanes * ring->width;
+    Value *weights = product_padded_weights(site, product, tap_bytes);
+    int64_t row = (int64_t)tap_bytes * product->taps;
+    // From the innermost: a lane's adjacent sums, the lanes, the rest of a lane's run, and the blocks of runs.
+    const int64_t sizes[] = {pair, lanes, ring->width / pair, weights->shape.dims[0]->value / block};
+    const int64_t rows_apart[] = {1, ring->width, pair, block};
+    TensorMap map = sliced_map(ring, 5, site_int(site, row), 0);
+    for (int i = 0; i < 4; i++) {
+        map.sizes[i + 1] = site_int(site, sizes[i]), map.strides[i + 1] = site_int(site, rows_apart[i] * row);
+        map.box[i + 1] = i < 3 ? (int)sizes[i] : ring->tile_columns / ring_sharing_b(ring) / block;
+    }
+    source_tensor_map(source, "b", program_weight(site->program, weights), NULL, &map);
+    source_define(source, "TAP_BYTES", tap_bytes);
+    return weights;
+}
+
+static void define_ring(Source *source, const Product *product, const Ring *ring) {
+    source_define(source, "TEAM", ring->team);
+    source_define(source, "TEAMS", ring->teams);
+    source_define(source, "BLOCKS", ring->blocks);
+    source_define(source, "FLIPPED", ring->flipped_rows > 0);
+    source_define(source, "TILE_ROWS", ring_tile_rows(ring));
+    source_define(source, "TILE_COLUMNS", ring->tile_columns);
+    source_define(source, "SLICE_BYTES", ring->slice_bytes);
+    source_define(source, "USED_BYTES", ring_used_bytes(product, ring));
+    source_define(source, "SLICES", ring->slices);
+    source_define(source, "SHARED_TAPS", ring->shared_taps);
+    source_define(source, "LOADED_ROWS", ring_loaded_rows(product, ring));
+    source_define(source, "STAGES", ring->stages);
+    source_define(source, "MULTICAST", ring->multicast);
+    source_define(source, "RESIDENT", ring->resident);
+    source_define(source, "BATCHED", product->batched);
+}
+
+Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
+    define_ring(source, product, ring);
+    product_emit(source, product, walked(product, ring, 0));
+    source_int(source, "rows", ring_rows(product, ring));
+    source_size(source, "stages", dim_divi(ring_slice_count(product, ring), ring->slices));
+    source_divisor(source, "tap_slices", tap_slices(product, ring));
+    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_loaded_rows(product, ring) / ring_sharing_a(ring));
+    if (product->spatial)
+        emit_image(source, product, ring);
+    else
+        emit_matrix(source, "a", product, &product->a, a, product->rows);
+    if (product->weights) return emit_weights(source, product, ring);
+    TensorMap b = sliced_map(ring, 2, product->channel_bytes, ring->tile_columns);
+    emit_matrix(source, "b", product, &product->b, b, product->columns);
+    source_define(source, "TAP_BYTES", 0);
+    return NULL;
+}

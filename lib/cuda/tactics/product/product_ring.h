@@ -1,0 +1,42 @@
+// The host's side of product_ring.cuh: the ring's sizes, its definitions and its tensor maps.
+#pragma once
+#include "cuda/tactics/product/product.h"
+
+enum { BARRIER_BYTES = 512, MAX_STAGES = 24 };
+
+// Named as in the kernel.
+typedef struct Ring {
+    int team, teams, blocks, tile_columns;
+    int slice_bytes, slices, shared_taps, stages;
+    int multicast;
+    int flipped_rows; // of a tile whose weights are wgmma's first operand; else 0
+    bool resident;
+    int width; // of the body's runs
+} Ring;
+
+static inline int ring_tile_rows(const Ring *ring) { return ring->flipped_rows ?: ring->team * ring->blocks * 64; }
+static inline int ring_instruction_width(const Ring *ring) { return ring->flipped_rows ?: ring->tile_columns; }
+// How many blocks share each load of the operand.
+static inline int ring_sharing_a(const Ring *ring) { return ring->flipped_rows ? ring->multicast : 1; }
+static inline int ring_sharing_b(const Ring *ring) { return ring->flipped_rows ? 1 : ring->multicast; }
+
+// Fits the product to the copy engine, and adds its limits to the product's guard. False when they cannot hold.
+bool ring_admits(Site *site, Product *product);
+bool ring_can_share_taps(const Product *product);
+int ring_slice_bytes(const Site *site, const Product *product); // the size that wastes least
+int ring_used_bytes(const Product *product, const Ring *ring);  // of each slice, in whole instructions
+
+Dim ring_rows(const Product *product, const Ring *ring);        // that tiles cover, dropped ones included
+Dim ring_slice_count(const Product *product, const Ring *ring); // in one sum
+int ring_loaded_rows(const Product *product, const Ring *ring); // of A in a slice
+int ring_stage_bytes(const Product *product, const Ring *ring);
+int64_t ring_resident_bytes(const Product *product, const Ring *ring);
+int64_t ring_bytes(const Product *product, const Ring *ring); // its stages and resident weights
+int ring_slices_per_stage(const Product *product, const Ring *ring);
+
+// A thread's registers in a block of so many consumer warpgroups and one that produces.
+int producer_registers(int consumers);
+int consumer_registers(int consumers);
+
+// Emits all that product_ring.cuh needs but `Body` and BARRIERS_AT. Returns the packed weights, if there are any.
+Value *ring_emit(Source *source, const Product *product, const Ring *ring);

@@ -1,0 +1,309 @@
+// The tactic that runs matmuls and convolutions on Hopper's tensor cores: wgmma_product.cu and
+// wgmma_flipped.cu.
+#include "cuda/tactics/product/wgmma_product.h"
+
+#include "cuda/tactics/join.h"
+#include "cuda/tactics/wgmma_widths.h"
+#include "graph/build.h"
+#include "schedule/schedule.h"
+
+enum {
+    WORKING_REGISTERS = 36, // what a consumer needs besides sums, column terms and loads
+    NORM_REGISTERS = 16,
+    LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
+    CACHE_LINE_BYTES = 128,
+    SMALL_WEIGHT_BYTES = 40 << 10,
+    MOST_PREFETCHED_BYTES = 12 << 20,
+    MOST_COLUMN_TABLE_BYTES = 6144,
+};
+
+typedef struct Arrangement {
+    int team, teams, blocks, blocks_per_sm;
+    int fewest_columns, most_columns;
+} Arrangement;
+
+static const Arrangement arrangements[] = {
+    {1, 2, 2, 1, 48, 160},  // two warpgroups in turn, with 128 rows each
+    {1, 2, 1, 1, 160, 256}, // and with 64
+    {1, 3, 2, 1, 16, 64},   // three in turn, for epilogues that outlast their products
+    {1, 3, 1, 1, 64, 128},  //
+    {1, 2, 4, 1, 16, 64},   // tall tiles for few columns
+    {2, 1, 1, 1, 64, 256},  // two warpgroups on one tile
+    {2, 1, 2, 1, 96, 128},  //
+    {3, 1, 1, 1, 128, 192}, //
+    {1, 1, 1, 2, 16, 128},  // small blocks, which start beside those of the kernel before
+};
+
+static const int tile_widths[] = {16, 32, 48, 64, 80, 96, 128, 160, 192, 256};
+
+static const int flipped_heights[] = {144, 160, 176, 208, 224, 240}; // that no other arrangement has
+
+static int consumers(const Ring *ring) { return ring->team * ring->teams; }
+
+static Dim column_tiles(const WgmmaChoice *c) {
+    return dim_ceil_divi(c->product.columns, (int64_t)c->ring.tile_columns * ring_sharing_a(&c->ring));
+}
+
+static Dim row_tiles(const WgmmaChoice *c) {
+    return dim_ceil_divi(ring_rows(&c->product, &c->ring),
+                         (int64_t)ring_tile_rows(&c->ring) * ring_sharing_b(&c->ring));
+}
+
+Dim wgmma_tiles(const WgmmaChoice *c) {
+    return dim_mul(dim_mul(row_tiles(c), column_tiles(c)), dim_mul(c->product.batch[0], c->product.batch[1]));
+}
+
+static int64_t most_clusters(const WgmmaChoice *c) {
+    int64_t most = c->multiprocessors * c->blocks_per_sm / c->ring.multicast;
+    return c->ring.resident || c->norm ? most - most % column_tiles(c)->value : most;
+}
+
+Dim wgmma_clusters(const WgmmaChoice *c) {
+    Dim tiles = wgmma_tiles(c);
+    return c->split > 1 ? tiles : dim_min(tiles, dim_int(tiles->pool, most_clusters(c)));
+}
+
+// Whether all of a block's tiles have the same columns.
+static bool has_fixed_columns(const WgmmaChoice *c) {
+    return c->ring.resident || c->norm || c->split > 1 || dim_is(column_tiles(c), 1) ||
+           wgmma_tiles(c)->high <= most_clusters(c);
+}
+
+// Those left for column terms and loads.
+static int spare_registers(const WgmmaChoice *c) {
+    int sums = c->ring.blocks * ring_instruction_width(&c->ring) / 2 * (c->promote ? 2 : 1);
+    return consumer_registers(consumers(&c->ring)) - sums - WORKING_REGISTERS;
+}
+
+static int run_registers(const WgmmaChoice *c) {
+    int rows = c->ring.flipped_rows ? 1 : 2 * c->ring.blocks;
+    return rows * CEIL_DIV(product_load_bytes(&c->product) * c->ring.width, 4);
+}
+
+bool wgmma_holds_columns(const WgmmaChoice *c) {
+    if (c->ring.flipped_rows) return true;
+    int per_lane = c->ring.tile_columns / 4;
+    return has_fixed_columns(c) &&
+           per_lane * c->product.body.column_values + per_lane / c->ring.width * run_registers(c) <= spare_registers(c);
+}
+
+// For how many runs there are registers to load ahead; negative when even one run does not fit.
+static int runs_ahead(const WgmmaChoice *c) {
+    int spare =
+        spare_registers(c) - (c->promote ? 0 : MIN(c->product.body.column_values * c->ring.width, LIVE_COLUMN_TERMS));
+    return spare < 0 ? -1 : run_registers(c) ? spare / run_registers(c) : 0;
+}
+
+static int column_table_bytes(const WgmmaChoice *c) {
+    if (wgmma_holds_columns(c)) return 0;
+    int bytes = product_slot_bytes(&c->product, c->ring.width) * c->ring.tile_columns / c->ring.width;
+    return bytes <= MOST_COLUMN_TABLE_BYTES ? bytes : 0;
+}
+
+static int partial_bytes(const WgmmaChoice *c) {
+    return 4 * ring_tile_rows(&c->ring) * c->ring.tile_columns / c->split * (c->split - 1);
+}
+
+// Fills what shared memory is left with stages, but no more than the work can use.
+static bool fit_stages(const Site *site, WgmmaChoice *c) {
+    Ring *ring = &c->ring;
+    int64_t room = shared_bytes_each(site->target, c->blocks_per_sm);
+    room -= ring_resident_bytes(&c->product, ring) + partial_bytes(c) + BARRIER_BYTES;
+    room -=
+        (int64_t)consumers(ring) * column_table_bytes(c) + norm_table_bytes(c->norm, ring->tile_columns, ring->width);
+    ring->stages = (int)MIN(room / ring_stage_bytes(&c->product, ring), MAX_STAGES);
+    if (ring->stages < 3) return false;
+    Dim stages = dim_divi(ring_slice_count(&c->product, ring), ring->slices);
+    if (c->blocks_per_sm > 1 && dim_is_constant(stages))
+        ring->stages = (int)MIN(ring->stages, MAX(CEIL_DIV(stages->value, c->split), 4));
+    return stages->low >= c->split || c->split == 1;
+}
+
+static void offer_choice(Site *site, WgmmaChoice c) {
+    Ring *ring = &c.ring;
+    c.multiprocessors = site->target->multiprocessors;
+    bool has_runs = c.product.weights && !ring->flipped_rows;
+    ring->width = has_runs ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
+    ring->slices = ring_slices_per_stage(&c.product, ring);
+    c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
+    if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
+    if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
+    product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
+    site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s%s",
+               c.norm               ? "+norm "
+               : ring->flipped_rows ? "flipped "
+                                    : "",
+               ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams, ring->team,
+               ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
+               ring->multicast > 1 ? " multicast" : "",
+               c.split == 4   ? " split-4"
+               : c.split == 2 ? " split-2"
+                              : "");
+}
+
+// Offers the tile with each way of getting its weights. Small ones stay resident wherever blocks have several tiles:
+// the whole card asking for the same few lines again and again would queue at L2.
+static void offer_feeds(Site *site, const WgmmaChoice *base) {
+    int sms = site->target->multiprocessors, columns = base->ring.tile_columns;
+    int64_t tiles = site_size(site, wgmma_tiles(base));
+    WgmmaChoice resident = *base, multicast = *base, split = *base;
+    resident.ring.resident = true;
+    multicast.ring.multicast = 2;
+    if (base->product.weights && tiles > sms && column_tiles(base)->value <= sms / 4) {
+        offer_choice(site, resident);
+        if (ring_resident_bytes(&base->product, &resident.ring) * column_tiles(base)->value <= SMALL_WEIGHT_BYTES)
+            return;
+    }
+    offer_choice(site, *base);
+    if (base->product.weights && consumers(&base->ring) > 1 && tiles > sms / 2 && columns >= 96 && columns % 32 == 0)
+        offer_choice(site, multicast);
+    for (split.split = 2; split.split <= 4 && consumers(&base->ring) == 1 && !base->norm; split.split *= 2)
+        if (tiles * split.split <= 2L * sms) offer_choice(site, split);
+}
+
+static void offer_tile(Site *site, const Product *product, const ProductNorm *norm, const Arrangement *how,
+                       int tile_columns) {
+    WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = how->blocks_per_sm, .norm = norm};
+    if (norm && !norm_fits(site, product, tile_columns)) return;
+    if (!product_join_groups(site, &c.product, tile_columns)) return;
+    c.ring = (Ring){.team = how->team,
+                    .teams = how->teams,
+                    .blocks = how->blocks,
+                    .tile_columns = tile_columns,
+                    .slice_bytes = ring_slice_bytes(site, &c.product),
+                    .shared_taps = 1,
+                    .multicast = 1};
+    offer_feeds(site, &c);
+    if (!ring_can_share_taps(product)) return;
+    c.ring.shared_taps = product->axes[0].taps;
+    offer_feeds(site, &c);
+    if (c.ring.slice_bytes < 128 || tile_columns < 128) return;
+    c.ring.slice_bytes = 64; // several taps' weights make a stage too large for a deep ring
+    offer_feeds(site, &c);
+}
+
+// Whether tiles of this width cover the columns with little waste. Widths that are no power of two must earn a place.
+static bool suits(const Site *site, const Product *product, int width) {
+    if (product->groups > 1) return width <= 128;
+    int64_t columns = site_size(site, product->columns), covered = ROUND_UP(columns, width);
+    if (width == 48 || width == 80 || width == 160) return covered - columns < 16 && (covered == width || columns % 64);
+    return (covered - columns) * 4 <= columns || (covered == width && columns > width / 2) || width == 16;
+}
+
+static void offer_tiles(Site *site, const Product *product, const ProductNorm *norm) {
+    for (const int *width = tile_widths; width < tile_widths + COUNT_OF(tile_widths); width++)
+        for (const Arrangement *how = arrangements; how < arrangements + COUNT_OF(arrangements); how++)
+            if (*width >= how->fewest_columns && *width <= how->most_columns && suits(site, product, *width))
+                offer_tile(site, product, norm, how, *width);
+}
+
+// Two warpgroups with the weights as wgmma's first operand, in tiles of the height that fills the card best.
+static void offer_flipped(Site *site, const Product *product) {
+    if (!product->weights || product->spatial || product->groups > 1 || kernel_gathers(product->kernel) ||
+        product->kernel->attributes.conv.has_gaps || product_promotion_bytes(product, 1))
+        return;
+    WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = 1};
+    c.ring = (Ring){.team = 2,
+                    .teams = 1,
+                    .blocks = 1,
+                    .tile_columns = 128,
+                    .slice_bytes = ring_slice_bytes(site, product),
+                    .shared_taps = 1,
+                    .multicast = 1};
+    int64_t least = INT64_MAX;
+    int best = 0;
+    for (int *rows = &c.ring.flipped_rows, step = 0; step < COUNT_OF(flipped_heights); step++) {
+        *rows = flipped_heights[step];
+        int64_t waves = CEIL_DIV(site_size(site, wgmma_tiles(&c)), site->target->multiprocessors);
+        if (waves * *rows <= least) least = waves * *rows, best = *rows;
+    }
+    c.ring.flipped_rows = best;
+    for (; c.ring.multicast <= 2; c.ring.multicast++) offer_choice(site, c);
+}
+
+static void offer(Site *site) {
+    Product product;
+    if (!site->target->hopper || !product_describe(site, site->kernel, &product) || !ring_admits(site, &product))
+        return;
+    offer_tiles(site, &product, NULL);
+    offer_flipped(site, &product);
+    const ProductNorm *norm = norm_describe(site, &product);
+    site->span = 2;
+    if (norm) offer_tiles(site, &product, norm);
+}
+
+static void emit_schedule(Source *source, const WgmmaChoice *c) {
+    Site *site = source->site;
+    const Product *product = &c->product;
+    // Blocks that run together should share the larger operand, which may not stay in L2.
+    int64_t columns = site_size(site, product->columns);
+    bool rows_first = !c->ring.resident && !c->norm && columns > site_size(site, product->rows) &&
+                      columns * product->taps * site_size(site, product->channel_bytes) > site->target->l2_bytes / 4;
+    source_define(source, "ROWS_FIRST", rows_first);
+    source_define(source, "FIXED_COLUMNS", has_fixed_columns(c));
+    source_define(source, "HELD_COLUMNS", wgmma_holds_columns(c));
+    source_define(source, "WHOLE_TILES", dim_known_multiple(product->columns, c->ring.tile_columns));
+    source_define(source, "SPLIT", c->split);
+    source_int(source, "tiles", wgmma_tiles(c));
+    source_live_rows(source, !rows_first);
+    source_divisor(source, "fast_tiles", rows_first ? row_tiles(c) : column_tiles(c));
+    source_divisor(source, "batch_tiles",
+                   product->batched ? dim_mul(row_tiles(c), column_tiles(c)) : site_int(site, 1));
+    source->launch.cluster[0] = site_int(site, (int64_t)c->ring.multicast * c->split);
+    source->launch.grid[0] = dim_mul(wgmma_clusters(c), source->launch.cluster[0]);
+}
+
+static void emit_resources(Source *source, const WgmmaChoice *c) {
+    const Ring *ring = &c->ring;
+    int threads = 128 * consumers(ring) + (consumers(ring) > 1 ? 128 : 32);
+    source_define(source, "THREADS", threads);
+    source_define(source, "BLOCKS_PER_SM", c->blocks_per_sm);
+    source_define(source, "PRODUCER_REGISTERS", producer_registers(consumers(ring)));
+    source_define(source, "CONSUMER_REGISTERS", consumers(ring) > 1 ? consumer_registers(consumers(ring)) : 0);
+    int64_t at = ring_bytes(&c->product, ring);
+    source_define(source, "PARTIALS_AT", at);
+    source_define(source, "COLUMN_TABLES_AT", at += partial_bytes(c));
+    source_define(source, "COLUMN_TABLE_BYTES", column_table_bytes(c));
+    source_define(source, "NORM_TABLE_AT", at += (int64_t)consumers(ring) * column_table_bytes(c));
+    source_define(source, "BARRIERS_AT", at += norm_table_bytes(c->norm, ring->tile_columns, ring->width));
+    source->launch.block[0] = site_int(source->site, threads);
+    source->launch.shared_bytes = site_int(source->site, at + BARRIER_BYTES);
+}
+
+static void emit_prefetch(Source *source, Value *weights) {
+    int64_t bytes = weights ? value_count(source->site->graph, weights)->value * dtype_bytes(weights->type) : 0;
+    if (bytes > MOST_PREFETCHED_BYTES) bytes = 0;
+    source_define(source, "PREFETCH_BYTES", bytes);
+    if (bytes) source_pointer(source, "weights", TYPE_U8, program_weight(source->site->program, weights), NULL);
+}
+
+// A load that follows a store to the same line of cache is slow, which would undo the gain of storing in place.
+static bool loads_whole_lines_first(const WgmmaChoice *c) {
+    int columns = c->ring.tile_columns, bytes = product_load_bytes(&c->product);
+    int runs = c->ring.flipped_rows ? c->ring.flipped_rows / 4 : columns / (4 * c->ring.width);
+    return runs_ahead(c) >= runs && columns * bytes % CACHE_LINE_BYTES == 0 &&
+           dim_known_multiple(dim_muli(c->product.columns, bytes), CACHE_LINE_BYTES);
+}
+
+static void emit(Site *site, const void *choice) {
+    const WgmmaChoice *c = choice;
+    Source *source = source_new(site);
+    wgmma_widths_emit(source, (int[]){ring_instruction_width(&c->ring)}, 1);
+    Value *weights = ring_emit(source, &c->product, &c->ring);
+    emit_prefetch(source, c->ring.resident ? NULL : weights);
+    emit_schedule(source, c);
+    emit_resources(source, c);
+    source_define(source, "CONSTANT_WEIGHTS", weights != NULL);
+    source_define(source, "CONSTANT_COLUMNS", c->product.body.column_is_constant);
+    source_define(source, "PROMOTE", c->promote);
+    source_define(source, "AHEAD", MIN(runs_ahead(c), c->ring.tile_columns));
+    source_define(source, "HAS_NORM", c->norm != NULL);
+    if (c->norm)
+        norm_emit(source, &c->product, c->norm, c->ring.tile_columns, c->ring.width);
+    else
+        body_emit(source, &(BodyOptions){.width = c->ring.width, .joins_groups = c->product.groups > 1});
+    site->variant->loads_before_storing = loads_whole_lines_first(c);
+    source_launch(source, c->ring.flipped_rows ? "wgmma_flipped" : "wgmma_product");
+}
+
+const Tactic wgmma_tactic = {"wgmma", offer, emit};

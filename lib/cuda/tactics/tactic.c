@@ -1,0 +1,100 @@
+// What tactics share: sizes, estimates and offers.
+#include "cuda/tactics/tactic.h"
+#include "program/uses.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+bool kernel_stores_to(const Kernel *kernel, int buffer) {
+    LIST_EACH (instruction, kernel->body)
+        if (instruction->kind == DO_STORE && instruction->buffer == buffer) return true;
+    return false;
+}
+
+int kernel_read_count(const Kernel *kernel, int buffer) {
+    int count = 0;
+    for (int i = 0; i < kernel->operand_count; i++) count += kernel->operands[i].buffer == buffer;
+    LIST_EACH (instruction, kernel->body)
+        count += (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer;
+    return count;
+}
+
+typedef struct Uses {
+    Lifetime *lifetimes;
+    int kernel;
+} Uses;
+
+static void note_use(void *context, int buffer, bool written) {
+    const Uses *uses = context;
+    Lifetime *lifetime = &uses->lifetimes[buffer];
+    (void)written;
+    *lifetime = (Lifetime){MIN(lifetime->first, uses->kernel), MAX(lifetime->last, uses->kernel)};
+}
+
+Lifetime *buffer_lifetimes(Arena *arena, const Program *program) {
+    const Lifetime unused = {INT_MAX, -1}, always = {-1, INT_MAX};
+    Lifetime *lifetimes = NEW_ARRAY(arena, Lifetime, program->buffers.count);
+    for (int i = 0; i < program->buffers.count; i++)
+        lifetimes[i] = program->buffers.items[i].kind == BUFFER_SCRATCH ? unused : always;
+    for (int at = 0; at < program->kernels.count; at++)
+        kernel_buffers(&program->kernels.items[at], note_use, &(Uses){lifetimes, at});
+    LIST_EACH (step, program->steps)
+        if (step->kind == STEP_READ || step->kind == STEP_COPY) lifetimes[step->buffer] = always;
+    return lifetimes;
+}
+
+bool site_encloses(const Site *site, int span, int buffer) {
+    int first = (int)(site->kernel - site->program->kernels.items);
+    return site->lifetimes[buffer].first >= first && site->lifetimes[buffer].last < first + span;
+}
+
+// A tactic may have made the Dim just now, so it is evaluated from its own operands.
+int64_t site_size(const Site *site, Dim size) {
+    if (size->kind == DIM_CONSTANT) return size->value;
+    if (size->kind == DIM_SYMBOL) return site->symbols[size->value];
+    if (size->kind == DIM_AXIS) return 0;
+    struct DimNode node = *size, leaves[size->count];
+    Dim operands[size->count];
+    int64_t values[size->count];
+    for (int i = 0; i < size->count; i++) {
+        leaves[i].id = i;
+        operands[i] = &leaves[i];
+        values[i] = site_size(site, size->operands[i]);
+    }
+    node.operands = operands;
+    return dim_apply(&node, values);
+}
+
+double site_memory_time(const Site *site, double bytes) {
+    return site->target->launch_time + bytes / site->target->memory_rate;
+}
+
+double overlapped_time(const Site *site, double moving, double computing, double waiting) {
+    return site->target->launch_time + 0.8 * MAX(moving, MAX(computing, waiting)) +
+           0.2 * (moving + computing + waiting);
+}
+
+int power_of_two_above(int64_t value, int limit) {
+    int power = 1;
+    while (power < value && power < limit) power *= 2;
+    return power;
+}
+
+void site_offer(Site *site, double microseconds, Dim guard, const void *choice, size_t choice_bytes, const char *format,
+                ...) {
+    if (guard && !site_size(site, guard)) return;
+    char choices[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(choices, sizeof choices, format, arguments);
+    va_end(arguments);
+    LIST_PUSH(site->arena, site->candidates,
+              (Candidate){.tactic = site->tactic,
+                          .name = arena_printf(site->arena, "%s %s", site->tactic->name, choices),
+                          .microseconds = microseconds,
+                          .guard = guard ?: site_int(site, 1),
+                          .span = site->span,
+                          .choice = arena_copy(site->arena, choice, choice_bytes)});
+}

@@ -1,0 +1,17 @@
+// Size classes: the few sets of sizes at which a dynamic program is made fast.
+#pragma once
+#include "cuda/tactics/tactic.h"
+
+enum { MAX_CLASSES = 4 };
+
+typedef struct SizeClass {
+    int64_t *symbols;
+    // The kernels before this one can be timed. It is 0 for sizes above any that the user gave, and stops short where
+    // the model would refuse these sizes, as kernels may then stray out of their memory.
+    int timed_end;
+} SizeClass;
+
+// From the smallest to the largest. A program of fixed sizes has one, and so has any with `only_typical`.
+int size_classes(Arena *arena, const Program *program, bool only_typical, SizeClass classes[MAX_CLASSES]);
+// A measure of the kernel's size, by which a run picks its class.
+Dim kernel_work(DimPool *pool, const Kernel *kernel);

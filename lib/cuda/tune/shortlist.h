@@ -1,0 +1,26 @@
+// Collects the tactics' offers for a kernel and keeps the few that are worth timing.
+#pragma once
+#include "cuda/tune/tuner.h"
+
+#include <regex.h>
+
+// What tests and benchmarks may change through the environment. See docs/gpu.md.
+typedef struct Overrides {
+    bool filtered;
+    regex_t filter;  // QUENCH_TACTIC
+    int length;      // QUENCH_SHORTLIST, or 0
+    int pick;        // QUENCH_CANDIDATE, or -1
+    const char *log; // QUENCH_TUNING_LOG, or NULL
+} Overrides;
+
+bool overrides_read(Overrides *overrides, Error *err);
+void overrides_free(Overrides *overrides);
+
+typedef struct Shortlist {
+    LIST(Trial) trials; // the most promising first
+    Trial fallback;     // the most promising that applies at every size
+} Shortlist;
+
+// Without `timed`, it keeps only the best candidate of each span.
+Shortlist shortlist_make(Site *site, const Overrides *overrides, bool timed);
+bool trials_log(const Program *program, const Trials *trials, const char *path, Error *err); // appends JSON Lines

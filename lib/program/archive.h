@@ -1,0 +1,19 @@
+// Plan files: a tar archive of one model's programs for one or more targets, their GPU code and their weights.
+#pragma once
+#include "base/file.h"
+#include "program/program.h"
+
+enum { PLAN_VERSION = 1, MAX_TARGETS = 16 };
+
+typedef struct Plan {
+    Arena arena;
+    LIST(Program *) programs; // with their weights mapped; each has a DimPool of its own
+    Mapping mapping;
+} Plan;
+
+Plan *plan_load(const char *path, Error *err);               // checks every checksum
+Plan *plan_read(const void *data, size_t bytes, Error *err); // the same, from memory that outlives it
+void plan_free(Plan *plan);                                  // after its engines; takes NULL
+
+// Writes a plan to an open file. The same programs always give the same bytes.
+bool plan_write(FILE *file, Program *const *programs, int count, const WeightSource *source, Error *err);

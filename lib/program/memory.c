@@ -1,0 +1,113 @@
+// Gives each scratch buffer the lowest address that is free for its whole life. The same few addresses are then used
+// again and again, which keeps them in the cache.
+#include "program/memory.h"
+
+#include "program/uses.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+// Placing the largest first packs best, but takes quadratic time.
+enum { MOST_PLACED_BY_SIZE = 2000, LATE_REUSE = 8, NO_REUSE = 1 << 28 };
+
+typedef struct Finder {
+    Arena *arena;
+    const Program *program;
+    Lifetimes lifetimes;
+    int *places; // by buffer: its lifetime's number + 1
+    int kernel;
+} Finder;
+
+static void note_use(void *context, int buffer, bool written) {
+    Finder *finder = context;
+    (void)written;
+    if (finder->program->buffers.items[buffer].kind == BUFFER_WEIGHT) return;
+    if (!finder->places[buffer]) {
+        LIST_PUSH(finder->arena, finder->lifetimes, (Lifetime){buffer, finder->kernel, 0});
+        finder->places[buffer] = finder->lifetimes.count;
+    }
+    finder->lifetimes.items[finder->places[buffer] - 1].last = finder->kernel;
+}
+
+Lifetimes segment_lifetimes(Arena *arena, const Program *program, const Step *segment, int *places) {
+    Finder finder = {arena, program, {0}, places, segment->first};
+    for (; finder.kernel < segment->first + segment->count; finder.kernel++)
+        kernel_buffers(&program->kernels.items[finder.kernel], note_use, &finder);
+    LIST_EACH (lifetime, finder.lifetimes) places[lifetime->buffer] = 0;
+    return finder.lifetimes;
+}
+
+typedef struct Piece {
+    int number, first, last;
+    size_t bytes, offset;
+    struct Piece *above; // the next by offset
+} Piece;
+
+// Places the pieces in order. When that is the order of time, those that have died drop out of the search.
+static size_t place(Piece *pieces, int count, int delay, bool by_time) {
+    Piece *lowest = NULL;
+    size_t total = 0;
+    for (Piece *piece = pieces; piece < pieces + count; piece++) {
+        piece->offset = 0;
+        for (Piece **link = &lowest, *other; (other = *link) && other->offset < piece->offset + piece->bytes;) {
+            bool over = other->last + delay < piece->first;
+            if (!over && other->first <= piece->last + delay)
+                piece->offset = MAX(piece->offset, other->offset + other->bytes);
+            if (over && by_time)
+                *link = other->above;
+            else
+                link = &other->above;
+        }
+        Piece **link = &lowest;
+        while (*link && (*link)->offset < piece->offset) link = &(*link)->above;
+        piece->above = *link;
+        *link = piece;
+        total = MAX(total, piece->offset + piece->bytes);
+    }
+    return total;
+}
+
+static int largest_first(const void *left, const void *right) {
+    const Piece *a = left, *b = right;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->number - b->number;
+}
+
+size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t *offsets) {
+    Arena arena = {0};
+    Piece *pieces = NEW_ARRAY(&arena, Piece, lifetimes->count);
+    int count = 0;
+    for (int i = 0; i < lifetimes->count; i++) {
+        const Lifetime *lifetime = &lifetimes->items[i];
+        const Buffer *buffer = &program->buffers.items[lifetime->buffer];
+        size_t bytes = ROUND_UP((size_t)values[buffer->bytes->id], BUFFER_ALIGNMENT);
+        if (buffer->kind == BUFFER_SCRATCH)
+            pieces[count++] = (Piece){i, lifetime->first, lifetime->last, bytes, 0, NULL};
+    }
+    // Below this total a GPU reuses memory late or not at all, which leaves branches free to run side by side.
+    const size_t slack = program->sm ? 16 << 20 : 0;
+    bool few = count <= MOST_PLACED_BY_SIZE;
+    size_t total = slack && few ? place(pieces, count, NO_REUSE, true) : SIZE_MAX;
+    if (slack && total > slack) total = place(pieces, count, LATE_REUSE, true);
+    if (total > slack) total = place(pieces, count, 0, true);
+    if (total > slack && few) {
+        Piece *by_size = arena_copy(&arena, pieces, count * sizeof(Piece));
+        qsort(by_size, count, sizeof(Piece), largest_first);
+        size_t packed = place(by_size, count, 0, false);
+        if (packed < total) total = packed, pieces = by_size;
+    }
+    for (int i = 0; i < count; i++) offsets[pieces[i].number] = pieces[i].offset;
+    arena_free(&arena);
+    return total;
+}
+
+void *host_allocate(size_t bytes, Error *err) {
+    enum { HUGE_PAGE = 2 << 20 };
+    void *memory = NULL;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : BUFFER_ALIGNMENT, MAX(bytes, 1))) {
+        error_set(err, "out of memory: %zu more bytes are needed", bytes);
+        return NULL;
+    }
+    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}

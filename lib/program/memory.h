@@ -1,0 +1,19 @@
+// Plans a segment's scratch memory: buffers whose lifetimes do not meet may share addresses.
+#pragma once
+#include "program/program.h"
+
+void *host_allocate(size_t bytes, Error *err); // memory that suits any buffer; give it back with free
+
+typedef struct Lifetime {
+    int buffer;
+    int first, last; // kernels
+} Lifetime;
+
+typedef LIST(Lifetime) Lifetimes;
+
+// Every buffer that a segment uses but for weights, in order of first use. `places` has an int of zero for each of
+// the program's buffers, and is left so.
+Lifetimes segment_lifetimes(Arena *arena, const Program *program, const Step *segment, int *places);
+
+// Sets the offset of each scratch buffer among the lifetimes, and returns the bytes that they span.
+size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t *offsets);

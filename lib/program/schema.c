@@ -1,0 +1,235 @@
+// The stored form of a program, and the rules that one must keep to be read.
+#include "program/schema.h"
+
+#include "program/uses.h"
+
+#include <limits.h>
+
+#define NAMES(function, ...)                                                                                           \
+    static const char *function(int value) { return (const char *const[]){__VA_ARGS__}[value]; }
+NAMES(buffer_kind, "input", "output", "weight", "scratch", "kept")
+NAMES(instruction_kind, "number", "index", "anchor", "load", "gather", "scalar", "reduce", "store")
+NAMES(step_kind, "segment", "read", "set", "check", "jump", "copy")
+static const char *kernel_kind(int op) {
+    return op == OP_POINTWISE || (op >= OP_REDUCE && op <= OP_ATTENTION) ? op_name(op) : NULL;
+}
+static const char *scalar_name(int op) { return scalar_info(op)->name; }
+
+static bool folds(Scalar op) { return op == SCALAR_ADD || op == SCALAR_MUL || op == SCALAR_MIN || op == SCALAR_MAX; }
+
+static void buffer_codec(Codec *codec, void *item) {
+    Buffer *buffer = item;
+    buffer->kind = codec_choice(codec, "kind", buffer->kind, buffer_kind, BUFFER_KEPT + 1);
+    codec_dim(codec, "bytes", &buffer->bytes);
+    if (buffer->kind == BUFFER_WEIGHT) codec_weight(codec, "data", buffer);
+}
+
+static void port_codec(Codec *codec, void *item) {
+    Port *port = item;
+    codec_string(codec, "name", &port->name);
+    codec_type(codec, "type", &port->type);
+    codec_shape(codec, "shape", &port->shape);
+    codec_buffer(codec, "buffer", &port->buffer);
+}
+
+static void access_codec(Codec *codec, void *item) {
+    Access *access = item;
+    CODEC_INT(codec, "buffer", access->buffer, -1, codec_program(codec)->buffers.count - 1);
+    if (access->buffer < 0) return;
+    codec_type(codec, "type", &access->type);
+    codec_shape(codec, "shape", &access->shape);
+    codec_dim(codec, "offset", &access->offset);
+    codec_dims(codec, "strides", access->strides, access->shape.rank);
+    CODEC_INT(codec, "packed", access->packed, 0, 1);
+}
+
+static void instruction_codec(Codec *codec, void *item) {
+    Instruction *instruction = item;
+    InstructionKind kind = instruction->kind =
+        codec_choice(codec, "do", instruction->kind, instruction_kind, DO_STORE + 1);
+    bool moves = instruction_touches_memory(instruction);
+    codec_type(codec, "type", &instruction->type);
+    if (kind == DO_SCALAR || kind == DO_REDUCE)
+        instruction->scalar = codec_choice(codec, "scalar", instruction->scalar, scalar_name, SCALAR_COUNT);
+    codec_ints(codec, "of", instruction->operands, instruction_arity(instruction), 0, INT_MAX);
+    if (kind == DO_NUMBER) CODEC_INT(codec, "bits", instruction->number.integer, INT64_MIN, INT64_MAX);
+    if (moves) codec_buffer(codec, "buffer", &instruction->buffer);
+    if (moves || kind == DO_INDEX) codec_dim(codec, "offset", &instruction->offset);
+    if (kind == DO_GATHER) codec_dim(codec, "stride", &instruction->stride);
+    if (kind == DO_GATHER) codec_dim(codec, "limit", &instruction->limit);
+    CODEC_INT(codec, "axes", instruction->axes, 0, UINT_MAX);
+}
+
+static bool scalar_is_valid(const Instruction *instruction, const Instruction *body) {
+    const int *x = instruction->operands;
+    int last = instruction_arity(instruction) - 1;
+    DType from = body[x[last]].type, to = instruction->type;
+    switch (instruction->scalar) {
+    case SCALAR_CAST: return true;
+    case SCALAR_SATURATE: return dtype_is_float(from);
+    case SCALAR_BITCAST: return dtype_bytes(from) == dtype_bytes(to);
+    case SCALAR_WHERE:
+        return class_of(body[x[0]].type) == CLASS_I32 && class_of(body[x[1]].type) == class_of(to) &&
+               class_of(from) == class_of(to);
+    default:
+        return class_of(body[x[0]].type) == class_of(from) &&
+               class_of(to) == (scalar_compares(instruction->scalar) ? CLASS_I32 : class_of(from));
+    }
+}
+
+static bool instruction_is_valid(const Kernel *kernel, const Instruction *instruction) {
+    const Instruction *body = kernel->body.items;
+    for (int i = 0; i < instruction_arity(instruction); i++)
+        if (instruction->operands[i] >= instruction - body || body[instruction->operands[i]].kind == DO_STORE)
+            return false;
+    if (instruction->offset && instruction->offset->axes >> kernel->space.rank) return false;
+    Class class = class_of(instruction->type), operand = class_of(body[instruction->operands[0]].type);
+    switch (instruction->kind) {
+    case DO_ANCHOR: return op_takes_epilogue(kernel->op);
+    case DO_SCALAR: return scalar_is_valid(instruction, body);
+    case DO_REDUCE: return kernel->op == OP_REDUCE && folds(instruction->scalar) && class == operand;
+    case DO_STORE: return class == operand;
+    default: return true;
+    }
+}
+
+// The rank that an anchor's operands share.
+static int operand_rank(const Kernel *kernel) {
+    static const int ranks[OP_COUNT] = {
+        [OP_SCAN] = 3, [OP_SORT] = 2, [OP_SCATTER] = 3, [OP_HISTOGRAM] = 1, [OP_ATTENTION] = 4};
+    if (kernel->op == OP_MATMUL) return MAX(kernel->space.rank, 2);
+    return kernel->op == OP_CONV ? MIN(MAX(kernel->space.rank, 3), MAX_SPATIAL + 2) : ranks[kernel->op];
+}
+
+static void check_kernel(Codec *codec, const Kernel *kernel) {
+    static const int required[OP_COUNT] = {[OP_SCAN] = 1,   [OP_SORT] = 1, [OP_SCATTER] = 3,  [OP_HISTOGRAM] = 1,
+                                           [OP_MATMUL] = 2, [OP_CONV] = 2, [OP_ATTENTION] = 3};
+    const char *name = op_name(kernel->op);
+    int rank = operand_rank(kernel);
+    for (int i = 0; i < MAX(required[kernel->op], kernel->operand_count); i++) {
+        bool present = i < kernel->operand_count && kernel->operands[i].buffer >= 0;
+        codec_require(codec,
+                      present ? kernel->code || i >= required[kernel->op] || kernel->operands[i].shape.rank == rank
+                              : i >= required[kernel->op],
+                      "operand %d of a %s is malformed", i, name);
+    }
+    if (op_takes_epilogue(kernel->op))
+        codec_require(codec, kernel->space.rank == rank && kernel->operands[1].shape.rank == rank,
+                      "a %s has the wrong rank", name);
+    else if (op_is_anchor(kernel->op))
+        codec_require(codec, kernel->result.buffer >= 0, "a %s has no result", name);
+    else
+        codec_require(codec, kernel->space.rank >= 1, "a %s has no axes", name);
+    LIST_EACH (instruction, kernel->body)
+        codec_require(codec, instruction_is_valid(kernel, instruction), "instruction %td of a %s is malformed",
+                      instruction - kernel->body.items, name);
+}
+
+static void attributes_codec(Codec *codec, Kernel *kernel) {
+    Attributes *attributes = &kernel->attributes;
+    if (kernel->op == OP_SCAN || kernel->op == OP_SCATTER)
+        attributes->scalar = codec_choice(codec, "scalar", attributes->scalar, scalar_name, SCALAR_COUNT);
+    codec_require(codec,
+                  (kernel->op != OP_SCAN && kernel->op != OP_SCATTER) || folds(attributes->scalar) ||
+                      attributes->scalar == SCALAR_CAST,
+                  "\"scalar\" cannot combine elements");
+    CODEC_INT(codec, "descending", attributes->descending, 0, 1);
+    codec_float(codec, "scale", &attributes->attention.scale);
+    codec_float(codec, "fill", &attributes->attention.fill);
+    CODEC_INT(codec, "zero_empty_rows", attributes->attention.zero_empty_rows, 0, 1);
+    if (kernel->op != OP_CONV) return;
+    int spatial = operand_rank(kernel) - 2;
+    CODEC_INT(codec, "groups", attributes->conv.groups, 1, INT_MAX);
+    codec_ints(codec, "stride", attributes->conv.stride, spatial, 1, INT_MAX);
+    codec_ints(codec, "dilation", attributes->conv.dilation, spatial, 1, INT_MAX);
+    codec_ints(codec, "spread", attributes->conv.spread, spatial, 1, INT_MAX);
+    codec_dims(codec, "before", attributes->conv.before, spatial);
+}
+
+static void live_rows_codec(Codec *codec, Kernel *kernel) {
+    if (!codec_int(codec, "skips_rows", kernel->live_rows != NULL, 0, 1)) return;
+    const Access *count = codec_pointer(codec, "live_rows", (void *)kernel->live_rows, sizeof *count, access_codec);
+    codec_require(codec, count->buffer >= 0 && count->type == TYPE_I32 && kernel->space.rank == 2,
+                  "a count of live rows is malformed");
+    kernel->live_rows = count;
+}
+
+static void origin_codec(Codec *codec, void *item) { codec_string(codec, NULL, item); }
+
+void kernel_codec(Codec *codec, void *item) {
+    Kernel *kernel = item;
+    kernel->op = codec_choice(codec, "op", kernel->op, kernel_kind, OP_COUNT);
+    CODEC_LIST(codec, "origins", kernel->origins, origin_codec);
+    codec_optional_string(codec, "note", &kernel->note);
+    codec_shape(codec, "space", &kernel->space);
+    CODEC_INT(codec, "reduced", kernel->reduced, 0, (1 << kernel->space.rank) - 1);
+    CODEC_INT(codec, "approximate", kernel->approximate, 0, 1);
+    attributes_codec(codec, kernel);
+    const Access *operands =
+        codec_array(codec, "operands", kernel->operands, &kernel->operand_count, sizeof(Access), access_codec);
+    codec_require(codec, kernel->operand_count <= MAX_OPERANDS, "a kernel has %d operands", kernel->operand_count);
+    for (int i = 0; codec_reading(codec) && i < kernel->operand_count; i++) kernel->operands[i] = operands[i];
+    if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op))
+        codec_struct(codec, "result", &kernel->result, access_codec);
+    CODEC_LIST(codec, "body", kernel->body, instruction_codec);
+    if (codec_program(codec)->sm)
+        cuda_kernel_codec(codec, &kernel->code);
+    else
+        live_rows_codec(codec, kernel);
+    if (codec_reading(codec)) check_kernel(codec, kernel);
+}
+
+static void step_codec(Codec *codec, void *item) {
+    Step *step = item;
+    const Program *program = codec_program(codec);
+    StepKind kind = step->kind = codec_choice(codec, "do", step->kind, step_kind, STEP_COPY + 1);
+    int end = kind == STEP_SEGMENT ? program->kernels.count
+              : kind == STEP_JUMP  ? program->steps.count
+                                   : program->dims->symbols.count;
+    CODEC_INT(codec, "first", step->first, 0, end - (kind == STEP_SET));
+    CODEC_INT(codec, "count", step->count, 0, end - step->first);
+    if (kind != STEP_SEGMENT && kind != STEP_READ) codec_dim(codec, "value", &step->value);
+    if (kind == STEP_CHECK) codec_string(codec, "message", &step->message);
+    if (kind == STEP_READ || kind == STEP_COPY) codec_buffer(codec, "buffer", &step->buffer);
+    if (kind != STEP_COPY) return;
+    codec_buffer(codec, "target", &step->target);
+    codec_dim(codec, "offset", &step->offset);
+    codec_require(codec, program->buffers.items[step->target].kind == BUFFER_KEPT,
+                  "a copy's target is not a kept buffer");
+}
+
+static void check_ports(Codec *codec, const Port *ports, int count, BufferKind kind, bool *taken) {
+    for (const Port *port = ports; port < ports + count; port++) {
+        codec_require(codec, codec_program(codec)->buffers.items[port->buffer].kind == kind && !taken[port->buffer],
+                      "\"%s\" has no buffer of its own", port->name);
+        taken[port->buffer] = true;
+        for (int axis = 0; kind == BUFFER_INPUT && axis < port->shape.rank; axis++)
+            codec_require(codec, port->shape.dims[axis]->kind <= DIM_SYMBOL && port->shape.dims[axis]->low >= 0,
+                          "input \"%s\" has a malformed size", port->name);
+    }
+}
+
+static void check_buffers(Codec *codec, const Program *program) {
+    bool *taken = NEW_ARRAY(program->arena, bool, program->buffers.count);
+    const bool *used = program_used_buffers(program->arena, program);
+    check_ports(codec, program->inputs.items, program->inputs.count, BUFFER_INPUT, taken);
+    check_ports(codec, program->outputs.items, program->outputs.count, BUFFER_OUTPUT, taken);
+    for (int i = 0; i < program->buffers.count; i++) {
+        const Buffer *buffer = &program->buffers.items[i];
+        codec_require(codec, buffer->kind > BUFFER_OUTPUT || taken[i], "buffer %d belongs to no input or output", i);
+        codec_require(codec, buffer->kind != BUFFER_WEIGHT || !used[i] || buffer->data, "weight %d has no data", i);
+    }
+}
+
+void program_codec(Codec *codec, void *item) {
+    Program *program = item;
+    CODEC_INT(codec, "sm", program->sm, 0, 999);
+    codec_optional_string(codec, "model_file", &program->model_file);
+    CODEC_LIST(codec, "buffers", program->buffers, buffer_codec);
+    CODEC_LIST(codec, "inputs", program->inputs, port_codec);
+    CODEC_LIST(codec, "outputs", program->outputs, port_codec);
+    if (program->sm) cuda_program_codec(codec, &program->code);
+    CODEC_LIST(codec, "kernels", program->kernels, kernel_codec);
+    CODEC_LIST(codec, "steps", program->steps, step_codec);
+    if (codec_reading(codec)) check_buffers(codec, program);
+}

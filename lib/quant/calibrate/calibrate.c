@@ -1,0 +1,169 @@
+// Feeds samples to the observer through the reservoir, and checks that statistics belong to a model.
+#include "quant/calibrate/calibrate.h"
+
+#include "quant/calibrate/observe.h"
+
+#include <string.h>
+#include <unistd.h>
+
+typedef struct Calibrator {
+    const CalibrateOptions *options;
+    Observer observer;
+    Reservoir *reservoir;
+    int64_t total; // of samples, counted or not
+    Map merged;    // by the hash of their kept samples
+} Calibrator;
+
+static bool count_sample(void *context, const Tensor *tensors, const char *label, Error *err) {
+    return observer_count(context, tensors, err) || error_context(err, "%s", label);
+}
+
+static bool offer(Calibrator *calibrator, Tensor *tensors, const char *label, Error *err) {
+    KeptSample sample = {.hash = sample_hash(tensors, calibrator->observer.network->inputs.count), .tensors = tensors};
+    calibrator->total++;
+    progress_advance(calibrator->options->progress, 1);
+    return reservoir_offer(calibrator->reservoir, &sample, label, err);
+}
+
+// Rows run one at a time, so that how they are grouped into batches changes nothing.
+static bool read_samples(Calibrator *calibrator, Error *err) {
+    Network *network = calibrator->observer.network;
+    SampleOptions options = calibrator->options->samples;
+    options.batch = network_has_rows(network) ? 1 : 0;
+    options.refuse_nan = true;
+    Samples *samples = samples_open(&options, &network->inputs, err);
+    const Sample *sample = NULL;
+    bool ok = samples && samples_next(samples, &sample, err);
+    while (ok && sample)
+        ok = offer(calibrator, sample->tensors, sample->label, err) && samples_next(samples, &sample, err);
+    samples_close(samples);
+    return ok;
+}
+
+static bool make_noise(Calibrator *calibrator, Error *err) {
+    const CalibrateOptions *options = calibrator->options;
+    bool ok = true;
+    for (int64_t seed = 1; ok && seed <= options->random; seed++) {
+        Arena arena = {0};
+        Tensor *tensors = samples_random(&arena, &calibrator->observer.network->inputs, options->shapes, seed, err);
+        ok = tensors && offer(calibrator, tensors, "random inputs", err);
+        arena_free(&arena);
+    }
+    return ok;
+}
+
+static const char *first_difference(const Network *network, const Statistics *statistics) {
+    LIST_EACH (each, network->sites) {
+        const Site *site = *each;
+        const Observation *seen = statistics_find(statistics, site->wire->name);
+        if (!seen) return arena_printf(network->arena, "they lack the tensor \"%s\"", site->wire->name);
+        if (seen->channels != site->channels)
+            return arena_printf(network->arena, "the tensor \"%s\" has %lld channels in them and %lld in the model",
+                                seen->name, (long long)seen->channels, (long long)site->channels);
+    }
+    return NULL;
+}
+
+// A TensorRT cache names no model, so it is held to naming the model's inputs and most of what products read.
+static bool check_cache(const Network *network, const Statistics *statistics, const char *path, Error *err) {
+    int missing = 0;
+    const char *first = NULL;
+    LIST_EACH (site, network->sites) {
+        if (statistics_find(statistics, (*site)->wire->name)) continue;
+        if (!missing++) first = (*site)->wire->name;
+    }
+    if (2 * missing <= network->sites.count) return true;
+    error_set(err, "%s is the cache of another model: it lacks %d of the %d tensors to quantize, such as \"%s\"", path,
+              missing, network->sites.count, first);
+    return error_hint(err, "calibrate this model: onnx-calib MODEL --data SAMPLES");
+}
+
+static bool check_model(const Network *network, const char *hash, const Statistics *statistics, const char *path,
+                        Error *err) {
+    if (!statistics->model_hash) return check_cache(network, statistics, path, err);
+    const char *difference = first_difference(network, statistics);
+    if (!difference && !strcmp(hash, statistics->model_hash)) return true;
+    error_set(err, "%s holds the statistics of another model (\"%s\", hash %.12s; this one's is %.12s): %s", path,
+              statistics->model_name, statistics->model_hash, hash,
+              difference ? difference : "the tensors match, but the weights or the nodes have changed");
+    return error_hint(err, "calibrate this model: onnx-calib MODEL --data SAMPLES");
+}
+
+static bool read_into(Arena *arena, Network *network, const char *hash, const char *path, Calibration *calibration,
+                      Error *err) {
+    Statistics *statistics = statistics_read(arena, path, err);
+    *calibration = (Calibration){.statistics = statistics};
+    if (!statistics || !check_model(network, hash, statistics, path, err)) return false;
+    if (!statistics->kept_file) return true;
+    const char *kept = arena_printf(arena, "%s/%s", path_folder(arena, path), statistics->kept_file);
+    if (access(kept, F_OK)) return true;
+    calibration->kept_path = kept;
+    return kept_read(arena, kept, statistics->kept_hash, &network->inputs, &calibration->kept,
+                     &calibration->largest_bytes, err);
+}
+
+bool calibration_read(Network *network, const char *model_hash, const char *path, Calibration *calibration,
+                      Error *err) {
+    return read_into(network->arena, network, model_hash, path, calibration, err);
+}
+
+static bool is_merged(Calibrator *calibrator, uint64_t kept_hash) {
+    void **seen = map_slot(&calibrator->merged, &kept_hash, sizeof kept_hash);
+    bool was_seen = *seen != NULL;
+    *seen = calibrator;
+    return was_seen;
+}
+
+static bool merge_shard(Calibrator *calibrator, Arena *arena, const char *path, Error *err) {
+    Statistics *statistics = calibrator->observer.statistics;
+    Calibration shard;
+    if (!read_into(arena, calibrator->observer.network, statistics->model_hash, path, &shard, err)) return false;
+    if (!shard.statistics->model_hash) return error_set(err, "%s: a TensorRT cache cannot be merged", path);
+    if (!shard.kept_path && shard.statistics->kept_file)
+        return error_set(err, "%s: its kept samples, %s, are not beside it", path, shard.statistics->kept_file);
+    if (shard.kept.count && is_merged(calibrator, shard.statistics->kept_hash))
+        return error_set(err, "%s: it holds the same samples as an earlier file", path);
+    if (!statistics_merge(statistics, shard.statistics, err)) return error_context(err, "%s", path);
+    calibrator->total += shard.statistics->samples;
+    reservoir_expect(calibrator->reservoir, shard.largest_bytes);
+    LIST_EACH (sample, shard.kept) {
+        calibrator->total += !sample->counted;
+        if (!reservoir_offer(calibrator->reservoir, sample, shard.kept_path, err)) return false;
+    }
+    return true;
+}
+
+static bool gather_samples(Calibrator *calibrator, Error *err) {
+    const CalibrateOptions *options = calibrator->options;
+    LIST_EACH (path, options->merged) {
+        Arena arena = {0};
+        bool ok = merge_shard(calibrator, &arena, *path, err);
+        arena_free(&arena);
+        if (!ok) return false;
+    }
+    if ((options->samples.path && !read_samples(calibrator, err)) || !make_noise(calibrator, err)) return false;
+    return options->samples.shard_count > 1 || reservoir_settle(calibrator->reservoir, calibrator->total, err);
+}
+
+bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, int *held,
+               Error *err) {
+    Calibrator calibrator = {options,
+                             .observer = {.network = network, .statistics = statistics, .device = options->device},
+                             .merged = {.arena = network->arena}};
+    calibrator.reservoir =
+        reservoir_open(network->arena, network->inputs.count, count_sample, &calibrator.observer, err);
+    observer_prepare(&calibrator.observer);
+    progress_begin(options->progress, "calibrating", options->random);
+    bool ok = calibrator.reservoir && gather_samples(&calibrator, err);
+    progress_end(options->progress);
+    observer_close(&calibrator.observer);
+    if (ok) {
+        KeptSamples samples = reservoir_samples(calibrator.reservoir);
+        *held = kept_select(network->arena, &samples, false).count;
+        statistics->kept_hash = kept_hash(&samples);
+        statistics->kept_file = path_base(kept->path);
+        ok = reservoir_write(calibrator.reservoir, kept, err);
+    }
+    reservoir_close(calibrator.reservoir);
+    return ok;
+}

@@ -1,0 +1,17 @@
+// Families: sites that carriers join. A value keeps its 8-bit code all through a family, so the channels that it passes
+// through form a class, with one step.
+#pragma once
+#include "quant/network/network.h"
+
+typedef struct Member {
+    const Site *site;
+    int *classes; // of its channels
+} Member;
+
+typedef struct Family {
+    LIST(Member) members;
+    int class_count;
+} Family;
+
+Family **find_families(Arena *arena, const Network *network); // by site
+Family *family_of_one(Arena *arena, const Site *site);

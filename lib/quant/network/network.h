@@ -1,0 +1,112 @@
+// A float model as the quantizer sees it: its top-level nodes and tensors, and the places where 8 bits could go.
+// Nothing here depends on samples or options, so calibration and quantization find the same places.
+#pragma once
+#include "base/shapes.h"
+#include "graph/build.h"
+#include "quant/network/operators.h"
+
+enum { QUANT_OPSET = 21 };
+
+typedef struct Layer Layer;
+typedef struct Site Site;
+typedef LIST(Layer *) Layers;
+typedef LIST(Site *) Sites;
+
+// A tensor.
+typedef struct Wire {
+    const char *name;
+    int id;
+    Value *value;   // NULL for what is no tensor, such as a sequence
+    Layer *writer;  // NULL for an input or an initializer
+    Layers readers; // of its values
+    bool pinned;    // an output, or read by a subgraph: it keeps its name and type
+    bool measured;  // a node reads its shape
+    bool is_signal; // carries the model's data, and not sizes, positions or masks
+    bool is_map;    // a convolution's feature map
+    bool is_padded; // some of its tokens may be padding
+    int token_axis; // if so; 0 where the tokens of all rows are joined
+    int depth;      // the most products and table lookups on a way here
+    Layer *kernel;  // the last node on that way that does not fuse into the one before
+    Site *site;
+} Wire;
+
+typedef LIST(Wire *) Wires;
+
+// A tensor that can be stored in 8 bits, with a step for each position along `axis`.
+struct Site {
+    Wire *wire;
+    int id, axis;
+    int64_t channels;
+    Layers readers; // that can take its 8-bit form
+};
+
+// A product with constant weights, together with the constant scaling and bias that follow it.
+typedef struct Product {
+    Value *weights; // F32 [outputs, channels, taps], where `channels` are those of one group
+    Value *bias;    // F32 [outputs], or NULL
+    int64_t groups, outputs, channels, taps;
+    int axis;           // of the input's channels
+    bool reads_padding; // some of its sums take in zeros that are not in the input
+    Wire *result;       // of the last node that it absorbs
+} Product;
+
+typedef enum Role {
+    ROLE_NONE,
+    ROLE_PRODUCT,
+    ROLE_READER,  // a skip connection's join, or a pool: reads stored feature maps
+    ROLE_CARRIER, // passes 8-bit values from its inputs to its outputs
+} Role;
+
+// A node.
+struct Layer {
+    OnnxNode *node;
+    const char *name;
+    int id;
+    unsigned traits;
+    Wires inputs, outputs; // NULL where omitted
+    Role role;
+    Product *product;
+    const char *obstacle; // why a node that multiplies and adds has no `product`
+    Layer *absorbed_by;
+    Sites sites;           // that it reads
+    int64_t first_channel; // of its input that a carrier passes on
+};
+
+typedef struct Padding {
+    const Wire *input; // a mask [batch, length], or lengths [batch]; NULL when there is neither
+    Dim length;        // of the padded inputs
+} Padding;
+
+typedef struct Network {
+    Arena *arena;     // the graph's
+    OnnxModel *model; // a copy of the source, upgraded
+    Graph *graph;
+    InputSpecs inputs;
+    Layers layers; // in the order of the model's nodes
+    Wires wires, outputs;
+    Map wires_by_name;
+    Sites sites;
+    Padding padding;
+} Network;
+
+// `source` must outlive the network.
+Network *network_open(const OnnxModel *source, Error *err);
+void network_close(Network *network); // takes NULL
+// Takes these inputs' sizes as the typical ones.
+void network_expect(Network *network, const Tensor *inputs);
+// Whether each row of the inputs' first axis is an inference of its own.
+bool network_has_rows(Network *network);
+bool network_is_quantized(const Network *network);
+
+static inline bool wire_is_float(const Wire *wire) { return wire && wire->value && dtype_is_float(wire->value->type); }
+static inline bool wire_is_data(const Wire *wire) { return wire_is_float(wire) && !wire->value->constant; }
+double wire_elements(const Wire *wire); // at the typical sizes
+
+bool layer_reads_site(const Layer *layer, const Wire *wire);
+double layer_multiply_adds(const Layer *layer); // at the typical sizes
+double network_multiply_adds(const Network *network);
+double network_work(const Network *network); // of one run, as a number of a product's operations
+
+// The stages of network_open. Both fail the graph.
+void find_products(Network *network);
+void find_sites(Network *network);

@@ -1,0 +1,29 @@
+// Runs a graph for values of the caller's choice.
+#pragma once
+#include "builder/build.h"
+
+// Starts as {0}.
+typedef struct Runner {
+    Graph *graph;
+    Values wanted;
+    struct Slot *places;
+    Values results; // of the engine
+    Names names;
+    int *device;
+    Engine *engine;
+    Context *context;
+    Tensor *fetched;
+    Tensor *outputs; // the wanted values in the last run
+} Runner;
+
+// Builds the values to run for, and gives each to runner_want. May fail the graph.
+typedef void Wants(Graph *g, void *context);
+
+int runner_want(Graph *g, Value *value); // its place among the outputs
+// What does not fit in the GPU's memory, now or in a run, moves to the CPU and sets `*device` so.
+bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int *device, Error *err);
+bool runner_run(Runner *runner, const Tensor *inputs, Error *err);
+void runner_close(Runner *runner);
+
+// Takes these inputs' sizes as the typical ones.
+void graph_expect(Graph *g, const Tensor *inputs);

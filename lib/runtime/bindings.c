@@ -1,0 +1,127 @@
+// Binds segments to sizes, behind a bounded cache keyed by the symbols that each one uses.
+#include "runtime/runtime.h"
+
+#include "program/cost.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+// A size's value without the wrapping of its sums and products.
+static double unwrapped(Dim size, const int64_t *values) {
+    if (size->kind != DIM_SUM && size->kind != DIM_PRODUCT) return (double)values[size->id];
+    double total = size->kind == DIM_SUM ? (double)size->value : 1;
+    for (int i = 0; i < size->count; i++) {
+        Dim operand = size->operands[i];
+        if (size->kind == DIM_PRODUCT)
+            total *= (double)values[operand->id];
+        else
+            total += (double)size->coefficients[i] *
+                     (operand->kind == DIM_PRODUCT ? unwrapped(operand, values) : (double)values[operand->id]);
+    }
+    return total;
+}
+
+static bool check_sizes(const Program *program, const Step *step, const Lifetimes *lifetimes, const int64_t *values,
+                        Error *err) {
+    for (const Kernel *kernel = &program->kernels.items[step->first];
+         kernel < program->kernels.items + step->first + step->count; kernel++) {
+        if (kernel_has_negative_size(kernel, values))
+            return error_set(err, "node \"%s\": at these input sizes a tensor would have a negative size",
+                             kernel->origins.count ? kernel->origins.items[0] : "");
+    }
+    LIST_EACH (lifetime, *lifetimes) {
+        Dim size = program->buffers.items[lifetime->buffer].bytes;
+        double bytes = unwrapped(size, values);
+        if (fabs(bytes) > (double)LARGEST_BUFFER ||
+            (values[size->id] < 0 && program->buffers.items[lifetime->buffer].kind != BUFFER_KEPT))
+            return error_set(err, "at these input sizes one tensor would take %.3g bytes", bytes);
+    }
+    return true;
+}
+
+static void binding_free(Context *context, Binding *binding) {
+    if (binding->bound) context->backend->unbind(context->queue, binding->bound);
+    Arena arena = binding->arena;
+    arena_free(&arena);
+}
+
+static bool bind(Context *context, Binding *binding, Error *err) {
+    const Step *step = &context->program->steps.items[binding->step];
+    const StepUses *uses = &context->engine->steps[binding->step];
+    Arena *arena = &binding->arena;
+    binding->symbols = NEW_ARRAY(arena, int64_t, uses->fixed_symbols);
+    for (int i = 0; i < uses->fixed_symbols; i++) binding->symbols[i] = context->symbols[uses->needs.symbols.items[i]];
+    binding->values = NEW_ARRAY(arena, int64_t, uses->needs.end);
+    needs_evaluate(&uses->needs, context->symbols, binding->values);
+    if (!check_sizes(context->program, step, &uses->lifetimes, binding->values, err)) return false;
+
+    binding->offsets = NEW_ARRAY(arena, size_t, uses->lifetimes.count);
+    binding->addresses = NEW_ARRAY(arena, void *, uses->lifetimes.count + 1);
+    binding->workspace_offset = plan_scratch(context->program, &uses->lifetimes, binding->values, binding->offsets);
+    size_t workspace_bytes = 0;
+    binding->bound = context->backend->bind(
+        context->queue, arena, &(Segment){step->first, step->count, binding->values}, &workspace_bytes, err);
+    binding->bytes = binding->workspace_offset + workspace_bytes;
+    return binding->bound != NULL;
+}
+
+static void evict(Context *context, int place) {
+    BindingCache *cache = &context->cache;
+    Binding *binding = cache->all[place], **link = &cache->buckets[binding->hash % MAX_BINDINGS];
+    while (*link != binding) link = &(*link)->next;
+    *link = binding->next;
+    cache->all[place] = cache->all[--cache->count];
+    cache->kernel_count -= context->program->steps.items[binding->step].count;
+    binding_free(context, binding);
+}
+
+// Victims are picked at random: a loop that is longer than the cache then still hits.
+static void make_room(Context *context, int kernels) {
+    BindingCache *cache = &context->cache;
+    int limit = MAX(MAX_BOUND_KERNELS, 2 * context->program->kernels.count);
+    while (cache->count == MAX_BINDINGS || (cache->count && cache->kernel_count + kernels > limit)) {
+        cache->evictions++;
+        evict(context, (int)(XXH3_64bits(&cache->evictions, sizeof cache->evictions) % cache->count));
+    }
+}
+
+static bool matches(const Context *context, const Binding *binding, const StepUses *uses) {
+    for (int i = 0; i < uses->fixed_symbols; i++)
+        if (binding->symbols[i] != context->symbols[uses->needs.symbols.items[i]]) return false;
+    return true;
+}
+
+static Binding *refresh(const Context *context, Binding *binding, const StepUses *uses) {
+    Needs changing = uses->needs;
+    changing.nodes.items += uses->fixed_nodes;
+    changing.nodes.count -= uses->fixed_nodes;
+    if (uses->fixed_symbols < changing.symbols.count) needs_evaluate(&changing, context->symbols, binding->values);
+    return binding;
+}
+
+Binding *binding_find(Context *context, int step, Error *err) {
+    BindingCache *cache = &context->cache;
+    const StepUses *uses = &context->engine->steps[step];
+    uint64_t hash = step;
+    for (int i = 0; i < uses->fixed_symbols; i++)
+        hash = XXH3_64bits_withSeed(&context->symbols[uses->needs.symbols.items[i]], sizeof(int64_t), hash);
+    Binding **bucket = &cache->buckets[hash % MAX_BINDINGS];
+    for (Binding *binding = *bucket; binding; binding = binding->next)
+        if (binding->step == step && matches(context, binding, uses)) return refresh(context, binding, uses);
+
+    int kernels = context->program->steps.items[step].count;
+    make_room(context, kernels);
+    Arena arena = {0};
+    Binding *binding = NEW(&arena, Binding);
+    *binding = (Binding){arena, *bucket, hash, .step = step};
+    if (!bind(context, binding, err)) {
+        binding_free(context, binding);
+        return NULL;
+    }
+    cache->kernel_count += kernels;
+    return *bucket = cache->all[cache->count++] = binding;
+}
+
+void bindings_clear(Context *context) {
+    while (context->cache.count) evict(context, 0);
+}

@@ -1,0 +1,228 @@
+// Evaluates launches into calls, starts them and times them.
+#include "runtime/cuda/call.h"
+
+#include <math.h>
+#include <string.h>
+
+// As in common.cuh.
+typedef struct Divisor {
+    int64_t value;
+    uint32_t multiplier, shift;
+} Divisor;
+
+bool module_load(const Gpu *gpu, const Module *module, Loaded *loaded, Error *err) {
+    int static_bytes = 0;
+    if (!gpu_check(gpu, gpu->module_load(&loaded->module, module->image), "load the GPU code", err) ||
+        !gpu_check(gpu, gpu->module_function(&loaded->function, loaded->module, module->entry), "find a kernel", err) ||
+        !gpu_check(gpu, gpu->function_get(&static_bytes, CU_FUNCTION_STATIC_SHARED_BYTES, loaded->function),
+                   "inspect a kernel", err))
+        return false;
+    int limit = gpu_attribute(gpu, CU_DEVICE_SHARED_BYTES) - static_bytes;
+    return gpu_check(gpu, gpu->function_set(loaded->function, CU_FUNCTION_SHARED_BYTES, limit),
+                     "give a kernel its shared memory", err);
+}
+
+void module_unload(const Gpu *gpu, Loaded *loaded) {
+    if (loaded->module) gpu->module_unload(loaded->module);
+    *loaded = (Loaded){0};
+}
+
+static size_t argument_bytes(ArgumentKind kind) {
+    static const size_t bytes[ARGUMENT_KIND_COUNT] = {
+        [ARGUMENT_I32] = 4,     [ARGUMENT_F32] = 4,         [ARGUMENT_I64] = 8, [ARGUMENT_DIVISOR] = sizeof(Divisor),
+        [ARGUMENT_ADDRESS] = 8, [ARGUMENT_TENSOR_MAP] = 128};
+    return bytes[kind];
+}
+
+static size_t argument_alignment(ArgumentKind kind) {
+    return kind == ARGUMENT_TENSOR_MAP ? 64 : MIN(argument_bytes(kind), 8);
+}
+
+static size_t launch_parameter_bytes(const Launch *launch) {
+    size_t bytes = 0;
+    LIST_EACH (argument, launch->arguments)
+        bytes = ROUND_UP(bytes, argument_alignment(argument->kind)) + argument_bytes(argument->kind);
+    return ROUND_UP(bytes, 64);
+}
+
+const Variant *variant_for(const KernelCode *code, const int64_t *values) {
+    LIST_EACH (variant, code->variants)
+        if (values[variant->guard->id]) return variant;
+    return NULL;
+}
+
+static bool evaluate_extents(const Dim dims[3], const int64_t *values, unsigned extents[3], Error *err) {
+    for (int k = 0; k < 3; k++) {
+        int64_t extent = values[dims[k]->id];
+        if (extent < 0 || extent > INT32_MAX)
+            return error_set(err, "a tensor is too large for the GPU: its kernel needs %lld blocks", (long long)extent);
+        extents[k] = (unsigned)extent;
+    }
+    return true;
+}
+
+// Kernels share a multiprocessor only if they divide its memory alike between L1 and shared memory. The tuned ones take
+// all that they can as shared memory, and one as short as this gains more by overlapping them than from L1.
+static bool is_one_wave(const Gpu *gpu, const Call *call) {
+    return (double)call->grid[0] * call->grid[1] * call->grid[2] * call->block[0] <= 1024.0 * gpu->multiprocessors;
+}
+
+bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *variant, const Loaded *modules,
+               const int64_t *values, Error *err) {
+    LIST_EACH (launch, variant->launches) {
+        Call call = {.launch = launch, .values = values, .function = modules[launch->module].function};
+        if (!evaluate_extents(launch->grid, values, call.grid, err) ||
+            !evaluate_extents(launch->block, values, call.block, err) ||
+            !evaluate_extents(launch->cluster, values, call.cluster, err))
+            return false;
+        if (!call.grid[0] || !call.grid[1] || !call.grid[2]) continue;
+        call.shared_bytes = (unsigned)values[launch->shared_bytes->id];
+        call.dependent = gpu->sm >= 90;
+        call.forgoes_cache = call.dependent && gpu->driver_version >= 12050 && is_one_wave(gpu, &call);
+        call.parameters = arena_alloc(arena, MAX(launch_parameter_bytes(launch), 256)); // aligned for tensor maps
+        LIST_PUSH(arena, *calls, call);
+    }
+    return true;
+}
+
+// With shift = 31 + ceil(log2(value)), rounding the multiplier up is exact for every numerator below 2^31.
+static Divisor divisor_of(int64_t value) {
+    if (value <= 0 || value > INT32_MAX) return (Divisor){.value = value};
+    uint32_t shift = 31;
+    while (INT64_C(1) << (shift - 31) < value) shift++;
+    return (Divisor){value, (uint32_t)CEIL_DIV(INT64_C(1) << shift, value), shift};
+}
+
+static CuAddress argument_address(const Argument *argument, const int64_t *values, const Addresses *addresses) {
+    CuAddress offset = (CuAddress)values[argument->value->id];
+    switch (argument->buffer) {
+    case MEMORY_WORKSPACE: return (CuAddress)addresses->workspace + offset;
+    case MEMORY_COUNTERS: return addresses->counters + offset;
+    case MEMORY_FAULT: return addresses->fault;
+    default: return (CuAddress)addresses->buffers[argument->buffer] + offset;
+    }
+}
+
+// The driver numbers sizes by their logarithm, from `smallest`, with 0 for none.
+static int size_code(int bytes, int smallest) { return bytes ? 1 + __builtin_ctz((unsigned)(bytes / smallest)) : 0; }
+
+static CuResult encode_map(const Gpu *gpu, void *out, const TensorMap *map, CuAddress address, const int64_t *values) {
+    uint64_t sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+    unsigned box[MAX_MAP_RANK], steps[MAX_MAP_RANK], rank = (unsigned)map->rank;
+    for (int k = 0; k < map->rank; k++) {
+        sizes[k] = (uint64_t)values[map->sizes[k]->id];
+        strides[k] = k ? (uint64_t)values[map->strides[k]->id] : 0;
+        box[k] = (unsigned)map->box[k];
+        steps[k] = (unsigned)MAX(map->steps[k], 1);
+    }
+    int type = map->element_bytes == 8 ? CU_MAP_U64 : map->element_bytes / 2;
+    int swizzle = size_code(map->swizzle, 32), promotion = size_code(map->promotion, 64);
+    if (!map->im2col)
+        return gpu->encode_tiled(out, type, rank, address, sizes, strides + 1, box, steps, 0, swizzle, promotion, 0);
+    int lower[MAX_MAP_RANK], upper[MAX_MAP_RANK];
+    for (int k = 0; k < map->rank - 2; k++) {
+        lower[k] = (int)values[map->lower[k]->id];
+        upper[k] = (int)values[map->upper[k]->id];
+    }
+    return gpu->encode_im2col(out, type, rank, address, sizes, strides + 1, lower, upper, (unsigned)map->box[0],
+                              (unsigned)map->box[1], steps, 0, swizzle, promotion, 0);
+}
+
+// Drivers up to CUDA 13.1 set a bit in every map that makes the copy engine read past a tensor smaller than 128 KiB.
+static void mend_small_map(const Gpu *gpu, uint64_t *encoded, const TensorMap *map, const int64_t *values) {
+    int64_t bytes = values[map->sizes[0]->id] * map->element_bytes;
+    for (int k = 1; k < map->rank; k++) bytes += (values[map->sizes[k]->id] - 1) * values[map->strides[k]->id];
+    if (gpu->driver_version <= 13010 && bytes < 128 << 10) encoded[1] &= ~(UINT64_C(1) << 21);
+}
+
+bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *err) {
+    size_t at = 0;
+    LIST_EACH (argument, call->launch->arguments) {
+        at = ROUND_UP(at, argument_alignment(argument->kind));
+        void *field = call->parameters + at;
+        int64_t value = call->values[argument->value->id];
+        at += argument_bytes(argument->kind);
+        if (argument->kind == ARGUMENT_I32 || argument->kind == ARGUMENT_F32) *(int32_t *)field = (int32_t)value;
+        if (argument->kind == ARGUMENT_I64) *(int64_t *)field = value;
+        if (argument->kind == ARGUMENT_DIVISOR) *(Divisor *)field = divisor_of(value);
+        if (argument->kind < ARGUMENT_ADDRESS) continue;
+        CuAddress address = argument_address(argument, call->values, addresses);
+        if (argument->kind == ARGUMENT_ADDRESS)
+            *(CuAddress *)field = address;
+        else if (!gpu_check(gpu, encode_map(gpu, field, argument->map, address, call->values),
+                            "describe a tensor to the copy engine", err))
+            return false;
+        else
+            mend_small_map(gpu, field, argument->map, call->values);
+    }
+    return true;
+}
+
+bool call_start(const Gpu *gpu, const Call *call, CuStream stream, Error *err) {
+    CuLaunchAttribute attributes[3];
+    CuLaunchConfig config = {.shared_bytes = call->shared_bytes, .stream = stream, .attributes = attributes};
+    memcpy(config.grid, call->grid, sizeof config.grid);
+    memcpy(config.block, call->block, sizeof config.block);
+    const unsigned *cluster = call->cluster;
+    if (call->dependent) attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_DEPENDENT, {1}};
+    if (call->forgoes_cache)
+        attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_SHARED_CARVEOUT, {100}};
+    if (cluster[0] * cluster[1] * cluster[2] > 1)
+        attributes[config.attribute_count++] =
+            (CuLaunchAttribute){CU_LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
+    void *parameters = call->parameters;
+    return gpu_check(gpu, gpu->launch(&config, call->function, &parameters, NULL), "launch a kernel", err);
+}
+
+bool capture_finish(const Gpu *gpu, CuStream stream, bool captured, CuGraphExec *graph, Error *err) {
+    CuGraph description = NULL;
+    CuResult result = gpu->capture_end(stream, &description);
+    bool ok = captured && gpu_check(gpu, result, "capture a CUDA graph", err) &&
+              gpu_check(gpu, gpu->graph_instantiate(graph, description, 0), "make a CUDA graph", err);
+    if (description) gpu->graph_destroy(description);
+    return ok;
+}
+
+typedef struct Stopwatch {
+    const Gpu *gpu;
+    CuStream stream;
+    CuEvent start, end;
+} Stopwatch;
+
+// The mean of `repeats` runs in one graph. A first replay warms up, and keeps the GPU busy while the second is sent.
+static bool time_repeats(const Stopwatch *watch, const Call *calls, int count, int repeats, double *seconds,
+                         Error *err) {
+    const Gpu *gpu = watch->gpu;
+    if (!gpu_check(gpu, gpu->capture_begin(watch->stream, CU_CAPTURE_RELAXED), "capture a CUDA graph", err))
+        return false;
+    bool ok = true;
+    for (int i = 0; ok && i < repeats * count; i++) ok = call_start(gpu, &calls[i % count], watch->stream, err);
+    CuGraphExec graph;
+    if (!capture_finish(gpu, watch->stream, ok, &graph, err)) return false;
+    float milliseconds = 0;
+    CuResult result = gpu->graph_launch(graph, watch->stream);
+    if (!result) result = gpu->event_record(watch->start, watch->stream);
+    if (!result) result = gpu->graph_launch(graph, watch->stream);
+    if (!result) result = gpu->event_record(watch->end, watch->stream);
+    if (!result) result = gpu->event_synchronize(watch->end);
+    if (!result) result = gpu->event_elapsed(&milliseconds, watch->start, watch->end);
+    gpu->graph_exec_destroy(graph);
+    *seconds = milliseconds * 1e-3 / repeats;
+    return gpu_check(gpu, result, "run a kernel", err);
+}
+
+bool calls_time(const Gpu *gpu, const Call *calls, int count, CuStream stream, double *seconds, Error *err) {
+    const double enough = 400e-6; // beside which the cost of starting a graph is small
+    const int most_repeats = 40;
+    *seconds = 0;
+    if (count == 0) return true;
+    Stopwatch watch = {.gpu = gpu, .stream = stream};
+    bool ok = gpu_check(gpu, gpu->event_create(&watch.start, 0), "make an event", err) &&
+              gpu_check(gpu, gpu->event_create(&watch.end, 0), "make an event", err) &&
+              time_repeats(&watch, calls, count, 1, seconds, err);
+    if (ok && *seconds < enough)
+        ok = time_repeats(&watch, calls, count, (int)fmin(ceil(enough / *seconds), most_repeats), seconds, err);
+    if (watch.start) gpu->event_destroy(watch.start);
+    if (watch.end) gpu->event_destroy(watch.end);
+    return ok;
+}

@@ -1,0 +1,49 @@
+// Runs a program. An engine is a program loaded on a device, with its weights, and threads share it; a context holds
+// what one thread's runs need. quench.h is this interface for outsiders, and says more of each call.
+#pragma once
+#include "program/archive.h"
+#include "runtime/device.h"
+
+typedef struct Engine Engine;
+typedef struct Context Context;
+
+// The program must outlive the engine. `source` is NULL when every weight has its data.
+Engine *engine_open(const Program *program, int device, const WeightSource *source, Error *err);
+// Opens the plan's best program for a device, which may be DEVICE_ANY. A refusal says how to rebuild the plan.
+Engine *plan_open(const Plan *plan, int device, Error *err);
+void engine_close(Engine *engine); // after its contexts; takes NULL
+const Program *engine_program(const Engine *engine);
+int engine_device(const Engine *engine);
+const char *engine_device_name(const Engine *engine); // such as "NVIDIA H100 80GB HBM3"
+
+typedef enum Place { ON_HOST, ON_DEVICE } Place;
+
+Context *context_open(const Engine *engine, Error *err);
+// Takes the activation memory of the largest inputs now, if they have a limit and the device has the room.
+void context_reserve_largest(Context *context);
+void context_close(Context *context); // takes NULL
+
+bool context_set_input(Context *context, int index, const Tensor *tensor, Place place, Error *err);
+bool context_output_shape(Context *context, int index, Tensor *tensor, Error *err); // -1 where data decides
+bool context_set_output(Context *context, int index, void *data, size_t bytes, Place place, Error *err);
+bool context_enqueue(Context *context, void *stream, Error *err);
+bool context_wait(Context *context, Error *err);
+bool context_output(Context *context, int index, Place place, Tensor *tensor, Error *err); // valid until the next run
+
+// A whole run on host tensors, each in the order of the program's ports. The outputs are valid until the next run.
+bool context_run(Context *context, const Tensor *inputs, Tensor *outputs, Error *err);
+
+typedef struct Timing {
+    // Set by the caller.
+    int repeats;            // runs back to back between the two copies, at least 1; `enqueue` and `compute` are means
+    bool no_transfers;      // the inputs stay where an earlier run copied them, and the outputs are not fetched
+    bool no_graph;          // launch kernel by kernel
+    double *kernel_seconds; // or NULL. One for each of the program's kernels: times each alone, and adds to it.
+    // Measured, in seconds: the host's time to start a run, and the device's in each phase.
+    double enqueue, to_device, compute, to_host;
+} Timing;
+
+// Runs on the inputs now set, and waits.
+bool context_time(Context *context, Timing *timing, Error *err);
+size_t context_memory_bytes(const Context *context);    // on the device now, weights apart
+const int64_t *context_symbols(const Context *context); // as of the last run, for cost.h

@@ -1,0 +1,134 @@
+// The public runtime, over plans, engines and contexts. Its structs have the same layout as theirs.
+#include "runtime/quench.h"
+
+#include "runtime/engine.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(QuenchError) == offsetof(Error, misused) && sizeof(QuenchTensor) == sizeof(Tensor),
+               "the layouts agree");
+_Static_assert((int)QUENCH_CPU == (int)DEVICE_CPU && (int)QUENCH_ANY_DEVICE == (int)DEVICE_ANY, "the numbers agree");
+
+struct QuenchPlan {
+    Plan *plan; // whose arena holds the rest
+    Engine *engine;
+    QuenchPort *inputs, *outputs;
+};
+
+// Hands a failure to the caller.
+static bool outcome(bool done, const Error *err, QuenchError *error) {
+    if (!done && error) memcpy(error, err, sizeof *error);
+    return done;
+}
+
+static Tensor inner_tensor(const QuenchTensor *tensor) {
+    Tensor inner;
+    memcpy(&inner, tensor, sizeof inner);
+    return inner;
+}
+
+static Place place_of(QuenchMemory memory) { return memory == QUENCH_DEVICE ? ON_DEVICE : ON_HOST; }
+
+const char *quench_type_name(int type) { return dtype_name(type); }
+
+size_t quench_tensor_bytes(const QuenchTensor *tensor) {
+    Tensor inner = inner_tensor(tensor);
+    return tensor_bytes(&inner);
+}
+
+static QuenchPort *list_ports(Arena *arena, const Port *ports, int count) {
+    QuenchPort *list = NEW_ARRAY(arena, QuenchPort, count);
+    for (int i = 0; i < count; i++) {
+        const Shape *shape = &ports[i].shape;
+        list[i] = (QuenchPort){ports[i].name, ports[i].type, shape->rank, {0}};
+        for (int axis = 0; axis < shape->rank; axis++)
+            list[i].dims[axis] = dim_is_constant(shape->dims[axis]) ? shape->dims[axis]->value : -1;
+    }
+    return list;
+}
+
+QuenchPlan *quench_plan_load(const char *path, int device, QuenchError *error) {
+    Error err;
+    Plan *plan = plan_load(path, &err);
+    Engine *engine = plan ? plan_open(plan, device, &err) : NULL;
+    if (plan && !engine) error_context(&err, "%s", path);
+    if (!outcome(engine != NULL, &err, error)) {
+        plan_free(plan);
+        return NULL;
+    }
+    const Program *program = engine_program(engine);
+    QuenchPlan *loaded = NEW(&plan->arena, QuenchPlan);
+    *loaded = (QuenchPlan){plan, engine, list_ports(&plan->arena, program->inputs.items, program->inputs.count),
+                           list_ports(&plan->arena, program->outputs.items, program->outputs.count)};
+    return loaded;
+}
+
+void quench_plan_free(QuenchPlan *plan) {
+    if (!plan) return;
+    engine_close(plan->engine);
+    plan_free(plan->plan);
+}
+
+int quench_plan_device(const QuenchPlan *plan) { return engine_device(plan->engine); }
+
+const QuenchPort *quench_plan_input(const QuenchPlan *plan, int index) {
+    return index >= 0 && index < engine_program(plan->engine)->inputs.count ? &plan->inputs[index] : NULL;
+}
+
+const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index) {
+    return index >= 0 && index < engine_program(plan->engine)->outputs.count ? &plan->outputs[index] : NULL;
+}
+
+QuenchContext *quench_context_new(const QuenchPlan *plan, QuenchError *error) {
+    Error err;
+    Context *context = context_open(plan->engine, &err);
+    if (outcome(context != NULL, &err, error) && quench_plan_device(plan) != QUENCH_CPU)
+        context_reserve_largest(context);
+    return (QuenchContext *)context;
+}
+
+void quench_context_free(QuenchContext *context) { context_close((Context *)context); }
+
+bool quench_set_input(QuenchContext *context, int index, const QuenchTensor *tensor, QuenchMemory memory,
+                      QuenchError *error) {
+    Error err;
+    Tensor inner = inner_tensor(tensor);
+    return outcome(context_set_input((Context *)context, index, &inner, place_of(memory), &err), &err, error);
+}
+
+bool quench_output_shape(QuenchContext *context, int index, QuenchTensor *tensor, QuenchError *error) {
+    Error err;
+    Tensor inner;
+    bool done = context_output_shape((Context *)context, index, &inner, &err);
+    if (done) memcpy(tensor, &inner, sizeof inner);
+    return outcome(done, &err, error);
+}
+
+bool quench_set_output(QuenchContext *context, int index, void *data, size_t bytes, QuenchMemory memory,
+                       QuenchError *error) {
+    Error err;
+    return outcome(context_set_output((Context *)context, index, data, bytes, place_of(memory), &err), &err, error);
+}
+
+bool quench_enqueue(QuenchContext *context, void *stream, QuenchError *error) {
+    Error err;
+    return outcome(context_enqueue((Context *)context, stream, &err), &err, error);
+}
+
+bool quench_wait(QuenchContext *context, QuenchError *error) {
+    Error err;
+    return outcome(context_wait((Context *)context, &err), &err, error);
+}
+
+bool quench_run(QuenchContext *context, QuenchError *error) {
+    return quench_enqueue(context, NULL, error) && quench_wait(context, error);
+}
+
+bool quench_get_output(QuenchContext *context, int index, QuenchMemory memory, QuenchTensor *tensor,
+                       QuenchError *error) {
+    Error err;
+    Tensor inner;
+    bool done = context_output((Context *)context, index, place_of(memory), &inner, &err);
+    if (done) memcpy(tensor, &inner, sizeof inner);
+    return outcome(done, &err, error);
+}

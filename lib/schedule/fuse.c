@@ -1,0 +1,371 @@
+// Decides which kernel computes each value.
+//
+// A value joins the kernel of one of its operands when it needs that kernel's values only at the point being computed,
+// and all else that it reads is ready before that kernel runs. That one test gives epilogues, norms and softmaxes.
+#include "schedule/scheduler.h"
+
+#include <string.h>
+
+enum {
+    LARGEST_INLINE = 48, // operations in an expression that waits for its reader
+    LARGEST_CHEAP = 12,
+    LARGEST_BODY = 160,
+    MOST_CANDIDATES = 16,
+    SMALL_TENSOR = 1 << 18, // below this a launch costs more than scattered stores
+};
+
+Node *node_of(Scheduler *s, const Value *x) {
+    void **slot = map_slot(&s->nodes, &x->id, sizeof x->id);
+    if (!*slot) *slot = NEW(s->arena, Node);
+    return *slot;
+}
+
+static bool is_open(const Scheduler *s, const Group *group) { return group && group->segment == s->segment; }
+
+bool is_inline(Scheduler *s, const Value *x) {
+    return (x->op == OP_POINTWISE || x->op == OP_GATHER) && !is_weight(s, x) && !node_of(s, x)->group;
+}
+
+// A kernel that a value could join, and where in it the value would be.
+typedef struct Candidate {
+    Group *group;
+    Position position;
+    bool per_row;
+    bool direct; // it reads the group's value as it is, and not a narrowed copy that is stored anyway
+} Candidate;
+
+typedef struct Candidates {
+    Candidate items[MOST_CANDIDATES];
+    int count;
+} Candidates;
+
+static Candidate new_kernel(Scheduler *s, Op op, const Shape *space) {
+    Candidate alone = {.group = NEW(s->arena, Group)};
+    *alone.group = (Group){.kernel = {.op = op, .space = *space}, .order = ++s->next_order, .segment = s->segment};
+    alone.group->emitted.arena = s->arena;
+    LIST_PUSH(s->arena, s->groups, alone.group);
+    shape_axes(space, alone.position.at);
+    return alone;
+}
+
+static void propose_reduction(Group *group, const Value *x, Candidates *found) {
+    LIST_EACH (seen, group->reduced)
+        if (found->count < MOST_CANDIDATES && shape_equal(&seen->value->shape, &x->shape)) {
+            found->items[found->count++] = (Candidate){group, seen->position, .direct = true};
+            return;
+        }
+}
+
+static void propose(Scheduler *s, Value *x, bool direct, Candidates *found) {
+    const Node *node = node_of(s, x);
+    int first = found->count;
+    if (x->op == OP_VIEW && x->inverse) {
+        propose(s, x->inputs[0], direct, found);
+        for (int i = first; i < found->count; i++)
+            found->items[i].position = position_through(x->inverse, x->shape.rank, &found->items[i].position);
+    } else if (x->op == OP_VIEW) { // perhaps a reduction's result, spread over its rows again
+        Candidates inner = {0};
+        propose(s, x->inputs[0], direct, &inner);
+        if (inner.count && inner.items[0].per_row && inner.items[0].group->row_wise)
+            propose_reduction(inner.items[0].group, x, found);
+    } else if (is_open(s, node->group) && node->position) {
+        if (first < MOST_CANDIDATES)
+            found->items[found->count++] = (Candidate){node->group, *node->position, node->per_row, direct};
+    } else if (is_inline(s, x))
+        for (int i = x->op == OP_GATHER; i < x->input_count; i++)
+            propose(s, x->inputs[i], direct && !node->cheap, found);
+}
+
+// Whether x can be computed in the candidate's kernel. Raises *ready to the order of what it would load.
+static bool fits(Scheduler *s, const Candidate *candidate, Value *x, const Position *position, int *ready) {
+    if (x->op == OP_VIEW) {
+        Position inner = position_through(x->index, x->inputs[0]->shape.rank, position);
+        return fits(s, candidate, x->inputs[0], &inner, ready);
+    }
+    const Node *node = node_of(s, x);
+    if (node->group == candidate->group)
+        return !memcmp(node->position, position, x->shape.rank * sizeof(Dim)) &&
+               (candidate->per_row || !node->per_row || candidate->group->row_wise);
+    *ready = MAX(*ready, node->group ? node->group->order : node->ready);
+    if (!is_inline(s, x)) return true;
+    for (int i = x->op == OP_GATHER; i < x->input_count; i++)
+        if (!fits(s, candidate, x->inputs[i], position, ready)) return false;
+    return true;
+}
+
+// A kernel that nothing depends on yet can wait for what the value needs.
+static bool admit(Scheduler *s, const Candidate *candidate, Value *x) {
+    Group *group = candidate->group;
+    int ready = 0;
+    if (group->kernel.body.count > LARGEST_BODY || !fits(s, candidate, x, &candidate->position, &ready)) return false;
+    if (ready >= group->order && group->was_read) return false;
+    if (ready >= group->order) group->order = ++s->next_order;
+    return true;
+}
+
+// The kernels that x could join, the best first.
+static Candidates candidates_for(Scheduler *s, Value *x) {
+    Candidates found = {0};
+    if (!s->options->unfused) propose(s, x, true, &found);
+    for (int i = 1; i < found.count; i++)
+        for (Candidate *c = &found.items[i]; c > found.items; c--) {
+            if (c->direct == c[-1].direct ? c->group->order <= c[-1].group->order : !c->direct) break;
+            Candidate better = *c;
+            *c = c[-1];
+            c[-1] = better;
+        }
+    return found;
+}
+
+static void settle(Scheduler *s, Value *x, const Candidate *where, int instruction) {
+    Node *node = node_of(s, x);
+    node->group = where->group;
+    node->position = arena_copy(s->arena, &where->position, sizeof where->position);
+    node->per_row = where->per_row;
+    node->instruction = instruction;
+}
+
+static bool join(Scheduler *s, Value *x) {
+    Candidates found = candidates_for(s, x);
+    for (const Candidate *c = found.items; c < found.items + found.count; c++)
+        if (admit(s, c, x)) {
+            settle(s, x, c, emit(s, c->group, x, &c->position));
+            return true;
+        }
+    return false;
+}
+
+static void start_alone(Scheduler *s, Value *x) {
+    Candidate alone = new_kernel(s, OP_POINTWISE, &x->shape);
+    settle(s, x, &alone, emit(s, alone.group, x, &alone.position));
+}
+
+static const Access *live_rows_of(Scheduler *s, const Value *x) {
+    if (!s->options->live_rows || !map_find(&s->options->packed, &x->id, sizeof x->id)) return NULL;
+    Access count = operand_access(s, s->options->live_rows, NEED_STRIDES, &(int){0});
+    return arena_copy(s->arena, &count, sizeof count);
+}
+
+static void place(Scheduler *s, Value *x) {
+    if (!is_inline(s, x) || join(s, x)) return;
+    const Access *live_rows = live_rows_of(s, x);
+    start_alone(s, x);
+    node_of(s, x)->group->kernel.live_rows = live_rows;
+}
+
+Storage stored(Scheduler *s, Value *x) {
+    if (is_weight(s, value_base(x))) return weight_storage(s, x, false);
+    if (x->op == OP_VIEW) return storage_through(stored(s, x->inputs[0]), x->index);
+    Node *node = node_of(s, x);
+    if (node->stored) return node->storage;
+    place(s, x);
+    emit_store(s, node->group, node->instruction, x->type, storage_of(s, x), node->position);
+    node->stored = node->group->was_read = true;
+    node->ready = node->group->order;
+    return node->storage;
+}
+
+static bool stores_well(Scheduler *s, const Candidate *candidate, Storage to) {
+    const Shape *space = &candidate->group->kernel.space;
+    if (candidate->per_row || dim_typical(shape_count(s->g->dims, space)) < SMALL_TENSOR) return true;
+    int last = space->rank - 1;
+    while (last > 0 && dim_is(space->dims[last], 1)) last--;
+    Dim stride = dim_run_stride(storage_through(to, candidate->position.at).offset, last, space->dims[last], 4, NULL);
+    return stride && dim_is(stride, 1);
+}
+
+void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
+    if (is_in_place(s, x, to)) {
+        stored(s, x);
+        *ready = MAX(*ready, node_of(s, value_base(x))->ready);
+        return;
+    }
+    Candidates found = candidates_for(s, x);
+    Candidate *c = found.items;
+    while (c < found.items + found.count && !(stores_well(s, c, to) && admit(s, c, x))) c++;
+    if (c == found.items + found.count) *(c = found.items) = new_kernel(s, OP_POINTWISE, &x->shape);
+    emit_store(s, c->group, emit(s, c->group, x, &c->position), x->type, to, &c->position);
+    c->group->was_read = true;
+    *ready = MAX(*ready, c->group->order);
+}
+
+static int inline_size(Scheduler *s, Value *x) {
+    return is_inline(s, value_base(x)) ? node_of(s, value_base(x))->size : 0;
+}
+
+// Sets the node's source to the one tensor that x reads, if any.
+static bool is_cheap(Scheduler *s, const Value *x) {
+    Node *node = node_of(s, x);
+    for (int i = 0; i < x->input_count; i++) {
+        Value *input = value_base(x->inputs[i]);
+        bool from_cheap = is_inline(s, input) && node_of(s, input)->cheap;
+        Value *source = from_cheap ? node_of(s, input)->cheap_source : input;
+        if (!source || is_weight(s, source) || source->op == OP_INDEX) continue;
+        int bytes = dtype_bytes(source->type);
+        bool widens = value_is(x, SCALAR_CAST) && dtype_bytes(x->type) >= dtype_bytes(input->type) &&
+                      bytes < dtype_bytes(x->type);
+        bool affine = value_is(x, SCALAR_ADD) || value_is(x, SCALAR_SUB) || value_is(x, SCALAR_MUL) || is_float_cast(x);
+        bool dequantizes = from_cheap && bytes == 1 && affine;
+        if (node->cheap_source || !(widens || dequantizes)) return false;
+        node->cheap_source = source;
+    }
+    return true;
+}
+
+// Whether computing x at once leaves the kernel before it no more to store than it had.
+static bool pays_at_once(Scheduler *s, const Value *x) {
+    for (int i = 0; i < x->input_count; i++) {
+        Value *input = value_base(x->inputs[i]);
+        const Node *node = node_of(s, input);
+        if (scalar_converts(x->attributes.scalar) && dtype_bytes(x->type) < dtype_bytes(input->type)) return true;
+        if (node->group && node->uses == 1 && dtype_bytes(x->type) <= dtype_bytes(input->type)) return true;
+    }
+    return false;
+}
+
+static void schedule_pointwise(Scheduler *s, Value *x) {
+    Node *node = node_of(s, x);
+    node->size = 1;
+    for (int i = x->op == OP_GATHER; i < x->input_count; i++) node->size += inline_size(s, x->inputs[i]);
+    node->cheap = x->op == OP_POINTWISE && node->size <= LARGEST_CHEAP && is_cheap(s, x);
+    if (node->cheap && node->cheap_source && node->uses > 1) place(s, node->cheap_source);
+    bool is_copy = value_is(x, SCALAR_BITCAST) && x->type == x->inputs[0]->type;
+    if (is_copy)
+        start_alone(s, x);
+    else if (s->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
+        place(s, x);
+    else if (!node->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
+        join(s, x);
+}
+
+// A gather reads its source from memory, at an offset that is linear in the position.
+static void schedule_gather(Scheduler *s, Value *x) {
+    Node *node = node_of(s, x);
+    Value *source = x->inputs[0];
+    Access access = operand_access(s, source, NEED_STRIDES, &node->ready);
+    Dim offset = access.offset;
+    for (int axis = 0; axis < source->shape.rank; axis++)
+        offset = dim_add(offset, dim_mul(x->index[axis], access.strides[axis]));
+    node->source = (Storage){access.buffer, offset};
+    node->source_stride = access.strides[x->attributes.axis];
+    schedule_pointwise(s, x);
+}
+
+// Short rows fit in a thread. Long ones must lie in order, and be many or fit in a block.
+static bool is_row_wise(const Shape *space, unsigned reduced) {
+    enum { THREAD_ROW = 64, BLOCK_ROW = 1 << 14, MANY_ROWS = 128 };
+    double length = 1, rows = 1;
+    bool trailing = true;
+    for (int axis = 0; axis < space->rank; axis++) {
+        if (dim_is(space->dims[axis], 1)) continue;
+        *(reduced >> axis & 1 ? &length : &rows) *= (double)dim_typical(space->dims[axis]);
+        trailing &= reduced >> axis & 1 || !(reduced & ((1U << axis) - 1));
+    }
+    return length <= THREAD_ROW || (trailing && (length <= BLOCK_ROW || rows >= MANY_ROWS));
+}
+
+// Makes the candidate's kernel reduce as x does, if it does so already or has no reduction yet.
+static bool admit_reduction(Scheduler *s, const Candidate *candidate, const Value *x) {
+    Group *group = candidate->group;
+    unsigned reduced = 0, kept = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        *(x->attributes.axes >> axis & 1 ? &reduced : &kept) |= candidate->position.at[axis]->axes;
+    if (candidate->per_row || !reduced || reduced & kept) return false;
+    bool suits = group->kernel.op == OP_POINTWISE ? is_row_wise(&group->kernel.space, reduced)
+                                                  : group->kernel.op == OP_REDUCE && group->kernel.reduced == reduced;
+    if (!suits || !admit(s, candidate, x->inputs[0])) return false;
+    group->kernel.op = OP_REDUCE;
+    group->kernel.reduced = reduced;
+    return true;
+}
+
+static void note_reduced(Scheduler *s, Group *group, Value *x, const Position *position) {
+    node_of(s, x)->reducer = group;
+    LIST_PUSH(s->arena, group->reduced, (struct Sighting){x, *position});
+}
+
+static void schedule_reduce(Scheduler *s, Value *x) {
+    Value *input = x->inputs[0];
+    Candidates found = candidates_for(s, input);
+    Group *sibling = node_of(s, input)->reducer;
+    if (is_open(s, sibling) && !s->options->unfused) propose_reduction(sibling, input, &found);
+    Candidate *c = found.items;
+    while (c < found.items + found.count && !admit_reduction(s, c, x)) c++;
+    if (c == found.items + found.count) {
+        *(c = found.items) = new_kernel(s, OP_REDUCE, &input->shape);
+        c->group->kernel.reduced = x->attributes.axes;
+        if (x->origin) LIST_PUSH(s->arena, c->group->kernel.origins, x->origin);
+    }
+    Group *group = c->group;
+    group->row_wise = is_row_wise(&group->kernel.space, group->kernel.reduced);
+    note_reduced(s, group, input, &c->position);
+    if (input->inverse) {
+        Position inner = position_through(input->index, input->inputs[0]->shape.rank, &c->position);
+        note_reduced(s, group, input->inputs[0], &inner);
+    }
+    Instruction total = {DO_REDUCE, x->type, x->attributes.scalar, .operands = {emit(s, group, input, &c->position)}};
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (x->attributes.axes >> axis & 1) c->position.at[axis] = dim(s->g, 0);
+    c->per_row = true;
+    settle(s, x, c, emit_instruction(s, group, total, x->origin));
+}
+
+static void schedule_anchor(Scheduler *s, Value *x) {
+    Access operands[MAX_OPERANDS];
+    int ready = 0;
+    for (int i = 0; i < x->input_count; i++)
+        operands[i] =
+            x->inputs[i] ? operand_access(s, x->inputs[i], operand_need(s, x, i), &ready) : (Access){.buffer = -1};
+    Candidate alone = new_kernel(s, x->op, &x->shape);
+    Kernel *kernel = &alone.group->kernel;
+    kernel->attributes = x->attributes;
+    kernel->operand_count = x->input_count;
+    memcpy(kernel->operands, operands, x->input_count * sizeof *operands);
+    if (x->origin) {
+        LIST_PUSH(s->arena, kernel->origins, x->origin);
+        kernel->note = map_get(&s->options->notes, x->origin);
+    }
+    if (op_takes_epilogue(x->op)) {
+        settle(s, x, &alone, emit_instruction(s, alone.group, (Instruction){.kind = DO_ANCHOR, .type = x->type}, NULL));
+        return;
+    }
+    Node *node = node_of(s, x);
+    node->padded = false;
+    kernel->result = dense_access(x, storage_of(s, x));
+    node->stored = alone.group->was_read = true;
+    node->ready = alone.group->order;
+}
+
+static void schedule_concat(Scheduler *s, Value *x) {
+    Node *node = node_of(s, x);
+    for (int i = 0; i < x->input_count; i++) write_value(s, x->inputs[i], node->parts[i], &node->ready);
+    node->stored = true;
+}
+
+// What is read many times over is computed once. The positions of a table's rows are worked out with each row.
+static void schedule_view(Scheduler *s, Value *x) {
+    Value *base = x->inputs[0];
+    if (x->inverse || !is_inline(s, base) || node_of(s, base)->cheap || base->block != x->block) return;
+    bool row_positions = x->type == TYPE_I64 && x->shape.rank && !(varying_axes(x) >> (x->shape.rank - 1));
+    if (!row_positions && dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
+}
+
+void schedule_value(Scheduler *s, Value *x) {
+    const Access *live_rows = live_rows_of(s, x);
+    int first_group = s->groups.count;
+    if (op_is_anchor(x->op))
+        schedule_anchor(s, x);
+    else if (x->op == OP_VIEW)
+        schedule_view(s, x);
+    else if (x->op == OP_POINTWISE)
+        schedule_pointwise(s, x);
+    else if (x->op == OP_GATHER)
+        schedule_gather(s, x);
+    else if (x->op == OP_REDUCE)
+        schedule_reduce(s, x);
+    else if (x->op == OP_CONCAT)
+        schedule_concat(s, x);
+    Group *group = node_of(s, x)->group;
+    if (s->groups.count > first_group && group == s->groups.items[s->groups.count - 1])
+        group->kernel.live_rows = live_rows;
+}

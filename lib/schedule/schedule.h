@@ -1,0 +1,22 @@
+// The scheduler, which turns a graph into kernels, buffers and steps.
+#pragma once
+#include "graph/graph.h"
+#include "program/program.h"
+
+// What the rewrites leave for the scheduler, beside the graph.
+typedef struct ScheduleOptions {
+    int sm;           // the GPU's compute capability, or 0 for the CPU
+    bool unfused;     // one kernel a primitive
+    Map notes;        // by the name of the model's node: why it does not run in the precision that it asks for
+    Map packed;       // by id, the values whose rows are packed tokens
+    Value *live_rows; // I32 [1]: how many of those rows are in use
+    Dim token_count;  // and how many there is room for
+} ScheduleOptions;
+
+// These fail the graph.
+Program *schedule_graph(Graph *g, const ScheduleOptions *options);
+// A program with no inputs whose one output is the constant.
+Program *schedule_constant(Graph *g, Value *constant, Arena *arena);
+
+// The weight buffer that holds a constant value, dense; added if need be.
+int program_weight(Program *program, Value *constant);
