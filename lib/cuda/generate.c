@@ -27,7 +27,7 @@ typedef struct Generator {
     const Nvrtc *nvrtc;
     Overrides overrides;
     Map modules, memo;
-    Lifetime *lifetimes;
+    UseSpan *lifetimes;
     int class_count;
     SizeClass classes[MAX_CLASSES];
     int *following; // for each kernel, those after it in its segment

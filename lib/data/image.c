@@ -204,13 +204,13 @@ static bool preprocess(Arena *arena, Arena *scratch, const ImageSpec *spec, Pict
                        Error *err) {
     int own[2] = {picture.height, picture.width}, corner[2];
     int64_t resized[2], size[2];
-    Window windows[2];
+    PictureWindow windows[2];
     plan_sizes(spec, own, resized, size);
     if (size[0] * size[1] > MAX_PIXELS || own[0] * size[1] > 4LL * MAX_PIXELS)
         return error_set(err, "resized, the image is past the limit of 2^27 pixels");
     for (int i = 0; i < 2; i++) {
-        windows[i] =
-            (Window){(int)resized[i], (int)lrint(MAX(resized[i] - size[i], 0) / 2.0), (int)MIN(resized[i], size[i])};
+        windows[i] = (PictureWindow){(int)resized[i], (int)lrint(MAX(resized[i] - size[i], 0) / 2.0),
+                                     (int)MIN(resized[i], size[i])};
         corner[i] = (int)(size[i] - windows[i].count) / 2;
     }
     bool changes = resized[0] != own[0] || resized[1] != own[1] || size[0] < own[0] || size[1] < own[1];

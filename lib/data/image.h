@@ -15,7 +15,7 @@ typedef struct ImageSpec {
     int resize[2];        // before a crop: the shorter side alone, or both
     double crop_fraction; // without `resize`, how much of the shorter side a crop keeps
     Fit fit;
-    Filter filter;
+    ResizeFilter filter;
     int pad;                       // the letterbox's grey
     double range, mean[3], std[3]; // a value is (pixel / 255 * range - mean) / std, in the result's order of channels
     int reversed;                  // blue comes first

@@ -16,11 +16,12 @@ bool picture_decode(Arena *arena, const uint8_t *data, size_t bytes, Picture *pi
 
 // The first two average over all the pixels that they shrink, as Pillow does. FILTER_LINEAR is OpenCV's, which does
 // not.
-typedef enum Filter { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LINEAR } Filter;
+typedef enum ResizeFilter { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LINEAR } ResizeFilter;
 
 // Along one axis: the size to resize to, and the part of the result that is wanted.
-typedef struct Window {
+typedef struct PictureWindow {
     int resized, first, count;
-} Window;
+} PictureWindow;
 
-bool picture_resize(Arena *arena, Picture *picture, Filter filter, Window rows, Window columns, Error *err);
+bool picture_resize(Arena *arena, Picture *picture, ResizeFilter filter, PictureWindow rows, PictureWindow columns,
+                    Error *err);

@@ -11,13 +11,13 @@ typedef struct Taps {
     int32_t *weights;
 } Taps;
 
-static double filter_weight(Filter filter, double distance) {
+static double filter_weight(ResizeFilter filter, double distance) {
     double x = fabs(distance);
     if (filter != FILTER_BICUBIC) return MAX(0, 1 - x);
     return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-static Taps *make_taps(Arena *arena, Filter filter, int size, Window window) {
+static Taps *make_taps(Arena *arena, ResizeFilter filter, int size, PictureWindow window) {
     double step = (double)size / window.resized, spread = filter == FILTER_LINEAR ? 1 : MAX(step, 1);
     double reach = spread * (filter == FILTER_BICUBIC ? 2 : 1);
     Taps *all = NEW_ARRAY(arena, Taps, window.count);
@@ -63,7 +63,8 @@ static void resize_down(const uint8_t *in, size_t row_bytes, const Taps *taps, i
     for (size_t i = 0; i < row_bytes; i++) out[i] = to_byte(sums[i]);
 }
 
-bool picture_resize(Arena *arena, Picture *picture, Filter filter, Window rows, Window columns, Error *err) {
+bool picture_resize(Arena *arena, Picture *picture, ResizeFilter filter, PictureWindow rows, PictureWindow columns,
+                    Error *err) {
     const Taps *down = make_taps(arena, filter, picture->height, rows);
     const Taps *across = make_taps(arena, filter, picture->width, columns);
     int first_row = down[0].first, end_row = down[rows.count - 1].first + down[rows.count - 1].count;

@@ -23,7 +23,7 @@ struct Samples {
     Arena arena, label_arena;
     SampleOptions options;
     const InputSpecs *inputs;
-    Source *source;
+    SampleSource *source;
     Sample sample;
     const char *first_label; // of the rows that the sample gathers
     Column *columns;

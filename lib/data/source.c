@@ -23,10 +23,10 @@ typedef struct PendingImage {
     Error err;
 } PendingImage;
 
-struct Source {
+struct SampleSource {
     const SampleOptions *options;
     const InputSpecs *inputs;
-    Walk *walk;
+    FileWalk *walk;
     const Entry *entry; // not yet used up
     ArraySet set;
     int filled;    // the set's arrays so far
@@ -38,8 +38,8 @@ struct Source {
     int image_count, next_image;
 };
 
-Source *source_open(const SampleOptions *options, const InputSpecs *inputs, Error *err) {
-    Source *source = calloc(1, sizeof *source);
+SampleSource *source_open(const SampleOptions *options, const InputSpecs *inputs, Error *err) {
+    SampleSource *source = calloc(1, sizeof *source);
     if (!source) abort();
     source->options = options;
     source->inputs = inputs;
@@ -50,7 +50,7 @@ Source *source_open(const SampleOptions *options, const InputSpecs *inputs, Erro
     return NULL;
 }
 
-static void clear_set(Source *source) {
+static void clear_set(SampleSource *source) {
     ArraySet *set = &source->set;
     for (int i = 0; set->arrays && i < source->inputs->count; i++) unpacker_close(set->arrays[i].unpacker);
     LIST_EACH (file, set->files) fclose(*file);
@@ -59,12 +59,12 @@ static void clear_set(Source *source) {
     source->filled = 0;
 }
 
-bool source_keeps_next(Source *source) {
+bool source_keeps_next(SampleSource *source) {
     return source->count++ % MAX(source->options->shard_count, 1) == source->options->shard;
 }
 
 // Where an input is among `names`. A model's only input takes the only array, whatever its name.
-static int find_array(const Source *source, const InputSpec *input, const Strings *names, Error *err) {
+static int find_array(const SampleSource *source, const InputSpec *input, const Strings *names, Error *err) {
     if (source->inputs->count == 1 && names->count == 1) return 0;
     Arena arena = {0};
     Text listed = {.arena = &arena};
@@ -83,7 +83,7 @@ static int find_array(const Source *source, const InputSpec *input, const String
 }
 
 // A stream of the entry that can seek, and that stays open for as long as the set.
-static FILE *hold_entry(Source *source, Error *err) {
+static FILE *hold_entry(SampleSource *source, Error *err) {
     const Entry *entry = source->entry;
     if (!entry->on_disk && !stream_fits(entry->bytes, err)) return NULL;
     FILE *file = entry->on_disk ? fopen(entry->name, "re") : scratch_copy(entry->stream, err);
@@ -96,7 +96,7 @@ static void *read_whole_entry(const Entry *entry, size_t *bytes, Error *err) {
     return stream_fits(entry->bytes, err) ? stream_read_all(entry->stream, bytes, err) : NULL;
 }
 
-static bool read_npz(Source *source, Error *err) {
+static bool read_npz(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     NpzIndex index;
     FILE *file = hold_entry(source, err);
@@ -110,7 +110,7 @@ static bool read_npz(Source *source, Error *err) {
     return true;
 }
 
-static bool read_json_arrays(Source *source, json_t *line, Error *err) {
+static bool read_json_arrays(SampleSource *source, json_t *line, Error *err) {
     ArraySet *set = &source->set;
     if (!json_is_object(line) && source->inputs->count == 1)
         return array_from_json(&set->arena, line, &set->arrays[source->filled++], err);
@@ -129,7 +129,7 @@ static bool read_json_arrays(Source *source, json_t *line, Error *err) {
 }
 
 // Leaves lines.stream NULL after the last line.
-static bool read_json_line(Source *source, Error *err) {
+static bool read_json_line(SampleSource *source, Error *err) {
     JsonLines *lines = &source->lines;
     const char *text;
     json_error_t failure;
@@ -151,7 +151,7 @@ static bool read_json_line(Source *source, Error *err) {
     return read;
 }
 
-static bool set_is_unfinished(const Source *source, Error *err) {
+static bool set_is_unfinished(const SampleSource *source, Error *err) {
     int missing = 0;
     while (source->set.arrays[missing].whole.type) missing++;
     return error_set(err, "%s: there is no file beside it for the input \"%s\"", source->set.label,
@@ -159,7 +159,7 @@ static bool set_is_unfinished(const Source *source, Error *err) {
 }
 
 // Files that each hold one input make a set with those next to them in the same folder.
-static Array *join_set(Source *source, int place, Error *err) {
+static Array *join_set(SampleSource *source, int place, Error *err) {
     ArraySet *set = &source->set;
     const char *folder = path_folder(&set->arena, source->entry->name);
     if (source->filled++ && (set->arrays[place].whole.type || strcmp(folder, set->folder))) {
@@ -170,7 +170,7 @@ static Array *join_set(Source *source, int place, Error *err) {
     return &set->arrays[place];
 }
 
-static bool read_npy(Source *source, Error *err) {
+static bool read_npy(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     const Entry *entry = source->entry;
     if (source->inputs->count == 1)
@@ -190,7 +190,7 @@ static bool read_npy(Source *source, Error *err) {
 }
 
 // ONNX's test folders hold input_0.pb, input_1.pb and so on, beside outputs and perhaps initializers.
-static bool read_tensor(Source *source, Error *err) {
+static bool read_tensor(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     const char *base = path_base(source->entry->name), *name;
     if (strncmp(base, "input_", strlen("input_"))) return true;
@@ -210,7 +210,7 @@ static bool read_tensor(Source *source, Error *err) {
     return array;
 }
 
-static bool queue_image(Source *source, Error *err) {
+static bool queue_image(SampleSource *source, Error *err) {
     if (!source->options->image) {
         error_set(err, "it is an image, and nothing says how to preprocess it");
         return error_hint(err, "--image imagenet, --image yolo, or settings such as --image size=224,mean=0.5,std=0.5");
@@ -224,7 +224,7 @@ static bool queue_image(Source *source, Error *err) {
 }
 
 // Leaves `entry` at the first file that it did not take.
-static bool read_images(Source *source, Error *err) {
+static bool read_images(SampleSource *source, Error *err) {
     source->image_count = source->next_image = 0;
     int wanted = MIN(2 * omp_get_max_threads(), MAX_IMAGES_AHEAD);
     while (source->entry && source->entry->kind == FILE_IMAGE && source->image_count < wanted) {
@@ -242,7 +242,7 @@ static bool read_images(Source *source, Error *err) {
     return true;
 }
 
-static bool take_image(Source *source, Error *err) {
+static bool take_image(SampleSource *source, Error *err) {
     PendingImage *image = &source->images[source->next_image++];
     clear_set(source);
     ArraySet *set = &source->set;
@@ -254,7 +254,7 @@ static bool take_image(Source *source, Error *err) {
     return image->loaded || error_context(err, "%s", set->label);
 }
 
-static bool read_entry(Source *source, Error *err) {
+static bool read_entry(SampleSource *source, Error *err) {
     FileKind kind = source->entry->kind;
     if (source->filled && kind != FILE_NPY && kind != FILE_TENSOR) return set_is_unfinished(source, err);
     if (kind == FILE_IMAGE) return read_images(source, err);
@@ -267,7 +267,7 @@ static bool read_entry(Source *source, Error *err) {
     return read || walk_explain(source->walk, err);
 }
 
-static bool check_end(const Source *source, Error *err) {
+static bool check_end(const SampleSource *source, Error *err) {
     if (source->filled) return set_is_unfinished(source, err);
     if (source->count) return true;
     if (source->has_unmatched_array) {
@@ -279,7 +279,7 @@ static bool check_end(const Source *source, Error *err) {
     return error_hint(err, "files that end in .npy, .npz, .jsonl, .jpg or .png, or test_data_set folders");
 }
 
-bool source_next(Source *source, ArraySet **set, Error *err) {
+bool source_next(SampleSource *source, ArraySet **set, Error *err) {
     clear_set(source);
     source->set.arrays = NEW_ARRAY(&source->set.arena, Array, source->inputs->count);
     *set = &source->set;
@@ -295,12 +295,12 @@ bool source_next(Source *source, ArraySet **set, Error *err) {
     return true;
 }
 
-bool source_explain(const Source *source, const char *label, Error *err) {
+bool source_explain(const SampleSource *source, const char *label, Error *err) {
     walk_blame_archive(source->walk, err);
     return error_context(err, "%s", label);
 }
 
-void source_close(Source *source) {
+void source_close(SampleSource *source) {
     if (!source) return;
     clear_set(source);
     for (int i = 0; i < MAX_IMAGES_AHEAD; i++) {

@@ -13,14 +13,14 @@ typedef struct ArraySet {
     bool is_image;
 } ArraySet;
 
-typedef struct Source Source;
+typedef struct SampleSource SampleSource;
 
 // The arguments must outlive it.
-Source *source_open(const SampleOptions *options, const InputSpecs *inputs, Error *err);
+SampleSource *source_open(const SampleOptions *options, const InputSpecs *inputs, Error *err);
 // Sets *set to NULL at the end. A set is valid until the next. Images of other shards are passed over, undecoded.
-bool source_next(Source *source, ArraySet **set, Error *err);
+bool source_next(SampleSource *source, ArraySet **set, Error *err);
 // Counts one sample, and says whether it belongs to this shard. Images have been counted.
-bool source_keeps_next(Source *source);
+bool source_keeps_next(SampleSource *source);
 // Leads an error in reading the current set's arrays with a label. Returns false.
-bool source_explain(const Source *source, const char *label, Error *err);
-void source_close(Source *source); // takes NULL
+bool source_explain(const SampleSource *source, const char *label, Error *err);
+void source_close(SampleSource *source); // takes NULL

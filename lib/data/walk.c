@@ -17,7 +17,7 @@ typedef struct Level {
     int child_count, next_child;
 } Level;
 
-struct Walk {
+struct FileWalk {
     Level levels[MAX_WALK_DEPTH + 1];
     int depth;
     bool top_is_new; // it has been opened, and neither yielded nor entered
@@ -56,9 +56,9 @@ static bool is_hidden(const char *path) {
     return false;
 }
 
-static Level *top(Walk *walk) { return &walk->levels[walk->depth - 1]; }
+static Level *top(FileWalk *walk) { return &walk->levels[walk->depth - 1]; }
 
-static void pop(Walk *walk) {
+static void pop(FileWalk *walk) {
     Level *level = top(walk);
     unpacker_close(level->unpacker);
     if (level->owns_stream) fclose(level->entry.stream);
@@ -70,7 +70,7 @@ static void pop(Walk *walk) {
     walk->top_is_new = false;
 }
 
-static Level *push(Walk *walk) {
+static Level *push(FileWalk *walk) {
     walk->depth++;
     walk->top_is_new = true;
     return top(walk);
@@ -96,8 +96,8 @@ static bool open_on_disk(Level *level, bool is_named_by_user, Error *err) {
     return entry->stream || error_errno(err, "%s", entry->name);
 }
 
-Walk *walk_open(const char *path, const char *name, Error *err) {
-    Walk *walk = calloc(1, sizeof *walk);
+FileWalk *walk_open(const char *path, const char *name, Error *err) {
+    FileWalk *walk = calloc(1, sizeof *walk);
     if (!walk) abort();
     Level *level = push(walk);
     level->entry = (Entry){.label = "standard input", .name = arena_printf(&level->arena, "%s", path), .bytes = -1};
@@ -111,7 +111,7 @@ Walk *walk_open(const char *path, const char *name, Error *err) {
     return walk;
 }
 
-static bool step_in_folder(Walk *walk, Error *err) {
+static bool step_in_folder(FileWalk *walk, Error *err) {
     Level *folder = top(walk);
     const char *name = folder->children[folder->next_child++]->d_name, *path = folder->entry.name;
     if (*name == '.' || is_hidden(name)) return true;
@@ -120,7 +120,7 @@ static bool step_in_folder(Walk *walk, Error *err) {
     return open_on_disk(level, false, err);
 }
 
-static bool step_in_archive(Walk *walk, Error *err) {
+static bool step_in_archive(FileWalk *walk, Error *err) {
     Level *archive = top(walk);
     const char *name;
     if (!unpacker_next(archive->unpacker, &name, err)) return walk_explain(walk, err);
@@ -139,7 +139,7 @@ static bool step_in_archive(Walk *walk, Error *err) {
     return error_hint(err, "tar --dereference --hard-dereference");
 }
 
-static bool enter_archive(Walk *walk, Error *err) {
+static bool enter_archive(FileWalk *walk, Error *err) {
     Level *level = top(walk);
     int archives = 0;
     for (int i = 0; i < walk->depth; i++) archives += walk->levels[i].unpacker != NULL;
@@ -150,7 +150,7 @@ static bool enter_archive(Walk *walk, Error *err) {
     return level->unpacker || walk_explain(walk, err);
 }
 
-bool walk_next(Walk *walk, const Entry **entry, Error *err) {
+bool walk_next(FileWalk *walk, const Entry **entry, Error *err) {
     *entry = NULL;
     while (walk->depth) {
         Level *level = top(walk);
@@ -177,16 +177,16 @@ bool walk_next(Walk *walk, const Entry **entry, Error *err) {
     return true;
 }
 
-void walk_blame_archive(const Walk *walk, Error *err) {
+void walk_blame_archive(const FileWalk *walk, Error *err) {
     for (int i = walk->depth - 1; i >= 0; i--) unpacker_explain(walk->levels[i].unpacker, err);
 }
 
-bool walk_explain(const Walk *walk, Error *err) {
+bool walk_explain(const FileWalk *walk, Error *err) {
     walk_blame_archive(walk, err);
     return walk->depth && error_context(err, "%s", walk->levels[walk->depth - 1].entry.label);
 }
 
-void walk_close(Walk *walk) {
+void walk_close(FileWalk *walk) {
     while (walk && walk->depth) pop(walk);
     free(walk);
 }

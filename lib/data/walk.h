@@ -24,13 +24,13 @@ typedef struct Entry {
     bool on_disk;  // a regular file, which can be opened again by its name
 } Entry;
 
-typedef struct Walk Walk;
+typedef struct FileWalk FileWalk;
 
-Walk *walk_open(const char *path, const char *name, Error *err); // as in SampleOptions
+FileWalk *walk_open(const char *path, const char *name, Error *err); // as in SampleOptions
 // Sets *entry to NULL at the end. A folder's files come in the order of their names, with numbers by their value.
-bool walk_next(Walk *walk, const Entry **entry, Error *err);
+bool walk_next(FileWalk *walk, const Entry **entry, Error *err);
 // Replaces an error's message if it came of a damaged archive that the current entry is in.
-void walk_blame_archive(const Walk *walk, Error *err);
+void walk_blame_archive(const FileWalk *walk, Error *err);
 // The same, and leads the message with the entry's label. Returns false.
-bool walk_explain(const Walk *walk, Error *err);
-void walk_close(Walk *walk); // takes NULL
+bool walk_explain(const FileWalk *walk, Error *err);
+void walk_close(FileWalk *walk); // takes NULL

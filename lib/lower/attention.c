@@ -208,18 +208,18 @@ typedef struct LinearAttention {
 static Value *column_at(Graph *g, Value *x, Dim step) { return insert_axis(g, pick(g, x, 2, step), 3); }
 static Value *row_at(Graph *g, Value *x, Dim step) { return span(g, x, 2, step, dim(g, 1)); }
 
-static void linear_attention_step(Graph *g, Pass *pass) {
-    const LinearAttention *in = pass->context;
-    Value *state = pass->carried.items[0], *key = column_at(g, in->k, pass->number),
-          *value = row_at(g, in->v, pass->number);
-    if (in->decay) state = multiply(g, state, unary(g, SCALAR_EXP, column_at(g, in->decay, pass->number)));
+static void linear_attention_step(Graph *g, Iteration *iteration) {
+    const LinearAttention *in = iteration->context;
+    Value *state = iteration->carried.items[0], *key = column_at(g, in->k, iteration->number),
+          *value = row_at(g, in->v, iteration->number);
+    if (in->decay) state = multiply(g, state, unary(g, SCALAR_EXP, column_at(g, in->decay, iteration->number)));
     if (in->rate)
-        value = multiply(g, row_at(g, in->rate, pass->number),
+        value = multiply(g, row_at(g, in->rate, iteration->number),
                          subtract(g, value, sum(g, multiply(g, state, key), 1U << 2)));
-    state = pass->carried.items[0] = add(g, state, multiply(g, key, value));
-    Value *read = multiply(g, repeat_each(g, state, 1, in->q->shape.dims[1]), column_at(g, in->q, pass->number));
-    LIST_PUSH(&g->arena, pass->stacked, merge_axes(g, sum(g, read, 1U << 2), 1, 4));
-    if (in->keeps_states) LIST_PUSH(&g->arena, pass->stacked, state);
+    state = iteration->carried.items[0] = add(g, state, multiply(g, key, value));
+    Value *read = multiply(g, repeat_each(g, state, 1, in->q->shape.dims[1]), column_at(g, in->q, iteration->number));
+    LIST_PUSH(&g->arena, iteration->stacked, merge_axes(g, sum(g, read, 1U << 2), 1, 4));
+    if (in->keeps_states) LIST_PUSH(&g->arena, iteration->stacked, state);
 }
 
 static Value *wide_heads(const Node *n, int at, int heads) {

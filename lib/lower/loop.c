@@ -23,14 +23,14 @@ static Items run_loop_body(Graph *g, const Node *n, Dim number, Items carried) {
     return results;
 }
 
-static void loop_pass(Graph *g, Pass *pass) {
-    const Node *n = pass->context;
-    Items carried = items_like(g, initial_items(n), pass->carried.items);
-    Items results = run_loop_body(g, n, pass->number, carried);
-    pass->again = read_flag(g, results.items[0].tensor);
-    pass->carried.count = 0;
-    for (int i = 0; i < carried.count; i++) push_item(g, &pass->carried, results.items[1 + i], carried.items[i]);
-    pass->stacked = all_tensors(g, part_of(results, 1 + carried.count, results.count));
+static void loop_pass(Graph *g, Iteration *iteration) {
+    const Node *n = iteration->context;
+    Items carried = items_like(g, initial_items(n), iteration->carried.items);
+    Items results = run_loop_body(g, n, iteration->number, carried);
+    iteration->again = read_flag(g, results.items[0].tensor);
+    iteration->carried.count = 0;
+    for (int i = 0; i < carried.count; i++) push_item(g, &iteration->carried, results.items[1 + i], carried.items[i]);
+    iteration->stacked = all_tensors(g, part_of(results, 1 + carried.count, results.count));
 }
 
 // A sequence that starts empty has no rank until a trial pass shows what goes into it.
@@ -70,15 +70,15 @@ static int64_t listed(const Node *n, const char *name, int at) {
     return at < list.count ? list.at[at] : 0;
 }
 
-static void scan_pass(Graph *g, Pass *pass) {
-    const Scan *scan = pass->context;
+static void scan_pass(Graph *g, Iteration *iteration) {
+    const Scan *scan = iteration->context;
     Items arguments = {0};
-    LIST_EACH (x, pass->carried) LIST_PUSH(&g->arena, arguments, (Item){.tensor = *x});
-    LIST_EACH (x, scan->inputs) LIST_PUSH(&g->arena, arguments, (Item){.tensor = pick(g, *x, 0, pass->number)});
+    LIST_EACH (x, iteration->carried) LIST_PUSH(&g->arena, arguments, (Item){.tensor = *x});
+    LIST_EACH (x, scan->inputs) LIST_PUSH(&g->arena, arguments, (Item){.tensor = pick(g, *x, 0, iteration->number)});
     Values results = all_tensors(g, run_subgraph(scan->node, attr_graph(scan->node, "body"), arguments));
     if (results.count < scan->states) graph_fail(g, "its body gives fewer outputs than its %d states", scan->states);
-    pass->carried = values_of(g, results.items, scan->states);
-    pass->stacked = values_of(g, results.items + scan->states, results.count - scan->states);
+    iteration->carried = values_of(g, results.items, scan->states);
+    iteration->stacked = values_of(g, results.items + scan->states, results.count - scan->states);
 }
 
 static Dim common_length(Graph *g, Values tensors) {
@@ -109,11 +109,11 @@ static Values run_scan(Graph *g, const Node *n, Values operands) {
 }
 
 // Opset 8 scans each member of a batch on its own.
-static void scan_one_of_batch(Graph *g, Pass *pass) {
-    const Scan *batch = pass->context;
+static void scan_one_of_batch(Graph *g, Iteration *iteration) {
+    const Scan *batch = iteration->context;
     Values operands = {0};
-    LIST_EACH (x, batch->inputs) LIST_PUSH(&g->arena, operands, pick(g, *x, 0, pass->number));
-    pass->stacked = run_scan(g, batch->node, operands);
+    LIST_EACH (x, batch->inputs) LIST_PUSH(&g->arena, operands, pick(g, *x, 0, iteration->number));
+    iteration->stacked = run_scan(g, batch->node, operands);
 }
 
 static Values run_batched_scan(Graph *g, Node *n) {

@@ -63,18 +63,20 @@ static Value *lower_grouped_matmul(Graph *g, Node *n) {
 }
 
 // One column of Gaussian elimination with partial pivoting, over matrices [batch, n, n].
-static void eliminate_column(Graph *g, Pass *pass) {
-    Value *a = pass->carried.items[0], *here = size_as(g, pass->number, TYPE_I64), *rows = iota(g, a->shape, 1);
-    Value *column = unary(g, SCALAR_ABS, span(g, a, 2, pass->number, dim(g, 1)));
+static void eliminate_column(Graph *g, Iteration *iteration) {
+    Value *a = iteration->carried.items[0], *here = size_as(g, iteration->number, TYPE_I64),
+          *rows = iota(g, a->shape, 1);
+    Value *column = unary(g, SCALAR_ABS, span(g, a, 2, iteration->number, dim(g, 1)));
     column = where(g, less(g, iota(g, column->shape, 1), here), like(g, column, -1), column);
     Value *best = find_extreme(g, SCALAR_MAX, column, 1, false);
     a = take_along(g, a, 1, where(g, equal(g, rows, here), best, where(g, equal(g, rows, best), here, rows)));
-    Value *pivot_row = span(g, a, 1, pass->number, dim(g, 1)), *pivot = span(g, pivot_row, 2, pass->number, dim(g, 1));
+    Value *pivot_row = span(g, a, 1, iteration->number, dim(g, 1)),
+          *pivot = span(g, pivot_row, 2, iteration->number, dim(g, 1));
     Value *factors =
-        divide(g, span(g, a, 2, pass->number, dim(g, 1)), where(g, is_zero(g, pivot), like(g, a, 1), pivot));
+        divide(g, span(g, a, 2, iteration->number, dim(g, 1)), where(g, is_zero(g, pivot), like(g, a, 1), pivot));
     Value *signed_pivot = where(g, equal(g, best, here), pivot, unary(g, SCALAR_NEG, pivot));
-    pass->carried.items[0] = subtract(g, a, multiply(g, factors, pivot_row));
-    pass->carried.items[1] = multiply(g, pass->carried.items[1], signed_pivot);
+    iteration->carried.items[0] = subtract(g, a, multiply(g, factors, pivot_row));
+    iteration->carried.items[1] = multiply(g, iteration->carried.items[1], signed_pivot);
 }
 
 static Value *lower_det(Graph *g, Node *n) {

@@ -80,17 +80,17 @@ static void step_lstm(Graph *g, const Cell *cell, Value *x, Value **state) {
 }
 
 // Past its length, a sequence keeps its state and gives zeros.
-static void step_layer(Graph *g, Pass *pass) {
-    const Layer *layer = pass->context;
+static void step_layer(Graph *g, Iteration *iteration) {
+    const Layer *layer = iteration->context;
     int states = kinds[layer->kind].states;
-    Value *running = layer->lengths ? less(g, size_as(g, pass->number, TYPE_I64), layer->lengths) : NULL;
-    Value **state = pass->carried.items;
+    Value *running = layer->lengths ? less(g, size_as(g, iteration->number, TYPE_I64), layer->lengths) : NULL;
+    Value **state = iteration->carried.items;
     for (const Cell *cell = layer->cells; cell < layer->cells + layer->directions; cell++, state += states) {
-        Value *old[] = {state[0], state[states - 1]}, *x = pick(g, cell->driven, 0, pass->number);
+        Value *old[] = {state[0], state[states - 1]}, *x = pick(g, cell->driven, 0, iteration->number);
         if (layer->kind == RNN) state[0] = fire(g, cell, 0, add(g, x, from_hidden(g, cell, state[0], 0, 1)));
         if (layer->kind == GRU) step_gru(g, cell, x, state);
         if (layer->kind == LSTM) step_lstm(g, cell, x, state);
-        LIST_PUSH(&g->arena, pass->stacked, running ? or_zero(g, running, state[0]) : state[0]);
+        LIST_PUSH(&g->arena, iteration->stacked, running ? or_zero(g, running, state[0]) : state[0]);
         for (int i = 0; i < states && running; i++) state[i] = where(g, running, state[i], old[i]);
     }
 }

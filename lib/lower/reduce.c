@@ -89,12 +89,12 @@ static Value *log_add_exp(Graph *g, Value *a, Value *b) {
 }
 
 // Each pass doubles the reach of the running totals along axis 0, and carries that reach.
-static void double_reach(Graph *g, Pass *pass) {
-    Value *x = pass->carried.items[0], *reach = pass->carried.items[1];
+static void double_reach(Graph *g, Iteration *iteration) {
+    Value *x = iteration->carried.items[0], *reach = iteration->carried.items[1];
     Value *source = subtract(g, iota(g, x->shape, 0), reach);
     Value *earlier = take_along(g, x, 0, maximum(g, source, like(g, source, 0)));
-    pass->carried.items[0] = where(g, is_negative(g, source), x, log_add_exp(g, x, earlier));
-    pass->carried.items[1] = times(g, reach, 2);
+    iteration->carried.items[0] = where(g, is_negative(g, source), x, log_add_exp(g, x, earlier));
+    iteration->carried.items[1] = times(g, reach, 2);
 }
 
 static Value *lower_log_cum_sum_exp(Graph *g, Node *n) {

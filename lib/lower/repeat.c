@@ -6,7 +6,7 @@
 typedef struct Loop {
     Dim trips;
     Values initial;
-    void (*build)(Graph *g, Pass *pass);
+    void (*build)(Graph *g, Iteration *iteration);
     void *context;
     int carried;        // the caller's; the rest of `initial` are stacks whose elements' sizes the body decides
     unsigned *changing; // for each of the caller's carried values, the axes that change
@@ -38,15 +38,15 @@ Value *concat_padded(Graph *g, Values stacks) {
     return concat(g, padded.items, padded.count, 0);
 }
 
-static Pass build_pass(Graph *g, const Loop *how, Dim number, Value *const *carried) {
-    Pass pass = {how->context, number, values_of(g, carried, how->carried), .again = dim(g, 1)};
-    how->build(g, &pass);
-    return pass;
+static Iteration build_pass(Graph *g, const Loop *how, Dim number, Value *const *carried) {
+    Iteration iteration = {how->context, number, values_of(g, carried, how->carried), .again = dim(g, 1)};
+    how->build(g, &iteration);
+    return iteration;
 }
 
 // Fails when whether to go on turns out to depend on data.
 static bool unroll(Graph *g, const Loop *how, Values *results) {
-    Pass passes[MAX_UNROLLED];
+    Iteration passes[MAX_UNROLLED];
     int count = 0;
     do {
         passes[count] = build_pass(g, how, dim(g, count), count ? passes[count - 1].carried.items : how->initial.items);
@@ -81,32 +81,32 @@ static bool sized_in_body(const Value *x, Dim counter) {
 }
 
 // Notes what a trial pass shows to change. True when that is news, and the body must be built again.
-static bool learn(Graph *g, Loop *how, const Pass *pass) {
+static bool learn(Graph *g, Loop *how, const Iteration *iteration) {
     bool news = false, ragged = false;
     for (int i = 0; i < how->carried; i++) {
-        const Shape *first = &how->initial.items[i]->shape, *next = &pass->carried.items[i]->shape;
+        const Shape *first = &how->initial.items[i]->shape, *next = &iteration->carried.items[i]->shape;
         for (int k = 0; k < MIN(first->rank, next->rank); k++) {
             if (first->dims[k] == next->dims[k] || how->changing[i] >> k & 1) continue;
             how->changing[i] |= 1U << k;
             news = true;
         }
     }
-    LIST_EACH (x, pass->stacked) ragged |= sized_in_body(*x, pass->number);
+    LIST_EACH (x, iteration->stacked) ragged |= sized_in_body(*x, iteration->number);
     if (!ragged || how->initial.count > how->carried) return news;
-    LIST_EACH (x, pass->stacked) LIST_PUSH(&g->arena, how->initial, empty_stack(g, (*x)->type, (*x)->shape.rank));
+    LIST_EACH (x, iteration->stacked) LIST_PUSH(&g->arena, how->initial, empty_stack(g, (*x)->type, (*x)->shape.rank));
     return true;
 }
 
-static Values close_loop(Graph *g, const Loop *how, Block *body, const Pass *pass) {
-    Values results = pass->carried;
-    for (int i = 0; i < pass->stacked.count; i++) {
-        Value *x = pass->stacked.items[i];
+static Values close_loop(Graph *g, const Loop *how, Block *body, const Iteration *iteration) {
+    Values results = iteration->carried;
+    for (int i = 0; i < iteration->stacked.count; i++) {
+        Value *x = iteration->stacked.items[i];
         if (how->initial.count > how->carried)
             x = concat_padded(g, VALUES(g, body->parameters.items[how->carried + i], insert_axis(g, x, 0)));
         LIST_PUSH(&g->arena, results, x);
     }
     block_close(g, body, results.items, results.count);
-    Value *control = loop(g, pass->number, how->trips, pass->again, body, how->initial.items);
+    Value *control = loop(g, iteration->number, how->trips, iteration->again, body, how->initial.items);
     for (int i = 0; i < results.count; i++) results.items[i] = result(g, control, i);
     return results;
 }
@@ -116,7 +116,7 @@ Dim new_counter(Graph *g, Dim trips) {
     return dim_symbol(g->dims, name, 0, 0, MAX(MIN(trips->high, SIZE_LIMIT), 1));
 }
 
-Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Pass *pass), void *context) {
+Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context) {
     Loop how = {trips,         values_of(g, initial.items, initial.count),       build, context,
                 initial.count, NEW_ARRAY(&g->arena, unsigned, initial.count + 1)};
     Values results;
@@ -125,8 +125,8 @@ Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Pass 
     for (;;) {
         Dim counter = new_counter(g, trips);
         Block *body = open_body(g, &how);
-        Pass pass = build_pass(g, &how, counter, body->parameters.items);
-        if (!learn(g, &how, &pass)) return close_loop(g, &how, body, &pass);
+        Iteration iteration = build_pass(g, &how, counter, body->parameters.items);
+        if (!learn(g, &how, &iteration)) return close_loop(g, &how, body, &iteration);
         block_close(g, body, NULL, 0);
     }
 }

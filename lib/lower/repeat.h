@@ -4,16 +4,16 @@
 
 enum { MAX_UNROLLED = 8 };
 
-typedef struct Pass {
+typedef struct Iteration {
     void *context;
     Dim number;     // from 0
     Values carried; // to be replaced by their next values; their sizes may change, but not their ranks
     Values stacked; // to be added to: each is stacked along a new first axis
     Dim again;      // to be set to a flag, if the loop may stop early
-} Pass;
+} Iteration;
 
 // `build` may be called more than once for one pass. Returns the last carried values, then the stacks.
-Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Pass *pass), void *context);
+Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context);
 
 Dim new_counter(Graph *g, Dim trips);
 

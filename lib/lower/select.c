@@ -41,10 +41,10 @@ static Value *lower_compress(Graph *g, Node *n) {
 }
 
 // Stable sorts by each column, from the last to the first, put the rows in lexical order.
-static void sort_by_column(Graph *g, Pass *pass) {
-    Value *rows = pass->context, *order = pass->carried.items[0];
-    Value *keys = take(g, pick(g, rows, 1, dim_sub(dim_addi(last_size(rows), -1), pass->number)), 0, order);
-    pass->carried.items[0] = take(g, order, 0, sort(g, keys, 0, last_size(keys), false));
+static void sort_by_column(Graph *g, Iteration *iteration) {
+    Value *rows = iteration->context, *order = iteration->carried.items[0];
+    Value *keys = take(g, pick(g, rows, 1, dim_sub(dim_addi(last_size(rows), -1), iteration->number)), 0, order);
+    iteration->carried.items[0] = take(g, order, 0, sort(g, keys, 0, last_size(keys), false));
 }
 
 static Value *inverse_permutation(Graph *g, Value *order) {
@@ -101,15 +101,15 @@ static Value *overlaps_too_much(Graph *g, const Boxes *boxes, Value *best) {
 }
 
 // Every class of every image keeps its best box still alive, or -1, and drops those that overlap it.
-static void keep_best_box(Graph *g, Pass *pass) {
-    const Boxes *boxes = pass->context;
-    Value *alive = pass->carried.items[0], *lowest = like(g, boxes->scores, -INFINITY);
+static void keep_best_box(Graph *g, Iteration *iteration) {
+    const Boxes *boxes = iteration->context;
+    Value *alive = iteration->carried.items[0], *lowest = like(g, boxes->scores, -INFINITY);
     Value *top = reduce(g, SCALAR_MAX, where(g, alive, boxes->scores, lowest), 1U << 2);
     Value *best = find_extreme(g, SCALAR_MAX, both(g, alive, at_most(g, top, boxes->scores)), 2, false);
-    LIST_PUSH(&g->arena, pass->stacked, where(g, take_along(g, alive, 2, best), best, like(g, best, -1)));
+    LIST_PUSH(&g->arena, iteration->stacked, where(g, take_along(g, alive, 2, best), best, like(g, best, -1)));
     Value *dropped = either(g, overlaps_too_much(g, boxes, best), equal(g, iota(g, alive->shape, 2), best));
-    pass->carried.items[0] = both(g, alive, is_zero(g, dropped));
-    pass->again = read_flag(g, reduce(g, SCALAR_MAX, pass->carried.items[0], axes_from(0, 3)));
+    iteration->carried.items[0] = both(g, alive, is_zero(g, dropped));
+    iteration->again = read_flag(g, reduce(g, SCALAR_MAX, iteration->carried.items[0], axes_from(0, 3)));
 }
 
 static Value *given_scalar(const Node *n, int at) {

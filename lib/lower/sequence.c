@@ -195,11 +195,11 @@ static Values map_element(Graph *g, const Node *n, Dim position) {
     return results;
 }
 
-static void map_pass(Graph *g, Pass *pass) {
-    Values results = map_element(g, pass->context, pass->number);
+static void map_pass(Graph *g, Iteration *iteration) {
+    Values results = map_element(g, iteration->context, iteration->number);
     LIST_EACH (x, results) {
-        LIST_PUSH(&g->arena, pass->stacked, *x);
-        LIST_PUSH(&g->arena, pass->stacked, sizes_of(g, *x));
+        LIST_PUSH(&g->arena, iteration->stacked, *x);
+        LIST_PUSH(&g->arena, iteration->stacked, sizes_of(g, *x));
     }
 }
 

@@ -14,7 +14,7 @@ enum {
     MEMORY_FAULT = -3,     // a word that a kernel sets, with report_fault, on an index out of range
 };
 
-// What the copy engine of sm_90 needs to know of a tensor. Axis 0 is the innermost.
+// What TMA of sm_90 needs to know of a tensor. Axis 0 is the innermost.
 typedef struct TensorMap {
     int element_bytes, rank;
     Dim sizes[MAX_MAP_RANK];

@@ -50,14 +50,14 @@ static void check_inputs(Quantizer *q) {
 static void prepare(Quantizer *q) {
     Network *network = q->network;
     for (int precision = 0; precision < QUANTIZED_PRECISIONS; precision++) {
-        q->codings[precision] = NEW_ARRAY(q->arena, Coding *, network->sites.count);
+        q->codings[precision] = NEW_ARRAY(q->arena, Coding *, network->activations.count);
         q->rounded[precision] = NEW_ARRAY(q->arena, Rounded *, network->layers.count);
     }
     q->moments = NEW_ARRAY(q->arena, struct Moments *, network->layers.count);
     q->families = find_families(q->arena, network);
     q->weights = onnx_copy(network->model);
     onnx_set_scratch_folder(q->weights, q->options.scratch_folder);
-    profile_sites(q);
+    profile_activations(q);
 }
 
 // A model is often quantized on another card than it will run on.

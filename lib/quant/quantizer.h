@@ -1,14 +1,14 @@
 // The state that the stages of quantization share. They all run under one graph_try of the network's graph, and
 // fail through it.
 //
-//     profile -> place -> survey -> code sites -> round weights -> pick FP16 -> emit -> judge -> budget -> (place
+//     profile -> place -> survey -> code activations -> round weights -> pick FP16 -> emit -> judge -> budget -> (place
 //     again)
 #pragma once
 #include "onnx/edit.h"
 #include "quant/network/runner.h"
 #include "quant/quantize.h"
 
-// What the statistics say of a site, for each channel.
+// What the statistics say of an activation, for each channel.
 typedef struct Profile {
     bool usable;   // its range is known and finite
     bool detailed; // channel by channel; otherwise all have the tensor's range
@@ -18,7 +18,7 @@ typedef struct Profile {
     float clip; // the share of each channel's largest magnitude to keep
 } Profile;
 
-// A site's quantized form is Q(x * factor + shift), with one scale and zero point.
+// An activation's quantized form is Q(x * factor + shift), with one scale and zero point.
 typedef struct Coding {
     DType type; // TYPE_NONE before INT4 weights: such an input is only smoothed
     float scale;
@@ -48,7 +48,7 @@ typedef struct Quantizer {
     const Statistics *statistics; // may be NULL
     KeptSamples counted, held;
 
-    // By the id of a site, layer or wire. Entries are made when first needed.
+    // By the id of an activation, layer or wire. Entries are made when first needed.
     Profile *profiles;
     Coding **codings[QUANTIZED_PRECISIONS];
     Rounded **rounded[QUANTIZED_PRECISIONS];
@@ -76,14 +76,15 @@ const char *precision_obstacle(const Quantizer *q, const Layer *layer, Precision
 Precision *placement_settle(Quantizer *q, const Choice *choices);
 
 // profile.c
-void profile_sites(Quantizer *q);
-void profile_clip(Quantizer *q, const Site *site); // to one limit for all channels, from the statistics' histogram
+void profile_activations(Quantizer *q);
+void profile_clip(Quantizer *q,
+                  const Activation *activation); // to one limit for all channels, from the statistics' histogram
 
 // survey.c. Reruns kept samples for the profiles' clips and for the products' moments.
 void survey(Quantizer *q);
 
 // coding.c
-const Coding *site_coding(Quantizer *q, const Site *site, Precision precision);
+const Coding *activation_coding(Quantizer *q, const Activation *activation, Precision precision);
 
 // weights.c
 const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precision);

@@ -143,15 +143,16 @@ static void speed_against_error(Text *page, Rows rows) {
 }
 
 static int compare_layers(const void *left, const void *right) {
-    const Layer *a = left, *b = right;
+    const LayerFigure *a = left, *b = right;
     return a->value == b->value ? strcmp(a->name, b->name) : (a->value < b->value) - (a->value > b->value);
 }
 
 // A bar a layer, then the largest by name.
-static void by_layer(Text *page, Layers layers, const char *caption, const char *order, const char *unit, int colour) {
+static void by_layer(Text *page, LayerFigures layers, const char *caption, const char *order, const char *unit,
+                     int colour) {
     if (!layers.count) return;
-    Layer *ranked = arena_copy(page->arena, layers.items, layers.count * sizeof(Layer));
-    qsort(ranked, layers.count, sizeof(Layer), compare_layers);
+    LayerFigure *ranked = arena_copy(page->arena, layers.items, layers.count * sizeof(LayerFigure));
+    qsort(ranked, layers.count, sizeof(LayerFigure), compare_layers);
     double end = axis_end(ranked[0].value), pitch = (double)(RIGHT - LEFT) / layers.count;
     begin_chart(page, caption, order, unit, end);
     for (int i = 0; i < layers.count; i++) {

@@ -2,21 +2,21 @@
 #pragma once
 #include "base/json.h"
 
-typedef struct Layer {
+typedef struct LayerFigure {
     const char *name;
     double value;
-} Layer;
+} LayerFigure;
 
-typedef LIST(Layer) Layers;
+typedef LIST(LayerFigure) LayerFigures;
 
 // One record. Text that it lacks is "", and figures that it lacks are NaN. The text belongs to the record.
 typedef struct Row {
     const char *model, *precision, *target, *device, *shapes;
     const char *failure;
     double median_ms, p99_ms, throughput, error;
-    double narrow_share;  // of the multiply-adds, those in 8 bits or fewer
-    double speedup;       // over the model's widest float plan on the same device, at the same shapes
-    Layers times, errors; // as plan-bench and plan-diff list them
+    double narrow_share;        // of the multiply-adds, those in 8 bits or fewer
+    double speedup;             // over the model's widest float plan on the same device, at the same shapes
+    LayerFigures times, errors; // as plan-bench and plan-diff list them
 } Row;
 
 typedef LIST(Row) Rows;

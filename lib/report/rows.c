@@ -21,16 +21,16 @@ static double figure_of(const json_t *object, const char *key) {
 }
 
 // A layer that comes several times, as one with several kernels does, counts once with the sum.
-static Layers layers_of(Arena *arena, const json_t *array, const char *key) {
-    Layers layers = {.items = NEW_ARRAY(arena, Layer, json_array_size(array))};
+static LayerFigures layers_of(Arena *arena, const json_t *array, const char *key) {
+    LayerFigures layers = {.items = NEW_ARRAY(arena, LayerFigure, json_array_size(array))};
     Map known = {.arena = arena};
     for (size_t i = 0; i < json_array_size(array); i++) {
         const json_t *item = json_array_get(array, i);
-        Layer read = {text_of(item, "name"), figure_of(item, key)};
+        LayerFigure read = {text_of(item, "name"), figure_of(item, key)};
         if (!(read.value >= 0)) continue;
-        Layer *layer = map_get(&known, read.name);
+        LayerFigure *layer = map_get(&known, read.name);
         if (!layer) map_put(&known, read.name, layer = &layers.items[layers.count++]);
-        *layer = (Layer){read.name, layer->value + read.value};
+        *layer = (LayerFigure){read.name, layer->value + read.value};
     }
     return layers;
 }

@@ -39,12 +39,12 @@ static Instruction instruction_for(Scheduler *s, Group *group, Value *x, const P
         instruction = (Instruction){.kind = DO_LOAD, .type = x->type};
         from = stored(s, x);
     } else if (x->op == OP_GATHER) {
-        const Node *node = node_of(s, x);
+        const ValueState *state = state_of(s, x);
         instruction.kind = DO_GATHER;
         instruction.operands[0] = emit(s, group, x->inputs[1], position);
-        instruction.stride = node->source_stride;
+        instruction.stride = state->source_stride;
         instruction.limit = x->inputs[0]->shape.dims[x->attributes.axis];
-        from = node->source;
+        from = state->source;
     } else {
         instruction.kind = DO_SCALAR;
         for (int i = 0; i < x->input_count; i++) instruction.operands[i] = emit(s, group, x->inputs[i], position);
@@ -60,7 +60,7 @@ int emit(Scheduler *s, Group *group, Value *x, const Position *position) {
         Position inner = position_through(x->index, x->inputs[0]->shape.rank, position);
         return emit(s, group, x->inputs[0], &inner);
     }
-    if (node_of(s, x)->group == group) return node_of(s, x)->instruction;
+    if (state_of(s, x)->group == group) return state_of(s, x)->instruction;
     const void *key[MAX_RANK + 1] = {x};
     memcpy(key + 1, position->at, x->shape.rank * sizeof(Dim));
     size_t key_bytes = (x->shape.rank + 1) * sizeof(Dim);

@@ -14,16 +14,16 @@ enum {
     SMALL_TENSOR = 1 << 18, // below this a launch costs more than scattered stores
 };
 
-Node *node_of(Scheduler *s, const Value *x) {
-    void **slot = map_slot(&s->nodes, &x->id, sizeof x->id);
-    if (!*slot) *slot = NEW(s->arena, Node);
+ValueState *state_of(Scheduler *s, const Value *x) {
+    void **slot = map_slot(&s->states, &x->id, sizeof x->id);
+    if (!*slot) *slot = NEW(s->arena, ValueState);
     return *slot;
 }
 
 static bool is_open(const Scheduler *s, const Group *group) { return group && group->segment == s->segment; }
 
 bool is_inline(Scheduler *s, const Value *x) {
-    return (x->op == OP_POINTWISE || x->op == OP_GATHER) && !is_weight(s, x) && !node_of(s, x)->group;
+    return (x->op == OP_POINTWISE || x->op == OP_GATHER) && !is_weight(s, x) && !state_of(s, x)->group;
 }
 
 // A kernel that a value could join, and where in it the value would be.
@@ -57,7 +57,7 @@ static void propose_reduction(Group *group, const Value *x, Candidates *found) {
 }
 
 static void propose(Scheduler *s, Value *x, bool direct, Candidates *found) {
-    const Node *node = node_of(s, x);
+    const ValueState *state = state_of(s, x);
     int first = found->count;
     if (x->op == OP_VIEW && x->inverse) {
         propose(s, x->inputs[0], direct, found);
@@ -68,12 +68,12 @@ static void propose(Scheduler *s, Value *x, bool direct, Candidates *found) {
         propose(s, x->inputs[0], direct, &inner);
         if (inner.count && inner.items[0].per_row && inner.items[0].group->row_wise)
             propose_reduction(inner.items[0].group, x, found);
-    } else if (is_open(s, node->group) && node->position) {
+    } else if (is_open(s, state->group) && state->position) {
         if (first < MOST_CANDIDATES)
-            found->items[found->count++] = (Candidate){node->group, *node->position, node->per_row, direct};
+            found->items[found->count++] = (Candidate){state->group, *state->position, state->per_row, direct};
     } else if (is_inline(s, x))
         for (int i = x->op == OP_GATHER; i < x->input_count; i++)
-            propose(s, x->inputs[i], direct && !node->cheap, found);
+            propose(s, x->inputs[i], direct && !state->cheap, found);
 }
 
 // Whether x can be computed in the candidate's kernel. Raises *ready to the order of what it would load.
@@ -82,11 +82,11 @@ static bool fits(Scheduler *s, const Candidate *candidate, Value *x, const Posit
         Position inner = position_through(x->index, x->inputs[0]->shape.rank, position);
         return fits(s, candidate, x->inputs[0], &inner, ready);
     }
-    const Node *node = node_of(s, x);
-    if (node->group == candidate->group)
-        return !memcmp(node->position, position, x->shape.rank * sizeof(Dim)) &&
-               (candidate->per_row || !node->per_row || candidate->group->row_wise);
-    *ready = MAX(*ready, node->group ? node->group->order : node->ready);
+    const ValueState *state = state_of(s, x);
+    if (state->group == candidate->group)
+        return !memcmp(state->position, position, x->shape.rank * sizeof(Dim)) &&
+               (candidate->per_row || !state->per_row || candidate->group->row_wise);
+    *ready = MAX(*ready, state->group ? state->group->order : state->ready);
     if (!is_inline(s, x)) return true;
     for (int i = x->op == OP_GATHER; i < x->input_count; i++)
         if (!fits(s, candidate, x->inputs[i], position, ready)) return false;
@@ -118,11 +118,11 @@ static Candidates candidates_for(Scheduler *s, Value *x) {
 }
 
 static void settle(Scheduler *s, Value *x, const Candidate *where, int instruction) {
-    Node *node = node_of(s, x);
-    node->group = where->group;
-    node->position = arena_copy(s->arena, &where->position, sizeof where->position);
-    node->per_row = where->per_row;
-    node->instruction = instruction;
+    ValueState *state = state_of(s, x);
+    state->group = where->group;
+    state->position = arena_copy(s->arena, &where->position, sizeof where->position);
+    state->per_row = where->per_row;
+    state->instruction = instruction;
 }
 
 static bool join(Scheduler *s, Value *x) {
@@ -150,19 +150,19 @@ static void place(Scheduler *s, Value *x) {
     if (!is_inline(s, x) || join(s, x)) return;
     const Access *live_rows = live_rows_of(s, x);
     start_alone(s, x);
-    node_of(s, x)->group->kernel.live_rows = live_rows;
+    state_of(s, x)->group->kernel.live_rows = live_rows;
 }
 
 Storage stored(Scheduler *s, Value *x) {
     if (is_weight(s, value_base(x))) return weight_storage(s, x, false);
     if (x->op == OP_VIEW) return storage_through(stored(s, x->inputs[0]), x->index);
-    Node *node = node_of(s, x);
-    if (node->stored) return node->storage;
+    ValueState *state = state_of(s, x);
+    if (state->stored) return state->storage;
     place(s, x);
-    emit_store(s, node->group, node->instruction, x->type, storage_of(s, x), node->position);
-    node->stored = node->group->was_read = true;
-    node->ready = node->group->order;
-    return node->storage;
+    emit_store(s, state->group, state->instruction, x->type, storage_of(s, x), state->position);
+    state->stored = state->group->was_read = true;
+    state->ready = state->group->order;
+    return state->storage;
 }
 
 static bool stores_well(Scheduler *s, const Candidate *candidate, Storage to) {
@@ -177,7 +177,7 @@ static bool stores_well(Scheduler *s, const Candidate *candidate, Storage to) {
 void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
     if (is_in_place(s, x, to)) {
         stored(s, x);
-        *ready = MAX(*ready, node_of(s, value_base(x))->ready);
+        *ready = MAX(*ready, state_of(s, value_base(x))->ready);
         return;
     }
     Candidates found = candidates_for(s, x);
@@ -190,24 +190,24 @@ void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
 }
 
 static int inline_size(Scheduler *s, Value *x) {
-    return is_inline(s, value_base(x)) ? node_of(s, value_base(x))->size : 0;
+    return is_inline(s, value_base(x)) ? state_of(s, value_base(x))->size : 0;
 }
 
-// Sets the node's source to the one tensor that x reads, if any.
+// Sets the state's source to the one tensor that x reads, if any.
 static bool is_cheap(Scheduler *s, const Value *x) {
-    Node *node = node_of(s, x);
+    ValueState *state = state_of(s, x);
     for (int i = 0; i < x->input_count; i++) {
         Value *input = value_base(x->inputs[i]);
-        bool from_cheap = is_inline(s, input) && node_of(s, input)->cheap;
-        Value *source = from_cheap ? node_of(s, input)->cheap_source : input;
+        bool from_cheap = is_inline(s, input) && state_of(s, input)->cheap;
+        Value *source = from_cheap ? state_of(s, input)->cheap_source : input;
         if (!source || is_weight(s, source) || source->op == OP_INDEX) continue;
         int bytes = dtype_bytes(source->type);
         bool widens = value_is(x, SCALAR_CAST) && dtype_bytes(x->type) >= dtype_bytes(input->type) &&
                       bytes < dtype_bytes(x->type);
         bool affine = value_is(x, SCALAR_ADD) || value_is(x, SCALAR_SUB) || value_is(x, SCALAR_MUL) || is_float_cast(x);
         bool dequantizes = from_cheap && bytes == 1 && affine;
-        if (node->cheap_source || !(widens || dequantizes)) return false;
-        node->cheap_source = source;
+        if (state->cheap_source || !(widens || dequantizes)) return false;
+        state->cheap_source = source;
     }
     return true;
 }
@@ -216,38 +216,38 @@ static bool is_cheap(Scheduler *s, const Value *x) {
 static bool pays_at_once(Scheduler *s, const Value *x) {
     for (int i = 0; i < x->input_count; i++) {
         Value *input = value_base(x->inputs[i]);
-        const Node *node = node_of(s, input);
+        const ValueState *state = state_of(s, input);
         if (scalar_converts(x->attributes.scalar) && dtype_bytes(x->type) < dtype_bytes(input->type)) return true;
-        if (node->group && node->uses == 1 && dtype_bytes(x->type) <= dtype_bytes(input->type)) return true;
+        if (state->group && state->uses == 1 && dtype_bytes(x->type) <= dtype_bytes(input->type)) return true;
     }
     return false;
 }
 
 static void schedule_pointwise(Scheduler *s, Value *x) {
-    Node *node = node_of(s, x);
-    node->size = 1;
-    for (int i = x->op == OP_GATHER; i < x->input_count; i++) node->size += inline_size(s, x->inputs[i]);
-    node->cheap = x->op == OP_POINTWISE && node->size <= LARGEST_CHEAP && is_cheap(s, x);
-    if (node->cheap && node->cheap_source && node->uses > 1) place(s, node->cheap_source);
+    ValueState *state = state_of(s, x);
+    state->size = 1;
+    for (int i = x->op == OP_GATHER; i < x->input_count; i++) state->size += inline_size(s, x->inputs[i]);
+    state->cheap = x->op == OP_POINTWISE && state->size <= LARGEST_CHEAP && is_cheap(s, x);
+    if (state->cheap && state->cheap_source && state->uses > 1) place(s, state->cheap_source);
     bool is_copy = value_is(x, SCALAR_BITCAST) && x->type == x->inputs[0]->type;
     if (is_copy)
         start_alone(s, x);
-    else if (s->options->unfused || node->size > LARGEST_INLINE || (node->uses > 1 && !node->cheap))
+    else if (s->options->unfused || state->size > LARGEST_INLINE || (state->uses > 1 && !state->cheap))
         place(s, x);
-    else if (!node->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
+    else if (!state->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
         join(s, x);
 }
 
 // A gather reads its source from memory, at an offset that is linear in the position.
 static void schedule_gather(Scheduler *s, Value *x) {
-    Node *node = node_of(s, x);
+    ValueState *state = state_of(s, x);
     Value *source = x->inputs[0];
-    Access access = operand_access(s, source, NEED_STRIDES, &node->ready);
+    Access access = operand_access(s, source, NEED_STRIDES, &state->ready);
     Dim offset = access.offset;
     for (int axis = 0; axis < source->shape.rank; axis++)
         offset = dim_add(offset, dim_mul(x->index[axis], access.strides[axis]));
-    node->source = (Storage){access.buffer, offset};
-    node->source_stride = access.strides[x->attributes.axis];
+    state->source = (Storage){access.buffer, offset};
+    state->source_stride = access.strides[x->attributes.axis];
     schedule_pointwise(s, x);
 }
 
@@ -280,14 +280,14 @@ static bool admit_reduction(Scheduler *s, const Candidate *candidate, const Valu
 }
 
 static void note_reduced(Scheduler *s, Group *group, Value *x, const Position *position) {
-    node_of(s, x)->reducer = group;
+    state_of(s, x)->reducer = group;
     LIST_PUSH(s->arena, group->reduced, (struct Sighting){x, *position});
 }
 
 static void schedule_reduce(Scheduler *s, Value *x) {
     Value *input = x->inputs[0];
     Candidates found = candidates_for(s, input);
-    Group *sibling = node_of(s, input)->reducer;
+    Group *sibling = state_of(s, input)->reducer;
     if (is_open(s, sibling) && !s->options->unfused) propose_reduction(sibling, input, &found);
     Candidate *c = found.items;
     while (c < found.items + found.count && !admit_reduction(s, c, x)) c++;
@@ -329,23 +329,23 @@ static void schedule_anchor(Scheduler *s, Value *x) {
         settle(s, x, &alone, emit_instruction(s, alone.group, (Instruction){.kind = DO_ANCHOR, .type = x->type}, NULL));
         return;
     }
-    Node *node = node_of(s, x);
-    node->padded = false;
+    ValueState *state = state_of(s, x);
+    state->padded = false;
     kernel->result = dense_access(x, storage_of(s, x));
-    node->stored = alone.group->was_read = true;
-    node->ready = alone.group->order;
+    state->stored = alone.group->was_read = true;
+    state->ready = alone.group->order;
 }
 
 static void schedule_concat(Scheduler *s, Value *x) {
-    Node *node = node_of(s, x);
-    for (int i = 0; i < x->input_count; i++) write_value(s, x->inputs[i], node->parts[i], &node->ready);
-    node->stored = true;
+    ValueState *state = state_of(s, x);
+    for (int i = 0; i < x->input_count; i++) write_value(s, x->inputs[i], state->parts[i], &state->ready);
+    state->stored = true;
 }
 
 // What is read many times over is computed once. The positions of a table's rows are worked out with each row.
 static void schedule_view(Scheduler *s, Value *x) {
     Value *base = x->inputs[0];
-    if (x->inverse || !is_inline(s, base) || node_of(s, base)->cheap || base->block != x->block) return;
+    if (x->inverse || !is_inline(s, base) || state_of(s, base)->cheap || base->block != x->block) return;
     bool row_positions = x->type == TYPE_I64 && x->shape.rank && !(varying_axes(x) >> (x->shape.rank - 1));
     if (!row_positions && dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
 }
@@ -365,7 +365,7 @@ void schedule_value(Scheduler *s, Value *x) {
         schedule_reduce(s, x);
     else if (x->op == OP_CONCAT)
         schedule_concat(s, x);
-    Group *group = node_of(s, x)->group;
+    Group *group = state_of(s, x)->group;
     if (s->groups.count > first_group && group == s->groups.items[s->groups.count - 1])
         group->kernel.live_rows = live_rows;
 }

@@ -33,7 +33,7 @@ typedef struct Group {
 } Group;
 
 // What the scheduler knows of a value.
-typedef struct Node {
+typedef struct ValueState {
     int uses, phase;     // the phase counts the host steps before it that change symbols
     int size;            // of the expression that computes it inline
     bool cheap;          // to be computed by each reader: a widening, a dequantizing, or arithmetic on positions
@@ -50,7 +50,7 @@ typedef struct Node {
     Storage *parts; // CONCAT: each part's place; IF, LOOP: each result's
     Storage source; // GATHER: where it reads at position 0
     Dim source_stride;
-} Node;
+} ValueState;
 
 typedef struct Scheduler {
     Graph *g;
@@ -58,7 +58,7 @@ typedef struct Scheduler {
     Arena *arena;
     Program *program;
     bool folding; // constants are what is to be computed, and only those with data are given
-    Map nodes, copies;
+    Map states, copies;
     LIST(Group *) groups; // the open segment's are those from segment_start on
     int next_order, segment, segment_start;
     bool has_products;
@@ -68,7 +68,7 @@ typedef struct Scheduler {
 void hasten_side_outputs(Graph *g, Values *values);
 
 // fuse.c
-Node *node_of(Scheduler *s, const Value *x);
+ValueState *state_of(Scheduler *s, const Value *x);
 bool is_inline(Scheduler *s, const Value *x);
 void schedule_value(Scheduler *s, Value *x);
 Storage stored(Scheduler *s, Value *x); // computes and stores x, or what it views, if that is still to do

@@ -43,9 +43,9 @@ static void land(Scheduler *s, int jump) { s->program->steps.items[jump].first =
 static Dim bytes_of(Scheduler *s, const Value *x) { return dim_muli(value_count(s->g, x), dtype_bytes(x->type)); }
 
 static void give_storage(Scheduler *s, const Value *x, Storage storage) {
-    Node *node = node_of(s, x);
-    node->storage = storage;
-    node->has_storage = node->stored = true;
+    ValueState *state = state_of(s, x);
+    state->storage = storage;
+    state->has_storage = state->stored = true;
 }
 
 // Writes x densely, from an element of the buffer on.
@@ -74,7 +74,7 @@ static void schedule_read(Scheduler *s, const Value *step) {
 static Storage *prepare_control(Scheduler *s, const Value *step) {
     const Block *block = step->control->blocks[0];
     for (int i = block->parameters.count; i < step->input_count; i++) stored(s, step->inputs[i]);
-    Storage *results = node_of(s, step)->parts = NEW_ARRAY(s->arena, Storage, block->results.count);
+    Storage *results = state_of(s, step)->parts = NEW_ARRAY(s->arena, Storage, block->results.count);
     for (int i = 0; i < block->results.count; i++) {
         results[i] = new_storage(s, block->results.items[i]->type, &step->control->result_shapes[i], false);
         s->program->buffers.items[results[i].buffer].kind = BUFFER_KEPT;
@@ -178,7 +178,7 @@ static void schedule_values(Scheduler *s, const Values *values, const Values *re
         case OP_READ: schedule_read(s, x); break;
         case OP_IF: schedule_if(s, x); break;
         case OP_LOOP: schedule_loop(s, x); break;
-        case OP_RESULT: give_storage(s, x, node_of(s, x->inputs[0])->parts[x->attributes.axis]); break;
+        case OP_RESULT: give_storage(s, x, state_of(s, x->inputs[0])->parts[x->attributes.axis]); break;
         case OP_CHECK:
             add_step(s, (Step){.kind = STEP_CHECK, .value = x->control->condition, .message = x->control->message});
             break;
@@ -227,7 +227,7 @@ static Scheduler new_scheduler(Graph *g, const ScheduleOptions *options, Arena *
     Program *program = NEW(arena, Program);
     *program = (Program){.arena = arena, .dims = g->dims, .sm = options->sm, .weights.arena = arena};
     return (Scheduler){
-        .g = g, .options = options, .arena = arena, .program = program, .nodes.arena = arena, .copies.arena = arena};
+        .g = g, .options = options, .arena = arena, .program = program, .states.arena = arena, .copies.arena = arena};
 }
 
 static Program *schedule_outputs(Scheduler *s, const Values *values, const Values *results, const char **names) {

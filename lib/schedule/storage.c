@@ -38,10 +38,10 @@ Storage new_storage(Scheduler *s, DType type, const Shape *shape, bool padded) {
 }
 
 Storage storage_of(Scheduler *s, Value *x) {
-    Node *node = node_of(s, x);
-    if (!node->has_storage) node->storage = new_storage(s, x->type, &x->shape, node->padded);
-    node->has_storage = true;
-    return node->storage;
+    ValueState *state = state_of(s, x);
+    if (!state->has_storage) state->storage = new_storage(s, x->type, &x->shape, state->padded);
+    state->has_storage = true;
+    return state->storage;
 }
 
 static bool has_strides(Dim offset) {
@@ -107,8 +107,8 @@ Need operand_need(const Scheduler *s, const Value *anchor, int operand) {
 // The offset that x would have if what it views were stored where it is headed.
 static Dim expected_offset(Scheduler *s, Value *x) {
     Value *base = value_base(x);
-    const Node *node = node_of(s, base);
-    Dim offset = node->has_storage ? node->storage.offset : layout_of(s, base->type, &base->shape, node->padded);
+    const ValueState *state = state_of(s, base);
+    Dim offset = state->has_storage ? state->storage.offset : layout_of(s, base->type, &base->shape, state->padded);
     return x == base ? offset : dim_substitute(offset, x->index);
 }
 
@@ -139,7 +139,7 @@ Access operand_access(Scheduler *s, Value *x, Need need, int *ready) {
     Storage storage = given ? weight_storage(s, x, true) : (Storage){0};
     if (!is_weight(s, base) && x->op != OP_INDEX && meets(s, x, expected_offset(s, x), need)) {
         storage = stored(s, x);
-        *ready = MAX(*ready, node_of(s, base)->ready);
+        *ready = MAX(*ready, state_of(s, base)->ready);
     } else if (!given || !meets(s, x, storage.offset, need))
         storage = copy_of(s, x, need, ready);
     Access access;
@@ -157,9 +157,9 @@ Access dense_access(const Value *x, Storage storage) {
 // Has x computed straight into its place in a larger whole, where it can be and its readers lose nothing by it.
 static void offer_place(Scheduler *s, Value *x, Storage place, int phase, const Block *block) {
     Value *base = value_base(x);
-    Node *node = node_of(s, base);
+    ValueState *state = state_of(s, base);
     bool computed = base->op >= OP_POINTWISE && base->op <= OP_ATTENTION && base->block == block && !is_weight(s, base);
-    if (!computed || node->has_storage || node->phase != phase) return;
+    if (!computed || state->has_storage || state->phase != phase) return;
     if (x != base) {
         Dim in_order = layout_of(s, x->type, &x->shape, false);
         if (!x->inverse || shape_offset(s->g->dims, &base->shape, x->index) != in_order) return;
@@ -167,54 +167,54 @@ static void offer_place(Scheduler *s, Value *x, Storage place, int phase, const 
     }
     bool dense_result = op_is_anchor(base->op) && !op_takes_epilogue(base->op);
     if (dense_result && !meets(s, base, place.offset, NEED_DENSE)) return;
-    if (node->padded && !meets(s, base, place.offset, NEED_ALIGNED_ROWS)) return;
-    node->storage = place;
-    node->has_storage = true;
+    if (state->padded && !meets(s, base, place.offset, NEED_ALIGNED_ROWS)) return;
+    state->storage = place;
+    state->has_storage = true;
 }
 
 bool is_in_place(Scheduler *s, Value *x, Storage place) {
-    const Node *node = node_of(s, value_base(x));
-    return node->has_storage && node->storage.buffer == place.buffer && expected_offset(s, x) == place.offset;
+    const ValueState *state = state_of(s, value_base(x));
+    return state->has_storage && state->storage.buffer == place.buffer && expected_offset(s, x) == place.offset;
 }
 
 static void plan_parts(Scheduler *s, Value *whole) {
-    Node *node = node_of(s, whole);
+    ValueState *state = state_of(s, whole);
     Storage storage = storage_of(s, whole);
     int axis = whole->attributes.axis;
     Dim start = dim(s->g, 0), index[MAX_RANK];
-    node->parts = NEW_ARRAY(s->arena, Storage, whole->input_count);
+    state->parts = NEW_ARRAY(s->arena, Storage, whole->input_count);
     for (int i = 0; i < whole->input_count; i++) {
         Value *part = whole->inputs[i];
         shape_axes(&part->shape, index);
         index[axis] = dim_add(index[axis], start);
         start = dim_add(start, part->shape.dims[axis]);
-        node->parts[i] = storage_through(storage, index);
-        offer_place(s, part, node->parts[i], node->phase, whole->block);
+        state->parts[i] = storage_through(storage, index);
+        offer_place(s, part, state->parts[i], state->phase, whole->block);
     }
 }
 
 static void note_reader(Scheduler *s, const Value *reader, int operand) {
     Value *x = reader->inputs[operand], *base = value_base(x);
-    Node *node = node_of(s, base);
-    node->uses++;
+    ValueState *state = state_of(s, base);
+    state->uses++;
     if (!op_takes_epilogue(reader->op) || operand_need(s, reader, operand) != NEED_ALIGNED_ROWS || base->shape.rank < 2)
         return;
     Dim stride = x == base ? NULL : dim_stride(x->index[base->shape.rank - 1], x->shape.rank - 1);
-    node->padded |= x == base || (stride && dim_is(stride, 1));
+    state->padded |= x == base || (stride && dim_is(stride, 1));
 }
 
 void plan_storage(Scheduler *s, const Values *values, const Values *results, const Storage *places) {
     int phase = 0;
     LIST_EACH (x, *values) {
-        node_of(s, *x)->phase = phase;
+        state_of(s, *x)->phase = phase;
         phase += op_is_host_step((*x)->op) && (*x)->op != OP_CHECK;
         for (int i = 0; i < (*x)->input_count && (*x)->op != OP_VIEW; i++)
             if ((*x)->inputs[i]) note_reader(s, *x, i);
     }
     for (int i = 0; i < results->count; i++) {
         Value *x = results->items[i];
-        node_of(s, value_base(x))->uses++;
-        if (places) offer_place(s, x, places[i], node_of(s, x)->phase, x->block);
+        state_of(s, value_base(x))->uses++;
+        if (places) offer_place(s, x, places[i], state_of(s, x)->phase, x->block);
     }
     for (int i = values->count - 1; i >= 0; i--)
         if (values->items[i]->op == OP_CONCAT) plan_parts(s, values->items[i]);

@@ -5,7 +5,7 @@
 
 typedef struct Search {
     const OnnxModel *model;
-    Trial trial;
+    Attempt trial;
     Arena arena;
     int count;        // of the model's nodes
     OnnxNames *reads; // by node
@@ -115,7 +115,7 @@ static bool thin_out(Search *search) {
     return true;
 }
 
-OnnxModel *bisect(const OnnxModel *model, Trial trial, Error *err) {
+OnnxModel *bisect(const OnnxModel *model, Attempt trial, Error *err) {
     const OnnxGraph *graph = model->graph;
     Search search = {.model = model, .trial = trial, .count = (int)graph->n_node, .err = err};
     Arena *arena = search.inputs.arena = &search.arena;

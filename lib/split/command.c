@@ -177,7 +177,7 @@ bool bisect_command(Arena *arena, const OnnxModel *model, const BisectOptions *o
     if (!mkdtemp(folder)) return error_errno(err, "cannot make a folder in %s", options->inputs.folder);
     Bisection bisection = {arena, model, options, folder, options->source, 0, culprit};
     progress_begin(options->progress, "runs", 0);
-    if (run_whole(&bisection, err)) culprit->model = bisect(model, (Trial){run_trial, &bisection}, err);
+    if (run_whole(&bisection, err)) culprit->model = bisect(model, (Attempt){run_trial, &bisection}, err);
     progress_end(options->progress);
     if (culprit->model) culprit->inputs = feed_cut(model, culprit->model, &bisection.source, options->inputs, err);
     remove_folder(folder);

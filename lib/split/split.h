@@ -49,13 +49,13 @@ Output *feed_cut(const OnnxModel *model, const OnnxModel *cut, const SampleOptio
 // bisect.c
 
 // Whether the failure shows on a candidate. Returns false when it cannot tell and the search must stop.
-typedef struct Trial {
+typedef struct Attempt {
     bool (*run)(void *context, const OnnxModel *candidate, bool *fails, Error *err);
     void *context;
-} Trial;
+} Attempt;
 
 // Searches a model that fails for a small subgraph that still does, which is returned as by cut_model.
-OnnxModel *bisect(const OnnxModel *model, Trial trial, Error *err);
+OnnxModel *bisect(const OnnxModel *model, Attempt trial, Error *err);
 
 // command.c
 

@@ -141,7 +141,7 @@ static Value *block_diagonal(Graph *g, Value *w, Shape shape) {
     return where(g, binary(g, SCALAR_EQUAL, row_block, column_block), view(g, w, shape, index), real(g, w->type, 0));
 }
 
-// The copy engine and the tensor cores take thin pixels as slowly as those of 32 bytes. So where a convolution only
+// TMA and the tensor cores take thin pixels as slowly as those of 32 bytes. So where a convolution only
 // mixes channels, neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros
 // to spread.
 static Value *join_thin_pixels(Pass *pass, Value *x) {

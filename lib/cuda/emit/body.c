@@ -3,8 +3,8 @@
 #include "cuda/emit/emitter.h"
 #include "cuda/emit/gaps.h"
 
-static Frame matrix_frame(Site *site, const Kernel *kernel) {
-    return frame_make(site->program->dims, &kernel->space, 1u << (kernel->space.rank - 1), -1);
+static Plane matrix_plane(Site *site, const Kernel *kernel) {
+    return plane_make(site->program->dims, &kernel->space, 1u << (kernel->space.rank - 1), -1);
 }
 
 static bool is_element_load(const Emitter *e, int at) {
@@ -30,19 +30,19 @@ static BodyTensor describe_tensor(const Emitter *e, int at) {
     BodyTensor tensor = {.buffer = instruction->buffer, .type = instruction->type};
     Dim offset = e->values[at].offset, zero = dim_int(offset->pool, 0);
     Dim across = dim_stride(offset, AXIS_COLUMN), down = dim_stride(offset, AXIS_ROW);
-    if (!across || !down || down->axes || !(dim_is(across, 1) || dim_is(e->frame.columns, 1))) return tensor;
+    if (!across || !down || down->axes || !(dim_is(across, 1) || dim_is(e->plane.columns, 1))) return tensor;
     tensor.offset = dim_substitute(offset, (Dim[MAX_RANK]){zero, zero});
-    tensor.row_stride = dim_is(e->frame.rows, 1) ? e->frame.columns : down;
+    tensor.row_stride = dim_is(e->plane.rows, 1) ? e->plane.columns : down;
     return tensor;
 }
 
 BodySummary body_summarize(Site *site, const Kernel *kernel) {
-    return body_summarize_in(site, kernel, matrix_frame(site, kernel));
+    return body_summarize_in(site, kernel, matrix_plane(site, kernel));
 }
 
-BodySummary body_summarize_in(Site *site, const Kernel *kernel, Frame frame) {
-    Emitter e = emitter_make(site, NULL, kernel, frame, 1, 0);
-    BodySummary summary = {.rows = e.frame.rows, .columns = e.frame.columns, .column_is_constant = true};
+BodySummary body_summarize_in(Site *site, const Kernel *kernel, Plane plane) {
+    Emitter e = emitter_make(site, NULL, kernel, plane, 1, 0);
+    BodySummary summary = {.rows = e.plane.rows, .columns = e.plane.columns, .column_is_constant = true};
     const bool *hoisted = find_hoisted(site->arena, &e);
     for (int at = 0; at < kernel->body.count; at++) {
         const Instruction *instruction = emitter_instruction(&e, at);
@@ -76,7 +76,7 @@ static void begin_stage(Stages *stages, bool has_column) {
     e->out = &stages->statements;
     for (int at = 0; at < e->kernel->body.count; at++) e->values[at].name = NULL;
     if (has_column)
-        run_count(e->source, e->out, e->frame.columns, e->width);
+        run_count(e->source, e->out, e->plane.columns, e->width);
     else
         text_printf(e->out, "constexpr int count = 1;\n");
 }
@@ -127,7 +127,7 @@ static void write_load(Stages *stages) {
     text_printf(e->out, "const RowIndex row = by_row.row;\n");
     for (int at = 0, number = 0; at < e->kernel->body.count; at++) {
         if (!is_element_load(e, at)) continue;
-        Place place = emitter_place(e, at);
+        RunPlace place = emitter_place(e, at);
         const char *field = add_packed(stages, at, "load", number);
         if (!is_own(stages->options->own_loads, number++))
             place_load(e->source, e->out, &place, arena_printf(arena, "out.%s", field));
@@ -156,7 +156,7 @@ static void write_store(Stages *stages) {
     begin_stage(stages, true);
     for (int at = 0, number = 0; at < e->kernel->body.count; at++) {
         if (emitter_instruction(e, at)->kind != DO_STORE) continue;
-        Place place = emitter_place(e, at);
+        RunPlace place = emitter_place(e, at);
         if (!is_own(stages->options->own_stores, number))
             place_store(e->source, e->out, &place, arena_printf(stages->text.arena, "results.store%d", number));
         number++;
@@ -177,8 +177,8 @@ static const char *anchor_class(const Kernel *kernel) {
 void body_emit(Source *source, const BodyOptions *options) {
     Site *site = source->site;
     const Kernel *kernel = options->kernel ?: site->kernel;
-    Frame frame = options->frame ? *options->frame : matrix_frame(site, kernel);
-    Stages stages = {.emitter = emitter_make(site, source, kernel, frame, options->width, 0),
+    Plane plane = options->plane ? *options->plane : matrix_plane(site, kernel);
+    Stages stages = {.emitter = emitter_make(site, source, kernel, plane, options->width, 0),
                      .options = options,
                      .names = NEW_ARRAY(site->arena, const char *, kernel->body.count),
                      .text = {.arena = site->arena}};
@@ -192,6 +192,6 @@ void body_emit(Source *source, const BodyOptions *options) {
     text_printf(&source->code,
                 "struct %s {\nstatic constexpr int WIDTH = %d;\nusing Anchor = %s;\nusing RowIndex = %s;\n"
                 "using ColumnIndex = %s;\n%s};\n\n",
-                options->name ?: "Body", options->width, anchor_class(kernel), source_index_type(frame.rows),
-                source_index_type(frame.columns), stages.text.chars);
+                options->name ?: "Body", options->width, anchor_class(kernel), source_index_type(plane.rows),
+                source_index_type(plane.columns), stages.text.chars);
 }

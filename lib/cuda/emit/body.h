@@ -50,10 +50,10 @@ typedef struct BodyOptions {
     int width;                      // a power of two, up to 32
     unsigned own_loads, own_stores; // bit N: the template moves that tensor itself
     bool waits;                     // `column` calls wait_for_inputs, once it has asked for its weights
-    const Frame *frame;             // NULL, or another way to see the space as a matrix
+    const Plane *plane;             // NULL, or another way to see the space as a matrix
     bool joins_groups;              // the template multiplies other groups' channels by zeros
 } BodyOptions;
 
 BodySummary body_summarize(Site *site, const Kernel *kernel);
-BodySummary body_summarize_in(Site *site, const Kernel *kernel, Frame frame);
+BodySummary body_summarize_in(Site *site, const Kernel *kernel, Plane plane);
 void body_emit(Source *source, const BodyOptions *options);

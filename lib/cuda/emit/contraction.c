@@ -45,15 +45,15 @@ Contraction contraction_of(const Site *site, const Kernel *kernel) {
     return c;
 }
 
-Place access_place(const Access *access, const Dim *positions) {
-    Place place = {.buffer = access->buffer, .type = access->type, .offset = access->offset};
+RunPlace access_place(const Access *access, const Dim *positions) {
+    RunPlace place = {.buffer = access->buffer, .type = access->type, .offset = access->offset};
     for (int axis = 0; axis < access->shape.rank; axis++)
         if (!dim_is(access->shape.dims[axis], 1))
             place.offset = dim_add(place.offset, dim_mul(positions[axis], access->strides[axis]));
     return place;
 }
 
-static Place matrix_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k) {
+static RunPlace matrix_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k) {
     const Shape *space = &c->kernel->space;
     Dim positions[MAX_RANK];
     int last = space->rank - 1;
@@ -67,18 +67,18 @@ static Place matrix_place(const Contraction *c, int operand, Dim layer, Dim oute
     return access_place(&c->kernel->operands[operand], positions);
 }
 
-static void add_bound(Place *place, Dim position, Dim limit) {
+static void add_bound(RunPlace *place, Dim position, Dim limit) {
     if (dim_known_nonnegative(position) && dim_known_nonnegative(dim_sub(limit, dim_addi(position, 1)))) return;
     place->positions[place->bound_count] = position;
     place->limits[place->bound_count++] = limit;
 }
 
-static Place image_place(const Contraction *c, Dim group, Dim pixel, const Dim *taps) {
+static RunPlace image_place(const Contraction *c, Dim group, Dim pixel, const Dim *taps) {
     const Conv *conv = &c->kernel->attributes.conv;
     const Access *x = &c->kernel->operands[0];
     int last = x->shape.rank - 1;
     Dim positions[MAX_RANK];
-    Place bounds = {0};
+    RunPlace bounds = {0};
     split_position(pixel, c->kernel->space.dims, last, positions);
     for (int axis = 1; axis < last; axis++) {
         int s = axis - 1;
@@ -95,7 +95,7 @@ static Place image_place(const Contraction *c, Dim group, Dim pixel, const Dim *
     return bounds;
 }
 
-Place contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k) {
+RunPlace contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k) {
     if (!c->grouped) return matrix_place(c, operand, layer, outer, k);
     const Access *w = &c->kernel->operands[1];
     Dim positions[MAX_RANK] = {dim_add(dim_mul(layer, c->n), outer)};

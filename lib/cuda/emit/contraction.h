@@ -12,8 +12,8 @@ typedef struct Contraction {
 Kernel *with_dense_weights(Site *site, const Kernel *kernel);
 Contraction contraction_of(const Site *site, const Kernel *kernel);
 // Where element (outer, k) of operand 0 or 1 is in a layer. The caller fills in the columns and the width.
-Place contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k);
+RunPlace contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k);
 // Where the element at these positions of a strided operand is.
-Place access_place(const Access *access, const Dim *positions);
+RunPlace access_place(const Access *access, const Dim *positions);
 
 enum { TILE_THREADS = 256, TILE_DEPTH = 16, TILE_RUN = 4 }; // as in tile.cuh

@@ -3,11 +3,11 @@
 
 #define FORMAT(e, ...) arena_printf((e)->source->site->arena, __VA_ARGS__)
 
-Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame frame, int width, unsigned reduced) {
+Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane plane, int width, unsigned reduced) {
     Emitter e = {.source = source,
                  .program = site->program,
                  .kernel = kernel,
-                 .frame = frame,
+                 .plane = plane,
                  .width = width,
                  .repeated = reduced};
     e.values = NEW_ARRAY(site->arena, Emitted, kernel->body.count);
@@ -15,7 +15,7 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame fra
         const Instruction *instruction = &kernel->body.items[at];
         Emitted *value = &e.values[at];
         if (instruction_touches_memory(instruction) || instruction->kind == DO_INDEX) {
-            value->offset = dim_substitute(instruction->offset, frame.axes);
+            value->offset = dim_substitute(instruction->offset, plane.axes);
             value->varies = value->offset->axes & BY_ELEMENT;
         }
         value->reduced = instruction->kind == DO_REDUCE;
@@ -44,11 +44,11 @@ int emitter_best_width(const Emitter *e, unsigned varying) {
         narrowest = MIN(narrowest, dtype_bytes(instruction->type));
         widest = MAX(widest, dtype_bytes(instruction->type));
     }
-    return power_of_two_above(e->frame.columns->high, MIN(16 / narrowest, 32 / widest));
+    return power_of_two_above(e->plane.columns->high, MIN(16 / narrowest, 32 / widest));
 }
 
 double emitter_traffic(const Site *site, const Emitter *e) {
-    double rows = (double)site_size(site, e->frame.rows), columns = (double)site_size(site, e->frame.columns),
+    double rows = (double)site_size(site, e->plane.rows), columns = (double)site_size(site, e->plane.columns),
            bytes = 0;
     for (int at = 0; at < e->kernel->body.count; at++) {
         unsigned varies = e->values[at].varies;
@@ -65,15 +65,15 @@ double emitter_traffic(const Site *site, const Emitter *e) {
 static int lanes(const Emitter *e, int at) { return e->values[at].varies & BY_COLUMN ? e->width : 1; }
 static bool repeats(const Emitter *e, int at) { return e->values[at].varies & e->repeated; }
 
-Place emitter_place(const Emitter *e, int at) {
+RunPlace emitter_place(const Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
-    return (Place){.buffer = instruction->buffer,
-                   .type = instruction->type,
-                   .offset = e->values[at].offset,
-                   .columns = e->frame.columns,
-                   .width = lanes(e, at),
-                   .stride = instruction->stride,
-                   .limit = instruction->limit};
+    return (RunPlace){.buffer = instruction->buffer,
+                      .type = instruction->type,
+                      .offset = e->values[at].offset,
+                      .columns = e->plane.columns,
+                      .width = lanes(e, at),
+                      .stride = instruction->stride,
+                      .limit = instruction->limit};
 }
 
 void emitter_forget(Emitter *e, unsigned varying) {
@@ -89,7 +89,7 @@ static const char *declare(Emitter *e, int at, const char *type, const char *suf
 
 static void emit_load(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
-    Place place = emitter_place(e, at);
+    RunPlace place = emitter_place(e, at);
     if (instruction->kind == DO_GATHER) {
         place.gathered = emitter_value(e, instruction->operands[0]);
         place.gathered_varies = lanes(e, instruction->operands[0]) > 1;
@@ -223,7 +223,7 @@ void emitter_pack(Emitter *e, int store, const char *packed) {
 }
 
 void emitter_store(Emitter *e, int store, const char *only_if) {
-    Place place = emitter_place(e, store);
+    RunPlace place = emitter_place(e, store);
     const char *statement = packing(e, store, "packed");
     if (only_if) text_printf(e->out, "if (%s) ", only_if);
     text_printf(e->out, "%s{ Packed<%s, %d> packed; %s ", repeats(e, store) ? "PLACED_RUNS " : "",

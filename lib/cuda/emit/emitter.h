@@ -6,7 +6,7 @@
 #include "cuda/emit/run.h"
 
 typedef struct Emitted {
-    Dim offset;       // over the frame
+    Dim offset;       // over the plane
     unsigned varies;  // BY_ROW and BY_COLUMN
     const char *name; // NULL while it is not in scope
     bool reduced;     // it comes of a reduction
@@ -17,7 +17,7 @@ typedef struct Emitter {
     Source *source;
     const Program *program;
     const Kernel *kernel;
-    Frame frame;
+    Plane plane;
     int width;
     unsigned repeated; // the coordinate in which the thread's RUNS runs differ, or 0 when it has one
     Text *out;
@@ -25,14 +25,14 @@ typedef struct Emitter {
 } Emitter;
 
 // `reduced` is the coordinate that reductions run along, or 0. `source` may be NULL, to only ask about the body.
-Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Frame frame, int width, unsigned reduced);
+Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane plane, int width, unsigned reduced);
 static inline const Instruction *emitter_instruction(const Emitter *e, int at) { return &e->kernel->body.items[at]; }
 
 // The widest run that suits the types of the tensors that vary in all of these ways.
 int emitter_best_width(const Emitter *e, unsigned varying);
 double emitter_traffic(const Site *site, const Emitter *e); // the bytes that the body moves, at the site's sizes
 int instruction_cost(const Kernel *kernel, const Instruction *instruction); // in machine instructions, roughly
-Place emitter_place(const Emitter *e, int at);                              // of a load or store
+RunPlace emitter_place(const Emitter *e, int at);                           // of a load or store
 void emitter_forget(Emitter *e, unsigned varying); // takes the values that vary in any of these ways out of scope
 const char *emitter_value(Emitter *e, int at);     // an expression for its element `i` of run `k`
 // Loads the weights that do not vary in any of these ways while the kernel ahead still runs, then waits for it.

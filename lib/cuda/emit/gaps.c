@@ -12,7 +12,7 @@ const char *gaps_members(Source *source, const Kernel *kernel, bool joins_groups
     split_position(dim_axis(AXIS_LAYER, columns), (Dim[]){c.layers, c.n}, 2, split);
     for (int operand = 0; operand < 2; operand++) {
         Dim outer = operand ? split[1] : dim_axis(AXIS_ROW, c.m);
-        Place place = contraction_place(&c, operand, split[0], outer, dim_axis(AXIS_COLUMN, c.k));
+        RunPlace place = contraction_place(&c, operand, split[0], outer, dim_axis(AXIS_COLUMN, c.k));
         place.columns = c.k;
         place.width = 1;
         place_loader(source, operand ? "tap_weight" : "tap_input", &place, c.m, columns);

@@ -12,15 +12,15 @@ void split_position(Dim flat, const Dim *sizes, int count, Dim *positions) {
     }
 }
 
-static Dim flatten(DimPool *pool, const Shape *space, const int *axes, int count, int coordinate, Frame *frame) {
+static Dim flatten(DimPool *pool, const Shape *space, const int *axes, int count, int coordinate, Plane *plane) {
     Dim sizes[MAX_RANK], positions[MAX_RANK], extent = dim_int(pool, 1);
     for (int k = 0; k < count; k++) extent = dim_mul(extent, sizes[k] = space->dims[axes[k]]);
     split_position(dim_axis(coordinate, extent), sizes, count, positions);
-    for (int k = 0; k < count; k++) frame->axes[axes[k]] = positions[k];
+    for (int k = 0; k < count; k++) plane->axes[axes[k]] = positions[k];
     return extent;
 }
 
-Frame frame_make(DimPool *pool, const Shape *space, unsigned column_axes, int fastest_row) {
+Plane plane_make(DimPool *pool, const Shape *space, unsigned column_axes, int fastest_row) {
     int rows[MAX_RANK], columns[MAX_RANK], row_count = 0, column_count = 0;
     for (int k = 0; k < space->rank; k++)
         if (column_axes >> k & 1)
@@ -28,26 +28,26 @@ Frame frame_make(DimPool *pool, const Shape *space, unsigned column_axes, int fa
         else if (k != fastest_row)
             rows[row_count++] = k;
     if (fastest_row >= 0) rows[row_count++] = fastest_row;
-    Frame frame = {0};
-    frame.rows = flatten(pool, space, rows, row_count, AXIS_ROW, &frame);
-    frame.columns = flatten(pool, space, columns, column_count, AXIS_COLUMN, &frame);
-    return frame;
+    Plane plane = {0};
+    plane.rows = flatten(pool, space, rows, row_count, AXIS_ROW, &plane);
+    plane.columns = flatten(pool, space, columns, column_count, AXIS_COLUMN, &plane);
+    return plane;
 }
 
-static bool steps_by(const Place *place, Dim value, int step, Dim *start) {
+static bool steps_by(const RunPlace *place, Dim value, int step, Dim *start) {
     if (!(value->axes & BY_COLUMN)) return *start = value, step == 0;
     Dim stride = dim_run_stride(value, AXIS_COLUMN, place->columns, place->width, start);
     return stride && dim_is(stride, step);
 }
 
 // The largest piece, up to `piece`, that divides this many elements.
-static int dividing_piece(const Place *place, Dim elements, int piece) {
+static int dividing_piece(const RunPlace *place, Dim elements, int piece) {
     int size = dtype_bytes(place->type);
     while (piece > size && !dim_known_multiple(elements, piece / size)) piece /= 2;
     return piece;
 }
 
-int place_piece(const Place *place) {
+int place_piece(const RunPlace *place) {
     int size = dtype_bytes(place->type);
     if (place->width == 1 || dim_is(place->columns, 1)) return size;
     Dim start;
@@ -65,14 +65,14 @@ static int index_cost(Dim a, int depth) {
     return cost;
 }
 
-int place_cost(const Place *place) {
+int place_cost(const RunPlace *place) {
     int piece = place_piece(place), address = 2 + index_cost(place->offset, 5) + 4 * place->bound_count;
     if (!piece) return place->width * (3 + (dim_stride(place->offset, AXIS_COLUMN) ? 1 : address)) + address;
     return address + 3 * CEIL_DIV(place->width * dtype_bytes(place->type), piece);
 }
 
 // Whatever of the offset is the same everywhere goes into the pointer, so slices of one tensor share their code.
-static const char *address(IndexScope *scope, const Place *place) {
+static const char *address(IndexScope *scope, const RunPlace *place) {
     Arena *arena = scope->source->site->arena;
     Dim offset = place->offset, fixed = offset->axes ? dim_int(offset->pool, 0) : offset;
     if (offset->axes && offset->kind == DIM_SUM) fixed = dim_int(offset->pool, offset->value);
@@ -83,7 +83,7 @@ static const char *address(IndexScope *scope, const Place *place) {
 }
 
 // What must hold for the element to be touched, after `exists`.
-static const char *condition(IndexScope *scope, const Place *place, const char *exists) {
+static const char *condition(IndexScope *scope, const RunPlace *place, const char *exists) {
     Text text = {.arena = scope->source->site->arena};
     text_printf(&text, "%s", exists);
     for (int i = 0; i < place->bound_count; i++) {
@@ -97,7 +97,7 @@ static const char *condition(IndexScope *scope, const Place *place, const char *
     return text.chars;
 }
 
-static void move(Source *source, Text *out, const Place *place, const char *packed, bool storing) {
+static void move(Source *source, Text *out, const RunPlace *place, const char *packed, bool storing) {
     int piece = place_piece(place);
     const char *axes[] = {"row", piece ? "column" : "column + i", "layer"};
     IndexScope scope = {.source = source, .axes = axes, .statements = out};
@@ -114,11 +114,11 @@ static void move(Source *source, Text *out, const Place *place, const char *pack
         text_printf(out, "%s.put(i, %s ? *(%s) : 0); } }\n", packed, test, at);
 }
 
-void place_load(Source *source, Text *out, const Place *place, const char *packed) {
+void place_load(Source *source, Text *out, const RunPlace *place, const char *packed) {
     move(source, out, place, packed, false);
 }
 
-void place_store(Source *source, Text *out, const Place *place, const char *packed) {
+void place_store(Source *source, Text *out, const RunPlace *place, const char *packed) {
     move(source, out, place, packed, true);
 }
 
@@ -129,7 +129,7 @@ void run_count(Source *source, Text *out, Dim columns, int width) {
         text_printf(out, "const int count = run_count<%d>(column, %s);\n", width, source_dim(source, columns, NULL));
 }
 
-void place_loader(Source *source, const char *name, const Place *place, Dim rows, Dim layers) {
+void place_loader(Source *source, const char *name, const RunPlace *place, Dim rows, Dim layers) {
     Text *out = &source->code;
     const char *packed = arena_printf(out->arena, "Packed<%s, %d>", source_type_name(place->type), place->width);
     text_printf(out, "DEVICE %s %s(const Parameters &p, %s row, %s column, %s layer) {\n%s run = {};\n", packed, name,

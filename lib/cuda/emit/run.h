@@ -9,21 +9,21 @@ enum { AXIS_ROW, AXIS_COLUMN, AXIS_LAYER };
 enum { BY_ROW = 1 << AXIS_ROW, BY_COLUMN = 1 << AXIS_COLUMN, BY_ELEMENT = BY_ROW | BY_COLUMN };
 
 // A space seen as a matrix.
-typedef struct Frame {
+typedef struct Plane {
     Dim rows, columns;
     Dim axes[MAX_RANK]; // each of the space's axes, over the row and the column
-} Frame;
+} Plane;
 
 // The axes in `column_axes` number the columns and the rest the rows, both in order, but for the axis `fastest_row`,
 // which comes last among the rows. It may be -1.
-Frame frame_make(DimPool *pool, const Shape *space, unsigned column_axes, int fastest_row);
+Plane plane_make(DimPool *pool, const Shape *space, unsigned column_axes, int fastest_row);
 // Sets positions[k] for each of `count` sizes, from a flat position among them.
 void split_position(Dim flat, const Dim *sizes, int count, Dim *positions);
 
 enum { MAX_BOUNDS = 2 * MAX_SPATIAL };
 
 // Where a run is in memory.
-typedef struct Place {
+typedef struct RunPlace {
     int buffer;
     DType type;
     Dim offset;
@@ -34,15 +34,15 @@ typedef struct Place {
     const char *gathered; // or NULL: an element's own position, which moves it by `stride` each, and is checked
     bool gathered_varies; // along the run, with `i`
     Dim stride, limit;
-} Place;
+} RunPlace;
 
 // The bytes that one instruction can move, or 0 when the run's elements may not be adjacent.
-int place_piece(const Place *place);
-int place_cost(const Place *place); // of moving one run, in machine instructions, roughly
+int place_piece(const RunPlace *place);
+int place_cost(const RunPlace *place); // of moving one run, in machine instructions, roughly
 // Each writes one statement, for a `Packed<Type, width>` named `packed`.
-void place_load(Source *source, Text *out, const Place *place, const char *packed);
-void place_store(Source *source, Text *out, const Place *place, const char *packed);
+void place_load(Source *source, Text *out, const RunPlace *place, const char *packed);
+void place_store(Source *source, Text *out, const RunPlace *place, const char *packed);
 // Writes a statement that declares `count` for the run at `column`.
 void run_count(Source *source, Text *out, Dim columns, int width);
 // Defines `Packed<Type, width> NAME(p, row, column, layer)`, which gives zeros outside the rows and columns.
-void place_loader(Source *source, const char *name, const Place *place, Dim rows, Dim layers);
+void place_loader(Source *source, const char *name, const RunPlace *place, Dim rows, Dim layers);

@@ -1,7 +1,7 @@
 // How wgmma finds an operand in shared memory.
 #pragma once
 
-// Rows of ROW_BYTES (32, 64 or 128) are swizzled as the copy engine does it; rows of 16 bytes are not swizzled.
+// Rows of ROW_BYTES (32, 64 or 128) are swizzled as TMA does it; rows of 16 bytes are not swizzled.
 // `stride` is the distance between groups of 8 rows. `leading` is the distance between the two 16-byte halves of an
 // unswizzled K step, or between a transposed operand's blocks of ROW_BYTES. Adding n to the result moves it 16 n bytes.
 template <int ROW_BYTES> DEVICE u64 matrix_descriptor(u32 address, u32 stride = 8 * ROW_BYTES, u32 leading = 16) {

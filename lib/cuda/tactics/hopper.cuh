@@ -1,4 +1,4 @@
-// The PTX of sm_90a: transaction barriers, the tensor copy engine (TMA) and clusters.
+// The PTX of sm_90a: transaction barriers, the tensor memory accelerator (TMA) and clusters.
 #pragma once
 #include "ampere.cuh"
 
@@ -8,7 +8,7 @@ DEVICE void barrier_init(u32 barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-// Shows new barriers to the copy engine and the cluster, once the block or cluster has synchronized.
+// Shows new barriers to TMA and the cluster, once the block or cluster has synchronized.
 DEVICE void barrier_init_fence() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 DEVICE void barrier_arrive(u32 barrier) {
@@ -67,7 +67,7 @@ DEVICE void cluster_store(u32 to, u32 x, u32 y, u32 z, u32 w, u32 barrier) {
         : "memory");
 }
 
-// Comes between ordinary writes to shared memory and the barrier after which wgmma or the copy engine reads them.
+// Comes between ordinary writes to shared memory and the barrier after which wgmma or TMA reads them.
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // All threads of a warpgroup call these together, to move registers from producers to consumers.

@@ -24,8 +24,8 @@ static int store_count(const Kernel *kernel, int buffer) {
 }
 
 // Whether the store is all that is ever written to its buffer.
-static bool is_only_store(const Program *program, const Lifetime *lifetimes, int at, const Instruction *store) {
-    Lifetime life = lifetimes[store->buffer];
+static bool is_only_store(const Program *program, const UseSpan *lifetimes, int at, const Instruction *store) {
+    UseSpan life = lifetimes[store->buffer];
     int count = 0;
     if (life.first != at || life.last >= program->kernels.count) return false;
     for (int i = at; i <= life.last; i++) {
@@ -36,7 +36,7 @@ static bool is_only_store(const Program *program, const Lifetime *lifetimes, int
     return count == 1;
 }
 
-static bool may_overwrite(const Program *program, const Lifetime *lifetimes, int at, const Instruction *load,
+static bool may_overwrite(const Program *program, const UseSpan *lifetimes, int at, const Instruction *load,
                           const Instruction *store) {
     return load->kind == DO_LOAD && store->kind == DO_STORE && load->offset == store->offset &&
            dtype_bytes(load->type) == dtype_bytes(store->type) && lifetimes[load->buffer].last == at &&
@@ -45,7 +45,7 @@ static bool may_overwrite(const Program *program, const Lifetime *lifetimes, int
 }
 
 // Gives at most one of the kernel's results the home of one of its inputs.
-static void find_home(const Program *program, const Lifetime *lifetimes, int at, int *homes) {
+static void find_home(const Program *program, const UseSpan *lifetimes, int at, int *homes) {
     const Kernel *kernel = &program->kernels.items[at];
     LIST_EACH (store, kernel->body) {
         LIST_EACH (load, kernel->body) {
@@ -56,7 +56,7 @@ static void find_home(const Program *program, const Lifetime *lifetimes, int at,
     }
 }
 
-void overwrite_dead_inputs(Arena *arena, Program *program, const Lifetime *lifetimes) {
+void overwrite_dead_inputs(Arena *arena, Program *program, const UseSpan *lifetimes) {
     int *homes = NEW_ARRAY(arena, int, program->buffers.count);
     for (int i = 0; i < program->buffers.count; i++) homes[i] = i;
     for (int at = 0; at < program->kernels.count; at++)

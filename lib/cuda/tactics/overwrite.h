@@ -3,4 +3,4 @@
 #include "cuda/tactics/tactic.h"
 
 // Renames buffers in the launches' arguments. Call it once every kernel has its code.
-void overwrite_dead_inputs(Arena *arena, Program *program, const Lifetime *lifetimes);
+void overwrite_dead_inputs(Arena *arena, Program *program, const UseSpan *lifetimes);

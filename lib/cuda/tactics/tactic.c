@@ -22,20 +22,20 @@ int kernel_read_count(const Kernel *kernel, int buffer) {
 }
 
 typedef struct Uses {
-    Lifetime *lifetimes;
+    UseSpan *lifetimes;
     int kernel;
 } Uses;
 
 static void note_use(void *context, int buffer, bool written) {
     const Uses *uses = context;
-    Lifetime *lifetime = &uses->lifetimes[buffer];
+    UseSpan *lifetime = &uses->lifetimes[buffer];
     (void)written;
-    *lifetime = (Lifetime){MIN(lifetime->first, uses->kernel), MAX(lifetime->last, uses->kernel)};
+    *lifetime = (UseSpan){MIN(lifetime->first, uses->kernel), MAX(lifetime->last, uses->kernel)};
 }
 
-Lifetime *buffer_lifetimes(Arena *arena, const Program *program) {
-    const Lifetime unused = {INT_MAX, -1}, always = {-1, INT_MAX};
-    Lifetime *lifetimes = NEW_ARRAY(arena, Lifetime, program->buffers.count);
+UseSpan *buffer_lifetimes(Arena *arena, const Program *program) {
+    const UseSpan unused = {INT_MAX, -1}, always = {-1, INT_MAX};
+    UseSpan *lifetimes = NEW_ARRAY(arena, UseSpan, program->buffers.count);
     for (int i = 0; i < program->buffers.count; i++)
         lifetimes[i] = program->buffers.items[i].kind == BUFFER_SCRATCH ? unused : always;
     for (int at = 0; at < program->kernels.count; at++)

@@ -10,7 +10,7 @@
 // The GPU to build for: the one present, or else the best known card of its kind.
 typedef struct Target {
     int sm;
-    bool hopper; // wgmma, the copy engine and clusters may be used: sm_90, but not as PTX
+    bool hopper; // wgmma, TMA and clusters may be used: sm_90, but not as PTX
     int multiprocessors;
     int shared_bytes; // the most that a block may have
     int64_t l2_bytes;
@@ -37,9 +37,9 @@ typedef struct Candidate {
 } Candidate;
 
 // The first and last kernels that use a buffer. One that anything but kernels uses has -1 and INT_MAX.
-typedef struct Lifetime {
+typedef struct UseSpan {
     int first, last;
-} Lifetime;
+} UseSpan;
 
 // One kernel at one size class.
 typedef struct Site {
@@ -53,11 +53,11 @@ typedef struct Site {
     const int64_t *symbols; // the sizes to be fast at; the code must be right at all that its guard admits
     const struct Tactic *tactic;
     LIST(Candidate) candidates;
-    Variant *variant;          // the one being emitted: set its workspace_bytes if it needs any
-    Map *modules;              // numbers by source
-    const Lifetime *lifetimes; // by buffer, of those that the compiler made
-    Map *memo;                 // for what a tactic wants to keep between sites
-    struct Source *bundle;     // set when the kernel is a stage within another's launch: see general/bundle.c
+    Variant *variant;         // the one being emitted: set its workspace_bytes if it needs any
+    Map *modules;             // numbers by source
+    const UseSpan *lifetimes; // by buffer, of those that the compiler made
+    Map *memo;                // for what a tactic wants to keep between sites
+    struct Source *bundle;    // set when the kernel is a stage within another's launch: see general/bundle.c
 } Site;
 
 typedef struct Tactic {
@@ -80,7 +80,7 @@ TACTICS(X)
 
 bool kernel_stores_to(const Kernel *kernel, int buffer);
 int kernel_read_count(const Kernel *kernel, int buffer); // its operands and loads that name the buffer
-Lifetime *buffer_lifetimes(Arena *arena, const Program *program);
+UseSpan *buffer_lifetimes(Arena *arena, const Program *program);
 // Whether only the `span` kernels from the site's use the buffer, so that a launch that spans them need not store it.
 bool site_encloses(const Site *site, int span, int buffer);
 int64_t site_size(const Site *site, Dim size); // at the site's symbols

@@ -67,7 +67,7 @@ static void find_climbers(Search *search) {
         Precision start = precisions[layer->id];
         if (!precision_is_quantized(start) || layer->role == ROLE_CARRIER || search->choices[layer->id].fixed) continue;
         double cost = 1 + layer_multiply_adds(layer);
-        LIST_EACH (site, layer->sites) cost += MULTIPLY_ADDS_PER_BYTE * wire_elements((*site)->wire);
+        LIST_EACH (activation, layer->activations) cost += MULTIPLY_ADDS_PER_BYTE * wire_elements((*activation)->wire);
         Climber climber = {layer,
                            search->choices[layer->id],
                            {start, middle_precision(q, layer, start), PRECISION_FP16},

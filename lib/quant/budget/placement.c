@@ -61,17 +61,18 @@ const char *precision_obstacle(const Quantizer *q, const Layer *layer, Precision
     if (layer->role == ROLE_NONE) return layer->obstacle ? layer->obstacle : "it reads no tensor that can be 8-bit";
     if (precision == PRECISION_INT4) return is_matrix_product(layer) ? NULL : "INT4 is for MatMul and Gemm";
     if (precision == PRECISION_FP8 && layer->role != ROLE_PRODUCT) return "FP8 is for products";
-    LIST_EACH (site, layer->sites) {
-        if (q->profiles[(*site)->id].usable) continue;
-        return statistics_find(q->statistics, (*site)->wire->name) ? "its input held NaN or infinity in calibration"
-                                                                   : "there are no statistics for its input";
+    LIST_EACH (activation, layer->activations) {
+        if (q->profiles[(*activation)->id].usable) continue;
+        return statistics_find(q->statistics, (*activation)->wire->name)
+                   ? "its input held NaN or infinity in calibration"
+                   : "there are no statistics for its input";
     }
     return NULL;
 }
 
 // Why the precision is a poor default for a layer that could have it, or NULL.
 static const char *drawback(const Quantizer *q, const Layer *layer, Precision precision) {
-    const Product *product = layer->product;
+    const WeightedProduct *product = layer->product;
     if (layer->role != ROLE_PRODUCT) return NULL;
     int64_t length = product->channels * product->taps;
     if (precision == PRECISION_INT4) {
@@ -129,8 +130,8 @@ static bool follows_int8_product(const Wire *wire, const Precision *precisions) 
 }
 
 static bool reads_int8_maps(const Layer *layer, const Precision *precisions) {
-    LIST_EACH (site, layer->sites) {
-        if (!follows_int8_product((*site)->wire, precisions)) return false;
+    LIST_EACH (activation, layer->activations) {
+        if (!follows_int8_product((*activation)->wire, precisions)) return false;
     }
     return true;
 }

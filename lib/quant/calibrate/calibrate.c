@@ -53,13 +53,13 @@ static bool make_noise(Calibrator *calibrator, Error *err) {
 }
 
 static const char *first_difference(const Network *network, const Statistics *statistics) {
-    LIST_EACH (each, network->sites) {
-        const Site *site = *each;
-        const Observation *seen = statistics_find(statistics, site->wire->name);
-        if (!seen) return arena_printf(network->arena, "they lack the tensor \"%s\"", site->wire->name);
-        if (seen->channels != site->channels)
+    LIST_EACH (each, network->activations) {
+        const Activation *activation = *each;
+        const Observation *seen = statistics_find(statistics, activation->wire->name);
+        if (!seen) return arena_printf(network->arena, "they lack the tensor \"%s\"", activation->wire->name);
+        if (seen->channels != activation->channels)
             return arena_printf(network->arena, "the tensor \"%s\" has %lld channels in them and %lld in the model",
-                                seen->name, (long long)seen->channels, (long long)site->channels);
+                                seen->name, (long long)seen->channels, (long long)activation->channels);
     }
     return NULL;
 }
@@ -68,13 +68,13 @@ static const char *first_difference(const Network *network, const Statistics *st
 static bool check_cache(const Network *network, const Statistics *statistics, const char *path, Error *err) {
     int missing = 0;
     const char *first = NULL;
-    LIST_EACH (site, network->sites) {
-        if (statistics_find(statistics, (*site)->wire->name)) continue;
-        if (!missing++) first = (*site)->wire->name;
+    LIST_EACH (activation, network->activations) {
+        if (statistics_find(statistics, (*activation)->wire->name)) continue;
+        if (!missing++) first = (*activation)->wire->name;
     }
-    if (2 * missing <= network->sites.count) return true;
+    if (2 * missing <= network->activations.count) return true;
     error_set(err, "%s is the cache of another model: it lacks %d of the %d tensors to quantize, such as \"%s\"", path,
-              missing, network->sites.count, first);
+              missing, network->activations.count, first);
     return error_hint(err, "calibrate this model: onnx-calib MODEL --data SAMPLES");
 }
 

@@ -6,18 +6,18 @@
 
 #include <math.h>
 
-// The outputs that a site adds, in order.
+// The outputs that an activation adds, in order.
 enum { LOW, HIGH, SUM, SQUARES, COUNT, HISTOGRAM };
 
 typedef struct Probe {
     const Wire *wire;
     Observation *seen;
-    int peak, site; // places among the outputs; the peak's is -1 when the site's extremes give it
+    int peak, activation; // places among the outputs; the peak's is -1 when the activation's extremes give it
 } Probe;
 
 bool wire_is_observed(const Wire *wire) {
     if (!wire_is_data(wire)) return false;
-    return wire->site || !wire->writer || !(wire->writer->traits & (TRAIT_BOUNDED | TRAIT_UNIT));
+    return wire->activation || !wire->writer || !(wire->writer->traits & (TRAIT_BOUNDED | TRAIT_UNIT));
 }
 
 // A tensor that takes fewer bytes than its histogram is fetched as it is.
@@ -40,28 +40,29 @@ void histogram_add(int64_t *counts, const Tensor *output) {
 static unsigned all_axes(const Value *x) { return (1U << x->shape.rank) - 1; }
 
 // How many values each channel has, padding apart.
-static Value *values_per_channel(const Network *network, const Site *site) {
+static Value *values_per_channel(const Network *network, const Activation *activation) {
     Graph *g = network->graph;
-    if (site->wire->is_padded && site->axis != site->wire->token_axis) {
-        Value *real = slice(g, wire_real_tokens(network, site->wire), site->axis, dim(g, 0), dim(g, 1), dim(g, 1));
+    if (activation->wire->is_padded && activation->axis != activation->wire->token_axis) {
+        Value *real =
+            slice(g, wire_real_tokens(network, activation->wire), activation->axis, dim(g, 0), dim(g, 1), dim(g, 1));
         return reduce(g, SCALAR_ADD, cast(g, real, TYPE_I64), all_axes(real));
     }
-    Dim count = dim_divi(value_count(g, site->wire->value), site->channels);
+    Dim count = dim_divi(value_count(g, activation->wire->value), activation->channels);
     return dims_value(g, &count, 1);
 }
 
-static int want_site(const Network *network, const Site *site) {
+static int want_activation(const Network *network, const Activation *activation) {
     Graph *g = network->graph;
-    const Wire *wire = site->wire;
-    unsigned axes = all_axes(wire->value) & ~(1U << site->axis);
+    const Wire *wire = activation->wire;
+    unsigned axes = all_axes(wire->value) & ~(1U << activation->axis);
     Value *x = wire_unpadded(network, wire, 0);
     int first = runner_want(g, reduce(g, SCALAR_MIN, wire_unpadded(network, wire, INFINITY), axes));
     runner_want(g, reduce(g, SCALAR_MAX, wire_unpadded(network, wire, -INFINITY), axes));
     runner_want(g, reduce(g, SCALAR_ADD, x, axes));
     runner_want(g, reduce(g, SCALAR_ADD, binary(g, SCALAR_MUL, x, x), axes));
-    runner_want(g, values_per_channel(network, site));
+    runner_want(g, values_per_channel(network, activation));
     Value *marked = wire_unpadded(network, wire, NAN);
-    runner_want(g, histogram_probe(g, move_axis(g, marked, site->axis, x->shape.rank - 1)));
+    runner_want(g, histogram_probe(g, move_axis(g, marked, activation->axis, x->shape.rank - 1)));
     return first;
 }
 
@@ -77,8 +78,8 @@ static void want_statistics(Graph *g, void *context) {
     LIST_EACH (probe, observer->probes) {
         const Wire *wire = probe->wire;
         g->origin = wire->value->origin;
-        probe->peak = wire->site && !wire->is_padded ? -1 : runner_want(g, peaks_of(g, wire));
-        if (wire->site) probe->site = want_site(observer->network, wire->site);
+        probe->peak = wire->activation && !wire->is_padded ? -1 : runner_want(g, peaks_of(g, wire));
+        if (wire->activation) probe->activation = want_activation(observer->network, wire->activation);
     }
 }
 
@@ -86,7 +87,8 @@ void observer_prepare(Observer *observer) {
     LIST_EACH (each, observer->network->wires) {
         const Wire *wire = *each;
         if (!wire_is_observed(wire)) continue;
-        Observation *seen = statistics_observe(observer->statistics, wire->name, wire->site ? wire->site->channels : 0);
+        Observation *seen =
+            statistics_observe(observer->statistics, wire->name, wire->activation ? wire->activation->channels : 0);
         LIST_PUSH(observer->network->arena, observer->probes, (Probe){.wire = wire, .seen = seen});
     }
 }
@@ -97,7 +99,7 @@ static void add_peak(Observation *seen, const Tensor *output) {
         if (!(fabsf(values[i]) <= seen->peak)) seen->peak = isnan(values[i]) ? INFINITY : fabsf(values[i]);
 }
 
-static void add_site(Observation *seen, const Tensor *outputs) {
+static void add_activation(Observation *seen, const Tensor *outputs) {
     int64_t count = *(const int64_t *)outputs[COUNT].data;
     if (!count) return;
     const float *low = outputs[LOW].data, *high = outputs[HIGH].data;
@@ -126,7 +128,7 @@ bool observer_count(Observer *observer, const Tensor *inputs, Error *err) {
     for (int i = 0; i < observer->probes.count; i++) {
         const Probe *probe = &observer->probes.items[i];
         if (probe->peak >= 0) add_peak(probe->seen, &runner->outputs[probe->peak]);
-        if (probe->wire->site) add_site(probe->seen, &runner->outputs[probe->site]);
+        if (probe->wire->activation) add_activation(probe->seen, &runner->outputs[probe->activation]);
     }
     observer->statistics->samples++;
     return true;

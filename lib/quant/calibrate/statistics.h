@@ -20,7 +20,7 @@ typedef struct Extremes {
 
 void extremes_add(Extremes *extremes, float low, float high); // of one more sample
 
-// One tensor. The fields after `channels` leave padding tokens out, and are there only for a site.
+// One tensor. The fields after `channels` leave padding tokens out, and are there only for an activation.
 typedef struct Observation {
     const char *name;
     float peak; // the largest magnitude; infinite after a NaN

@@ -1,4 +1,4 @@
-// The statistics file: an .npz whose array "header" holds JSON, with three more arrays for each site.
+// The statistics file: an .npz whose array "header" holds JSON, with three more arrays for each activation.
 //
 //     N/range  float32 [channels, 4]     the lowest two and the highest two of the samples' extremes
 //     N/sums   int64   [2, channels, 2]  sums and sums of squares, as 128-bit numbers with 56 binary places
@@ -37,7 +37,7 @@ static void *joined(Arena *arena, const void *first, const void *second, size_t 
     return both;
 }
 
-static bool write_site(NpzWriter *writer, const Observation *seen, int number, Error *err) {
+static bool write_activation(NpzWriter *writer, const Observation *seen, int number, Error *err) {
     Arena arena = {0};
     size_t channels = (size_t)seen->channels;
     int64_t(*pairs)[2] = arena_alloc(&arena, sizeof *pairs * HISTOGRAM_BINS), used = 0;
@@ -66,7 +66,7 @@ bool statistics_write(const Statistics *statistics, Output *output, Error *err) 
     json_decref(header);
     for (int i = 0; ok && i < statistics->observations.count; i++)
         ok = !statistics->observations.items[i]->channels ||
-             write_site(writer, statistics->observations.items[i], i, err);
+             write_activation(writer, statistics->observations.items[i], i, err);
     return npz_end(writer, ok ? err : NULL) && ok;
 }
 

@@ -14,7 +14,7 @@ typedef struct Forms {
     const char *restored;                    // the INT8 form, with its factors and shifts undone
 } Forms;
 
-typedef struct Emitter {
+typedef struct ModelWriter {
     Quantizer *q;
     OnnxModel *model;
     const Precision *precisions;
@@ -22,43 +22,46 @@ typedef struct Emitter {
     const char *gates; // the input of a gated model, or NULL
     Forms *forms;      // by wire
     bool *replaced;    // by layer
-} Emitter;
+} ModelWriter;
 
-static const char *named(Emitter *e, const char *stem, const char *suffix) {
+static const char *named(ModelWriter *e, const char *stem, const char *suffix) {
     return arena_printf(&e->model->arena, "%s/%s", stem, suffix);
 }
 
-static OnnxNode *add(Emitter *e, const char *op_type, const char *const *inputs, const char *stem, const char *suffix) {
+static OnnxNode *add(ModelWriter *e, const char *op_type, const char *const *inputs, const char *stem,
+                     const char *suffix) {
     return onnx_add_node(e->model, e->model->graph, op_type, inputs, named(e, stem, suffix));
 }
 
-static OnnxNode *add_cast(Emitter *e, const char *name, DType type) {
+static OnnxNode *add_cast(ModelWriter *e, const char *name, DType type) {
     OnnxNode *node = add(e, "Cast", NAMES(name), name, dtype_name(type));
     onnx_set_int(e->model, node, "to", type);
     return node;
 }
 
-static const char *add_number(Emitter *e, const char *stem, const char *suffix, DType type, double value) {
+static const char *add_number(ModelWriter *e, const char *stem, const char *suffix, DType type, double value) {
     int64_t element = 0;
     number_store(type, &element, 0,
                  dtype_is_float(type) ? (Number){.real = value} : (Number){.integer = (int64_t)value});
     return add_initializer(e->q, e->model, named(e, stem, suffix), &(Tensor){.type = type, .data = &element});
 }
 
-// Multiplies or adds by a value for each of a site's channels, or by a scalar when those are all alike.
-static const char *by_channel(Emitter *e, const char *op_type, const char *x, const Site *site, const float *values,
-                              const char *suffix) {
+// Multiplies or adds by a value for each of an activation's channels, or by a scalar when those are all alike.
+static const char *by_channel(ModelWriter *e, const char *op_type, const char *x, const Activation *activation,
+                              const float *values, const char *suffix) {
     if (!values) return x;
-    Tensor tensor = {TYPE_F32, site->wire->value->shape.rank - site->axis, {site->channels}, (void *)values};
+    Tensor tensor = {
+        TYPE_F32, activation->wire->value->shape.rank - activation->axis, {activation->channels}, (void *)values};
     for (int k = 1; k < tensor.rank; k++) tensor.dims[k] = 1;
     bool are_alike = true;
-    for (int64_t c = 1; c < site->channels; c++) are_alike &= values[c] == values[0];
+    for (int64_t c = 1; c < activation->channels; c++) are_alike &= values[c] == values[0];
     if (are_alike) tensor.rank = 0;
-    const char *constant = add_initializer(e->q, e->model, named(e, named(e, site->wire->name, suffix), "by"), &tensor);
-    return add(e, op_type, NAMES(x, constant), site->wire->name, suffix)->output[0];
+    const char *constant =
+        add_initializer(e->q, e->model, named(e, named(e, activation->wire->name, suffix), "by"), &tensor);
+    return add(e, op_type, NAMES(x, constant), activation->wire->name, suffix)->output[0];
 }
 
-static const char *convert_constant(Emitter *e, const Wire *wire, DType type) {
+static const char *convert_constant(ModelWriter *e, const Wire *wire, DType type) {
     Tensor tensor = {type, wire->value->shape.rank, .data = fold_scratch(e->q, cast(e->q->g, wire->value, type))};
     for (int k = 0; k < tensor.rank; k++) tensor.dims[k] = wire->value->shape.dims[k]->value;
     const char *name = add_initializer(e->q, e->model, named(e, wire->name, dtype_name(type)), &tensor);
@@ -66,7 +69,7 @@ static const char *convert_constant(Emitter *e, const Wire *wire, DType type) {
     return name;
 }
 
-static const char *read_as(Emitter *e, const Wire *wire, DType type) {
+static const char *read_as(ModelWriter *e, const Wire *wire, DType type) {
     Forms *forms = &e->forms[wire->id];
     if (forms->type == type) return forms->name;
     const char **form = type == TYPE_F16 ? &forms->half : type == TYPE_F32 ? &forms->single : &forms->original;
@@ -76,7 +79,7 @@ static const char *read_as(Emitter *e, const Wire *wire, DType type) {
 }
 
 // Makes an output of `node`, which is of `type`, the wire's value.
-static void define(Emitter *e, const Wire *wire, OnnxNode *node, int slot, DType type) {
+static void define(ModelWriter *e, const Wire *wire, OnnxNode *node, int slot, DType type) {
     bool casts_back = wire->pinned && type != wire->value->type;
     const char *name = casts_back ? onnx_unique_name(e->model, "%s/%s", wire->name, dtype_name(type)) : wire->name;
     onnx_set_output(e->model, node, (size_t)slot, name);
@@ -87,7 +90,7 @@ static void define(Emitter *e, const Wire *wire, OnnxNode *node, int slot, DType
     if (wire->value->type == TYPE_F32) forms->single = wire->name;
 }
 
-static const char *add_pair(Emitter *e, const char *name, const Wire *wire, const Coding *coding) {
+static const char *add_pair(ModelWriter *e, const char *name, const Wire *wire, const Coding *coding) {
     const char *stem = named(e, wire->name, dtype_name(coding->type));
     const char *scale = add_number(e, stem, "scale", TYPE_F32, coding->scale);
     const char *zero = add_number(e, stem, "zero_point", coding->type, coding->zero_point);
@@ -95,35 +98,36 @@ static const char *add_pair(Emitter *e, const char *name, const Wire *wire, cons
     return add(e, "DequantizeLinear", NAMES(codes, scale, zero), stem, "dequantized")->output[0];
 }
 
-static const char *read_coded(Emitter *e, const Site *site, Precision precision) {
-    const Wire *wire = site->wire;
+static const char *read_coded(ModelWriter *e, const Activation *activation, Precision precision) {
+    const Wire *wire = activation->wire;
     const char **coded = &e->forms[wire->id].coded[precision];
     if (*coded) return *coded;
-    const Coding *coding = site_coding(e->q, site, precision);
-    const char *name = by_channel(e, "Mul", read_as(e, wire, TYPE_F32), site, coding->factors, "smoothed");
-    name = by_channel(e, "Add", name, site, coding->shifts, "shifted");
+    const Coding *coding = activation_coding(e->q, activation, precision);
+    const char *name = by_channel(e, "Mul", read_as(e, wire, TYPE_F32), activation, coding->factors, "smoothed");
+    name = by_channel(e, "Add", name, activation, coding->shifts, "shifted");
     return *coded = coding->type ? add_pair(e, name, wire, coding) : name;
 }
 
-static const char *read_restored(Emitter *e, const Site *site) {
-    const char **restored = &e->forms[site->wire->id].restored;
+static const char *read_restored(ModelWriter *e, const Activation *activation) {
+    const char **restored = &e->forms[activation->wire->id].restored;
     if (*restored) return *restored;
-    const Coding *coding = site_coding(e->q, site, PRECISION_INT8);
-    float *inverses = coding->factors ? NEW_ARRAY(&e->model->arena, float, site->channels) : NULL;
-    float *offsets = coding->shifts ? NEW_ARRAY(&e->model->arena, float, site->channels) : NULL;
-    for (int64_t c = 0; inverses && c < site->channels; c++) inverses[c] = 1 / coding->factors[c];
-    for (int64_t c = 0; offsets && c < site->channels; c++) offsets[c] = -coding->shifts[c];
-    const char *name = by_channel(e, "Add", read_coded(e, site, PRECISION_INT8), site, offsets, "unshifted");
-    return *restored = by_channel(e, "Mul", name, site, inverses, "restored");
+    const Coding *coding = activation_coding(e->q, activation, PRECISION_INT8);
+    float *inverses = coding->factors ? NEW_ARRAY(&e->model->arena, float, activation->channels) : NULL;
+    float *offsets = coding->shifts ? NEW_ARRAY(&e->model->arena, float, activation->channels) : NULL;
+    for (int64_t c = 0; inverses && c < activation->channels; c++) inverses[c] = 1 / coding->factors[c];
+    for (int64_t c = 0; offsets && c < activation->channels; c++) offsets[c] = -coding->shifts[c];
+    const char *name =
+        by_channel(e, "Add", read_coded(e, activation, PRECISION_INT8), activation, offsets, "unshifted");
+    return *restored = by_channel(e, "Mul", name, activation, inverses, "restored");
 }
 
-static OnnxNode *add_gate(Emitter *e, const Layer *layer, const char *on, const char *off) {
+static OnnxNode *add_gate(ModelWriter *e, const Layer *layer, const char *on, const char *off) {
     const char *place = add_number(e, layer->name, "place", TYPE_I64, layer->id);
     const char *gate = add(e, "Gather", NAMES(e->gates, place), layer->name, "gate")->output[0];
     return add(e, "Where", NAMES(gate, on, off), layer->name, "gated");
 }
 
-static const char *add_weights(Emitter *e, const Layer *layer, const Rounded *rounded) {
+static const char *add_weights(ModelWriter *e, const Layer *layer, const Rounded *rounded) {
     bool in_blocks = e->precisions[layer->id] == PRECISION_INT4;
     OnnxNode *node = add(e, "DequantizeLinear", NAMES(rounded->weights, rounded->scales), layer->name, "weights");
     onnx_set_int(e->model, node, "axis", in_blocks ? !rounded->output_axis : rounded->output_axis);
@@ -132,13 +136,13 @@ static const char *add_weights(Emitter *e, const Layer *layer, const Rounded *ro
 }
 
 // Returns the last node of the product's quantized form, which also stands for the nodes that it absorbs.
-static OnnxNode *add_product(Emitter *e, const Layer *layer) {
+static OnnxNode *add_product(ModelWriter *e, const Layer *layer) {
     Precision precision = e->precisions[layer->id];
     const Rounded *rounded = layer_rounded(e->q, layer, precision);
-    const Site *site = layer->sites.items[0];
-    bool is_plain = precision == PRECISION_INT4 && !site_coding(e->q, site, precision)->factors;
-    const char *x =
-        is_plain ? read_as(e, site->wire, e->half[layer->id] ? TYPE_F16 : TYPE_F32) : read_coded(e, site, precision);
+    const Activation *activation = layer->activations.items[0];
+    bool is_plain = precision == PRECISION_INT4 && !activation_coding(e->q, activation, precision)->factors;
+    const char *x = is_plain ? read_as(e, activation->wire, e->half[layer->id] ? TYPE_F16 : TYPE_F32)
+                             : read_coded(e, activation, precision);
     const char *weights = add_weights(e, layer, rounded), *bias = rounded->bias;
     if (e->half[layer->id]) {
         x = is_plain ? x : add_cast(e, x, TYPE_F16)->output[0];
@@ -160,36 +164,38 @@ static OnnxNode *add_product(Emitter *e, const Layer *layer) {
 }
 
 // A carrier works on coded values, which its family gives one meaning, so its Q rounds nothing.
-static void emit_carrier(Emitter *e, const Layer *layer, OnnxNode *node) {
+static void emit_carrier(ModelWriter *e, const Layer *layer, OnnxNode *node) {
     for (int i = 0; i < layer->inputs.count; i++) {
         const Wire *input = layer->inputs.items[i];
-        if (input && layer_reads_site(layer, input))
-            onnx_set_input(e->model, node, (size_t)i, read_coded(e, input->site, PRECISION_INT8));
+        if (input && layer_reads_activation(layer, input))
+            onnx_set_input(e->model, node, (size_t)i, read_coded(e, input->activation, PRECISION_INT8));
         else if (wire_is_float(input))
             onnx_set_input(e->model, node, (size_t)i, read_as(e, input, input->value->type));
     }
     for (int i = 0; i < layer->outputs.count; i++) {
         const Wire *output = layer->outputs.items[i];
         onnx_set_output(e->model, node, (size_t)i, onnx_unique_name(e->model, "%s/coded", output->name));
-        const char *coded = add_pair(e, node->output[i], output, site_coding(e->q, output->site, PRECISION_INT8));
+        const char *coded =
+            add_pair(e, node->output[i], output, activation_coding(e->q, output->activation, PRECISION_INT8));
         e->forms[output->id] = (Forms){.coded[PRECISION_INT8] = coded};
     }
 }
 
-static const char *read_input(Emitter *e, const Layer *layer, int slot, DType type) {
+static const char *read_input(ModelWriter *e, const Layer *layer, int slot, DType type) {
     const Wire *wire = layer->inputs.items[slot];
     const Forms *forms = &e->forms[wire->id];
     if (layer->traits & TRAIT_SIZES) return forms->name ? forms->name : forms->coded[PRECISION_INT8];
-    if (layer->role == ROLE_READER && e->precisions[layer->id] == PRECISION_INT8 && layer_reads_site(layer, wire)) {
-        const char *restored = read_restored(e, wire->site);
+    if (layer->role == ROLE_READER && e->precisions[layer->id] == PRECISION_INT8 &&
+        layer_reads_activation(layer, wire)) {
+        const char *restored = read_restored(e, wire->activation);
         return e->gates ? add_gate(e, layer, restored, read_as(e, wire, TYPE_F32))->output[0] : restored;
     }
     return read_as(e, wire, type && !(slot && layer->traits & TRAIT_FIRST_ONLY) ? type : wire->value->type);
 }
 
-static void emit_float(Emitter *e, const Layer *layer, OnnxNode *node) {
-    bool reads_sites = layer->role == ROLE_READER && e->precisions[layer->id] == PRECISION_INT8;
-    DType type = e->half[layer->id] ? TYPE_F16 : reads_sites ? TYPE_F32 : TYPE_NONE; // none keeps the model's
+static void emit_float(ModelWriter *e, const Layer *layer, OnnxNode *node) {
+    bool reads_activations = layer->role == ROLE_READER && e->precisions[layer->id] == PRECISION_INT8;
+    DType type = e->half[layer->id] ? TYPE_F16 : reads_activations ? TYPE_F32 : TYPE_NONE; // none keeps the model's
     for (int i = 0; i < layer->inputs.count; i++)
         if (wire_is_float(layer->inputs.items[i]))
             onnx_set_input(e->model, node, (size_t)i, read_input(e, layer, i, type));
@@ -199,12 +205,12 @@ static void emit_float(Emitter *e, const Layer *layer, OnnxNode *node) {
     }
 }
 
-static bool is_rounded(const Emitter *e, const Layer *layer) {
+static bool is_rounded(const ModelWriter *e, const Layer *layer) {
     return layer && layer->role == ROLE_PRODUCT && precision_is_quantized(e->precisions[layer->id]);
 }
 
 // Once the float form of a product's result is there, a gate chooses between the two.
-static void gate_product(Emitter *e, const Layer *product, OnnxNode *last) {
+static void gate_product(ModelWriter *e, const Layer *product, OnnxNode *last) {
     const Wire *result = product->product->result;
     onnx_set_output(e->model, last, 0, onnx_unique_name(e->model, "%s/float", result->name));
     const char *off =
@@ -212,7 +218,7 @@ static void gate_product(Emitter *e, const Layer *product, OnnxNode *last) {
     define(e, result, add_gate(e, product, add_product(e, product)->output[0], off), 0, TYPE_F32);
 }
 
-static void emit_layer(Emitter *e, const Layer *layer) {
+static void emit_layer(ModelWriter *e, const Layer *layer) {
     OnnxNode *node = e->model->graph->node[layer->id];
     const Layer *product = layer->absorbed_by ? layer->absorbed_by : layer;
     if (is_rounded(e, product) && !e->gates) {
@@ -231,7 +237,7 @@ static int by_name(const void *a, const void *b) {
     return strcmp((*(OnnxTensor *const *)a)->name, (*(OnnxTensor *const *)b)->name);
 }
 
-static void finish(Emitter *e) {
+static void finish(ModelWriter *e) {
     OnnxGraph *graph = e->model->graph;
     size_t kept = 0;
     for (size_t i = 0; i < graph->n_node; i++)
@@ -243,7 +249,7 @@ static void finish(Emitter *e) {
     must(e->q, onnx_tidy(e->model, e->q->g->err));
 }
 
-static void round_weights(Emitter *e) {
+static void round_weights(ModelWriter *e) {
     Quantizer *q = e->q;
     progress_begin(q->options.progress, "rounding weights", q->network->layers.count);
     LIST_EACH (layer, q->network->layers) {
@@ -255,7 +261,7 @@ static void round_weights(Emitter *e) {
 
 static void emit(Quantizer *q, const Precision *precisions, bool gated) {
     const Network *network = q->network;
-    Emitter e = {.q = q, .precisions = precisions};
+    ModelWriter e = {.q = q, .precisions = precisions};
     onnx_close(q->trial);
     q->trial = NULL;
     round_weights(&e);

@@ -1,15 +1,15 @@
-// Joins sites and their channels along carriers, with disjoint sets.
+// Joins activations and their channels along carriers, with disjoint sets.
 #include "quant/network/family.h"
 
 #include "quant/network/sets.h"
 
 typedef struct Joiner {
-    int *first;            // by site: the number of its first channel
-    int *sites, *channels; // disjoint sets
+    int *first;                  // by activation: the number of its first channel
+    int *activations, *channels; // disjoint sets
 } Joiner;
 
-static void join(Joiner *joiner, const Site *part, const Site *whole, int64_t offset) {
-    sets_join(joiner->sites, part->id, whole->id);
+static void join(Joiner *joiner, const Activation *part, const Activation *whole, int64_t offset) {
+    sets_join(joiner->activations, part->id, whole->id);
     for (int c = 0; c < part->channels; c++)
         sets_join(joiner->channels, joiner->first[part->id] + c, joiner->first[whole->id] + (int)offset + c);
 }
@@ -17,34 +17,36 @@ static void join(Joiner *joiner, const Site *part, const Site *whole, int64_t of
 static void join_carrier(Joiner *joiner, const Layer *carrier) {
     bool gathers = onnx_is(carrier->node, "Concat");
     const Wires *parts = gathers ? &carrier->inputs : &carrier->outputs;
-    const Site *whole = (gathers ? carrier->outputs : carrier->inputs).items[0]->site;
+    const Activation *whole = (gathers ? carrier->outputs : carrier->inputs).items[0]->activation;
     int64_t offset = carrier->first_channel;
     LIST_EACH (part, *parts) {
-        const Site *site = (*part)->site;
-        join(joiner, site, whole, offset);
-        if (site->channels < whole->channels) offset += site->channels;
+        const Activation *activation = (*part)->activation;
+        join(joiner, activation, whole, offset);
+        if (activation->channels < whole->channels) offset += activation->channels;
     }
 }
 
 Family **find_families(Arena *arena, const Network *network) {
-    int site_count = network->sites.count, channel_count = 0;
-    Joiner joiner = {.first = NEW_ARRAY(arena, int, site_count), .sites = sets_new(arena, site_count)};
-    for (int id = 0; id < site_count; id++) {
+    int activation_count = network->activations.count, channel_count = 0;
+    Joiner joiner = {.first = NEW_ARRAY(arena, int, activation_count),
+                     .activations = sets_new(arena, activation_count)};
+    for (int id = 0; id < activation_count; id++) {
         joiner.first[id] = channel_count;
-        channel_count += (int)network->sites.items[id]->channels;
+        channel_count += (int)network->activations.items[id]->channels;
     }
     joiner.channels = sets_new(arena, channel_count);
     LIST_EACH (layer, network->layers) {
         if ((*layer)->role == ROLE_CARRIER) join_carrier(&joiner, *layer);
     }
-    Family **families = NEW_ARRAY(arena, Family *, site_count);
+    Family **families = NEW_ARRAY(arena, Family *, activation_count);
     int *class_after = NEW_ARRAY(arena, int, channel_count); // of each set's root; 0 until it has one
-    for (int id = 0; id < site_count; id++) {
-        Family **shared = &families[sets_root(joiner.sites, id)];
+    for (int id = 0; id < activation_count; id++) {
+        Family **shared = &families[sets_root(joiner.activations, id)];
         if (!*shared) *shared = NEW(arena, Family);
         Family *family = families[id] = *shared;
-        Member member = {network->sites.items[id], NEW_ARRAY(arena, int, network->sites.items[id]->channels)};
-        for (int c = 0; c < member.site->channels; c++) {
+        Member member = {network->activations.items[id],
+                         NEW_ARRAY(arena, int, network->activations.items[id]->channels)};
+        for (int c = 0; c < member.activation->channels; c++) {
             int *after = &class_after[sets_root(joiner.channels, joiner.first[id] + c)];
             if (!*after) *after = ++family->class_count;
             member.classes[c] = *after - 1;
@@ -54,9 +56,9 @@ Family **find_families(Arena *arena, const Network *network) {
     return families;
 }
 
-Family *family_of_one(Arena *arena, const Site *site) {
+Family *family_of_one(Arena *arena, const Activation *activation) {
     Family *family = NEW(arena, Family);
-    family->class_count = (int)site->channels;
-    LIST_PUSH(arena, family->members, (Member){site, sets_new(arena, family->class_count)});
+    family->class_count = (int)activation->channels;
+    LIST_PUSH(arena, family->members, (Member){activation, sets_new(arena, family->class_count)});
     return family;
 }

@@ -1,10 +1,10 @@
-// Families: sites that carriers join. A value keeps its 8-bit code all through a family, so the channels that it passes
-// through form a class, with one step.
+// Families: activations that carriers join. A value keeps its 8-bit code all through a family, so the channels that it
+// passes through form a class, with one step.
 #pragma once
 #include "quant/network/network.h"
 
 typedef struct Member {
-    const Site *site;
+    const Activation *activation;
     int *classes; // of its channels
 } Member;
 
@@ -13,5 +13,5 @@ typedef struct Family {
     int class_count;
 } Family;
 
-Family **find_families(Arena *arena, const Network *network); // by site
-Family *family_of_one(Arena *arena, const Site *site);
+Family **find_families(Arena *arena, const Network *network); // by activation
+Family *family_of_one(Arena *arena, const Activation *activation);

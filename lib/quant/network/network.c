@@ -126,7 +126,7 @@ static void analyse(Graph *g, void *context) {
     LIST_EACH (layer, network->layers) follow_signal(*layer);
     find_padded_wires(network);
     find_products(network);
-    find_sites(network);
+    find_activations(network);
 }
 
 Network *network_open(const OnnxModel *source, Error *err) {
@@ -198,9 +198,9 @@ double wire_elements(const Wire *wire) {
     return count;
 }
 
-bool layer_reads_site(const Layer *layer, const Wire *wire) {
-    LIST_EACH (site, layer->sites) {
-        if ((*site)->wire == wire) return true;
+bool layer_reads_activation(const Layer *layer, const Wire *wire) {
+    LIST_EACH (activation, layer->activations) {
+        if ((*activation)->wire == wire) return true;
     }
     return false;
 }

@@ -8,9 +8,9 @@
 enum { QUANT_OPSET = 21 };
 
 typedef struct Layer Layer;
-typedef struct Site Site;
+typedef struct Activation Activation;
 typedef LIST(Layer *) Layers;
-typedef LIST(Site *) Sites;
+typedef LIST(Activation *) Activations;
 
 // A tensor.
 typedef struct Wire {
@@ -27,13 +27,13 @@ typedef struct Wire {
     int token_axis; // if so; 0 where the tokens of all rows are joined
     int depth;      // the most products and table lookups on a way here
     Layer *kernel;  // the last node on that way that does not fuse into the one before
-    Site *site;
+    Activation *activation;
 } Wire;
 
 typedef LIST(Wire *) Wires;
 
 // A tensor that can be stored in 8 bits, with a step for each position along `axis`.
-struct Site {
+struct Activation {
     Wire *wire;
     int id, axis;
     int64_t channels;
@@ -41,14 +41,14 @@ struct Site {
 };
 
 // A product with constant weights, together with the constant scaling and bias that follow it.
-typedef struct Product {
+typedef struct WeightedProduct {
     Value *weights; // F32 [outputs, channels, taps], where `channels` are those of one group
     Value *bias;    // F32 [outputs], or NULL
     int64_t groups, outputs, channels, taps;
     int axis;           // of the input's channels
     bool reads_padding; // some of its sums take in zeros that are not in the input
     Wire *result;       // of the last node that it absorbs
-} Product;
+} WeightedProduct;
 
 typedef enum Role {
     ROLE_NONE,
@@ -65,11 +65,11 @@ struct Layer {
     unsigned traits;
     Wires inputs, outputs; // NULL where omitted
     Role role;
-    Product *product;
+    WeightedProduct *product;
     const char *obstacle; // why a node that multiplies and adds has no `product`
     Layer *absorbed_by;
-    Sites sites;           // that it reads
-    int64_t first_channel; // of its input that a carrier passes on
+    Activations activations; // that it reads
+    int64_t first_channel;   // of its input that a carrier passes on
 };
 
 typedef struct Padding {
@@ -85,7 +85,7 @@ typedef struct Network {
     Layers layers; // in the order of the model's nodes
     Wires wires, outputs;
     Map wires_by_name;
-    Sites sites;
+    Activations activations;
     Padding padding;
 } Network;
 
@@ -102,11 +102,11 @@ static inline bool wire_is_float(const Wire *wire) { return wire && wire->value 
 static inline bool wire_is_data(const Wire *wire) { return wire_is_float(wire) && !wire->value->constant; }
 double wire_elements(const Wire *wire); // at the typical sizes
 
-bool layer_reads_site(const Layer *layer, const Wire *wire);
+bool layer_reads_activation(const Layer *layer, const Wire *wire);
 double layer_multiply_adds(const Layer *layer); // at the typical sizes
 double network_multiply_adds(const Network *network);
 double network_work(const Network *network); // of one run, as a number of a product's operations
 
 // The stages of network_open. Both fail the graph.
 void find_products(Network *network);
-void find_sites(Network *network);
+void find_activations(Network *network);

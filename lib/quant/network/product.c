@@ -16,7 +16,7 @@ static Value *channel_vector(Graph *g, const Wire *wire, int rank, int axis, int
     return broadcast(g, reshape(g, cast(g, x, TYPE_F32), SHAPE(value_count(g, x))), SHAPE(dim(g, count)));
 }
 
-static void set_weights(Graph *g, Product *product, Value *weights) {
+static void set_weights(Graph *g, WeightedProduct *product, Value *weights) {
     product->outputs = size_of(weights, 0);
     product->channels = size_of(weights, 1);
     product->taps = value_count(g, weights)->value / (product->outputs * product->channels);
@@ -24,13 +24,13 @@ static void set_weights(Graph *g, Product *product, Value *weights) {
     product->weights = reshape(g, cast(g, weights, TYPE_F32), shape);
 }
 
-static void scale_outputs(Graph *g, Product *product, Value *factors) {
+static void scale_outputs(Graph *g, WeightedProduct *product, Value *factors) {
     Value *column = reshape(g, factors, SHAPE(value_count(g, factors), dim(g, 1), dim(g, 1)));
     product->weights = binary(g, SCALAR_MUL, product->weights, column);
     if (product->bias) product->bias = binary(g, SCALAR_MUL, product->bias, factors);
 }
 
-static void add_bias(Graph *g, Product *product, Value *bias) {
+static void add_bias(Graph *g, WeightedProduct *product, Value *bias) {
     product->bias = product->bias ? binary(g, SCALAR_ADD, product->bias, bias) : bias;
 }
 
@@ -43,7 +43,7 @@ static bool has_padding(const OnnxNode *node, int64_t taps) {
 }
 
 // Each of these fills in the product, or returns what stands in the way.
-static const char *read_convolution(Graph *g, const Layer *layer, Product *product) {
+static const char *read_convolution(Graph *g, const Layer *layer, WeightedProduct *product) {
     bool transposed = onnx_is(layer->node, "ConvTranspose");
     Value *weights = input_of(layer, 1)->value;
     product->groups = onnx_int(layer->node, "group", 1);
@@ -55,7 +55,7 @@ static const char *read_convolution(Graph *g, const Layer *layer, Product *produ
     return input_of(layer, 2) && !product->bias ? "its bias is not constant" : NULL;
 }
 
-static const char *read_matrix(Graph *g, const Layer *layer, Product *product) {
+static const char *read_matrix(Graph *g, const Layer *layer, WeightedProduct *product) {
     const OnnxNode *node = layer->node;
     Value *weights = input_of(layer, 1)->value;
     if (weights->shape.rank != 2) return "its weights are not one matrix";
@@ -71,7 +71,7 @@ static const char *read_matrix(Graph *g, const Layer *layer, Product *product) {
     return NULL;
 }
 
-static const char *read_product(Graph *g, const Layer *layer, Product *product) {
+static const char *read_product(Graph *g, const Layer *layer, WeightedProduct *product) {
     const OnnxNode *node = layer->node;
     bool is_matrix = onnx_is(node, "MatMul") || onnx_is(node, "Gemm");
     if (!is_matrix && !onnx_is(node, "Conv") && !onnx_is(node, "ConvTranspose"))
@@ -84,7 +84,7 @@ static const char *read_product(Graph *g, const Layer *layer, Product *product) 
     return is_matrix ? read_matrix(g, layer, product) : read_convolution(g, layer, product);
 }
 
-static bool absorb_batch_norm(Graph *g, Product *product, const Layer *norm) {
+static bool absorb_batch_norm(Graph *g, WeightedProduct *product, const Layer *norm) {
     Value *vectors[4]; // scale, bias, mean, variance
     for (int i = 0; i < 4; i++) {
         vectors[i] = channel_vector(g, input_of(norm, i + 1), 1, 0, product->outputs);
@@ -99,7 +99,7 @@ static bool absorb_batch_norm(Graph *g, Product *product, const Layer *norm) {
 }
 
 // Folds the next node into the product, if it only scales or shifts each output channel.
-static bool absorb(Graph *g, Product *product, const Layer *next, int axis) {
+static bool absorb(Graph *g, WeightedProduct *product, const Layer *next, int axis) {
     if (next->outputs.count != 1) return false;
     if (onnx_is(next->node, "BatchNormalization"))
         return axis == 1 && !onnx_int(next->node, "training_mode", 0) && absorb_batch_norm(g, product, next);
@@ -113,7 +113,7 @@ static bool absorb(Graph *g, Product *product, const Layer *next, int axis) {
 }
 
 static void absorb_followers(Graph *g, Layer *layer) {
-    Product *product = layer->product;
+    WeightedProduct *product = layer->product;
     Wire *result = product->result = layer->outputs.items[0];
     int axis = result->is_map ? 1 : result->value->shape.rank - 1;
     while (!result->pinned && !result->measured && result->readers.count == 1) {
@@ -128,7 +128,7 @@ void find_products(Network *network) {
     LIST_EACH (each, network->layers) {
         Layer *layer = *each;
         if (!(layer->traits & TRAIT_PRODUCT)) continue;
-        Product *product = NEW(network->arena, Product);
+        WeightedProduct *product = NEW(network->arena, WeightedProduct);
         layer->obstacle = read_product(network->graph, layer, product);
         if (layer->obstacle) continue;
         layer->product = product;

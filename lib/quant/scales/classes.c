@@ -26,23 +26,24 @@ int least_of(const double *values, int count) {
     return least;
 }
 
-bool site_can_shift(const Site *site) {
-    LIST_EACH (reader, site->readers)
+bool activation_can_shift(const Activation *activation) {
+    LIST_EACH (reader, activation->readers)
         if ((*reader)->product && (*reader)->product->reads_padding) return false;
     return true;
 }
 
 // How many times over a value that goes past its range counts. Its neighbours go with it, and their errors add up where
 // rounding errors would cancel. In a large feature map, though, such a value is one local detail among many.
-static double clipped_together(const Quantizer *q, const Site *site) {
-    double positions = q->profiles[site->id].count / (double)MAX(1, q->statistics->samples), side = sqrt(positions);
-    return site->wire->is_map ? fmin(5 * side, fmax(10, 250 / side)) : 5 * side;
+static double clipped_together(const Quantizer *q, const Activation *activation) {
+    double positions = q->profiles[activation->id].count / (double)MAX(1, q->statistics->samples),
+           side = sqrt(positions);
+    return activation->wire->is_map ? fmin(5 * side, fmax(10, 250 / side)) : 5 * side;
 }
 
 static void cover_member(const Quantizer *q, Classes *classes, const Member *member) {
-    const Profile *profile = &q->profiles[member->site->id];
-    double together = profile->detailed ? clipped_together(q, member->site) : 0;
-    for (int64_t c = 0; c < member->site->channels; c++) {
+    const Profile *profile = &q->profiles[member->activation->id];
+    double together = profile->detailed ? clipped_together(q, member->activation) : 0;
+    for (int64_t c = 0; c < member->activation->channels; c++) {
         int k = member->classes[c];
         const Extremes *seen = &profile->extremes[c];
         Extremes *all = &classes->extremes[k];
@@ -185,8 +186,8 @@ static Classes new_classes(Quantizer *q, const Family *family) {
                        .smooths = q->settings->smoothing == SWITCH_ON};
     for (int k = 0; k < count; k++) classes.extremes[k] = (Extremes){{INFINITY, INFINITY}, {-INFINITY, -INFINITY}};
     LIST_EACH (member, family->members) {
-        classes.smooths &= q->profiles[member->site->id].detailed;
-        classes.shifts &= site_can_shift(member->site);
+        classes.smooths &= q->profiles[member->activation->id].detailed;
+        classes.shifts &= activation_can_shift(member->activation);
         cover_member(q, &classes, member);
     }
     classes.shifts &= classes.smooths;

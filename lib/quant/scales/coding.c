@@ -1,4 +1,4 @@
-// Picks each site's coding: a step for each class of channels, which becomes a scale and smoothing factors, and a
+// Picks each activation's coding: a step for each class of channels, which becomes a scale and smoothing factors, and a
 // position for zero, which becomes a zero point or shifts.
 #include "quant/scales/classes.h"
 
@@ -54,9 +54,9 @@ static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseM
 }
 
 static float *member_factors(Quantizer *q, const Member *member, const float *steps, float scale) {
-    float *factors = NEW_ARRAY(q->arena, float, member->site->channels);
+    float *factors = NEW_ARRAY(q->arena, float, member->activation->channels);
     bool are_ones = true;
-    for (int64_t c = 0; c < member->site->channels; c++) {
+    for (int64_t c = 0; c < member->activation->channels; c++) {
         factors[c] = scale / steps[member->classes[c]];
         are_ones &= factors[c] == 1;
     }
@@ -73,26 +73,27 @@ static void code_int8(Quantizer *q, const Family *family) {
                      .scale = largest_of(steps, classes.count),
                      .zero_point = has_zero_point && !is_unsigned ? classes.zero_point : 0};
     LIST_EACH (member, family->members) {
-        Coding *coding = q->codings[PRECISION_INT8][member->site->id] = arena_copy(q->arena, &shared, sizeof shared);
+        Coding *coding = q->codings[PRECISION_INT8][member->activation->id] =
+            arena_copy(q->arena, &shared, sizeof shared);
         coding->factors = member_factors(q, member, steps, shared.scale);
-        coding->shifts = classes.shifts ? NEW_ARRAY(q->arena, float, member->site->channels) : NULL;
-        for (int64_t c = 0; classes.shifts && c < member->site->channels; c++)
+        coding->shifts = classes.shifts ? NEW_ARRAY(q->arena, float, member->activation->channels) : NULL;
+        for (int64_t c = 0; classes.shifts && c < member->activation->channels; c++)
             coding->shifts[c] = shared.scale * class_zero_code(&classes, member->classes[c], steps[member->classes[c]]);
     }
 }
 
 // FP8's error is relative, so factors gain nothing and spare range is free. Taking off a large mean does gain.
-static void code_fp8(Quantizer *q, const Site *site, Coding *coding) {
-    const Profile *profile = &q->profiles[site->id];
+static void code_fp8(Quantizer *q, const Activation *activation, Coding *coding) {
+    const Profile *profile = &q->profiles[activation->id];
     double means = 0, variances = 0;
-    for (int64_t c = 0; c < site->channels; c++) {
+    for (int64_t c = 0; c < activation->channels; c++) {
         means += (double)profile->mean[c] * profile->mean[c];
         variances += profile->variance[c];
     }
-    if (q->settings->smoothing == SWITCH_ON && site_can_shift(site) && means > variances / 2)
-        coding->shifts = NEW_ARRAY(q->arena, float, site->channels);
+    if (q->settings->smoothing == SWITCH_ON && activation_can_shift(activation) && means > variances / 2)
+        coding->shifts = NEW_ARRAY(q->arena, float, activation->channels);
     float reach = 0;
-    for (int64_t c = 0; c < site->channels; c++) {
+    for (int64_t c = 0; c < activation->channels; c++) {
         float shift = coding->shifts ? coding->shifts[c] = -profile->mean[c] : 0;
         reach = fmaxf(reach, fmaxf(-profile->extremes[c].low[0] - shift, profile->extremes[c].high[0] + shift));
     }
@@ -103,9 +104,9 @@ static void code_fp8(Quantizer *q, const Site *site, Coding *coding) {
 }
 
 // Activation-aware weights: those that meet strong channels are scaled up, so that they round more finely.
-static void code_int4(Quantizer *q, const Site *site, Coding *coding) {
-    if (q->settings->smoothing == SWITCH_OFF || !q->profiles[site->id].detailed) return;
-    const Family *family = family_of_one(&q->scratch, site);
+static void code_int4(Quantizer *q, const Activation *activation, Coding *coding) {
+    if (q->settings->smoothing == SWITCH_OFF || !q->profiles[activation->id].detailed) return;
+    const Family *family = family_of_one(&q->scratch, activation);
     const NoiseModel *model = noise_model(q, family, PRECISION_INT4);
     int count = family->class_count;
     double signal = 1e-30, importance = 1e-30;
@@ -124,13 +125,13 @@ static void code_int4(Quantizer *q, const Site *site, Coding *coding) {
     coding->factors = member_factors(q, family->members.items, quietest(&candidates, model), 1);
 }
 
-const Coding *site_coding(Quantizer *q, const Site *site, Precision precision) {
-    Coding **coding = &q->codings[precision][site->id];
+const Coding *activation_coding(Quantizer *q, const Activation *activation, Precision precision) {
+    Coding **coding = &q->codings[precision][activation->id];
     if (*coding) return *coding;
     if (precision == PRECISION_INT8)
-        code_int8(q, q->families[site->id]);
+        code_int8(q, q->families[activation->id]);
     else
-        (precision == PRECISION_FP8 ? code_fp8 : code_int4)(q, site, *coding = NEW(q->arena, Coding));
+        (precision == PRECISION_FP8 ? code_fp8 : code_int4)(q, activation, *coding = NEW(q->arena, Coding));
     arena_free(&q->scratch);
     return *coding;
 }

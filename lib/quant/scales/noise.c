@@ -9,7 +9,7 @@ static const double compensated_share = 0.3; // of the noise that rounding to ne
 
 // A product's weights, or evenly spaced rows of them.
 typedef struct Sketch {
-    const Product *product;
+    const WeightedProduct *product;
     const Member *member;
     const float *variance;
     int64_t rows, stride;
@@ -39,7 +39,7 @@ static void read_row(const float *weights, int64_t channels, int64_t taps, float
 
 // Fills in the magnitudes, and returns each input channel's sum of squared weights.
 static double *read_sketch(Quantizer *q, Sketch *sketch) {
-    const Product *product = sketch->product;
+    const WeightedProduct *product = sketch->product;
     Graph *g = q->g;
     int64_t channels = product->channels, taps = product->taps;
     sketch->stride = product->groups > 1 ? 1 : CEIL_DIV(product->outputs * channels * taps, SKETCH_ELEMENTS);
@@ -56,16 +56,16 @@ static double *read_sketch(Quantizer *q, Sketch *sketch) {
 }
 
 static void add_reader(Quantizer *q, NoiseModel *model, const Member *member, const Layer *reader, double levels) {
-    const Profile *profile = &q->profiles[member->site->id];
+    const Profile *profile = &q->profiles[member->activation->id];
     Sketch sketch = {.product = reader->product, .member = member, .variance = profile->variance};
     const double *energy = reader->product ? read_sketch(q, &sketch) : NULL;
     double signal = 0;
-    for (int64_t c = 0; c < member->site->channels; c++) {
+    for (int64_t c = 0; c < member->activation->channels; c++) {
         double floor = 1e-4 * profile->mean[c] * profile->mean[c];
         signal += (energy ? energy[c] : 1) * (profile->variance[c] + floor);
     }
     if (!(signal > 0) || !isfinite(signal)) return;
-    for (int64_t c = 0; c < member->site->channels; c++) {
+    for (int64_t c = 0; c < member->activation->channels; c++) {
         model->importance[member->classes[c]] += (energy ? energy[c] : 1) / signal;
         if (energy) model->signal[member->classes[c]] += profile->variance[c];
     }
@@ -84,7 +84,7 @@ NoiseModel *noise_model(Quantizer *q, const Family *family, Precision precision)
                           .rounds_inputs = !is_int4,
                           .block = is_int4 ? block_size(q) : 0};
     LIST_EACH (member, family->members) {
-        LIST_EACH (reader, member->site->readers) {
+        LIST_EACH (reader, member->activation->readers) {
             if ((*reader)->role != ROLE_CARRIER) add_reader(q, model, member, *reader, is_int4 ? 7 : 127);
         }
     }
@@ -100,7 +100,7 @@ static float largest_product(const float *a, const float *b, int64_t count) {
 
 // The noise from the weights that meet input channels `first` to below `first + count`, which share their scales.
 static double block_noise(const Sketch *sketch, const float *steps, int64_t first, int64_t count) {
-    const Product *product = sketch->product;
+    const WeightedProduct *product = sketch->product;
     double input = 0, scales = 0;
     for (int64_t c = first; c < first + count; c++) input += sketch->variance[c] / ((double)steps[c] * steps[c]);
     int64_t group = first / product->channels, rows = sketch->rows / product->groups;
@@ -118,7 +118,7 @@ double noise_for(const NoiseModel *model, const float *steps) {
         noise += model->importance[k] * steps[k] * steps[k];
     Arena arena = {0};
     LIST_EACH (sketch, model->sketches) {
-        int64_t channels = sketch->member->site->channels;
+        int64_t channels = sketch->member->activation->channels;
         int64_t block = model->block && sketch->product->groups == 1 ? model->block : sketch->product->channels;
         float *own_steps = NEW_ARRAY(&arena, float, channels);
         for (int64_t c = 0; c < channels; c++) own_steps[c] = steps[sketch->member->classes[c]];

@@ -1,4 +1,4 @@
-// Turns each site's statistics into its profile.
+// Turns each activation's statistics into its profile.
 #include "quant/quantizer.h"
 
 #include <math.h>
@@ -30,34 +30,34 @@ static void profile_channel(Profile *profile, const Observation *seen, int64_t c
     profile->variance[c] = (float)observed_variance(seen, c);
 }
 
-static void profile_site(Quantizer *q, const Site *site, Profile *profile) {
-    const Observation *seen = statistics_find(q->statistics, site->wire->name);
+static void profile_activation(Quantizer *q, const Activation *activation, Profile *profile) {
+    const Observation *seen = statistics_find(q->statistics, activation->wire->name);
     *profile = (Profile){.usable = seen && isfinite(seen->peak),
-                         .extremes = NEW_ARRAY(q->arena, Extremes, site->channels),
-                         .mean = NEW_ARRAY(q->arena, float, site->channels),
-                         .variance = NEW_ARRAY(q->arena, float, site->channels),
+                         .extremes = NEW_ARRAY(q->arena, Extremes, activation->channels),
+                         .mean = NEW_ARRAY(q->arena, float, activation->channels),
+                         .variance = NEW_ARRAY(q->arena, float, activation->channels),
                          .clip = 1};
     profile->detailed = profile->usable && seen->count > 0;
     profile->count = profile->detailed ? (double)seen->count : INFINITY;
     float peak = profile->usable ? seen->peak : 0;
-    for (int64_t c = 0; c < site->channels; c++) {
+    for (int64_t c = 0; c < activation->channels; c++) {
         profile->extremes[c] = (Extremes){{-peak, -peak}, {peak, peak}};
         profile->variance[c] = 1;
         if (profile->detailed) profile_channel(profile, seen, c);
     }
-    widen_for_scarcity(profile, site->channels);
+    widen_for_scarcity(profile, activation->channels);
 }
 
-void profile_sites(Quantizer *q) {
-    q->profiles = NEW_ARRAY(q->arena, Profile, q->network->sites.count);
-    LIST_EACH (site, q->network->sites) profile_site(q, *site, &q->profiles[(*site)->id]);
+void profile_activations(Quantizer *q) {
+    q->profiles = NEW_ARRAY(q->arena, Profile, q->network->activations.count);
+    LIST_EACH (activation, q->network->activations) profile_activation(q, *activation, &q->profiles[(*activation)->id]);
 }
 
-void profile_clip(Quantizer *q, const Site *site) {
-    Profile *profile = &q->profiles[site->id];
-    const Observation *seen = statistics_find(q->statistics, site->wire->name);
+void profile_clip(Quantizer *q, const Activation *activation) {
+    Profile *profile = &q->profiles[activation->id];
+    const Observation *seen = statistics_find(q->statistics, activation->wire->name);
     float limit = clip_range(seen->histogram, q->settings->method);
-    for (Extremes *extremes = profile->extremes; extremes < profile->extremes + site->channels; extremes++)
+    for (Extremes *extremes = profile->extremes; extremes < profile->extremes + activation->channels; extremes++)
         for (int i = 0; i < 2; i++) {
             extremes->low[i] = clamp(extremes->low[i], -limit, limit);
             extremes->high[i] = clamp(extremes->high[i], -limit, limit);

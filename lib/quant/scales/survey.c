@@ -17,38 +17,40 @@ static const double moments_bytes = 1e9;
 typedef struct Survey {
     Quantizer *q;
     int samples;
-    int *histogram_at, *values_at; // by site: places among the outputs, or -1
+    int *histogram_at, *values_at; // by activation: places among the outputs, or -1
     int64_t **histograms;
     LIST(Moments *) moments;
 } Survey;
 
 // Left to choose, it clips only feature maps that are not smoothed. Once each channel has its own range there is
 // nothing to gain, and among tokens the outliers are what carries the most.
-static bool is_clipped(const Quantizer *q, const Site *site) {
-    if (!q->profiles[site->id].detailed || !q->options.allowed[PRECISION_INT8]) return false;
-    if (q->settings->method == METHOD_AUTO) return site->wire->is_map && q->settings->smoothing == SWITCH_OFF;
+static bool is_clipped(const Quantizer *q, const Activation *activation) {
+    if (!q->profiles[activation->id].detailed || !q->options.allowed[PRECISION_INT8]) return false;
+    if (q->settings->method == METHOD_AUTO) return activation->wire->is_map && q->settings->smoothing == SWITCH_OFF;
     return q->settings->method != METHOD_MAX;
 }
 
-static Value *normalized(Quantizer *q, const Site *site, Value *channels_last) {
-    const Profile *profile = &q->profiles[site->id];
-    float *factors = NEW_ARRAY(q->arena, float, site->channels);
-    for (int64_t c = 0; c < site->channels; c++) {
+static Value *normalized(Quantizer *q, const Activation *activation, Value *channels_last) {
+    const Profile *profile = &q->profiles[activation->id];
+    float *factors = NEW_ARRAY(q->arena, float, activation->channels);
+    for (int64_t c = 0; c < activation->channels; c++) {
         float largest = fmaxf(-profile->extremes[c].low[0], profile->extremes[c].high[0]);
         factors[c] = largest > 1e-30F ? 1 / largest : 0;
     }
-    return binary(q->g, SCALAR_MUL, channels_last, constant(q->g, &(Tensor){TYPE_F32, 1, {site->channels}, factors}));
+    return binary(q->g, SCALAR_MUL, channels_last,
+                  constant(q->g, &(Tensor){TYPE_F32, 1, {activation->channels}, factors}));
 }
 
 static void want_survey(Graph *g, void *context) {
     Survey *survey = context;
-    LIST_EACH (each, survey->q->network->sites) {
-        const Site *site = *each;
-        Value *x = wire_unpadded(survey->q->network, site->wire, NAN);
-        x = move_axis(g, x, site->axis, x->shape.rank - 1);
-        if (survey->values_at[site->id] >= 0) survey->values_at[site->id] = runner_want(g, x);
-        if (survey->histograms[site->id])
-            survey->histogram_at[site->id] = runner_want(g, histogram_probe(g, normalized(survey->q, site, x)));
+    LIST_EACH (each, survey->q->network->activations) {
+        const Activation *activation = *each;
+        Value *x = wire_unpadded(survey->q->network, activation->wire, NAN);
+        x = move_axis(g, x, activation->axis, x->shape.rank - 1);
+        if (survey->values_at[activation->id] >= 0) survey->values_at[activation->id] = runner_want(g, x);
+        if (survey->histograms[activation->id])
+            survey->histogram_at[activation->id] =
+                runner_want(g, histogram_probe(g, normalized(survey->q, activation, x)));
     }
 }
 
@@ -62,10 +64,10 @@ static int by_work(const void *first, const void *second) {
     return a->work != b->work ? (a->work > b->work) - (a->work < b->work) : a->layer->id - b->layer->id;
 }
 
-// Products that read a site alike share their moments.
+// Products that read an activation alike share their moments.
 static Moments *twin_moments(const Quantizer *q, const Layer *layer) {
-    LIST_EACH (reader, layer->sites.items[0]->readers) {
-        const Product *other = (*reader)->product, *product = layer->product;
+    LIST_EACH (reader, layer->activations.items[0]->readers) {
+        const WeightedProduct *other = (*reader)->product, *product = layer->product;
         if (q->moments[(*reader)->id] && product->taps == 1 && other->taps == 1 && other->groups == product->groups)
             return q->moments[(*reader)->id];
     }
@@ -78,24 +80,24 @@ static void pick_moments(Survey *survey) {
     LIST(Candidate) candidates = {0};
     blas_use_one_thread();
     LIST_EACH (layer, q->network->layers) {
-        if ((*layer)->role != ROLE_PRODUCT || !q->profiles[(*layer)->sites.items[0]->id].detailed) continue;
+        if ((*layer)->role != ROLE_PRODUCT || !q->profiles[(*layer)->activations.items[0]->id].detailed) continue;
         LIST_PUSH(q->arena, candidates, (Candidate){*layer, moments_work_for(*layer, survey->samples)});
     }
     if (candidates.count) qsort(candidates.items, (size_t)candidates.count, sizeof(Candidate), by_work);
     double work = moments_work[q->settings->effort], bytes = moments_bytes;
     LIST_EACH (candidate, candidates) {
         const Layer *layer = candidate->layer;
-        const Site *site = layer->sites.items[0];
+        const Activation *activation = layer->activations.items[0];
         Moments *moments = twin_moments(q, layer);
         work -= candidate->work;
-        bytes -= moments ? 0 : moments_bytes_for(layer) + sizeof(float) * wire_elements(site->wire);
+        bytes -= moments ? 0 : moments_bytes_for(layer) + sizeof(float) * wire_elements(activation->wire);
         if (work < 0 || bytes < 0) return;
         if (!moments) {
-            moments = moments_new(q->arena, layer, q->profiles[site->id].mean, survey->samples);
+            moments = moments_new(q->arena, layer, q->profiles[activation->id].mean, survey->samples);
             LIST_PUSH(q->arena, survey->moments, moments);
         }
         q->moments[layer->id] = moments;
-        survey->values_at[site->id] = 0;
+        survey->values_at[activation->id] = 0;
     }
 }
 
@@ -105,13 +107,13 @@ static void rerun(Survey *survey) {
     progress_begin(q->options.progress, "rerunning samples", survey->samples);
     for (int i = 0; i < survey->samples; i++) {
         must(q, runner_run(&q->runner, q->counted.items[i].tensors, q->g->err));
-        for (int id = 0; id < q->network->sites.count; id++)
+        for (int id = 0; id < q->network->activations.count; id++)
             if (survey->histograms[id])
                 histogram_add(survey->histograms[id], &q->runner.outputs[survey->histogram_at[id]]);
 #pragma omp parallel for schedule(dynamic)
         for (int k = survey->moments.count - 1; k >= 0; k--) {
             Moments *moments = survey->moments.items[k];
-            moments_add(moments, &q->runner.outputs[survey->values_at[moments_site(moments)->id]]);
+            moments_add(moments, &q->runner.outputs[survey->values_at[moments_activation(moments)->id]]);
             if (i == survey->samples - 1) moments_flush(moments);
         }
         progress_advance(q->options.progress, 1);
@@ -121,26 +123,26 @@ static void rerun(Survey *survey) {
 }
 
 void survey(Quantizer *q) {
-    Sites sites = q->network->sites;
+    Activations activations = q->network->activations;
     int affordable = (int)fmin(q->counted.count, rerun_work[q->settings->effort] / network_work(q->network));
     Survey survey = {.q = q,
                      .samples = affordable < FEWEST_SAMPLES ? 0 : affordable,
-                     .histogram_at = NEW_ARRAY(q->arena, int, sites.count),
-                     .values_at = NEW_ARRAY(q->arena, int, sites.count),
-                     .histograms = NEW_ARRAY(q->arena, int64_t *, sites.count)};
+                     .histogram_at = NEW_ARRAY(q->arena, int, activations.count),
+                     .values_at = NEW_ARRAY(q->arena, int, activations.count),
+                     .histograms = NEW_ARRAY(q->arena, int64_t *, activations.count)};
     bool smooths = q->settings->smoothing == SWITCH_ON, needs_rerun = false;
-    for (int id = 0; id < sites.count; id++) {
+    for (int id = 0; id < activations.count; id++) {
         survey.values_at[id] = -1;
-        if (!is_clipped(q, sites.items[id])) continue;
+        if (!is_clipped(q, activations.items[id])) continue;
         if (smooths && survey.samples)
             survey.histograms[id] = NEW_ARRAY(&q->scratch, int64_t, HISTOGRAM_BINS);
         else
-            profile_clip(q, sites.items[id]);
+            profile_clip(q, activations.items[id]);
         needs_rerun |= survey.histograms[id] != NULL;
     }
     if (survey.samples && q->settings->rounding == ROUNDING_COMPENSATED) pick_moments(&survey);
     if (needs_rerun || survey.moments.count) rerun(&survey);
-    for (int id = 0; id < sites.count; id++) {
+    for (int id = 0; id < activations.count; id++) {
         float clip = survey.histograms[id] ? clip_range(survey.histograms[id], q->settings->method) : 0;
         // Where the samples that were rerun lose nothing, the others may reach further.
         if (clip > 0 && clip < clip_range(survey.histograms[id], METHOD_MAX)) q->profiles[id].clip = fminf(clip, 1);

@@ -66,7 +66,7 @@ static bool factor_covariance(Group *group, const float *sums, int64_t rows_seen
 
 static void prepare_group(Group *group, int64_t number, const Moments *moments, const Coding *coding,
                           const Profile *profile) {
-    const Product *product = moments->layer->product;
+    const WeightedProduct *product = moments->layer->product;
     int64_t length = group->length;
     const float *sums = moments->sums + number * length * length;
     for (int at = 0; at < length; at++) {

@@ -7,13 +7,16 @@
 
 enum { ROWS_PER_COLUMN = 6, FEWEST_ROWS = 4096, BATCH_ROWS = 256 };
 
-static double row_length(const Product *product) { return (double)product->channels * (double)product->taps; }
-static double rows_wanted(const Product *product) { return fmax(FEWEST_ROWS, ROWS_PER_COLUMN * row_length(product)); }
+static double row_length(const WeightedProduct *product) { return (double)product->channels * (double)product->taps; }
+static double rows_wanted(const WeightedProduct *product) {
+    return fmax(FEWEST_ROWS, ROWS_PER_COLUMN * row_length(product));
+}
 
 double moments_work_for(const Layer *layer, int samples) {
-    const Product *product = layer->product;
-    const Site *site = layer->sites.items[0];
-    double length = row_length(product), available = samples * wire_elements(site->wire) / (double)site->channels;
+    const WeightedProduct *product = layer->product;
+    const Activation *activation = layer->activations.items[0];
+    double length = row_length(product),
+           available = samples * wire_elements(activation->wire) / (double)activation->channels;
     if (onnx_is(layer->node, "ConvTranspose") || length < 2 || available < length / 2) return INFINITY;
     double rows = fmin(available, rows_wanted(product));
     return length * length * ((double)product->groups * (rows + length / 3) + (double)product->outputs);
@@ -25,7 +28,7 @@ double moments_bytes_for(const Layer *layer) {
 }
 
 Moments *moments_new(Arena *arena, const Layer *layer, const float *mean, int samples) {
-    const Product *product = layer->product;
+    const WeightedProduct *product = layer->product;
     int64_t length = product->channels * product->taps;
     Moments *moments = NEW(arena, Moments);
     *moments = (Moments){layer, mean, length, .rows_per_sample = (int64_t)ceil(rows_wanted(product) / samples)};

@@ -20,4 +20,6 @@ Moments *moments_new(Arena *arena, const Layer *layer, const float *mean, int sa
 // `input` is F32 with its channels last, and NaN on padding tokens.
 void moments_add(Moments *moments, const Tensor *input);
 void moments_flush(Moments *moments);
-static inline const Site *moments_site(const Moments *moments) { return moments->layer->sites.items[0]; }
+static inline const Activation *moments_activation(const Moments *moments) {
+    return moments->layer->activations.items[0];
+}

@@ -26,8 +26,8 @@ const char *add_initializer(Quantizer *q, OnnxModel *model, const char *name, co
 }
 
 static Inputs describe_inputs(Quantizer *q, const Layer *layer, const Coding *coding) {
-    const Site *site = layer->sites.items[0];
-    int64_t taps = layer->product->taps, count = site->channels * taps;
+    const Activation *activation = layer->activations.items[0];
+    int64_t taps = layer->product->taps, count = activation->channels * taps;
     // A transposed convolution's outputs each take in other taps, so no one bias corrects them.
     bool corrects = q->settings->bias_correction == SWITCH_ON && !onnx_is(layer->node, "ConvTranspose");
     Inputs inputs = {NEW_ARRAY(&q->scratch, float, count), NEW_ARRAY(&q->scratch, float, count),
@@ -35,7 +35,7 @@ static Inputs describe_inputs(Quantizer *q, const Layer *layer, const Coding *co
     for (int64_t i = 0; i < count; i++) {
         float factor = coding->factors ? coding->factors[i / taps] : 1;
         inputs.inverse_factors[i] = 1 / factor;
-        inputs.means[i] = corrects ? q->profiles[site->id].mean[i / taps] * factor : 0;
+        inputs.means[i] = corrects ? q->profiles[activation->id].mean[i / taps] * factor : 0;
         inputs.shifts[i] = coding->shifts ? coding->shifts[i / taps] : 0;
     }
     return inputs;
@@ -121,7 +121,7 @@ __attribute__((always_inline)) static inline float bias_change(Precision precisi
 }
 
 static const char *add_bias(Quantizer *q, const Layer *layer, const Matrix *matrix, const Inputs *inputs) {
-    const Product *product = layer->product;
+    const WeightedProduct *product = layer->product;
     float *bias = product->bias ? fold_scratch(q, product->bias) : NEW_ARRAY(&q->scratch, float, matrix->rows);
     bool is_needed = false;
 #pragma omp parallel for reduction(| : is_needed) if (matrix->rows * matrix->length > PARALLEL_FROM)
@@ -176,7 +176,7 @@ static void reserve_matrix(Quantizer *q, Matrix *matrix) {
     int64_t most = 0;
     if (!q->matrix_memory) {
         LIST_EACH (layer, q->network->layers) {
-            const Product *product = (*layer)->product;
+            const WeightedProduct *product = (*layer)->product;
             if (product) most = MAX(most, product->outputs * product->channels * product->taps);
         }
         q->matrix_memory = arena_alloc(q->arena, (size_t)most * (sizeof(float) + sizeof(uint8_t)));
@@ -188,9 +188,9 @@ static void reserve_matrix(Quantizer *q, Matrix *matrix) {
 const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precision) {
     Rounded **rounded = &q->rounded[precision][layer->id];
     if (*rounded) return *rounded;
-    const Product *product = layer->product;
-    const Site *site = layer->sites.items[0];
-    const Coding *coding = site_coding(q, site, precision);
+    const WeightedProduct *product = layer->product;
+    const Activation *activation = layer->activations.items[0];
+    const Coding *coding = activation_coding(q, activation, precision);
     Inputs inputs = describe_inputs(q, layer, coding);
     Matrix matrix = {.precision = precision, .rows = product->outputs, .length = product->channels * product->taps};
     matrix.block = precision == PRECISION_INT4 ? block_size(q) : matrix.length;
@@ -199,7 +199,7 @@ const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precisi
     must(q, fold_into(q->g, product->weights, matrix.weights, q->g->err));
     matrix.scales = NEW_ARRAY(&q->scratch, float, matrix.rows *matrix.blocks);
     round_to_nearest(q, layer, &matrix, &inputs);
-    if (q->moments[layer->id]) round_compensated(&matrix, q->moments[layer->id], coding, &q->profiles[site->id]);
+    if (q->moments[layer->id]) round_compensated(&matrix, q->moments[layer->id], coding, &q->profiles[activation->id]);
     *rounded = NEW(q->arena, Rounded);
     (*rounded)->bias = add_bias(q, layer, &matrix, &inputs);
     add_weights(q, layer, &matrix, *rounded);

@@ -47,7 +47,7 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     double cycles =
         (double)heads->head_count * (double)heads->rows * (double)heads->key_count * (double)heads->width / 12;
     heads->threads = threads_for(binder->threads, cycles, heads->head_count * CEIL_DIV(heads->rows, QUERY_ROWS));
-    heads->thread_bytes = SUMS_BYTES + heads->epilogue->frame_bytes + QUERY_ROWS * heads->score_bytes;
+    heads->thread_bytes = SUMS_BYTES + heads->epilogue->state_bytes + QUERY_ROWS * heads->score_bytes;
     heads->home = binder_reserve(binder, heads->threads, heads->thread_bytes);
     return heads;
 }
@@ -137,7 +137,7 @@ static void score(Queries *queries) {
     }
 }
 
-static void weigh_values(Queries *queries, Frame *frame) {
+static void weigh_values(Queries *queries, ThreadState *state) {
     const Heads *heads = queries->heads;
     const char *rows[QUERY_ROWS];
     for (int row = 0; row < queries->count; row++) rows[row] = queries->scores + row * heads->score_bytes;
@@ -148,16 +148,16 @@ static void weigh_values(Queries *queries, Frame *frame) {
         multiply(queries, rows, &heads->values, queries->keys, column, sums);
         heads->simd->scalar[SCALAR_MUL][CLASS_F32](&sums, &sums, &scales, &sums, queries->count,
                                                    CEIL_DIV(columns, LANES));
-        frame_finish(frame, sums, queries->head * heads->rows + queries->first, queries->count, column, columns);
+        state_finish(state, sums, queries->head * heads->rows + queries->first, queries->count, column, columns);
     }
 }
 
 static void attend(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Heads *heads = kernel;
     char *memory = run->workspace + heads->home + thread * heads->thread_bytes;
-    Queries queries = {heads, run, .sums = memory, .scores = memory + SUMS_BYTES + heads->epilogue->frame_bytes};
-    Frame frame;
-    frame_open(&frame, heads->epilogue, run, memory + SUMS_BYTES);
+    Queries queries = {heads, run, .sums = memory, .scores = memory + SUMS_BYTES + heads->epilogue->state_bytes};
+    ThreadState state;
+    state_open(&state, heads->epilogue, run, memory + SUMS_BYTES);
     int64_t blocks = CEIL_DIV(heads->rows, QUERY_ROWS);
     for (int64_t task = first; task < end; task++) {
         queries.head = task / blocks;
@@ -167,7 +167,7 @@ static void attend(const void *kernel, const Run *run, int thread, int64_t first
             bool ends_early = heads->counts.at.type && queries.keys.end > queries.first; // with its packed sequence
             queries.count = (int)((ends_early ? MIN(queries.keys.end, block_end) : block_end) - queries.first);
             score(&queries);
-            weigh_values(&queries, &frame);
+            weigh_values(&queries, &state);
         }
     }
 }

@@ -19,11 +19,11 @@ typedef struct Queue {
     Weights weights[]; // by buffer
 } Queue;
 
-typedef struct Binding {
+typedef struct CpuBinding {
     int first, count;
     CpuKernel **kernels;
     int checked; // for tiny weights: each as it first runs, which then finds them in the cache
-} Binding;
+} CpuBinding;
 
 static void *device_open(const Program *program, int gpu, Error *err) {
     (void)gpu, (void)err;
@@ -90,8 +90,8 @@ static double between(void *queue, int from, int to) {
 static void *bind_segment(void *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
     (void)err;
     const Kernel *kernels = ((Queue *)queue)->program->kernels.items + segment->first;
-    Binding *binding = NEW(arena, Binding);
-    *binding = (Binding){segment->first, segment->count, NEW_ARRAY(arena, CpuKernel *, segment->count), 0};
+    CpuBinding *binding = NEW(arena, CpuBinding);
+    *binding = (CpuBinding){segment->first, segment->count, NEW_ARRAY(arena, CpuKernel *, segment->count), 0};
     *workspace_bytes = 0;
     for (int i = 0; i < segment->count; i++) {
         binding->kernels[i] = cpu_bind(arena, &kernels[i], segment->values, &((Queue *)queue)->team);
@@ -121,7 +121,7 @@ static bool has_tiny_weights(Queue *queue, const Kernel *kernel, void *const *bu
 }
 
 static bool run_segment(void *queue, void *bound, const SegmentRun *run, Error *err) {
-    Binding *binding = bound;
+    CpuBinding *binding = bound;
     const Kernel *kernels = ((Queue *)queue)->program->kernels.items + binding->first;
     for (int i = 0; i < binding->count; i++) {
         double start = run->seconds ? seconds_now() : 0;

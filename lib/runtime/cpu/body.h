@@ -38,50 +38,50 @@ typedef struct Operation {
     LIST(Link) links; // a chain that does its work, in place of `loop`
     int joined_to;    // the operation that runs that chain, if another does; else 0
     View view;        // its register; `data` is set for a constant only
-    size_t home;      // the register's place in a frame
+    size_t home;      // the register's place in a state
     bool temporary;   // shares its register, so it runs on every tile
 } Operation;
 
-// Whether it runs at every step of one pass, and is complete only for the next.
+// Whether it runs at every step of one traversal, and is complete only for the next.
 static inline bool accumulates(const Operation *operation) {
     return operation->kind == TILE_ACCUMULATE || operation->kind == TILE_WINDOWS;
 }
 
 enum { MAX_LINKS = 24 };
 
-typedef LIST(int) Pass;
+typedef LIST(int) Traversal;
 
 typedef struct Body {
     const Simd *simd;
-    Tiling tiling;
+    CpuTiling tiling;
     const int64_t *values;
     LIST(Operation) operations;
     // Each pass but the last runs on every tile of the reduced groups, and finishes its reductions for the next.
-    Pass *passes;
+    Traversal *passes;
     int pass_count;
     int anchor; // its operation, or -1
-    size_t frame_bytes;
+    size_t state_bytes;
     int64_t tiles[GROUP_COUNT]; // with no anchor: the tasks along each group
     int threads;
 } Body;
 
-Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling);
+Body *body_translate(Arena *arena, const Nest *nest, const CpuTiling *tiling);
 void body_schedule(Arena *arena, Body *body);                 // the end of the translation: passes and registers
 void body_link(Arena *arena, Body *body, const int *readers); // makes the chains, given how many read each operation
 
 // A body with no anchor, which body_run takes over the whole space.
 Body *body_for_nest(Arena *arena, const Nest *nest, int most_threads);
 Body *body_for_anchor(Arena *arena, const Nest *nest, const int *order, int width); // as tiling_for_anchor
-static inline size_t body_workspace_bytes(const Body *body) { return body->frame_bytes * body->threads; }
+static inline size_t body_workspace_bytes(const Body *body) { return body->state_bytes * body->threads; }
 void body_run(const Body *body, const Run *run);
 
 typedef struct Slot {
     View view;
-    int64_t stamp; // the frame's clock when the operation last ran
+    int64_t stamp; // the state's clock when the operation last ran
 } Slot;
 
 // One thread's state.
-typedef struct Frame {
+typedef struct ThreadState {
     const Body *body;
     const Run *run;
     char *memory;
@@ -89,15 +89,15 @@ typedef struct Frame {
     int64_t first[GROUP_COUNT];
     int count[GROUP_COUNT];
     int64_t clock, moved[1 << GROUP_COUNT]; // when any of a set of groups last moved
-} Frame;
+} ThreadState;
 
-void frame_open(Frame *frame, const Body *body, const Run *run, char *memory); // `memory` has frame_bytes
+void state_open(ThreadState *state, const Body *body, const Run *run, char *memory); // `memory` has state_bytes
 // Runs an epilogue on a block of its anchor's result, no wider than the tiling's width.
-void frame_finish(Frame *frame, View sums, int64_t first_row, int rows, int64_t first_column, int columns);
+void state_finish(ThreadState *state, View sums, int64_t first_row, int rows, int64_t first_column, int columns);
 
-void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes);
+void state_chain(const ThreadState *state, const Operation *operation, const View *out, int rows, int lanes);
 // Moves undecoded elements between a register and a buffer.
-void frame_load(Frame *frame, const Operation *operation, View *out, int rows, int lanes);
-void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes);
-void frame_note_taps(const Frame *frame, const Operation *operation, const View *windows);
-void frame_pool(const Frame *frame, const Operation *operation, const View *out);
+void state_load(ThreadState *state, const Operation *operation, View *out, int rows, int lanes);
+void state_store(const ThreadState *state, const Operation *operation, int rows, int lanes);
+void state_note_taps(const ThreadState *state, const Operation *operation, const View *windows);
+void state_pool(const ThreadState *state, const Operation *operation, const View *out);

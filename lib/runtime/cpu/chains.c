@@ -104,12 +104,12 @@ void body_link(Arena *arena, Body *body, const int *readers) {
     }
 }
 
-void frame_chain(const Frame *frame, const Operation *operation, const View *out, int rows, int lanes) {
+void state_chain(const ThreadState *state, const Operation *operation, const View *out, int rows, int lanes) {
     Link links[MAX_LINKS];
     int count = operation->links.count;
     for (int i = 0; i < count; i++) {
         links[i] = operation->links.items[i];
-        links[i].view = i < count - 1 ? frame->slots[links[i].operand].view : *out;
+        links[i].view = i < count - 1 ? state->slots[links[i].operand].view : *out;
     }
-    frame->body->simd->chain(links, count, rows, lanes);
+    state->body->simd->chain(links, count, rows, lanes);
 }

@@ -103,7 +103,7 @@ void *depthwise_bind(Binder *binder, const Kernel *kernel) {
     channels->threads = threads_for(binder->threads, vectors * (taps + 8) / 2, INT64_MAX);
     choose_block_pixels(channels);
     channels->epilogue = body_for_anchor(binder->arena, &nest, NULL, channels->block_channels);
-    channels->thread_bytes = SUMS_BYTES + channels->epilogue->frame_bytes +
+    channels->thread_bytes = SUMS_BYTES + channels->epilogue->state_bytes +
                              ROUND_UP((strided_count(weights, 0, channels->rank - 1) + 1) * sizeof(TapLine), 64);
     channels->home = binder_reserve(binder, channels->threads, channels->thread_bytes);
     return channels;
@@ -163,15 +163,15 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     const Channels *channels = kernel;
     const Window *window = &channels->windows[channels->rank - 1];
     char *memory = run->workspace + channels->home + thread * channels->thread_bytes;
-    TapLine *lines = (TapLine *)(memory + SUMS_BYTES + channels->epilogue->frame_bytes);
+    TapLine *lines = (TapLine *)(memory + SUMS_BYTES + channels->epilogue->state_bytes);
     const View sums = {memory, 4L * ROUND_UP(channels->block_channels, LANES), 4L * LANES};
     Depthwise job = {.lines = lines,
                      .pixel_step = window->stride * window->input_step,
                      .tap_step = window->dilation * window->input_step,
                      .weight_step = window->weight_step,
                      .signed_weights = dtype_info(channels->weights.at.type)->is_signed};
-    Frame frame;
-    frame_open(&frame, channels->epilogue, run, memory + SUMS_BYTES);
+    ThreadState state;
+    state_open(&state, channels->epilogue, run, memory + SUMS_BYTES);
     for (int64_t task = first, across = CEIL_DIV(channels->count, channels->block_channels); task < end; task++) {
         int64_t channel = task % across * channels->block_channels, start = task / across * channels->block_pixels,
                 stop = MIN(start + channels->block_pixels, channels->pixels);
@@ -188,7 +188,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
             job.sums.data += (to - from) * sums.row_step;
         }
         restore_subnormals(run, mode);
-        frame_finish(&frame, sums, start, (int)(stop - start), channel, job.channels);
+        state_finish(&state, sums, start, (int)(stop - start), channel, job.channels);
     }
 }
 

@@ -96,7 +96,7 @@ void operand_stage(Binder *binder, Operand *operand, const Staging *staging) {
     }
     operand->source = from;
     operand->copy = bind_copy(binder, &from, to);
-    operand->frames = binder_reserve(binder, 1, body_workspace_bytes(operand->copy));
+    operand->states = binder_reserve(binder, 1, body_workspace_bytes(operand->copy));
     operand->home = binder_reserve(binder, count + LANES, dtype_bytes(to->type));
     operand->origin = operand->home + skipped * dtype_bytes(to->type);
     operand->staging = *staging;
@@ -126,7 +126,7 @@ void operand_prepare(const Operand *operand, const Run *run) {
     if (!operand->copy) return;
     if (operand->last_padded >= 0) clear_padding(operand, run->workspace + operand->home, 0);
     void *buffers[] = {strided_data(&operand->source, run), run->workspace + operand->origin};
-    body_run(operand->copy, &(Run){buffers, run->workspace + operand->frames, run->fault, .team = run->team});
+    body_run(operand->copy, &(Run){buffers, run->workspace + operand->states, run->fault, .team = run->team});
 }
 
 const char *operand_data(const Operand *operand, const Run *run) {

@@ -45,7 +45,7 @@ typedef struct Operand {
     Strided source; // what it copies
     Staging staging;
     int last_padded;             // axis, or -1
-    size_t frames, home, origin; // in the workspace: the copy starts at `home`, and its first element at `origin`
+    size_t states, home, origin; // in the workspace: the copy starts at `home`, and its first element at `origin`
 } Operand;
 
 // Makes the operand a dense copy, which a block may be read past the end of. `at` leaves the padding out.

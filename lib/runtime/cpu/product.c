@@ -15,9 +15,9 @@ typedef struct Block {
 
 static const char zeros[sizeof(int64_t) * TILE_COLUMNS] __attribute__((aligned(64)));
 
-static ptrdiff_t sum_bytes(const Product *product) { return MAX(dtype_bytes(product->first.at.type), 4); }
+static ptrdiff_t sum_bytes(const CpuProduct *product) { return MAX(dtype_bytes(product->first.at.type), 4); }
 
-static const char *locate_row(const Product *product, const char *address, int64_t row, int64_t *phase) {
+static const char *locate_row(const CpuProduct *product, const char *address, int64_t row, int64_t *phase) {
     *phase = 0;
     for (const RowAxis *axis = product->axes + product->axis_count - 1; axis >= product->axes; row /= axis--->extent) {
         int64_t position = row % axis->extent * axis->step + axis->shift;
@@ -32,7 +32,7 @@ static const char *locate_row(const Product *product, const char *address, int64
 }
 
 // Along the last axis, rows `spread` apart share a phase and are evenly spaced.
-static void locate_rows(const Product *product, const char *origin, Block *block) {
+static void locate_rows(const CpuProduct *product, const char *origin, Block *block) {
     const RowAxis last = product->axes[product->axis_count - 1];
     for (int64_t start = 0, end = last.extent - block->first_row % last.extent; start < block->rows;
          start = end, end += last.extent)
@@ -47,7 +47,7 @@ static void locate_rows(const Product *product, const char *origin, Block *block
 }
 
 // Flipping the rows' top bits adds the same to every row's sums: what a row of zeros then gives.
-static void cancel_flip(const Product *product, const Multiply *whole, uint32_t *start) {
+static void cancel_flip(const CpuProduct *product, const Multiply *whole, uint32_t *start) {
     Multiply job = *whole;
     Stretch stretch;
     job.rows = (const char *[]){zeros};
@@ -63,7 +63,7 @@ static void cancel_flip(const Product *product, const Multiply *whole, uint32_t 
 }
 
 // The depth goes in chunks, so that each chunk of the panels stays in the cache for all the rows.
-static void multiply_chunks(const Product *product, Multiply *job, const Phase *phase) {
+static void multiply_chunks(const CpuProduct *product, Multiply *job, const Phase *phase) {
     uint32_t start[TILE_COLUMNS];
     int left = job->stretch_count = phase->stretches.count;
     job->stretches = phase->stretches.items;
@@ -86,7 +86,7 @@ static void multiply_chunks(const Product *product, Multiply *job, const Phase *
 }
 
 // A phase that no tap has gives zeros.
-static const Phase *find_phase(const Product *product, int64_t number) {
+static const Phase *find_phase(const CpuProduct *product, int64_t number) {
     static const Phase empty;
     LIST_EACH (phase, product->phases)
         if (phase->number == number) return phase;
@@ -94,7 +94,7 @@ static const Phase *find_phase(const Product *product, int64_t number) {
 }
 
 // Takes some rows of a block across its columns, a tile at a time.
-static void multiply_rows(const Product *product, const Block *block, Multiply *job, const Phase *phase) {
+static void multiply_rows(const CpuProduct *product, const Block *block, Multiply *job, const Phase *phase) {
     job->panel_step = product->panels.panel_bytes;
     job->flip = product->flip;
     for (int tile = 0, tiles = CEIL_DIV(block->columns, TILE_COLUMNS); tile < tiles; tile++) {
@@ -107,7 +107,7 @@ static void multiply_rows(const Product *product, const Block *block, Multiply *
 }
 
 // The rows of each phase are multiplied together.
-static void multiply_phases(const Product *product, Block *block) {
+static void multiply_phases(const CpuProduct *product, Block *block) {
     const char *rows[BLOCK_ROWS];
     char *sums[BLOCK_ROWS];
     for (int first = 0, done = 0; done < block->rows; first++) {
@@ -126,7 +126,7 @@ static void multiply_phases(const Product *product, Block *block) {
 }
 
 // A plain matrix is read a few rows at a time, from side to side, which the processor fetches ahead.
-static void multiply_plain(const Product *product, const Block *block) {
+static void multiply_plain(const CpuProduct *product, const Block *block) {
     enum { STEPS_AT_ONCE = 16 };
     const Panels *panels = &product->panels;
     Stretch stretch = {.row_step = sizeof(float)};
@@ -145,7 +145,7 @@ static void multiply_plain(const Product *product, const Block *block) {
     }
 }
 
-static void multiply_block(const Product *product, const Run *run, Block *block) {
+static void multiply_block(const CpuProduct *product, const Run *run, Block *block) {
     block->panels = panels_data(&product->panels, run, block->matrix, block->first_column);
     if (product->transposed)
         multiply_phases(product, block);
@@ -161,12 +161,12 @@ typedef struct Grid {
     int64_t rows, down, across; // `across` is for one group
 } Grid;
 
-static Grid grid_of(const Product *product, const Run *run) {
+static Grid grid_of(const CpuProduct *product, const Run *run) {
     int64_t rows = rows_needed(run, product->rows);
     return (Grid){rows, CEIL_DIV(rows, product->block_rows), CEIL_DIV(product->columns, product->block_columns)};
 }
 
-static void place_block(const Product *product, const Grid *grid, int64_t task, Block *block) {
+static void place_block(const CpuProduct *product, const Grid *grid, int64_t task, Block *block) {
     int64_t tiles = grid->across * product->groups, batch = task / (tiles * grid->down),
             within = task % (tiles * grid->down);
     int64_t tile = product->rows_inner ? within / grid->down : within % tiles;
@@ -180,7 +180,7 @@ static void place_block(const Product *product, const Grid *grid, int64_t task, 
 }
 
 static void run_blocks(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
-    const Product *product = kernel;
+    const CpuProduct *product = kernel;
     const Grid grid = grid_of(product, run);
     char *memory = run->workspace + product->home + thread * product->thread_bytes;
     ptrdiff_t block_step = sum_bytes(product) * LANES;
@@ -188,8 +188,8 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     block.backwards = run->is_odd;
     block.sums = (View){memory, block_step * CEIL_DIV(product->block_columns, LANES), block_step};
     for (int row = 0; row < product->block_rows; row++) block.sum_rows[row] = memory + row * block.sums.row_step;
-    Frame frame;
-    frame_open(&frame, product->epilogue, run, memory + SUMS_BYTES);
+    ThreadState state;
+    state_open(&state, product->epilogue, run, memory + SUMS_BYTES);
     for (int64_t task = first; task < end; task++) {
         place_block(product, &grid, task, &block);
         locate_rows(product, operand_data(&product->first, run) + block.group * product->group_step, &block);
@@ -197,12 +197,12 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
         multiply_block(product, run, &block);
         restore_subnormals(run, mode);
         int64_t column = block.group * product->columns + block.first_column;
-        frame_finish(&frame, block.sums, block.first_row, block.rows, column, block.columns);
+        state_finish(&state, block.sums, block.first_row, block.rows, column, block.columns);
     }
 }
 
 void product_run(const void *kernel, const Run *run) {
-    const Product *product = kernel;
+    const CpuProduct *product = kernel;
     const Grid grid = grid_of(product, run);
     int64_t tasks = product->batches * grid.down * product->groups * grid.across;
     if (!tasks) return;

@@ -18,7 +18,7 @@ typedef struct Phase {
     LIST(Stretch) stretches;
 } Phase;
 
-typedef struct Product {
+typedef struct CpuProduct {
     const Simd *simd;
     Arithmetic arithmetic;
     uint32_t flip;
@@ -37,6 +37,6 @@ typedef struct Product {
     Body *epilogue;
     size_t home, thread_bytes;
     int threads;
-} Product;
+} CpuProduct;
 
 enum { SUMS_BYTES = BLOCK_ROWS * TILE_COLUMNS * sizeof(int64_t) };

@@ -12,7 +12,7 @@ bool conv_joins_taps(const Kernel *kernel) {
            shape->dims[shape->rank - 1]->value % elements_per_step(kernel->operands[1].type) != 0;
 }
 
-static void choose_arithmetic(Product *product, const Kernel *kernel) {
+static void choose_arithmetic(CpuProduct *product, const Kernel *kernel) {
     const DTypeInfo *first = dtype_info(kernel->operands[0].type), *second = dtype_info(kernel->operands[1].type);
     product->arithmetic = (Arithmetic)first->class;
     if (elements_per_step(kernel->operands[0].type) == 1) return;
@@ -20,7 +20,7 @@ static void choose_arithmetic(Product *product, const Kernel *kernel) {
     product->flip = first->is_signed == second->is_signed && !product->simd->widens_rows ? 0x80808080 : 0;
 }
 
-static Phase *phase_numbered(Arena *arena, Product *product, int64_t number) {
+static Phase *phase_numbered(Arena *arena, CpuProduct *product, int64_t number) {
     LIST_EACH (phase, product->phases)
         if (phase->number == number) return phase;
     LIST_PUSH(arena, product->phases, (Phase){.number = number});
@@ -40,7 +40,7 @@ static bool join_stretch(Stretch *last, const Stretch *next, ptrdiff_t panel_ste
 }
 
 // Adds a tap's steps, cut to fit a chunk.
-static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdiff_t row_offset, int64_t tap) {
+static void add_tap(Arena *arena, CpuProduct *product, int64_t phase_number, ptrdiff_t row_offset, int64_t tap) {
     Phase *phase = phase_numbered(arena, product, phase_number);
     const Panels *panels = &product->panels;
     ptrdiff_t panel_step = panels->step_bytes,
@@ -55,7 +55,7 @@ static void add_tap(Arena *arena, Product *product, int64_t phase_number, ptrdif
 }
 
 // A last step of fewer than four elements reads on into the next row, and multiplies that by the panels' zeros.
-static Staging staging_for(const Product *product) {
+static Staging staging_for(const CpuProduct *product) {
     const Strided *first = &product->first.at;
     int per_step = elements_per_step(first->type);
     return (Staging){.type = per_step > 1 && product->simd->widens_rows ? TYPE_I16 : multiplied_type(first->type),
@@ -63,7 +63,7 @@ static Staging staging_for(const Product *product) {
 }
 
 // The trailing batch axes along which the second operand repeats count as rows.
-static void bind_matmul(Binder *binder, Product *product, const Kernel *kernel) {
+static void bind_matmul(Binder *binder, CpuProduct *product, const Kernel *kernel) {
     Strided *a = &product->first.at, b = strided_of(&kernel->operands[1], binder->values);
     Staging staging = staging_for(product);
     operand_require(binder, &product->first, &staging);
@@ -80,7 +80,7 @@ static void bind_matmul(Binder *binder, Product *product, const Kernel *kernel) 
 }
 
 // The input gains real zeros wherever a tap falls outside it, so that no inner loop tests for edges.
-static void pad_input(Binder *binder, Product *product, const Conv *conv, const Strided *weights, Staging *staging) {
+static void pad_input(Binder *binder, CpuProduct *product, const Conv *conv, const Strided *weights, Staging *staging) {
     for (int axis = 1; axis < product->axis_count; axis++) {
         const RowAxis *rows = &product->axes[axis];
         int64_t reach = (rows->extent - 1) * rows->step + (weights->extents[axis] - 1) * conv->dilation[axis - 1];
@@ -95,7 +95,7 @@ static void pad_input(Binder *binder, Product *product, const Conv *conv, const 
 }
 
 // A tap's offset from a row's address, and the phase of the rows that use it.
-static ptrdiff_t locate_tap(const Product *product, const Conv *conv, const Strided *weights, int64_t tap,
+static ptrdiff_t locate_tap(const CpuProduct *product, const Conv *conv, const Strided *weights, int64_t tap,
                             int64_t *phase) {
     ptrdiff_t offset = 0;
     *phase = 0;
@@ -109,7 +109,7 @@ static ptrdiff_t locate_tap(const Product *product, const Conv *conv, const Stri
     return offset;
 }
 
-static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel, const Strided *weights) {
+static void bind_grouped(Binder *binder, CpuProduct *product, const Kernel *kernel, const Strided *weights) {
     const Conv *conv = &kernel->attributes.conv;
     Strided *x = &product->first.at, grouped = *weights;
     product->groups = conv->groups;
@@ -130,7 +130,7 @@ static void bind_grouped(Binder *binder, Product *product, const Kernel *kernel,
     }
 }
 
-static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, const int64_t *sizes) {
+static void bind_conv(Binder *binder, CpuProduct *product, const Kernel *kernel, const int64_t *sizes) {
     const Conv *conv = &kernel->attributes.conv;
     Strided weights = strided_of(&kernel->operands[1], binder->values);
     product->axis_count = weights.rank - 1;
@@ -147,7 +147,7 @@ static void bind_conv(Binder *binder, Product *product, const Kernel *kernel, co
 }
 
 // Blocks are tall, so that the panels are read seldom, unless there are few rows, or too few blocks for the threads.
-static void choose_block(Product *product) {
+static void choose_block(CpuProduct *product) {
     enum { TILE_ROWS = 6, ROWS_FOR_A_TILE = 4, ROWS_FOR_A_BLOCK = 2 }; // what starting each costs
     double matrices = (double)(product->batches * product->groups), least = INFINITY;
     for (int tiles = 1; tiles * TILE_COLUMNS <= WIDEST_BLOCK; tiles *= 2)
@@ -161,7 +161,7 @@ static void choose_block(Product *product) {
         }
 }
 
-static void plan_tasks(Binder *binder, Product *product, const Nest *nest) {
+static void plan_tasks(Binder *binder, CpuProduct *product, const Nest *nest) {
     const Panels *panels = &product->panels;
     double vectors =
         (double)(product->batches * product->groups) * (double)(product->rows + 4) * (double)panels->panel_count;
@@ -170,15 +170,15 @@ static void plan_tasks(Binder *binder, Product *product, const Nest *nest) {
     choose_block(product);
     product->rows_inner = product->columns * panels->tap_count > product->rows;
     product->epilogue = body_for_anchor(binder->arena, nest, NULL, product->block_columns);
-    product->thread_bytes = SUMS_BYTES + product->epilogue->frame_bytes;
+    product->thread_bytes = SUMS_BYTES + product->epilogue->state_bytes;
     product->home = binder_reserve(binder, product->threads, product->thread_bytes);
 }
 
 void *product_bind(Binder *binder, const Kernel *kernel) {
-    Product *product = NEW(binder->arena, Product);
+    CpuProduct *product = NEW(binder->arena, CpuProduct);
     Nest nest = nest_of(binder->arena, kernel, binder->values);
-    *product =
-        (Product){simd_best(), .first.at = strided_of(&kernel->operands[0], binder->values), .batches = 1, .groups = 1};
+    *product = (CpuProduct){simd_best(), .first.at = strided_of(&kernel->operands[0], binder->values), .batches = 1,
+                            .groups = 1};
     choose_arithmetic(product, kernel);
     if (kernel->op == OP_MATMUL)
         bind_matmul(binder, product, kernel);

@@ -5,7 +5,7 @@
 
 typedef struct Usage {
     int depth;  // the passes that must finish before it can be read
-    int seen;   // the last pass found to need it, plus 1
+    int seen;   // the last traversal found to need it, plus 1
     int passes; // how many need it
     int runs_at, last_reader;
 } Usage;
@@ -29,18 +29,18 @@ static int own_pass(const Body *body, const Operation *operation, int depth) {
     return operation->varies & body->tiling.reduced ? depth : body->pass_count - 1;
 }
 
-static void fill_pass(Arena *arena, Body *body, Usage *usage, int pass) {
+static void fill_pass(Arena *arena, Body *body, Usage *usage, int traversal) {
     const Operation *operations = body->operations.items;
     for (int i = body->operations.count - 1; i >= 0; i--) {
         int own = own_pass(body, &operations[i], usage[i].depth);
-        if (own >= 0) usage[i].seen = own == pass ? pass + 1 : 0;
-        for (int k = 0; k < 3 && usage[i].seen == pass + 1; k++)
-            if (operations[i].operands[k] >= 0) usage[operations[i].operands[k]].seen = pass + 1;
+        if (own >= 0) usage[i].seen = own == traversal ? traversal + 1 : 0;
+        for (int k = 0; k < 3 && usage[i].seen == traversal + 1; k++)
+            if (operations[i].operands[k] >= 0) usage[operations[i].operands[k]].seen = traversal + 1;
     }
     for (int i = 0; i < body->operations.count; i++) {
-        if (usage[i].seen != pass + 1 || operations[i].kind <= TILE_ANCHOR) continue;
+        if (usage[i].seen != traversal + 1 || operations[i].kind <= TILE_ANCHOR) continue;
         usage[i].passes++;
-        LIST_PUSH(arena, body->passes[pass], i);
+        LIST_PUSH(arena, body->passes[traversal], i);
     }
 }
 
@@ -62,16 +62,16 @@ static void settle_chains(Body *body, Usage *usage) {
         for (const int *x = operations[i].operands; x < operations[i].operands + 3; x++)
             if (*x >= 0) usage[*x].last_reader = MAX(usage[*x].last_reader, usage[i].runs_at);
     }
-    for (Pass *pass = body->passes; pass < body->passes + body->pass_count; pass++) {
+    for (Traversal *traversal = body->passes; traversal < body->passes + body->pass_count; traversal++) {
         int kept = 0;
-        LIST_EACH (number, *pass)
-            if (!operations[*number].joined_to) pass->items[kept++] = *number;
-        pass->count = kept;
+        LIST_EACH (number, *traversal)
+            if (!operations[*number].joined_to) traversal->items[kept++] = *number;
+        traversal->count = kept;
     }
 }
 
 // Sets the view's steps, and returns the register's size.
-static size_t shape_register(const Tiling *tiling, Operation *operation) {
+static size_t shape_register(const CpuTiling *tiling, Operation *operation) {
     ptrdiff_t block = (ptrdiff_t)operation->bytes * LANES, row = block * CEIL_DIV(tiling->tile[COLUMNS], LANES);
     unsigned shape = operation->varies & BY_BOTH;
     if (operation->kind == TILE_STORE) return 0;
@@ -98,7 +98,7 @@ typedef struct Register {
 // An operation that one pass needs anew on every tile gives its register back after its last reader.
 static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
     unsigned moving = 0;
-    for (Group group = 0; group < GROUP_COUNT; group++) moving |= (body->tiling.counts[group] != 1) << group;
+    for (AxisGroup group = 0; group < GROUP_COUNT; group++) moving |= (body->tiling.counts[group] != 1) << group;
     LIST(Register) shared = {0};
     size_t used = ROUND_UP(sizeof(Slot) * body->operations.count, 64);
     for (int i = 0; i < body->operations.count; i++) {
@@ -120,15 +120,15 @@ static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
             LIST_PUSH(arena, shared, (Register){used, bytes, usage[i].last_reader});
         if (!spare) used += ROUND_UP(bytes, 64) + 64; // the gap keeps registers from aliasing in the cache
     }
-    body->frame_bytes = used;
+    body->state_bytes = used;
 }
 
 void body_schedule(Arena *arena, Body *body) {
     Arena scratch = {0};
     Usage *usage = NEW_ARRAY(&scratch, Usage, body->operations.count);
     body->pass_count = count_passes(body, usage);
-    body->passes = NEW_ARRAY(arena, Pass, body->pass_count);
-    for (int pass = 0; pass < body->pass_count; pass++) fill_pass(arena, body, usage, pass);
+    body->passes = NEW_ARRAY(arena, Traversal, body->pass_count);
+    for (int traversal = 0; traversal < body->pass_count; traversal++) fill_pass(arena, body, usage, traversal);
     body_link(arena, body, count_readers(&scratch, body, usage));
     settle_chains(body, usage);
     assign_registers(arena, body, usage);

@@ -41,7 +41,7 @@ static void add_term(Arena *arena, Offset *offset, Dim node, int64_t factor, con
         add_to(&term->factor, factor);
         return;
     }
-    LIST_PUSH(arena, offset->terms, (Term){node, factor});
+    LIST_PUSH(arena, offset->terms, (OffsetTerm){node, factor});
 }
 
 Offset offset_of(Arena *arena, Dim expression, const int64_t *values) {
@@ -79,8 +79,8 @@ static bool can_merge(const Nest *nest, int outer, int inner) {
 
 static int axis_at(const int *order, int place) { return order ? order[place] : place; }
 
-static Tiling merge_axes(const Nest *nest, const int *order, int count) {
-    Tiling tiling = {.reduced = 1 << STEPS, .counts = {1, 1, 1, 1}, .tile = {1, 1, 1, 1}};
+static CpuTiling merge_axes(const Nest *nest, const int *order, int count) {
+    CpuTiling tiling = {.reduced = 1 << STEPS, .counts = {1, 1, 1, 1}, .tile = {1, 1, 1, 1}};
     for (int axis = 0; axis < nest->rank; axis++) tiling.extents[axis] = nest->extents[axis];
     for (int i = 0, outer = -1; i < count; i++) {
         int inner = axis_at(order, i);
@@ -113,7 +113,7 @@ static double column_cost(const Nest *nest, int axis, int64_t extent) {
     return cost;
 }
 
-static int choose_columns(const Nest *nest, const Tiling *tiling) {
+static int choose_columns(const Nest *nest, const CpuTiling *tiling) {
     int best = nest->rank - 1;
     double least = INFINITY;
     for (int axis = 0; axis < nest->rank; axis++) {
@@ -124,7 +124,7 @@ static int choose_columns(const Nest *nest, const Tiling *tiling) {
 }
 
 // When an access strides across the columns: the axis along which it is contiguous. Else -1.
-static int transposed_axis(const Nest *nest, const Tiling *tiling) {
+static int transposed_axis(const Nest *nest, const CpuTiling *tiling) {
     for (int i = 0; i < nest->count; i++) {
         const int64_t *strides = nest->offsets[i].strides;
         if (!instruction_touches_memory(&nest->body[i]) || (uint64_t)strides[tiling->column_axis] <= 1) continue;
@@ -135,7 +135,7 @@ static int transposed_axis(const Nest *nest, const Tiling *tiling) {
 }
 
 // Call from the innermost axis of a group outwards.
-static void join_group(Tiling *tiling, int axis, Group group) {
+static void join_group(CpuTiling *tiling, int axis, AxisGroup group) {
     tiling->groups[axis] = group;
     tiling->divisors[axis] = tiling->counts[group];
     tiling->counts[group] *= tiling->extents[axis];
@@ -148,7 +148,7 @@ static int rows_for(int width) {
 }
 
 // Rows come from the reduced axes when those fill a tile better, or are too long to sum one by one.
-static bool rows_are_reduced(const Nest *nest, const Tiling *tiling) {
+static bool rows_are_reduced(const Nest *nest, const CpuTiling *tiling) {
     int64_t kept = 1, reduced = 1;
     for (int axis = 0; axis < nest->rank; axis++)
         if (axis != tiling->column_axis) *(is_reduced(nest, axis) ? &reduced : &kept) *= tiling->extents[axis];
@@ -157,7 +157,7 @@ static bool rows_are_reduced(const Nest *nest, const Tiling *tiling) {
 }
 
 // Rows along a single axis are evenly spaced, and so are used in place.
-static bool has_enough_rows(const Tiling *tiling) {
+static bool has_enough_rows(const CpuTiling *tiling) {
     return tiling->counts[ROWS] >= LANES / 2 &&
            tiling->counts[ROWS] * MIN(tiling->counts[COLUMNS], TILE_ELEMENTS) >= TILE_ELEMENTS / 3;
 }
@@ -168,14 +168,14 @@ static int even_rows(int64_t count, int most) {
     return (int)MIN(MIN(ROUND_UP(rows, 16), most), count);
 }
 
-static bool has_irregular_columns(const Nest *nest, const Tiling *tiling) {
+static bool has_irregular_columns(const Nest *nest, const CpuTiling *tiling) {
     for (int i = 0; i < nest->count; i++)
         if (nest->offsets[i].irregular >> tiling->column_axis & 1) return true;
     return false;
 }
 
 // Long rows with irregular addresses are cut short, so that many of them share the work of finding those.
-static int choose_width(const Nest *nest, const Tiling *tiling, int transposed) {
+static int choose_width(const Nest *nest, const CpuTiling *tiling, int transposed) {
     int64_t columns = MAX(tiling->counts[COLUMNS], 1), widest = TILE_ELEMENTS;
     if (transposed >= 0)
         widest = MAX(TRANSPOSING_WIDTH, TILE_ELEMENTS / tiling->extents[transposed] / LANES * LANES);
@@ -188,8 +188,8 @@ static int choose_width(const Nest *nest, const Tiling *tiling, int transposed) 
     return (int)MIN(columns, widest);
 }
 
-Tiling tiling_choose(const Nest *nest) {
-    Tiling tiling = merge_axes(nest, NULL, nest->rank);
+CpuTiling tiling_choose(const Nest *nest) {
+    CpuTiling tiling = merge_axes(nest, NULL, nest->rank);
     tiling.column_axis = choose_columns(nest, &tiling);
     join_group(&tiling, tiling.column_axis, COLUMNS);
     bool reduced_rows = rows_are_reduced(nest, &tiling);
@@ -210,13 +210,13 @@ Tiling tiling_choose(const Nest *nest) {
     return tiling;
 }
 
-void tiling_favour_rows(Tiling *tiling) {
+void tiling_favour_rows(CpuTiling *tiling) {
     tiling->tile[ROWS] = even_rows(MAX(tiling->counts[ROWS], 1), MAX_TILE_ROWS);
     tiling->tile[COLUMNS] = MIN(tiling->tile[COLUMNS], ROUND_UP(TILE_ELEMENTS / tiling->tile[ROWS], 4 * LANES));
 }
 
-Tiling tiling_for_anchor(const Nest *nest, const int *order, int width) {
-    Tiling tiling = merge_axes(nest, order, nest->rank - 1);
+CpuTiling tiling_for_anchor(const Nest *nest, const int *order, int width) {
+    CpuTiling tiling = merge_axes(nest, order, nest->rank - 1);
     tiling.column_axis = axis_at(order, nest->rank - 1);
     join_group(&tiling, tiling.column_axis, COLUMNS);
     for (int i = nest->rank - 2; i >= 0; i--) join_group(&tiling, axis_at(order, i), ROWS);

@@ -23,12 +23,12 @@ static int evenly_spaced(const int64_t *bases, int rows) {
     return count;
 }
 
-static Transfer transfer_of(const Frame *frame, const Operation *operation, int rows, int lanes) {
-    const View *bases = &frame->slots[operation->operands[0]].view;
+static Transfer transfer_of(const ThreadState *state, const Operation *operation, int rows, int lanes) {
+    const View *bases = &state->slots[operation->operands[0]].view;
     const int64_t *base = (const int64_t *)bases->data;
-    Transfer t = {frame->body->simd, .row_stride = operation->row_stride, .stride = operation->number, .rows = rows,
+    Transfer t = {state->body->simd, .row_stride = operation->row_stride, .stride = operation->number, .rows = rows,
                   .lanes = lanes};
-    int64_t start = frame->first[ROWS] * t.row_stride + frame->first[COLUMNS] * t.stride;
+    int64_t start = state->first[ROWS] * t.row_stride + state->first[COLUMNS] * t.stride;
     if (!(operation->varies & BY_COLUMN)) t.stride = t.row_stride;
     if (bases->block_step && evenly_spaced(base, rows) < rows) {
         t.bases = base;
@@ -36,9 +36,9 @@ static Transfer transfer_of(const Frame *frame, const Operation *operation, int 
         start += base[0];
         t.row_stride += bases->block_step && rows > 1 ? base[1] - base[0] : 0;
     }
-    t.origin = (char *)frame->run->buffers[operation->buffer] + start * operation->bytes;
+    t.origin = (char *)state->run->buffers[operation->buffer] + start * operation->bytes;
     if (operation->operands[1] < 0) return t;
-    const View *table = &frame->slots[operation->operands[1]].view;
+    const View *table = &state->slots[operation->operands[1]].view;
     t.table = (const int64_t *)table->data;
     t.table_step = table->row_step / (ptrdiff_t)sizeof(int64_t);
     return t;
@@ -146,43 +146,43 @@ static bool view_in_place(const Transfer *t, ptrdiff_t bytes, View *view) {
     return true;
 }
 
-void frame_load(Frame *frame, const Operation *operation, View *out, int rows, int lanes) {
-    Transfer transfer = transfer_of(frame, operation, rows, lanes);
+void state_load(ThreadState *state, const Operation *operation, View *out, int rows, int lanes) {
+    Transfer transfer = transfer_of(state, operation, rows, lanes);
     if (view_in_place(&transfer, operation->bytes, out)) return;
     *out = operation->view;
-    out->data = frame->memory + operation->home;
+    out->data = state->memory + operation->home;
     transfer.tile = *out;
     move_elements(&transfer, operation->bytes, false);
 }
 
-void frame_store(const Frame *frame, const Operation *operation, int rows, int lanes) {
-    const Operation *source = &frame->body->operations.items[operation->operands[2]];
-    Transfer transfer = transfer_of(frame, operation, rows, lanes);
-    transfer.tile = frame->slots[operation->operands[2]].view;
+void state_store(const ThreadState *state, const Operation *operation, int rows, int lanes) {
+    const Operation *source = &state->body->operations.items[operation->operands[2]];
+    Transfer transfer = transfer_of(state, operation, rows, lanes);
+    transfer.tile = state->slots[operation->operands[2]].view;
     bool in_place = source->joined_to && view_in_place(&transfer, operation->bytes, &transfer.tile);
-    if (source->joined_to) frame_chain(frame, source, &transfer.tile, rows, lanes);
+    if (source->joined_to) state_chain(state, source, &transfer.tile, rows, lanes);
     if (!in_place) move_elements(&transfer, operation->bytes, true);
 }
 
-void frame_note_taps(const Frame *frame, const Operation *operation, const View *windows) {
+void state_note_taps(const ThreadState *state, const Operation *operation, const View *windows) {
     static const int32_t always = true;
-    const View bases = frame->slots[operation->operands[0]].view,
+    const View bases = state->slots[operation->operands[0]].view,
                inside = operation->operands[1] < 0 ? (View){.data = (char *)&always}
-                                                   : frame->slots[operation->operands[1]].view;
-    ptrdiff_t row_stride = operation->row_stride, start = frame->first[ROWS] * row_stride;
-    for (ptrdiff_t row = 0, rows = frame->count[ROWS]; row < rows; row++) {
+                                                   : state->slots[operation->operands[1]].view;
+    ptrdiff_t row_stride = operation->row_stride, start = state->first[ROWS] * row_stride;
+    for (ptrdiff_t row = 0, rows = state->count[ROWS]; row < rows; row++) {
         int64_t *window = (int64_t *)(windows->data + row * windows->row_step);
         if (!((const int32_t *)inside.data)[inside.block_step ? row : 0]) continue;
         window[++window[0]] = start + row * row_stride + ((const int64_t *)bases.data)[bases.block_step ? row : 0];
     }
 }
 
-void frame_pool(const Frame *frame, const Operation *operation, const View *out) {
-    const Operation *load = &frame->body->operations.items[operation->operands[0]];
-    const View *windows = &frame->slots[operation->operands[0]].view;
+void state_pool(const ThreadState *state, const Operation *operation, const View *out) {
+    const Operation *load = &state->body->operations.items[operation->operands[0]];
+    const View *windows = &state->slots[operation->operands[0]].view;
     operation->pool(&(Pooling){operation->affine,
-                               (const char *)frame->run->buffers[load->buffer] + frame->first[COLUMNS] * load->bytes,
+                               (const char *)state->run->buffers[load->buffer] + state->first[COLUMNS] * load->bytes,
                                (const int64_t *)windows->data, windows->row_step / (ptrdiff_t)sizeof(int64_t),
-                               *(const uint32_t *)frame->slots[operation->operands[1]].view.data, frame->count[ROWS],
-                               frame->count[COLUMNS], *out});
+                               *(const uint32_t *)state->slots[operation->operands[1]].view.data, state->count[ROWS],
+                               state->count[COLUMNS], *out});
 }

@@ -149,7 +149,7 @@ static int add_scaled(Translator *t, int sum, int x, int64_t factor) {
 static int or_zero(Translator *t, int x) { return x < 0 ? integer(t, CLASS_I64, 0) : x; }
 
 static int coordinate(Translator *t, int axis) {
-    const Tiling *tiling = &t->body->tiling;
+    const CpuTiling *tiling = &t->body->tiling;
     if (tiling->extents[axis] == 1) return -1;
     return add(t, (Operation){TILE_COORDINATE, 1u << tiling->groups[axis], 8, {-1, -1, -1}, .axis = axis});
 }
@@ -169,7 +169,7 @@ static int translate_dim(Translator *t, Dim node);
 
 // The only axis of the rows, or -1.
 static int row_axis(const Translator *t) {
-    const Tiling *tiling = &t->body->tiling;
+    const CpuTiling *tiling = &t->body->tiling;
     for (int axis = 0; axis < t->nest->rank; axis++)
         if (tiling->groups[axis] == ROWS && tiling->extents[axis] > 1 && tiling->extents[axis] == tiling->counts[ROWS])
             return axis;
@@ -177,7 +177,7 @@ static int row_axis(const Translator *t) {
 }
 
 static Address translate_address(Translator *t, const Offset *offset) {
-    const Tiling *tiling = &t->body->tiling;
+    const CpuTiling *tiling = &t->body->tiling;
     Address address = {offset->constant ? integer(t, CLASS_I64, offset->constant) : -1, -1, 0, 0};
     for (int axis = 0; axis < t->nest->rank; axis++) {
         if (!offset->strides[axis] || tiling->extents[axis] == 1) continue;
@@ -357,7 +357,7 @@ static int translate_instruction(Translator *t, const Instruction *instruction, 
     return -1;
 }
 
-Body *body_translate(Arena *arena, const Nest *nest, const Tiling *tiling) {
+Body *body_translate(Arena *arena, const Nest *nest, const CpuTiling *tiling) {
     Arena scratch = {0};
     Body *body = NEW(arena, Body);
     *body = (Body){simd_best(), *tiling, nest->values, .anchor = -1};

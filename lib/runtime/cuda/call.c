@@ -128,7 +128,7 @@ static CuResult encode_map(const Gpu *gpu, void *out, const TensorMap *map, CuAd
                               (unsigned)map->box[1], steps, 0, swizzle, promotion, 0);
 }
 
-// Drivers up to CUDA 13.1 set a bit in every map that makes the copy engine read past a tensor smaller than 128 KiB.
+// Drivers up to CUDA 13.1 set a bit in every map that makes TMA read past a tensor smaller than 128 KiB.
 static void mend_small_map(const Gpu *gpu, uint64_t *encoded, const TensorMap *map, const int64_t *values) {
     int64_t bytes = values[map->sizes[0]->id] * map->element_bytes;
     for (int k = 1; k < map->rank; k++) bytes += (values[map->sizes[k]->id] - 1) * values[map->strides[k]->id];
@@ -150,7 +150,7 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
         if (argument->kind == ARGUMENT_ADDRESS)
             *(CuAddress *)field = address;
         else if (!gpu_check(gpu, encode_map(gpu, field, argument->map, address, call->values),
-                            "describe a tensor to the copy engine", err))
+                            "describe a tensor to TMA", err))
             return false;
         else
             mend_small_map(gpu, field, argument->map, call->values);

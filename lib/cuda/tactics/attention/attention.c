@@ -1,4 +1,4 @@
-// The tactics for attention on tensor cores: wgmma and the copy engine on sm_90, and mma.sync from sm_80 on.
+// The tactics for attention on tensor cores: wgmma and TMA on sm_90, and mma.sync from sm_80 on.
 #include "cuda/tactics/product/product.h"
 #include "cuda/tactics/wgmma_widths.h"
 
@@ -98,13 +98,13 @@ static void pass_masks(Source *source) {
 }
 
 // A row is a token, so that what varies by head, such as a factor for each channel, varies by column alone.
-static Frame token_frame(const Site *site) {
-    return frame_make(site->program->dims, &site->kernel->space, 1U << 2 | 1U << 3, -1);
+static Plane token_plane(const Site *site) {
+    return plane_make(site->program->dims, &site->kernel->space, 1U << 2 | 1U << 3, -1);
 }
 
 // Room in shared memory for the body's terms of every run of columns, or 0 when they are read as they are needed.
 static int column_table_bytes(Site *site) {
-    BodySummary body = body_summarize_in(site, site->kernel, token_frame(site));
+    BodySummary body = body_summarize_in(site, site->kernel, token_plane(site));
     if (!body.column_values || !body.column_is_constant || !dim_is_constant(body.columns)) return 0;
     int64_t bytes = body.columns->value / RUN_WIDTH * product_slot_bytes(&(Product){.body = body}, RUN_WIDTH);
     return bytes <= MOST_TABLE_BYTES ? (int)bytes : 0;
@@ -125,8 +125,8 @@ static Source *attention_source(Site *site, const Tiling *tiling) {
     source_divisor(source, "heads", size_of(site, Q, HEAD));
     source_divisor(source, "query_tiles", query_tiles(site, 64 * tiling->groups));
     pass_masks(source);
-    Frame frame = token_frame(site);
-    body_emit(source, &(BodyOptions){.width = RUN_WIDTH, .frame = &frame});
+    Plane plane = token_plane(site);
+    body_emit(source, &(BodyOptions){.width = RUN_WIDTH, .plane = &plane});
     return source;
 }
 

@@ -4,7 +4,7 @@
 // Blocks are persistent. One producer thread loads a task's queries, 64 for each of GROUPS consumer warpgroups, then
 // its keys and values, KEYS at a time, into a ring of STAGES. A consumer's softmax runs beside the other consumers'
 // products and beside its own product with the values of the tile before. Rows in shared memory are cut
-// into panels of at most 128 bytes, swizzled; the copy engine pads heads and tiles with zeros.
+// into panels of at most 128 bytes, swizzled; TMA pads heads and tiles with zeros.
 #include "attention.cuh"
 #include "wgmma.cuh"
 

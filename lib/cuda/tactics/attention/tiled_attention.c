@@ -39,7 +39,7 @@ static void add_loader(Source *source, int operand, const char *type, const char
     Dim layers = layer_count(kernel),
         positions[] = {NULL, NULL, dim_axis(AXIS_ROW, rows), dim_axis(AXIS_COLUMN, columns)};
     split_position(dim_axis(AXIS_LAYER, layers), kernel->operands[ATTENTION_Q].shape.dims, 2, positions);
-    Place place = access_place(&kernel->operands[operand], positions);
+    RunPlace place = access_place(&kernel->operands[operand], positions);
     place.columns = columns;
     place.width = TILE_RUN;
     source_type(source, type, place.type);

@@ -136,7 +136,7 @@ bool passes_is_fixed(const Emitter *e, int at) {
 
 // Moves the row that is loaded to a variable of its own, and starts loading the next.
 static void emit_lookahead(Emitter *e, int at) {
-    Place place = emitter_place(e, at);
+    RunPlace place = emitter_place(e, at);
     text_printf(e->out, "Packed<%s, %d> held%d[RUNS]; EACH_RUN held%d[k] = v%d[k];\nPLACED_RUNS ",
                 source_type_name(place.type), place.width, at, at, at);
     place_load(e->source, e->out, &place, e->values[at].name);

@@ -14,8 +14,8 @@ typedef struct Choice {
     int across; // in a transposition, the runs that a block covers in each of its rows; else 0
 } Choice;
 
-static Frame choice_frame(const Site *site, const Choice *choice) {
-    return frame_make(site->program->dims, &site->kernel->space, ~0u << choice->first_column_axis, choice->fastest_row);
+static Plane choice_plane(const Site *site, const Choice *choice) {
+    return plane_make(site->program->dims, &site->kernel->space, ~0u << choice->first_column_axis, choice->fastest_row);
 }
 
 // A tensor that is not dense along the last axis but is along another: gives that axis, or -1.
@@ -36,7 +36,7 @@ static int find_transposed_axis(const Kernel *kernel) {
 }
 
 // The cycles for which a warp's access to one run keeps L1 busy: one for each line that each instruction touches.
-static double cache_cycles(const Place *place, unsigned varies, const Choice *choice) {
+static double cache_cycles(const RunPlace *place, unsigned varies, const Choice *choice) {
     int piece = place_piece(place), bytes = place->width * dtype_bytes(place->type);
     if (!(varies & BY_COLUMN)) return 1;
     if (!piece) return place->width * (choice->across ? choice->across : MIN(2 + bytes / 2, 32));
@@ -45,7 +45,7 @@ static double cache_cycles(const Place *place, unsigned varies, const Choice *ch
 }
 
 // Stores that leave gaps in a sector cost more than their bytes, the more so when the gaps are small and many.
-static double store_penalty(const Place *place, const Choice *choice) {
+static double store_penalty(const RunPlace *place, const Choice *choice) {
     int piece = place_piece(place), size = dtype_bytes(place->type);
     if (place->width == 1 || (!piece && choice->across)) return 1;
     if (MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2)))
@@ -56,12 +56,12 @@ static double store_penalty(const Place *place, const Choice *choice) {
 // The memory, the cores, L1 and the waves of threads waiting on their loads each take some time, and overlap in part.
 static double estimate(Site *site, const Emitter *e, const Choice *choice) {
     const Target *target = site->target;
-    double rows = (double)site_size(site, e->frame.rows), instructions = dim_is(e->frame.rows, 1) ? 4 : 10, cycles = 0;
-    double threads = ceil(rows / choice->rows_each) * ceil((double)site_size(site, e->frame.columns) / e->width);
+    double rows = (double)site_size(site, e->plane.rows), instructions = dim_is(e->plane.rows, 1) ? 4 : 10, cycles = 0;
+    double threads = ceil(rows / choice->rows_each) * ceil((double)site_size(site, e->plane.columns) / e->width);
     double moving = emitter_traffic(site, e) / target->memory_rate, gaps = 1;
     for (int at = 0; at < e->kernel->body.count; at++) {
         const Instruction *instruction = emitter_instruction(e, at);
-        Place place = emitter_place(e, at);
+        RunPlace place = emitter_place(e, at);
         int times = e->values[at].varies & BY_ROW ? choice->rows_each : 1;
         bool moves = instruction_touches_memory(instruction);
         instructions += times * (moves ? place_cost(&place) : instruction_cost(e->kernel, instruction) * place.width);
@@ -83,17 +83,17 @@ typedef LIST(Option) Options;
 
 // A small kernel gets one width, which spreads it over the GPU. A large one may trade width for rows.
 static void add_widths(Site *site, Choice choice, Options *options) {
-    Emitter e = emitter_make(site, NULL, site->kernel, choice_frame(site, &choice), 1, 0);
-    bool flat = dim_is(e.frame.rows, 1);
-    double most = (double)e.frame.rows->high * (double)e.frame.columns->high,
+    Emitter e = emitter_make(site, NULL, site->kernel, choice_plane(site, &choice), 1, 0);
+    bool flat = dim_is(e.plane.rows, 1);
+    double most = (double)e.plane.rows->high * (double)e.plane.columns->high,
            filling = site->target->multiprocessors * THREADS;
     int widest = emitter_best_width(&e, flat ? BY_COLUMN : BY_ELEMENT), across = choice.across;
     while (widest > 2 && most / widest < filling / 2) widest /= 2;
-    bool large = !site->bundle && (double)site_size(site, dim_mul(e.frame.rows, e.frame.columns)) >= 32 * filling;
+    bool large = !site->bundle && (double)site_size(site, dim_mul(e.plane.rows, e.plane.columns)) >= 32 * filling;
     for (e.width = widest; e.width == widest || (large && e.width >= MAX(widest / 4, 2)); e.width /= 2)
         for (choice.rows_each = 1; choice.rows_each <= (large && !flat && !across ? 4 : 1); choice.rows_each *= 4) {
             choice.width = e.width;
-            choice.across = across ? power_of_two_above(dim_ceil_divi(e.frame.columns, e.width)->high, across) : 0;
+            choice.across = across ? power_of_two_above(dim_ceil_divi(e.plane.columns, e.width)->high, across) : 0;
             LIST_PUSH(site->arena, *options, (Option){choice, estimate(site, &e, &choice)});
         }
 }
@@ -129,21 +129,21 @@ static void offer(Site *site) {
 
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
-    Frame frame = choice_frame(site, choice);
+    Plane plane = choice_plane(site, choice);
     int across = MAX(choice->across, 1), down = choice->across ? THREADS / across : 1;
-    Dim tiles = dim_ceil_divi(frame.columns, (int64_t)choice->width * across);
-    Dim groups = dim_muli(dim_ceil_divi(frame.rows, (int64_t)choice->rows_each * down), down);
+    Dim tiles = dim_ceil_divi(plane.columns, (int64_t)choice->width * across);
+    Dim groups = dim_muli(dim_ceil_divi(plane.rows, (int64_t)choice->rows_each * down), down);
     Source *source = source_new(site);
     source_threads(source, dim_muli(dim_mul(groups, tiles), across), THREADS);
     source_define(source, "ROWS_EACH", choice->rows_each);
     source_define(source, "ACROSS", across);
     source_define(source, "DOWN", down);
-    source_define(source, "ONE_ROW", dim_is(frame.rows, 1));
-    source_size(source, "rows", frame.rows);
-    source_size(source, "columns", frame.columns);
+    source_define(source, "ONE_ROW", dim_is(plane.rows, 1));
+    source_size(source, "rows", plane.rows);
+    source_size(source, "columns", plane.columns);
     source_size(source, "groups", groups);
     source_divisor(source, "tiles", tiles);
-    body_emit(source, &(BodyOptions){.width = choice->width, .waits = true, .frame = &frame});
+    body_emit(source, &(BodyOptions){.width = choice->width, .waits = true, .plane = &plane});
     source_launch(source, "pointwise");
 }
 

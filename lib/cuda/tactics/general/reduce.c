@@ -32,26 +32,26 @@ static bool reduces_last_axis(const Kernel *kernel) {
 static Reduction describe(Site *site, Source *source, int width) {
     const Kernel *kernel = site->kernel;
     bool along = reduces_last_axis(kernel);
-    Frame frame = frame_make(site->program->dims, &kernel->space, along ? kernel->reduced : ~kernel->reduced, -1);
-    Reduction r = {.emitter = emitter_make(site, source, kernel, frame, width, along ? BY_COLUMN : BY_ROW),
+    Plane plane = plane_make(site->program->dims, &kernel->space, along ? kernel->reduced : ~kernel->reduced, -1);
+    Reduction r = {.emitter = emitter_make(site, source, kernel, plane, width, along ? BY_COLUMN : BY_ROW),
                    .along = along};
     r.passes = passes_find(site->arena, &r.emitter);
-    r.items = along ? frame.rows : dim_ceil_divi(frame.columns, width);
-    r.steps = along ? dim_ceil_divi(frame.columns, width) : frame.rows;
+    r.items = along ? plane.rows : dim_ceil_divi(plane.columns, width);
+    r.steps = along ? dim_ceil_divi(plane.columns, width) : plane.rows;
     return r;
 }
 
 // Runs that cannot be loaded as vectors are better left to adjacent threads, so the first tensor read sets the width.
 static int choose_width(Site *site) {
     Emitter e = describe(site, NULL, 1).emitter;
-    unsigned varying = dim_is(e.frame.rows, 1) ? BY_COLUMN : BY_ELEMENT;
+    unsigned varying = dim_is(e.plane.rows, 1) ? BY_COLUMN : BY_ELEMENT;
     int best = MIN(emitter_best_width(&e, varying), e.repeated == BY_COLUMN ? 8 : 16), at = 0;
     while (at < e.kernel->body.count &&
            !(instruction_touches_memory(emitter_instruction(&e, at)) && e.values[at].varies == varying))
         at++;
     if (at == e.kernel->body.count) return 1;
     for (e.width = best; e.width > 1; e.width /= 2) {
-        Place place = emitter_place(&e, at);
+        RunPlace place = emitter_place(&e, at);
         if (place_piece(&place) == MIN(e.width * dtype_bytes(place.type), 16)) break;
     }
     return e.width;
@@ -84,7 +84,7 @@ static RunCost run_cost(const Emitter *e) {
     for (int at = 0; at < e->kernel->body.count; at++) {
         const Instruction *instruction = emitter_instruction(e, at);
         if (instruction->kind != DO_REDUCE && !(e->values[at].varies & e->repeated)) continue;
-        Place place = emitter_place(e, at);
+        RunPlace place = emitter_place(e, at);
         bool fixed = passes_is_fixed(e, at), moves = instruction_touches_memory(instruction);
         *(fixed ? &cost.fixed_instructions : &cost.instructions) +=
             moves                           ? place_cost(&place) + e->width / 2.0
@@ -211,7 +211,7 @@ static void emit_phase(Site *site, const Choice *choice, int phase) {
     source_threads(source, team_threads(&r, choice), block_threads(choice));
     source_define(source, "ALONG", r.along);
     source_define(source, "RUN_WIDTH", choice->width);
-    source_define(source, "RAGGED", !dim_known_multiple(r.emitter.frame.columns, choice->width));
+    source_define(source, "RAGGED", !dim_known_multiple(r.emitter.plane.columns, choice->width));
     source_define(source, "TEAM", choice->team);
     source_define(source, "INNER", choice->inner);
     source_define(source, "RUNS", choice->runs);
@@ -219,9 +219,9 @@ static void emit_phase(Site *site, const Choice *choice, int phase) {
     source_size(source, "items", r.items);
     source_live_rows(source, r.along && choice->mode != SPLIT);
     source_size(source, "steps", r.steps);
-    source_size(source, "columns", r.emitter.frame.columns);
+    source_size(source, "columns", r.emitter.plane.columns);
     text_printf(&source->definitions, "using RowIndex = %s;\nusing ColumnIndex = %s;\n",
-                source_index_type(r.emitter.frame.rows), source_index_type(r.emitter.frame.columns));
+                source_index_type(r.emitter.plane.rows), source_index_type(r.emitter.plane.columns));
     if (choice->mode == SPLIT) {
         int64_t slot_bytes = (int64_t)PARTIAL_BYTES * r.passes.reductions * (r.along ? 1 : choice->width);
         site->variant->workspace_bytes = dim_muli(dim_mul(r.items, splits), slot_bytes);

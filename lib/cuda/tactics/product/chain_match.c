@@ -16,15 +16,15 @@ static bool mixes_channels_only(Product *product) {
     return product->channel_bytes->value % CHAIN_RUN_BYTES == 0;
 }
 
-static bool suits_role(Site *site, Product *product, Role role) {
+static bool suits_seat(Site *site, Product *product, ChainSeat seat) {
     if (!product->weights || product->groups > 1 || !product->body.column_is_constant ||
         kernel_gathers(product->kernel) || product->kernel->attributes.conv.has_gaps)
         return false;
     int64_t columns = product->columns->value;
     if (columns % 64 != 0 || product->body.column_values > 5 || product_promotion_bytes(product, 1)) return false;
-    if (role == ROLE_HEAD) return columns <= MOST_HEAD_COLUMNS && ring_admits(site, product);
+    if (seat == SEAT_HEAD) return columns <= MOST_HEAD_COLUMNS && ring_admits(site, product);
     if (!mixes_channels_only(product)) return false;
-    return role == ROLE_TAIL ? columns <= MOST_TAIL_COLUMNS : product->channel_bytes->value <= MOST_OPERAND_BYTES;
+    return seat == SEAT_TAIL ? columns <= MOST_TAIL_COLUMNS : product->channel_bytes->value <= MOST_OPERAND_BYTES;
 }
 
 // Links a layer to the one whose result is all of its input.
@@ -42,8 +42,8 @@ static bool link_input(ChainLayer *from, const ChainLayer *to) {
 }
 
 static bool link_side(Chain *chain) {
-    ChainLayer *side = &chain->layers[ROLE_SIDE];
-    const Product *main = &chain->layers[ROLE_MAIN].product;
+    ChainLayer *side = &chain->layers[SEAT_SIDE];
+    const Product *main = &chain->layers[SEAT_MAIN].product;
     for (int i = 0; i < main->body.loads.count && side->link < 0; i++) {
         side->link = find_store(&side->product.body, main->body.loads.items[i]);
         chain->side_load = i;
@@ -52,10 +52,10 @@ static bool link_side(Chain *chain) {
 }
 
 static bool link_layers(Chain *chain) {
-    ChainLayer *head = &chain->layers[ROLE_HEAD], *main = &chain->layers[ROLE_MAIN], *tail = &chain->layers[ROLE_TAIL];
-    for (ChainLayer *layer = &chain->layers[ROLE_SIDE]; layer <= main; layer++)
+    ChainLayer *head = &chain->layers[SEAT_HEAD], *main = &chain->layers[SEAT_MAIN], *tail = &chain->layers[SEAT_TAIL];
+    for (ChainLayer *layer = &chain->layers[SEAT_SIDE]; layer <= main; layer++)
         layer->reads_memory = layer->present && !link_input(head, layer);
-    return (!head->present || head->link >= 0) && (!chain->layers[ROLE_SIDE].present || link_side(chain)) &&
+    return (!head->present || head->link >= 0) && (!chain->layers[SEAT_SIDE].present || link_side(chain)) &&
            (!tail->present || link_input(main, tail));
 }
 
@@ -66,10 +66,10 @@ static bool is_stored_before(const Kernel *first, const Kernel *kernel, int buff
 }
 
 // Whether the layer takes from memory nothing that the launch itself writes.
-static bool reads_only_earlier_results(const Chain *chain, const Kernel *first, Role role) {
-    const ChainLayer *layer = &chain->layers[role];
+static bool reads_only_earlier_results(const Chain *chain, const Kernel *first, ChainSeat seat) {
+    const ChainLayer *layer = &chain->layers[seat];
     const Kernel *kernel = layer->product.kernel;
-    int linked = role == ROLE_MAIN && chain->layers[ROLE_SIDE].present;
+    int linked = seat == SEAT_MAIN && chain->layers[SEAT_SIDE].present;
     LIST_EACH (instruction, kernel->body)
         if (instruction->kind == DO_LOAD) linked -= is_stored_before(first, kernel, instruction->buffer);
     return linked == 0 && !(layer->reads_memory && is_stored_before(first, kernel, layer->product.a.buffer));
@@ -93,12 +93,12 @@ static Dim rows_passed_over(Site *site, const Kernel *kernel, const BodyTensor *
 
 // Once the tail has had a stage's last result, often only a strided projection is left to read it.
 static Dim unread_rows(Site *site, const Chain *chain) {
-    const ChainLayer *main = &chain->layers[ROLE_MAIN];
+    const ChainLayer *main = &chain->layers[SEAT_MAIN];
     Dim none = site_int(site, 0), unread = NULL;
     if (main->link < 0 || main->product.body.stores.count > 1) return none;
     const BodyTensor *stored = &main->product.body.stores.items[0];
     const Kernel *kernels = site->program->kernels.items;
-    Lifetime life = site->lifetimes[stored->buffer];
+    UseSpan life = site->lifetimes[stored->buffer];
     if (life.first != main->product.kernel - kernels || life.last >= site->program->kernels.count) return none;
     for (const Kernel *kernel = site->kernel + chain->span; kernel <= kernels + life.last; kernel++) {
         int reads = kernel_read_count(kernel, stored->buffer);
@@ -111,22 +111,22 @@ static Dim unread_rows(Site *site, const Chain *chain) {
     return unread ? unread : none;
 }
 
-bool chain_describe(Site *site, const Kernel *first, unsigned roles, Chain *chain) {
+bool chain_describe(Site *site, const Kernel *first, unsigned seats, Chain *chain) {
     *chain = (Chain){.guard = site_int(site, 1)};
-    for (Role role = 0; role < ROLE_COUNT; role++) {
-        if (!(roles >> role & 1)) continue;
-        ChainLayer *layer = &chain->layers[role];
+    for (ChainSeat seat = 0; seat < SEAT_COUNT; seat++) {
+        if (!(seats >> seat & 1)) continue;
+        ChainLayer *layer = &chain->layers[seat];
         *layer = (ChainLayer){.present = true, .link = -1};
-        if (!product_describe(site, first + chain->span++, &layer->product) || !suits_role(site, &layer->product, role))
+        if (!product_describe(site, first + chain->span++, &layer->product) || !suits_seat(site, &layer->product, seat))
             return false;
         chain->guard = dim_min(chain->guard, layer->product.guard);
     }
     if (!link_layers(chain)) return false;
-    const Product *main = &chain->layers[ROLE_MAIN].product;
-    for (Role role = 0; role < ROLE_COUNT; role++) {
-        const ChainLayer *layer = &chain->layers[role];
+    const Product *main = &chain->layers[SEAT_MAIN].product;
+    for (ChainSeat seat = 0; seat < SEAT_COUNT; seat++) {
+        const ChainLayer *layer = &chain->layers[seat];
         if (layer->present &&
-            (layer->product.body.rows != main->body.rows || !reads_only_earlier_results(chain, first, role)))
+            (layer->product.body.rows != main->body.rows || !reads_only_earlier_results(chain, first, seat)))
             return false;
     }
     chain->unread = unread_rows(site, chain);

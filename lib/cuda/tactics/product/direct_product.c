@@ -18,13 +18,13 @@ static Dim item_columns(const Contraction *c, const Choice *choice) {
     return dim_ceil_divi(space_columns(c), choice->along_k ? 1 : choice->width);
 }
 
-static Place operand_place(const Contraction *c, const Choice *choice, int operand) {
+static RunPlace operand_place(const Contraction *c, const Choice *choice, int operand) {
     Dim row = dim_axis(AXIS_ROW, space_rows(c));
     Dim column = dim_axis(choice->along_k ? AXIS_LAYER : AXIS_COLUMN, space_columns(c));
     Dim k = dim_axis(choice->along_k ? AXIS_COLUMN : AXIS_LAYER, c->k), split[2];
     split_position(c->grouped ? column : row, (Dim[]){c->layers, c->grouped ? c->n : c->m}, 2, split);
     Dim outer = c->grouped == (operand == 1) ? split[1] : operand ? column : row;
-    Place place = contraction_place(c, operand, split[0], outer, k);
+    RunPlace place = contraction_place(c, operand, split[0], outer, k);
     place.columns = choice->along_k ? c->k : space_columns(c);
     place.width = choice->width;
     return place;
@@ -36,7 +36,7 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
     double steps = ceil((double)site_size(site, c->k) / (choice.team * (choice.along_k ? choice.width : 1)));
     double cost = (dtype_bytes(site->kernel->operands[0].type) < 4 ? 3.0 : 1.0) * choice.width, bytes = 0;
     for (int operand = 0; operand < 2; operand++) {
-        Place place = operand_place(c, &choice, operand);
+        RunPlace place = operand_place(c, &choice, operand);
         bool varies = place.offset->axes & BY_COLUMN, scattered = varies && !place_piece(&place);
         cost += varies ? place_cost(&place) : 4;
         bytes += scattered ? 32.0 * choice.width : varies ? choice.width * dtype_bytes(place.type) : 0;
@@ -80,7 +80,7 @@ static void emit(Site *site, const void *chosen) {
     source_size(source, "k", c.k);
     source_divisor(source, "columns", columns);
     for (int operand = 0; operand < 2; operand++) {
-        Place place = operand_place(&c, choice, operand);
+        RunPlace place = operand_place(&c, choice, operand);
         place_loader(source, operand ? "load_b" : "load_a", &place, rows, choice->along_k ? space_columns(&c) : c.k);
     }
     body_emit(source, &(BodyOptions){.width = choice->along_k ? 1 : choice->width});

@@ -1,4 +1,4 @@
-// Sizes the ring that feeds wgmma, and describes a product's operands to the copy engine.
+// Sizes the ring that feeds wgmma, and describes a product's operands to TMA.
 #include "cuda/tactics/product/product_ring.h"
 
 #include "graph/build.h"
@@ -12,7 +12,7 @@ static Dim upper_corner(const ProductAxis *axis) {
     return dim_sub(last, dim_addi(axis->input, -1));
 }
 
-// The copy engine's time goes by pixels, so a stride over thin ones becomes a unit stride over wider ones.
+// TMA's time goes by pixels, so a stride over thin ones becomes a unit stride over wider ones.
 static void widen_pixels(Graph *g, Product *product) {
     ProductAxis *x = &product->axes[0];
     if (!product->spatial || x->stride == 1 || x->taps <= x->stride || x->dilation > 1 || product->groups > 1 ||
@@ -92,7 +92,7 @@ static int halo_rows(const Product *product, const Ring *ring) {
     return (ring->shared_taps - 1) * product->axes[0].dilation;
 }
 
-// Rows that can never exist are not loaded: the copy engine takes as long over zeros as over data.
+// Rows that can never exist are not loaded: TMA takes as long over zeros as over data.
 int ring_loaded_rows(const Product *product, const Ring *ring) {
     if (ring->flipped_rows) return ring->flipped_rows;
     return (int)MIN(ring_tile_rows(ring), ring_rows(product, ring)->high) + halo_rows(product, ring);

@@ -1,4 +1,4 @@
-// The ring of shared-memory stages through which the copy engine feeds a product to wgmma.
+// The ring of shared-memory stages through which TMA feeds a product to wgmma.
 //
 // The sum is cut into slices of SLICE_BYTES, by filter tap and then by channel; a stage holds SLICES of them. A slice
 // is TILE_ROWS rows of A and, unless the weights are RESIDENT, TILE_COLUMNS rows of B for each of its SHARED_TAPS.
@@ -84,7 +84,7 @@ DEVICE int rows_before(const Parameters &p, int row) {
 #endif
 }
 
-// Where a tile's rows of A start, as the copy engine names the place.
+// Where a tile's rows of A start, as TMA names the place.
 struct Corner {
     int at[SPATIAL ? SPATIAL + 2 : BATCHED ? 4 : 2];
 

@@ -20,7 +20,7 @@ static inline int ring_instruction_width(const Ring *ring) { return ring->flippe
 static inline int ring_sharing_a(const Ring *ring) { return ring->flipped_rows ? ring->multicast : 1; }
 static inline int ring_sharing_b(const Ring *ring) { return ring->flipped_rows ? 1 : ring->multicast; }
 
-// Fits the product to the copy engine, and adds its limits to the product's guard. False when they cannot hold.
+// Fits the product to TMA, and adds its limits to the product's guard. False when they cannot hold.
 bool ring_admits(Site *site, Product *product);
 bool ring_can_share_taps(const Product *product);
 int ring_slice_bytes(const Site *site, const Product *product); // the size that wastes least

@@ -60,8 +60,8 @@ static void offer(Site *site) {
 // Runs lie along k, unless only the other way gives vectors.
 static void add_loader(Source *source, const Contraction *c, int operand) {
     Dim outer = operand ? c->n : c->m, layer = dim_axis(AXIS_LAYER, c->layers);
-    Place along = contraction_place(c, operand, layer, dim_axis(AXIS_ROW, outer), dim_axis(AXIS_COLUMN, c->k));
-    Place across = contraction_place(c, operand, layer, dim_axis(AXIS_COLUMN, outer), dim_axis(AXIS_ROW, c->k));
+    RunPlace along = contraction_place(c, operand, layer, dim_axis(AXIS_ROW, outer), dim_axis(AXIS_COLUMN, c->k));
+    RunPlace across = contraction_place(c, operand, layer, dim_axis(AXIS_COLUMN, outer), dim_axis(AXIS_ROW, c->k));
     along.columns = c->k;
     across.columns = outer;
     along.width = across.width = TILE_RUN;

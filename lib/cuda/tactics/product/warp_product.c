@@ -12,9 +12,9 @@ typedef struct Choice {
     int blocks;
 } Choice;
 
-static Place operand_place(const Contraction *c, int operand) {
-    Place place = contraction_place(c, operand, dim_axis(AXIS_LAYER, c->layers),
-                                    dim_axis(AXIS_ROW, operand ? c->n : c->m), dim_axis(AXIS_COLUMN, c->k));
+static RunPlace operand_place(const Contraction *c, int operand) {
+    RunPlace place = contraction_place(c, operand, dim_axis(AXIS_LAYER, c->layers),
+                                       dim_axis(AXIS_ROW, operand ? c->n : c->m), dim_axis(AXIS_COLUMN, c->k));
     place.columns = c->k;
     place.width = 16 / dtype_bytes(place.type);
     return place;
@@ -32,7 +32,7 @@ static void offer(Site *site) {
         !product_types_fit(target->sm, kernel->operands[0].type, kernel->operands[1].type))
         return;
     Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
-    Place a = operand_place(&c, 0), b = operand_place(&c, 1);
+    RunPlace a = operand_place(&c, 0), b = operand_place(&c, 1);
     double steps = ceil((double)site_size(site, c.k) * dtype_bytes(a.type) / FETCH_BYTES);
     BodySummary body = body_summarize(site, kernel);
     for (int blocks = 1; blocks <= 4; blocks *= 2) {
@@ -53,7 +53,7 @@ static void offer(Site *site) {
 static void emit(Site *site, const void *chosen) {
     int blocks = ((const Choice *)chosen)->blocks;
     Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
-    Place a = operand_place(&c, 0), b = operand_place(&c, 1);
+    RunPlace a = operand_place(&c, 0), b = operand_place(&c, 1);
     Source *source = source_new(site);
     source_threads(source, dim_muli(warp_count(&c, blocks), 32), THREADS);
     source_define(source, "BLOCKS", blocks);

@@ -9,13 +9,13 @@
 
 enum { CHUNK = 64, FEWEST_STAGES = 4, WORKING_REGISTERS = 28 };
 
-#define ROLES(head, side, tail) ((head) << ROLE_HEAD | (side) << ROLE_SIDE | 1 << ROLE_MAIN | (tail) << ROLE_TAIL)
+#define ROLES(head, side, tail) ((head) << SEAT_HEAD | (side) << SEAT_SIDE | 1 << SEAT_MAIN | (tail) << SEAT_TAIL)
 static const unsigned patterns[] = {ROLES(1, 1, 1), ROLES(0, 1, 1), ROLES(1, 0, 1), ROLES(1, 1, 0),
                                     ROLES(0, 1, 0), ROLES(0, 0, 1), ROLES(1, 0, 0)};
 
 static const struct {
     const char *body, *layer, *capitals, *weights, *input;
-} names[ROLE_COUNT] = {
+} names[SEAT_COUNT] = {
     {"Body", "HeadLayer", "HEAD", NULL, NULL},
     {"Side", "SideLayer", "SIDE", "side_weights", "side_input"},
     {"Main", "MainLayer", "MAIN", "main_weights", "main_input"},
@@ -30,47 +30,47 @@ typedef struct ChainChoice {
 } ChainChoice;
 
 #define EACH_LAYER(layer, chain)                                                                                       \
-    for (const ChainLayer *layer = (chain)->layers; layer < (chain)->layers + ROLE_COUNT; layer++)                     \
+    for (const ChainLayer *layer = (chain)->layers; layer < (chain)->layers + SEAT_COUNT; layer++)                     \
         if (layer->present)
 
 // A result that feeds a product must have runs of one vector. The side's runs are the main layer's.
-static int run_width(const Chain *chain, Role role) {
-    const ChainLayer *layer = &chain->layers[role == ROLE_SIDE ? ROLE_MAIN : role];
+static int run_width(const Chain *chain, ChainSeat seat) {
+    const ChainLayer *layer = &chain->layers[seat == SEAT_SIDE ? SEAT_MAIN : seat];
     if (layer->link < 0) return product_run_width(&layer->product, CHUNK);
     return VECTOR_BYTES / dtype_bytes(layer->product.body.stores.items[layer->link].type);
 }
 
-static int slot_bytes(const Chain *chain, Role role) {
-    return product_slot_bytes(&chain->layers[role].product, run_width(chain, role));
+static int slot_bytes(const Chain *chain, ChainSeat seat) {
+    return product_slot_bytes(&chain->layers[seat].product, run_width(chain, seat));
 }
 
-static int64_t table_bytes(const Chain *chain, Role role) {
-    return chain->layers[role].product.columns->value / run_width(chain, role) * slot_bytes(chain, role);
+static int64_t table_bytes(const Chain *chain, ChainSeat seat) {
+    return chain->layers[seat].product.columns->value / run_width(chain, seat) * slot_bytes(chain, seat);
 }
 
 // Of a layer after the head.
-static int64_t weight_bytes(const Chain *chain, Role role) {
-    const Product *product = &chain->layers[role].product;
-    return role == ROLE_HEAD ? 0 : product->columns->value * product->channel_bytes->value;
+static int64_t weight_bytes(const Chain *chain, ChainSeat seat) {
+    const Product *product = &chain->layers[seat].product;
+    return seat == SEAT_HEAD ? 0 : product->columns->value * product->channel_bytes->value;
 }
 
 static int registers_needed(const Chain *chain) {
-    const Product *main = &chain->layers[ROLE_MAIN].product;
+    const Product *main = &chain->layers[SEAT_MAIN].product;
     int count = WORKING_REGISTERS + CHUNK / 2 + 2 * product_load_bytes(main) * CHUNK / 8;
-    for (Role role = ROLE_SIDE; role <= ROLE_MAIN; role++)
-        if (chain->layers[role].present) count += (int)chain->layers[role].product.channel_bytes->value / 8;
-    return count + (chain->layers[ROLE_TAIL].present ? (int)chain->layers[ROLE_TAIL].product.columns->value / 2 : 0);
+    for (ChainSeat seat = SEAT_SIDE; seat <= SEAT_MAIN; seat++)
+        if (chain->layers[seat].present) count += (int)chain->layers[seat].product.channel_bytes->value / 8;
+    return count + (chain->layers[SEAT_TAIL].present ? (int)chain->layers[SEAT_TAIL].product.columns->value / 2 : 0);
 }
 
 // Whether the layers fit a multiprocessor. Gives the head's ring what shared memory is left.
 static bool fit(const Site *site, ChainChoice *c) {
     const Chain *chain = &c->chain;
-    const Product *head = &chain->layers[ROLE_HEAD].product;
+    const Product *head = &chain->layers[SEAT_HEAD].product;
     int64_t room = site->target->shared_bytes - BARRIER_BYTES - VECTOR_BYTES;
     EACH_LAYER(layer, chain)
     room -= weight_bytes(chain, layer - chain->layers) + table_bytes(chain, layer - chain->layers);
     if (room < 0 || registers_needed(chain) > consumer_registers(c->consumers)) return false;
-    if (!chain->layers[ROLE_HEAD].present) return true;
+    if (!chain->layers[SEAT_HEAD].present) return true;
     c->ring = (Ring){.team = 1,
                      .teams = c->consumers,
                      .blocks = 1,
@@ -79,7 +79,7 @@ static bool fit(const Site *site, ChainChoice *c) {
                      .multicast = 1,
                      .resident = true,
                      .shared_taps = ring_can_share_taps(head) ? head->axes[0].taps : 1,
-                     .width = run_width(chain, ROLE_HEAD)};
+                     .width = run_width(chain, SEAT_HEAD)};
     c->ring.slices = ring_slices_per_stage(head, &c->ring);
     c->ring.stages =
         (int)MIN((room - ring_resident_bytes(head, &c->ring)) / ring_stage_bytes(head, &c->ring), MAX_STAGES);
@@ -87,8 +87,8 @@ static bool fit(const Site *site, ChainChoice *c) {
 }
 
 static Dim tiled_rows(const ChainChoice *c) {
-    const ChainLayer *head = &c->chain.layers[ROLE_HEAD];
-    return head->present ? ring_rows(&head->product, &c->ring) : c->chain.layers[ROLE_MAIN].product.body.rows;
+    const ChainLayer *head = &c->chain.layers[SEAT_HEAD];
+    return head->present ? ring_rows(&head->product, &c->ring) : c->chain.layers[SEAT_MAIN].product.body.rows;
 }
 
 static bool keeps_link_on_chip(const Site *site, const Chain *chain, const ChainLayer *layer) {
@@ -104,10 +104,10 @@ static double microseconds(const Site *site, const ChainChoice *c) {
         double columns = (double)product->columns->value;
         bytes += columns * product->body.element_bytes;
         if (layer->reads_memory || layer == c->chain.layers) bytes += (double)product->input_bytes->value;
-        if (layer == &c->chain.layers[ROLE_MAIN] && !dim_is(c->chain.unread, 0)) bytes -= 0.75 * columns;
+        if (layer == &c->chain.layers[SEAT_MAIN] && !dim_is(c->chain.unread, 0)) bytes -= 0.75 * columns;
         if (keeps_link_on_chip(site, &c->chain, layer))
             bytes -= columns * dtype_bytes(product->body.stores.items[layer->link].type) *
-                     (layer == &c->chain.layers[ROLE_SIDE] ? 2 : 1);
+                     (layer == &c->chain.layers[SEAT_SIDE] ? 2 : 1);
         multiplies += columns * product->taps * (double)product->channel_bytes->value / 2;
         operations += columns * (product->body.element_operations + 2);
         waits += 0.08 * columns / CHUNK;
@@ -128,17 +128,17 @@ static void offer_chain(Site *site, ChainChoice c) {
         for (int ahead = 0; ahead <= many_tiles; ahead++) {
             c.ahead = ahead;
             site_offer(site, microseconds(site, &c), c.chain.guard, &c, sizeof c, "%s%smain%s x%d%s",
-                       layers[ROLE_HEAD].present ? "head+" : "", layers[ROLE_SIDE].present ? "side+" : "",
-                       layers[ROLE_TAIL].present ? "+tail" : "", c.consumers, ahead ? " ahead" : "");
+                       layers[SEAT_HEAD].present ? "head+" : "", layers[SEAT_SIDE].present ? "side+" : "",
+                       layers[SEAT_TAIL].present ? "+tail" : "", c.consumers, ahead ? " ahead" : "");
         }
     }
 }
 
 static void offer(Site *site) {
     if (!site->target->hopper || !op_is_product(site->kernel->op)) return;
-    for (const unsigned *roles = patterns; roles < patterns + COUNT_OF(patterns); roles++) {
+    for (const unsigned *seats = patterns; seats < patterns + COUNT_OF(patterns); seats++) {
         ChainChoice c = {0};
-        if (__builtin_popcount(*roles) <= site->following + 1 && chain_describe(site, site->kernel, *roles, &c.chain))
+        if (__builtin_popcount(*seats) <= site->following + 1 && chain_describe(site, site->kernel, *seats, &c.chain))
             offer_chain(site, c);
     }
 }
@@ -166,23 +166,23 @@ static const char *input_offset(Source *source, const Product *product) {
 }
 
 // Emits the layer's body and the struct that describes the rest of it.
-static void emit_layer(Source *source, const Chain *chain, Role role, int64_t weights_at, int64_t table_at) {
+static void emit_layer(Source *source, const Chain *chain, ChainSeat seat, int64_t weights_at, int64_t table_at) {
     Site *site = source->site;
-    const ChainLayer *layer = &chain->layers[role];
+    const ChainLayer *layer = &chain->layers[seat];
     const Product *product = &layer->product;
-    BodyOptions body = {.name = names[role].body, .kernel = product->kernel, .width = run_width(chain, role)};
+    BodyOptions body = {.name = names[seat].body, .kernel = product->kernel, .width = run_width(chain, seat)};
     if (keeps_link_on_chip(site, chain, layer)) body.own_stores = 1U << layer->link;
-    if (role == ROLE_MAIN && chain->layers[ROLE_SIDE].present) body.own_loads = 1U << chain->side_load;
+    if (seat == SEAT_MAIN && chain->layers[SEAT_SIDE].present) body.own_loads = 1U << chain->side_load;
     body_emit(source, &body);
     if (layer->link >= 0)
-        text_printf(&source->definitions, "#define %s_STORE store%d\n", names[role].capitals, layer->link);
-    if (role != ROLE_HEAD)
-        source_pointer(source, names[role].weights, TYPE_U8,
+        text_printf(&source->definitions, "#define %s_STORE store%d\n", names[seat].capitals, layer->link);
+    if (seat != SEAT_HEAD)
+        source_pointer(source, names[seat].weights, TYPE_U8,
                        program_weight(site->program, packed_weights(site->graph, product, body.width)), NULL);
     const char *input = "nullptr";
     if (layer->reads_memory) {
-        source_pointer(source, names[role].input, TYPE_U8, product->a.buffer, product->a.offset);
-        input = arena_printf(site->arena, "p.%s + %s", names[role].input, input_offset(source, product));
+        source_pointer(source, names[seat].input, TYPE_U8, product->a.buffer, product->a.offset);
+        input = arena_printf(site->arena, "p.%s + %s", names[seat].input, input_offset(source, product));
     }
     text_printf(&source->code,
                 "struct %s {\nstatic constexpr Element A = %s, B = %s;\n"
@@ -190,26 +190,26 @@ static void emit_layer(Source *source, const Chain *chain, Role role, int64_t we
                 "static constexpr bool READS_MEMORY = %d;\n"
                 "DEVICE const u8 *input(const Parameters &p, int row) { return %s; }\n"
                 "DEVICE bool is_unread(const Parameters &p, int row) { return %s; }\n};\n\n",
-                names[role].layer, product_element(product->a.type), product_element(product->b.type),
+                names[seat].layer, product_element(product->a.type), product_element(product->b.type),
                 (int)product->columns->value, (int)product->channel_bytes->value, (int)weights_at, (int)table_at,
-                slot_bytes(chain, role), layer->reads_memory, input,
-                source_dim(source, role == ROLE_MAIN ? chain->unread : site_int(site, 0), (const char *[]){"row"}));
+                slot_bytes(chain, seat), layer->reads_memory, input,
+                source_dim(source, seat == SEAT_MAIN ? chain->unread : site_int(site, 0), (const char *[]){"row"}));
 }
 
 // Shared memory holds the ring and the head's weights, the other weights, the tables, and the barriers.
 static void emit_layers(Source *source, const ChainChoice *c) {
     const Chain *chain = &c->chain;
-    const ChainLayer *head = &chain->layers[ROLE_HEAD];
+    const ChainLayer *head = &chain->layers[SEAT_HEAD];
     int64_t weights_at = head->present ? ring_bytes(&head->product, &c->ring) : 0, weights = 0;
     EACH_LAYER(layer, chain) weights += weight_bytes(chain, layer - chain->layers);
     int64_t table_at = weights_at + weights;
     Text each = {.arena = source->site->arena};
     text_printf(&source->code, "#include \"element.cuh\"\n");
     EACH_LAYER(layer, chain) {
-        Role role = layer - chain->layers;
-        emit_layer(source, chain, role, weights_at, table_at);
-        weights_at += weight_bytes(chain, role), table_at += table_bytes(chain, role);
-        if (role != ROLE_HEAD) text_printf(&each, " X(%s, %s)", names[role].layer, names[role].weights);
+        ChainSeat seat = layer - chain->layers;
+        emit_layer(source, chain, seat, weights_at, table_at);
+        weights_at += weight_bytes(chain, seat), table_at += table_bytes(chain, seat);
+        if (seat != SEAT_HEAD) text_printf(&each, " X(%s, %s)", names[seat].layer, names[seat].weights);
     }
     text_printf(&source->definitions, "#define EACH_LAYER(X)%s\n#define SIDE_LOAD load%d\n", each.chars,
                 chain->side_load);
@@ -232,7 +232,7 @@ static void emit_prefetch(Source *source, const Chain *chain) {
     text_printf(&list, "#define EACH_DENSE_INPUT(X)");
     EACH_LAYER(layer, chain) {
         const Product *product = &layer->product;
-        int linked = layer == &chain->layers[ROLE_MAIN] && chain->layers[ROLE_SIDE].present ? chain->side_load : -1;
+        int linked = layer == &chain->layers[SEAT_MAIN] && chain->layers[SEAT_SIDE].present ? chain->side_load : -1;
         BodyTensor input = {product->a.buffer, TYPE_U8, product->a.offset, product->a.row_bytes};
         if (layer->reads_memory && !product->spatial) add_dense_input(source, &list, input, product->channel_bytes);
         for (int i = 0; i < product->body.loads.count; i++)
@@ -245,14 +245,14 @@ static void emit(Site *site, const void *choice) {
     const ChainChoice *c = choice;
     const ChainLayer *layers = c->chain.layers;
     Source *source = source_new(site);
-    int widths[ROLE_COUNT] = {[ROLE_MAIN] = CHUNK};
-    for (Role role = ROLE_HEAD; role < ROLE_COUNT; role += ROLE_TAIL)
-        if (layers[role].present) widths[role] = (int)layers[role].product.columns->value;
-    wgmma_widths_emit(source, widths, ROLE_COUNT);
-    for (Role role = 0; role < ROLE_COUNT; role++)
-        source_define(source, arena_printf(site->arena, "HAS_%s", names[role].capitals), layers[role].present);
-    if (layers[ROLE_HEAD].present)
-        ring_emit(source, &layers[ROLE_HEAD].product, &c->ring);
+    int widths[SEAT_COUNT] = {[SEAT_MAIN] = CHUNK};
+    for (ChainSeat seat = SEAT_HEAD; seat < SEAT_COUNT; seat += SEAT_TAIL)
+        if (layers[seat].present) widths[seat] = (int)layers[seat].product.columns->value;
+    wgmma_widths_emit(source, widths, SEAT_COUNT);
+    for (ChainSeat seat = 0; seat < SEAT_COUNT; seat++)
+        source_define(source, arena_printf(site->arena, "HAS_%s", names[seat].capitals), layers[seat].present);
+    if (layers[SEAT_HEAD].present)
+        ring_emit(source, &layers[SEAT_HEAD].product, &c->ring);
     else {
         source_int(source, "rows", tiled_rows(c));
         source_direction(source);

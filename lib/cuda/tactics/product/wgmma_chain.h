@@ -3,7 +3,7 @@
 #include "cuda/tactics/product/product_ring.h"
 
 // In the order of their kernels. Only the main layer is always there.
-typedef enum Role { ROLE_HEAD, ROLE_SIDE, ROLE_MAIN, ROLE_TAIL, ROLE_COUNT } Role;
+typedef enum ChainSeat { SEAT_HEAD, SEAT_SIDE, SEAT_MAIN, SEAT_TAIL, SEAT_COUNT } ChainSeat;
 
 enum { CHAIN_RUN_BYTES = 64 }; // a quad's runs of one row
 
@@ -15,12 +15,12 @@ typedef struct ChainLayer {
 } ChainLayer;
 
 typedef struct Chain {
-    ChainLayer layers[ROLE_COUNT];
+    ChainLayer layers[SEAT_COUNT];
     int span;
     int side_load; // the main body's load that is the side's result
     Dim unread;    // over axis 0, the row: not 0 where no later kernel reads what the main layer stores
     Dim guard;
 } Chain;
 
-// Reads `span` kernels as the layers whose bits are set in `roles`. False when they are not such a chain.
-bool chain_describe(Site *site, const Kernel *first, unsigned roles, Chain *chain);
+// Reads `span` kernels as the layers whose bits are set in `seats`. False when they are not such a chain.
+bool chain_describe(Site *site, const Kernel *first, unsigned seats, Chain *chain);

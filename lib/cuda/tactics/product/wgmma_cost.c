@@ -38,7 +38,7 @@ static double product_cycles(const Site *site, const WgmmaChoice *c) {
            (ring->multicast > 1 ? MULTICAST_DELAY : 1);
 }
 
-// Bound by L2, by the copy engine's rate of rows, or by what the ring can have in flight.
+// Bound by L2, by TMA's rate of rows, or by what the ring can have in flight.
 static double load_cycles(const Site *site, const WgmmaChoice *c, double active_sms) {
     const Product *product = &c->product;
     const Ring *ring = &c->ring;

@@ -3,23 +3,24 @@
 
 #include <string.h>
 
-static bool can_be_site(const Wire *wire, int axis) {
+static bool can_be_activation(const Wire *wire, int axis) {
     if (!wire_is_data(wire) || wire->value->type == TYPE_F64 || axis >= wire->value->shape.rank) return false;
     Dim channels = wire->value->shape.dims[axis];
-    return wire->site ? wire->site->axis == axis : dim_is_constant(channels) && channels->value > 0;
+    return wire->activation ? wire->activation->axis == axis : dim_is_constant(channels) && channels->value > 0;
 }
 
-static void read_site(Network *network, Layer *layer, Wire *wire, int axis, Role role) {
-    if (layer_reads_site(layer, wire)) return;
-    if (!wire->site) {
-        wire->site = NEW(network->arena, Site);
+static void read_activation(Network *network, Layer *layer, Wire *wire, int axis, Role role) {
+    if (layer_reads_activation(layer, wire)) return;
+    if (!wire->activation) {
+        wire->activation = NEW(network->arena, Activation);
         int64_t channels =
             layer->product ? layer->product->groups * layer->product->channels : wire->value->shape.dims[axis]->value;
-        *wire->site = (Site){.wire = wire, .id = network->sites.count, .axis = axis, .channels = channels};
-        LIST_PUSH(network->arena, network->sites, wire->site);
+        *wire->activation =
+            (Activation){.wire = wire, .id = network->activations.count, .axis = axis, .channels = channels};
+        LIST_PUSH(network->arena, network->activations, wire->activation);
     }
-    LIST_PUSH(network->arena, wire->site->readers, layer);
-    LIST_PUSH(network->arena, layer->sites, wire->site);
+    LIST_PUSH(network->arena, wire->activation->readers, layer);
+    LIST_PUSH(network->arena, layer->activations, wire->activation);
     layer->role = role;
 }
 
@@ -31,7 +32,7 @@ static bool is_gate(const Wire *wire) {
     return true;
 }
 
-static bool is_stored_map(const Wire *wire) { return can_be_site(wire, 1) && wire->is_map && !is_gate(wire); }
+static bool is_stored_map(const Wire *wire) { return can_be_activation(wire, 1) && wire->is_map && !is_gate(wire); }
 
 // A join runs in the epilogue of its deepest product, whose result is never stored. Its other inputs are skips.
 static void find_skips(Network *network, Layer *join) {
@@ -46,28 +47,29 @@ static void find_skips(Network *network, Layer *join) {
     const Wire *first = join->inputs.items[0], *last = join->inputs.items[join->inputs.count - 1];
     if (!wire_is_data(first) || !wire_is_data(last) || first->kernel == last->kernel) return;
     LIST_EACH (input, join->inputs) {
-        if (*input != fused && is_stored_map(*input)) read_site(network, join, *input, 1, ROLE_READER);
+        if (*input != fused && is_stored_map(*input)) read_activation(network, join, *input, 1, ROLE_READER);
     }
 }
 
 static void find_reads(Network *network, Layer *layer) {
     Wire *x = layer->inputs.count ? layer->inputs.items[0] : NULL;
     if (layer->product) {
-        if (!x->site || x->site->axis == layer->product->axis)
-            read_site(network, layer, x, layer->product->axis, ROLE_PRODUCT);
+        if (!x->activation || x->activation->axis == layer->product->axis)
+            read_activation(network, layer, x, layer->product->axis, ROLE_PRODUCT);
         else
             layer->obstacle = "another layer reads its input along another axis";
     } else if (layer->traits & TRAIT_JOIN) {
         find_skips(network, layer);
     } else if ((layer->traits & TRAIT_POOL || onnx_is(layer->node, "ReduceMean")) && is_stored_map(x)) {
-        read_site(network, layer, x, 1, ROLE_READER);
+        read_activation(network, layer, x, 1, ROLE_READER);
     }
 }
 
 static bool is_only_read_in_8_bits(const Wire *wire) {
-    if (!wire || wire->pinned || !wire->site || wire->site->axis != 1 || wire->value->shape.rank < 3) return false;
+    if (!wire || wire->pinned || !wire->activation || wire->activation->axis != 1 || wire->value->shape.rank < 3)
+        return false;
     LIST_EACH (reader, wire->readers) {
-        if (!layer_reads_site(*reader, wire)) return false;
+        if (!layer_reads_activation(*reader, wire)) return false;
     }
     return true;
 }
@@ -105,7 +107,7 @@ static bool follows_channels(Graph *g, Layer *layer) {
     if (!onnx_is(node, "Resize")) return true;
     return !strcmp(onnx_string(node, "mode", "nearest"), "nearest") &&
            strcmp(onnx_string(node, "coordinate_transformation_mode", ""), "tf_crop_and_resize") != 0 &&
-           dim_is(layer->inputs.items[0]->value->shape.dims[1], layer->outputs.items[0]->site->channels);
+           dim_is(layer->inputs.items[0]->value->shape.dims[1], layer->outputs.items[0]->activation->channels);
 }
 
 static void find_carrier(Network *network, Layer *layer) {
@@ -115,13 +117,13 @@ static void find_carrier(Network *network, Layer *layer) {
     }
     int data_inputs = layer->traits & TRAIT_FIRST_ONLY ? 1 : layer->inputs.count;
     for (int i = 0; i < data_inputs; i++)
-        if (!can_be_site(layer->inputs.items[i], 1) || !layer->inputs.items[i]->is_signal) return;
+        if (!can_be_activation(layer->inputs.items[i], 1) || !layer->inputs.items[i]->is_signal) return;
     if (!follows_channels(network->graph, layer)) return;
-    for (int i = 0; i < data_inputs; i++) read_site(network, layer, layer->inputs.items[i], 1, ROLE_CARRIER);
+    for (int i = 0; i < data_inputs; i++) read_activation(network, layer, layer->inputs.items[i], 1, ROLE_CARRIER);
     layer->role = ROLE_CARRIER;
 }
 
-void find_sites(Network *network) {
+void find_activations(Network *network) {
     LIST_EACH (layer, network->layers) find_reads(network, *layer);
     for (int i = network->layers.count - 1; i >= 0; i--) find_carrier(network, network->layers.items[i]);
 }
