@@ -93,13 +93,14 @@ def run(bench: Bench, workloads: list[Workload]) -> list[Record]:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
-    add("workloads", nargs="+", help="all, headline, a network such as xlmr, or a workload such as xlmr:16x128")
+    add("workloads", nargs="+", help="all, headline, modern, a network such as xlmr, or a workload such as xlmr:16x128")
     add("--tools", type=Path, default="bin", help="the folder of Quench's tools")
     add("--graphs", type=Path, default="build/bench/graphs", help="the folder that export.py wrote")
     add("--work", type=Path, default="build/bench/work", help="the folder for models and plans")
     add("--commit", default="unknown", help="that the tools were built from")
     add("--peer", action=argparse.BooleanOptionalAction, default=True, help="time PyTorch and check against it")
     add("--precisions", type=lambda text: text.split(","), default="quantized,fp16", help="the plans to time")
+    add("--free-sizes", action="store_true", help="build each plan for every size up to its workload's")
     add("--jobs", type=int, default=3, help="plans to build at once; more is quicker, and 1 gives true build times")
     add("--profile", action="store_true", help="add each kernel's time")
     add("--duration", default="0.7", help="seconds to time each plan for")
@@ -118,12 +119,12 @@ def main() -> int:
     for workload, row in zip(workloads, rows, strict=True):
         print(json.dumps(row))
         print(summarize(workload, row), file=sys.stderr)
-    speedups = [row.get("quantized", {}).get("speedup") for w, row in zip(workloads, rows, strict=True) if w.headline]
-    if speedups and all(speedups):
-        print(
-            f"geometric mean of {len(speedups)} headline rows: {statistics.geometric_mean(speedups):.2f}x",
-            file=sys.stderr,
-        )
+    for table in ("headline", "modern"):
+        own = [row for workload, row in zip(workloads, rows, strict=True) if workload.table == table]
+        speedups = [row.get("quantized", {}).get("speedup") for row in own]
+        if speedups and all(speedups):
+            mean = statistics.geometric_mean(speedups)
+            print(f"geometric mean of {len(speedups)} {table} rows: {mean:.2f}x", file=sys.stderr)
     return any(map(failed, rows))
 
 

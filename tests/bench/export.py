@@ -14,13 +14,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from networks import FROM_TRANSFORMERS, exported_module, set_parameters, vit_6b, weight_table
+from networks import exported_module, set_parameters, vit_6b, weight_table
 from torch import Tensor, nn
 from weights import Weight, cycle
 from workloads import TRANSFORMERS, VOCABULARIES, input_shapes, random_inputs, select
 
 OPSET = 17
 MAP_SIZES = {"efficientnet_b0": 20}  # its stack of SiLUs and gates is the deepest
+DIFFUSION = {"vae", "sd-unet"}  # traced on small maps, and their norms keep the signal's size
 TRACED_ROWS = 4096  # of a table of embeddings
 
 
@@ -30,6 +31,8 @@ def example(network: str, batch: int) -> tuple[Tensor, ...]:
     if network in VOCABULARIES:
         inputs[1][-1, -1] = 0  # with nothing masked, tracing would drop the mask
         inputs[0].clamp_(max=TRACED_ROWS - 1)
+    if network in DIFFUSION:
+        return (inputs[0][:, :, :8, :8], *inputs[1:])
     return inputs
 
 
@@ -53,9 +56,10 @@ def balance_convolutions(
 
     def rescale(layer: nn.Module, _: object, output: Tensor) -> Tensor:
         size = map_size if output.shape[-1] > 1 else 1.5 / map_size
-        factor = size / float((output - layer.get_parameter("bias")[:, None, None]).square().mean().sqrt())
+        bias = 0 if layer.bias is None else layer.get_parameter("bias")[:, None, None]
+        factor = size / float((output - bias).square().mean().sqrt())
         table[f"{names[layer]}.weight"].deviation *= factor
-        return output * factor + (1 - factor) * layer.get_parameter("bias")[:, None, None]
+        return output * factor + (1 - factor) * bias
 
     set_parameters(module, {n: torch.from_numpy(np.resize(cycle(w), w.shape)) for n, w in table.items()})
     layers = [layer for layer in names if isinstance(layer, (nn.Conv2d, nn.ConvTranspose2d))]
@@ -71,6 +75,8 @@ def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.M
     axes = {name: {0: "batch"} for name in names if network != "vectornet"}
     for name in set(names) & {"input_ids", "attention_mask", "speech"}:
         axes[name][1] = "length"
+    if network in DIFFUSION:
+        axes["latent"] |= {2: "height", 3: "width"}
     outputs = ["last_hidden_state", "pooler_output"] if network in ("xlmr", "minilm") else ["output"]
     file = io.BytesIO()
     options = {"export_params": False, "do_constant_folding": False, "opset_version": OPSET, "dynamo": False}
@@ -81,9 +87,9 @@ def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.M
 def fold_transposes(graph: onnx.GraphProto, table: dict[str, Weight]) -> None:
     """Does what the exporter does when it has the weights."""
     folded = {node.output[0]: node for node in graph.node if node.op_type == "Transpose" and node.input[0] in table}
-    for node in folded.values():
-        table[node.input[0]].transposed = True
-        table[node.input[0]].shape.reverse()
+    for name in {node.input[0] for node in folded.values()}:
+        table[name].transposed = True
+        table[name].shape.reverse()
     kept = [node for node in graph.node if node.output[0] not in folded]
     for node in kept:
         node.input[:] = [folded[name].input[0] if name in folded else name for name in node.input]
@@ -107,8 +113,8 @@ def point_at_weights(graph: onnx.GraphProto, table: dict[str, Weight], location:
 def export(network: str, folder: Path) -> None:
     module = exported_module(network)
     table = weight_table(module)
-    inputs = example(network, 2 if network in FROM_TRANSFORMERS or network == "conformer" else 1)
-    if network not in TRANSFORMERS:
+    inputs = example(network, 2 if network in {*VOCABULARIES, "vit-b", "conformer"} else 1)
+    if network not in TRANSFORMERS | DIFFUSION:
         balance_convolutions(module, table, example(network, 3), MAP_SIZES.get(network, 3))
     else:
         module = vit_6b(width=50) if network == "vit-6b" else module  # its graph does not mention the width

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 
+import modern
 import torch
 import torchvision
 from attentive import Conformer, Encoder, VectorNet, Vit
 from convolutional import UNet, Yolo
+from diffusion import DiffusionUnet, vae_decoder
 from torch import Tensor, nn
 from weights import Weight
 from workloads import VOCABULARIES
@@ -19,6 +21,8 @@ def vit_6b(width: int = 3200) -> nn.Module:
 BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "yolov8s": Yolo,
     "unet": UNet,
+    "vae": vae_decoder,
+    "sd-unet": DiffusionUnet,
     "vectornet": VectorNet,
     "conformer": Conformer,
     "vit-6b": vit_6b,
@@ -27,7 +31,8 @@ BUILDERS: dict[str, Callable[[], nn.Module]] = {
     "xlmr-pooled": lambda: Encoder(VOCABULARIES["xlmr"], 768, 12, masked=True),
     "minilm": lambda: Encoder(VOCABULARIES["minilm"], 384, 6, masked=True),
 }
-FROM_TRANSFORMERS = {*VOCABULARIES, "vit-b"}
+FROM_TRANSFORMERS = {*VOCABULARIES, "vit-b", "sam", "whisper"}
+CLASSIFIERS = {"densenet", "mobilevit", "shufflenet"}
 
 
 class Outputs(nn.Module):
@@ -59,6 +64,10 @@ def fold_batch_norms(module: nn.Module) -> nn.Module:
 
 def peer_module(network: str) -> nn.Module:
     """Its parameters have no storage yet."""
+    if network in CLASSIFIERS:
+        return modern.classifier(network).to("meta").eval()
+    if network in FROM_TRANSFORMERS - BUILDERS.keys():
+        return exported_module(network)
     if network not in BUILDERS:
         return fold_batch_norms(torchvision.models.get_model(network)).to("meta").eval()
     with torch.device("meta"):
@@ -68,6 +77,8 @@ def peer_module(network: str) -> nn.Module:
 def library_module(network: str) -> nn.Module:
     import transformers  # slow to import, and most networks do without
 
+    if network not in BUILDERS:
+        return modern.HiddenState(modern.transformer(network))
     if network == "vit-b":
         return Outputs(transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000)))
     if network == "minilm":
@@ -96,7 +107,9 @@ def spread(layer: nn.Module, name: str, shape: torch.Size) -> tuple[float, float
     """A mean and deviation that keep the signal's variance, which PyTorch's own initialization does not."""
     if name.endswith("bias"):
         return 0, 0.02
-    if isinstance(layer, nn.LayerNorm):
+    if name.endswith("running_mean") or type(layer).__name__ == "Gemma3RMSNorm":  # the second adds 1 to its weight
+        return 0, 0.1
+    if "Norm" in type(layer).__name__:
         return 1, 0.1
     if isinstance(layer, (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose2d)):
         # What adds to a residual stream is halved, or every token of a deep encoder ends up the same.

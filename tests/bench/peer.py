@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from networks import exported_module, peer_module, set_parameters, weight_table
 from torch import Tensor, nn
+from torch._inductor import config
 from weights import read_table
 from workloads import Workload, random_inputs
 
@@ -44,7 +45,7 @@ def half_module(network: str, graph: Path) -> nn.Module:
         spread = exported.get(name, weight)
         values[name] = torch.empty(weight.shape, dtype=torch.half, device="cuda").normal_(spread.mean, spread.deviation)
     set_parameters(module, {name: channels_last(value) for name, value in values.items()})
-    return module
+    return module.cuda()
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -53,6 +54,7 @@ def channels_last(x: Tensor) -> Tensor:
 
 def replay_milliseconds(module: nn.Module, inputs: list[Tensor], seconds: float = TIMED_SECONDS) -> float:
     torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)  # it is set for each thread
     graph = torch.cuda.CUDAGraph()
     for _ in range(3):
         module(*inputs)
@@ -74,6 +76,7 @@ def replay_milliseconds(module: nn.Module, inputs: list[Tensor], seconds: float 
 def time_compiled(workload: Workload, graph: Path, parent: Connection) -> float:
     inputs = [channels_last(x.half()) if x.is_floating_point() else x for x in device_inputs(workload, 1)]
     module = half_module(workload.network, graph)
+    config.freezing = workload.table == "modern" or workload.network == "conformer"
     module.compile(dynamic=False)
     module(*inputs)
     torch.cuda.empty_cache()
@@ -88,6 +91,7 @@ def serve(workload: Workload, graph: Path, model: Path, parent: Connection) -> N
     """Answers three requests: that it has compiled, its time on the now quiet card, and the reference outputs."""
     os.nice(10)
     torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
     exported = exported_module(workload.network)
     milliseconds = time_compiled(workload, graph, parent)
     torch.compiler.reset()

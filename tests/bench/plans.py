@@ -73,7 +73,11 @@ class Bench:
 
     def quantize(self, workload: Workload) -> Record:
         network, out = workload.network, ("--out-dir", self.folder(workload.network))
-        size = (1,) if network in ("vit-6b", "vectornet") else (4, 128)[: len(workload.size)]
+        size = (
+            (1,)
+            if network in ("vit-6b", "vectornet", "sam", "whisper", "vae", "sd-unet")
+            else (4, 128)[: len(workload.size)]
+        )
         samples = [self.samples(network, size, 100 + seed, "calibration") for seed in range(CALIBRATION_BATCHES)]
         record = self.tool("onnx-split", {"name": network, "model": str(self.model(network))}, *out)
         record = self.tool("onnx-calib", record, "--data", samples[0].parent, *out)
@@ -85,6 +89,8 @@ class Bench:
 
     def plan(self, workload: Workload, precision: str) -> Record:
         network, sizes = workload.network, workload.plan_sizes
+        if self.options.free_sizes:
+            sizes = ((1,) * len(workload.size), *sizes[1:])
         if (network, sizes, precision) not in self.plans:
             arguments = [
                 f"--{e}-shapes={shapes_text(network, s)}" for e, s in zip(("min", "opt", "max"), sizes, strict=True)
