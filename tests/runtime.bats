@@ -59,9 +59,9 @@ setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
 }
 
 @test "another format version, and a file that is no plan, are named as such" {
-    printf 2 | dd of=mixer.plan bs=1 seek=524 conv=notrunc status=none
+    printf 3 | dd of=mixer.plan bs=1 seek=524 conv=notrunc status=none
     run -1 plan-info mixer.plan
-    contains "$output" "version 2" "version 1"
+    contains "$output" "version 3" "versions 1 to 2"
     run -1 plan-info mixer.onnx
     contains "$output" "not a Quench plan"
 }
@@ -75,6 +75,30 @@ setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
         run -1 plan-info edited.plan
         contains "$output" "damaged: program.json"
     done
+}
+
+@test "a plan that requires a feature which the reader lacks is refused by that feature's name" {
+    edit_plan mixer.plan '.programs[0] |= (.requires += ["teleporting"] | .kernels[0].op = "teleport")' edited.plan
+    run -1 plan-info edited.plan
+    contains "$output" 'requires the feature "teleporting"' "update Quench"
+    [[ $output != *damaged* ]]
+}
+
+@test "an unknown key or name is refused, at any depth" {
+    for filter in '.novel = 1' '.kernels[0].novel = 1' '.kernels[0].operands[0].novel = 1' '.buffers[0].kind = "novel"'; do
+        edit_plan mixer.plan ".programs[0] |= ($filter)" edited.plan
+        run -1 plan-info edited.plan
+        contains "$output" '"novel"' known
+    done
+}
+
+@test "a GPU's program names its enums, and has no compiler bodies" {
+    need_nvrtc
+    plan-build lookup.onnx --target cpu,sm_80 -o both.plan
+    run -0 tar -xOf both.plan program.json
+    holds '.programs[1].kernels | all(has("body") | not) and any(.[].traffic[]?.do; . == "gather")'
+    holds '[.programs[1].kernels[].gpu.variants[].launches[].arguments[]] | all(.kind | type == "string") and any(.memory == "fault")'
+    holds '.programs[1].inputs[0].index_limit > 0'
 }
 
 @test "eight threads on one plan give the outputs of one" {

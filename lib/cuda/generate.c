@@ -5,6 +5,7 @@
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
 #include "cuda/tune/shortlist.h"
+#include "program/inputs.h"
 
 #include <math.h>
 #include <string.h>
@@ -244,6 +245,16 @@ static void finish_modules(Generator *generator) {
         graph_raise(generator->graph);
 }
 
+// The code now stands for the body. What is left is for the listings and for naming the node of a bad index.
+static void keep_only_traffic(Arena *arena, Kernel *kernel) {
+    __typeof__(kernel->body) traffic = {0};
+    LIST_EACH (step, kernel->body)
+        if (instruction_touches_memory(step))
+            LIST_PUSH(arena, traffic,
+                      (Instruction){step->kind, step->type, .buffer = step->buffer, .axes = step->axes});
+    kernel->body = traffic;
+}
+
 static void generate(Graph *g, void *context) {
     Generator *generator = context;
     Program *program = generator->program;
@@ -261,8 +272,10 @@ static void generate(Graph *g, void *context) {
     for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
     take_over_loops(generator);
     assemble_all(generator);
-    overwrite_dead_inputs(&generator->arena, program, generator->lifetimes);
+    overwrite_dead_inputs(program, generator->lifetimes);
     finish_modules(generator);
+    program_note_index_limits(&generator->arena, program);
+    LIST_EACH (kernel, program->kernels) keep_only_traffic(program->arena, kernel);
 }
 
 static bool find_card(int sm, Gpu *card) {

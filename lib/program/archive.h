@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "program/program.h"
 
-enum { PLAN_VERSION = 1, MAX_TARGETS = 16 };
+enum { PLAN_VERSION = 2, MAX_TARGETS = 16 };
 
 typedef struct Plan {
     Arena arena;

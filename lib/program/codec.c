@@ -23,6 +23,8 @@ struct Codec {
     json_t *object; // being read
     FILE *stream;   // being written. A tree of the whole program would take ten times the memory.
     Written written;
+    LIST(const char *) asked; // the keys looked for in each object that is being read, the innermost's last
+    bool required[FEATURE_COUNT];
     const Blobs *blobs;
     const bool *used; // by buffer, when writing
     SizeTable sizes;
@@ -49,8 +51,59 @@ static void expect(Codec *codec, const char *key, bool condition, const char *wh
     codec_require(codec, condition, "\"%s\" is not %s", key ? key : "an item", what);
 }
 
-static json_t *get(const Codec *codec, const char *key) {
-    return key ? json_object_get(codec->object, key) : codec->object;
+static json_t *get(Codec *codec, const char *key) {
+    if (!key) return codec->object;
+    json_t *value = json_object_get(codec->object, key);
+    if (value) LIST_PUSH(codec->arena, codec->asked, key);
+    return value;
+}
+
+// Refuses a key that the description has not asked for since it had asked for `first` of them.
+static void check_keys(Codec *codec, int first) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (codec->object, key, value) {
+        int at = first;
+        while (at < codec->asked.count && strcmp(codec->asked.items[at], key) != 0) at++;
+        codec_require(codec, at < codec->asked.count, "the key \"%s\" is unknown", key);
+    }
+    codec->asked.count = first;
+}
+
+bool codec_has(Codec *codec, const char *key, bool is_present) {
+    return codec_reading(codec) ? get(codec, key) != NULL : is_present;
+}
+
+#define X(constant, name) name,
+NAMES(feature_name, FEATURES(X))
+#undef X
+
+void codec_uses(Codec *codec, Feature feature) { codec->required[feature] = true; }
+
+static json_t *required_features(const Codec *codec) {
+    json_t *names = json_array();
+    for (int i = 0; i < FEATURE_COUNT; i++)
+        if (codec->required[i]) json_array_append_new(names, json_string(feature_name(i)));
+    return names;
+}
+
+// The value that has the name, or `count`.
+static int find_name(const char *text, const char *(*name)(int value), int count) {
+    int value = 0;
+    while (value < count && !(name(value) && !strcmp(name(value), text))) value++;
+    return value;
+}
+
+bool program_check_features(const json_t *json, Error *err) {
+    const json_t *item;
+    size_t i;
+    json_array_foreach (json_object_get(json, "requires"), i, item) {
+        const char *name = json_string_value(item) ?: "";
+        if (find_name(name, feature_name, FEATURE_COUNT) < FEATURE_COUNT) continue;
+        error_set(err, "the plan requires the feature \"%s\", which this Quench lacks", name);
+        return error_hint(err, "update Quench, or build the plan again with this plan-build");
+    }
+    return true;
 }
 
 // Returns the stream, for the value. Keys need no escaping.
@@ -94,10 +147,10 @@ int codec_choice(Codec *codec, const char *key, int value, const char *(*name)(i
     if (codec->direction == WRITING) fprintf(put_key(codec, key), "\"%s\"", name(value));
     if (codec->direction != READING) return value;
     const char *text = json_string_value(get(codec, key));
-    for (value = 0; text && value < count; value++)
-        if (name(value) && !strcmp(name(value), text)) return value;
-    expect(codec, key, false, "a known name");
-    return 0;
+    expect(codec, key, text != NULL, "a name");
+    value = find_name(text, name, count);
+    codec_require(codec, value < count, "\"%s\" is not a known name for \"%s\"", text, key ? key : "an item");
+    return value;
 }
 
 static const char *type_name(int type) { return dtype_name(type); }
@@ -156,7 +209,9 @@ static void describe_in(Codec *codec, json_t *object, void *item, ItemCodec *des
     Written before = codec->written;
     codec->object = object;
     codec->written = WRITTEN_NOTHING;
+    int first_key = codec->asked.count;
     describe(codec, item);
+    if (codec_reading(codec)) check_keys(codec, first_key);
     if (codec->direction == WRITING) fputs_unlocked(endings[codec->written], codec->stream);
     codec->object = outer;
     codec->written = before;
@@ -221,6 +276,11 @@ void codec_shape(Codec *codec, const char *key, Shape *shape) {
 static bool code_program(Codec *codec) {
     if (setjmp(codec->escape)) return false;
     program_codec(codec, (Program *)codec->program);
+    if (!codec_reading(codec)) return true;
+    static const char *const tables[] = {"requires", "symbols", "expressions"}; // which were read before
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        expect(codec, tables[i], !get(codec, tables[i]) || json_is_array(get(codec, tables[i])), "an array");
+    check_keys(codec, 0);
     return true;
 }
 
@@ -233,6 +293,7 @@ bool program_print(FILE *stream, const Program *program, const Blobs *blobs, Err
                    .err = err};
     size_table_begin(&codec.sizes, &arena, program->dims, tables);
     bool written = code_program(&codec);
+    put(&codec, "requires", required_features(&codec));
     json_object_foreach (tables, key, table) put(&codec, key, json_incref(table));
     putc('}', stream);
     json_decref(tables);

@@ -7,9 +7,10 @@
 //         CODEC_LIST(codec, "arguments", launch->arguments, argument_codec);
 //     }
 //
-// Zero and NULL fields are left out of the JSON. Reading trusts nothing: a field that is of the wrong kind or out of
-// range jumps straight back to the reader's caller, with an error that names it.
+// Zero and NULL fields are left out of the JSON, and an enum is stored by name. Reading trusts nothing: a field that is
+// unknown, of the wrong kind or out of range jumps straight back to the reader's caller, with an error that names it.
 #pragma once
+#include "program/features.h"
 #include "program/program.h"
 
 typedef struct Codec Codec;
@@ -18,6 +19,7 @@ typedef void ItemCodec(Codec *codec, void *item);
 bool codec_reading(const Codec *codec);
 const Program *codec_program(const Codec *codec); // when reading: its sizes and buffers, and what came before
 void codec_require(Codec *codec, bool condition, const char *format, ...) PRINTF_LIKE(3);
+void codec_uses(Codec *codec, Feature feature); // lists it in the program's `requires`
 
 // Inside the function of an array's item, a NULL key stands for the item itself.
 int64_t codec_int(Codec *codec, const char *key, int64_t value, int64_t low, int64_t high);

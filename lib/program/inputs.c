@@ -44,11 +44,17 @@ static int64_t shortest_table(Arena *arena, const Program *program, int input) {
     return shortest;
 }
 
+void program_note_index_limits(Arena *arena, Program *program) {
+    LIST_EACH (port, program->inputs)
+        if (!dtype_is_float(port->type)) port->index_limit = shortest_table(arena, program, port->buffer);
+}
+
 InputSpecs program_input_specs(Arena *arena, const Program *program) {
     InputSpecs inputs = {0};
     LIST_EACH (port, program->inputs) {
         InputSpec input = input_spec(port->name, port->type, &port->shape);
-        if (!dtype_is_float(port->type)) input.index_limit = shortest_table(arena, program, port->buffer);
+        if (!dtype_is_float(port->type))
+            input.index_limit = program->code ? port->index_limit : shortest_table(arena, program, port->buffer);
         LIST_PUSH(arena, inputs, input);
     }
     return inputs;

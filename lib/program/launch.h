@@ -45,9 +45,13 @@ typedef struct Argument {
     TensorMap *map;
 } Argument;
 
+static inline bool argument_is_memory(const Argument *argument) {
+    return argument->kind == ARGUMENT_ADDRESS || argument->kind == ARGUMENT_TENSOR_MAP;
+}
+
 // Whether it points into one of the program's buffers.
 static inline bool argument_names_buffer(const Argument *argument) {
-    return argument->kind >= ARGUMENT_ADDRESS && argument->buffer >= 0;
+    return argument_is_memory(argument) && argument->buffer >= 0;
 }
 
 // Skipped when its grid is empty. On sm_90 and later it may start before the launch ahead of it ends, so every kernel
@@ -55,6 +59,7 @@ static inline bool argument_names_buffer(const Argument *argument) {
 typedef struct Launch {
     int module;
     Dim grid[3], block[3], cluster[3], shared_bytes;
+    int resident_blocks; // so many neighbours wait for each other, and must all be on the GPU at once; else 0
     LIST(Argument) arguments;
     int direction; // while building: the argument, from 1, that reverses the order of its rows; 0 for none
 } Launch;

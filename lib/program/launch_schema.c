@@ -19,12 +19,18 @@ static void map_codec(Codec *codec, void *item) {
     codec_dims(codec, "upper", map->upper, map->rank - 2);
 }
 
+NAMES(argument_kind, "i32", "i64", "divisor", "f32", "address", "tensor_map")
+NAMES(memory_name, "workspace", "counters", "fault") // from MEMORY_WORKSPACE down
+
 static void argument_codec(Codec *codec, void *item) {
     Argument *argument = item;
-    CODEC_INT(codec, "kind", argument->kind, 0, ARGUMENT_KIND_COUNT - 1);
+    argument->kind = codec_choice(codec, "kind", argument->kind, argument_kind, ARGUMENT_KIND_COUNT);
     codec_dim(codec, "value", &argument->value);
-    CODEC_INT(codec, "buffer", argument->buffer, MEMORY_FAULT, MAX(codec_program(codec)->buffers.count - 1, 0));
-    codec_require(codec, !argument_names_buffer(argument) || codec_program(codec)->buffers.count, "there is no buffer");
+    if (!argument_is_memory(argument)) return;
+    if (codec_has(codec, "memory", argument->buffer < 0))
+        argument->buffer = -1 - codec_choice(codec, "memory", -1 - argument->buffer, memory_name, -MEMORY_FAULT);
+    else
+        codec_buffer(codec, "buffer", &argument->buffer);
     CODEC_INT(codec, "written", argument->written, 0, 1);
     if (argument->kind == ARGUMENT_TENSOR_MAP) CODEC_POINTER(codec, "map", argument->map, map_codec);
 }
@@ -36,6 +42,8 @@ static void launch_codec(Codec *codec, void *item) {
     codec_dims(codec, "block", launch->block, 3);
     codec_dims(codec, "cluster", launch->cluster, 3);
     codec_dim(codec, "shared_bytes", &launch->shared_bytes);
+    if (CODEC_INT(codec, "resident_blocks", launch->resident_blocks, 0, INT32_MAX))
+        codec_uses(codec, FEATURE_RESIDENT_BLOCKS);
     CODEC_LIST(codec, "arguments", launch->arguments, argument_codec);
 }
 

@@ -21,10 +21,12 @@ typedef struct Finder {
 
 static void note_use(void *context, int buffer, bool written) {
     Finder *finder = context;
-    (void)written;
-    if (finder->program->buffers.items[buffer].kind == BUFFER_WEIGHT) return;
+    const Buffer *used = &finder->program->buffers.items[buffer];
+    if (used->kind == BUFFER_WEIGHT) return;
+    if (used->is_alias) note_use(finder, used->home, written);
     if (!finder->places[buffer]) {
-        LIST_PUSH(finder->arena, finder->lifetimes, (Lifetime){buffer, finder->kernel, 0});
+        LIST_PUSH(finder->arena, finder->lifetimes,
+                  (Lifetime){buffer, finder->kernel, 0, finder->places[used->home] - 1});
         finder->places[buffer] = finder->lifetimes.count;
     }
     finder->lifetimes.items[finder->places[buffer] - 1].last = finder->kernel;
@@ -81,7 +83,7 @@ size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const in
         const Lifetime *lifetime = &lifetimes->items[i];
         const Buffer *buffer = &program->buffers.items[lifetime->buffer];
         size_t bytes = ROUND_UP((size_t)values[buffer->bytes->id], BUFFER_ALIGNMENT);
-        if (buffer->kind == BUFFER_SCRATCH)
+        if (buffer->kind == BUFFER_SCRATCH && !buffer->is_alias)
             pieces[count++] = (Piece){i, lifetime->first, lifetime->last, bytes, 0, NULL};
     }
     // Below this total a GPU reuses memory late or not at all, which leaves branches free to run side by side.
@@ -94,9 +96,12 @@ size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const in
         Piece *by_size = arena_copy(&arena, pieces, count * sizeof(Piece));
         qsort(by_size, count, sizeof(Piece), largest_first);
         size_t packed = place(by_size, count, 0, false);
-        if (packed < total) total = packed, pieces = by_size;
+        if (packed < total) pieces = by_size;
+        total = MIN(total, packed);
     }
     for (int i = 0; i < count; i++) offsets[pieces[i].number] = pieces[i].offset;
+    for (int i = 0; i < lifetimes->count; i++)
+        if (program->buffers.items[lifetimes->items[i].buffer].is_alias) offsets[i] = offsets[lifetimes->items[i].home];
     arena_free(&arena);
     return total;
 }

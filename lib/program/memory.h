@@ -7,6 +7,7 @@ void *host_allocate(size_t bytes, Error *err); // memory that suits any buffer; 
 typedef struct Lifetime {
     int buffer;
     int first, last; // kernels
+    int home;        // for an alias: the number of the lifetime whose memory it shares, which covers its own
 } Lifetime;
 
 typedef LIST(Lifetime) Lifetimes;

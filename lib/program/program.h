@@ -20,6 +20,9 @@ typedef struct Buffer {
     Dim bytes;
     const void *data;       // a weight's bytes on the host, once it is folded or mapped
     struct Value *constant; // what a weight is folded from
+    // A scratch buffer whose kernel writes it over one that is then dead lies where `home` does, which is no alias.
+    bool is_alias;
+    int home;
 } Buffer;
 
 // A strided tensor in a buffer. Offsets and strides count elements, and a stride may be 0 or negative.
@@ -75,7 +78,8 @@ static inline bool instruction_touches_memory(const Instruction *instruction) {
 //                              results, so a norm or a softmax is one kernel. The other axes number the rows.
 //   MATMUL, CONV, ATTENTION    the anchor over `operands`, then the body at every point of its result, the space
 //   SCAN, SORT, SCATTER, ..    the anchor over `operands`, into `result`; no body
-// A kernel never writes an element that it reads.
+// A kernel never writes an element that it reads, but through an alias.
+// Once a kernel has GPU code, its body keeps only its traffic: the kind, type, buffer and axes of what touches memory.
 typedef struct Kernel {
     Op op;
     Attributes attributes;
@@ -129,6 +133,7 @@ typedef struct Port {
     DType type;
     Shape shape;
     int buffer;
+    int64_t index_limit; // in a GPU's program: the length of the shortest table that an input indexes, or 0
 } Port;
 
 typedef struct Program {

@@ -2,6 +2,7 @@
 #include "program/archive.h"
 
 #include "program/members.h"
+#include "program/migrate.h"
 #include "program/schema.h"
 
 #include <archive.h>
@@ -15,6 +16,7 @@ typedef struct Reader {
     Mapping file;
     Map members;    // of Mapping, by name
     Text checksums; // of the members so far
+    int version;
 } Reader;
 
 static bool damaged(Error *err) {
@@ -32,10 +34,11 @@ static bool check_format(Reader *reader, const char *name, Mapping member, Error
     if (strcmp(name, FORMAT_MEMBER) != 0 || strncmp(text, FORMAT_PREFIX, strlen(FORMAT_PREFIX)) != 0)
         return not_a_plan(err);
     const char *version = text + strlen(FORMAT_PREFIX);
-    if (!strcmp(version, arena_printf(&reader->arena, "%d\n", PLAN_VERSION))) return true;
-    error_set(err, "the plan has format version %.*s, and this Quench reads version %d",
-              (int)strspn(version, "0123456789"), version, PLAN_VERSION);
-    return error_hint(err, "build it again with this plan-build");
+    for (reader->version = OLDEST_PLAN_VERSION; reader->version <= PLAN_VERSION; reader->version++)
+        if (!strcmp(version, arena_printf(&reader->arena, "%d\n", reader->version))) return true;
+    error_set(err, "the plan has format version %.*s, and this Quench reads versions %d to %d",
+              (int)strspn(version, "0123456789"), version, OLDEST_PLAN_VERSION, PLAN_VERSION);
+    return error_hint(err, "update Quench, or build the plan again with this plan-build");
 }
 
 // A member's data lies right after its header.
@@ -86,26 +89,33 @@ static const void *find_blob(void *context, const char *name, size_t *bytes) {
     return member ? member->data : NULL;
 }
 
+static bool malformed(Error *err) { return error_context(err, PROGRAM_MEMBER) || damaged(err); }
+
+static bool check_root(const json_t *root, Error *err) {
+    const json_t *list = json_object_get(root, "programs");
+    size_t count = json_array_size(list);
+    for (size_t i = 0; i < count; i++)
+        if (!program_check_features(json_array_get(list, i), err)) return false;
+    if (count < 1 || count > MAX_TARGETS)
+        return error_set(err, "it has %zu targets, and the limit is 1 to %d", count, MAX_TARGETS) || malformed(err);
+    return json_object_size(root) == 1 || error_set(err, "it has a key other than \"programs\"") || malformed(err);
+}
+
 static bool read_programs(Reader *reader, Plan *plan, Error *err) {
     const Mapping *text = map_get(&reader->members, PROGRAM_MEMBER);
-    if (!text) return error_set(err, PROGRAM_MEMBER " is missing");
+    if (!text) return error_set(err, PROGRAM_MEMBER " is missing") || damaged(err);
     json_error_t problem;
-    json_t *root = json_loadb((const char *)text->data, text->bytes, 0, &problem),
-           *list = json_object_get(root, "programs");
-    size_t count = json_array_size(list);
-    bool done = count >= 1 && count <= MAX_TARGETS;
-    if (!root)
-        error_set(err, "%s", problem.text);
-    else if (!done)
-        error_set(err, "it has %zu targets, and the limit is 1 to %d", count, MAX_TARGETS);
-    for (size_t i = 0; done && i < count; i++) {
-        Program *program =
-            program_from_json(&plan->arena, json_array_get(list, i), &(Blobs){NULL, find_blob, reader}, err);
+    json_t *root = json_loadb((const char *)text->data, text->bytes, 0, &problem), *stored;
+    if (!root) return error_set(err, "%s", problem.text) || malformed(err);
+    bool done = check_root(root, err);
+    for (size_t i = 0; done && (stored = json_array_get(json_object_get(root, "programs"), i)); i++) {
+        program_migrate(stored, reader->version);
+        Program *program = program_from_json(&plan->arena, stored, &(Blobs){NULL, find_blob, reader}, err);
         LIST_PUSH(&plan->arena, plan->programs, program);
-        done = program != NULL;
+        done = program || malformed(err);
     }
     json_decref(root);
-    return done || error_context(err, PROGRAM_MEMBER);
+    return done;
 }
 
 Plan *plan_read(const void *data, size_t bytes, Error *err) {
@@ -114,8 +124,8 @@ Plan *plan_read(const void *data, size_t bytes, Error *err) {
     plan->arena = arena;
     Reader reader = {.file = {data, bytes}};
     reader.members.arena = reader.checksums.arena = &reader.arena;
-    bool done = find_members(&reader, err) &&
-                ((check_checksums(&reader, err) && read_programs(&reader, plan, err)) || damaged(err));
+    bool done = find_members(&reader, err) && (check_checksums(&reader, err) || damaged(err)) &&
+                read_programs(&reader, plan, err);
     arena_free(&reader.arena);
     if (done) return plan;
     plan_free(plan);

@@ -5,8 +5,6 @@
 
 #include <limits.h>
 
-#define NAMES(function, ...)                                                                                           \
-    static const char *function(int value) { return (const char *const[]){__VA_ARGS__}[value]; }
 NAMES(buffer_kind, "input", "output", "weight", "scratch", "kept")
 NAMES(instruction_kind, "number", "index", "anchor", "load", "gather", "scalar", "reduce", "store")
 NAMES(step_kind, "segment", "read", "set", "check", "jump", "copy")
@@ -22,6 +20,10 @@ static void buffer_codec(Codec *codec, void *item) {
     buffer->kind = codec_choice(codec, "kind", buffer->kind, buffer_kind, BUFFER_KEPT + 1);
     codec_dim(codec, "bytes", &buffer->bytes);
     if (buffer->kind == BUFFER_WEIGHT) codec_weight(codec, "data", buffer);
+    buffer->is_alias = codec_has(codec, "alias", buffer->is_alias);
+    if (!buffer->is_alias) return;
+    codec_uses(codec, FEATURE_ALIASES);
+    codec_buffer(codec, "alias", &buffer->home);
 }
 
 static void port_codec(Codec *codec, void *item) {
@@ -30,6 +32,7 @@ static void port_codec(Codec *codec, void *item) {
     codec_type(codec, "type", &port->type);
     codec_shape(codec, "shape", &port->shape);
     codec_buffer(codec, "buffer", &port->buffer);
+    CODEC_INT(codec, "index_limit", port->index_limit, 0, INT64_MAX);
 }
 
 static void access_codec(Codec *codec, void *item) {
@@ -57,6 +60,15 @@ static void instruction_codec(Codec *codec, void *item) {
     if (moves || kind == DO_INDEX) codec_dim(codec, "offset", &instruction->offset);
     if (kind == DO_GATHER) codec_dim(codec, "stride", &instruction->stride);
     if (kind == DO_GATHER) codec_dim(codec, "limit", &instruction->limit);
+    CODEC_INT(codec, "axes", instruction->axes, 0, UINT_MAX);
+}
+
+static void traffic_codec(Codec *codec, void *item) {
+    Instruction *instruction = item;
+    instruction->kind = codec_choice(codec, "do", instruction->kind, instruction_kind, DO_STORE + 1);
+    codec_require(codec, instruction_touches_memory(instruction), "a kernel's traffic touches no memory");
+    codec_type(codec, "type", &instruction->type);
+    codec_buffer(codec, "buffer", &instruction->buffer);
     CODEC_INT(codec, "axes", instruction->axes, 0, UINT_MAX);
 }
 
@@ -120,6 +132,7 @@ static void check_kernel(Codec *codec, const Kernel *kernel) {
         codec_require(codec, kernel->result.buffer >= 0, "a %s has no result", name);
     else
         codec_require(codec, kernel->space.rank >= 1, "a %s has no axes", name);
+    if (kernel->code) return;
     LIST_EACH (instruction, kernel->body)
         codec_require(codec, instruction_is_valid(kernel, instruction), "instruction %td of a %s is malformed",
                       instruction - kernel->body.items, name);
@@ -171,11 +184,13 @@ void kernel_codec(Codec *codec, void *item) {
     for (int i = 0; codec_reading(codec) && i < kernel->operand_count; i++) kernel->operands[i] = operands[i];
     if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op))
         codec_struct(codec, "result", &kernel->result, access_codec);
-    CODEC_LIST(codec, "body", kernel->body, instruction_codec);
-    if (codec_program(codec)->sm)
+    if (codec_program(codec)->sm) {
+        CODEC_LIST(codec, "traffic", kernel->body, traffic_codec);
         cuda_kernel_codec(codec, &kernel->code);
-    else
+    } else {
+        CODEC_LIST(codec, "body", kernel->body, instruction_codec);
         live_rows_codec(codec, kernel);
+    }
     if (codec_reading(codec)) check_kernel(codec, kernel);
 }
 
@@ -216,7 +231,13 @@ static void check_buffers(Codec *codec, const Program *program) {
     check_ports(codec, program->outputs.items, program->outputs.count, BUFFER_OUTPUT, taken);
     for (int i = 0; i < program->buffers.count; i++) {
         const Buffer *buffer = &program->buffers.items[i];
-        codec_require(codec, buffer->kind > BUFFER_OUTPUT || taken[i], "buffer %d belongs to no input or output", i);
+        const Buffer *home = &program->buffers.items[buffer->home];
+        bool is_port = buffer->kind == BUFFER_INPUT || buffer->kind == BUFFER_OUTPUT;
+        codec_require(codec, !is_port || taken[i], "buffer %d belongs to no input or output", i);
+        codec_require(codec,
+                      !buffer->is_alias || (buffer->kind == BUFFER_SCRATCH && home->kind == BUFFER_SCRATCH &&
+                                            !home->is_alias && home->bytes == buffer->bytes),
+                      "buffer %d cannot lie where buffer %d does", i, buffer->home);
         codec_require(codec, buffer->kind != BUFFER_WEIGHT || !used[i] || buffer->data, "weight %d has no data", i);
     }
 }

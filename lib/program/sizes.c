@@ -55,7 +55,7 @@ Dim size_from_json(const SizeTable *table, const json_t *json) {
 static Dim read_symbol(const SizeTable *table, json_t *json) {
     const char *name;
     json_int_t low, typical, high;
-    if (json_unpack(json, "{sssIsIsI}", "name", &name, "low", &low, "typical", &typical, "high", &high) || low > high)
+    if (json_unpack(json, "{sssIsIsI!}", "name", &name, "low", &low, "typical", &typical, "high", &high) || low > high)
         return NULL;
     return dim_symbol(table->pool, name, low, typical, high);
 }

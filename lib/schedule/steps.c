@@ -214,7 +214,7 @@ static void find_kept_buffers(Program *program) {
 
 static Storage add_port(Scheduler *s, BufferKind kind, const char *name, const Value *x) {
     Storage storage = new_storage(s, x->type, &x->shape, false);
-    Port port = {name, x->type, x->shape, storage.buffer};
+    Port port = {name, x->type, x->shape, .buffer = storage.buffer};
     s->program->buffers.items[storage.buffer].kind = kind;
     if (kind == BUFFER_INPUT)
         LIST_PUSH(s->arena, s->program->inputs, port);

@@ -45,28 +45,20 @@ static bool may_overwrite(const Program *program, const UseSpan *lifetimes, int 
 }
 
 // Gives at most one of the kernel's results the home of one of its inputs.
-static void find_home(const Program *program, const UseSpan *lifetimes, int at, int *homes) {
+static void find_home(Program *program, const UseSpan *lifetimes, int at) {
     const Kernel *kernel = &program->kernels.items[at];
     LIST_EACH (store, kernel->body) {
         LIST_EACH (load, kernel->body) {
             if (!may_overwrite(program, lifetimes, at, load, store)) continue;
-            homes[store->buffer] = homes[load->buffer];
+            Buffer *input = &program->buffers.items[load->buffer], *result = &program->buffers.items[store->buffer];
+            result->is_alias = true;
+            result->home = input->is_alias ? input->home : load->buffer;
             return;
         }
     }
 }
 
-void overwrite_dead_inputs(Arena *arena, Program *program, const UseSpan *lifetimes) {
-    int *homes = NEW_ARRAY(arena, int, program->buffers.count);
-    for (int i = 0; i < program->buffers.count; i++) homes[i] = i;
+void overwrite_dead_inputs(Program *program, const UseSpan *lifetimes) {
     for (int at = 0; at < program->kernels.count; at++)
-        if (op_is_product(program->kernels.items[at].op)) find_home(program, lifetimes, at, homes);
-    LIST_EACH (kernel, program->kernels) {
-        LIST_EACH (variant, kernel->code->variants) {
-            LIST_EACH (launch, variant->launches) {
-                LIST_EACH (argument, launch->arguments)
-                    if (argument_names_buffer(argument)) argument->buffer = homes[argument->buffer];
-            }
-        }
-    }
+        if (op_is_product(program->kernels.items[at].op)) find_home(program, lifetimes, at);
 }

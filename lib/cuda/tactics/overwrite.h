@@ -2,5 +2,5 @@
 #pragma once
 #include "cuda/tactics/tactic.h"
 
-// Renames buffers in the launches' arguments. Call it once every kernel has its code.
-void overwrite_dead_inputs(Arena *arena, Program *program, const UseSpan *lifetimes);
+// Makes such results aliases. Call it once every kernel has its code.
+void overwrite_dead_inputs(Program *program, const UseSpan *lifetimes);

@@ -145,7 +145,7 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
         if (argument->kind == ARGUMENT_I32 || argument->kind == ARGUMENT_F32) *(int32_t *)field = (int32_t)value;
         if (argument->kind == ARGUMENT_I64) *(int64_t *)field = value;
         if (argument->kind == ARGUMENT_DIVISOR) *(Divisor *)field = divisor_of(value);
-        if (argument->kind < ARGUMENT_ADDRESS) continue;
+        if (!argument_is_memory(argument)) continue;
         CuAddress address = argument_address(argument, call->values, addresses);
         if (argument->kind == ARGUMENT_ADDRESS)
             *(CuAddress *)field = address;

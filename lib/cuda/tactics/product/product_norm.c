@@ -115,6 +115,7 @@ void norm_emit(Source *source, const Product *product, const ProductNorm *norm, 
     body_emit(source, &(BodyOptions){.name = "Norm", .kernel = &norm->kernel, .width = width});
     text_printf(&source->definitions, "#define NORM_INPUT store%d\n", wide);
     source_define(source, "NORM_PARTS", parts);
+    if (parts > 1) source->launch.resident_blocks = (int)(parts * source->launch.cluster[0]->value);
     source_define(source, "CENTRED", norm->centred);
     source_pointer(source, "meetings", TYPE_U64, MEMORY_COUNTERS, NULL);
 }

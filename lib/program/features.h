@@ -1,0 +1,15 @@
+// What a program may require of its reader, beyond version 2 of the format. A reader refuses one that it lacks by name.
+//
+// To add one, give it a row here, and call codec_uses in the schema wherever a program depends on it. Its keys need no
+// migration, as they are absent from older plans.
+#pragma once
+
+// clang-format off
+#define FEATURES(X)                                                                                                    \
+    X(ALIASES,         "aliases")         /* a scratch buffer lies where another does */                               \
+    X(RESIDENT_BLOCKS, "resident_blocks") /* a launch's blocks wait for each other */
+// clang-format on
+
+#define X(constant, name) FEATURE_##constant,
+typedef enum Feature { FEATURES(X) FEATURE_COUNT } Feature;
+#undef X
