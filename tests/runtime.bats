@@ -97,7 +97,7 @@ setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
     plan-build lookup.onnx --target cpu,sm_80 -o both.plan
     run -0 tar -xOf both.plan program.json
     holds '.programs[1].kernels | all(has("body") | not) and any(.[].traffic[]?.do; . == "gather")'
-    holds '[.programs[1].kernels[].gpu.variants[].launches[].arguments[]] | all(.kind | type == "string") and any(.memory == "fault")'
+    holds '[.programs[1].kernels[].gpu.variants[]?.launches[].arguments[]] | all(.kind | type == "string") and any(.memory == "fault")'
     holds '.programs[1].inputs[0].index_limit > 0'
 }
 
