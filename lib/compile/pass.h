@@ -44,6 +44,8 @@ bool real_literal(const Value *x, double *number); // every element is this one 
 bool fixed_range(Graph *g, Value *x, double *low, double *high);
 bool fixed_is_positive(Graph *g, Value *x); // and finite
 bool fixed_is_near(Graph *g, Value *x, double centre, double distance);
+// A product that completes an attention, as a view of one over the same operands; else NULL.
+Value *as_attention(Graph *g, Value *x);
 
 // The passes, in the order that compile() runs them.
 void find_idioms(Compiler *compiler);

@@ -1,6 +1,8 @@
 // Proves, from the graph alone, which values matter only at the tokens that attention's masks leave visible.
 #include "compile/analyses/padding.h"
 
+#include "compile/analyses/keys.h"
+
 enum { FEWEST_TOKENS = 1024 }; // below this, finding the tokens costs more than skipping them saves
 
 // A key with a bias of ABSORBING_SCORE has no weight beside one whose bias is above this.
@@ -31,33 +33,22 @@ static bool shares_masks(const Padding *padding, const Value *x) {
     return true;
 }
 
-// The tokens that are kept and whose bias is not at or below the limit.
 static Value *keys_above(const Padding *padding, double limit) {
-    Graph *g = padding->tokens.g;
-    Value *bias = padding->attention->inputs[ATTENTION_BIAS], *keep = padding->attention->inputs[ATTENTION_KEEP];
-    Value *kept = keep ? by_token(padding, keep, KEY_AXES) : integer(g, TYPE_BOOL, 1);
-    if (!bias) return kept;
-    Value *low =
-        binary(g, SCALAR_AT_MOST, cast(g, by_token(padding, bias, KEY_AXES), TYPE_F32), real(g, TYPE_F32, limit));
-    return binary(g, SCALAR_AND, kept, logical_not(g, low));
+    return visible_keys(padding->tokens.g, padding->attention, limit);
 }
 
 Value *staying_tokens(const Padding *padding) {
     Graph *g = padding->tokens.g;
-    Value *any_visible = reduce(g, SCALAR_MAX, cast(g, keys_above(padding, visible_bias), TYPE_I32), 1U << 1);
-    Value *stays =
-        binary(g, SCALAR_OR, keys_above(padding, ABSORBING_SCORE), logical_not(g, cast(g, any_visible, TYPE_BOOL)));
+    Value *all_masked = logical_not(g, has_any_key(g, keys_above(padding, visible_bias)));
+    Value *stays = binary(g, SCALAR_OR, keys_above(padding, ABSORBING_SCORE), all_masked);
     LIST_EACH (read, padding->reads) stays = binary(g, SCALAR_OR, stays, *read);
     return stays;
 }
 
-static bool is_computed(const Value *x, const void *context) { return (void)context, !x->constant; }
-
 // Keeps what a mask is made from out of the thinned values, which wait for it. False when that includes a product.
 static bool comes_early(Padding *padding, Value *mask) {
-    Values sources = values_needed(&mask, 1, is_computed, NULL, &padding->tokens.g->arena);
-    LIST_EACH (x, sources)
-        if (op_takes_epilogue((*x)->op)) return false;
+    if (comes_from_product(padding->tokens.g, mask)) return false;
+    Values sources = value_sources(padding->tokens.g, mask);
     LIST_EACH (x, sources) padding->tokens.thinned[(*x)->id] = false;
     return true;
 }

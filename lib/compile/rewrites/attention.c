@@ -278,8 +278,7 @@ static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *resu
                    *result);
 }
 
-static Value *fuse_attention(Pass *pass, Value *x) {
-    Graph *g = pass->g;
+Value *as_attention(Graph *g, Value *x) {
     if (x->op != OP_MATMUL || x->type != TYPE_F32 || x->shape.rank + 1 > MAX_RANK) return NULL;
     Value *guarded = uncast(g, x->inputs[0]), *weights = unguarded(g, guarded), *input = softmax_input(g, weights);
     Scores scores;
@@ -288,5 +287,7 @@ static Value *fuse_attention(Pass *pass, Value *x) {
     int last = x->shape.rank - 1;
     return attend(g, &scores, move_axis(g, x->inputs[1], last, last - 1), &x->shape, weights != guarded);
 }
+
+static Value *fuse_attention(Pass *pass, Value *x) { return as_attention(pass->g, x); }
 
 void find_attention(Compiler *compiler) { rewrite(compiler, (const Rule[]){fuse_attention}, 1, NULL); }
