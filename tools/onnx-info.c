@@ -1,6 +1,7 @@
 // onnx-info: describes a model, and says whether it builds.
 #include "base/words.h"
 #include "cli/model.h"
+#include "compile/analyses/rows.h"
 #include "compile/compile.h"
 #include "lower/lower.h"
 #include "onnx/describe.h"
@@ -53,12 +54,23 @@ static bool describe_nodes(Job *job, Text *text, const OnnxModel *model, Error *
     return error_misused(err);
 }
 
+static void describe_rows(Text *text, Graph *graph) {
+    Rows rows = find_rows(graph);
+    if (rows.independent)
+        describe_line(text, "rows", "independent");
+    else if (rows.obstacle)
+        describe_line(text, "rows", "not proved independent, at node \"%s\"", rows.obstacle);
+    else
+        describe_line(text, "rows", "not proved independent");
+}
+
 static bool check_build(Job *job, Text *text, const OnnxModel *model, Error *err) {
     UnsupportedNodes unsupported = lower_unsupported(job->arena, model);
     LIST_EACH (each, unsupported)
         describe_line(text, "unsupported", "node \"%s\" (%s): %s", onnx_node_name(each->node), each->node->op_type,
                       each->reason);
     Graph *graph = lower_model(model, NULL, err);
+    if (graph) describe_rows(text, graph);
     bool builds = graph && compile(graph, &(CompileOptions){0}, err);
     if (graph) graph_free(graph);
     describe_line(text, "builds", "%s", builds ? "yes" : "no");

@@ -18,6 +18,7 @@ typedef struct InputSpec {
     int rank;
     InputAxis axes[MAX_RANK];
     int64_t index_limit; // when it is known to index a table, the table's length; else 0
+    bool by_rows;        // its first axis is a batch whose rows are proved independent: see compile/analyses/rows.h
 } InputSpec;
 
 typedef LIST(InputSpec) InputSpecs;
