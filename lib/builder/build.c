@@ -2,6 +2,7 @@
 #include "builder/build.h"
 
 #include "builder/pack.h"
+#include "compile/analyses/rows.h"
 #include "cuda/generate.h"
 #include "cuda/nvrtc.h"
 #include "fold/fold.h"
@@ -64,6 +65,8 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     compile_options.sm = sm;
     Program *program = compile(g, &compile_options, err);
     if (!program) return NULL;
+    Rows rows = find_rows(g);
+    for (int i = 0; i < program->inputs.count; i++) program->inputs.items[i].by_rows = rows.by_rows[i];
     if (sm ? !cuda_generate(g, program, options->tune, options->brief, options->timing_cache, err)
            : !compile_options.unfused && !graph_try(g, pack_weights, program, err))
         return NULL;

@@ -228,9 +228,17 @@ Value *compact(Graph *g, Value *x, unsigned kept) {
     return view(g, x, shape, index);
 }
 
+// Whether a is min(b, c) for a constant above 1, as a table's slice is. Then either both are 1 or neither is.
+static bool is_capped(Dim a, Dim b) {
+    for (int i = 0; a->kind == DIM_MIN && i < 2; i++)
+        if (a->operands[i] == b && dim_is_constant(a->operands[1 - i]) && a->operands[1 - i]->value > 1) return true;
+    return false;
+}
+
 // Sizes such as n and min(n, 512), or h / 16 and h / 32 * 2, are one size reached by two roads. They are checked to be
 // equal, which keeps indices plain, where unrelated sizes must allow for either being 1.
 static bool same_by_design(Graph *g, Dim a, Dim b) {
+    if (is_capped(a, b) || is_capped(b, a)) return true;
     if (dim_typical(a) != dim_typical(b) || dim_typical(a) == 1) return false;
     for (int symbol = 0; symbol < g->dims->symbols.count; symbol++)
         if (dim_mentions_symbol(a, symbol, symbol + 1) != dim_mentions_symbol(b, symbol, symbol + 1)) return false;

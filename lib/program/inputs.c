@@ -53,6 +53,7 @@ InputSpecs program_input_specs(Arena *arena, const Program *program) {
     InputSpecs inputs = {0};
     LIST_EACH (port, program->inputs) {
         InputSpec input = input_spec(port->name, port->type, &port->shape);
+        input.by_rows = port->by_rows;
         if (!dtype_is_float(port->type))
             input.index_limit = program->code ? port->index_limit : shortest_table(arena, program, port->buffer);
         LIST_PUSH(arena, inputs, input);

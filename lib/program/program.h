@@ -134,6 +134,7 @@ typedef struct Port {
     Shape shape;
     int buffer;
     int64_t index_limit; // in a GPU's program: the length of the shortest table that an input indexes, or 0
+    bool by_rows;        // an input whose first axis is a batch of rows that are proved independent
 } Port;
 
 typedef struct Program {

@@ -33,6 +33,7 @@ static void port_codec(Codec *codec, void *item) {
     codec_shape(codec, "shape", &port->shape);
     codec_buffer(codec, "buffer", &port->buffer);
     CODEC_INT(codec, "index_limit", port->index_limit, 0, INT64_MAX);
+    CODEC_INT(codec, "by_rows", port->by_rows, 0, 1);
 }
 
 static void access_codec(Codec *codec, void *item) {

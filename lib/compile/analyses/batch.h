@@ -24,8 +24,17 @@ bool batch_counts_rows(Batch *batch, Dim size);
 bool batch_ignores(Batch *batch, Dim size); // it is the same for any number of rows
 bool batch_fits(Batch *batch, const Shape *shape, RowLayout layout);
 
+// That each element of a value is a function of its own row's inputs, and of its index within that row.
+// With the axis SHARED, that the value depends on no row, and not on their number.
+typedef struct RowClaim {
+    const Value *value;
+    RowLayout layout;
+} RowClaim;
+typedef LIST(RowClaim) RowClaims;
+
 // These take a value whose shape fits the layout.
-bool batch_index_repeats(Batch *batch, const Value *x, RowLayout layout); // an OP_INDEX is the same in every row
-// Whether each row of a view or a gather reads its own row of the operand, and all at the same places within it.
-// Sets *inner to the operand's layout, which is SHARED when all rows read the same elements.
-bool batch_follow(Batch *batch, const Value *x, RowLayout layout, RowLayout *inner);
+bool batch_index_repeats(Batch *batch, const Value *x, RowLayout layout);    // an OP_INDEX is the same in every row
+bool batch_constant_repeats(Batch *batch, const Value *x, RowLayout layout); // and an OP_CONSTANT
+// Whether each row of a view or a gather reads its own row of the operand, and all at the same places within it, or
+// all read the same elements. Adds the claims that this rests on.
+bool batch_follow(Batch *batch, const Value *x, RowLayout layout, RowClaims *claims);

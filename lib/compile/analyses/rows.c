@@ -6,21 +6,12 @@
 #include "compile/analyses/rows.h"
 #include "compile/analyses/batch.h"
 
-#include <string.h>
-
-// That each element of a value is a function of its own row's inputs, and of its index within that row.
-// With the axis SHARED, that the value depends on no row, and not on their number.
-typedef struct Claim {
-    const Value *value;
-    RowLayout layout;
-} Claim;
-
 typedef struct Proof {
     Arena arena;
     Graph *g;
     Batch *batch;
     Map made, loops;        // the claims so far; and the loop of each body
-    LIST(Claim) open;       // those yet to be checked
+    RowClaims open;         // those yet to be checked
     bool *by_rows, *shared; // what has been claimed of each input
 } Proof;
 
@@ -30,7 +21,7 @@ static void claim(Proof *proof, const Value *value, RowLayout layout) {
     if (!value || (value->constant && layout.axis == SHARED)) return;
     const intptr_t key[] = {(intptr_t)value, layout.axis, (intptr_t)layout.inner};
     void **made = map_slot(&proof->made, key, sizeof key);
-    if (!*made) LIST_PUSH(&proof->arena, proof->open, (Claim){value, layout});
+    if (!*made) LIST_PUSH(&proof->arena, proof->open, (RowClaim){value, layout});
     *made = proof;
 }
 
@@ -60,24 +51,10 @@ static bool check_input(Proof *proof, const Value *x, RowLayout layout) {
     return layout.axis == SHARED || (layout.axis == 0 && batch_counts_rows(proof->batch, x->shape.dims[0]));
 }
 
-// Exporters fold what a fixed batch repeats, such as a class token or a first state, into one constant.
-static bool rows_repeat(const Proof *proof, const Value *x, RowLayout layout) {
-    int64_t rows = batch_fixed_rows(proof->batch), run = layout.inner->value * dtype_bytes(x->type),
-            all = dtype_bytes(x->type);
-    for (int axis = 0; axis < x->shape.rank; axis++) {
-        all *= x->shape.dims[axis]->value;
-        if (axis > layout.axis) run *= x->shape.dims[axis]->value;
-    }
-    for (const char *at = x->data; at < (const char *)x->data + all; at += rows * run)
-        if (memcmp(at, at + run, (rows - 1) * run) != 0) return false;
-    return true;
-}
-
 static bool check_view(Proof *proof, const Value *x, RowLayout layout) {
-    RowLayout inner;
-    if (!batch_follow(proof->batch, x, layout, &inner)) return false;
-    claim(proof, x->inputs[0], inner);
-    if (x->op == OP_GATHER) claim(proof, x->inputs[1], layout);
+    RowClaims claims = {0};
+    if (!batch_follow(proof->batch, x, layout, &claims)) return false;
+    LIST_EACH (each, claims) claim(proof, each->value, each->layout);
     return true;
 }
 
@@ -126,7 +103,7 @@ static bool check(Proof *proof, const Value *x, RowLayout layout) {
     if (!batch_fits(proof->batch, &x->shape, layout)) return false;
     switch (x->op) {
     case OP_INPUT: return check_input(proof, x, layout);
-    case OP_CONSTANT: return rows_repeat(proof, x, layout);
+    case OP_CONSTANT: return batch_constant_repeats(proof->batch, x, layout);
     case OP_INDEX: return batch_index_repeats(proof->batch, x, layout);
     case OP_VIEW:
     case OP_GATHER: return check_view(proof, x, layout);
@@ -198,7 +175,7 @@ static const Value *prove(Proof *proof) {
     if (is_one_row) return NULL;
     const Value *failed = check_steps(proof, top);
     while (!failed && proof->open.count) {
-        Claim next = proof->open.items[--proof->open.count];
+        RowClaim next = proof->open.items[--proof->open.count];
         if (!check(proof, next.value, next.layout)) failed = next.value;
     }
     return failed;
