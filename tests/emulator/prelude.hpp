@@ -8,6 +8,7 @@ int printf(const char *, ...);
 }
 
 #define __CUDACC__ 1
+#define offsetof __builtin_offsetof
 #define __CUDACC_RTC__ 1
 #define __device__
 #define __grid_constant__

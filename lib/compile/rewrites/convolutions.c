@@ -1,5 +1,6 @@
 // Restates the convolutions that tensor cores would do badly as ones that they do well.
 #include "compile/pass.h"
+#include "compile/tensor_cores.h"
 
 enum {
     FEW_CHANNEL_BYTES = 8,
@@ -8,7 +9,6 @@ enum {
     SMALL_WINDOW_BYTES = 128,
     MOST_OVERLAP = 4,
     MOST_PHASES = 64,
-    STEP_BYTES = 32, // of a sum, that one instruction does
     MOST_JOINED_OUTPUTS = 256,
 };
 
@@ -130,17 +130,6 @@ static Value *windows_as_rows(Pass *pass, Value *x) {
                   reshape(g, w, SHAPE(w->shape.dims[0], rows.dims[spatial + 1])));
 }
 
-// Copies of the weights along the diagonal of a larger shape's first and last axes.
-static Value *block_diagonal(Graph *g, Value *w, Shape shape) {
-    int last = shape.rank - 1;
-    Dim index[MAX_RANK];
-    shape_axes(&shape, index);
-    Value *row_block = index_value(g, shape, dim_div(index[0], w->shape.dims[0]));
-    Value *column_block = index_value(g, shape, dim_div(index[last], w->shape.dims[last]));
-    index[0] = dim_mod(index[0], w->shape.dims[0]), index[last] = dim_mod(index[last], w->shape.dims[last]);
-    return where(g, binary(g, SCALAR_EQUAL, row_block, column_block), view(g, w, shape, index), real(g, w->type, 0));
-}
-
 // TMA and the tensor cores take thin pixels as slowly as those of 32 bytes. So where a convolution only
 // mixes channels, neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros
 // to spread.
@@ -161,7 +150,7 @@ static Value *join_thin_pixels(Pass *pass, Value *x) {
     wide.dims[last - 1] = dim_divi(wide.dims[last - 1], joined);
     wide.dims[last] = filters.dims[last] = dim(g, STEP_BYTES);
     filters.dims[0] = dim(g, joined * outputs);
-    w = block_diagonal(g, w, filters);
+    w = block_diagonal(g, w, filters, outputs);
     return reshape(g, conv(g, reshape(g, input, wide), w, &x->attributes.conv, wide.dims + 1), x->shape);
 }
 

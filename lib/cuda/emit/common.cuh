@@ -46,6 +46,32 @@ template <class T> DEVICE T floor_divide(T a, T b) { return b == 0 ? 0 : a / b -
 template <class T> DEVICE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
 
+// A field of `Parameters` must lie where the runtime puts its argument.
+#define CHECK_PARAMETER(name, offset, bytes)                                                                           \
+    static_assert(offsetof(Parameters, name) == offset && sizeof(Parameters::name) == bytes,                           \
+                  "the runtime puts the parameter " #name " elsewhere");
+#ifndef offsetof
+#define offsetof(type, name) ((u64)__INTADDR__(&((type *)0)->name))
+#endif
+
+// A part of the launch's shared memory, as the tactic declared it with source_shared.
+template <int AT, int BYTES> struct SharedRegion {
+    static constexpr bool holds(u64 bytes) { return bytes <= BYTES; }
+
+    // Where it starts, for a kernel that keeps so many bytes in it.
+    template <int NEEDED, int ALIGNMENT = 16> static constexpr int offset() {
+        static_assert(holds(NEEDED), "the kernel needs more shared memory than its tactic gave it");
+        static_assert(AT % ALIGNMENT == 0, "a region of shared memory is misaligned");
+        return AT;
+    }
+    template <int NEEDED, int ALIGNMENT = 16> DEVICE u32 address() {
+        return shared_address(shared_memory()) + offset<NEEDED, ALIGNMENT>();
+    }
+    template <class T, int COUNT> DEVICE T *array() {
+        return (T *)(shared_memory() + offset<COUNT * sizeof(T), alignof(T)>());
+    }
+};
+
 // How a kernel with nothing to set up begins.
 DEVICE void begin_kernel() {
     start_next_kernel();

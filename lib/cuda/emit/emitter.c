@@ -154,15 +154,17 @@ const char *emitter_value(Emitter *e, int at) {
     return FORMAT(e, "%s[%s]", e->values[at].name, lane(e, at));
 }
 
+bool emitter_loads_weight(const Emitter *e, int at, unsigned varying) {
+    const Instruction *instruction = emitter_instruction(e, at);
+    return instruction->kind == DO_LOAD && !(e->values[at].varies & varying) &&
+           e->program->buffers.items[instruction->buffer].kind == BUFFER_WEIGHT;
+}
+
 // Besides hiding their latency, this keeps the assembler from saving registers by loading them one after another.
 void emitter_await_inputs(Emitter *e, unsigned varying) {
     if (e->source->site->bundle) return;
-    for (int at = 0; at < e->kernel->body.count; at++) {
-        const Instruction *instruction = emitter_instruction(e, at);
-        if (instruction->kind == DO_LOAD && !(e->values[at].varies & varying) &&
-            e->program->buffers.items[instruction->buffer].kind == BUFFER_WEIGHT)
-            emitter_value(e, at);
-    }
+    for (int at = 0; at < e->kernel->body.count; at++)
+        if (emitter_loads_weight(e, at, varying)) emitter_value(e, at);
     text_printf(e->out, "wait_for_inputs();\n");
 }
 

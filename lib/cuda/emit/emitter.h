@@ -37,6 +37,8 @@ void emitter_forget(Emitter *e, unsigned varying); // takes the values that vary
 const char *emitter_value(Emitter *e, int at);     // an expression for its element `i` of run `k`
 // Loads the weights that do not vary in any of these ways while the kernel ahead still runs, then waits for it.
 void emitter_await_inputs(Emitter *e, unsigned varying);
+// Whether an instruction loads a weight, at a place that varies in none of those ways.
+bool emitter_loads_weight(const Emitter *e, int at, unsigned varying);
 void emitter_pack(Emitter *e, int store, const char *packed);   // sets a Packed to what the instruction stores
 void emitter_store(Emitter *e, int store, const char *only_if); // packs and stores; `only_if` may be NULL
 

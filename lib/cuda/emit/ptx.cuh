@@ -14,6 +14,8 @@ DEVICE void wait_for_inputs() {
 #endif
 }
 
+DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
 // The launch's dynamic shared memory.
 DEVICE char *shared_memory() {
     extern __shared__ __align__(1024) char dynamic_shared[];

@@ -1,6 +1,7 @@
 // Assembles a launch's source and arguments.
 #include "cuda/emit/source.h"
 #include "base/minifloat.h"
+#include "program/parameters.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -12,7 +13,7 @@ Source *source_new(Site *site) {
     Source *source = NEW(arena, Source);
     source->site = site;
     source->definitions.arena = source->fields.arena = source->code.arena = source->names.arena = arena;
-    source->undefinitions.arena = source->stages.arena = arena;
+    source->undefinitions.arena = source->stages.arena = source->checks.arena = arena;
     return source;
 }
 
@@ -53,9 +54,9 @@ void source_launch(Source *source, const char *template) {
         launch.cluster[k] = launch.cluster[k] ?: site_int(site, 1);
     }
     launch.shared_bytes = launch.shared_bytes ?: site_int(site, 0);
-    const char *text =
-        arena_printf(site->arena, "#include \"common.cuh\"\n%s\nstruct Parameters {\n%s};\n\n%s#include \"%s.cu\"\n",
-                     chars(&source->definitions), chars(&source->fields), chars(&source->code), template);
+    const char *text = arena_printf(
+        site->arena, "#include \"common.cuh\"\n%s\nstruct Parameters {\n%s};\n%s\n%s#include \"%s.cu\"\n",
+        chars(&source->definitions), chars(&source->fields), chars(&source->checks), chars(&source->code), template);
     launch.module = find_module(site, template, text);
     LIST_PUSH(site->program->arena, site->variant->launches, launch);
 }
@@ -95,12 +96,22 @@ void source_define(Source *source, const char *name, int64_t value) {
     text_printf(&source->undefinitions, "#undef %s\n", name);
 }
 
-void source_threads(Source *source, Dim items, int threads) {
+void source_block(Source *source, int threads) {
     if (!source->site->bundle) source_define(source, "THREADS", threads);
+    source->launch.block[0] = site_int(source->site, threads);
+}
+
+void source_shared(Source *source, const char *name, int64_t bytes) {
+    int64_t at = source->launch.shared_bytes ? source->launch.shared_bytes->value : 0;
+    text_printf(&source->definitions, "using %s = SharedRegion<%lld, %lld>;\n", name, (long long)at, (long long)bytes);
+    source->launch.shared_bytes = site_int(source->site, at + bytes);
+}
+
+void source_threads(Source *source, Dim items, int threads) {
+    source_block(source, threads);
     source->threads = items;
     text_printf(&source->definitions, "using Index = %s;\n", source_index_type(items));
     source->launch.grid[0] = dim_ceil_divi(items, threads);
-    source->launch.block[0] = site_int(source->site, threads);
 }
 
 void source_real(Source *source, const char *name, double value) {
@@ -115,6 +126,8 @@ void source_type(Source *source, const char *name, DType type) {
 
 static void add_field(Source *source, const char *type, const char *name, Argument argument) {
     text_printf(&source->fields, "    %s %s;\n", type, name);
+    size_t offset = parameter_place(argument.kind, &source->parameter_bytes);
+    text_printf(&source->checks, "CHECK_PARAMETER(%s, %zu, %zu)\n", name, offset, source->parameter_bytes - offset);
     LIST_PUSH(source->site->program->arena, source->launch.arguments, argument);
 }
 

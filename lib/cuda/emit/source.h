@@ -1,7 +1,7 @@
 // Writes one launch: its CUDA source and its arguments together, so that the two cannot disagree.
 //
-// The source is, in order: common.cuh, the definitions, `struct Parameters`, the generated code, and a template from
-// kernels/, whose entry point is named after its file and takes `const __grid_constant__ Parameters p`.
+// The source is, in order: common.cuh, the definitions, `struct Parameters`, the generated code, and a tactic's
+// template, whose entry point is named after its file and takes `const __grid_constant__ Parameters p`.
 // Nothing of a model but numbers may reach it. Equal sources are compiled once.
 #pragma once
 #include "cuda/tactics/tactic.h"
@@ -9,6 +9,8 @@
 typedef struct Source {
     Site *site;
     Text definitions, fields;
+    Text checks; // that the fields lie where the runtime puts the arguments
+    size_t parameter_bytes;
     Text code;     // anything else that the template expects: add to it with text_printf
     Launch launch; // sizes left NULL are 1, and shared_bytes 0
     Map names;
@@ -23,9 +25,15 @@ typedef struct Source {
 enum { AXIS_PASS = MAX_RANK - 2, AXIS_BLOCK };
 
 Source *source_new(Site *site);
-// Adds the launch to the site's variant. `template` is a file in kernels/ without its ".cu".
+// Adds the launch to the site's variant. `template` is the name of a file without its ".cu".
 void source_launch(Source *source, const char *template);
 
+// Gives a block that many threads, and defines THREADS.
+void source_block(Source *source, int threads);
+// Adds a region to the launch's shared memory, after those so far, as `using NAME = SharedRegion<AT, BYTES>`. A
+// template says what it keeps there each time that it asks for the region's place, and does not compile if that is too
+// much.
+void source_shared(Source *source, const char *name, int64_t bytes);
 // Launches enough blocks of THREADS, which it defines, for `items` threads, and defines `Index` to number them.
 void source_threads(Source *source, Dim items, int threads);
 const char *source_symbolic(Source *source, Dim value, bool divisor); // p.NAME for a Dim over symbols alone

@@ -2,8 +2,6 @@
 #pragma once
 #include "element.cuh"
 
-DEVICE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
-
 // Waits for `threads` threads of the block, whole warps, at barrier `id`. Barrier 0 is that of __syncthreads.
 DEVICE void named_barrier_sync(int id, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");

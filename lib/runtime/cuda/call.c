@@ -1,14 +1,9 @@
 // Evaluates launches into calls, starts them and times them.
 #include "runtime/cuda/call.h"
+#include "program/parameters.h"
 
 #include <math.h>
 #include <string.h>
-
-// As in common.cuh.
-typedef struct Divisor {
-    int64_t value;
-    uint32_t multiplier, shift;
-} Divisor;
 
 bool module_load(const Gpu *gpu, const Module *module, Loaded *loaded, Error *err) {
     int static_bytes = 0;
@@ -27,22 +22,10 @@ void module_unload(const Gpu *gpu, Loaded *loaded) {
     *loaded = (Loaded){0};
 }
 
-static size_t argument_bytes(ArgumentKind kind) {
-    static const size_t bytes[ARGUMENT_KIND_COUNT] = {
-        [ARGUMENT_I32] = 4,     [ARGUMENT_F32] = 4,         [ARGUMENT_I64] = 8, [ARGUMENT_DIVISOR] = sizeof(Divisor),
-        [ARGUMENT_ADDRESS] = 8, [ARGUMENT_TENSOR_MAP] = 128};
-    return bytes[kind];
-}
-
-static size_t argument_alignment(ArgumentKind kind) {
-    return kind == ARGUMENT_TENSOR_MAP ? 64 : MIN(argument_bytes(kind), 8);
-}
-
 static size_t launch_parameter_bytes(const Launch *launch) {
     size_t bytes = 0;
-    LIST_EACH (argument, launch->arguments)
-        bytes = ROUND_UP(bytes, argument_alignment(argument->kind)) + argument_bytes(argument->kind);
-    return ROUND_UP(bytes, 64);
+    LIST_EACH (argument, launch->arguments) parameter_place(argument->kind, &bytes);
+    return ROUND_UP(bytes, TENSOR_MAP_ALIGNMENT);
 }
 
 const Variant *variant_for(const KernelCode *code, const int64_t *values) {
@@ -138,10 +121,8 @@ static void mend_small_map(const Gpu *gpu, uint64_t *encoded, const TensorMap *m
 bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *err) {
     size_t at = 0;
     LIST_EACH (argument, call->launch->arguments) {
-        at = ROUND_UP(at, argument_alignment(argument->kind));
-        void *field = call->parameters + at;
+        void *field = call->parameters + parameter_place(argument->kind, &at);
         int64_t value = call->values[argument->value->id];
-        at += argument_bytes(argument->kind);
         if (argument->kind == ARGUMENT_I32 || argument->kind == ARGUMENT_F32) *(int32_t *)field = (int32_t)value;
         if (argument->kind == ARGUMENT_I64) *(int64_t *)field = value;
         if (argument->kind == ARGUMENT_DIVISOR) *(Divisor *)field = divisor_of(value);

@@ -87,7 +87,7 @@ static void emit(Site *site, const void *choice) {
     product_emit_window(source, conv, conv->axes[0].output);
     product_emit_input_sizes(source, conv);
     source_type(source, "In", conv->a.type);
-    source_define(source, "THREADS", THREADS);
+    source_block(source, THREADS);
     source_define(source, "STRIP", d->strip);
     source_define(source, "EAGER", d->eager);
     source_define(source, "CHANNELS", channels(d));
@@ -100,7 +100,6 @@ static void emit(Site *site, const void *choice) {
     source_divisor(source, "strips", strips(d));
     body_emit(source, &(BodyOptions){.width = d->width});
     source->launch.grid[0] = dim_ceil_divi(threads(d), THREADS);
-    source->launch.block[0] = site_int(site, THREADS);
     source_launch(source, "depthwise");
 }
 

@@ -38,9 +38,9 @@ static int patch_width(const Stem *s) {
     return (outputs - 1) * s->conv.axes[0].stride + 4 * row_quads(s) / pixel_words(s);
 }
 
-static int64_t shared_bytes(const Stem *s) {
-    return (int64_t)tile_columns(s) * steps(s) * STEP_BYTES + 4L * patch_height(s) * patch_width(s) * pixel_words(s);
-}
+static int64_t weight_bytes(const Stem *s) { return (int64_t)tile_columns(s) * steps(s) * STEP_BYTES; }
+static int64_t patch_bytes(const Stem *s) { return 4L * patch_height(s) * patch_width(s) * pixel_words(s); }
+static int64_t shared_bytes(const Stem *s) { return weight_bytes(s) + patch_bytes(s); }
 
 static int term_registers(const Stem *s) { return tile_columns(s) / 4 * s->conv.body.column_values; }
 
@@ -169,8 +169,9 @@ static void emit(Site *site, const void *choice) {
     source_divisor(source, "tiles_down", tiles_down(s));
     body_emit(source, &(BodyOptions){.kernel = last_kernel(s), .width = width});
     source->launch.grid[0] = tiles(s);
-    source->launch.block[0] = site_int(site, 128);
-    source->launch.shared_bytes = site_int(site, shared_bytes(s));
+    source_block(source, 128);
+    source_shared(source, "WeightMemory", weight_bytes(s));
+    source_shared(source, "PatchMemory", patch_bytes(s));
     source_launch(source, "stem");
 }
 

@@ -16,7 +16,7 @@
 using Sum = Body::Anchor;
 using Sums = Sum[COLUMNS / 2];
 
-constexpr int THREADS = 128, WEIGHT_BYTES = COLUMNS * STEPS * 32, PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH;
+constexpr int WEIGHT_BYTES = COLUMNS * STEPS * 32, PATCH_PIXELS = PATCH_HEIGHT * PATCH_WIDTH;
 constexpr int WARP_WIDTH = POOL ? 10 - POOL : 16; // in results
 constexpr int ROW_QUADS = (TAPS_0 * PIXEL_WORDS + 3) / 4;
 constexpr int FILL_ROUNDS = (PATCH_PIXELS - 1) / (THREADS * (BLOCKS_PER_SM > 4 ? 10 : 20)) + 1;
@@ -86,7 +86,7 @@ DEVICE void fill_patch(const Parameters &p, const Tile &tile, Pixel *patch) {
 
 // The weights lie in blocks of 8 rows by 16 bytes.
 DEVICE void multiply(Sums &sums, const u32 (&a)[STEPS][4]) {
-    const u32 weights = shared_address(shared_memory());
+    const u32 weights = WeightMemory::address<WEIGHT_BYTES>();
 #if HOPPER
     const u64 b = matrix_descriptor<16>(weights, 8 * STEPS * 32, 128);
     wgmma_fence();
@@ -208,10 +208,10 @@ DEVICE void walk(const Parameters &p, const Tile &tile, const Held &held, Walker
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void stem(const __grid_constant__ Parameters p) {
     const int index = p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x, line = index / p.tiles_across;
     const Tile tile = {line / p.tiles_down, line % p.tiles_down * TILE_HEIGHT, index % p.tiles_across * 4 * WARP_WIDTH};
-    Pixel *patch = (Pixel *)(shared_memory() + WEIGHT_BYTES);
+    Pixel *patch = PatchMemory::array<Pixel, PATCH_PIXELS>();
     start_next_kernel();
     for (int at = threadIdx.x * 16; at < WEIGHT_BYTES; at += THREADS * 16)
-        copy_async(shared_address(shared_memory()) + at, p.weights + at, 16);
+        copy_async(WeightMemory::address<WEIGHT_BYTES>() + at, p.weights + at, 16);
     copy_async_commit();
     wait_for_inputs();
     fill_patch(p, tile, patch);

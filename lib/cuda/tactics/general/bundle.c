@@ -215,7 +215,7 @@ static void place_buffers(Source *source, const Stages *stages, int *resident) {
         }
     }
     text_printf(&source->definitions, "\n");
-    source->launch.shared_bytes = site_int(site, used);
+    source_shared(source, "ResidentMemory", used);
 }
 
 // Emits the stages from `first` to below `end` in rounds. Those of a round are independent, and run side by side.
@@ -248,8 +248,7 @@ void bundle_emit(Site *site, const Stages *stages) {
     for (int i = 0; i < site->program->buffers.count; i++) resident[i] = -1;
     source->resident = resident;
     source->launch.grid[0] = stages->slices;
-    source->launch.block[0] = site_int(site, THREADS);
-    source_define(source, "THREADS", THREADS);
+    source_block(source, THREADS);
     source_size(source, "passes", stages->passes ?: site_int(site, 1));
     source_int(source, "shared", site_int(site, 0));
     source_int(source, "pass", site_int(site, 0));

@@ -1,4 +1,4 @@
-// Runs one slice of several small kernels in each block: see general/bundle.c.
+// Runs one slice of several small kernels in each block: see bundle.c.
 // The generated EACH_WEIGHT lists what to bring into shared memory, and EACH_STAGE the rounds of stages.
 
 template <int BYTES> DEVICE void fetch_weight(const u8 *from, u32 to) {
@@ -8,7 +8,9 @@ template <int BYTES> DEVICE void fetch_weight(const u8 *from, u32 to) {
     }
 }
 
-#define WEIGHT(from, to, bytes) fetch_weight<bytes>(from, now.shared + to);
+#define WEIGHT(from, to, bytes)                                                                                        \
+    static_assert(ResidentMemory::holds(to + bytes));                                                                  \
+    fetch_weight<bytes>(from, now.shared + to);
 
 #define EACH_PASS _Pragma("unroll 1") for (now.pass = 0; now.pass < p.passes; now.pass++)
 

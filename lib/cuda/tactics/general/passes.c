@@ -128,10 +128,7 @@ static bool is_row_load(const Emitter *e, int at) {
 }
 
 bool passes_is_fixed(const Emitter *e, int at) {
-    const Instruction *instruction = emitter_instruction(e, at);
-    if (instruction->kind == DO_LOAD)
-        return !(e->values[at].varies & BY_ROW) && e->program->buffers.items[instruction->buffer].kind == BUFFER_WEIGHT;
-    return instruction->kind == DO_NUMBER;
+    return emitter_loads_weight(e, at, BY_ROW) || emitter_instruction(e, at)->kind == DO_NUMBER;
 }
 
 // Moves the row that is loaded to a variable of its own, and starts loading the next.

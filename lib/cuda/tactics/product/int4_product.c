@@ -144,8 +144,8 @@ static void emit(Site *site, const void *choice) {
     body_emit(source, &(BodyOptions){.width = 1});
     source->launch.grid[0] = site_int(site, column_tiles(c));
     source->launch.grid[1] = row_tiles(c);
-    source->launch.block[0] = site_int(site, 32L * c->warps);
-    source->launch.shared_bytes = site_int(site, (int64_t)depth * bytes);
+    source_block(source, 32 * c->warps);
+    source_shared(source, "SlotMemory", (int64_t)depth * bytes);
     source_launch(source, "int4_product");
 }
 

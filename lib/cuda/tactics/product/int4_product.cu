@@ -10,13 +10,14 @@
 #include "ampere.cuh"
 
 constexpr int UNIT = 128, TILE_COLUMNS = 32, TILE_ROWS = 8 * ROW_BLOCKS, GROUPS = UNIT / GROUP;
-constexpr int ROWS_AT = 4 + GROUPS * (1 + HAS_ZEROS), SLOTS = ROWS_AT + TILE_ROWS / 2, THREADS = 32 * WARPS;
+constexpr int ROWS_AT = 4 + GROUPS * (1 + HAS_ZEROS), SLOTS = ROWS_AT + TILE_ROWS / 2;
 constexpr int RESULTS = TILE_ROWS * TILE_COLUMNS;
 using Vector = Words<4>;
 using Sums = float[2][ROW_BLOCKS][4];
 
 DEVICE Vector *slot(int round, int number, int lane = threadIdx.x % 32) {
-    return (Vector *)shared_memory() + (round % DEPTH * SLOTS + number) * THREADS + threadIdx.x / 32 * 32 + lane;
+    return SlotMemory::array<Vector, DEPTH * SLOTS * THREADS>() + (round % DEPTH * SLOTS + number) * THREADS +
+           threadIdx.x / 32 * 32 + lane;
 }
 
 DEVICE int unit_of(int round) { return round * WARPS + threadIdx.x / 32; }
@@ -136,7 +137,8 @@ struct Result {
     METHOD void finish(const Parameters &p) const {
         if (!exists) return;
         float total = 0;
-        UNROLL for (int part = 0; part < WARPS; part++) total += ((const float *)shared_memory())[at + part * 128];
+        UNROLL for (int part = 0; part < WARPS; part++) total +=
+            SlotMemory::array<float, WARPS * RESULTS>()[at + part * 128];
         Body::store(p, by_row, column, Body::compute(p, by_row, terms, loads, column, &total));
     }
 };

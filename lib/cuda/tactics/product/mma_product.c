@@ -74,7 +74,7 @@ static void offer(Site *site) {
         if (!product_join_groups(site, &c.product, tile_columns(t))) continue;
         c.promote = product_promotion_bytes(&c.product, 1) / t->slice_bytes;
         if (c.promote && spare_registers(&c) < 0) continue;
-        int room = (site->target->shared_bytes + 1024) / t->blocks_per_sm - 1024;
+        int room = shared_bytes_each(site->target, t->blocks_per_sm);
         c.stages = MAX(MIN(room / stage_bytes(t), MOST_STAGES), 2);
         product_require_range(&c.product, tiles(&c), 0, INT32_MAX);
         site_offer(site, microseconds(site, &c), c.product.guard, &c, sizeof c, "%dx%dx%d %dx%d", tile_rows(t),
@@ -131,8 +131,8 @@ static void emit(Site *site, const void *choice) {
     source_divisor(source, "row_tiles", row_tiles(c));
     source_divisor(source, "column_tiles", column_tiles(c));
     source->launch.grid[0] = tiles(c);
-    source->launch.block[0] = site_int(site, threads(t));
-    source->launch.shared_bytes = site_int(site, (int64_t)c->stages * stage_bytes(t));
+    source_block(source, threads(t));
+    source_shared(source, "StageMemory", (int64_t)c->stages * stage_bytes(t));
     body_emit(source, &(BodyOptions){.width = width, .joins_groups = product->groups > 1});
     source_launch(source, "mma_product");
 }

@@ -9,7 +9,7 @@
 
 using Sum = Body::Anchor;
 
-constexpr int THREADS = 32 * ROW_WARPS * COLUMN_WARPS, SUMS = WARP_COLUMNS / 2;
+constexpr int SUMS = WARP_COLUMNS / 2;
 constexpr int TILE_ROWS = ROW_WARPS * BLOCKS * 16, TILE_COLUMNS = COLUMN_WARPS * WARP_COLUMNS;
 constexpr int A_BYTES = TILE_ROWS * SLICE_BYTES, STAGE_BYTES = A_BYTES + TILE_COLUMNS * SLICE_BYTES;
 constexpr int PIECES = SLICE_BYTES / 16, ROWS_A_PASS = THREADS / PIECES, STEPS = SLICE_BYTES / 32;
@@ -104,7 +104,7 @@ DEVICE void move_sums(Sum (&to)[BLOCKS][SUMS], Sum (&from)[BLOCKS][SUMS]) {
 
 // Each step's fragments are loaded during the step before, across stages too.
 DEVICE void sum_tile(const Parameters &p, const Copier &copier, Sum (&sums)[BLOCKS][SUMS]) {
-    const u32 base = shared_address(shared_memory());
+    const u32 base = StageMemory::address<STAGES * STAGE_BYTES>();
     UNROLL for (int stage = 0; stage < STAGES - 1; stage++) {
         if (stage < p.stages) copier.copy(p, base + stage * STAGE_BYTES, stage);
         copy_async_commit();

@@ -216,13 +216,8 @@ bool product_join_groups(Site *site, Product *product, int tile_columns) {
     Dim bytes = dim_muli(product->channel_bytes, joined);
     if (joined * product->group_columns % tile_columns != 0 || bytes->value % VECTOR_BYTES != 0) return false;
     Value *w = product->weights;
-    Dim channels = w->shape.dims[2], at[3];
-    Shape shape = SHAPE(w->shape.dims[0], w->shape.dims[1], dim_muli(channels, joined));
-    shape_axes(&shape, at);
-    Value *spread = view(g, w, shape, (Dim[]){at[0], at[1], dim_mod(at[2], channels)});
-    Value *own_group = index_value(g, shape, dim_mod(dim_divi(at[0], product->group_columns), dim(g, joined)));
-    Value *is_own = binary(g, SCALAR_EQUAL, own_group, index_value(g, shape, dim_div(at[2], channels)));
-    if (joined > 1) product->weights = where(g, is_own, spread, real(g, w->type, 0));
+    Shape shape = SHAPE(w->shape.dims[0], w->shape.dims[1], dim_muli(w->shape.dims[2], joined));
+    if (joined > 1) product->weights = block_diagonal(g, w, shape, product->group_columns);
     product->channel_bytes = bytes;
     product->group_columns *= joined;
     return true;

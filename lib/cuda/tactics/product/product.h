@@ -1,12 +1,12 @@
 // A matmul or convolution as the tensor-core tactics see it: rows of A times rows of B, summed over taps and channels.
 #pragma once
+#include "compile/tensor_cores.h"
 #include "cuda/emit/body.h"
 
 enum {
     PRODUCT_SPATIAL = 3,
     PRODUCT_BATCH = 2,
     VECTOR_BYTES = 16,    // what every row's address is a multiple of
-    STEP_BYTES = 32,      // the part of a sum that one tensor-core instruction does
     WEIGHT_ROW_BLOCK = 64 // packed weights have a multiple of this many rows
 };
 

@@ -108,10 +108,6 @@ int64_t ring_resident_bytes(const Product *product, const Ring *ring) {
     return ring_slice_count(product, ring)->value * ring->shared_taps * ring->tile_columns * ring->slice_bytes;
 }
 
-int64_t ring_bytes(const Product *product, const Ring *ring) {
-    return (int64_t)ring->stages * ring_stage_bytes(product, ring) + ring_resident_bytes(product, ring);
-}
-
 // Thin slices go several to a stage, so that the barriers cost little beside the products.
 int ring_slices_per_stage(const Product *product, const Ring *ring) {
     Dim count = ring_slice_count(product, ring);
@@ -141,7 +137,8 @@ static TensorMap sliced_map(const Ring *ring, int rank, Dim bytes, int rows) {
 
 static void emit_matrix(Source *source, const char *name, const Product *product, const ProductOperand *operand,
                         TensorMap map, Dim rows) {
-    map.sizes[1] = rows, map.strides[1] = operand->row_bytes;
+    map.sizes[1] = rows;
+    map.strides[1] = operand->row_bytes;
     for (int i = 0; i < PRODUCT_BATCH && product->batched; i++) {
         Dim bytes = operand->batch_bytes[i];
         map.sizes[map.rank] = bytes ? product->batch[i] : site_int(source->site, 1);
@@ -203,6 +200,8 @@ static void define_ring(Source *source, const Product *product, const Ring *ring
     source_define(source, "MULTICAST", ring->multicast);
     source_define(source, "RESIDENT", ring->resident);
     source_define(source, "BATCHED", product->batched);
+    source_shared(source, "StageMemory", (int64_t)ring->stages * ring_stage_bytes(product, ring));
+    source_shared(source, "ResidentMemory", ring_resident_bytes(product, ring));
 }
 
 Value *ring_emit(Source *source, const Product *product, const Ring *ring) {

@@ -25,13 +25,22 @@ struct Tile {
     int row, column, batch;
 };
 
-// Shared memory holds the stages, the resident weights, what the kernel adds, and from BARRIERS_AT the barriers.
+#if RESIDENT
+constexpr int RESIDENT_BYTES = Parameters::stages * SLICES * SHARED_TAPS * B_BYTES;
+#else
+constexpr int RESIDENT_BYTES = 0;
+#endif
+constexpr int BARRIER_COUNT = 2 * STAGES + TEAMS + 2;
+
+// The stages, the resident weights and the barriers, in the shared memory that starts at `base`.
 struct Ring {
     u32 base;
 
-    METHOD u32 stage(u32 step) const { return base + step % STAGES * STAGE_BYTES; }
-    METHOD u32 weights() const { return base + STAGES * STAGE_BYTES; }
-    METHOD u32 barrier(u32 number) const { return base + BARRIERS_AT + 8 * number; }
+    METHOD u32 stage(u32 step) const {
+        return base + StageMemory::offset<STAGES * STAGE_BYTES>() + step % STAGES * STAGE_BYTES;
+    }
+    METHOD u32 weights() const { return base + ResidentMemory::offset<RESIDENT_BYTES>(); }
+    METHOD u32 barrier(u32 number) const { return base + BarrierMemory::offset<8 * BARRIER_COUNT, 8>() + 8 * number; }
     METHOD u32 full(u32 step) const { return barrier(step % STAGES); }
     METHOD u32 empty(u32 step) const { return barrier(STAGES + step % STAGES); }
     METHOD u32 turn(int team) const { return barrier(2 * STAGES + team); }
@@ -56,7 +65,8 @@ struct Ring {
 
     // Teams take the ring in turn: a parity alone cannot tell one lap from the next but one.
     METHOD void await_turn(int team, int round) const {
-        if (TEAMS > 1) barrier_wait(turn(team), round & 1 ^ (team == 0));
+        const bool goes_first = team == 0; // and so waits for the turn that the round before passed on
+        if (TEAMS > 1) barrier_wait(turn(team), (round & 1) ^ goes_first);
     }
     METHOD void pass_turn(int team) const {
         if (TEAMS > 1 && threadIdx.x % 32 == 0) barrier_arrive(turn((team + 1) % TEAMS));
@@ -143,7 +153,7 @@ DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, i
 }
 
 DEVICE void load_resident_weights(const Parameters &p, const Ring &ring, const Tile &tile) {
-    barrier_expect(ring.weights_full(), p.stages * SLICES * SHARED_TAPS * B_BYTES);
+    barrier_expect(ring.weights_full(), RESIDENT_BYTES);
     for (int slice = 0; slice < p.stages * SLICES; slice++)
         load_b(p, ring.weights() + slice * SHARED_TAPS * B_BYTES, ring.weights_full(), tile, slice);
 }

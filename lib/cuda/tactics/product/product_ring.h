@@ -31,12 +31,12 @@ Dim ring_slice_count(const Product *product, const Ring *ring); // in one sum
 int ring_loaded_rows(const Product *product, const Ring *ring); // of A in a slice
 int ring_stage_bytes(const Product *product, const Ring *ring);
 int64_t ring_resident_bytes(const Product *product, const Ring *ring);
-int64_t ring_bytes(const Product *product, const Ring *ring); // its stages and resident weights
 int ring_slices_per_stage(const Product *product, const Ring *ring);
 
 // A thread's registers in a block of so many consumer warpgroups and one that produces.
 int producer_registers(int consumers);
 int consumer_registers(int consumers);
 
-// Emits all that product_ring.cuh needs but `Body` and BARRIERS_AT. Returns the packed weights, if there are any.
+// Emits all that product_ring.cuh needs but `Body` and `BarrierMemory`. Its regions of shared memory come first.
+// Returns the packed weights, if there are any.
 Value *ring_emit(Source *source, const Product *product, const Ring *ring);

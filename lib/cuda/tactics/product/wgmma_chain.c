@@ -166,7 +166,7 @@ static const char *input_offset(Source *source, const Product *product) {
 }
 
 // Emits the layer's body and the struct that describes the rest of it.
-static void emit_layer(Source *source, const Chain *chain, ChainSeat seat, int64_t weights_at, int64_t table_at) {
+static void emit_layer(Source *source, const Chain *chain, ChainSeat seat) {
     Site *site = source->site;
     const ChainLayer *layer = &chain->layers[seat];
     const Product *product = &layer->product;
@@ -186,36 +186,44 @@ static void emit_layer(Source *source, const Chain *chain, ChainSeat seat, int64
     }
     text_printf(&source->code,
                 "struct %s {\nstatic constexpr Element A = %s, B = %s;\n"
-                "static constexpr int COLUMNS = %d, BYTES = %d, WEIGHTS_AT = %d, TABLE_AT = %d, SLOT_BYTES = %d;\n"
+                "static constexpr int COLUMNS = %d, BYTES = %d;\nusing Weights = %sWeights;\nusing Table = %sTable;\n"
                 "static constexpr bool READS_MEMORY = %d;\n"
                 "DEVICE const u8 *input(const Parameters &p, int row) { return %s; }\n"
                 "DEVICE bool is_unread(const Parameters &p, int row) { return %s; }\n};\n\n",
                 names[seat].layer, product_element(product->a.type), product_element(product->b.type),
-                (int)product->columns->value, (int)product->channel_bytes->value, (int)weights_at, (int)table_at,
-                slot_bytes(chain, seat), layer->reads_memory, input,
+                (int)product->columns->value, (int)product->channel_bytes->value, names[seat].layer, names[seat].layer,
+                layer->reads_memory, input,
                 source_dim(source, seat == SEAT_MAIN ? chain->unread : site_int(site, 0), (const char *[]){"row"}));
 }
 
-// Shared memory holds the ring and the head's weights, the other weights, the tables, and the barriers.
-static void emit_layers(Source *source, const ChainChoice *c) {
-    const Chain *chain = &c->chain;
-    const ChainLayer *head = &chain->layers[SEAT_HEAD];
-    int64_t weights_at = head->present ? ring_bytes(&head->product, &c->ring) : 0, weights = 0;
-    EACH_LAYER(layer, chain) weights += weight_bytes(chain, layer - chain->layers);
-    int64_t table_at = weights_at + weights;
+// After the ring and the head's weights, shared memory holds the other weights, the tables, and the barriers.
+static void emit_shared_memory(Source *source, const Chain *chain) {
+    Arena *arena = source->site->arena;
+    int64_t weights = 0;
+    EACH_LAYER(layer, chain) {
+        ChainSeat seat = layer - chain->layers;
+        source_shared(source, arena_printf(arena, "%sWeights", names[seat].layer), weight_bytes(chain, seat));
+        weights += weight_bytes(chain, seat);
+    }
+    EACH_LAYER(layer, chain) {
+        ChainSeat seat = layer - chain->layers;
+        source_shared(source, arena_printf(arena, "%sTable", names[seat].layer), table_bytes(chain, seat));
+    }
+    source_define(source, "LAYER_WEIGHT_BYTES", weights);
+    source_shared(source, "WeightBarrierMemory", VECTOR_BYTES);
+    source_shared(source, "BarrierMemory", BARRIER_BYTES);
+}
+
+static void emit_layers(Source *source, const Chain *chain) {
     Text each = {.arena = source->site->arena};
     text_printf(&source->code, "#include \"element.cuh\"\n");
     EACH_LAYER(layer, chain) {
         ChainSeat seat = layer - chain->layers;
-        emit_layer(source, chain, seat, weights_at, table_at);
-        weights_at += weight_bytes(chain, seat), table_at += table_bytes(chain, seat);
+        emit_layer(source, chain, seat);
         if (seat != SEAT_HEAD) text_printf(&each, " X(%s, %s)", names[seat].layer, names[seat].weights);
     }
     text_printf(&source->definitions, "#define EACH_LAYER(X)%s\n#define SIDE_LOAD load%d\n", each.chars,
                 chain->side_load);
-    source_define(source, "LAYER_WEIGHT_BYTES", weights);
-    source_define(source, "BARRIERS_AT", table_at + VECTOR_BYTES);
-    source->launch.shared_bytes = site_int(source->site, table_at + VECTOR_BYTES + BARRIER_BYTES);
 }
 
 // Lists a tensor for the kernel to prefetch, if its rows lie end to end.
@@ -257,7 +265,8 @@ static void emit(Site *site, const void *choice) {
         source_int(source, "rows", tiled_rows(c));
         source_direction(source);
     }
-    emit_layers(source, c);
+    emit_shared_memory(source, &c->chain);
+    emit_layers(source, &c->chain);
     Dim tiles = dim_ceil_divi(tiled_rows(c), 64);
     source_int(source, "tiles", tiles);
     emit_prefetch(source, &c->chain);
@@ -266,7 +275,7 @@ static void emit(Site *site, const void *choice) {
     source_define(source, "PRODUCER_REGISTERS", producer_registers(c->consumers));
     source_define(source, "CONSUMER_REGISTERS", consumer_registers(c->consumers));
     source->launch.grid[0] = dim_min(tiles, site_int(site, site->target->multiprocessors));
-    source->launch.block[0] = site_int(site, 128L * (c->consumers + 1));
+    source_block(source, 128 * (c->consumers + 1));
     source_launch(source, "wgmma_chain");
 }
 

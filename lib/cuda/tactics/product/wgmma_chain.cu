@@ -29,10 +29,14 @@ template <int BYTES> struct Operand {
     }
 };
 
+template <class Layer> DEVICE u32 weights_of() {
+    return Layer::Weights::template address<Layer::COLUMNS * Layer::BYTES>();
+}
+
 // Multiplies by the layer's weights from `column` and `byte` on. They lie in blocks of 8 rows by 16 bytes.
 template <class Layer, class Sum, int COUNT, int BYTES>
 DEVICE void multiply(Sum (&sums)[COUNT], const Operand<BYTES> &a, int column, int byte, bool add) {
-    const u32 at = shared_address(shared_memory()) + Layer::WEIGHTS_AT + column * Layer::BYTES + byte * 8;
+    const u32 at = weights_of<Layer>() + column * Layer::BYTES + byte * 8;
     const u64 b = matrix_descriptor<16>(at, 8 * Layer::BYTES, 128);
     wgmma_fence();
     UNROLL for (int i = 0; i < BYTES / 32; i++) wgmma<Layer::A, Layer::B>(sums, a.steps[i], b + 16 * i, add || i > 0);
@@ -42,8 +46,7 @@ DEVICE void multiply(Sum (&sums)[COUNT], const Operand<BYTES> &a, int column, in
 }
 
 template <class Body, class Layer> DEVICE ColumnSlot<Body> *column_table() {
-    static_assert(sizeof(ColumnSlot<Body>) <= Layer::SLOT_BYTES, "the body's column terms outgrow their table");
-    return (ColumnSlot<Body> *)(shared_memory() + Layer::TABLE_AT);
+    return Layer::Table::template array<ColumnSlot<Body>, Layer::COLUMNS / Body::WIDTH>();
 }
 
 template <class Body, class Layer> DEVICE void fill_column_table(const Parameters &p) {
@@ -240,24 +243,21 @@ DEVICE void consume(const Parameters &p, u32 weights_full, int group) {
 }
 
 DEVICE void produce(const Parameters &p, u32 weights_full) {
-    const u32 base = shared_address(shared_memory());
     barrier_expect(weights_full, LAYER_WEIGHT_BYTES);
-#define LOAD_WEIGHTS(Layer, name)                                                                                      \
-    bulk_load(base + Layer::WEIGHTS_AT, p.name, Layer::COLUMNS * Layer::BYTES, weights_full);
+#define LOAD_WEIGHTS(Layer, name) bulk_load(weights_of<Layer>(), p.name, Layer::COLUMNS *Layer::BYTES, weights_full);
     EACH_LAYER(LOAD_WEIGHTS)
 #if HAS_HEAD
-    feed_head(p, {base});
+    feed_head(p, {shared_address(shared_memory())});
 #endif
 }
 
-extern "C" __global__ __launch_bounds__(128 * CONSUMERS + 128,
-                                        1) void wgmma_chain(const __grid_constant__ Parameters p) {
-    const u32 base = shared_address(shared_memory()), weights_full = base + BARRIERS_AT - 8;
+extern "C" __global__ __launch_bounds__(THREADS, 1) void wgmma_chain(const __grid_constant__ Parameters p) {
+    const u32 weights_full = WeightBarrierMemory::address<8, 8>();
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     start_next_kernel();
     if (threadIdx.x == 0) barrier_init(weights_full, 1), barrier_init_fence();
 #if HAS_HEAD
-    if (warp == 0) Ring{base}.initialize();
+    if (warp == 0) Ring{shared_address(shared_memory())}.initialize();
 #endif
     __syncthreads();
     if (warp >= 4 * CONSUMERS) {

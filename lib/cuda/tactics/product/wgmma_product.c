@@ -54,7 +54,7 @@ Dim wgmma_tiles(const WgmmaChoice *c) {
 }
 
 static int64_t most_clusters(const WgmmaChoice *c) {
-    int64_t most = c->multiprocessors * c->blocks_per_sm / c->ring.multicast;
+    int64_t most = c->target->multiprocessors * c->blocks_per_sm / c->ring.multicast;
     return c->ring.resident || c->norm ? most - most % column_tiles(c)->value : most;
 }
 
@@ -121,7 +121,7 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
 
 static void offer_choice(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
-    c.multiprocessors = site->target->multiprocessors;
+    c.target = site->target;
     bool has_runs = c.product.weights && !ring->flipped_rows;
     ring->width = has_runs ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
     ring->slices = ring_slices_per_stage(&c.product, ring);
@@ -256,18 +256,15 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
 static void emit_resources(Source *source, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int threads = 128 * consumers(ring) + (consumers(ring) > 1 ? 128 : 32);
-    source_define(source, "THREADS", threads);
+    source_block(source, threads);
     source_define(source, "BLOCKS_PER_SM", c->blocks_per_sm);
     source_define(source, "PRODUCER_REGISTERS", producer_registers(consumers(ring)));
     source_define(source, "CONSUMER_REGISTERS", consumers(ring) > 1 ? consumer_registers(consumers(ring)) : 0);
-    int64_t at = ring_bytes(&c->product, ring);
-    source_define(source, "PARTIALS_AT", at);
-    source_define(source, "COLUMN_TABLES_AT", at += partial_bytes(c));
     source_define(source, "COLUMN_TABLE_BYTES", column_table_bytes(c));
-    source_define(source, "NORM_TABLE_AT", at += (int64_t)consumers(ring) * column_table_bytes(c));
-    source_define(source, "BARRIERS_AT", at += norm_table_bytes(c->norm, ring->tile_columns, ring->width));
-    source->launch.block[0] = site_int(source->site, threads);
-    source->launch.shared_bytes = site_int(source->site, at + BARRIER_BYTES);
+    source_shared(source, "PartialMemory", partial_bytes(c));
+    source_shared(source, "ColumnMemory", (int64_t)consumers(ring) * column_table_bytes(c));
+    source_shared(source, "NormMemory", norm_table_bytes(c->norm, ring->tile_columns, ring->width));
+    source_shared(source, "BarrierMemory", BARRIER_BYTES);
 }
 
 static void emit_prefetch(Source *source, Value *weights) {

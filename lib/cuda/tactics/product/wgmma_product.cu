@@ -28,7 +28,8 @@ DEVICE void start_promoted_sums(Sum (&sums)[BLOCKS][SUMS], Sum (&totals)[BLOCKS]
 DEVICE bool join_split_sums(Sum (&sums)[BLOCKS][SUMS], const Ring &ring) {
     constexpr int VECTORS = BLOCKS * SUMS / 4, WARP_BYTES = VECTORS * 512, BLOCK_BYTES = 4 * TEAM / SPLIT * WARP_BYTES;
     const u32 warp = threadIdx.x / 32, rank = cluster_rank(), owner = warp % SPLIT;
-    const u32 mine = PARTIALS_AT + warp / SPLIT * WARP_BYTES + threadIdx.x % 32 * 16;
+    const u32 mine =
+        PartialMemory::offset<(SPLIT - 1) * BLOCK_BYTES>() + warp / SPLIT * WARP_BYTES + threadIdx.x % 32 * 16;
     auto sum = [&](int vector, int i) -> Sum & { return sums[4 * vector / SUMS][4 * vector % SUMS + i]; };
     if (owner != rank) {
         const u32 to = cluster_address(ring.base + mine + (rank - (rank > owner)) * BLOCK_BYTES, owner);
@@ -71,7 +72,7 @@ struct ColumnTable {
 };
 
 #if HAS_NORM
-DEVICE ColumnSlot<Norm> *norm_table() { return (ColumnSlot<Norm> *)(shared_memory() + NORM_TABLE_AT); }
+DEVICE ColumnSlot<Norm> *norm_table() { return NormMemory::array<ColumnSlot<Norm>, TILE_RUNS>(); }
 
 DEVICE Meeting<2 * BLOCKS> meeting(const Parameters &p, int round) {
     const int tile_row = blockIdx.x / (CLUSTER * NORM_PARTS) * CLUSTER + blockIdx.x % CLUSTER;
@@ -93,7 +94,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     fill_norm_table(p);
 #endif
     if (index >= tile_count(p)) return;
-    ColumnTable table = {(ColumnSlot<Body> *)(shared_memory() + COLUMN_TABLES_AT + group * COLUMN_TABLE_BYTES)};
+    ColumnTable table = {
+        (ColumnSlot<Body> *)(ColumnMemory::array<char, CONSUMERS * COLUMN_TABLE_BYTES>() + group * COLUMN_TABLE_BYTES)};
     if (!CONSTANT_COLUMNS) wait_for_inputs();
     if (STAGED_COLUMNS) table.fetch(p, locate_tile(p, index)), table.publish(locate_tile(p, index), group);
     HeldColumns<Body, TILE_RUNS / 4> held;

@@ -4,10 +4,10 @@
 #include "cuda/tactics/product/product_ring.h"
 
 typedef struct WgmmaChoice {
+    const Target *target;
     Product product;
     Ring ring;
     int split;               // the blocks that share one tile's sum
-    int multiprocessors;     // of the card
     int blocks_per_sm;       // that fit side by side
     int promote;             // the stages after which FP8 sums move to FP32, or 0
     const ProductNorm *norm; // the next kernel, when the launch does it too
