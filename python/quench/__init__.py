@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,25 @@ def _device_number(device: str | None) -> int:
     raise ValueError(f'"{device}" is no device: give cpu, cuda or cuda:N')
 
 
+def _free_with(owner: object, free: Callable[[int], None], pointer: int) -> None:
+    """Not at exit, when a daemon thread may still be in a run."""
+    weakref.finalize(owner, free, pointer).atexit = False
+
+
+class _Exclusive:
+    """A lock that refuses a second thread, where waiting would hide that a context is shared."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            raise Error("another thread is using this Context\n  try: give each thread a Context, or call Plan.run")
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 class _Loaded:
     """The C plan. Each context's finalizer holds it, so it is freed after them."""
 
@@ -53,7 +72,7 @@ class _Loaded:
         self.pointer: int = library.quench_plan_load(path, device, error)
         if not self.pointer:
             raise _failure(error)
-        weakref.finalize(self, library.quench_plan_free, self.pointer)
+        _free_with(self, library.quench_plan_free, self.pointer)
         self.device: int = library.quench_plan_device(self.pointer)
         self.inputs = self._ports(library.quench_plan_input)
         self.outputs = self._ports(library.quench_plan_output)
@@ -70,14 +89,15 @@ class _Loaded:
 
 
 class Context:
-    """The memory for runs of a plan, one at a time."""
+    """The memory for runs of a plan, one at a time. Using it from two threads at once raises Error."""
 
     def __init__(self, plan: "Plan") -> None:
         self._plan = plan._loaded
         self._error = CError()
         self._pointer = library.quench_context_new(self._plan.pointer, self._error)
         self._check(self._pointer)
-        weakref.finalize(self, self._plan.free_context, self._pointer)
+        _free_with(self, self._plan.free_context, self._pointer)
+        self._exclusive = _Exclusive()
         self._host = HostArrays()
         self._tensor = CTensor()
         self._names = {port.name for port in self._plan.inputs}
@@ -91,19 +111,27 @@ class Context:
         """
         if inputs.keys() != self._names:
             raise Error(f"the plan takes the inputs {sorted(self._names)}, and was given {sorted(inputs)}")
+        with self._exclusive:
+            return self._run(inputs, wait)
+
+    def wait(self) -> None:
+        """Waits for the runs so far."""
+        with self._exclusive:
+            self._wait()
+
+    def _run(self, inputs: Mapping[str, Any], wait: bool) -> dict[str, Any]:
         arrays = self._set_inputs(inputs)
         outputs = self._set_outputs(arrays)
         self._check(library.quench_enqueue(self._pointer, arrays.stream(), self._error))
         if wait or arrays is self._host:
-            self.wait()
+            self._wait()
         for index, port in enumerate(self._plan.outputs):
             if port.name not in outputs:
                 self._check(library.quench_get_output(self._pointer, index, arrays.memory, self._tensor, self._error))
                 outputs[port.name] = arrays.copy(self._tensor_shape(), port.dtype, self._tensor.data)
         return {port.name: outputs[port.name] for port in self._plan.outputs}
 
-    def wait(self) -> None:
-        """Waits for the runs so far."""
+    def _wait(self) -> None:
         self._check(library.quench_wait(self._pointer, self._error))
 
     @functools.cached_property
