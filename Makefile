@@ -59,7 +59,7 @@ on_x86 = $(if $(filter x86_64%,$(shell $(CC) -dumpmachine)),$(1))
 
 # The kernels' sources are built into the library, as the rows of a table of names and texts.
 # They include each other by name alone, so no two may share one.
-KERNELS := $(sort $(shell find lib/cuda -name '*.cu' -o -name '*.cuh')) lib/base/minifloat.h
+KERNELS := $(sort $(shell find lib/cuda -name '*.cu' -o -name '*.cuh')) lib/base/minifloat.h lib/base/boxes.h
 
 $(BUILD)/generated/cuda/kernels.inc: $(KERNELS) $(dir $(KERNELS))
 	@mkdir -p $(@D)

@@ -56,6 +56,8 @@ Value *scan(Graph *g, Scalar op, Value *x, int axis);
 Value *sort(Graph *g, Value *x, int axis, Dim count, bool descending); // I64 positions along the axis
 Value *scatter(Graph *g, Scalar op, Value *x, int axis, Value *positions, Value *updates); // other axes as x's
 Value *histogram(Graph *g, Value *x);
+// Keeps up to `slots` boxes of each list. The corners broadcast against the scores, and the limits are scalars.
+Value *suppress(Graph *g, Value *scores, Value *corners, Value *const *limits, Dim slots, Suppression how);
 
 // These give the type of their sums (see primitive.h), so callers cast.
 Value *matmul(Graph *g, Value *a, Value *b); // a[.., m, k] and b[.., n, k]; the leading axes broadcast

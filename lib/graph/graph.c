@@ -154,6 +154,14 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
         APPEND(attributes->attention.fill);
         APPEND(attributes->attention.zero_empty_rows);
     }
+    if (value->op == OP_SUPPRESS) {
+        const Suppression *how = &attributes->suppression;
+        int settings[] = {how->considered, how->background, how->across_classes, how->takes_least_score,
+                          how->drops_most_overlap};
+        APPEND(settings);
+        APPEND(how->area_margin);
+        APPEND(how->overlap_margin);
+    }
     void **slot = map_slot(value->block ? &value->block->shared : &g->shared, key, length);
     free(key);
     return slot;

@@ -9,7 +9,7 @@ const char *op_name(Op op) {
         [OP_SORT] = "sort",     [OP_SCATTER] = "scatter",     [OP_HISTOGRAM] = "histogram",
         [OP_MATMUL] = "matmul", [OP_CONV] = "conv",           [OP_ATTENTION] = "attention",
         [OP_READ] = "read",     [OP_CHECK] = "check",         [OP_IF] = "if",
-        [OP_LOOP] = "loop",     [OP_RESULT] = "result",
+        [OP_LOOP] = "loop",     [OP_RESULT] = "result",       [OP_SUPPRESS] = "suppress",
     };
     return names[op];
 }

@@ -23,6 +23,13 @@ typedef enum Op {
                   // n in the order of m by `scalar`; SCALAR_CAST replaces. A position outside n fails the run.
     OP_HISTOGRAM, // F32 x[n] -> I64 [HISTOGRAM_BINS]: how many have each value of their top 16 bits
 
+    // Non-maximum suppression in each of [a, b] lists, as a kernel with strided operands and a dense result:
+    // (scores[a, b, n, c], F32 corners[a, b, n, c, 4], F32 limits[2]) -> I32 [a, b, k, SLOT_WORDS of base/boxes.h].
+    // Candidates go by falling score, and then by position, which is box * c + class. One is kept unless a kept one
+    // of its class overlaps it too much. A slot holds a kept one's position and the bits of its score and corners, as
+    // F32. The slots left over hold -1 and zeros.
+    OP_SUPPRESS,
+
     // Each of these is a kernel with strided operands and a fused epilogue. Sums and results are I32 for 8-bit
     // integers (signed or not, in any mix), F32 for floats of up to 32 bits, and else of the operands' type.
     OP_MATMUL,    // (a[batch.., m, k], b[batch.., n, k]) -> [batch.., m, n]
@@ -64,6 +71,17 @@ typedef struct Attention {
     bool zero_empty_rows; // a row whose scores are all -inf gives zeros, not NaN
 } Attention;
 
+enum { SCORE_LIMIT, OVERLAP_LIMIT }; // a suppression's limits
+
+typedef struct Suppression {
+    int considered;                    // only so many candidates of a list, the first, are looked at; 0 for all
+    int background;                    // the class that has no candidates, counted through b and c; or -1
+    bool across_classes;               // a box hides those of any class
+    bool takes_least_score;            // a score equal to the limit is enough
+    bool drops_most_overlap;           // an overlap equal to the limit is too much
+    float area_margin, overlap_margin; // as box_overlap takes them
+} Suppression;
+
 // What the primitives that reach a back end need besides their operands. Unused fields are zero.
 typedef struct Attributes {
     Scalar scalar;   // POINTWISE, REDUCE, SCAN, SCATTER
@@ -72,4 +90,5 @@ typedef struct Attributes {
     bool descending; // SORT
     Conv conv;
     Attention attention;
+    Suppression suppression;
 } Attributes;

@@ -1,4 +1,5 @@
 // Builds the values that join, pick, reduce and multiply tensors.
+#include "base/boxes.h"
 #include "graph/build.h"
 
 #include <string.h>
@@ -168,6 +169,27 @@ Value *histogram(Graph *g, Value *x) {
     Value *flat = reshape(g, cast(g, x, TYPE_F32), SHAPE(value_count(g, x)));
     return graph_add(
         g, &(Value){.op = OP_HISTOGRAM, TYPE_I64, SHAPE(dim(g, HISTOGRAM_BINS)), .input_count = 1, .inputs = &flat});
+}
+
+Value *suppress(Graph *g, Value *scores, Value *corners, Value *const *limits, Dim slots, Suppression how) {
+    if (scores->shape.rank != 4 || !dtype_is_float(scores->type) || !dtype_is_float(corners->type))
+        graph_fail(g, "the scores and the boxes must be floats");
+    const Dim *sizes = scores->shape.dims;
+    require(g, dim_less(dim_mul(sizes[2], sizes[3]), dim(g, INT32_MAX)), "an image has 2^31 scores or more");
+    Value *pair[2], *base = value_base(scores);
+    for (int i = 0; i < 2; i++) pair[i] = reshape(g, cast(g, limits[i], TYPE_F32), SHAPE(dim(g, 1)));
+    if (is_float_cast(base) && base->type == TYPE_F32)
+        scores = scores == base ? base->inputs[0] : view_like(g, base->inputs[0], scores);
+    Value *inputs[] = {
+        scores->type == TYPE_F64 ? cast(g, scores, TYPE_F32) : scores,
+        broadcast(g, cast(g, corners, TYPE_F32), SHAPE(sizes[0], sizes[1], sizes[2], sizes[3], dim(g, 4))),
+        concat(g, pair, 2, 0)};
+    return graph_add(g, &(Value){.op = OP_SUPPRESS,
+                                 TYPE_I32,
+                                 SHAPE(sizes[0], sizes[1], slots, dim(g, SLOT_WORDS)),
+                                 .input_count = COUNT_OF(inputs),
+                                 .inputs = inputs,
+                                 .attributes.suppression = how});
 }
 
 static DType sum_type(Graph *g, DType a, DType b) {

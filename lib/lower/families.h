@@ -4,6 +4,7 @@
 
 #define OPERATOR(name_, ...)                                                                                           \
     { .name = name_, .lower = __VA_ARGS__ }
+#define PLUGIN(name_, ...) OPERATOR(ANY_DOMAIN name_, __VA_ARGS__, .any_opset = true)
 
 // clang-format off
 #define FAMILIES(X)                                                                                                    \
@@ -14,6 +15,7 @@
     X(slice,       "Slices and padding")                                                                               \
     X(index,       "Gathers and scatters")                                                                             \
     X(select,      "Selection")                                                                                        \
+    X(detection,   "Detection")                                                                                        \
     X(reduce,      "Reductions")                                                                                       \
     X(norm,        "Normalization")                                                                                    \
     X(product,     "Products")                                                                                         \
@@ -60,6 +62,8 @@ AxisSet axis_set(Graph *g, Sizes axes, int rank);
 Dim value_for_axis(Sizes axes, const Dim *values, int axis, Dim otherwise);
 Shape without_axes(Graph *g, const Shape *shape, const AxisSet *axes);
 Value *around_axis(Graph *g, Value *x, Dim axis); // as [before, axis, after]
+
+Value *coordinate(Graph *g, Value *positions, const Shape *shape, int axis); // along one axis, of row-major positions
 
 Value *matrix_product(Graph *g, Value *a, Value *b); // NumPy's matmul, giving the type of its sums
 Value *layer_norm(Graph *g, Value *x, Value *scale, Value *bias, double epsilon);      // over the last axis

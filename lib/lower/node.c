@@ -2,6 +2,7 @@
 #include "lower/node.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 Value *lower_as(const Node *n, const char *op_type, Value *const *operands, int count) {
@@ -114,6 +115,26 @@ int attr_choice(const Node *n, const char *name, const char *const *choices) {
         if (!*given || !strcmp(given, choices[i])) return i;
     for (int i = 0; choices[i]; i++) text_printf(&all, "%s%s", i ? ", " : "", choices[i]);
     graph_fail(n->g, "%s is \"%s\", and must be one of %s", name, given, all.chars);
+}
+
+double plugin_number(const Node *n, const char *name, double otherwise) {
+    const OnnxAttribute *given = onnx_attribute(n->proto, name);
+    if (!given && isnan(otherwise)) graph_fail(n->g, "the attribute %s is missing", name);
+    if (!given) return otherwise;
+    if (given->type == ATTRIBUTE_INT) return (double)given->i;
+    if (given->type == ATTRIBUTE_FLOAT) return given->f;
+    if (given->type == ATTRIBUTE_INTS && given->n_ints == 1) return (double)given->ints[0];
+    if (given->type == ATTRIBUTE_FLOATS && given->n_floats == 1) return given->floats[0];
+    double number;
+    if (given->type == ATTRIBUTE_TENSOR && known_reals(n->g, tensor_constant(n->g, given->t), &number, 1))
+        return number;
+    graph_fail(n->g, "%s must be one number", name);
+}
+
+int plugin_int(const Node *n, const char *name, double otherwise, int low, int high) {
+    double number = plugin_number(n, name, otherwise);
+    if (number >= low && number <= high && number == floor(number)) return (int)number;
+    graph_fail(n->g, "%s is %g, and must be a whole number from %d to %d", name, number, low, high);
 }
 
 Value *tensor_constant(Graph *g, const OnnxTensor *proto) {

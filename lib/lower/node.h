@@ -24,6 +24,7 @@ typedef struct Operator {
 
 #define MICROSOFT "com.microsoft."
 #define MACHINE_LEARNING "ai.onnx.ml."
+#define ANY_DOMAIN "*." // TensorRT finds a plugin by its name alone
 
 struct Node {
     Graph *g;
@@ -66,6 +67,11 @@ int attr_axis(const Node *n, const char *name, int otherwise, int rank); // coun
 // Which of the choices a string attribute is. The first is the default.
 int attr_choice(const Node *n, const char *name, const char *const *choices);
 #define ATTR_CHOICE(n, name, ...) attr_choice(n, name, (const char *const[]){__VA_ARGS__, NULL})
+
+// A plugin's setting, which its exporter may have written as an integer, a float, or a list or tensor of one.
+// One whose `otherwise` is NaN must be given.
+double plugin_number(const Node *n, const char *name, double otherwise);
+int plugin_int(const Node *n, const char *name, double otherwise, int low, int high);
 
 Value *tensor_constant(Graph *g, const OnnxTensor *proto);
 Value *sparse_constant(Graph *g, const OnnxSparseTensor *proto);

@@ -17,7 +17,7 @@ static const Family families[] = {
 #undef X
 };
 
-const Operator *find_operator(const char *domain, const char *op_type) {
+static const Operator *find_row(const char *domain, const char *op_type) {
     char name[64];
     int length = snprintf(name, sizeof name, "%s%s%s", domain, *domain ? "." : "", op_type);
     if (strchr(op_type, '.') || length < 0 || (size_t)length >= sizeof name) return NULL;
@@ -25,6 +25,10 @@ const Operator *find_operator(const char *domain, const char *op_type) {
         for (const Operator *row = family->rows; row->name; row++)
             if (*row->name == *name && !strcmp(row->name, name)) return row;
     return NULL;
+}
+
+const Operator *find_operator(const char *domain, const char *op_type) {
+    return find_row(domain, op_type) ?: find_row("*", op_type);
 }
 
 typedef struct Search {
@@ -80,8 +84,11 @@ typedef struct Listed {
     const char *family;
 } Listed;
 
+static bool is_plugin(const Operator *row) { return !strncmp(row->name, ANY_DOMAIN, strlen(ANY_DOMAIN)); }
+static const char *shown_name(const Operator *row) { return row->name + (is_plugin(row) ? strlen(ANY_DOMAIN) : 0); }
+
 static int by_name(const void *a, const void *b) {
-    return strcmp(((const Listed *)a)->row->name, ((const Listed *)b)->row->name);
+    return strcmp(shown_name(((const Listed *)a)->row), shown_name(((const Listed *)b)->row));
 }
 
 const char *lower_operator_table(Arena *arena) {
@@ -92,7 +99,7 @@ const char *lower_operator_table(Arena *arena) {
     Text table = {.arena = arena};
     text_printf(&table, "| operator | family | notes |\n| --- | --- | --- |\n");
     LIST_EACH (listed, all)
-        text_printf(&table, "| %s | %s | %s |\n", listed->row->name, listed->family,
-                    listed->row->note ? listed->row->note : "");
+        text_printf(&table, "| %s | %s | %s |\n", shown_name(listed->row), listed->family,
+                    is_plugin(listed->row) ? "a [plugin node](plugins.md), in any domain" : listed->row->note ?: "");
     return table.chars;
 }

@@ -40,6 +40,17 @@ static Value *lower_dequantize(Graph *g, Node *n) {
     return cast(g, dequantize(g, x, scale, node_parameter(n, optional_input(n, 2), x)), type);
 }
 
+static Value *lower_fp8_quantize(Graph *g, Node *n) {
+    return quantize(g, input(n, 0), node_parameter(n, input(n, 1), input(n, 0)), NULL, TYPE_F8E4M3);
+}
+
+// Exporters declare the codes as bytes, and store folded weights so.
+static Value *lower_fp8_dequantize(Graph *g, Node *n) {
+    Value *codes = bitcast(g, input(n, 0), TYPE_F8E4M3);
+    n->inputs.items[0].tensor = codes;
+    return lower_dequantize(g, n);
+}
+
 typedef struct Quantized {
     Value *x, *scale, *zero;
 } Quantized;
@@ -242,5 +253,7 @@ const Operator quantized_operators[] = {
     OPERATOR(MICROSOFT "DynamicQuantizeLSTM", lower_quantized_lstm, .note = "only its weights are quantized"),
     OPERATOR(MICROSOFT "MatMulIntegerToFloat", lower_matmul_integer_to_float),
     OPERATOR(MICROSOFT "DynamicQuantizeMatMul", lower_dynamic_quantize_matmul),
+    PLUGIN("TRT_FP8QuantizeLinear", lower_fp8_quantize),
+    PLUGIN("TRT_FP8DequantizeLinear", lower_fp8_dequantize),
     {0},
 };

@@ -7,7 +7,8 @@
 // clang-format off
 #define FEATURES(X)                                                                                                    \
     X(ALIASES,         "aliases")         /* a scratch buffer lies where another does */                               \
-    X(RESIDENT_BLOCKS, "resident_blocks") /* a launch's blocks wait for each other */
+    X(RESIDENT_BLOCKS, "resident_blocks") /* a launch's blocks wait for each other */                                  \
+    X(SUPPRESSION,     "suppression")     /* a kernel does non-maximum suppression */
 // clang-format on
 
 #define X(constant, name) FEATURE_##constant,

@@ -109,14 +109,22 @@ static bool instruction_is_valid(const Kernel *kernel, const Instruction *instru
 // The rank that an anchor's operands share.
 static int operand_rank(const Kernel *kernel) {
     static const int ranks[OP_COUNT] = {
-        [OP_SCAN] = 3, [OP_SORT] = 2, [OP_SCATTER] = 3, [OP_HISTOGRAM] = 1, [OP_ATTENTION] = 4};
+        [OP_SCAN] = 3, [OP_SORT] = 2, [OP_SCATTER] = 3, [OP_HISTOGRAM] = 1, [OP_SUPPRESS] = 4, [OP_ATTENTION] = 4};
     if (kernel->op == OP_MATMUL) return MAX(kernel->space.rank, 2);
     return kernel->op == OP_CONV ? MIN(MAX(kernel->space.rank, 3), MAX_SPATIAL + 2) : ranks[kernel->op];
 }
 
+static void check_suppression(Codec *codec, const Kernel *kernel) {
+    const Access *corners = &kernel->operands[1], *limits = &kernel->operands[2], *result = &kernel->result;
+    codec_require(codec,
+                  kernel->operand_count == 3 && corners->buffer >= 0 && corners->shape.rank == 5 &&
+                      limits->buffer >= 0 && limits->shape.rank == 1 && result->shape.rank == 4,
+                  "a suppression is malformed");
+}
+
 static void check_kernel(Codec *codec, const Kernel *kernel) {
-    static const int required[OP_COUNT] = {[OP_SCAN] = 1,   [OP_SORT] = 1, [OP_SCATTER] = 3,  [OP_HISTOGRAM] = 1,
-                                           [OP_MATMUL] = 2, [OP_CONV] = 2, [OP_ATTENTION] = 3};
+    static const int required[OP_COUNT] = {[OP_SCAN] = 1,     [OP_SORT] = 1,   [OP_SCATTER] = 3, [OP_HISTOGRAM] = 1,
+                                           [OP_SUPPRESS] = 1, [OP_MATMUL] = 2, [OP_CONV] = 2,    [OP_ATTENTION] = 3};
     const char *name = op_name(kernel->op);
     int rank = operand_rank(kernel);
     for (int i = 0; i < MAX(required[kernel->op], kernel->operand_count); i++) {
@@ -126,6 +134,7 @@ static void check_kernel(Codec *codec, const Kernel *kernel) {
                               : i >= required[kernel->op],
                       "operand %d of a %s is malformed", i, name);
     }
+    if (kernel->op == OP_SUPPRESS && !kernel->code) check_suppression(codec, kernel);
     if (op_takes_epilogue(kernel->op))
         codec_require(codec, kernel->space.rank == rank && kernel->operands[1].shape.rank == rank,
                       "a %s has the wrong rank", name);
@@ -137,6 +146,17 @@ static void check_kernel(Codec *codec, const Kernel *kernel) {
     LIST_EACH (instruction, kernel->body)
         codec_require(codec, instruction_is_valid(kernel, instruction), "instruction %td of a %s is malformed",
                       instruction - kernel->body.items, name);
+}
+
+static void suppression_codec(Codec *codec, Suppression *how) {
+    codec_uses(codec, FEATURE_SUPPRESSION);
+    CODEC_INT(codec, "considered", how->considered, 0, INT_MAX);
+    CODEC_INT(codec, "background", how->background, -1, INT_MAX);
+    CODEC_INT(codec, "across_classes", how->across_classes, 0, 1);
+    CODEC_INT(codec, "takes_least_score", how->takes_least_score, 0, 1);
+    CODEC_INT(codec, "drops_most_overlap", how->drops_most_overlap, 0, 1);
+    codec_float(codec, "area_margin", &how->area_margin);
+    codec_float(codec, "overlap_margin", &how->overlap_margin);
 }
 
 static void attributes_codec(Codec *codec, Kernel *kernel) {
@@ -151,6 +171,7 @@ static void attributes_codec(Codec *codec, Kernel *kernel) {
     codec_float(codec, "scale", &attributes->attention.scale);
     codec_float(codec, "fill", &attributes->attention.fill);
     CODEC_INT(codec, "zero_empty_rows", attributes->attention.zero_empty_rows, 0, 1);
+    if (kernel->op == OP_SUPPRESS) suppression_codec(codec, &attributes->suppression);
     if (kernel->op != OP_CONV) return;
     int spatial = operand_rank(kernel) - 2;
     CODEC_INT(codec, "groups", attributes->conv.groups, 1, INT_MAX);

@@ -97,6 +97,7 @@ static bool meets(Scheduler *s, const Value *x, Dim offset, Need need) {
 
 Need operand_need(const Scheduler *s, const Value *anchor, int operand) {
     if (anchor->op == OP_SCATTER && operand == 1 && s->program->sm) return NEED_STRIDES; // whole rows often share one
+    if (anchor->op == OP_SUPPRESS) return NEED_STRIDES;
     if (!op_takes_epilogue(anchor->op)) return NEED_DENSE;
     const Value *x = anchor->inputs[operand];
     if (operand > 2) return NEED_STRIDES;

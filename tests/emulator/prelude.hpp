@@ -67,6 +67,8 @@ INTRINSIC(int, __syncthreads_or(int a), "bar.red.or.pred %0, 0, %1;", "r"(a));
 
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 template <class T> bool isnan(T a) { return a != a; }
+inline int __popc(unsigned a) { return __builtin_popcount(a); }
+inline int __clzll(long long a) { return a ? __builtin_clzll(a) : 64; }
 inline int __ffs(int a) { return __builtin_ffs(a); }
 
 template <class Half> unsigned halves_maximum(unsigned a, unsigned b) {
@@ -103,6 +105,7 @@ template <class T, class U> T exchanged(T *target, U value) {
 }
 template <class T> T atomicAdd(T *target, T value) { return exchanged(target, *target + value); }
 template <class T> T atomicMax(T *target, T value) { return exchanged(target, *target > value ? *target : value); }
+template <class T> T atomicExch(T *target, T value) { return exchanged(target, value); }
 inline unsigned atomicInc(unsigned *target, unsigned limit) {
     return exchanged(target, *target >= limit ? 0 : *target + 1);
 }

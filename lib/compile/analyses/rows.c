@@ -114,6 +114,9 @@ static bool check(Proof *proof, const Value *x, RowLayout layout) {
     case OP_SORT:
     case OP_SCATTER: return layout.axis != 1 && claim_operands(proof, x, layout);
     case OP_HISTOGRAM: return layout.axis == SHARED && claim_operands(proof, x, layout);
+    case OP_SUPPRESS:
+        for (int i = 0; i < x->input_count; i++) claim(proof, x->inputs[i], i < 2 ? layout : shared);
+        return layout.axis <= 0;
     case OP_MATMUL: return check_matmul(proof, x, layout);
     case OP_CONV: return check_conv(proof, x, layout);
     case OP_ATTENTION: return check_attention(proof, x, layout);

@@ -16,6 +16,9 @@ void attention_run(const void *kernel, const Run *run);
 void *dense_bind(Binder *binder, const Kernel *kernel);
 void dense_run(const void *kernel, const Run *run);
 
+void *suppress_bind(Binder *binder, const Kernel *kernel);
+void suppress_run(const void *kernel, const Run *run);
+
 // Whether a convolution multiplies channel by channel, and so reads no panels.
 bool conv_is_depthwise(const Kernel *kernel);
 // Whether its packed weights have the last axis of taps as part of their depth.

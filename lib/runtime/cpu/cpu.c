@@ -29,15 +29,11 @@ typedef struct Kind {
 
 static const Kind depthwise = {depthwise_bind, depthwise_run};
 static const Kind kinds[OP_COUNT] = {
-    [OP_POINTWISE] = {plain_bind, plain_run},
-    [OP_REDUCE] = {plain_bind, plain_run},
-    [OP_SCAN] = {dense_bind, dense_run},
-    [OP_SORT] = {dense_bind, dense_run},
-    [OP_SCATTER] = {dense_bind, dense_run},
-    [OP_HISTOGRAM] = {dense_bind, dense_run},
-    [OP_MATMUL] = {product_bind, product_run},
-    [OP_CONV] = {product_bind, product_run},
-    [OP_ATTENTION] = {attention_bind, attention_run},
+    [OP_POINTWISE] = {plain_bind, plain_run},      [OP_REDUCE] = {plain_bind, plain_run},
+    [OP_SCAN] = {dense_bind, dense_run},           [OP_SORT] = {dense_bind, dense_run},
+    [OP_SCATTER] = {dense_bind, dense_run},        [OP_HISTOGRAM] = {dense_bind, dense_run},
+    [OP_SUPPRESS] = {suppress_bind, suppress_run}, [OP_MATMUL] = {product_bind, product_run},
+    [OP_CONV] = {product_bind, product_run},       [OP_ATTENTION] = {attention_bind, attention_run},
 };
 
 enum { CACHE_LINE = 64 };

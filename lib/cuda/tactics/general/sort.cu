@@ -4,6 +4,7 @@
 // The first launch sorts runs of CHUNK entries in shared memory. Each later one, which has MERGES set, makes runs of
 // p.run entries into ones WAYS times as long: an entry finds its rank by a binary search in each other run. Runs go
 // from p.from to p.to, and a line's last to p.out. Only the first p.wanted entries of a run can matter, and are kept.
+#include "bitonic.cuh"
 
 // No two are equal, which makes the order stable. NARROW says that keys and positions have 32 bits.
 struct alignas(NARROW ? 8 : 16) Entry {
@@ -30,23 +31,6 @@ template <class Value> DEVICE Key ascending_key(Value x) {
     }
 }
 
-// A warp has 64 adjacent entries to itself while the distance is at most 32.
-DEVICE void bitonic_sort(Entry *entries, int size) {
-    UNROLL for (int span = 2; span <= CHUNK; span *= 2)
-        UNROLL for (int distance = span / 2; distance > 0; distance /= 2) {
-        const int low = 2 * threadIdx.x - (threadIdx.x & (distance - 1)), high = low + distance;
-        if (span > size) return;
-        if (distance >= 32 && span > 64)
-            __syncthreads();
-        else
-            __syncwarp();
-        if (high < size) {
-            const Entry a = entries[low], b = entries[high];
-            if ((b < a) == !(low & span)) entries[low] = b, entries[high] = a;
-        }
-    }
-}
-
 // Puts an entry at a rank of the run that starts at `first` and has up to `run` entries.
 DEVICE void place(const Parameters &p, Index line, i64 first, i64 run, i64 rank, const Entry &entry) {
     if (rank >= p.wanted) return;
@@ -67,7 +51,7 @@ DEVICE void sort_chunk(const Parameters &p, Index line, i64 first) {
         entries[at] = {(Key)(first + at), at >= count ? ~(Key)0 : DESCENDING ? ~key : key};
     }
     __syncthreads();
-    bitonic_sort(entries, size);
+    bitonic_sort<CHUNK>(entries, size);
     __syncthreads();
     for (int at = threadIdx.x; at < count; at += THREADS) place(p, line, first, CHUNK, at, entries[at]);
 }
