@@ -79,6 +79,7 @@ static const Option options[] = {
     IGNORED_OPTION("simplify", NULL, "plan-build simplifies every model",
                    .aliases = "keep_intermediate_files calibrate_per_node"),
     IGNORED_OPTION("log_level", "LEVEL", "there is one summary"),
+    REFUSED_OPTION("bf16", "BF16 is chosen when building: onnx-qdq --float fp32 | plan-build --bf16"),
     REFUSED_OPTION("calibration_eps", "--device cpu or --device cuda:N"),
     REFUSED_OPTION("override_shapes",
                    "shapes stay dynamic; give plan-build its --min-shapes, --opt-shapes and --max-shapes"),

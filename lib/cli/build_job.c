@@ -5,6 +5,7 @@
 #include "cli/model.h"
 #include "lower/lower.h"
 #include "program/cost.h"
+#include "quant/calibrate/peaks.h"
 
 #include <math.h>
 #include <string.h>
@@ -23,6 +24,9 @@ bool build_settings_check(BuildSettings *settings, Error *err) {
         return error_set(
             err, "--shapes fixes the shapes, so it goes with none of --min-shapes, --opt-shapes and --max-shapes");
     if (settings->shapes) settings->min_shapes = settings->opt_shapes = settings->max_shapes = settings->shapes;
+    if (settings->fp16 && settings->bf16)
+        return error_set(err, "--fp16 and --bf16 each name the type to use: give one");
+    settings->options.compile.half = settings->fp16 ? TYPE_F16 : settings->bf16 ? TYPE_BF16 : TYPE_NONE;
     settings->options.tune = !settings->no_tune;
     Targets targets;
     return !settings->targets || targets_parse(settings->targets, &targets, err);
@@ -79,9 +83,24 @@ static void report(const Build *build) {
                                   (json_int_t)cost.weight_bytes, "activations", (json_int_t)cost.activation_bytes));
 }
 
-static bool build_graph(Build *build, Graph *g, Error *err) {
+// A Q/DQ model keeps the names of its source's tensors, so the source's statistics serve it too.
+static const Statistics *manifest_statistics(Job *job, const OnnxModel *model) {
+    const char *path = job_setting(job, "calib", NULL);
+    if (!path) return NULL;
+    Error failure = {0};
+    const Statistics *statistics = statistics_read(job->arena, path, &failure);
+    if (statistics && (!statistics->model_hash || job_setting(job, "source", NULL) ||
+                       !strcmp(statistics->model_hash, onnx_hash(model, job->arena))))
+        return statistics;
+    if (statistics) error_set(&failure, "%s holds the statistics of another model", path);
+    job_say(job, "16 bits are placed without statistics: %s", failure.message);
+    return NULL;
+}
+
+static bool build_graph(Build *build, const OnnxModel *model, Graph *g, Error *err) {
     if (build->settings->int8 && !check_quantized(build, g, err)) return false;
     BuildOptions options = build->settings->options;
+    if (options.compile.half) options.compile.peaks = statistics_peaks(manifest_statistics(build->job, model), g);
     for (int i = 0; i < build->targets.count; i++) {
         const char *listing = NULL;
         options.compile.listing = build->listing ? &listing : NULL;
@@ -109,7 +128,7 @@ bool build_job(Job *job, const BuildSettings *settings, Error *err) {
     bool ready = model && (build.plan = job_output(job, ".plan", err)) &&
                  (!settings->graph_path || (build.listing = job_output_at(job, settings->graph_path, err)));
     Graph *g = ready ? lower_model(model, &ranges, err) : NULL;
-    bool done = g && build_graph(&build, g, err);
+    bool done = g && build_graph(&build, model, g, err);
     if (g) graph_free(g);
     if (model) onnx_close(model);
     return done;

@@ -6,7 +6,7 @@
 typedef struct BuildSettings {
     BuildOptions options;
     const char *targets, *min_shapes, *opt_shapes, *max_shapes, *shapes, *graph_path;
-    bool no_tune, int8;
+    bool no_tune, int8, fp16, bf16;
 } BuildSettings;
 
 bool build_settings_check(BuildSettings *settings, Error *err); // also settles what follows from them

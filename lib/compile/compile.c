@@ -15,6 +15,7 @@ static void run_passes(Graph *g, void *context) {
     Compilation *compilation = context;
     g->block = g->top;
     g->origin = NULL;
+    compilation->compiler.peaks = compilation->compiler.options->peaks;
     for (int i = 0; i < COUNT_OF(passes) && !compilation->compiler.options->unfused; i++)
         passes[i](&compilation->compiler);
     if (compilation->compiler.options->listing) *compilation->compiler.options->listing = graph_text(g);

@@ -1,11 +1,7 @@
 // Runs a table of rules over a graph.
 #include "compile/pass.h"
 
-#include "fold/fold.h"
-
-#include <math.h>
-
-enum { MOST_ROUNDS = 8, LARGEST_RANGED = 1 << 20 };
+enum { MOST_ROUNDS = 8 };
 
 typedef struct Record {
     Value *rewritten;
@@ -112,6 +108,16 @@ static void rebuild_block(Pass *pass, const Block *old, Block *block, const Rule
     block_close(g, block, results.items, results.count);
 }
 
+// What was measured of a value holds for the one that stands for it now.
+static void follow_peaks(Pass *pass) {
+    Peaks followed = {0};
+    LIST_EACH (peak, pass->compiler->peaks) {
+        Value *heir = peak->value->constant ? NULL : record(pass, peak->value)->rewritten;
+        if (heir) LIST_PUSH(&pass->g->arena, followed, (Peak){heir, peak->magnitude});
+    }
+    pass->compiler->peaks = followed;
+}
+
 void rewrite(Compiler *compiler, const Rule *rules, int count, void *state) {
     Graph *g = compiler->g;
     Pass pass = {.g = g, .compiler = compiler, .state = state};
@@ -123,6 +129,7 @@ void rewrite(Compiler *compiler, const Rule *rules, int count, void *state) {
     rebuild_block(&pass, old, g->top, rules, count);
     g->block = g->top;
     g->origin = NULL;
+    follow_peaks(&pass);
 #ifndef NDEBUG
     graph_verify(g);
 #endif
@@ -136,32 +143,4 @@ int free_operand(const Value *x) {
         found = i;
     }
     return found;
-}
-
-bool fixed_range(Graph *g, Value *x, double *low, double *high) {
-    if (!is_fixed(x)) return false;
-    Value *small = compact(g, x, varying_axes(x)), *base = value_base(x);
-    if (!small->constant || value_count(g, small)->value >= value_count(g, base)->value) small = base;
-    int64_t count = value_count(g, small)->value;
-    if (count > LARGEST_RANGED) return false;
-    const void *data = fold(g, small);
-    *low = INFINITY;
-    *high = -INFINITY;
-    for (int64_t i = 0; i < count; i++) {
-        double element = number_real(x->type, number_load(x->type, data, i));
-        if (isnan(element)) return false;
-        *low = MIN(*low, element);
-        *high = MAX(*high, element);
-    }
-    return count > 0;
-}
-
-bool fixed_is_positive(Graph *g, Value *x) {
-    double low, high;
-    return fixed_range(g, x, &low, &high) && low > 0 && isfinite(high);
-}
-
-bool fixed_is_near(Graph *g, Value *x, double centre, double distance) {
-    double low, high;
-    return fixed_range(g, x, &low, &high) && low >= centre - distance && high <= centre + distance;
 }

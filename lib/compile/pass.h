@@ -1,5 +1,6 @@
 // Rewrites. A pass rebuilds the graph in order, and offers each rebuilt value to a table of rules.
 #pragma once
+#include "compile/analyses/constants.h"
 #include "compile/compile.h"
 #include "graph/build.h"
 #include "schedule/schedule.h"
@@ -11,6 +12,7 @@ typedef struct Compiler {
     Graph *g;
     const CompileOptions *options;
     ScheduleOptions schedule;
+    Peaks peaks;                 // the options', of the values as they are now
     LIST(struct Record) records; // the current pass's, by id
 } Compiler;
 
@@ -34,16 +36,10 @@ bool is_output(Pass *pass, const Value *old); // a result of its block
 // Calls `visit` on each value of the block and of the blocks within it, in order.
 void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *context), void *context);
 
-// A constant, or a view of one that may have a run-time shape.
-static inline bool is_fixed(Value *x) { return value_base(x)->constant; }
 static inline Value *logical_not(Graph *g, Value *x) { return binary(g, SCALAR_EQUAL, x, integer(g, TYPE_BOOL, 0)); }
 // The place of a pointwise value's only operand that is not fixed, or -1.
 int free_operand(const Value *x);
 bool real_literal(const Value *x, double *number); // every element is this one float
-// The least and greatest element of a fixed value. False when it is not fixed, is very large, or holds NaN.
-bool fixed_range(Graph *g, Value *x, double *low, double *high);
-bool fixed_is_positive(Graph *g, Value *x); // and finite
-bool fixed_is_near(Graph *g, Value *x, double centre, double distance);
 // A product that completes an attention, as a view of one over the same operands; else NULL.
 Value *as_attention(Graph *g, Value *x);
 

@@ -54,7 +54,7 @@ typedef struct Quantizer {
     Rounded **rounded[QUANTIZED_PRECISIONS];
     struct Moments **moments;
     struct Family **families;
-    struct Range *ranges;
+    struct HalfPlacement *half;
 
     void *matrix_memory; // room for the largest product's weights and codes
     OnnxModel *weights;  // the float model, with the rounded weights added

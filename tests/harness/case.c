@@ -185,7 +185,7 @@ static bool uses_tactic(const char *names, const char *pattern) {
 static bool check_variant(Trial *trial, const char *variable, const char *value, bool unfused, Error *err) {
     setenv(variable, value, 1);
     const char *listing = "";
-    BuildOptions options = {.compile = {.fp16 = trial->test.fp16 && !unfused,
+    BuildOptions options = {.compile = {.half = trial->test.fp16 && !unfused ? TYPE_F16 : TYPE_NONE,
                                         .allow_fallback = true,
                                         .unfused = unfused,
                                         .listing = trial->settings->verbose ? &listing : NULL}};

@@ -15,7 +15,7 @@ typedef struct Test {
     Graph *g;
     uint64_t random;
     LIST(Range) ranges; // by input
-    bool fp16;          // CompileOptions.fp16
+    bool fp16;          // as plan-build --fp16
 } Test;
 
 typedef struct Case {

@@ -70,7 +70,8 @@ static int want_activation(const Network *network, const Activation *activation)
 static Value *peaks_of(Graph *g, const Wire *wire) {
     Value *x = unary(g, SCALAR_ABS, cast(g, wire->value, TYPE_F32));
     if (x->shape.rank < 2) return x;
-    return reduce(g, SCALAR_MAX, x, all_axes(x) & ~(1U << (wire->is_map ? 1 : x->shape.rank - 1)));
+    Value *peaks = reduce(g, SCALAR_MAX, x, all_axes(x) & ~(1U << (wire->is_map ? 1 : x->shape.rank - 1)));
+    return binary(g, SCALAR_MAX, peaks, real(g, TYPE_F32, 0)); // that of an empty tensor is -inf
 }
 
 static void want_statistics(Graph *g, void *context) {

@@ -135,19 +135,28 @@ static const char *add_weights(ModelWriter *e, const Layer *layer, const Rounded
     return node->output[0];
 }
 
+// A product of INT4 weights keeps the type of a source that has 16 bits.
+static DType product_type(const ModelWriter *e, const Layer *layer) {
+    DType own = layer->product->result->value->type;
+    if (e->precisions[layer->id] != PRECISION_INT4 || e->gates) return TYPE_F32;
+    return e->half[layer->id]                                                  ? TYPE_F16
+           : dtype_bytes(own) == 2 && e->q->settings->float_type != FLOAT_FP32 ? own
+                                                                               : TYPE_F32;
+}
+
 // Returns the last node of the product's quantized form, which also stands for the nodes that it absorbs.
 static OnnxNode *add_product(ModelWriter *e, const Layer *layer) {
     Precision precision = e->precisions[layer->id];
     const Rounded *rounded = layer_rounded(e->q, layer, precision);
     const Activation *activation = layer->activations.items[0];
     bool is_plain = precision == PRECISION_INT4 && !activation_coding(e->q, activation, precision)->factors;
-    const char *x = is_plain ? read_as(e, activation->wire, e->half[layer->id] ? TYPE_F16 : TYPE_F32)
-                             : read_coded(e, activation, precision);
+    DType type = product_type(e, layer);
+    const char *x = is_plain ? read_as(e, activation->wire, type) : read_coded(e, activation, precision);
     const char *weights = add_weights(e, layer, rounded), *bias = rounded->bias;
-    if (e->half[layer->id]) {
-        x = is_plain ? x : add_cast(e, x, TYPE_F16)->output[0];
-        weights = add_cast(e, weights, TYPE_F16)->output[0];
-        bias = bias ? add_cast(e, bias, TYPE_F16)->output[0] : NULL;
+    if (type != TYPE_F32) {
+        x = is_plain ? x : add_cast(e, x, type)->output[0];
+        weights = add_cast(e, weights, type)->output[0];
+        bias = bias ? add_cast(e, bias, type)->output[0] : NULL;
     }
     const OnnxNode *original = layer->node;
     bool is_matmul = onnx_is(original, "MatMul");
@@ -223,8 +232,7 @@ static void emit_layer(ModelWriter *e, const Layer *layer) {
     const Layer *product = layer->absorbed_by ? layer->absorbed_by : layer;
     if (is_rounded(e, product) && !e->gates) {
         e->replaced[layer->id] = true;
-        if (product == layer)
-            define(e, layer->product->result, add_product(e, layer), 0, e->half[layer->id] ? TYPE_F16 : TYPE_F32);
+        if (product == layer) define(e, layer->product->result, add_product(e, layer), 0, product_type(e, layer));
     } else if (layer->role == ROLE_CARRIER && e->precisions[layer->id] == PRECISION_INT8 && !e->gates) {
         emit_carrier(e, layer, node);
     } else {

@@ -7,7 +7,6 @@ enum {
     ARITHMETIC = TRAIT_HALF | TRAIT_POINTWISE,
     VIEW = TRAIT_HALF | TRAIT_FIRST_ONLY | TRAIT_VIEW | TRAIT_BOUNDED,
     MOVE = TRAIT_HALF | TRAIT_BOUNDED,
-    WIDE = TRAIT_WIDE | TRAIT_POINTWISE,
 };
 
 static const struct {
@@ -17,9 +16,8 @@ static const struct {
     {" Conv ConvTranspose Gemm MatMul Einsum Attention MultiHeadAttention FusedMatMul ", TRAIT_HALF | TRAIT_PRODUCT},
     {" LSTM GRU RNN ", TRAIT_PRODUCT},
     {" Add Sub Mul Sum ", ARITHMETIC | TRAIT_JOIN},
-    {" Div BatchNormalization PRelu Elu Selu Celu Softplus ", ARITHMETIC},
+    {" Div BatchNormalization PRelu Elu Selu Softplus Clip Min Max ", ARITHMETIC},
     {" Relu LeakyRelu Gelu QuickGelu HardSwish Swish Mish Neg Abs Where ", ARITHMETIC | TRAIT_BOUNDED},
-    {" Clip Min Max ", ARITHMETIC | TRAIT_LIMITS},
     {" Sigmoid HardSigmoid Tanh Erf ", ARITHMETIC | TRAIT_UNIT},
     {" Softmax ", TRAIT_HALF | TRAIT_UNIT},
     {" LayerNormalization RMSNormalization InstanceNormalization GroupNormalization RotaryEmbedding ", TRAIT_HALF},
@@ -30,9 +28,8 @@ static const struct {
     {" MaxPool Resize ", MOVE | TRAIT_FIRST_ONLY | TRAIT_POOL | TRAIT_CARRIER},
     {" AveragePool GlobalAveragePool GlobalMaxPool ", MOVE | TRAIT_POOL},
     {" Cast CastLike ", TRAIT_POINTWISE | TRAIT_BOUNDED},
-    {" Pow Sqrt Reciprocal Exp Log ", WIDE},
-    {" ReduceMean ", TRAIT_WIDE | TRAIT_BOUNDED},
-    {" ReduceSum ReduceL2 ReduceSumSquare CumSum ", TRAIT_WIDE},
+    {" Pow Sqrt Reciprocal Exp Log Celu ", TRAIT_POINTWISE},
+    {" ReduceMean ", TRAIT_BOUNDED},
     {" EmbedLayerNormalization ", TRAIT_EMBEDS},
     {" Shape Size ", TRAIT_SIZES},
     {" TopK NonMaxSuppression NonZero ArgMax ArgMin ", TRAIT_PICK},

@@ -1,0 +1,15 @@
+// Gives the placement of FP16 what calibration saw.
+#pragma once
+#include "compile/analyses/ranges.h"
+#include "quant/calibrate/statistics.h"
+
+// The peak of each of the graph's named floats that the statistics hold. They may be NULL.
+static inline Peaks statistics_peaks(const Statistics *statistics, Graph *g) {
+    Peaks peaks = {0};
+    for (int i = 0; statistics && i < statistics->observations.count; i++) {
+        const Observation *seen = statistics->observations.items[i];
+        Value *value = map_get(&g->named, seen->name);
+        if (value && dtype_is_float(value->type)) LIST_PUSH(&g->arena, peaks, (Peak){value, seen->peak});
+    }
+    return peaks;
+}

@@ -1,0 +1,18 @@
+#!/usr/bin/env bats
+# Which precision each layer runs in: 16-bit floats, and the products that are quantized.
+load helpers
+
+# check FILE CHECK..
+check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1.py" "${@:2}"; }
+
+@test "angles, boxes and what grows with an integer stay FP32, though calibration saw only small ones" {
+    check half positions counts boxes
+}
+
+@test "weights and results beyond FP16's range stay FP32, and plan-build reads the manifest's statistics" {
+    check half weights statistics
+}
+
+@test "an empty cache, an operator that takes only FP32 and a 16-bit source all leave the products in 16 bits" {
+    check half empty_cache operators narrow_sources
+}
