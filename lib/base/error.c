@@ -55,3 +55,9 @@ bool error_misused(Error *err) {
     err->misused = true;
     return false;
 }
+
+ErrorText error_text(const char *message, const char *hint) {
+    ErrorText text;
+    snprintf(text.chars, sizeof text.chars, "%s%s%s", message, *hint ? "\n  try: " : "", hint);
+    return text;
+}

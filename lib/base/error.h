@@ -19,3 +19,9 @@ bool error_context(Error *err, const char *format, ...) PRINTF_LIKE(2); // puts 
 bool error_hint(Error *err, const char *format, ...) PRINTF_LIKE(2);
 bool error_out_of_memory(Error *err, size_t bytes); // a new cause: the host could not give that many more
 bool error_misused(Error *err); // marks the cause that is set, so that a tool exits as for wrong usage
+
+typedef struct ErrorText {
+    char chars[sizeof(Error) + sizeof "\n  try: "];
+} ErrorText;
+
+ErrorText error_text(const char *message, const char *hint); // both as one, for another program's error

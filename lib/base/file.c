@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,6 +75,22 @@ static bool folder_make(const char *path, Error *err) {
             return error_errno(err, "cannot make the folder %s", partial);
     }
     return true;
+}
+
+const char *folder_make_temporary(Arena *arena, const char *parent, Error *err) {
+    char *path = arena_printf(arena, "%s/.quench-XXXXXX", parent);
+    bool made = folder_make(parent, err) && (mkdtemp(path) || error_errno(err, "cannot make a folder in %s", parent));
+    return made ? path : NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+void folder_remove(const char *path) {
+    enum { MOST_OPEN_FOLDERS = 16 };
+    nftw(path, remove_entry, MOST_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
 // stdio forgets why a write failed, so the stream writes through this, which remembers.

@@ -39,6 +39,9 @@ bool output_flush(Output *output, Error *err);
 bool output_commit(Output *output, Error *err); // closes it and gives it its name; discards it on failure
 void output_discard(Output *output);            // harmless on NULL, and after a commit
 
+const char *folder_make_temporary(Arena *arena, const char *parent, Error *err); // a new one; makes `parent` too
+void folder_remove(const char *path);                                            // with all that it holds
+
 int file_open_scratch(const char *folder); // a descriptor of a new file that has no name, or -1 with errno set
 
 bool file_write(const char *path, const void *data, size_t bytes, Error *err); // all of the above

@@ -35,10 +35,7 @@ void terminal_say(const char *tool, const char *subject, const char *message) {
 }
 
 void terminal_error(const char *tool, const Error *err) {
-    Arena arena = {0};
-    write_message(tool, "\033[1;31m",
-                  arena_printf(&arena, "%s%s%s", err->message, err->hint[0] ? "\n  try: " : "", err->hint));
-    arena_free(&arena);
+    write_message(tool, "\033[1;31m", error_text(err->message, err->hint).chars);
 }
 
 void terminal_show_progress(const Progress *progress) {

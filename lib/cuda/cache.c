@@ -74,9 +74,9 @@ static int latest_first(const void *left, const void *right) {
 
 static bool is_key(const char *name) { return strspn(name, "0123456789abcdef") == KEY_LENGTH && !name[KEY_LENGTH]; }
 
-void cache_trim(const char *folder) {
+void cache_trim_entries(const char *path, int64_t most_bytes) {
     Arena arena = {0};
-    DIR *listing = folder ? opendir(entry_path(&arena, folder, "")) : NULL;
+    DIR *listing = opendir(path);
     LIST(Entry) entries = {0};
     struct stat status;
     for (const struct dirent *file; listing && (file = readdir(listing));)
@@ -87,7 +87,13 @@ void cache_trim(const char *folder) {
     if (entries.count) qsort(entries.items, entries.count, sizeof(Entry), latest_first);
     off_t bytes = 0;
     LIST_EACH (entry, entries)
-        if ((bytes += entry->bytes) > MOST_BYTES) unlinkat(dirfd(listing), entry->name, 0);
+        if ((bytes += entry->bytes) > most_bytes && entry > entries.items) unlinkat(dirfd(listing), entry->name, 0);
     if (listing) closedir(listing);
+    arena_free(&arena);
+}
+
+void cache_trim(const char *folder) {
+    Arena arena = {0};
+    if (folder) cache_trim_entries(entry_path(&arena, folder, ""), MOST_BYTES);
     arena_free(&arena);
 }

@@ -1,5 +1,6 @@
 // Operators that make tensors from nothing: constants, ranges and random numbers.
 #include "lower/families.h"
+#include "lower/lower.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -122,6 +123,12 @@ static Value *lower_dropout(Graph *g, Node *n) {
     Value *kept = at_most(g, ratio, uniform_noise(g, n, x->shape, 0));
     set_output(n, 1, kept);
     return or_zero(g, kept, divide(g, x, cast(g, subtract(g, like(g, ratio, 1), ratio), x->type)));
+}
+
+bool lower_draws(const OnnxNode *node) {
+    const Operator *row = find_operator(node->domain, node->op_type);
+    return row && (row->lower == lower_random || row->lower == lower_bernoulli || row->lower == lower_multinomial ||
+                   (row->lower == lower_dropout && onnx_input(node, 2)));
 }
 
 #define REPEATS "draws the same numbers on every run"

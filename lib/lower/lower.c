@@ -3,6 +3,8 @@
 #include "lower/ports.h"
 #include "lower/walk.h"
 
+static const ShapeRanges any_shapes;
+
 typedef struct Lowering {
     Walk walk;
     const ShapeRanges *ranges;
@@ -31,11 +33,19 @@ static void lower_graph(Graph *g, void *context) {
 }
 
 Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err) {
-    static const ShapeRanges any_shapes;
     Graph *g = graph_new();
     Lowering lowering = {.walk = {.g = g, .model = model}, .ranges = ranges ? ranges : &any_shapes};
     if (graph_try(g, lower_graph, &lowering, err)) return g;
     add_node_context(&lowering.walk, err);
     graph_free(g);
     return NULL;
+}
+
+bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err) {
+    Graph *g = graph_new();
+    Lowering lowering = {.walk = {.g = g, .model = model}, .ranges = &any_shapes};
+    bool lowers = graph_try(g, lower_graph, &lowering, err);
+    *culprit = g->origin;
+    graph_free(g);
+    return lowers;
 }

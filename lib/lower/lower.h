@@ -18,6 +18,11 @@ enum { LOWER_OLDEST_OPSET = 7, LOWER_NEWEST_OPSET = 29 };
 // - A model with unsupported nodes fails before any work, with all of them listed.
 Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err);
 
+// Whether the model lowers. If not, *culprit is the onnx_node_name of the top-level node at fault, or NULL when the
+// fault is in the inputs or outputs.
+bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err);
+bool lower_draws(const OnnxNode *node); // it may draw random numbers, which in a plan are the same on every run
+
 InputSpecs graph_input_specs(Graph *g); // in the graph's arena
 
 typedef struct Unsupported {

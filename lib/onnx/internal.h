@@ -9,7 +9,6 @@ void *onnx_decode(Arena *arena, const ProtobufCMessageDescriptor *kind, const vo
 // Copies a message and those within it. Strings, bytes and lists of numbers are shared.
 void *onnx_clone(Arena *arena, const void *message);
 
-OnnxModel *onnx_empty_model(void);
 bool onnx_load_weights(OnnxModel *model, Error *err);
 const char *onnx_path_within(const char *folder, const char *path); // the rest of `path`, or NULL; both are resolved
 OnnxEntry *onnx_make_entry(Arena *arena, const char *key, const char *value);

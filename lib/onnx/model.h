@@ -64,6 +64,7 @@ typedef struct OnnxModel {
 // - no function calls itself, and graphs and calls together nest no deeper than ONNX_MAX_NESTING.
 OnnxModel *onnx_open(const char *path, Error *err);
 OnnxModel *onnx_parse(const void *data, size_t bytes, Error *err); // no external weights; `data` outlives the model
+OnnxModel *onnx_empty_model(void);                                 // only its arena, for a caller that makes the proto
 void onnx_close(OnnxModel *model);                                 // NULL is allowed
 
 // 32 hex digits that stand for the graph and its weights, wherever the weights are kept. Reads them all.

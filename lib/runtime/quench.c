@@ -79,6 +79,16 @@ const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index) {
     return index >= 0 && index < engine_program(plan->engine)->outputs.count ? &plan->outputs[index] : NULL;
 }
 
+int quench_plan_batch(const QuenchPlan *plan) {
+    const Program *program = engine_program(plan->engine);
+    int64_t most = program->inputs.count ? INT32_MAX : 0;
+    LIST_EACH (input, program->inputs) {
+        if (!input->by_rows || !input->shape.rank || dim_is_constant(input->shape.dims[0])) return 0;
+        most = MIN(most, input->shape.dims[0]->high);
+    }
+    return (int)most;
+}
+
 QuenchContext *quench_context_new(const QuenchPlan *plan, QuenchError *error) {
     Error err;
     Context *context = context_open(plan->engine, &err);

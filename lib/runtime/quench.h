@@ -67,6 +67,9 @@ void quench_plan_free(QuenchPlan *plan); // after its contexts
 int quench_plan_device(const QuenchPlan *plan);
 const QuenchPort *quench_plan_input(const QuenchPlan *plan, int index);  // NULL past the last
 const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index); // NULL past the last
+// The most rows that one run takes, if the first axis of every input and output is a free batch whose rows are proved
+// independent. Callers may then join requests into one run. Else 0. INT32_MAX when nothing bounds the batch.
+int quench_plan_batch(const QuenchPlan *plan);
 
 QuenchContext *quench_context_new(const QuenchPlan *plan, QuenchError *error);
 void quench_context_free(QuenchContext *context);

@@ -1,17 +1,12 @@
 // Puts each candidate of a bisection, with its inputs, to a shell command.
 #include "split/split.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <ftw.h>
-#include <signal.h>
-#include <spawn.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "base/process.h"
 
-enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127, KILLED = 128 };
+#include <signal.h>
+#include <string.h>
+
+enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127 };
 
 typedef struct Bisection {
     Arena *arena;
@@ -30,13 +25,6 @@ typedef struct Run {
     Output *inputs;
 } Run;
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
-static void remove_folder(const char *path) { nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS); }
-
 // Paths reach the shell as its arguments, never as part of its text. Quotes that the user put round {} are dropped.
 static const char *script(Arena *arena, const char *command) {
     static const char *const marks[][2] = {{"'{data}'", "\"$2\""}, {"\"{data}\"", "\"$2\""}, {"{data}", "\"$2\""},
@@ -53,36 +41,11 @@ static const char *script(Arena *arena, const char *command) {
     return text.chars;
 }
 
-// The tools ignore some signals, and the command must behave as it does in the user's shell.
-static int spawn(const char *const *words, const posix_spawn_file_actions_t *actions, pid_t *child) {
-    sigset_t ignored;
-    sigemptyset(&ignored);
-    sigaddset(&ignored, SIGPIPE);
-    sigaddset(&ignored, SIGXFSZ);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &ignored);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
-    int failure = posix_spawnp(child, words[0], actions, &attributes, (char *const *)words, environ);
-    posix_spawnattr_destroy(&attributes);
-    return failure;
-}
-
 static bool execute(const char *command, const Run *run, int *status, Error *err) {
     const char *words[] = {"bash",   "-o",       "pipefail", "-c", script(run->arena, command),
                            "bisect", run->model, run->data,  NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, run->manifest, O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, run->log, O_WRONLY | O_CREAT | O_TRUNC, 0666);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    pid_t child;
-    errno = spawn(words, &actions, &child);
-    posix_spawn_file_actions_destroy(&actions);
-    int how;
-    if (errno || waitpid(child, &how, 0) < 0) return error_errno(err, "cannot run bash");
-    *status = WIFEXITED(how) ? WEXITSTATUS(how) : KILLED + WTERMSIG(how);
-    return *status != KILLED + SIGINT || error_set(err, "the command was interrupted");
+    if (!process_run(&(Process){words, .input = run->manifest, .output = run->log}, status, err)) return false;
+    return *status != PROCESS_KILLED + SIGINT || error_set(err, "the command was interrupted");
 }
 
 static Output *open_data(void *context, const char *suffix, Error *err) {
@@ -153,7 +116,7 @@ static bool run_trial(void *context, const OnnxModel *candidate, bool *fails, Er
     bool ran = !make_inputs(bisection, candidate, &run, err) || run_command(bisection, candidate, &run, &status, err);
     *fails = status == bisection->status;
     if (ran && *fails) ran = read_log(bisection, &run, err);
-    remove_folder(run.folder);
+    folder_remove(run.folder);
     return ran;
 }
 
@@ -173,13 +136,13 @@ static bool run_whole(Bisection *bisection, Error *err) {
 }
 
 bool bisect_command(Arena *arena, const OnnxModel *model, const BisectOptions *options, Culprit *culprit, Error *err) {
-    char *folder = arena_printf(arena, "%s/.bisect-XXXXXX", options->inputs.folder);
-    if (!mkdtemp(folder)) return error_errno(err, "cannot make a folder in %s", options->inputs.folder);
+    const char *folder = folder_make_temporary(arena, options->inputs.folder, err);
+    if (!folder) return false;
     Bisection bisection = {arena, model, options, folder, options->source, 0, culprit};
     progress_begin(options->progress, "runs", 0);
     if (run_whole(&bisection, err)) culprit->model = bisect(model, (Attempt){run_trial, &bisection}, err);
     progress_end(options->progress);
     if (culprit->model) culprit->inputs = feed_cut(model, culprit->model, &bisection.source, options->inputs, err);
-    remove_folder(folder);
+    folder_remove(folder);
     return culprit->inputs != NULL;
 }
