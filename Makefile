@@ -133,9 +133,9 @@ test-sanitized:
 lint:
 	@scripts/install-packages build test lint
 	@$(BUILD_IN_PARALLEL) --silent all python-lint
-	@scripts/lint $(CPPFLAGS) -std=gnu11
+	@scripts/lint $(CPPFLAGS) $(INTEGRATION_FLAGS) -std=gnu11
 
-include packaging/packaging.mk $(wildcard tests/*/*.mk)
+include integrations/integrations.mk packaging/packaging.mk $(wildcard tests/*/*.mk)
 
 clean:
 	rm -rf $(BUILD) $(BIN)

@@ -9,6 +9,7 @@ $(foreach name,$(stages) DATA IMAGE MODEL TARGET PRECISION,\
 PRECISIONS ?= int8
 TARGETS    ?= native
 FARM       ?= farm
+REPOSITORY ?= $(FARM)/repository
 NEEDS      ?=
 LAUNCHER   ?= local
 TUNE       ?= $(if $(filter local,$(LAUNCHER)),yes,no)
@@ -89,10 +90,14 @@ $(foreach MODEL,$(farm_ids),$(eval $(call model_rules,$(MODEL)))\
   $(foreach precision,$(call setting,PRECISIONS),$(eval $(call precision_rules,$(MODEL),$(precision)))\
     $(foreach target,$(call setting,TARGETS),$(eval $(call plan_rules,$(MODEL),$(precision),$(target))))))
 
-.PHONY: report plans FORCE
+.PHONY: report plans repository FORCE
 report: $(farm_plans:.jsonl=.bench.jsonl)
 	$(file >$(FARM)/.results,$^)
 	@$(call settings,BASELINE REPORT_FLAGS) $(farm) report
 plans: $(farm_plans)
 	$(file >$(FARM)/.results,$^)
+	@$(farm) report
+repository: $(farm_plans)
+	$(file >$(FARM)/.results,$^)
+	@$(call settings,REPOSITORY) $(farm) repository
 	@$(farm) report

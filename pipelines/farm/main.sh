@@ -1,5 +1,5 @@
 #!/bin/bash
-# What the rules of farm.mk do: `main.sh enrol|step|report ARGUMENTS`, with the farm's settings in the environment.
+# What the rules of farm.mk do: `main.sh enrol|step|report|repository ARGUMENTS`, with the farm's settings in the environment.
 set -euo pipefail
 
 home=$(dirname "${BASH_SOURCE[0]}")
@@ -46,7 +46,7 @@ id_of() {
     local LC_ALL=C
     id=${1//[^A-Za-z0-9_.-]/_}
     id=${id:0:100}
-    [[ $id != [.-]* && $id != report.* ]] || id=_$id
+    [[ $id != [.-]* && $id != report.* && $id != repository ]] || id=_$id
 }
 
 # Gives each model a folder and a first manifest, and prints their ids. Models that share a name take their folder's
@@ -94,6 +94,21 @@ report() {
     failures=$(jq -s 'map(select(.error)) | length' "$FARM/report.jsonl")
     ((failures == 0)) || fail "$failures of the results failed"
     return "$status"
+}
+
+# Copies each plan into a Triton model repository for its target, as the model ID-PRECISION. A server may be reading
+# there, so a plan appears whole. A configuration is the user's to edit, and is never replaced.
+repository() {
+    local manifest plan step model
+    for manifest in $(<"$FARM/.results"); do
+        plan=$(jq -rs 'map(select(.error | not).plan | strings)[0] // ""' "$manifest")
+        [[ -n $plan ]] || continue
+        step=$(basename "$manifest" .jsonl)
+        model=$REPOSITORY/${step##*.}/$(basename "$(dirname "$manifest")")-$(tr + _ <<<"${step%.*}")
+        mkdir -p -- "$model/1"
+        cmp -s -- "$plan" "$model/1/model.plan" || update "$model/1/model.plan" <"$plan"
+        [[ -e $model/config.pbtxt ]] || update "$model/config.pbtxt" <<<'backend: "quench"'
+    done
 }
 
 "$@"

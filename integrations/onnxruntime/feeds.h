@@ -1,0 +1,32 @@
+// The inputs of a part, and what its plan assumes of each.
+//
+// ONNX Runtime often knows little of a tensor that a node of its own makes. A plan then takes the sizes of the first
+// run as fixed, which gives the fastest kernels, and a size is freed when a later run changes it.
+#pragma once
+#include "onnx/model.h"
+#include "onnxruntime/settings.h"
+
+#include <stdatomic.h>
+
+enum { FREE = -1, UNSEEN = -2 };
+
+typedef struct Sizes {
+    int64_t rank;           // or UNSEEN
+    int64_t dims[MAX_RANK]; // each may be FREE or UNSEEN
+} Sizes;
+
+typedef struct Feed {
+    const OnnxValueInfo *declared;
+    Sizes sizes;
+    bool is_certain;          // ONNX Runtime refuses a run that does not fit
+    const OnnxTensor *preset; // its default, which the plan holds as a weight, until a run overrides it
+    const void *original;     // where ONNX Runtime keeps that default
+    atomic_bool is_confirmed; // a run has brought it from there
+} Feed;
+
+void feed_start(Feed *feed, const Settings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset);
+bool feed_is_known(const Feed *feed);             // nothing of it is UNSEEN
+bool feed_takes(Feed *feed, const Tensor *given); // threads may share it
+void feed_widen(Feed *feed, const Tensor *given); // so that it takes this too
+void feed_fix(Feed *feed, const Tensor *given);   // so that it takes only this, if its sizes were guesses
+OnnxValueInfo *feed_describe(const Feed *feed, OnnxModel *model);
