@@ -1,4 +1,4 @@
-# The runtime as a library for other programs, and the ways to ship it with the tools: install, dist and deb.
+# The runtime as a library for other programs, and the ways to ship it with the tools: install, dist, deb and wheel.
 PREFIX     ?= /usr/local
 LIBDIR      = $(PREFIX)/lib
 PYTHON_DIR  = $(PREFIX)/lib/python3/dist-packages
@@ -11,7 +11,7 @@ RUNTIME_PARTS   := $(BUILD)/lib/runtime/quench.o $(BUILD)/runtime-parts.a
 RUNTIME_NEEDS   := jansson libarchive libxxhash
 RUNTIME_LIBS    := $(if $(STATIC),$(PACKAGE_LIBS),$(shell pkg-config --libs $(RUNTIME_NEEDS) 2>/dev/null))
 
-.PHONY: runtime install dist deb
+.PHONY: runtime install dist deb wheel
 all: runtime
 runtime: $(BUILD)/libquench.so $(BUILD)/libquench.a
 
@@ -43,3 +43,8 @@ DEB_FOLDER ?= $(BUILD)
 deb: all
 	@scripts/install-packages deb
 	@packaging/deb $(VERSION) "$(DEB_FOLDER)"
+
+WHEEL_FOLDER ?= $(BUILD)
+wheel:
+	@scripts/install-packages build static wheel
+	python3 -m pip wheel --quiet --no-deps --wheel-dir "$(WHEEL_FOLDER)" .

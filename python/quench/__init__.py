@@ -1,4 +1,4 @@
-"""Runs Quench plans on NumPy arrays, or on PyTorch CUDA tensors without a copy.
+"""Makes Quench plans, and runs them on NumPy arrays, or on CUDA arrays without a copy.
 
 >>> outputs = quench.Plan("model.plan").run({"image": image})
 """
@@ -13,14 +13,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from . import onnxruntime, paths
 from ._arrays import GpuArrays, HostArrays, type_number
+from ._dlpack import DlpackArrays, cuda_owner
+from ._error import Error, failure
 from ._library import ANY_DEVICE, CPU, TYPE_NAMES, CError, CTensor, library
+from .pipeline import Manifest, bench, build, calibrate, diff, info, quantize, split
 
-__all__ = ["Context", "Error", "Plan", "Port"]
+__all__ = ["Context", "Error", "Plan", "Port", "onnxruntime", "paths"]
+__all__ += ["Manifest", "bench", "build", "calibrate", "diff", "info", "quantize", "split"]
 
-
-class Error(RuntimeError):
-    """A plan could not be loaded or run."""
+_Arrays = HostArrays | GpuArrays | DlpackArrays
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,7 @@ class Port:
 
 
 def _failure(error: CError) -> Error:
-    text = error.message + (b"\n  try: " + error.hint if error.hint else b"")
-    return Error(text.decode(errors="replace"))
+    return failure(error.message.decode(errors="replace"), error.hint.decode(errors="replace"))
 
 
 def _device_number(device: str | None) -> int:
@@ -102,12 +104,13 @@ class Context:
         self._tensor = CTensor()
         self._names = {port.name for port in self._plan.inputs}
         self._in_use: list[Any] = []
-        self._shapes: tuple[list[Any], list[tuple[int, ...]]] | None = None  # the last inputs', and their outputs'
+        self._shapes: tuple[list[Any], list[Any]] | None = None  # the last inputs' shapes, and their outputs' sizes
 
     def run(self, inputs: Mapping[str, Any], *, wait: bool = True) -> dict[str, Any]:
-        """Returns new arrays, or CUDA tensors if any input is one. Those run on PyTorch's current stream.
+        """Returns new arrays, or CUDA arrays of an input's library if any input is one.
 
-        Without `wait`, a run on CUDA tensors returns once it is queued, and `wait()` reports a failure in it.
+        PyTorch's tensors run on its current stream. Without `wait`, such a run returns once it is queued, and `wait()`
+        reports a failure in it.
         """
         if inputs.keys() != self._names:
             raise Error(f"the plan takes the inputs {sorted(self._names)}, and was given {sorted(inputs)}")
@@ -120,14 +123,15 @@ class Context:
             self._wait()
 
     def _run(self, inputs: Mapping[str, Any], wait: bool) -> dict[str, Any]:
-        arrays = self._set_inputs(inputs)
+        arrays, stream = self._set_inputs(inputs)
         outputs = self._set_outputs(arrays)
-        self._check(library.quench_enqueue(self._pointer, arrays.stream(), self._error))
-        if wait or arrays is self._host:
+        self._check(library.quench_enqueue(self._pointer, stream, self._error))
+        if wait or not isinstance(arrays, GpuArrays):
             self._wait()
         for index, port in enumerate(self._plan.outputs):
             if port.name not in outputs:
-                self._check(library.quench_get_output(self._pointer, index, arrays.memory, self._tensor, self._error))
+                memory = arrays.late_memory
+                self._check(library.quench_get_output(self._pointer, index, memory, self._tensor, self._error))
                 outputs[port.name] = arrays.copy(self._tensor_shape(), port.dtype, self._tensor.data)
         return {port.name: outputs[port.name] for port in self._plan.outputs}
 
@@ -145,36 +149,42 @@ class Context:
     def _tensor_shape(self) -> tuple[int, ...]:
         return tuple(self._tensor.dims[: self._tensor.rank])
 
-    def _set_inputs(self, inputs: Mapping[str, Any]) -> HostArrays | GpuArrays:
-        """Returns the kind of the outputs."""
-        outputs: HostArrays | GpuArrays = self._host
+    def _set_inputs(self, inputs: Mapping[str, Any]) -> tuple[_Arrays, int | None]:
+        """Returns the kind of the outputs, and the stream to run on."""
+        values = [inputs[port.name] for port in self._plan.inputs]
+        owners = [cuda_owner(value) for value in values]
+        on_gpu: _Arrays = self._host
+        if "dlpack" in owners:
+            on_gpu = DlpackArrays(values[owners.index("dlpack")], self._plan.device)
+        elif "torch" in owners:
+            on_gpu = self._gpu
         tensor, self._in_use = self._tensor, []
-        for index, port in enumerate(self._plan.inputs):
-            arrays: HostArrays | GpuArrays = self._host
-            if getattr(inputs[port.name], "is_cuda", False):
-                arrays = outputs = self._gpu
-            array, tensor.data = arrays.take(inputs[port.name])
+        for index, (value, owner) in enumerate(zip(values, owners)):
+            arrays = on_gpu if owner else self._host
+            array, tensor.data = arrays.take(value)
             shape = array.shape
             tensor.type, tensor.rank = type_number(array.dtype), len(shape)
             tensor.dims[: len(shape)] = shape
             self._check(library.quench_set_input(self._pointer, index, tensor, arrays.memory, self._error))
             self._in_use.append(array)
-        return outputs
+        makes_none = isinstance(on_gpu, DlpackArrays) and not on_gpu.library
+        return self._host if makes_none else on_gpu, on_gpu.stream()
 
-    def _output_shape(self, index: int) -> tuple[int, ...]:
+    def _output_size(self, index: int) -> tuple[tuple[int, ...], int]:
+        """Its shape and its bytes, which are 0 if the shape depends on the data."""
         self._check(library.quench_output_shape(self._pointer, index, self._tensor, self._error))
-        return self._tensor_shape()
+        shape = self._tensor_shape()
+        return shape, 0 if -1 in shape else library.quench_tensor_bytes(self._tensor)
 
-    def _set_outputs(self, arrays: HostArrays | GpuArrays) -> dict[str, Any]:
+    def _set_outputs(self, arrays: _Arrays) -> dict[str, Any]:
         """Makes the outputs whose shapes are known before the run, for it to write in place."""
         shapes = [array.shape for array in self._in_use]
         if self._shapes is None or self._shapes[0] != shapes:
-            self._shapes = shapes, [self._output_shape(index) for index in range(len(self._plan.outputs))]
+            self._shapes = shapes, [self._output_size(index) for index in range(len(self._plan.outputs))]
         outputs = {}
-        for index, (port, shape) in enumerate(zip(self._plan.outputs, self._shapes[1])):
+        for index, (port, (shape, size)) in enumerate(zip(self._plan.outputs, self._shapes[1])):
             if -1 not in shape:
                 outputs[port.name], address = arrays.new(shape, port.dtype)
-                size = outputs[port.name].nbytes
                 self._check(library.quench_set_output(self._pointer, index, address, size, arrays.memory, self._error))
         return outputs
 

@@ -1,4 +1,4 @@
-"""The two kinds of memory that a run works on: NumPy's on the host, and PyTorch's on a GPU."""
+"""The kinds of memory that a run works on: NumPy's on the host, and PyTorch's on a GPU."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 from ._library import DEVICE, HOST, TYPE_NAMES
 
 _TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
-_LEGACY_STREAM = 1  # CUDA's name for the default stream, which PyTorch numbers 0
+LEGACY_STREAM = 1  # CUDA's name for the default stream, which PyTorch numbers 0
 
 
 @functools.cache
@@ -22,11 +22,22 @@ def type_number(dtype: object) -> int:
     return _TYPE_NUMBERS[name]
 
 
+def check_gpu(holder: int, gpu: int) -> None:
+    """That an input is on the plan's GPU."""
+    if holder != gpu:
+        raise ValueError(
+            f"an input is on cuda:{holder}, and the plan runs on {'the CPU' if gpu < 0 else f'cuda:{gpu}'}"
+        )
+
+
 class HostArrays:
     memory = HOST
+    late_memory = HOST  # from which `copy` takes an output whose shape only the run tells
 
     def take(self, value: Any) -> tuple[Any, int]:
         """The value as a dense array, and its address."""
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            value = np.from_dlpack(value)
         array = np.asarray(value, order="C")
         if not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
@@ -48,7 +59,7 @@ class HostArrays:
 class GpuArrays:
     """Made only once a caller has given a CUDA tensor, so PyTorch is loaded."""
 
-    memory = DEVICE
+    memory = late_memory = DEVICE
 
     def __init__(self, gpu: int) -> None:
         if gpu < 0:
@@ -58,8 +69,7 @@ class GpuArrays:
         self.device = self.torch.device("cuda", gpu)
 
     def take(self, value: Any) -> tuple[Any, int]:
-        if value.get_device() != self.gpu:
-            raise ValueError(f"an input is on {value.device}, and the plan runs on {self.device}")
+        check_gpu(value.get_device(), self.gpu)
         tensor = value.contiguous()
         return tensor, tensor.data_ptr()
 
@@ -76,4 +86,4 @@ class GpuArrays:
         return tensor
 
     def stream(self) -> int | None:
-        return self.torch.cuda.current_stream(self.gpu).cuda_stream or _LEGACY_STREAM
+        return self.torch.cuda.current_stream(self.gpu).cuda_stream or LEGACY_STREAM

@@ -24,10 +24,11 @@ class CPort(ctypes.Structure):
 
 
 def _load() -> ctypes.CDLL:
-    """The library of the checkout or installation that holds this module, or else the system's."""
+    """The library of the wheel, checkout or installation that holds this module, or else the system's."""
     name = "libquench.so.0"
     folders = Path(__file__).resolve().parents
-    nearby = [folder / name for folder in (*(root / "build" for root in folders[2:3]), *folders[3:4])]
+    places = (folders[0] / "lib", *(root / "build" for root in folders[2:3]), *folders[3:4])
+    nearby = [folder / name for folder in places]
     loaded = ctypes.CDLL(os.environ.get("QUENCH_LIBRARY") or next((str(p) for p in nearby if p.exists()), name))
     error, tensor = POINTER(CError), POINTER(CTensor)
     signatures: tuple[tuple[Any, ...], ...] = (
