@@ -38,7 +38,7 @@ typedef struct Walk {
     const OnnxNode *node; // being lowered, for errors
     const Assumption *assumed;
     int lowered;
-    bool ranks_differ;   // why the last failure came: branches gave results that cannot be joined
+    bool ranks_differ; // why the last failure came: branches gave results that cannot be joined
 } Walk;
 
 // A frame over a graph, with its initializers and arguments bound.

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Packs what scripts/test-gpu needs on a host with no network and no compiler: pack.sh TOOLS BUILD ARCHIVE.
-# It unpacks as quench/, and as shared/ too if SHARED names that folder.
+# It unpacks as quench/, and as shared/ too if SHARED names that folder. A wheel in BUILD goes with it.
 set -euo pipefail
 tools=$1 build=$2 archive=$3 prefix=$(dirname "$(readlink -f "$(command -v bats)")")/..
 staging=$(mktemp -d)
@@ -18,11 +18,14 @@ compile "${candidate_cases[@]}"
 
 root=$staging/quench
 mkdir -p "$root"/{bin,build/tests/unit,bats/{bin,lib,libexec}}
-cp -r tests testdata scripts python "$build/packed-cache" "$root"
+cp -r tests testdata scripts python docs "$build/packed-cache" "$root"
 cp "$tools"/* "$root/bin"
 find "$build/tests/unit" -type f -executable -exec cp -t "$root/build/tests/unit" {} +
 cp --dereference "$build/libquench.so" "$root/build"
-strip "$root"/bin/* "$root"/build/tests/unit/* "$root/build/libquench.so"
+ln -s libquench.so "$root/build/libquench.so.0"
+cp -r "$build"/{libquench_onnxruntime.so,backends} "$root/build"
+find "$build" -maxdepth 1 -name 'quench-*.whl' -exec cp -t "$root/build" {} +
+strip "$root"/bin/* "$root"/build/{tests/unit/*,*.so,backends/*/*.so}
 "$PYTHON" tests/conformance/nodes.py "$root/packed-nodes"
 cp "$prefix/bin/bats" "$root/bats/bin"
 for part in lib libexec; do cp -r "$prefix/$part/bats-core" "$root/bats/$part"; done

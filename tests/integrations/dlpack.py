@@ -1,0 +1,94 @@
+"""Runs a GPU plan on arrays that it reaches through DLPack: dlpack.py PLAN cupy|emulated.
+
+The plan is `lookup` of tests/runtime/models.py. The emulator's memory is the host's, so NumPy's can pass for a GPU's.
+"""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import quench
+from integrations.provider import fails
+
+
+class Lent:
+    """An array that offers only DLPack."""
+
+    def __init__(self, array, gpu=0):
+        self.array, self.gpu = array, gpu
+
+    def __dlpack_device__(self):
+        return 2, self.gpu
+
+    def __dlpack__(self, stream):
+        assert stream == 1
+        return self.array.__dlpack__(stream=None if isinstance(self.array, np.ndarray) else stream)
+
+
+class Emulated(Lent):
+    def __array_namespace__(self):
+        return emulated
+
+    def __getitem__(self, index):
+        return Emulated(self.array[index])
+
+    def get(self):
+        return self.array
+
+
+emulated = SimpleNamespace(
+    ndarray=Emulated,
+    empty=lambda shape, dtype: Emulated(np.empty(shape, dtype)),
+    asarray=lambda x: Emulated(x.copy()),
+    ascontiguousarray=lambda x: Emulated(np.ascontiguousarray(x.array)),
+)
+library = emulated if sys.argv[2] == "emulated" else __import__(sys.argv[2])
+plan = quench.Plan(sys.argv[1], "cuda")
+ids, scores = np.array([9, 0, 3]), np.array([0, 2, 5], np.float32)
+expected = plan.run({"ids": ids, "scores": scores})
+on_gpu = {"ids": library.asarray(ids), "scores": library.asarray(scores)}
+
+
+def check(inputs, kind=library.ndarray):
+    for name, got in plan.run(inputs).items():
+        assert isinstance(got, kind), type(got)
+        assert np.array_equal(got if kind is np.ndarray else got.get(), expected[name]), name
+
+
+def check_streams():
+    """The run waits for a slow kernel that writes its input on another stream."""
+    import torch
+
+    slow = library.RawKernel(
+        """extern "C" __global__ void slow(long long *to, const long long *from) {
+            for (long long start = clock64(); clock64() - start < 100000000;) continue;
+            to[threadIdx.x] = from[threadIdx.x]; }""",
+        "slow",
+    )
+    with library.cuda.Stream(non_blocking=True):
+        late = library.zeros(3, np.int64)
+        slow((1,), (3,), (late, on_gpu["ids"]))
+        check({**on_gpu, "ids": late})
+    with torch.cuda.stream(torch.cuda.Stream()):
+        source = torch.from_numpy(ids).cuda()
+        torch.cuda._sleep(100_000_000)
+        check({**on_gpu, "ids": source * 1})
+
+
+check(on_gpu)
+check({**on_gpu, "ids": ids})
+check({**on_gpu, "ids": library.asarray(np.array([7, 9, 0, 3]))[1:]})
+strided = library.asarray(ids.repeat(2))[::2]
+check({**on_gpu, "ids": strided})
+
+
+def lent(x, gpu=0):
+    return Lent(x.array if library is emulated else x, gpu)
+
+
+check({name: lent(x) for name, x in on_gpu.items()}, np.ndarray)
+fails("give a contiguous copy", plan.run, {"ids": lent(strided), "scores": scores})
+fails("an input is on cuda:1, and the plan runs on cuda:0", plan.run, {"ids": lent(on_gpu["ids"], 1), "scores": scores})
+fails('"ids" is float32 3', plan.run, {**on_gpu, "ids": on_gpu["scores"]})
+if library is not emulated:
+    check_streams()
