@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static QdqSettings settings = {.options = {.settings = UNSET_SETTINGS, .max_error = -1}};
+static QdqSettings settings = {.options = {.settings = UNSET_SETTINGS, .max_error = -1, .criteria.max_loss = -1}};
 static Settings *const stored = &settings.options.settings;
 static Arena arena;
 
@@ -49,6 +49,8 @@ static const Option options[] = {
     REAL_OPTION("max-error", &settings.options.max_error, "X",
                 "the largest RMS error over an output's standard deviation; inf is quick and raises no layer "
                 "(default: 0.08, or 0.25 with --int4)"),
+    CRITERIA_OPTIONS(settings.options.criteria, "the largest loss by that metric, which then takes the place of the "
+                                                "default --max-error (default: 0.03 for boxes, else 0.01)"),
     CHOICE_OPTION("method", &stored->method, METHOD_NAMES, "how ranges are picked (default: auto, for each tensor)"),
     LIST_OPTION("include", &settings.include, "RE", "quantize these nodes or operator types, whatever it costs"),
     LIST_OPTION("exclude", &settings.exclude, "RE", "leave these nodes or operator types in float, unless included"),

@@ -4,9 +4,11 @@
 
 #include <math.h>
 
-static DiffSettings settings = {.max_error = INFINITY, .layer_samples = 8, .shown = 10};
+static DiffSettings settings = {.criteria.max_loss = -1, .max_error = INFINITY, .layer_samples = 8, .shown = 10};
 
-static bool check(Error *err) { return run_settings_check(&settings.run, err); }
+static bool check(Error *err) {
+    return run_settings_check(&settings.run, err) && criteria_check(&settings.criteria, err);
+}
 static bool compare(Job *job, Error *err) { return job_diff(job, &settings, err); }
 
 static const Option options[] = {
@@ -24,6 +26,7 @@ static const Option options[] = {
     TEXT_OPTION("padding", &settings.padding, PADDING_NAMES, PADDING_OPTION_HELP),
     REAL_OPTION("max-error", &settings.max_error, "X",
                 "exit with 1 if an output's error is larger (default: only if it is not finite)"),
+    CRITERIA_OPTIONS(settings.criteria, "exit with 1 if the loss by that metric is larger"),
     INTEGER_OPTION("layer-samples", &settings.layer_samples, "N",
                    "compare layers on the first N inferences; 0 compares none (default: 8)", .high = 1 << 20),
     INTEGER_OPTION("show", &settings.shown, "N", "list the N worst layers; the manifest has all (default: 10)"),

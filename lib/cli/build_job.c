@@ -2,6 +2,7 @@
 #include "cli/build_job.h"
 
 #include "base/words.h"
+#include "cli/figures.h"
 #include "cli/model.h"
 #include "lower/lower.h"
 #include "program/cost.h"
@@ -46,16 +47,6 @@ static bool check_quantized(const Build *build, Graph *g, Error *err) {
         if (is_quantized_code(*x) && ((*x)->op == OP_CONSTANT || value_is(*x, SCALAR_SATURATE))) return true;
     error_set(err, "the model has no Q/DQ nodes, so nothing in it can run quantized");
     return error_hint(err, "onnx-calib --data SAMPLES %s | onnx-qdq --int8 | plan-build", build->job->input);
-}
-
-static const char *describe_shares(Arena *arena, const ProgramCost *cost, json_t *shares) {
-    Text text = {.arena = arena};
-    text_printf(&text, "%s", "");
-    for (int i = 0; i < cost->share_count; i++) {
-        json_object_set_new(shares, cost->shares[i].precision, json_real(round(cost->shares[i].fraction * 1e6) / 1e6));
-        text_printf(&text, ", %.1f%% %s", 100 * cost->shares[i].fraction, cost->shares[i].precision);
-    }
-    return text.chars;
 }
 
 // The figures are those of the first target.

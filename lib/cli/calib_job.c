@@ -16,11 +16,15 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
 
 bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
     *model = (JobModel){0};
-    return device_parse(settings->device, &model->device, err) &&
-           build_device_resolve(&model->device, &model->sm, err) &&
-           (model->source = job_open_model(job, job->input, err)) &&
-           (model->network = network_open(model->source, err)) &&
-           (padding_choose(model->network, job_setting(job, "padding", settings->padding), err) || error_misused(err));
+    if (!padding_parse(job_setting(job, "padding", settings->padding), &model->keeps_padding, err) ||
+        !shape_ranges_read(job->arena, job->record, NULL, NULL, settings->max_shapes, &model->shapes, err))
+        return error_misused(err);
+    if (!device_parse(settings->device, &model->device, err) ||
+        !build_device_resolve(&model->device, &model->sm, err) ||
+        !(model->source = job_open_model(job, job->input, err)) || !(model->network = network_open(model->source, err)))
+        return false;
+    if (model->keeps_padding) padding_keep(model->network);
+    return shapes_check(&model->shapes.max, &model->network->inputs, err) || error_misused(err);
 }
 
 void job_model_close(JobModel *model) {
@@ -41,6 +45,7 @@ static bool read_options(Job *job, const CalibrateSettings *settings, JobModel *
                                               .shard_count = settings->shard_count,
                                               .parse_tensor = onnx_parse_tensor},
                                   .random = settings->random,
+                                  .max_shapes = &model->shapes.max,
                                   .merged = settings->merged,
                                   .device = &model->device,
                                   .progress = job->progress};
@@ -50,10 +55,7 @@ static bool read_options(Job *job, const CalibrateSettings *settings, JobModel *
         error_hint(err, "--data PATH, or --random N if only the model's speed matters");
         return error_misused(err);
     }
-    ShapeRanges ranges;
-    Shapes *shapes = NEW(job->arena, Shapes);
-    if (!shape_ranges_read(job->arena, job->record, NULL, NULL, NULL, &ranges, err)) return false;
-    *shapes = ranges.opt;
+    Shapes *shapes = arena_copy(job->arena, &model->shapes.opt, sizeof *shapes);
     options->shapes = shapes;
     if (settings->shapes && !shapes_parse(job->arena, settings->shapes, shapes, err)) return error_misused(err);
     return shapes_check(shapes, &model->network->inputs, err) || error_misused(err);
@@ -67,15 +69,19 @@ bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model,
     Statistics *statistics = statistics_new(job->arena);
     statistics->model_name = job->name;
     statistics->model_hash = onnx_hash(model->source, job->arena);
-    int held = 0;
-    if (!calibrate(model->network, &options, statistics, kept, &held, err) || !output_flush(kept, err) ||
+    Census census = {0};
+    if (!calibrate(model->network, &options, statistics, kept, &census, err) || !output_flush(kept, err) ||
         !statistics_write(statistics, output, err))
         return false;
     *calibration = (Calibration){.statistics = statistics, .kept_path = kept->temporary};
     record_set_text(job->record, "calib", output->path);
     record_set_text(job->record, "samples", kept->path);
     job_say(job, "%lld sample%s%s on %s, and %d %s -> %s", (long long)statistics->samples, plural(statistics->samples),
-            options.random ? " of noise" : "", job_device_text(job, model), held,
+            options.random ? " of noise" : "", job_device_text(job, model), census.held,
             settings->shard_count > 1 ? "left for the merge" : "held out", output->path);
+    if (census.repeats) job_say(job, "%lld more repeated others, and did not count", (long long)census.repeats);
+    if (census.joined_length)
+        job_say(job, "the model takes longer sequences, so samples were also joined up to a length of %lld",
+                (long long)census.joined_length);
     return true;
 }

@@ -6,7 +6,7 @@
 #include "quant/network/padding.h"
 
 typedef struct CalibrateSettings {
-    const char *data, *image, *device, *shapes, *padding;
+    const char *data, *image, *device, *shapes, *max_shapes, *padding;
     int64_t random;
     int shard, shard_count; // the first is number 0
     Strings merged;
@@ -20,6 +20,10 @@ typedef struct CalibrateSettings {
                        .high = 1 << 20),                                                                               \
         TEXT_OPTION("shapes", &(settings).shapes, "SHAPES", "the shapes of the noise (default: the manifest's opt)",   \
                     .aliases = "calibration_shapes"),                                                                  \
+        TEXT_OPTION("max-shapes", &(settings).max_shapes, "SHAPES",                                                    \
+                    "the largest inputs, up to which sequences are joined and checked (default: the manifest's, or "   \
+                    "the model's limit)",                                                                              \
+                    .aliases = "maxShapes"),                                                                           \
         TEXT_OPTION("padding", &(settings).padding, PADDING_NAMES, PADDING_OPTION_HELP),                               \
         TEXT_OPTION("device", &(settings).device, "cpu|cuda[:N]", "where to run (default: the GPU if there is one)")
 
@@ -29,6 +33,8 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err);
 typedef struct JobModel {
     OnnxModel *source;
     Network *network;
+    ShapeRanges shapes; // the manifest's
+    bool keeps_padding;
     int device, sm; // the first becomes the CPU if the GPU, whose capability is `sm`, cannot run the model
 } JobModel;
 

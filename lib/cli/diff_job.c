@@ -15,6 +15,9 @@ typedef struct Diff {
     const char *against;
     LoadedPlan loaded;
     OnnxModel *source, *quantized;
+    Network *network;
+    Criteria criteria;
+    int device; // of the float model
     OutputDiff outputs;
     json_t *report;
 } Diff;
@@ -31,31 +34,43 @@ static const char *find_quantized(const Diff *diff) {
     return NULL;
 }
 
-// Returns the worst error.
-static double report_outputs(Diff *diff) {
-    const Network *network = diff->outputs.network;
-    json_t *outputs = json_array();
-    double worst = 0;
-    for (int i = 0; i < network->outputs.count; i++) {
-        const Difference *difference = &diff->outputs.outputs[i];
-        const char *name = network->outputs.items[i]->name;
-        double error = difference_error(difference);
-        worst = fmax(worst, error);
-        job_say(diff->job, "output \"%s\"%s: error %.3g, largest difference %.3g, over %lld inference%s on %s", name,
-                network->outputs.items[i]->is_padded ? ", padding apart" : "", error, difference->largest,
-                (long long)diff->outputs.inferences, plural(diff->outputs.inferences), diff->loaded.device);
-        json_array_append_new(outputs, json_pack("{so so so}", "name", json_text(name), "error", json_figure(error),
-                                                 "largest", json_figure(difference->largest)));
+static void report_output(Diff *diff, int place, json_t *entries) {
+    const Verdict *verdict = diff->outputs.verdict;
+    const JudgedOutput *output = &verdict->judge->outputs.items[place];
+    const Finding *finding = &verdict->findings[place];
+    Estimate error = verdict_error(verdict, place);
+    json_t *entry = json_pack("{so so so}", "name", json_text(output->name), "error", json_figure(error.value),
+                              "largest", json_figure(finding->difference.largest));
+    Text detail = {.arena = diff->job->arena};
+    if (finding->changed.samples) {
+        double changed = ratio_value(&finding->changed);
+        json_object_set_new(entry, "changed", json_figure(changed));
+        text_printf(&detail,
+                    output->discreteness.list_axis >= 0 ? "as a set, with no partner for %.3g%% of its rows"
+                                                        : "with %.3g%% of it changed",
+                    100 * changed);
+    } else {
+        text_printf(&detail, "largest difference %.3g", finding->difference.largest);
     }
-    LIST_EACH (layer, network->layers) {
-        if (!onnx_is((*layer)->node, "TopK") && !onnx_is((*layer)->node, "NonMaxSuppression")) continue;
-        job_say(diff->job, "\"%s\" picks rows, so a small error can reorder the outputs: go by the layers",
-                (*layer)->name);
-        break;
-    }
-    json_object_set_new(diff->report, "error", json_figure(worst));
-    json_object_set_new(diff->report, "outputs", outputs);
-    return worst;
+    job_say(diff->job, "output \"%s\"%s: error %s, %s, over %lld inference%s on %s", output->name,
+            output->real_at >= 0 ? ", padding apart" : "", estimate_text(diff->job->arena, error), detail.chars,
+            (long long)verdict->inferences, plural(verdict->inferences), diff->loaded.device);
+    json_array_append_new(entries, entry);
+}
+
+static void report_outputs(Diff *diff, const Ruling *ruling) {
+    const Verdict *verdict = diff->outputs.verdict;
+    json_t *entries = json_array();
+    for (int i = 0; i < verdict->judge->outputs.count; i++)
+        if (verdict->judge->outputs.items[i].is_judged) report_output(diff, i, entries);
+    const char *padding = verdict_padding_text(verdict);
+    if (padding) job_say(diff->job, "%s", padding);
+    json_object_set_new(diff->report, "error", json_figure(ruling->error.value));
+    json_object_set_new(diff->report, "uncertainty", json_figure(ruling->error.uncertainty));
+    json_object_set_new(diff->report, "outputs", entries);
+    if (diff->criteria.metric)
+        report_loss(diff->job, diff->report, diff->criteria.metric, ruling->loss, diff->criteria.max_loss,
+                    verdict->inferences);
 }
 
 static void report_layers(Diff *diff, const LayerDiffs *layers) {
@@ -83,29 +98,50 @@ static bool compare_layers(Diff *diff, Error *err) {
     }
     diff->quantized = job_open_model(diff->job, path, err);
     if (!diff->quantized) return false;
+    diff->network = network_open(diff->source, err);
+    if (!diff->network) return error_context(err, "%s", diff->against);
+    if (diff->criteria.keeps_padding) padding_keep(diff->network);
     LayerDiffs layers = {0};
-    if (!diff_layers(diff->outputs.network, diff->quantized, diff->outputs.kept, diff->outputs.device, &layers, err))
+    if (!diff_layers(diff->network, diff->quantized, diff->outputs.kept, diff->device, &layers, err))
         return error_context(err, "%s", path);
     report_layers(diff, &layers);
     return true;
 }
 
+// A command is never taken from a manifest, which may be a stranger's.
+static bool read_criteria(Diff *diff, Error *err) {
+    Job *job = diff->job;
+    Criteria *criteria = &diff->criteria;
+    *criteria = diff->settings->criteria;
+    criteria->outputs = job_setting(job, "judged", criteria->outputs);
+    const char *metric = record_text(json_object_get(job->record, "quant"), "metric");
+    if (!criteria->metric && metric_named(metric) != METRIC_COMMAND) criteria->metric = metric;
+    if (criteria->max_loss < 0) criteria->max_loss = INFINITY;
+    return padding_parse(job_setting(job, "padding", diff->settings->padding), &criteria->keeps_padding, err) ||
+           error_misused(err);
+}
+
 static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
-    if (!loaded_plan_open(diff->job, &diff->settings->run, &diff->loaded, err)) return false;
-    diff->source = job_open_model(diff->job, diff->against, err);
+    Job *job = diff->job;
+    if (!read_criteria(diff, err) || !loaded_plan_open(job, &diff->settings->run, &diff->loaded, err)) return false;
+    diff->source = job_open_model(job, diff->against, err);
     if (!diff->source) return false;
-    diff->outputs =
-        (OutputDiff){network_open(diff->source, err), diff->loaded.engine, .device = engine_device(diff->loaded.engine),
-                     .most_kept = (int)diff->settings->layer_samples};
-    if (!diff->outputs.network) return error_context(err, "%s", diff->against);
-    if (!padding_choose(diff->outputs.network, job_setting(diff->job, "padding", diff->settings->padding), err))
-        return error_misused(err);
-    if (!diff_outputs(&diff->outputs, samples, &diff->loaded.inputs, err)) return false;
-    double error = report_outputs(diff);
+    diff->device = engine_device(diff->loaded.engine);
+    diff->outputs = (OutputDiff){judge_open(diff->source, &diff->criteria, &diff->device, err), diff->loaded.engine,
+                                 .most_kept = (int)diff->settings->layer_samples};
+    if (!diff->outputs.judge) return error_context(err, "%s", diff->against);
+    if (!diff_outputs(job->arena, &diff->outputs, samples, &diff->loaded.inputs, err)) return false;
+    Ruling ruling = verdict_ruling(diff->outputs.verdict);
+    if (!verdict_add_loss(diff->outputs.verdict, &ruling, err)) return false;
+    report_outputs(diff, &ruling);
+    runner_close(&diff->outputs.judge->runner);
     if (!compare_layers(diff, err)) return false;
-    json_object_set(diff->job->record, "diff", diff->report);
+    json_object_set(job->record, "diff", diff->report);
+    double error = ruling.error.value;
     if (!isfinite(error))
         return error_set(err, "an output holds NaN or infinity, or has another shape than the float model's");
+    if (ruling.loss > diff->criteria.max_loss)
+        return error_set(err, "the loss, %.3g, is over --max-loss %g", ruling.loss, diff->criteria.max_loss);
     return error <= diff->settings->max_error ||
            error_set(err, "the error, %.3g, is over --max-error %g", error, diff->settings->max_error);
 }
@@ -123,7 +159,9 @@ bool job_diff(Job *job, const DiffSettings *settings, Error *err) {
     diff.report = json_object();
     bool done = compare(&diff, &samples, err);
     json_decref(diff.report);
-    network_close(diff.outputs.network);
+    verdict_close(diff.outputs.verdict);
+    judge_close(diff.outputs.judge);
+    network_close(diff.network);
     onnx_close(diff.quantized);
     onnx_close(diff.source);
     loaded_plan_close(&diff.loaded);

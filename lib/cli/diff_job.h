@@ -1,10 +1,12 @@
 // One plan's turn in plan-diff.
 #pragma once
+#include "cli/figures.h"
 #include "cli/loaded.h"
 
 typedef struct DiffSettings {
     RunSettings run;
     const char *against, *model, *padding;
+    Criteria criteria;
     double max_error;
     int64_t layer_samples, shown;
 } DiffSettings;

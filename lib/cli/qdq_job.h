@@ -1,6 +1,7 @@
 // One model's turn in onnx-qdq.
 #pragma once
 #include "cli/calib_job.h"
+#include "cli/figures.h"
 #include "quant/quantize.h"
 
 typedef struct QdqSettings {

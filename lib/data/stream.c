@@ -161,7 +161,7 @@ bool stream_read(FILE *stream, void *data, size_t bytes, Error *err) {
     return ferror(stream) ? error_errno(err, "cannot read it") : error_set(err, "the file is cut short");
 }
 
-static const char *scratch_folder(void) {
+const char *scratch_folder(void) {
     const char *folder = getenv("TMPDIR");
     return folder && *folder ? folder : P_tmpdir;
 }

@@ -26,7 +26,8 @@ bool stream_read(FILE *stream, void *data, size_t bytes, Error *err);
 bool stream_fits(int64_t bytes, Error *err); // within MAX_HELD_BYTES
 // The rest of a stream, in memory that the caller frees.
 void *stream_read_all(FILE *stream, size_t *bytes, Error *err);
-bool scratch_failed(Error *err);              // the error for errno, after a call on a scratch file
+bool scratch_failed(Error *err); // the error for errno, after a call on a scratch file
+const char *scratch_folder(void);
 FILE *scratch_open(Error *err);               // a nameless file in $TMPDIR
 FILE *scratch_copy(FILE *stream, Error *err); // of the rest of the stream, ready to be read
 

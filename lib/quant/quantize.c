@@ -1,26 +1,28 @@
 // Takes a network through the stages of quantization.
 #include "base/json.h"
-#include "quant/budget/judge.h"
+#include "lower/lower.h"
 #include "quant/budget/recipe.h"
+#include "quant/budget/trials.h"
 #include "quant/network/family.h"
 
 #include <math.h>
 #include <string.h>
 
 static const double default_budget = 0.08, default_int4_budget = 0.25;
-static const double check_work[] = {[EFFORT_THOROUGH] = 1e12, [EFFORT_QUICK] = 5e10}; // operations for each trial
 
 typedef struct Task {
     Quantizer q;
+    const OnnxModel *source;
+    const KeptSamples *kept;
     json_t *recipe; // to replay
     Quantized *result;
 } Task;
 
-// A recipe is replayed as it stands unless a budget is given too.
+// A recipe is replayed as it stands unless a budget is given too. A metric takes the place of the default budget.
 static void settle_options(Task *task) {
     QuantOptions *options = &task->q.options;
     Error *err = task->q.g->err;
-    if (options->settings.effort == UNSET && isinf(options->max_error) && !options->recipe)
+    if (options->settings.effort == UNSET && isinf(options->max_error) && !options->recipe && !options->criteria.metric)
         options->settings.effort = EFFORT_QUICK;
     if (options->recipe) {
         task->recipe = json_read_file(options->recipe, err);
@@ -29,10 +31,14 @@ static void settle_options(Task *task) {
     }
     settings_fill_defaults(&options->settings);
     if (!memchr(options->allowed, true, sizeof options->allowed)) options->allowed[PRECISION_INT8] = true;
-    double budget = options->recipe                    ? INFINITY
-                    : options->allowed[PRECISION_INT4] ? default_int4_budget
-                                                       : default_budget;
+    double budget = options->recipe || options->criteria.metric ? INFINITY
+                    : options->allowed[PRECISION_INT4]          ? default_int4_budget
+                                                                : default_budget;
     task->result->max_error = options->max_error < 0 ? budget : options->max_error;
+    const Criteria *criteria = &options->criteria;
+    task->result->max_loss = !criteria->metric        ? INFINITY
+                             : criteria->max_loss < 0 ? metric_default_loss(metric_named(criteria->metric))
+                                                      : criteria->max_loss;
 }
 
 static void check_inputs(Quantizer *q) {
@@ -75,22 +81,44 @@ static bool quantizes_anything(const Quantizer *q, const Choice *choices) {
     return false;
 }
 
-static void open_judge(Quantizer *q, Quantized *result) {
-    KeptSamples samples = q->held.count ? q->held : q->counted;
-    if (!samples.count || q->options.unchecked) return;
-    samples.count = (int)fmax(1, fmin(samples.count, check_work[q->settings->effort] / network_work(q->network)));
-    judge_open(q, samples);
-    result->checked_samples = q->judge ? samples.count : 0;
-    result->checked_on_counted = !q->held.count;
+static void open_judge(Quantizer *q, const OnnxModel *source) {
+    if (q->options.unchecked || !(q->held.count + q->counted.count)) return;
+    q->judge = judge_open(source, &q->options.criteria, q->options.device, q->g->err);
+    must(q, q->judge);
+    q->trials = NEW(q->arena, Trials);
+    trials_find_pieces(q);
 }
 
-// Makes the choices say what the model holds, and sums the shares.
-static void account(Quantizer *q, Choice *choices, Quantized *result) {
+// The shares are those of the program that plan-build makes for this device.
+static void count_shares(Quantizer *q, Quantized *result) {
+    CompileOptions options = {.allow_fallback = true};
+    must(q, device_resolve(q->options.device, &options.sm, q->g->err));
+    Graph *g = lower_model(q->trial, &q->options.shapes, q->g->err);
+    const Program *program = g ? compile(g, &options, q->g->err) : NULL;
+    if (program) result->cost = program_cost(program, program_sizes(&g->arena, program, NULL));
+    if (g) graph_free(g);
+    must(q, program);
+}
+
+static void find_largest_float(const Quantizer *q, const Choice *choices, Quantized *result) {
+    double most = 0;
+    LIST_EACH (layer, q->network->layers) {
+        const Choice *choice = &choices[(*layer)->id];
+        if (precision_is_quantized(choice->precision) || layer_multiply_adds(*layer) <= most) continue;
+        if ((*layer)->role != ROLE_PRODUCT && result->largest_float) continue;
+        most = (*layer)->role == ROLE_PRODUCT ? layer_multiply_adds(*layer) : 0;
+        result->largest_float = (*layer)->name;
+        result->why_float = choice->reason;
+        result->was_raised = choice->is_raised;
+    }
+}
+
+// Makes the choices say what the model holds.
+static void account(Quantizer *q, Choice *choices) {
     Layers layers = q->network->layers;
     const Precision *precisions = placement_settle(q, choices);
     const char **why_not = NEW_ARRAY(q->arena, const char *, layers.count);
     const bool *half = pick_half(q, precisions, why_not);
-    double total = network_multiply_adds(q->network);
     for (int id = 0; id < layers.count; id++) {
         const Layer *layer = layers.items[id];
         Precision actual = precisions[id];
@@ -102,7 +130,6 @@ static void account(Quantizer *q, Choice *choices, Quantized *result) {
             choices[id].precision = actual;
             if (why_not[id]) choices[id].reason = why_not[id];
         }
-        if (total > 0) result->share[actual] += layer_multiply_adds(layer) / total;
     }
 }
 
@@ -111,49 +138,39 @@ static void run_stages(Graph *g, void *context) {
     Quantizer *q = &task->q;
     settle_options(task);
     check_inputs(q);
+    select_samples(q, task->kept, task->result);
+    open_judge(q, task->source);
     prepare(q);
     Choice *choices = place_by_default(q);
     if (task->recipe)
         must(q, recipe_read_layers(task->recipe, q, choices, g->err) || error_context(g->err, "%s", q->options.recipe));
     if (quantizes_anything(q, choices)) survey(q);
     pick_device_for_fp8(q, choices);
-    open_judge(q, task->result);
-    if (q->judge)
+    if (q->judge) {
+        group_samples(q, task->result);
         meet_budget(q, choices, task->result);
-    else
+    } else {
         emit_model(q, placement_settle(q, choices));
-    account(q, choices, task->result);
+    }
+    find_largest_float(q, choices, task->result);
+    account(q, choices);
+    count_shares(q, task->result);
     task->result->recipe = recipe_make(q, choices);
 }
 
-// The sample of middling size stands for them all where work and multiply-adds are counted.
-static void expect_typical_sample(Network *network, const KeptSamples *kept) {
-    if (!network->inputs.count) return;
-    LIST_EACH (sample, *kept) {
-        int smaller = 0, larger = 0;
-        LIST_EACH (other, *kept) {
-            smaller += tensor_count(other->tensors) < tensor_count(sample->tensors);
-            larger += tensor_count(other->tensors) > tensor_count(sample->tensors);
-        }
-        if (2 * MAX(smaller, larger) > kept->count) continue;
-        network_expect(network, sample->tensors);
-        return;
-    }
-}
-
-bool quantize_network(Network *network, const Calibration *calibration, const QuantOptions *options, Quantized *result,
-                      Error *err) {
+bool quantize_network(const OnnxModel *source, Network *network, const Calibration *calibration,
+                      const QuantOptions *options, Quantized *result, Error *err) {
     *result = (Quantized){0};
     Task task = {{network, network->graph, network->arena, .options = *options, .statistics = calibration->statistics},
+                 source,
+                 &calibration->kept,
                  .result = result};
     Quantizer *q = &task.q;
     q->settings = &q->options.settings;
-    q->counted = kept_select(q->arena, &calibration->kept, true);
-    q->held = kept_select(q->arena, &calibration->kept, false);
-    expect_typical_sample(network, &calibration->kept);
     bool ok = graph_try(q->g, run_stages, &task, err);
     progress_end(options->progress);
-    judge_unload_trial(q);
+    trials_unload(q);
+    judge_close(q->judge);
     arena_free(&q->scratch);
     json_decref(task.recipe);
     result->model = q->trial;

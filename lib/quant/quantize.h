@@ -1,5 +1,8 @@
 // Quantization: from a float network and its calibration to a Q/DQ model and a recipe.
 #pragma once
+#include "measure/difference.h"
+#include "program/cost.h"
+#include "quant/budget/criteria.h"
 #include "quant/calibrate/calibrate.h"
 #include "quant/scales/clip.h"
 
@@ -52,7 +55,9 @@ typedef struct QuantOptions {
     bool allowed[PRECISION_COUNT]; // the precisions asked for
     Settings settings;
     double max_error; // negative for the default
-    bool unchecked;   // measure nothing
+    Criteria criteria;
+    bool unchecked;     // measure nothing
+    ShapeRanges shapes; // that plans will be built for
     Patterns include, exclude;
     Patterns only;              // if there are any, the products that match none are excluded
     const char *recipe;         // a file to replay, or NULL
@@ -61,24 +66,41 @@ typedef struct QuantOptions {
     Progress *progress;
 } QuantOptions;
 
+// Why layers had to be raised.
+typedef struct Cause {
+    const char *piece, *layer; // the tensor furthest over the budget, and what harmed it most; NULL when none was
+    double error;              // of that tensor, before any was raised
+    bool is_when_long;
+} Cause;
+
 typedef struct Quantized {
     OnnxModel *model;
     json_t *recipe;
-    double share[PRECISION_COUNT]; // of the multiply-adds
-    double max_error;              // the budget that applied
-    int checked_samples;           // 0 when the error was not measured
-    bool checked_on_counted;       // they were in the statistics, since none was held out
-    double error, output_error;    // of the worst piece, and of the worst whole output
-    double padding_error;          // of the outputs at padding tokens, which the budget leaves out
-    const char *worst;             // that piece's name
-    int raised;                    // layers that the budget moved
-    OnnxModel *weights;            // what `model` borrows from
+    ProgramCost cost;           // of the model, as plan-build counts it
+    double max_error, max_loss; // the budget that applied; infinite where there is none
+    int checked_samples;        // that gave the error; 0 when it was not measured
+    bool checked_on_counted;    // they were in the statistics, since none was held out
+    int64_t checked_length;     // of the longest that were joined from them, or 0
+    Estimate error;             // of the worst output, or of a part of one
+    const char *worst;          // its name
+    bool is_worst_when_long;
+    double output_error; // of the worst whole output
+    double loss;         // by the metric, or NaN
+    int loss_samples;
+    const char *padding;  // says what was left out as padding, or NULL
+    double padding_error; // of the outputs there
+    int raised;           // layers that the budget moved
+    Cause cause;
+    const char *largest_float, *why_float; // the product with the most work that is not quantized, or NULL
+    bool was_raised;                       // that one
+    OnnxModel *weights;                    // what `model` borrows from
 } Quantized;
 
-// `calibration` has no statistics when there are none, which only FP16 and INT4 allow.
+// The network is that of `source`. `calibration` has no statistics when there are none, which only FP16 and INT4 allow.
 // Call quantized_free afterwards in either case, before the network is closed.
-bool quantize_network(Network *network, const Calibration *calibration, const QuantOptions *options, Quantized *result,
-                      Error *err);
+bool quantize_network(const OnnxModel *source, Network *network, const Calibration *calibration,
+                      const QuantOptions *options, Quantized *result, Error *err);
+bool quantized_is_within_budget(const Quantized *result); // which was checked
 void quantized_free(Quantized *result);
 
 bool pattern_add(Arena *arena, Patterns *patterns, const char *text, bool is_type_only, Error *err);

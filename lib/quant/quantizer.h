@@ -36,6 +36,7 @@ typedef struct Choice {
     Precision precision; // FP16 stands for the float type, where ranges allow it
     const char *reason;
     bool fixed; // the budget leaves it alone
+    bool is_raised;
 } Choice;
 
 typedef struct Quantizer {
@@ -47,6 +48,7 @@ typedef struct Quantizer {
     Settings *settings;
     const Statistics *statistics; // may be NULL
     KeptSamples counted, held;
+    KeptSamples long_counted, long_held; // joined from those
 
     // By the id of an activation, layer or wire. Entries are made when first needed.
     Profile *profiles;
@@ -60,6 +62,7 @@ typedef struct Quantizer {
     OnnxModel *weights;  // the float model, with the rounded weights added
     OnnxModel *trial;    // the last model emitted
     struct Judge *judge;
+    struct Trials *trials;
     Runner runner;
 } Quantizer;
 
@@ -98,6 +101,10 @@ bool *pick_half(Quantizer *q, const Precision *precisions, const char **why_not)
 void emit_model(Quantizer *q, const Precision *precisions);
 // An FP32 model with one more input: a bool for each layer, which turns its quantization on.
 void emit_gated_model(Quantizer *q, const Precision *precisions);
+
+// samples.c. Shares the kept samples out among their uses.
+void select_samples(Quantizer *q, const KeptSamples *kept, Quantized *result);
+void group_samples(Quantizer *q, Quantized *result); // into q->trials
 
 // budget.c. Raises layers until the error is within the budget, and leaves that model in q->trial.
 void meet_budget(Quantizer *q, Choice *choices, Quantized *result);

@@ -151,10 +151,16 @@ def gated():
 
 
 def speech():
-    """Takes lengths, and halves its time axis."""
+    """Halves its time axis, and hides from attention the frames that lie past their row's length."""
     b = Builder()
-    x = b.node("Conv", "audio", b.normal(WIDTH, 16, 2, scale=0.2), name="shorten", strides=[2])
-    y = b.linear(b.node("Transpose", b.node("Relu", x), perm=[0, 2, 1]), "head")
+    pairs = b.node("Reshape", b.node("Transpose", "audio", perm=[0, 2, 1]), b.integers(0, -1, 32))
+    x = b.node("Relu", b.linear(pairs, "shorten", inputs=32))
+    frames = b.node("Gather", b.node("Shape", x), b.constant(1, np.int64))
+    starts = b.node("Range", b.constant(0, np.int64), b.node("Add", frames, frames), b.constant(2, np.int64))
+    keep = b.node("Less", starts, b.node("Unsqueeze", "lengths", b.integers(1, 2)))
+    scores = b.node("MatMul", b.linear(x, "query"), b.node("Transpose", x, perm=[0, 2, 1]))
+    scores = b.node("Where", keep, b.node("Mul", scores, b.constant(WIDTH**-0.5)), b.constant(-1e9))
+    y = b.linear(b.node("Add", x, b.node("MatMul", b.node("Softmax", scores), x)), "head")
     return b.model(
         {"audio": (TensorProto.FLOAT, ["batch", 16, "time"]), "lengths": (TensorProto.INT64, ["batch"])}, {"y": y}
     )

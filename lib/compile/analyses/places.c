@@ -15,16 +15,16 @@ typedef struct Token {
     Dim sequence, position; // NULL when there is none
 } Token;
 
-typedef struct Place {
+typedef struct Traced {
     Token token;
     const Value *attention; // that this product completes, or NULL
     bool reads_input;       // its elements depend on an input's
     bool follows_product;
     bool is_gated; // it is a mask, or has met one element by element
     bool feeds_keys, spreads;
-} Place;
+} Traced;
 
-static Place *place_of(const Places *places, const Value *x) { return &places->places[x->id]; }
+static Traced *place_of(const Places *places, const Value *x) { return &places->places[x->id]; }
 
 static bool same_token(Token a, Token b) {
     return a.set == b.set && a.sequence == b.sequence && a.position == b.position;
@@ -39,6 +39,17 @@ static Token substituted(Token token, const Dim *index) {
     return moved.position->axes ? moved : (Token){0};
 }
 
+// A view's index, where a size that might have been 1, and so been broadcast, is taken not to be.
+static void unstretched_index(const Value *view, Dim *index) {
+    for (int i = 0; i < value_index_count(view); i++) {
+        index[i] = view->index[i];
+        if (__builtin_popcount(index[i]->axes) != 1) continue;
+        int axis = __builtin_ctz(index[i]->axes);
+        Dim stride = dim_stride(index[i], axis), plain = dim_axis(axis, view->shape.dims[axis]);
+        if (stride && stride->low >= 0 && stride->high == 1 && index[i] == dim_mul(plain, stride)) index[i] = plain;
+    }
+}
+
 // Reading an attention adds pointwise values, which have no place of their own.
 static Token token_of(const Places *places, Value *x) {
     const Value *base = value_base(x);
@@ -46,7 +57,10 @@ static Token token_of(const Places *places, Value *x) {
     Token token = is_new ? (Token){0} : place_of(places, base)->token;
     for (int i = 0; is_new && base->op == OP_POINTWISE && i < base->input_count && !token.position; i++)
         token = token_of(places, base->inputs[i]);
-    return x == base ? token : substituted(token, x->index);
+    if (x == base || !token.position) return token;
+    Dim index[MAX_RANK];
+    unstretched_index(x, index);
+    return substituted(token, index);
 }
 
 // Where each axis of an operand goes in the result. Returns the axes that are mixed away, as bits.
@@ -126,16 +140,20 @@ static void mark_source(Places *places, Value *operand, const Dim *index, Token 
                         index, wanted);
         return;
     }
-    Place *place = place_of(places, base);
+    Traced *place = place_of(places, base);
     if (!place->reads_input || place->token.position) return;
     Dim inner[MAX_RANK];
     unsigned mixed = 0;
     for (int axis = 0; axis < operand->shape.rank; axis++) mixed |= (unsigned)!index[axis] << axis;
+    if (operand == base)
+        shape_axes(&base->shape, inner);
+    else
+        unstretched_index(operand, inner);
     for (int axis = 0; axis < base->shape.rank; axis++)
-        inner[axis] = operand == base                      ? index[axis]
-                      : operand->index[axis]->axes & mixed ? NULL
-                                                           : dim_substitute(operand->index[axis], index);
+        inner[axis] = inner[axis]->axes & mixed ? NULL : dim_substitute(inner[axis], index);
     place->token = solve_token(places, base, inner, wanted);
+    if (!place->token.position && operand != base && operand->inverse)
+        place->token = substituted(solve_token(places, operand, index, wanted), operand->inverse);
 }
 
 static void follow_back(Places *places, Value *keys, Token token) {
@@ -146,7 +164,7 @@ static void follow_back(Places *places, Value *keys, Token token) {
     for (int at = sources.count - 1; at >= 0; at--) {
         const Value *x = sources.items[at];
         if (x->id >= places->value_count) continue;
-        Place *place = place_of(places, x);
+        Traced *place = place_of(places, x);
         place->feeds_keys = true;
         if (x->op == OP_VIEW || !place->token.position || place->token.set != token.set) continue;
         for (int i = 0; i < x->input_count; i++) {
@@ -217,16 +235,16 @@ static bool mixes_tokens(const Places *places, const Value *x, int operand) {
 // Sums over tokens are taken to leave padding out when what they sum has met the mask.
 static void find_spreading(Places *places, const Values *values) {
     LIST_EACH (x, *values) {
-        Place *place = place_of(places, *x);
+        Traced *place = place_of(places, *x);
         bool passes = !place->follows_product || (*x)->op == OP_VIEW || (*x)->op == OP_POINTWISE;
         for (int i = 0; passes && i < (*x)->input_count; i++) {
-            const Place *operand = (*x)->inputs[i] ? place_of(places, (*x)->inputs[i]) : NULL;
+            const Traced *operand = (*x)->inputs[i] ? place_of(places, (*x)->inputs[i]) : NULL;
             place->is_gated |= operand && operand->is_gated;
         }
     }
     for (int at = values->count - 1; at >= 0; at--) {
         const Value *x = values->items[at];
-        const Place *place = place_of(places, x);
+        const Traced *place = place_of(places, x);
         bool is_gated = place->attention != NULL;
         for (int i = 0; i < x->input_count; i++) is_gated |= x->inputs[i] && place_of(places, x->inputs[i])->is_gated;
         for (int i = 0; i < x->input_count; i++)
@@ -236,10 +254,10 @@ static void find_spreading(Places *places, const Values *values) {
 }
 
 Places find_places(Graph *g) {
-    Places places = {.g = g, .value_count = g->value_count, .places = NEW_ARRAY(&g->arena, Place, g->value_count)};
+    Places places = {.g = g, .value_count = g->value_count, .places = NEW_ARRAY(&g->arena, Traced, g->value_count)};
     Values values = block_values(g->top, &g->arena);
     LIST_EACH (x, values) {
-        Place *place = place_of(&places, *x);
+        Traced *place = place_of(&places, *x);
         place->reads_input = (*x)->op == OP_INPUT;
         place->follows_product = op_takes_epilogue((*x)->op);
         for (int i = 0; i < (*x)->input_count; i++) {
@@ -248,7 +266,7 @@ Places find_places(Graph *g) {
         }
     }
     LIST_EACH (x, values) {
-        Place *place = place_of(&places, *x);
+        Traced *place = place_of(&places, *x);
         Value *fused = as_attention(g, *x);
         if (fused && value_base(fused)->op == OP_ATTENTION) place->attention = value_base(fused);
         if (place->attention) start_set(&places, &values, place->attention);

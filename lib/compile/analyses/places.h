@@ -12,8 +12,8 @@ typedef struct TokenSet {
 typedef struct Places {
     Graph *g;
     LIST(TokenSet) sets;
-    int value_count;      // when they were found
-    struct Place *places; // by id
+    int value_count;       // when they were found
+    struct Traced *places; // by id
 } Places;
 
 // All of these may fail the graph, and leave its results as they are.

@@ -1,17 +1,21 @@
 // The error budget. One build of the model, with a gate on each layer's quantization, gives the harm that each layer
 // does alone. Squared errors add, so those harms predict any placement; the cheapest one that is predicted to fit is
-// then measured, and the prediction corrected.
-#include "quant/budget/judge.h"
+// then measured, and the prediction corrected. The judge has the last word: while it objects, the aim is lowered.
+#include "quant/budget/trials.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROUNDS = 6, MOST_HARM_SAMPLES = 8 };
+enum { MOST_ROUNDS = 6, MOST_APPEALS = 6 };
 // What a GPU multiplies and adds in the time that it takes to write one more byte and read it again.
 enum { MULTIPLY_ADDS_PER_BYTE = 600 };
-static const double harm_work = 5e12;   // operations to spend on each pass over the layers
 static const double aim = 0.9;          // of the squared budget
 static const double close_enough = 0.7; // of the same: no cheaper placement is sought
+// What is left of the squared limit after an objection, at the least and at the most.
+static const double hardest_cut = 0.25, gentlest_cut = 0.7;
+// Samples that are in the statistics are never clipped, so they show about this many times too little error.
+static const double counted_margin = 2;
+static const double worst_harm = 1e6; // stands for an infinite one
 
 // A layer climbs from its default, to another quantized precision if one is allowed, to float.
 typedef enum Rung { RUNG_DEFAULT, RUNG_MIDDLE, RUNG_FLOAT, RUNG_COUNT } Rung;
@@ -28,12 +32,17 @@ typedef struct Climber {
 typedef struct Search {
     Quantizer *q;
     Choice *choices;
-    int pieces;
-    double limit; // the squared budget
+    Quantized *result;
+    int pieces;   // of all groups
+    double limit; // squared: the budget, or less once the judge has objected
     LIST(Climber) climbers;
-    double *errors;     // by piece: squared, as last measured
+    Rung *emitted;      // by climber: as q->trial has them
+    bool is_measured;   // q->trial is
+    double *errors;     // by piece: squared, with the margin, as last measured
+    Estimate *fresh;    // by piece: the same trial's, on samples that did not rank
     double *correction; // by piece: measured over predicted
     double *harm;       // by piece: the sum over the climbers' rungs
+    Rulings rulings;
 } Search;
 
 static int worst_piece(const Search *search, const double *errors) {
@@ -43,14 +52,25 @@ static int worst_piece(const Search *search, const double *errors) {
     return worst;
 }
 
-// Emits the choices, and returns the worst squared error.
+static void emit_choices(Search *search) {
+    emit_model(search->q, placement_settle(search->q, search->choices));
+    for (int i = 0; i < search->climbers.count; i++) search->emitted[i] = search->climbers.items[i].rung;
+    search->is_measured = false;
+}
+
+// Leaves the choices in q->trial, and returns their worst squared error.
 static double measure(Search *search) {
     Quantizer *q = search->q;
-    emit_model(q, placement_settle(q, search->choices));
-    judge_load_trial(q);
-    judge_measure(q, q->judge->samples.count, NULL, search->errors);
-    judge_unload_trial(q);
-    return search->errors[worst_piece(search, search->errors)];
+    bool has_moved = false;
+    for (int i = 0; i < search->climbers.count; i++) has_moved |= search->emitted[i] != search->climbers.items[i].rung;
+    if (has_moved) emit_choices(search);
+    if (!search->is_measured && search->pieces) {
+        trials_load(q);
+        trials_measure(q, search->errors, search->fresh);
+        trials_unload(q);
+    }
+    search->is_measured = true;
+    return search->pieces ? search->errors[worst_piece(search, search->errors)] : 0;
 }
 
 static Precision middle_precision(const Quantizer *q, const Layer *layer, Precision start) {
@@ -75,6 +95,7 @@ static void find_climbers(Search *search) {
         climber.harm[RUNG_FLOAT] = NEW_ARRAY(q->arena, double, search->pieces);
         LIST_PUSH(q->arena, search->climbers, climber);
     }
+    search->emitted = NEW_ARRAY(q->arena, Rung, search->climbers.count);
 }
 
 static void sum_harm(Search *search) {
@@ -92,6 +113,19 @@ static double harm_share(const Search *search, const Climber *climber, const dou
     return share;
 }
 
+// Long samples are dear, so they rank the layers only where they are over the budget. Else the user's stand for them.
+static void measure_harm(Search *search, const Tensor *gates, double *harm) {
+    int pieces = search->q->trials->pieces.count;
+    for (int group = 0, first = 0; group < search->q->trials->group_count; group++, first += pieces) {
+        bool is_over = group == GIVEN;
+        for (int i = 0; i < pieces; i++) is_over |= search->errors[first + i] > fmax(search->limit, search->errors[i]);
+        if (is_over)
+            trials_measure_harm(search->q, group, gates, harm + first);
+        else
+            memcpy(harm + first, harm, sizeof(double) * (size_t)pieces);
+    }
+}
+
 // The middle rung is tried only for layers that do more than their share of harm.
 static void measure_harms(Search *search, Rung rung) {
     Quantizer *q = search->q;
@@ -107,21 +141,20 @@ static void measure_harms(Search *search, Rung rung) {
     }
     if (!tried) return;
     emit_gated_model(q, precisions);
-    judge_load_trial(q);
-    double affordable = harm_work / (2 * network_work(q->network) * search->climbers.count);
-    int samples = (int)fmax(1, fmin(affordable, MIN(MOST_HARM_SAMPLES, q->judge->samples.count)));
+    for (int i = 0; i < search->climbers.count; i++) search->emitted[i] = RUNG_COUNT;
+    trials_load(q);
     bool *gates = NEW_ARRAY(q->arena, bool, layers);
     progress_begin(q->options.progress, "ranking layers", tried);
     LIST_EACH (climber, search->climbers) {
         if (!climber->harm[rung]) continue;
         gates[climber->layer->id] = true;
-        judge_measure(q, samples, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, climber->harm[rung]);
+        measure_harm(search, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, climber->harm[rung]);
         gates[climber->layer->id] = false;
-        for (int i = 0; i < search->pieces; i++) climber->harm[rung][i] = fmin(climber->harm[rung][i], 1e6);
+        for (int i = 0; i < search->pieces; i++) climber->harm[rung][i] = fmin(climber->harm[rung][i], worst_harm);
         progress_advance(q->options.progress, 1);
     }
     progress_end(q->options.progress);
-    judge_unload_trial(q);
+    trials_unload(q);
     sum_harm(search);
 }
 
@@ -189,9 +222,12 @@ static double apply(Search *search) {
         cost += climber->cost[climber->rung];
         if (climber->rung == RUNG_DEFAULT) continue;
         choice->precision = climber->precisions[climber->rung];
+        choice->is_raised = true;
         choice->reason =
-            arena_printf(search->q->arena, "raised to meet the error budget: in %s it alone gives an error of %.2g",
-                         precision_name(climber->start.precision), sqrt(harm[worst_piece(search, harm)]));
+            !harm ? "raised to meet the error budget"
+                  : arena_printf(search->q->arena,
+                                 "raised to meet the error budget: in %s it alone gives an error of %.2g",
+                                 precision_name(climber->start.precision), sqrt(harm[worst_piece(search, harm)]));
     }
     return cost;
 }
@@ -199,24 +235,30 @@ static double apply(Search *search) {
 // `push` is how much further a piece that is still over the budget must be aimed at.
 static void correct(Search *search, double push) {
     for (int i = 0; i < search->pieces; i++) {
-        double ratio = search->harm[i] > 0 ? fmin(search->errors[i], 1e6) / search->harm[i] : search->correction[i];
+        double ratio =
+            search->harm[i] > 0 ? fmin(search->errors[i], worst_harm) / search->harm[i] : search->correction[i];
         search->correction[i] = search->errors[i] > search->limit ? fmax(ratio, search->correction[i]) * push : ratio;
     }
 }
 
-// Leaves the cheapest placement that was measured to fit, or else every climber in float. Returns its error.
-static double search_placements(Search *search, double error) {
+static void put_all(Search *search, Rung rung) {
+    LIST_EACH (climber, search->climbers) climber->rung = rung;
+    apply(search);
+    if (search->q->trials->have_ranked) sum_harm(search);
+}
+
+// Leaves the cheapest placement that was measured to fit, or else every climber in float.
+static void search_placements(Search *search) {
     size_t bytes = sizeof(Climber) * (size_t)search->climbers.count;
     Climber *best = arena_copy(search->q->arena, search->climbers.items, bytes);
     for (int i = 0; i < search->climbers.count; i++) best[i].rung = RUNG_FLOAT;
-    double best_cost = INFINITY, measured_cost = 0;
+    double best_cost = INFINITY;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         correct(search, round < 2 ? 1 : pow(1.3, round - 1));
         plan(search);
         double cost = apply(search);
         if (cost >= best_cost) break;
-        if (cost != measured_cost) error = measure(search);
-        measured_cost = cost;
+        double error = measure(search);
         if (error > search->limit) {
             if (isfinite(best_cost)) break;
             continue;
@@ -226,44 +268,125 @@ static double search_placements(Search *search, double error) {
         if (error > close_enough * search->limit) break;
     }
     memcpy(search->climbers.items, best, bytes);
-    return apply(search) == measured_cost ? error : measure(search);
+    apply(search);
+    sum_harm(search);
 }
 
-static void report(const Search *search, Quantized *result) {
-    const Piece *pieces = search->q->judge->pieces.items;
-    int worst = worst_piece(search, search->errors);
-    result->error = sqrt(search->errors[worst]);
-    result->padding_error = sqrt(search->q->judge->padding_error);
-    result->worst = pieces[worst].wire->name;
-    for (int i = 0; i < search->pieces; i++)
-        if (pieces[i].is_output) result->output_error = fmax(result->output_error, sqrt(search->errors[i]));
+// Names what stands in the way of 8 bits: the piece that is furthest over, and the layer that harms it most.
+static void note_cause(Search *search) {
+    const Trials *trials = search->q->trials;
+    int piece = worst_piece(search, search->errors);
+    const Climber *worst = search->climbers.items;
+    LIST_EACH (climber, search->climbers)
+        if (climber->harm[RUNG_DEFAULT][piece] > worst->harm[RUNG_DEFAULT][piece]) worst = climber;
+    search->result->cause = (Cause){trials->pieces.items[piece % trials->pieces.count].wire->name, worst->layer->name,
+                                    search->fresh[piece].value, piece >= trials->pieces.count};
+}
+
+static void raise_layers(Search *search) {
+    Trials *trials = search->q->trials;
+    if (!search->limit || !search->pieces) {
+        put_all(search, RUNG_FLOAT);
+    } else {
+        if (!trials->have_ranked) {
+            measure_harms(search, RUNG_DEFAULT);
+            measure_harms(search, RUNG_MIDDLE);
+            note_cause(search);
+            trials->have_ranked = true;
+        }
+        search_placements(search);
+    }
+    measure(search);
+}
+
+static bool can_climb(const Search *search) {
+    LIST_EACH (climber, search->climbers)
+        if (climber->rung != RUNG_FLOAT) return true;
+    return false;
+}
+
+static double share_of(double figure, double limit) { return figure > 0 && isfinite(limit) ? figure / limit : 0; }
+
+// How many times over its limit the judge finds the worst squared error, or loss.
+static double excess(const Search *search, double budget) {
+    double most = 0;
+    for (int i = 0; i < search->q->trials->group_count; i++) {
+        const Ruling *held = &search->rulings.held[i];
+        most = fmax(most, share_of(pow(fmax(held->bound, search->rulings.fresh[i].error.value), 2), budget));
+        most = fmax(most, share_of(held->loss_bound, search->result->max_loss));
+    }
+    return most;
+}
+
+// Starts from the default placement, and raises layers until the judge is content or none is left.
+static void fit_budget(Search *search, double budget) {
+    search->limit = budget;
+    put_all(search, RUNG_DEFAULT);
+    memset(search->correction, 0, sizeof(double) * (size_t)search->pieces);
+    emit_choices(search);
+    if (search->q->trials->has_inner_pieces && measure(search) > budget && can_climb(search)) raise_layers(search);
+    for (int appeal = 0;; appeal++) {
+        search->rulings = judge_trial(search->q);
+        double over = excess(search, budget);
+        if (over <= 1 || !can_climb(search)) return;
+        double error = measure(search);
+        if (error <= search->limit) search->limit = error * fmax(hardest_cut, fmin(aim / over, gentlest_cut));
+        if (appeal == MOST_APPEALS || isinf(search->limit)) search->limit = 0;
+        raise_layers(search);
+    }
+}
+
+static void take_if_worse(Quantized *result, Estimate error, const char *name, int group) {
+    if (result->worst && error.value <= result->error.value) return;
+    result->error = error;
+    result->worst = name;
+    result->is_worst_when_long = group == JOINED;
+}
+
+static void report(const Search *search) {
+    const Trials *trials = search->q->trials;
+    Quantized *result = search->result;
+    result->worst = NULL;
+    result->output_error = result->raised = 0;
+    result->loss = NAN;
+    for (int group = 0; group < trials->group_count; group++) {
+        const Ruling *ruling = &search->rulings.fresh[group];
+        take_if_worse(result, ruling->error, arena_printf(search->q->arena, "%s", ruling->worst), group);
+        result->output_error = fmax(result->output_error, ruling->error.value);
+        result->loss = fmax(result->loss, search->rulings.held[group].loss);
+        for (int i = 0; i < trials->pieces.count; i++)
+            if (!trials->pieces.items[i].is_output)
+                take_if_worse(result, search->fresh[group * trials->pieces.count + i],
+                              trials->pieces.items[i].wire->name, group);
+    }
+    const Group *given = &trials->groups[GIVEN];
+    result->checked_samples = given->samples.count - first_fresh_sample(trials, given);
+    result->loss_samples = given->samples.count - given->first_held;
+    result->padding = search->rulings.padding;
+    result->padding_error = search->rulings.held[GIVEN].padding_error;
     LIST_EACH (climber, search->climbers) result->raised += climber->rung != RUNG_DEFAULT;
 }
 
+bool quantized_is_within_budget(const Quantized *result) {
+    return result->error.value <= result->max_error && !(result->loss > result->max_loss);
+}
+
 void meet_budget(Quantizer *q, Choice *choices, Quantized *result) {
-    int pieces = q->judge->pieces.count;
+    int pieces = q->trials->pieces.count * q->trials->group_count;
     Search search = {q,
                      choices,
+                     result,
                      pieces,
-                     result->max_error * result->max_error,
                      .errors = NEW_ARRAY(q->arena, double, pieces),
+                     .fresh = NEW_ARRAY(q->arena, Estimate, pieces),
                      .correction = NEW_ARRAY(q->arena, double, pieces),
                      .harm = NEW_ARRAY(q->arena, double, pieces)};
-    double error = measure(&search);
-    if (error > search.limit) find_climbers(&search);
-    if (search.climbers.count) {
-        measure_harms(&search, RUNG_DEFAULT);
-        measure_harms(&search, RUNG_MIDDLE);
-        error = search_placements(&search, error);
-    }
-    if (error > search.limit && q->settings->float_type == FLOAT_FP16) { // FP16 itself may be at fault
-        q->settings->float_type = FLOAT_FP32;
-        LIST_EACH (climber, search.climbers) climber->rung = RUNG_DEFAULT;
-        apply(&search);
-        sum_harm(&search);
-        memset(search.correction, 0, sizeof(double) * (size_t)pieces);
-        error = measure(&search);
-        if (error > search.limit && search.climbers.count) search_placements(&search, error);
-    }
-    report(&search, result);
+    double budget = pow(result->max_error / (result->checked_on_counted ? counted_margin : 1), 2);
+    find_climbers(&search);
+    fit_budget(&search, budget);
+    report(&search);
+    if (quantized_is_within_budget(result) || q->settings->float_type == FLOAT_FP32) return;
+    q->settings->float_type = FLOAT_FP32; // FP16 itself may be at fault
+    fit_budget(&search, budget);
+    report(&search);
 }

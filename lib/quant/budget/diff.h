@@ -1,24 +1,20 @@
 // Compares a plan with its float model by output, and a Q/DQ model with it by layer. Padding tokens are left out.
 #pragma once
-#include "data/samples.h"
-#include "measure/difference.h"
+#include "quant/budget/judge.h"
 #include "quant/network/network.h"
-#include "quant/network/runner.h"
 
 typedef LIST(const Tensor *) Inferences; // the inputs of each
 
 typedef struct OutputDiff {
-    Network *network;
+    Judge *judge;
     const Engine *plan;
     int most_kept;
-    int device; // of the float model
     // Results.
-    Difference *outputs; // in the network's order
-    int64_t inferences;
-    Inferences kept; // the first few
+    Verdict *verdict; // which the caller closes
+    Inferences kept;  // the first few
 } OutputDiff;
 
-bool diff_outputs(OutputDiff *diff, const SampleOptions *samples, const InputSpecs *inputs, Error *err);
+bool diff_outputs(Arena *arena, OutputDiff *diff, const SampleOptions *samples, const InputSpecs *inputs, Error *err);
 
 typedef struct LayerDiff {
     const Layer *layer;

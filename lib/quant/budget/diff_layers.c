@@ -106,7 +106,7 @@ static bool cut_model(Stretch *stretch, Error *err) {
 static void want_floats(Graph *g, void *context) {
     const Stretch *stretch = context;
     for (int i = 0; i < stretch->count; i++)
-        runner_want(g, wire_unpadded(stretch->comparison->network, stretch->layers[i].result, NAN));
+        runner_want(g, without_padding(stretch->comparison->network, stretch->layers[i].result->value, NAN));
     LIST_EACH (wire, stretch->given) runner_want(g, cast(g, (*wire)->value, TYPE_F32));
 }
 

@@ -97,20 +97,20 @@ static Choice default_choice(Quantizer *q, const Layer *layer) {
         for (int precision = 0; precision < QUANTIZED_PRECISIONS; precision++)
             only_half &= !q->options.allowed[precision];
         return (Choice){only_half ? PRECISION_FP32 : PRECISION_FP16,
-                        arena_printf(q->arena, "excluded by '%s'", excluded->text), true};
+                        arena_printf(q->arena, "excluded by '%s'", excluded->text), .fixed = true};
     }
     if (!included && q->options.only.count && layer->role == ROLE_PRODUCT && !first_match(&q->options.only, layer))
-        return (Choice){PRECISION_FP16, "not among the nodes to quantize", true};
+        return (Choice){PRECISION_FP16, "not among the nodes to quantize", .fixed = true};
     const char *reason = "no narrower precision was asked for";
     for (int precision = 0; precision < QUANTIZED_PRECISIONS; precision++) {
         if (!q->options.allowed[precision]) continue;
         reason = precision_obstacle(q, layer, precision);
         if (!reason && included)
-            return (Choice){precision, arena_printf(q->arena, "included by '%s'", included->text), true};
+            return (Choice){precision, arena_printf(q->arena, "included by '%s'", included->text), .fixed = true};
         reason = reason ? reason : drawback(q, layer, precision);
-        if (!reason) return (Choice){precision, "the default", false};
+        if (!reason) return (Choice){precision, "the default", .fixed = false};
     }
-    return (Choice){PRECISION_FP16, reason, false};
+    return (Choice){PRECISION_FP16, reason, .fixed = false};
 }
 
 Choice *place_by_default(Quantizer *q) {

@@ -94,7 +94,7 @@ static bool read_layer(const json_t *entry, Quantizer *q, const Layer *layer, Ch
     const char *obstacle = precision_obstacle(q, layer, precision), *reason = record_text(entry, "reason");
     if (obstacle) return error_set(err, "cannot be %s: %s", precision_name(precision), obstacle);
     if (!choice->fixed)
-        *choice = (Choice){precision, arena_printf(q->arena, "%s", reason ? reason : "set by a recipe"), true};
+        *choice = (Choice){precision, arena_printf(q->arena, "%s", reason ? reason : "set by a recipe"), .fixed = true};
     return true;
 }
 

@@ -1,10 +1,17 @@
 // Feeds samples to the observer through the reservoir, and checks that statistics belong to a model.
 #include "quant/calibrate/calibrate.h"
 
+#include "data/convert.h"
+#include "measure/difference.h"
+#include "quant/calibrate/lengths.h"
 #include "quant/calibrate/observe.h"
 
+#include <math.h>
 #include <string.h>
 #include <unistd.h>
+
+enum { MOST_JOINED = 16 };
+static const double joined_work = 2e12; // operations
 
 typedef struct Calibrator {
     const CalibrateOptions *options;
@@ -12,25 +19,59 @@ typedef struct Calibrator {
     Reservoir *reservoir;
     int64_t total; // of samples, counted or not
     Map merged;    // by the hash of their kept samples
+    Map seen;      // samples, by their hash
+    Census *census;
 } Calibrator;
 
+// Returns whether the hash was there already.
+static bool add_hash(Map *hashes, uint64_t hash) {
+    void **seen = map_slot(hashes, &hash, sizeof hash);
+    bool was_seen = *seen != NULL;
+    *seen = hashes;
+    return was_seen;
+}
+
+static bool is_finite(const Tensor *tensor) {
+    return elements_are_finite(tensor->type, tensor->data, tensor_count(tensor));
+}
+
+// An infinity is in order in a mask, from which it reaches no tensor that has to be given a range.
 static bool count_sample(void *context, const Tensor *tensors, const char *label, Error *err) {
-    return observer_count(context, tensors, err) || error_context(err, "%s", label);
+    Observer *observer = context;
+    if (!observer_count(observer, tensors, err)) return error_context(err, "%s", label);
+    const char *poisoned = observer_poisoned(observer);
+    for (int i = 0; poisoned && i < observer->network->inputs.count; i++)
+        if (!is_finite(&tensors[i]))
+            return error_set(err, "%s: input \"%s\": it holds an infinity, which reaches the tensor \"%s\"", label,
+                             observer->network->inputs.items[i].name, poisoned);
+    observer->statistics->samples++;
+    return true;
 }
 
+static bool has_nan(const Tensor *tensor) {
+    for (int64_t i = 0, count = is_finite(tensor) ? 0 : tensor_count(tensor); i < count; i++)
+        if (isnan(tensor_element(tensor, i))) return true;
+    return false;
+}
+
+// A sample that repeats counts once, or it would be held out against itself.
 static bool offer(Calibrator *calibrator, Tensor *tensors, const char *label, Error *err) {
-    KeptSample sample = {.hash = sample_hash(tensors, calibrator->observer.network->inputs.count), .tensors = tensors};
-    calibrator->total++;
+    const InputSpecs *inputs = &calibrator->observer.network->inputs;
+    KeptSample sample = {.hash = sample_hash(tensors, inputs->count), .tensors = tensors};
     progress_advance(calibrator->options->progress, 1);
-    return reservoir_offer(calibrator->reservoir, &sample, label, err);
+    for (int i = 0; i < inputs->count; i++)
+        if (has_nan(&tensors[i])) return error_set(err, "%s: input \"%s\": it holds NaN", label, inputs->items[i].name);
+    bool repeats = add_hash(&calibrator->seen, sample.hash);
+    calibrator->census->repeats += repeats;
+    calibrator->total += !repeats;
+    return repeats || reservoir_offer(calibrator->reservoir, &sample, label, err);
 }
 
-// Rows run one at a time, so that how they are grouped into batches changes nothing.
+// Rows that are proved independent run one at a time, so that how they are grouped into batches changes nothing.
 static bool read_samples(Calibrator *calibrator, Error *err) {
     Network *network = calibrator->observer.network;
     SampleOptions options = calibrator->options->samples;
-    options.batch = network_has_rows(network) ? 1 : 0;
-    options.refuse_nan = true;
+    LIST_EACH (input, network->inputs) options.batch |= input->by_rows;
     Samples *samples = samples_open(&options, &network->inputs, err);
     const Sample *sample = NULL;
     bool ok = samples && samples_next(samples, &sample, err);
@@ -107,13 +148,6 @@ bool calibration_read(Network *network, const char *model_hash, const char *path
     return read_into(network->arena, network, model_hash, path, calibration, err);
 }
 
-static bool is_merged(Calibrator *calibrator, uint64_t kept_hash) {
-    void **seen = map_slot(&calibrator->merged, &kept_hash, sizeof kept_hash);
-    bool was_seen = *seen != NULL;
-    *seen = calibrator;
-    return was_seen;
-}
-
 static bool merge_shard(Calibrator *calibrator, Arena *arena, const char *path, Error *err) {
     Statistics *statistics = calibrator->observer.statistics;
     Calibration shard;
@@ -121,16 +155,37 @@ static bool merge_shard(Calibrator *calibrator, Arena *arena, const char *path, 
     if (!shard.statistics->model_hash) return error_set(err, "%s: a TensorRT cache cannot be merged", path);
     if (!shard.kept_path && shard.statistics->kept_file)
         return error_set(err, "%s: its kept samples, %s, are not beside it", path, shard.statistics->kept_file);
-    if (shard.kept.count && is_merged(calibrator, shard.statistics->kept_hash))
+    if (shard.kept.count && add_hash(&calibrator->merged, shard.statistics->kept_hash))
         return error_set(err, "%s: it holds the same samples as an earlier file", path);
     if (!statistics_merge(statistics, shard.statistics, err)) return error_context(err, "%s", path);
     calibrator->total += shard.statistics->samples;
     reservoir_expect(calibrator->reservoir, shard.largest_bytes);
     LIST_EACH (sample, shard.kept) {
+        if (add_hash(&calibrator->seen, sample->hash)) continue;
         calibrator->total += !sample->counted;
         if (!reservoir_offer(calibrator->reservoir, sample, shard.kept_path, err)) return false;
     }
     return true;
+}
+
+// Joined samples bring no new data, so they add to the ranges and not to the count of samples.
+static bool count_joined(Calibrator *calibrator, Error *err) {
+    Network *network = calibrator->observer.network;
+    if (!network_has_length(network)) return true;
+    Arena arena = {0};
+    KeptSamples kept;
+    JoinRequest request = {.counted = true, .most = MOST_JOINED, .work = joined_work};
+    bool ok = reservoir_load(calibrator->reservoir, &arena, &kept, err) &&
+              join_samples(network, &kept, calibrator->options->max_shapes, &request, 1, err);
+    for (int i = 0; ok && i < request.joined.count; i++) {
+        ok = observer_count(&calibrator->observer, request.joined.items[i].tensors, err);
+        if (ok) continue;
+        error_context(err, "samples joined to a length of %lld", (long long)request.length);
+        error_hint(err, "--max-shapes, with the largest inputs that the plan will get");
+    }
+    calibrator->census->joined_length = request.length;
+    arena_free(&arena);
+    return ok;
 }
 
 static bool gather_samples(Calibrator *calibrator, Error *err) {
@@ -142,14 +197,15 @@ static bool gather_samples(Calibrator *calibrator, Error *err) {
         if (!ok) return false;
     }
     if ((options->samples.path && !read_samples(calibrator, err)) || !make_noise(calibrator, err)) return false;
-    return options->samples.shard_count > 1 || reservoir_settle(calibrator->reservoir, calibrator->total, err);
+    return options->samples.shard_count > 1 ||
+           (reservoir_settle(calibrator->reservoir, calibrator->total, err) && count_joined(calibrator, err));
 }
 
-bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, int *held,
+bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, Census *census,
                Error *err) {
     Calibrator calibrator = {options,
                              .observer = {.network = network, .statistics = statistics, .device = options->device},
-                             .merged = {.arena = network->arena}};
+                             .merged = {.arena = network->arena}, .seen = {.arena = network->arena}, .census = census};
     calibrator.reservoir =
         reservoir_open(network->arena, network->inputs.count, count_sample, &calibrator.observer, err);
     observer_prepare(&calibrator.observer);
@@ -159,7 +215,7 @@ bool calibrate(Network *network, const CalibrateOptions *options, Statistics *st
     observer_close(&calibrator.observer);
     if (ok) {
         KeptSamples samples = reservoir_samples(calibrator.reservoir);
-        *held = kept_select(network->arena, &samples, false).count;
+        census->held = kept_select(network->arena, &samples, false).count;
         statistics->kept_hash = kept_hash(&samples);
         statistics->kept_file = path_base(kept->path);
         ok = reservoir_write(calibrator.reservoir, kept, err);

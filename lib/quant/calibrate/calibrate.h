@@ -7,11 +7,12 @@
 #include "quant/network/network.h"
 
 typedef struct CalibrateOptions {
-    SampleOptions samples; // read when it has a path
-    int64_t random;        // this many samples of noise
-    const Shapes *shapes;  // of the noise, or NULL
-    Strings merged;        // statistics files to take in
-    int *device;           // becomes the CPU if the model does not fit on the GPU
+    SampleOptions samples;    // read when it has a path
+    int64_t random;           // this many samples of noise
+    const Shapes *shapes;     // of the noise, or NULL
+    const Shapes *max_shapes; // that plans will take, or NULL
+    Strings merged;           // statistics files to take in
+    int *device;              // becomes the CPU if the model does not fit on the GPU
     Progress *progress;
 } CalibrateOptions;
 
@@ -23,8 +24,15 @@ typedef struct Calibration {
     int64_t largest_bytes;
 } Calibration;
 
-// `statistics` comes with the model's name and hash. Writes the kept samples, and counts the held-out ones in `held`.
-bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, int *held,
+// What became of the samples that are not counted in the statistics, and how far the others were joined.
+typedef struct Census {
+    int held;
+    int64_t repeats;
+    int64_t joined_length; // or 0
+} Census;
+
+// `statistics` comes with the model's name and hash. Writes the kept samples.
+bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, Census *census,
                Error *err);
 
 // Fails, showing the difference, on statistics of another model. Kept samples that are gone are no error.

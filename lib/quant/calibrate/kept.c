@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 enum { KEPT_VERSION = 1, INDEX_HEAD = 2, FEWEST_KEPT = 8, MOST_KEPT = 288, MOST_HELD = 32, KEPT_BYTES = 96 << 20 };
+enum { FEWEST_HELD = 2 }; // one alone says nothing of how the error varies
 
 typedef struct Entry {
     KeptSample sample; // whose tensors have no data
@@ -44,7 +45,14 @@ uint64_t kept_hash(const KeptSamples *samples) {
 KeptSamples kept_select(Arena *arena, const KeptSamples *samples, bool counted) {
     KeptSamples selected = {0};
     LIST_EACH (sample, *samples) {
-        if (sample->counted == counted) LIST_PUSH(arena, selected, *sample);
+        bool is_first = true, is_counted = false;
+        LIST_EACH (twin, *samples) {
+            if (twin->hash != sample->hash) continue;
+            is_first &= twin >= sample;
+            is_counted |= twin->counted;
+        }
+        if (is_first && is_counted == counted)
+            LIST_PUSH(arena, selected, (KeptSample){sample->hash, counted, sample->tensors});
     }
     return selected;
 }
@@ -164,13 +172,21 @@ bool reservoir_offer(Reservoir *reservoir, const KeptSample *sample, const char 
 }
 
 bool reservoir_settle(Reservoir *reservoir, int64_t total, Error *err) {
-    return count_from(reservoir, (int)MIN(most_held(reservoir), (total + 2) / 5), err);
+    int64_t held = MAX((total + 2) / 5, MIN(total / 3, FEWEST_HELD));
+    return count_from(reservoir, (int)MIN(most_held(reservoir), held), err);
 }
 
 KeptSamples reservoir_samples(const Reservoir *reservoir) {
     KeptSamples samples = {0};
     LIST_EACH (entry, reservoir->entries) LIST_PUSH(reservoir->arena, samples, entry->sample);
     return samples;
+}
+
+bool reservoir_load(Reservoir *reservoir, Arena *arena, KeptSamples *samples, Error *err) {
+    *samples = reservoir_samples(reservoir);
+    for (int i = 0; i < samples->count; i++)
+        if (!(samples->items[i].tensors = load(reservoir, &reservoir->entries.items[i], arena, err))) return false;
+    return true;
 }
 
 // Elements are written as their bytes, along one more axis, because NumPy lacks some of the types.

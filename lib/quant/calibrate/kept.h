@@ -13,6 +13,7 @@ typedef LIST(KeptSample) KeptSamples; // by rising hash
 
 uint64_t sample_hash(const Tensor *tensors, int count);
 uint64_t kept_hash(const KeptSamples *samples); // names the set
+// Takes a sample that repeats once, and as counted if any of its repeats is.
 KeptSamples kept_select(Arena *arena, const KeptSamples *samples, bool counted);
 
 // Reads the samples that statistics name by `hash`, and the size of the largest that their source held.
@@ -30,6 +31,7 @@ bool reservoir_offer(Reservoir *reservoir, const KeptSample *sample, const char 
 void reservoir_expect(Reservoir *reservoir, int64_t sample_bytes); // as if a sample of this size had been offered
 // Counts all but the held-out share of `total` samples. A shard skips this, and leaves the choice to the merge.
 bool reservoir_settle(Reservoir *reservoir, int64_t total, Error *err);
-KeptSamples reservoir_samples(const Reservoir *reservoir); // without their data
+KeptSamples reservoir_samples(const Reservoir *reservoir);                                 // without their data
+bool reservoir_load(Reservoir *reservoir, Arena *arena, KeptSamples *samples, Error *err); // with it
 bool reservoir_write(Reservoir *reservoir, Output *output, Error *err);
 void reservoir_close(Reservoir *reservoir); // takes NULL

@@ -2,6 +2,7 @@
 #include "quant/calibrate/observe.h"
 
 #include "base/minifloat.h"
+#include "data/convert.h"
 #include "quant/network/padding.h"
 
 #include <math.h>
@@ -42,9 +43,9 @@ static unsigned all_axes(const Value *x) { return (1U << x->shape.rank) - 1; }
 // How many values each channel has, padding apart.
 static Value *values_per_channel(const Network *network, const Activation *activation) {
     Graph *g = network->graph;
-    if (activation->wire->is_padded && activation->axis != activation->wire->token_axis) {
-        Value *real =
-            slice(g, wire_real_tokens(network, activation->wire), activation->axis, dim(g, 0), dim(g, 1), dim(g, 1));
+    if (activation->wire->is_padded) {
+        Value *real = slice(g, real_elements(&network->places, activation->wire->value), activation->axis, dim(g, 0),
+                            dim(g, 1), dim(g, 1));
         return reduce(g, SCALAR_ADD, cast(g, real, TYPE_I64), all_axes(real));
     }
     Dim count = dim_divi(value_count(g, activation->wire->value), activation->channels);
@@ -131,8 +132,15 @@ bool observer_count(Observer *observer, const Tensor *inputs, Error *err) {
         if (probe->peak >= 0) add_peak(probe->seen, &runner->outputs[probe->peak]);
         if (probe->wire->activation) add_activation(probe->seen, &runner->outputs[probe->activation]);
     }
-    observer->statistics->samples++;
     return true;
+}
+
+const char *observer_poisoned(const Observer *observer) {
+    LIST_EACH (probe, observer->probes) {
+        const Tensor *sums = probe->wire->activation ? &observer->runner.outputs[probe->activation + SUM] : NULL;
+        if (sums && !elements_are_finite(TYPE_F32, sums->data, tensor_count(sums))) return probe->wire->name;
+    }
+    return NULL;
 }
 
 void observer_close(Observer *observer) { runner_close(&observer->runner); }

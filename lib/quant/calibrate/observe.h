@@ -15,6 +15,7 @@ typedef struct Observer {
 
 void observer_prepare(Observer *observer); // adds the empty observations
 bool observer_count(Observer *observer, const Tensor *inputs, Error *err);
+const char *observer_poisoned(const Observer *observer); // an activation that was not finite in that run, or NULL
 void observer_close(Observer *observer);
 
 // Whether a tensor's peak is recorded. That of any other follows from its node's inputs.

@@ -1,6 +1,7 @@
 // Builds a Network from a model: links its nodes and tensors, and follows the data through them.
 #include "quant/network/network.h"
 
+#include "compile/analyses/rows.h"
 #include "lower/lower.h"
 #include "onnx/edit.h"
 #include "quant/network/padding.h"
@@ -91,32 +92,23 @@ static void follow_signal(Layer *layer) {
     }
 }
 
-// Gives each free size of the inputs a typical value of its own, so that equal values mean equal sizes.
-static void set_distinct_sizes(Graph *g) {
-    int64_t next = 3;
-    LIST_EACH (input, g->top->parameters) {
-        for (int k = 0; k < (*input)->shape.rank; k++) {
-            Dim size = (*input)->shape.dims[k];
-            if (size->kind == DIM_SYMBOL) g->dims->symbols.items[size->value].typical = k ? 32 * next++ : 2;
-        }
-    }
-    dim_update_typical(g->dims);
-}
-
 static void describe_inputs(Network *network) {
     Graph *g = network->graph;
     network->inputs = graph_input_specs(g);
-    Wires inputs = {0};
-    LIST_EACH (name, g->input_names) LIST_PUSH(network->arena, inputs, wire_named(network, *name));
-    find_padding_input(network, &inputs);
-    LIST_EACH (input, inputs) (*input)->is_signal = *input != network->padding.input && can_carry_signal(*input, 0);
+    mark_rows(g, &network->inputs);
+    network->places = find_places(g);
+    for (int i = 0; i < g->input_names.count; i++) {
+        Wire *input = wire_named(network, g->input_names.items[i]);
+        input->is_signal =
+            can_carry_signal(input, 0) && !only_marks_padding(&network->places, g->top->parameters.items[i]);
+    }
 }
 
 static void analyse(Graph *g, void *context) {
+    (void)g;
     Network *network = context;
     const OnnxGraph *graph = network->model->graph;
     describe_inputs(network);
-    set_distinct_sizes(g);
     for (size_t i = 0; i < graph->n_node; i++) add_layer(network, graph->node[i]);
     for (size_t i = 0; i < graph->n_output; i++) {
         Wire *output = wire_named(network, graph->output[i]->name);
@@ -151,38 +143,6 @@ void network_close(Network *network) {
 }
 
 void network_expect(Network *network, const Tensor *inputs) { graph_expect(network->graph, inputs); }
-
-static bool mixes_rows(const Value *value, int symbol) {
-    const Shape *shape = value->input_count && value->inputs[0] ? &value->inputs[0]->shape : NULL;
-    unsigned mixed = 0; // axes of the first input
-    switch (value->op) {
-    case OP_REDUCE: mixed = value->attributes.axes; break;
-    case OP_GATHER: mixed = dtype_is_float(value->type) ? 1U << value->attributes.axis : 0; break;
-    case OP_SCAN:
-    case OP_SCATTER:
-    case OP_SORT: mixed = 1U << 1; break;
-    case OP_MATMUL: mixed = 1U << (shape->rank - 1); break;
-    case OP_CONV: mixed = ~1U; break;
-    case OP_ATTENTION: mixed = 1U << 2; break;
-    case OP_LOOP: return dim_mentions_symbol(value->control->trips, symbol, symbol + 1);
-    default: return false;
-    }
-    for (int k = 0; k < shape->rank; k++)
-        if (mixed >> k & 1 && shape->dims[k]->kind == DIM_SYMBOL && shape->dims[k]->value == symbol) return true;
-    return false;
-}
-
-bool network_has_rows(Network *network) {
-    Graph *g = network->graph;
-    Values values = block_values(g->top, network->arena);
-    LIST_EACH (input, g->top->parameters) {
-        if (!(*input)->shape.rank || (*input)->shape.dims[0]->kind != DIM_SYMBOL) return false;
-        LIST_EACH (value, values) {
-            if (mixes_rows(*value, (int)(*input)->shape.dims[0]->value)) return false;
-        }
-    }
-    return true;
-}
 
 bool network_is_quantized(const Network *network) {
     LIST_EACH (layer, network->layers) {

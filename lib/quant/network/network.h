@@ -2,7 +2,7 @@
 // Nothing here depends on samples or options, so calibration and quantization find the same places.
 #pragma once
 #include "base/shapes.h"
-#include "graph/build.h"
+#include "compile/analyses/places.h"
 #include "quant/network/operators.h"
 
 enum { QUANT_OPSET = 21 };
@@ -23,8 +23,7 @@ typedef struct Wire {
     bool measured;  // a node reads its shape
     bool is_signal; // carries the model's data, and not sizes, positions or masks
     bool is_map;    // a convolution's feature map
-    bool is_padded; // some of its tokens may be padding
-    int token_axis; // if so; 0 where the tokens of all rows are joined
+    bool is_padded; // some of its tokens may be padding, which no other token reads
     int depth;      // the most products and table lookups on a way here
     Layer *kernel;  // the last node on that way that does not fuse into the one before
     Activation *activation;
@@ -72,11 +71,6 @@ struct Layer {
     int64_t first_channel;   // of its input that a carrier passes on
 };
 
-typedef struct Padding {
-    const Wire *input; // a mask [batch, length], or lengths [batch]; NULL when there is neither
-    Dim length;        // of the padded inputs
-} Padding;
-
 typedef struct Network {
     Arena *arena;     // the graph's
     OnnxModel *model; // a copy of the source, upgraded
@@ -86,7 +80,7 @@ typedef struct Network {
     Wires wires, outputs;
     Map wires_by_name;
     Activations activations;
-    Padding padding;
+    Places places;
 } Network;
 
 // `source` must outlive the network.
@@ -94,8 +88,6 @@ Network *network_open(const OnnxModel *source, Error *err);
 void network_close(Network *network); // takes NULL
 // Takes these inputs' sizes as the typical ones.
 void network_expect(Network *network, const Tensor *inputs);
-// Whether each row of the inputs' first axis is an inference of its own.
-bool network_has_rows(Network *network);
 bool network_is_quantized(const Network *network);
 
 static inline bool wire_is_float(const Wire *wire) { return wire && wire->value && dtype_is_float(wire->value->type); }

@@ -91,11 +91,17 @@ static bool move_to_cpu(Runner *runner, Error *err) {
 
 bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int *device, Error *err) {
     *runner = (Runner){.graph = g, .device = device};
-    swap_outputs(runner);
-    bool is_built = graph_try(g, wants, context, err) && graph_try(g, pack_outputs, runner, err);
-    swap_outputs(runner);
+    bool is_built = true;
+    if (wants) {
+        swap_outputs(runner);
+        is_built = graph_try(g, wants, context, err) && graph_try(g, pack_outputs, runner, err);
+        swap_outputs(runner);
+    } else {
+        runner->results = g->top->results;
+        runner->names = g->output_names;
+    }
     runner->fetched = NEW_ARRAY(&g->arena, Tensor, runner->results.count);
-    runner->outputs = NEW_ARRAY(&g->arena, Tensor, runner->wanted.count);
+    runner->outputs = wants ? NEW_ARRAY(&g->arena, Tensor, runner->wanted.count) : runner->fetched;
     return is_built && (load(runner, err) || move_to_cpu(runner, err));
 }
 

@@ -20,6 +20,7 @@ typedef struct Runner {
 typedef void Wants(Graph *g, void *context);
 
 int runner_want(Graph *g, Value *value); // its place among the outputs
+// With no `wants` the outputs are the graph's own.
 // What does not fit in the GPU's memory, now or in a run, moves to the CPU and sets `*device` so.
 bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int *device, Error *err);
 bool runner_run(Runner *runner, const Tensor *inputs, Error *err);

@@ -104,9 +104,12 @@ static void pick_moments(Survey *survey) {
 static void rerun(Survey *survey) {
     Quantizer *q = survey->q;
     must(q, runner_open(&q->runner, q->g, want_survey, survey, q->options.device, q->g->err));
-    progress_begin(q->options.progress, "rerunning samples", survey->samples);
-    for (int i = 0; i < survey->samples; i++) {
-        must(q, runner_run(&q->runner, q->counted.items[i].tensors, q->g->err));
+    int count = survey->samples + q->long_counted.count;
+    progress_begin(q->options.progress, "rerunning samples", count);
+    for (int i = 0; i < count; i++) {
+        const KeptSample *sample =
+            i < survey->samples ? &q->counted.items[i] : &q->long_counted.items[i - survey->samples];
+        must(q, runner_run(&q->runner, sample->tensors, q->g->err));
         for (int id = 0; id < q->network->activations.count; id++)
             if (survey->histograms[id])
                 histogram_add(survey->histograms[id], &q->runner.outputs[survey->histogram_at[id]]);
@@ -114,7 +117,7 @@ static void rerun(Survey *survey) {
         for (int k = survey->moments.count - 1; k >= 0; k--) {
             Moments *moments = survey->moments.items[k];
             moments_add(moments, &q->runner.outputs[survey->values_at[moments_activation(moments)->id]]);
-            if (i == survey->samples - 1) moments_flush(moments);
+            if (i == count - 1) moments_flush(moments);
         }
         progress_advance(q->options.progress, 1);
     }

@@ -30,7 +30,7 @@ static void replay(Arena *arena, Network *network, const char *recipe, Error *er
     Calibration calibration = {.statistics = statistics_new(arena)};
     Output *kept = output_open(arena, "/dev/null", err);
     if (!calibrate(network, &(CalibrateOptions){.random = 1, .device = &(int){DEVICE_CPU}}, calibration.statistics,
-                   kept, &(int){0}, err))
+                   kept, &(Census){0}, err))
         abort();
     output_discard(kept);
     QuantOptions options = {.settings = UNSET_SETTINGS,
@@ -39,7 +39,7 @@ static void replay(Arena *arena, Network *network, const char *recipe, Error *er
                             .scratch_folder = ".",
                             .device = &(int){DEVICE_CPU}};
     Quantized result;
-    quantize_network(network, &calibration, &options, &result, err);
+    quantize_network(network->model, network, &calibration, &options, &result, err);
     quantized_free(&result);
 }
 

@@ -1,0 +1,222 @@
+// Finds the pieces to measure, keeps the float model's values of them, and compares trials with those.
+#include "quant/budget/trials.h"
+
+#include "lower/lower.h"
+#include "quant/network/cut.h"
+#include "quant/network/padding.h"
+
+#include <math.h>
+
+enum { MOST_COMPARED = 1 << 18 }; // elements of one piece in one sample
+
+typedef struct Finder {
+    Quantizer *q;
+    bool *is_piece, *is_followed, *is_stepped; // by wire
+    Wires waiting;
+} Finder;
+
+static void add_piece(Finder *finder, const Wire *wire) {
+    if (finder->is_piece[wire->id]) return;
+    finder->is_piece[wire->id] = true;
+    bool is_output = false;
+    LIST_EACH (output, finder->q->network->outputs) is_output |= *output == wire;
+    LIST_PUSH(finder->q->arena, finder->q->trials->pieces, (Piece){wire, is_output});
+    finder->q->trials->has_inner_pieces |= !is_output;
+}
+
+static bool is_continuous(const Finder *finder, const Wire *wire) {
+    return wire && wire->is_signal && !finder->is_stepped[wire->id];
+}
+
+// A float that was rounded, such as a pyramid's level, is as much a choice as an integer is.
+static void find_steps(Finder *finder) {
+    LIST_EACH (layer, finder->q->network->layers) {
+        bool takes_steps = false, takes_others = false;
+        LIST_EACH (input, (*layer)->inputs) {
+            takes_steps |= *input && finder->is_stepped[(*input)->id];
+            takes_others |= is_continuous(finder, *input);
+        }
+        LIST_EACH (output, (*layer)->outputs) {
+            const Value *x = wire_is_data(*output) ? (*output)->value : NULL;
+            if (!x) continue;
+            finder->is_stepped[(*output)->id] = value_is(x, SCALAR_FLOOR) || value_is(x, SCALAR_CEIL) ||
+                                                value_is(x, SCALAR_ROUND) ||
+                                                (takes_steps && !takes_others && !((*layer)->traits & TRAIT_PRODUCT));
+        }
+    }
+}
+
+static void follow(Finder *finder, Wire *wire, bool is_piece) {
+    if (!wire) return;
+    if (is_piece && is_continuous(finder, wire) && wire->depth) add_piece(finder, wire);
+    if (!finder->is_followed[wire->id]) LIST_PUSH(finder->q->arena, finder->waiting, wire);
+    finder->is_followed[wire->id] = true;
+}
+
+// Goes back through rearrangements to the inputs of Concats, and from choices to the floats that decided them.
+static void follow_writer(Finder *finder, const Wire *wire) {
+    const Layer *writer = wire->writer;
+    if (!writer || writer->traits & TRAIT_SIZES) return;
+    if (!is_continuous(finder, wire) || onnx_is(writer->node, "Concat")) {
+        LIST_EACH (input, writer->inputs) follow(finder, *input, true);
+    } else if ((writer->traits & (TRAIT_VIEW | TRAIT_CARRIER)) == TRAIT_VIEW || onnx_is(writer->node, "Identity") ||
+               onnx_is(writer->node, "Cast")) {
+        follow(finder, writer->inputs.items[0], false);
+    }
+}
+
+void trials_find_pieces(Quantizer *q) {
+    int wire_count = q->network->wires.count;
+    Finder finder = {q, NEW_ARRAY(q->arena, bool, wire_count), NEW_ARRAY(q->arena, bool, wire_count),
+                     .is_stepped = NEW_ARRAY(q->arena, bool, wire_count)};
+    find_steps(&finder);
+    LIST_EACH (output, q->network->outputs)
+        if (judge_covers(q->judge, (*output)->name)) follow(&finder, *output, true);
+    LIST_EACH (layer, q->network->layers) {
+        bool picks = (*layer)->traits & TRAIT_PICK && (q->judge->has_lists || q->judge->has_labels);
+        Wire *positions = picks ? (*layer)->outputs.items[(*layer)->outputs.count - 1] : NULL;
+        if (!positions || positions->value->constant || (!positions->readers.count && !positions->pinned)) continue;
+        follow(&finder, positions, true);
+        LIST_PUSH(q->arena, q->trials->picks, positions);
+    }
+    for (int i = 0; i < finder.waiting.count; i++) follow_writer(&finder, finder.waiting.items[i]);
+}
+
+int first_fresh_sample(const Trials *trials, const Group *group) {
+    bool has_others = trials->have_ranked && group->ranking < group->samples.count;
+    return has_others ? MAX(group->first_held, group->ranking) : group->first_held;
+}
+
+static void want_references(Graph *g, void *context) {
+    const Quantizer *q = context;
+    LIST_EACH (piece, q->trials->pieces) runner_want(g, without_padding(q->network, piece->wire->value, NAN));
+    LIST_EACH (pick, q->trials->picks) runner_want(g, (*pick)->value);
+}
+
+// Odd, and no multiple of 3 or 5, so that it seldom falls into step with an axis.
+static int64_t stride_for(int64_t count) {
+    int64_t stride = MAX(1, CEIL_DIV(count, MOST_COMPARED));
+    while (stride % 2 == 0 || stride % 3 == 0 || stride % 5 == 0) stride++;
+    return stride;
+}
+
+// Every so many of the values.
+static Tensor thinned(Arena *arena, const Tensor *tensor) {
+    int64_t count = tensor_count(tensor), stride = stride_for(count);
+    const float *all = tensor->data;
+    float *some = NEW_ARRAY(arena, float, CEIL_DIV(count, stride));
+    for (int64_t i = 0; i < count; i += stride) some[i / stride] = all[i];
+    return (Tensor){TYPE_F32, 1, {CEIL_DIV(count, stride)}, some};
+}
+
+static void keep_references(Quantizer *q, Group *group) {
+    int pieces = q->trials->pieces.count, count = pieces + q->trials->picks.count;
+    group->references = NEW_ARRAY(q->arena, Tensor *, group->samples.count);
+    group->spreads = NEW_ARRAY(q->arena, Difference, pieces);
+    for (int sample = 0; sample < group->samples.count; sample++) {
+        must(q, runner_run(&q->runner, group->samples.items[sample].tensors, q->g->err));
+        Tensor *kept = group->references[sample] =
+            arena_copy(q->arena, q->runner.outputs, sizeof(Tensor) * (size_t)count);
+        for (int i = 0; i < pieces; i++) {
+            kept[i] = thinned(q->arena, &kept[i]);
+            difference_add(&group->spreads[i], &kept[i], &kept[i]);
+        }
+        for (int i = pieces; i < count; i++) kept[i].data = arena_copy(q->arena, kept[i].data, tensor_bytes(&kept[i]));
+    }
+}
+
+static void run_float_model(Quantizer *q) {
+    must(q, runner_open(&q->runner, q->g, want_references, q, q->options.device, q->g->err));
+    for (int i = 0; i < q->trials->group_count; i++) keep_references(q, &q->trials->groups[i]);
+    runner_close(&q->runner);
+}
+
+static void pin_picks(Trials *trials) {
+    OnnxModel *model = trials->pinned;
+    Map producers = onnx_producers(&model->arena, model->graph);
+    LIST_EACH (each, trials->picks) {
+        const Wire *pick = *each;
+        OnnxNode **node = map_get(&producers, pick->name);
+        if (node) set_output_aside(model, *node, pick->name);
+        add_input_like(model, pick->name, pick->value->type, &pick->value->shape);
+    }
+}
+
+static void want_pieces(Graph *g, void *context) {
+    const Trials *trials = context;
+    LIST_EACH (piece, trials->pieces) {
+        Value *value = map_get(&g->named, piece->wire->name);
+        runner_want(g, value ? cast(g, value, TYPE_F32) : real(g, TYPE_F32, 0));
+    }
+}
+
+// A sample's inputs, then the gates, then the picks.
+static Tensor *trial_inputs(Quantizer *q, const Group *group, int sample, const Tensor *gates) {
+    const Trials *trials = q->trials;
+    int own = q->network->inputs.count, count = trials->graph->top->parameters.count, picks = trials->picks.count;
+    Tensor *inputs = NEW_ARRAY(&q->scratch, Tensor, count);
+    for (int i = 0; i < own; i++) inputs[i] = group->samples.items[sample].tensors[i];
+    if (gates) inputs[own] = *gates;
+    for (int i = 0; i < picks; i++) inputs[count - picks + i] = group->references[sample][trials->pieces.count + i];
+    return inputs;
+}
+
+void trials_load(Quantizer *q) {
+    Trials *trials = q->trials;
+    if (!trials->groups[GIVEN].references) run_float_model(q);
+    trials->pinned = onnx_copy(q->trial);
+    pin_picks(trials);
+    trials->graph = lower_model(trials->pinned, NULL, q->g->err);
+    must(q, trials->graph);
+    graph_expect(trials->graph, trial_inputs(q, &trials->groups[GIVEN], 0, NULL));
+    must(q, runner_open(&q->runner, trials->graph, want_pieces, trials, q->options.device, q->g->err));
+}
+
+void trials_unload(Quantizer *q) {
+    runner_close(&q->runner);
+    if (!q->trials) return;
+    if (q->trials->graph) graph_free(q->trials->graph);
+    onnx_close(q->trials->pinned);
+    q->trials->graph = NULL;
+    q->trials->pinned = NULL;
+}
+
+// Runs a sample, and adds to each piece's difference in `all`, and in `fresh` unless that is NULL.
+static void compare(Quantizer *q, const Group *group, int sample, const Tensor *gates, Difference *all,
+                    Difference *fresh) {
+    must(q, runner_run(&q->runner, trial_inputs(q, group, sample, gates), q->g->err));
+    for (int i = 0; i < q->trials->pieces.count; i++) {
+        if (!map_get(&q->trials->graph->named, q->trials->pieces.items[i].wire->name)) continue; // no output needs it
+        Arena arena = {0};
+        Tensor got = thinned(&arena, &q->runner.outputs[i]);
+        difference_add(&all[i], &group->references[sample][i], &got);
+        if (fresh) difference_add(&fresh[i], &group->references[sample][i], &got);
+        arena_free(&arena);
+    }
+}
+
+void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
+    const Trials *trials = q->trials;
+    int pieces = trials->pieces.count;
+    for (const Group *group = trials->groups; group < trials->groups + trials->group_count; group++) {
+        Difference *all = NEW_ARRAY(&q->scratch, Difference, pieces),
+                   *some = NEW_ARRAY(&q->scratch, Difference, pieces);
+        for (int sample = group->first_held; sample < group->samples.count; sample++)
+            compare(q, group, sample, NULL, all, sample >= first_fresh_sample(trials, group) ? some : NULL);
+        for (int i = 0; i < pieces; i++) {
+            const Difference *usual = &trials->groups[GIVEN].spreads[i];
+            *bounds++ = pow(difference_estimate(&all[i], usual).bound, 2);
+            *fresh++ = difference_estimate(&some[i], usual);
+        }
+        arena_free(&q->scratch);
+    }
+}
+
+void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, double *harms) {
+    const Group *group = &q->trials->groups[number];
+    Difference *differences = NEW_ARRAY(&q->scratch, Difference, q->trials->pieces.count);
+    for (int sample = 0; sample < group->ranking; sample++) compare(q, group, sample, gates, differences, NULL);
+    for (int i = 0; i < q->trials->pieces.count; i++)
+        harms[i] = pow(difference_error_within(&differences[i], &group->spreads[i]), 2);
+    arena_free(&q->scratch);
+}

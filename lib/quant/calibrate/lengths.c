@@ -1,0 +1,371 @@
+// Finds each input's axis of length, strips the padding from samples, and joins what is left.
+#include "quant/calibrate/lengths.h"
+
+#include "quant/network/runner.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    OPEN_LENGTH = 2048,       // to try on a model that sets no limit, unless twice the longest sample is more
+    LARGEST_JOINED = 32 << 20 // bytes
+};
+static const double long_enough = 0.8, long_share = 0.25; // so many samples at so much of the length need no others
+static const double length_shares[] = {1, 1, 0.5, 0.25};  // of the samples that are made, in turn
+
+// How an input goes into a joined sample.
+typedef enum Joining {
+    JOIN_FIRST, // the first part's, as it is
+    JOIN_END_TO_END,
+    JOIN_COUNTING, // positions, which go on counting
+    JOIN_LENGTH,   // holds the number of tokens
+} Joining;
+
+typedef struct Part {
+    const KeptSample *sample;
+    LIST(int64_t) tokens; // its real positions along the leading axis
+} Part;
+
+typedef struct Joiner {
+    Network *network;
+    Arena arena;
+    Values values; // of the model
+    int *axes;     // by input: of length, or -1
+    Joining *joinings;
+    int lead; // the input whose length is the sample's
+    LIST(Part) parts;
+    int device;
+    Runner runner;
+} Joiner;
+
+static bool mentions(Dim size, Dim symbol) {
+    return dim_mentions_symbol(size, (int)symbol->value, (int)symbol->value + 1);
+}
+
+static bool any_size_mentions(const Value *x, unsigned axes, Dim symbol) {
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axes >> axis & 1 && mentions(x->shape.dims[axis], symbol)) return true;
+    return false;
+}
+
+// Whether the value sums over the size, or reads a table or a count along it.
+static bool feels_size(const Value *x, Dim symbol) {
+    switch (x->op) {
+    case OP_REDUCE: return any_size_mentions(x->inputs[0], x->attributes.axes, symbol);
+    case OP_SCAN: return any_size_mentions(x, 1U << 1, symbol);
+    case OP_MATMUL: return any_size_mentions(x->inputs[0], 1U << (x->shape.rank - 1), symbol);
+    case OP_LOOP: return mentions(x->control->trips, symbol);
+    case OP_VIEW: return x->inputs[0]->constant && any_size_mentions(x, varying_axes(x), symbol);
+    case OP_INDEX: return any_size_mentions(x, varying_axes(x), symbol);
+    case OP_IF: return any_size_mentions(x->input_count ? x->inputs[0] : x, ~0U, symbol);
+    default: return false;
+    }
+}
+
+// Of several such axes, a first one is taken for a batch. An input with more, as an image has, is no sequence: -2.
+static int length_axis(Network *network, const Values *values, int input) {
+    const Shape *shape = &network->graph->top->parameters.items[input]->shape;
+    int found = -1;
+    for (int axis = network->inputs.items[input].by_rows; axis < shape->rank; axis++) {
+        bool is_felt = false;
+        for (int i = 0; shape->dims[axis]->kind == DIM_SYMBOL && i < values->count && !is_felt; i++)
+            is_felt = feels_size(values->items[i], shape->dims[axis]);
+        if (is_felt && found > 0) return -2;
+        if (is_felt) found = axis;
+    }
+    return found;
+}
+
+// Returns whether there are any.
+static bool find_length_axes(Network *network, int *axes) {
+    Values values = block_values(network->graph->top, network->arena);
+    bool has_later_axis = false, has_any = false;
+    for (int i = 0; i < network->inputs.count; i++) {
+        axes[i] = length_axis(network, &values, i);
+        if (axes[i] < -1) return false;
+        has_later_axis |= axes[i] > 0;
+        has_any |= axes[i] >= 0;
+    }
+    for (int i = 0; has_later_axis && i < network->inputs.count; i++)
+        if (!axes[i]) axes[i] = -1;
+    return has_any;
+}
+
+bool network_has_length(Network *network) {
+    return find_length_axes(network, NEW_ARRAY(network->arena, int, network->inputs.count));
+}
+
+static int64_t length_of(const Joiner *joiner, const KeptSample *sample, int input) {
+    return sample->tensors[input].dims[joiner->axes[input]];
+}
+
+static int64_t inner_count(const Tensor *tensor, int axis) {
+    int64_t count = 1;
+    while (++axis < tensor->rank) count *= tensor->dims[axis];
+    return count;
+}
+
+static int64_t integer_at(const Tensor *tensor, int64_t index) {
+    return number_load(tensor->type, tensor->data, index).integer;
+}
+
+static int64_t largest_integer(const Tensor *tensor) {
+    int64_t largest = 0;
+    for (int64_t i = 0; i < tensor_count(tensor); i++) largest = MAX(largest, integer_at(tensor, i));
+    return largest;
+}
+
+// Whether every row goes up by one from each real token to the next.
+static bool counts_up(const Joiner *joiner, int input) {
+    bool has_steps = false;
+    LIST_EACH (part, joiner->parts) {
+        const Tensor *tensor = &part->sample->tensors[input];
+        int64_t inner = inner_count(tensor, joiner->axes[input]);
+        if (length_of(joiner, part->sample, input) != length_of(joiner, part->sample, joiner->lead)) return false;
+        for (int i = 1; tensor_count(tensor) && i < part->tokens.count; i++) {
+            has_steps = true;
+            if (integer_at(tensor, part->tokens.items[i] * inner) !=
+                integer_at(tensor, part->tokens.items[i - 1] * inner) + 1)
+                return false;
+        }
+    }
+    return has_steps;
+}
+
+static bool holds_length(const Joiner *joiner, int input) {
+    const Network *network = joiner->network;
+    bool is_likely = only_marks_padding(&network->places, network->graph->top->parameters.items[input]);
+    LIST_EACH (part, joiner->parts) {
+        int64_t largest = largest_integer(&part->sample->tensors[input]);
+        if (largest > length_of(joiner, part->sample, joiner->lead) || largest < 1) return false;
+        is_likely |= largest > 1 && largest == length_of(joiner, part->sample, joiner->lead);
+    }
+    return is_likely;
+}
+
+static void choose_joinings(Joiner *joiner) {
+    for (int i = 0; i < joiner->network->inputs.count; i++) {
+        DType type = joiner->network->inputs.items[i].type;
+        bool is_integer = type == TYPE_I32 || type == TYPE_I64;
+        joiner->joinings[i] = joiner->axes[i] < 0 ? (is_integer && holds_length(joiner, i) ? JOIN_LENGTH : JOIN_FIRST)
+                              : is_integer && counts_up(joiner, i) ? JOIN_COUNTING
+                                                                   : JOIN_END_TO_END;
+        LIST_EACH (part, joiner->parts) {
+            if (joiner->joinings[i] == JOIN_LENGTH)
+                part->tokens.count = (int)MIN(part->tokens.count, largest_integer(&part->sample->tensors[i]));
+        }
+    }
+}
+
+// What can fail at a length is a check or a lookup, so only those run. The masks come first.
+static void want_probes(Graph *g, void *context) {
+    const Joiner *joiner = context;
+    const Network *network = joiner->network;
+    LIST_EACH (set, network->places.sets) runner_want(g, set->real ? set->real : integer(g, TYPE_BOOL, 1));
+    bool *follows_product = NEW_ARRAY(&g->arena, bool, g->value_count);
+    LIST_EACH (each, joiner->values) {
+        Value *x = *each;
+        follows_product[x->id] = op_takes_epilogue(x->op) || x->op == OP_RESULT;
+        for (int i = 0; i < x->input_count; i++)
+            follows_product[x->id] |= x->inputs[i] && follows_product[x->inputs[i]->id];
+        if (x->op == OP_GATHER && !follows_product[x->id])
+            runner_want(g, reduce(g, SCALAR_MAX, cast(g, x, TYPE_F32), (1U << x->shape.rank) - 1));
+    }
+    runner_want(g, real(g, TYPE_F32, 0));
+}
+
+static bool is_real_token(const Joiner *joiner, int64_t position, int64_t length) {
+    for (int set = 0; set < joiner->network->places.sets.count; set++) {
+        const Tensor *flags = &joiner->runner.outputs[set];
+        if (flags->rank != 2 || flags->dims[1] != length) continue;
+        for (int64_t row = 0; row < flags->dims[0]; row++)
+            if (((const bool *)flags->data)[row * length + position]) return true;
+        return false;
+    }
+    return true;
+}
+
+static bool joins_with(const Joiner *joiner, const KeptSample *a, const KeptSample *b) {
+    for (int i = 0; i < joiner->network->inputs.count; i++)
+        for (int axis = 0; joiner->axes[i] >= 0 && axis < a->tensors[i].rank; axis++)
+            if (axis != joiner->axes[i] && a->tensors[i].dims[axis] != b->tensors[i].dims[axis]) return false;
+    return true;
+}
+
+static bool find_parts(Joiner *joiner, const KeptSamples *kept, Error *err) {
+    LIST_EACH (sample, *kept) {
+        if (!runner_run(&joiner->runner, sample->tensors, err)) return false;
+        Part part = {.sample = sample};
+        for (int64_t position = 0, length = length_of(joiner, sample, joiner->lead); position < length; position++)
+            if (is_real_token(joiner, position, length)) LIST_PUSH(&joiner->arena, part.tokens, position);
+        if (part.tokens.count) LIST_PUSH(&joiner->arena, joiner->parts, part);
+    }
+    return true;
+}
+
+// The parts of a joined sample, with how many tokens each gives.
+typedef LIST(Part) Chain;
+
+static Chain chain_of(Joiner *joiner, bool counted, int number, int64_t length) {
+    Chain usable = {0}, chain = {0};
+    LIST_EACH (part, joiner->parts)
+        if (part->sample->counted == counted) LIST_PUSH(&joiner->arena, usable, *part);
+    // Each sample starts at a part of its own, and the golden ratio spreads the starts evenly.
+    int next = (int)(fmod(number * 0.6180339887498949, 1) * usable.count);
+    for (int64_t left = length; usable.count && left > 0; next = (next + 1) % usable.count) {
+        Part part = usable.items[next];
+        if (chain.count && !joins_with(joiner, chain.items[0].sample, part.sample)) continue;
+        part.tokens.count = (int)MIN(part.tokens.count, left);
+        left -= part.tokens.count;
+        LIST_PUSH(&joiner->arena, chain, part);
+    }
+    return chain;
+}
+
+// An axis that is not as long as the leading one has tokens of its own, and gives all of them.
+static bool has_own_tokens(const Joiner *joiner, const Part *part, int input) {
+    return length_of(joiner, part->sample, input) != length_of(joiner, part->sample, joiner->lead);
+}
+
+static int64_t tokens_given(const Joiner *joiner, const Part *part, int input) {
+    return has_own_tokens(joiner, part, input) ? length_of(joiner, part->sample, input) : part->tokens.count;
+}
+
+static void append_part(const Joiner *joiner, const Part *part, int input, Tensor *joined, int64_t start) {
+    const Tensor *from = &part->sample->tensors[input];
+    int axis = joiner->axes[input];
+    int64_t bytes = inner_count(from, axis) * dtype_bytes(from->type), count = tokens_given(joiner, part, input);
+    int64_t rows = count && bytes ? (int64_t)tensor_bytes(from) / (from->dims[axis] * bytes) : 0;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < count; i++) {
+            int64_t position = has_own_tokens(joiner, part, input) ? i : part->tokens.items[i];
+            memcpy((char *)joined->data + (row * joined->dims[axis] + start + i) * bytes,
+                   (const char *)from->data + (row * from->dims[axis] + position) * bytes, (size_t)bytes);
+        }
+}
+
+static Tensor join_input(const Joiner *joiner, Arena *arena, const Chain *chain, int input, int64_t length) {
+    Tensor joined = chain->items[0].sample->tensors[input];
+    Joining joining = joiner->joinings[input];
+    int axis = joiner->axes[input];
+    if (axis >= 0) {
+        joined.dims[axis] = 0;
+        LIST_EACH (part, *chain) joined.dims[axis] += tokens_given(joiner, part, input);
+    }
+    joined.data =
+        axis < 0 ? arena_copy(arena, joined.data, tensor_bytes(&joined)) : arena_alloc(arena, tensor_bytes(&joined));
+    int64_t start = 0, count = tensor_count(&joined);
+    for (int i = 0; axis >= 0 && i < chain->count; i++) {
+        append_part(joiner, &chain->items[i], input, &joined, start);
+        start += tokens_given(joiner, &chain->items[i], input);
+    }
+    for (int64_t i = 0; joining >= JOIN_COUNTING && i < count; i++) {
+        int64_t value =
+            joining == JOIN_LENGTH ? length : integer_at(&joined, 0) + i / inner_count(&joined, axis) % length;
+        number_store(joined.type, joined.data, i, (Number){.integer = value});
+    }
+    return joined;
+}
+
+// Returns NULL if there are no parts, or if the model does not take the result.
+static Tensor *join_sample(Joiner *joiner, Arena *arena, bool counted, int number, int64_t length) {
+    Chain chain = chain_of(joiner, counted, number, length);
+    if (!chain.count) return NULL;
+    Tensor *tensors = NEW_ARRAY(arena, Tensor, joiner->network->inputs.count);
+    for (int i = 0; i < joiner->network->inputs.count; i++) tensors[i] = join_input(joiner, arena, &chain, i, length);
+    Error refusal;
+    return runner_run(&joiner->runner, tensors, &refusal) ? tensors : NULL;
+}
+
+static bool takes_length(Joiner *joiner, int64_t length) {
+    Arena arena = {0};
+    bool takes = join_sample(joiner, &arena, joiner->parts.items[0].sample->counted, 0, length);
+    arena_free(&arena);
+    return takes;
+}
+
+// The longest from `low` to `high` that the model takes, in steps. It may take only multiples of something.
+static int64_t longest_taken(Joiner *joiner, int64_t low, int64_t high, int64_t step) {
+    for (int64_t steps = (high - low) / step; steps > 0;) {
+        int64_t half = (steps + 1) / 2;
+        bool takes = takes_length(joiner, low + half * step);
+        low += takes ? half * step : 0;
+        steps = takes ? steps - half : half - 1;
+    }
+    return low;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
+// What the samples' lengths are like.
+typedef struct Reach {
+    int64_t longest, step; // all are multiples of the second
+    int64_t aim;           // 0 when they are long enough
+} Reach;
+
+static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, Error *err) {
+    const InputSpecs *inputs = &joiner->network->inputs;
+    double token_bytes = 1;
+    LIST_EACH (part, joiner->parts) {
+        int64_t length = length_of(joiner, part->sample, joiner->lead);
+        reach->longest = MAX(reach->longest, length);
+        reach->step = common_divisor(reach->step, length);
+        token_bytes = fmax(token_bytes, (double)tensor_bytes(&part->sample->tensors[joiner->lead]) / (double)length);
+    }
+    int64_t aim = MAX(OPEN_LENGTH, 2 * reach->longest), reached = 0;
+    if (max_shapes &&
+        !shapes_size(max_shapes, inputs, &inputs->items[joiner->lead], joiner->axes[joiner->lead], &aim, err))
+        return false;
+    aim = (int64_t)fmin((double)aim, LARGEST_JOINED / token_bytes);
+    if (aim > 0 && !takes_length(joiner, aim)) {
+        int64_t coarse = longest_taken(joiner, 0, aim, reach->step);
+        aim = longest_taken(joiner, coarse, MIN(aim, coarse + reach->step), 1);
+    }
+    LIST_EACH (part, joiner->parts) reached += part->tokens.count >= long_enough * (double)aim;
+    reach->aim = (double)reached < long_share * joiner->parts.count ? aim : 0;
+    return true;
+}
+
+static void fill_request(Joiner *joiner, const Reach *reach, JoinRequest *request) {
+    Network *network = joiner->network;
+    double work = request->work;
+    for (int number = 0; number < request->most && (!request->joined.count || work > 0); number++) {
+        int64_t length = (int64_t)(length_shares[number % COUNT_OF(length_shares)] * (double)reach->aim);
+        length = length == reach->aim || length <= reach->longest ? reach->aim : length - length % reach->step;
+        Tensor *tensors = join_sample(joiner, network->arena, request->counted, number, length);
+        if (!tensors) continue;
+        KeptSample sample = {sample_hash(tensors, network->inputs.count), request->counted, tensors};
+        LIST_PUSH(network->arena, request->joined, sample);
+        request->length = MAX(request->length, length);
+        network_expect(network, tensors);
+        work -= network_work(network);
+    }
+}
+
+static int leading_input(const Joiner *joiner, const KeptSample *sample) {
+    int lead = -1;
+    for (int i = 0; i < joiner->network->inputs.count; i++)
+        if (joiner->axes[i] >= 0 && (lead < 0 || length_of(joiner, sample, i) > length_of(joiner, sample, lead)))
+            lead = i;
+    return lead;
+}
+
+bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_shapes, JoinRequest *requests, int count,
+                  Error *err) {
+    Joiner joiner = {network, .axes = NEW_ARRAY(network->arena, int, network->inputs.count),
+                     .joinings = NEW_ARRAY(network->arena, Joining, network->inputs.count), .device = DEVICE_CPU};
+    if (!kept->count || !find_length_axes(network, joiner.axes)) return true;
+    joiner.values = block_values(network->graph->top, network->arena);
+    joiner.lead = leading_input(&joiner, kept->items);
+    Reach reach = {0};
+    bool ok = runner_open(&joiner.runner, network->graph, want_probes, &joiner, &joiner.device, err) &&
+              find_parts(&joiner, kept, err);
+    if (ok && joiner.parts.count) {
+        choose_joinings(&joiner);
+        ok = find_reach(&joiner, max_shapes, &reach, err);
+    }
+    for (int i = 0; ok && reach.aim && i < count; i++) fill_request(&joiner, &reach, &requests[i]);
+    runner_close(&joiner.runner);
+    arena_free(&joiner.arena);
+    return ok;
+}

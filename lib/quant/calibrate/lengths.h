@@ -1,0 +1,21 @@
+// Joins samples end to end, for a model that takes longer sequences than they are.
+#pragma once
+#include "quant/calibrate/kept.h"
+#include "quant/network/network.h"
+
+// Whether an input has a free size along which the model's values may change their ranges.
+bool network_has_length(Network *network);
+
+typedef struct JoinRequest {
+    bool counted; // joins the samples that are in the statistics, or else those that are held out
+    int most;     // samples to make
+    double work;  // operations that running them may take; one is made whatever it costs
+    // Results.
+    KeptSamples joined; // the longest first; none when the samples are long enough
+    int64_t length;     // of that one
+} JoinRequest;
+
+// The length aimed at is that of `max_shapes`, which may be NULL, or the model's own limit, which is found by trial.
+// The samples live in the network's arena.
+bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_shapes, JoinRequest *requests, int count,
+                  Error *err);

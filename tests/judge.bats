@@ -1,0 +1,104 @@
+#!/usr/bin/env bats
+# The error that onnx-qdq and plan-diff report is the one that a user finds on fresh inputs.
+# shellcheck disable=SC2154
+load helpers
+load judge/checks
+
+setup_file() {
+    export CASES=$BATS_FILE_TMPDIR
+    PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/cases.py" "$CASES"
+}
+
+check() {
+    judged "$CASES/$1" samples fresh
+    is_honest
+}
+
+@test "rows that depend on each other are calibrated and judged together" {
+    for name in pairs reversed_rows; do
+        check "$name"
+        contains "$said" "32 samples"
+    done
+}
+
+@test "the budget holds up to the model's own limit of length, on the first axis too" {
+    check time_first
+    holds '.quant.checked_length == 64' run.json
+    check growing_positions
+    holds '.quant.checked_length == 200' run.json
+}
+
+@test "--max-shapes limits the length, and reaches the plan" {
+    model=$CASES/growing_positions
+    onnx-calib "$model/model.onnx" --data "$model/samples" --max-shapes x:2x50x32 | onnx-qdq >q.json
+    holds '.quant.checked_length == 50 and .shapes.max == "x:2x50x32"' q.json
+}
+
+@test "statistics from short samples alone cannot pass for good at every length" {
+    model=$CASES/growing_positions
+    onnx-calib "$model/model.onnx" --data "$model/samples" --max-shapes x:2x12x32 -o short.calib
+    run -0 --separate-stderr onnx-qdq "$model/model.onnx" --calib short.calib --max-error inf
+    holds '.quant.error > 0.3'
+    contains "$stderr" "when long"
+}
+
+@test "padding is found by what a mask does, in any sense and under any name" {
+    for case in true_at_padding:mask three_levels:attention_mask unnamed_causal:input_1 infinite_mask:bias; do
+        check "${case%:*}"
+        contains "$said" "the input \"${case#*:}\" marks" "as padding"
+    done
+}
+
+@test "an input that is only called a mask, or that masks other tokens, hides no error" {
+    check called_mask
+    [[ $said != *"as padding"* ]]
+    check cross_attention
+    holds '.quant.raised == 1 and .quant.padding_error == null' run.json
+}
+
+@test "huge constants in an output hide no error, from onnx-qdq or from plan-diff" {
+    for name in filled_logits mostly_filled huge_biases; do
+        check "$name"
+        onnx-qdq "$CASES/$name/model.onnx" --data "$CASES/$name/samples" --max-error inf | plan-build | plan-diff >diff.json
+        holds '.quant.error > 0.3 and .diff.error > 0.3' diff.json
+    done
+}
+
+@test "samples that repeat count once" {
+    model=$CASES/pairs
+    mkdir once often
+    for number in 0 1 2 3 4 5; do
+        cp "$model/samples/00$number.npz" once
+        for copy in a b c d e; do cp "$model/samples/00$number.npz" "often/$copy$number.npz"; done
+    done
+    onnx-calib "$model/model.onnx" --data once -o once/model.calib
+    run -0 --separate-stderr onnx-calib "$model/model.onnx" --data often -o often/model.calib
+    contains "$stderr" "4 samples" "2 held out" "24 more repeated"
+    cmp once/model.calib often/model.calib
+}
+
+@test "the summary gives the error's uncertainty, and an error that only just fits is not trusted" {
+    model=$CASES/reversed_rows
+    onnx-calib "$model/model.onnx" --data "$model/samples" >calibrated.json
+    run -0 --separate-stderr onnx-qdq <calibrated.json
+    holds '.quant | .raised == 0 and .uncertainty > 0 and .uncertainty < .error / 4'
+    contains "$stderr" " +- "
+    onnx-qdq --max-error "$(jq '.quant | .error + .uncertainty / 2' <<<"$output")" <calibrated.json >q.json
+    holds '.quant.raised > 0' q.json
+}
+
+@test "onnx-qdq gives the shares that plan-build gives" {
+    judged "$CASES/true_at_padding" samples fresh
+    holds '.quant.share == .build.share and (.quant.share | length) > 1' run.json
+}
+
+@test "an infinity that reaches a product is an error that names the sample" {
+    "$PYTHON" -c 'import numpy as np; np.savez("bad.npz", x=np.full((4, 32), np.inf, np.float32))'
+    run -1 onnx-calib "$CASES/pairs/model.onnx" --data bad.npz
+    contains "$output" "bad.npz" "infinity"
+}
+
+@test "a low share comes with its cause and what to try" {
+    judged "$CASES/filled_logits" samples fresh --max-error 0.005
+    contains "$said" "under half of the work" '"y" has an error' '"fragile" adds the most' "try: --outputs"
+}
