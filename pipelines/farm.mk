@@ -33,6 +33,7 @@ settings   = $(foreach name,$1,$(name)=$(call quote,$(call setting,$(name))))
 farm       = $(call settings,FARM LAUNCHER SRUN_CPU SRUN_GPU CPU_HOSTS GPU_HOSTS GPUS) bash $(farm_home)farm/main.sh
 
 # Make sees each model only by an id of harmless characters, never by its path.
+override FARM := $(strip $(FARM))
 ifneq ($(words $(FARM)),1)
 $(error FARM, the folder for the results, must be one word)
 endif

@@ -22,6 +22,13 @@ setup() {
     tar tf farm/residual/int8.native.plan
 }
 
+@test "settings may be followed by comments, and paths may start from the home folder" {
+    write_farm "MODELS = ~/residual.onnx  # one" "DATA = ~/samples  # samples" "FARM = results	# here" "LAUNCHER = local # no cluster" \
+        "TARGETS = cpu # no GPU"
+    HOME=$PWD farm plans
+    holds '.quant.error > 0' results/residual/int8.cpu.jsonl
+}
+
 @test "only what changed is redone: an option, the data, a weight file, a stage's script, a lost plan" {
     printf '#!/bin/sh\nexec plan-diff\n' >score && chmod +x score
     write_farm "MODELS = residual.onnx scattered" "DATA = samples" "DIFF.model = ./score" "$QUICK"

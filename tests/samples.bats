@@ -15,7 +15,7 @@ setup() {
 }
 
 # is PYTHON: fails unless the expression is true of `y`, the arrays in the result.
-is() { "$PYTHON" -c "import sys, numpy as np; y = np.load(sys.argv[1]); assert $1, dict(y)" "$result"; }
+is() { "$PYTHON" -c "import sys, numpy as np; y = np.load(sys.argv[1]); assert ($1), dict(y)" "$result"; }
 
 # gives_reference PLAN DATA [OPTION..]
 gives_reference() {
@@ -62,6 +62,11 @@ refuses() {
 
 @test "a sample that cannot be read is never left out unseen" {
     image=plain refuses small.plan mixed "2.bmp" "neither a JPEG nor a PNG"
+    for extension in ppm pgm jp2 tga; do
+        image=plain refuses small.plan <(tar -c mixed/* --transform "s/bmp/$extension/") "2.$extension" "neither"
+    done
+    run -0 plan-run free.plan --data "same/rows of x" -o "$BATS_TEST_TMPDIR/other.npz"
+    contains "$output" "passed over 2 files" "README.txt"
     ln x.npy "$BATS_TEST_TMPDIR/again.npy" && ln -s x.npy "$BATS_TEST_TMPDIR/soft.npy"
     for link in again soft; do
         refuses free.plan <(tar -c x.npy -C "$BATS_TEST_TMPDIR" $link.npy) "$link.npy: it is a link" "--dereference"
@@ -82,6 +87,29 @@ refuses() {
     gives_reference free.plan - <x.npy
 }
 
+@test "every array of a file or a pipe is read, and every tar of several" {
+    gives_reference free.plan - < <(cat "same/rows of x"/{1..10}.npy)
+    cat "same/rows of x"/{1..10}.npy >"$BATS_TEST_TMPDIR/appended.npy"
+    gives_reference free.plan "$BATS_TEST_TMPDIR/appended.npy"
+    gives_reference free.plan <(tar -c "same/rows of x"/{1..3}.npy && tar -c "same/rows of x"/{4..10}.npy)
+}
+
+@test "files that were joined and cannot be told apart, and a tar that is cut between members, are errors" {
+    refuses free.plan <(cat same/named.npz same/named.npz) "one .npz or zip file after another"
+    refuses free.plan <(cat x.npy same/rows.jsonl) "does not start as a .npy file does"
+    image=plain refuses small.plan <(cat tiny.png tiny.png) "one image after another"
+    refuses free.plan <(tar -c "same/rows of x"/{1..10}.npy | head -c 3072) "cut short"
+    refuses free.plan <(tar -c "same/rows of x"/{1..10}.npy | head -c 3072 | gzip) "cut short"
+    cp -r text-files "$BATS_TEST_TMPDIR" && cat text-files/ids.npy >>"$BATS_TEST_TMPDIR/text-files/ids.npy"
+    refuses text.plan "$BATS_TEST_TMPDIR/text-files" "more than one array"
+}
+
+@test "labels beside the samples do not run as a sample" {
+    refuses free.plan labelled/unnamed "images.npy" "classes.npy" "not both samples"
+    for data in labelled/{named,beside}; do gives_reference free.plan "$data"; done
+    gives_reference free.plan <(tar -c --sort=name labelled/named)
+}
+
 @test "a longer first axis is cut into batches, and the padding of the last one is not in the outputs" {
     run -0 gives_reference fixed.plan x.npy
     contains "$output" "3 inferences"
@@ -92,7 +120,9 @@ refuses() {
 }
 
 @test "a batch is never padded when an output would show it" {
-    refuses total.plan x.npy "rows 8 to 9" "takes 4 rows at once and these are 2" '"total"'
+    refuses total.plan x.npy "not proved independent" "--batch"
+    run -1 plan-run total.plan --data x.npy --batch 4 -o "$result"
+    contains "$output" "rows 8 to 9" "takes 4 rows at once and these are 2" '"total"'
 }
 
 @test "several inputs come from an .npz or from a file each, converted when nothing is lost" {
@@ -163,6 +193,27 @@ refuses() {
 @test "the yolo preset makes a letterbox" {
     plan-run picture.plan --data pictures --image yolo,size=96 -o "$result"
     "$PYTHON" "$ROOT/tests/samples/pictures.py" yolo pictures "$result"
+}
+
+@test "the yolox preset puts it at the top left" {
+    plan-run picture.plan --data pictures --image yolox,size=96 -o "$result"
+    "$PYTHON" "$ROOT/tests/samples/pictures.py" yolox pictures "$result"
+}
+
+@test "a 16-bit PNG keeps its 16 bits" {
+    plan-run grey.plan --data deep.png --image range=65535 -o "$result"
+    is "(y['x_out'].ravel() == 1000 + np.arange(64)).all()"
+    plan-run deep.plan --data deep.png --image plain -o "$result"
+    is "(y['x_out'].ravel() == 1000 + np.arange(64)).all()"
+}
+
+@test "--image fills a model's other inputs from each picture's size" {
+    image=plain refuses detector.plan pictures 'nothing fills "sizes"' "@sizes="
+    image=plain,@size=1 refuses detector.plan pictures 'no input "size"' "try: sizes"
+    plan-run detector.plan --data pictures --batch 4 -o "$result" \
+        --image 'size=10x20,@sizes=width:height,@factors=scale-y:scale-x,@mask=1,@threshold=0.25'
+    is "y['sizes_out'][[0, 4]].tolist() == [[501, 333], [50, 30]] and np.allclose(y['factors_out'][4], [1 / 3, 0.4])
+        and y['mask_out'].shape == (15, 10, 20) and y['mask_out'].all() and (y['threshold_out'] == 0.25).all()"
 }
 
 @test "the model's input decides an image's layout, channels and type" {

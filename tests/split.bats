@@ -21,11 +21,17 @@ inputs_of() { onnx-info "$1" | awk '$1 == "input" { printf "%s", $2 }'; }
     [[ $("$UNITS/upgrade" pair.onnx /dev/null) != "$hash" ]]
 }
 
-@test "weights that are external already are not copied" {
+@test "weights that are external already are not copied, if their file is named by its content" {
     run -0 --separate-stderr onnx-split scattered/model.onnx
     holds '.model == "scattered/model.onnx"'
+    onnx-split residual.onnx -o split/m.onnx | onnx-split --parts 2 --out-dir split
+    [[ $(find . -name '*.weights' | wc -l) == 1 ]]
+    oracle chain residual.onnx split/*.part{1,2}.onnx
+}
+
+@test "an output does not change when the source's weights are saved again" {
     onnx-split scattered/model.onnx --parts 2 --out-dir scattered
-    [[ -z $(find . -name '*.weights') ]]
+    onnx-info --files scattered/model.onnx | xargs truncate --size 0
     oracle chain residual.onnx scattered/*.part{1,2}.onnx
 }
 

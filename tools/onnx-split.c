@@ -23,6 +23,7 @@ static const Option options[] = {
     TEXT_OPTION("bisect", &settings.bisect, "CMD", "shrink the model to a small subgraph on which CMD still fails"),
     PATH_OPTION("data", &settings.data, "PATH", "samples, from which each piece's own inputs are computed"),
     TEXT_OPTION("image", &settings.image, "SPEC", IMAGE_OPTION_HELP),
+    INTEGER_OPTION("batch", &settings.batch, "N", BATCH_OPTION_HELP, .low = 1),
     {0}};
 
 static const Example examples[] = {

@@ -58,9 +58,15 @@ bool file_identify(const char *path, FileIdentity *identity) {
     return true;
 }
 
+// The first is held open meanwhile: were it replaced, a new file could take its number.
 bool file_same(const char *a, const char *b) {
-    FileIdentity first, second;
-    return file_identify(a, &first) && file_identify(b, &second) && !memcmp(&first, &second, sizeof first);
+    struct stat first;
+    FileIdentity second;
+    int held = open(a, O_PATH | O_CLOEXEC);
+    bool same = held >= 0 && !fstat(held, &first) && file_identify(b, &second) && first.st_dev == second.device &&
+                first.st_ino == second.inode;
+    if (held >= 0) close(held);
+    return same;
 }
 
 // With its parents.
@@ -243,4 +249,11 @@ const char *path_folder(Arena *arena, const char *path) {
 bool path_ends_with(const char *path, const char *suffix) {
     size_t length = strlen(path), suffix_length = strlen(suffix);
     return length >= suffix_length && !strcasecmp(path + length - suffix_length, suffix);
+}
+
+bool name_has_hash(const char *name) {
+    enum { HASH_DIGITS = 12 };
+    for (; (name = strpbrk(name, "-.")); name++)
+        if (strspn(name + 1, "0123456789abcdef") == HASH_DIGITS && name[1 + HASH_DIGITS] == '.') return true;
+    return false;
 }

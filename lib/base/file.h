@@ -46,7 +46,8 @@ int file_open_scratch(const char *folder); // a descriptor of a new file that ha
 
 bool file_write(const char *path, const void *data, size_t bytes, Error *err); // all of the above
 
-const char *path_base(const char *path);                   // a/b.onnx -> b.onnx
-const char *path_stem(Arena *arena, const char *path);     // a/b.onnx -> b
-const char *path_folder(Arena *arena, const char *path);   // a/b.onnx -> a, and b.onnx -> .
+const char *path_base(const char *path);                 // a/b.onnx -> b.onnx
+const char *path_stem(Arena *arena, const char *path);   // a/b.onnx -> b
+const char *path_folder(Arena *arena, const char *path); // a/b.onnx -> a, and b.onnx -> .
+bool name_has_hash(const char *name); // as in NAME-HASH.plan and NAME.HASH.weights, which the tools write
 bool path_ends_with(const char *path, const char *suffix); // in either case

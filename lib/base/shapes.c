@@ -127,6 +127,12 @@ static bool unknown_input(const char *name, const InputSpecs *inputs, Error *err
     return inputs_lack(inputs, name, err);
 }
 
+bool inputs_have_rows(const InputSpecs *inputs) {
+    LIST_EACH (input, *inputs)
+        if (input->by_rows) return true;
+    return false;
+}
+
 bool input_takes(const InputSpec *input, int rank, const int64_t *dims) {
     if (rank != input->rank) return false;
     for (int axis = 0; axis < rank; axis++)

@@ -28,6 +28,7 @@ static inline InputAxis free_axis(const char *symbol) { return (InputAxis){0, 1,
 
 const InputSpec *inputs_find(const InputSpecs *inputs, const char *name); // NULL when absent
 bool inputs_lack(const InputSpecs *inputs, const char *name, Error *err); // the error for that, with the nearest name
+bool inputs_have_rows(const InputSpecs *inputs);                          // any is `by_rows`
 bool input_takes(const InputSpec *input, int rank, const int64_t *dims);
 
 typedef struct NamedShape {

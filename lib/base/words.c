@@ -61,6 +61,12 @@ char *printable_text(Arena *arena, const char *text) {
     return copy;
 }
 
+bool is_listed(const char *list, const char *word, size_t length) {
+    for (size_t listed; *list; list += listed + strspn(list + listed, " "))
+        if ((listed = strcspn(list, " ")) == length && !strncasecmp(list, word, length)) return true;
+    return false;
+}
+
 bool choice_parse(const char *choices, const char *value, int *chosen, Error *err) {
     const char *choice = choices;
     for (int place = 0; *choice; place++) {

@@ -11,6 +11,8 @@ typedef struct Nearest {
 } Nearest;
 
 void nearest_offer(Nearest *nearest, const char *candidate);
+// Whether the word is, in either case, among those that spaces separate in the list.
+bool is_listed(const char *list, const char *word, size_t length);
 // Sets *chosen to the place of `value`, in either case, among choices such as "max|entropy|mse".
 bool choice_parse(const char *choices, const char *value, int *chosen, Error *err);
 

@@ -66,6 +66,7 @@ static Tensor *pick_inputs(Bench *bench, const char *shapes, bool one_row, Error
         return job_made_inputs(job, settings, &inputs, shapes, err);
     SampleOptions options = job_sample_options(job, settings);
     if (one_row) options.batch = 1;
+    if (shapes && !options.batch) options.batch = INT64_MAX; // only the time is wanted, so any rows may fill them
     Shapes exact;
     inputs.items = arena_copy(job->arena, inputs.items, inputs.count * sizeof(InputSpec));
     if (shapes_parse(job->arena, shapes, &exact, err) && shapes_check(&exact, &inputs, err) &&
@@ -259,8 +260,8 @@ static bool bench_inputs(Bench *bench, const char *shapes, bool one_row, Error *
 static bool bench_shapes(Bench *bench, const char *shapes, Error *err) {
     const RunSettings *settings = &bench->settings->run;
     const InputSpecs *inputs = &bench->loaded.inputs;
-    bool tries_one_row = !settings->data && !settings->batch && wants_record_samples(bench, shapes) && inputs->count &&
-                         inputs->items[0].rank > 1;
+    bool tries_one_row =
+        !settings->data && !settings->batch && wants_record_samples(bench, shapes) && inputs_have_rows(inputs);
     return (tries_one_row && bench_inputs(bench, shapes, true, err)) || bench_inputs(bench, shapes, false, err);
 }
 

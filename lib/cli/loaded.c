@@ -2,13 +2,9 @@
 #include "cli/loaded.h"
 #include "base/words.h"
 #include "data/results.h"
-#include "onnx/model.h"
 #include "program/inputs.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <string.h>
 
 // trtexec's --device takes a bare number.
 static bool parse_device(const RunSettings *settings, int *device, Error *err) {
@@ -45,10 +41,7 @@ void loaded_plan_close(LoadedPlan *loaded) {
 }
 
 SampleOptions job_sample_options(Job *job, const RunSettings *settings) {
-    return (SampleOptions){.path = job_setting(job, "data", settings->data),
-                           .image = job_setting(job, "image", settings->image),
-                           .batch = settings->batch,
-                           .parse_tensor = onnx_parse_tensor};
+    return job_samples(job, settings->data, settings->image, settings->batch);
 }
 
 Tensor *job_made_inputs(Job *job, const RunSettings *settings, const InputSpecs *inputs, const char *shapes,
@@ -118,21 +111,11 @@ static bool run_loaded(Job *job, const RunSettings *settings, const char *shapes
     return true;
 }
 
-// An .npz that is already in the folder of samples is one of them.
-static bool check_not_sample(const Output *output, const char *data, Error *err) {
-    char folder[PATH_MAX], file[PATH_MAX];
-    if (!data || !realpath(data, folder) || !realpath(output->path, file)) return true;
-    size_t length = strlen(folder);
-    if (strncmp(file, folder, length) || file[length] != '/') return true;
-    error_set(err, "the output %s would overwrite the input: it is one of the samples in %s", output->path, data);
-    return error_hint(err, "an output outside that folder");
-}
-
 bool run_samples(Job *job, const RunSettings *settings, const char *shapes, Error *err) {
-    const char *data = job_sample_options(job, settings).path; // first, as the output's name depends on the samples
+    job_sample_options(job, settings); // first, as the output's name depends on the samples
     Output *output = job_output(job, ".npz", err);
     LoadedPlan loaded = {0};
-    bool done = output && check_not_sample(output, data, err) && loaded_plan_open(job, settings, &loaded, err) &&
+    bool done = output && loaded_plan_open(job, settings, &loaded, err) &&
                 run_loaded(job, settings, shapes, &loaded, output, err);
     loaded_plan_close(&loaded);
     return done;

@@ -1,8 +1,7 @@
 // A job's plan, loaded on a device: what plan-run and plan-bench both start from.
 #pragma once
-#include "cli/tool.h"
+#include "cli/samples.h"
 #include "data/image.h"
-#include "data/samples.h"
 #include "runtime/engine.h"
 
 // Where the plan runs, and on what.
@@ -15,10 +14,7 @@ typedef struct RunSettings {
 #define RUN_OPTIONS(settings, data_help)                                                                               \
     PATH_OPTION("data", &(settings).data, "PATH", data_help),                                                          \
         TEXT_OPTION("image", &(settings).image, "SPEC", IMAGE_OPTION_HELP),                                            \
-        INTEGER_OPTION("batch", &(settings).batch, "N",                                                                \
-                       "the most rows in one inference, where the first axis is free (default: arrays as they are, "   \
-                       "and images one at a time)",                                                                    \
-                       .low = 1),                                                                                      \
+        INTEGER_OPTION("batch", &(settings).batch, "N", BATCH_OPTION_HELP, .low = 1),                                  \
         TEXT_OPTION("raw-inputs", &(settings).raw_inputs, "NAME:FILE,..", "inputs from files of raw elements",         \
                     .aliases = "loadInputs"),                                                                          \
         TEXT_OPTION("device", &(settings).device, "cpu|cuda[:N]",                                                      \

@@ -14,6 +14,9 @@ static bool check_record(const json_t *record, Error *err) {
         if (value && !json_is_string(value) && !json_is_null(value))
             return error_set(err, "\"%s\" is not a string", texts[i]);
     }
+    const json_t *batch = json_object_get(record, "batch");
+    if (batch && !json_is_null(batch) && json_integer_value(batch) < 1)
+        return error_set(err, "\"batch\" is not a whole number above 0");
     return true;
 }
 

@@ -1,4 +1,4 @@
-// A job's outputs: their names, and the rule that they replace no input and appear together.
+// A job's outputs: their names, and the rule that they appear together.
 #include "cli/outputs.h"
 #include "cli/terminal.h"
 
@@ -10,14 +10,6 @@
 
 enum { MAX_NAME_LETTERS = 80 };
 
-void note_input(Map *inputs, const char *path) {
-    FileIdentity identity;
-    if (path && file_identify(path, &identity))
-        *map_slot(inputs, &identity, sizeof identity) = arena_printf(inputs->arena, "%s", path);
-}
-
-void job_protect(Job *job, const char *path) { note_input(&job->state->inputs, path); }
-
 const char *job_setting(Job *job, const char *key, const char *option) {
     if (option) record_set_text(job->record, key, option);
     const char *value = option ? option : record_text(job->record, key);
@@ -26,18 +18,8 @@ const char *job_setting(Job *job, const char *key, const char *option) {
     return arena_printf(job->arena, "%s", value);
 }
 
-static bool check_not_input(const Job *job, const char *path, Error *err) {
-    FileIdentity identity;
-    if (!file_identify(path, &identity)) return true;
-    const char *input = map_find(&job->state->inputs, &identity, sizeof identity);
-    if (!input) input = map_find(&job->state->invocation->inputs, &identity, sizeof identity);
-    if (!input) return true;
-    error_set(err, "the output %s would overwrite the input %s", path, input);
-    return error_hint(err, "another name for the output");
-}
-
-static Output *open_output(Job *job, const char *path, Error *err) {
-    if (!check_not_input(job, path, err)) return NULL;
+static Output *open_output(Job *job, const char *path, const char *suffix, Error *err) {
+    if (!job_may_write(job, path, suffix, err)) return NULL;
     LIST_EACH (other, job->state->outputs) {
         if (!(*other)->stream || !(*other)->temporary || strcmp((*other)->path, path)) continue;
         error_set(err, "two outputs are both named %s", path);
@@ -57,24 +39,36 @@ static bool check_unwritten(const Job *job, const char *path, Error *err) {
 }
 
 Output *job_output_at(Job *job, const char *path, Error *err) {
-    return check_unwritten(job, path, err) ? open_output(job, path, err) : NULL;
+    return check_unwritten(job, path, err) ? open_output(job, path, NULL, err) : NULL;
+}
+
+static bool reads_samples(const Tool *tool) {
+    for (const Option *option = tool->options; option && option->name; option++)
+        if (option->kind == OPTION_PATH && !strcmp(option->name, "data")) return true;
+    return false;
 }
 
 // Runs that could write different contents get different hashes, and the same run gets the same one again.
 static uint64_t job_hash(Job *job) {
-    static const char *const keys[] = {"name", "data", "image", "shapes", "calib"};
+    static const char *const keys[] = {"name", "data", "image", "shapes", "calib", "batch", "padding"};
     const Invocation *invocation = job->state->invocation;
     char resolved[PATH_MAX];
     Text text = {.arena = job->arena};
     text_printf(&text, "%s\n%s\n", invocation->tool->name,
                 job->input && realpath(job->input, resolved) ? resolved : "");
-    LIST_EACH (given, invocation->line.given)
-        text_printf(&text, "%s=%s\n", given->option->name, given->value ? given->value : "");
+    LIST_EACH (given, invocation->line.given) {
+        bool is_path = given->option->kind == OPTION_PATH || given->option->kind == OPTION_PATHS;
+        text_printf(&text, "%s=%s %s\n", given->option->name, given->value ? given->value : "",
+                    is_path ? job_input_stamp(job, given->value) : "");
+    }
     for (int i = 0; i < COUNT_OF(keys); i++) {
         char *value = json_dumps(json_object_get(job->record, keys[i]), JSON_ENCODE_ANY | JSON_SORT_KEYS);
         text_printf(&text, "%s\n", value ? value : "");
         free(value);
     }
+    text_printf(&text, "%s\n", job_input_stamp(job, record_text(job->record, "calib")));
+    if (reads_samples(invocation->tool))
+        text_printf(&text, "%s", job_input_stamp(job, record_text(job->record, "data")));
     return XXH3_64bits(text.chars, text.length);
 }
 
@@ -84,8 +78,9 @@ static const char *default_path(Job *job, const char *suffix) {
     for (char *letter = name; *letter; letter++)
         if (!isalnum((unsigned char)*letter) && (letter == name || !strchr("-.", *letter))) *letter = '_';
     const char *folder = job->state->invocation->out_dir;
+    if (!job->state->hash) job->state->hash = job_hash(job);
     return arena_printf(job->arena, "%s%s%s-%012llx%s", folder, path_ends_with(folder, "/") ? "" : "/", name,
-                        (unsigned long long)(job_hash(job) >> 16), suffix);
+                        (unsigned long long)(job->state->hash >> 16), suffix);
 }
 
 Output *job_output(Job *job, const char *suffix, Error *err) {
@@ -100,13 +95,13 @@ Output *job_output(Job *job, const char *suffix, Error *err) {
         path = arena_printf(job->arena, "%.*s%s%s", folder_length, path, path_stem(job->arena, path), suffix);
     }
     if (!state->main_path) state->main_path = path;
-    return open_output(job, path, err);
+    return open_output(job, path, suffix, err);
 }
 
 bool job_commit(Job *job, Error *err) {
     JobState *state = job->state;
     LIST_EACH (output, state->outputs)
-        if ((*output)->stream && !(check_not_input(job, (*output)->path, err) && output_flush(*output, err)))
+        if ((*output)->stream && !(job_may_write(job, (*output)->path, NULL, err) && output_flush(*output, err)))
             return false;
     for (int i = state->outputs.count - 1; i >= 0; i--) {
         Output *output = state->outputs.items[i];

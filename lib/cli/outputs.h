@@ -3,6 +3,12 @@
 #include "base/map.h"
 #include "cli/tool.h"
 
+// The files and folders that have been read, or that a record descends from.
+typedef struct InputFiles {
+    Map by_identity;        // the files' paths, by FileIdentity
+    Strings paths, folders; // with links resolved
+} InputFiles;
+
 // One run of a tool.
 typedef struct Invocation {
     Arena *arena;
@@ -10,8 +16,8 @@ typedef struct Invocation {
     CommandLine line;
     const char *output, *out_dir;
     Strings files;
-    Map inputs;  // the paths of `files`, by FileIdentity
-    Map written; // the paths of the outputs so far
+    InputFiles inputs; // `files`
+    Map written;       // the paths of the outputs so far
     Progress *progress;
     int status;
     bool stopped; // standard output is lost
@@ -19,12 +25,22 @@ typedef struct Invocation {
 
 typedef struct JobState {
     Invocation *invocation;
-    Map inputs; // this job's, likewise
+    InputFiles inputs;
     LIST(Output *) outputs;
     const char *main_path;
+    uint64_t hash; // in the names of all its outputs; 0 until the first is opened
     json_t *added_records;
 } JobState;
 
-void note_input(Map *inputs, const char *path); // passes over NULL, and a file that is not there
+// inputs.c
+void note_input(InputFiles *inputs, const char *path); // passes over NULL, and a file that is not there
+void job_protect_inputs(Job *job);                     // those that its record and its options name
+// Fails if writing there would replace one of them. `suffix` is that of the output's kind, or NULL.
+bool job_may_write(const Job *job, const char *path, const char *suffix, Error *err);
+json_t *job_note_ancestors(const Job *job, json_t *record); // returns the record
+// Text that differs for any two things that a path could have held.
+const char *job_input_stamp(const Job *job, const char *path);
+
+// outputs.c
 bool job_commit(Job *job, Error *err);
 void job_discard(Job *job);

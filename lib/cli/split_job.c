@@ -30,9 +30,8 @@ static Output *open_at(void *context, const char *suffix, Error *err) {
 static SampleSink sink_at(Destination *to) { return (SampleSink){open_at, to, path_folder(to->job->arena, to->stem)}; }
 
 static SampleOptions given_samples(Job *job, const SplitSettings *settings) {
-    return (SampleOptions){.path = job_setting(job, "data", settings->data),
-                           .image = job_setting(job, "image", settings->image),
-                           .parse_tensor = onnx_parse_tensor};
+    job_keep_batch(job, settings->batch);
+    return job_samples(job, settings->data, settings->image, settings->batch);
 }
 
 // A farm takes a model that is quantized already straight to plan-build.
@@ -51,6 +50,7 @@ static void record_piece(json_t *record, const Output *model, bool takes_same_in
     if (takes_same_inputs) return;
     record_set_text(record, "data", inputs ? inputs->path : NULL);
     json_object_del(record, "image");
+    json_object_del(record, "batch");
     json_object_del(record, "shapes");
 }
 

@@ -3,7 +3,9 @@
 #include "cli/help.h"
 #include "cli/outputs.h"
 #include "cli/terminal.h"
+#include "data/walk.h"
 
+#include <fcntl.h>
 #include <omp.h>
 #include <signal.h>
 #include <string.h>
@@ -74,23 +76,13 @@ static void write_failure(Invocation *invocation, json_t *record, int status, co
     write_record(invocation, record);
 }
 
-static void protect_inputs(Job *job) {
-    const Invocation *invocation = job->state->invocation;
-    job_protect(job, job->input);
-    job_protect(job, record_text(job->record, "model"));
-    job_protect(job, record_text(job->record, "source"));
-    job_protect(job, record_text(job->record, "data"));
-    LIST_EACH (given, invocation->line.given)
-        if (given->option->kind == OPTION_PATH || given->option->kind == OPTION_PATHS) job_protect(job, given->value);
-}
-
 static bool run_step(Job *job, Error *err) {
     const Tool *tool = job->state->invocation->tool;
     if (!job->input) {
         error_set(err, "%s: the record has no \"%s\"", job->name, tool->input_key);
         return strcmp(tool->input_key, "plan") ? false : error_hint(err, "plan-build before %s", tool->name);
     }
-    protect_inputs(job);
+    job_protect_inputs(job);
     bool done = tool->step(job, err) && job_commit(job, err);
     progress_end(job->progress);
     job_discard(job);
@@ -104,12 +96,12 @@ static void run_job(Invocation *invocation, json_t *record) {
     const char *input = record_text(record, invocation->tool->input_key), *name = record_text(record, "name");
     if (!name && input) record_set_text(record, "name", name = path_stem(&arena, input));
     json_object_set_new(record, "manifest_version", json_integer(MANIFEST_VERSION));
-    JobState state = {.invocation = invocation, .inputs.arena = &arena, .added_records = json_array()};
+    JobState state = {.invocation = invocation, .inputs.by_identity.arena = &arena, .added_records = json_array()};
     Job job = {&arena, json_deep_copy(record), name ? name : "standard input", input, invocation->progress, &state};
     if (run_step(&job, &err)) {
         if (!json_array_size(state.added_records)) json_array_append(state.added_records, job.record);
         for (size_t i = 0; i < json_array_size(state.added_records); i++)
-            write_record(invocation, json_array_get(state.added_records, i));
+            write_record(invocation, job_note_ancestors(&job, json_array_get(state.added_records, i)));
     } else {
         write_failure(invocation, record, err.misused ? STATUS_MISUSED : STATUS_FAILED, &err);
     }
@@ -173,9 +165,9 @@ static void take_file(Invocation *invocation, const char *path, json_t *gathered
 static void run_gather(Invocation *invocation, json_t *records) {
     Arena arena = {0};
     Error err = {0};
-    JobState state = {.invocation = invocation, .inputs.arena = &arena};
+    JobState state = {.invocation = invocation, .inputs.by_identity.arena = &arena};
     Job job = {&arena, json_object(), "report", NULL, invocation->progress, &state};
-    protect_inputs(&job);
+    job_protect_inputs(&job);
     if (!invocation->tool->gather(&job, records, &err) || !job_commit(&job, &err))
         report(invocation, err.misused ? STATUS_MISUSED : STATUS_FAILED, &err);
     job_discard(&job);
@@ -185,7 +177,7 @@ static void run_gather(Invocation *invocation, json_t *records) {
 
 static void run_files(Invocation *invocation) {
     json_t *gathered = invocation->tool->gather ? json_array() : NULL;
-    invocation->inputs.arena = invocation->written.arena = invocation->arena;
+    invocation->inputs.by_identity.arena = invocation->written.arena = invocation->arena;
     LIST_EACH (path, invocation->files) note_input(&invocation->inputs, strcmp(*path, "-") ? *path : "/dev/stdin");
     LIST_EACH (path, invocation->files)
         if (!invocation->stopped) take_file(invocation, *path, gathered);
@@ -202,13 +194,11 @@ static bool check_encoding(int argc, char **argv, Error *err) {
 
 // A pattern after --data gives the option its first file, and makes operands of the others.
 static bool check_not_samples(const Strings *operands, Error *err) {
-    static const char *const extensions[] = {".npy", ".npz", ".jpg", ".jpeg", ".png"};
     LIST_EACH (operand, *operands) {
-        for (int i = 0; i < COUNT_OF(extensions); i++) {
-            if (!path_ends_with(*operand, extensions[i])) continue;
-            error_set(err, "%s holds samples, and stands where a model or a plan should", *operand);
-            return error_hint(err, "--data with one path: a file, or the folder that holds them all");
-        }
+        FileKind kind = kind_by_name(*operand);
+        if (kind != FILE_NPY && kind != FILE_NPZ && kind != FILE_IMAGE) continue;
+        error_set(err, "%s holds samples, and stands where a model or a plan should", *operand);
+        return error_hint(err, "--data with one path: a file, or the folder that holds them all");
     }
     return true;
 }
@@ -230,7 +220,15 @@ static bool check_usage(Arena *arena, Invocation *invocation, Error *err) {
     return !isatty(STDIN_FILENO) || error_set(err, "name a file, or pipe manifests in");
 }
 
+// The next file to be opened would take the place of a closed standard stream, and get what is meant for that. Its
+// stand-in is opened the wrong way round, so that using it still fails.
+static void fill_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int tool_main(const Tool *tool, int argc, char **argv) {
+    fill_closed_streams();
     // A closed pipe and a file-size limit become errors with a message.
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

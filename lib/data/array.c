@@ -28,7 +28,8 @@ static bool read_stored(Array *array, int64_t count, void *out, Error *err) {
     for (int64_t i = 0; array->whole.type == TYPE_BOOL && i < count; i++) ((uint8_t *)out)[i] = !!((uint8_t *)out)[i];
     array->taken += count;
     // An archive checks a member's checksum on reaching its end.
-    if (array->taken < tensor_count(&array->whole) || getc(array->stream) != EOF || !ferror(array->stream)) return true;
+    if (array->taken < tensor_count(&array->whole) || stream_has_more(array->stream) || !ferror(array->stream))
+        return true;
     error_errno(err, "cannot read it");
     return unpacker_explain(array->unpacker, err);
 }

@@ -17,6 +17,7 @@ typedef struct Array {
     int64_t taken;      // the elements read so far
 } Array;
 
+bool npy_read_header(Arena *arena, FILE *stream, Array *array, bool *fortran_order, Error *err);
 // Reads a .npy file's header. A Fortran-order array is read whole, into the arena.
 bool array_from_npy(Arena *arena, FILE *stream, Array *array, Error *err);
 // Nested lists of numbers or booleans.

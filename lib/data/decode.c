@@ -27,16 +27,17 @@ static _Noreturn void fail(Decoder *decoder, const char *cause) {
     longjmp(decoder->failure, 1);
 }
 
-static void allocate_picture(Decoder *decoder, uint64_t height, uint64_t width) {
+static void allocate_picture(Decoder *decoder, uint64_t height, uint64_t width, bool is_deep) {
     if (height > MAX_SIDE || width > MAX_SIDE || height * width > MAX_PIXELS)
         fail(decoder, "it is past the limit of 65,536 pixels a side, or 2^27 in all");
-    decoder->picture =
-        (Picture){(int)height, (int)width, arena_try_alloc(decoder->arena, height * width * 3, decoder->err)};
+    decoder->picture = (Picture){(int)height, (int)width, .is_deep = is_deep};
+    decoder->picture.pixels =
+        arena_try_alloc(decoder->arena, height * width * pixel_bytes(&decoder->picture), decoder->err);
     if (!decoder->picture.pixels) longjmp(decoder->failure, 1);
 }
 
 static uint8_t *picture_row(const Picture *picture, int row) {
-    return picture->pixels + (size_t)row * picture->width * 3;
+    return picture->pixels + (size_t)row * picture->width * pixel_bytes(picture);
 }
 
 // A number of a TIFF structure, or 0 when it lies outside.
@@ -78,7 +79,7 @@ static void read_jpeg(Decoder *decoder, j_decompress_ptr jpeg) {
     for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
         if (marker->data_length > 6 && !memcmp(marker->data, "Exif\0", 6))
             decoder->orientation = exif_orientation(marker->data + 6, marker->data_length - 6);
-    allocate_picture(decoder, jpeg->image_height, jpeg->image_width);
+    allocate_picture(decoder, jpeg->image_height, jpeg->image_width, false);
     bool has_inks = jpeg->num_components == 4;
     uint8_t *inks = has_inks ? arena_alloc(decoder->arena, jpeg->image_width * 4) : NULL;
     jpeg->out_color_space = has_inks ? JCS_CMYK : JCS_RGB;
@@ -111,9 +112,10 @@ static void read_png(Decoder *decoder, png_structp png, png_infop info) {
     png_uint_32 exif_bytes;
     png_bytep exif;
     if (png_get_eXIf_1(png, info, &exif_bytes, &exif)) decoder->orientation = exif_orientation(exif, exif_bytes);
-    allocate_picture(decoder, png_get_image_height(png, info), png_get_image_width(png, info));
+    allocate_picture(decoder, png_get_image_height(png, info), png_get_image_width(png, info),
+                     png_get_bit_depth(png, info) == 16);
     png_set_expand(png);
-    png_set_scale_16(png);
+    png_set_swap(png);
     png_set_strip_alpha(png);
     png_set_gray_to_rgb(png);
     int passes = png_set_interlace_handling(png);
@@ -161,13 +163,15 @@ static Picture turn_upright(Arena *arena, const Picture *stored, unsigned orient
     bool exchanged = orientation >= 5;
     bool reverse_x = orientation == 2 || orientation == 3 || orientation >= 7;
     bool reverse_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    size_t bytes = pixel_bytes(stored);
     Picture upright = {exchanged ? stored->width : stored->height, exchanged ? stored->height : stored->width,
-                       arena_try_alloc(arena, (size_t)stored->height * stored->width * 3, err)};
+                       arena_try_alloc(arena, (size_t)stored->height * stored->width * bytes, err), stored->is_deep};
     for (int row = 0; upright.pixels && row < upright.height; row++) {
         for (int column = 0; column < upright.width; column++) {
             int y = exchanged ? column : row, x = exchanged ? row : column;
             const uint8_t *source = picture_row(stored, reverse_y ? stored->height - 1 - y : y);
-            memcpy(picture_row(&upright, row) + column * 3, source + (reverse_x ? stored->width - 1 - x : x) * 3, 3);
+            memcpy(picture_row(&upright, row) + column * bytes,
+                   source + (reverse_x ? stored->width - 1 - x : x) * bytes, bytes);
         }
     }
     return upright;
@@ -183,4 +187,14 @@ bool picture_decode(Arena *arena, const uint8_t *data, size_t bytes, Picture *pi
     if (!(is_jpeg ? decode_jpeg(&decoder) : decode_png(&decoder))) return false;
     *picture = turn_upright(arena, &decoder.picture, decoder.orientation, err);
     return picture->pixels;
+}
+
+// A phone's JPEG may carry more pictures behind its own, and says so with an MPF marker.
+bool pictures_are_joined(const uint8_t *data, size_t bytes) {
+    static const char *const seams[] = {"\xff\xd9\xff\xd8\xff", "\xff\xd9\x89PNG", "IEND\xae\x42\x60\x82\x89PNG",
+                                        "IEND\xae\x42\x60\x82\xff\xd8"};
+    for (int i = 0; i < COUNT_OF(seams); i++)
+        if (memmem(data, bytes, seams[i], strlen(seams[i])))
+            return !memmem(data, bytes, "MPF\0MM", 6) && !memmem(data, bytes, "MPF\0II", 6);
+    return false;
 }

@@ -28,6 +28,16 @@ static const struct {
       .filter = FILTER_LINEAR,
       .pad = 114,
       .std = {1, 1, 1}}},
+    {"yolox",
+     {.preset_size = 640,
+      .crop_fraction = 1,
+      .fit = FIT_LETTERBOX,
+      .top_left = true,
+      .filter = FILTER_LINEAR,
+      .pad = 114,
+      .range = 255,
+      .std = {1, 1, 1},
+      .reversed = true}},
 };
 
 // One number stands for all `count` of them. They may be in brackets, as Python writes them.
@@ -63,14 +73,19 @@ static bool parse_resize(const char *value, ImageSpec *spec, Error *err) {
 }
 
 static bool parse_setting(const char *key, const char *value, ImageSpec *spec, Error *err) {
-    static const char *const keys[] = {"size", "crop",  "resize", "fit", "filter",
-                                       "pad",  "range", "mean",   "std", "order"};
+    static const char *const keys[] = {"size",  "crop", "resize", "fit",   "filter", "pad",
+                                       "range", "mean", "std",    "order", "align"};
+    if (*key == '@') return companion_parse(&spec->companions, key + 1, value, err);
     if (!strcasecmp(key, "crop")) spec->fit = FIT_CROP;
     if (!strcasecmp(key, "size") || !strcasecmp(key, "crop"))
         return parse_whole(value, 2, 1, MAX_RESULT_SIDE, spec->size, err);
     if (!strcasecmp(key, "resize")) return parse_resize(value, spec, err);
     if (!strcasecmp(key, "fit")) return choice_parse("stretch|crop|letterbox", value, (int *)&spec->fit, err);
     if (!strcasecmp(key, "filter")) return choice_parse("bilinear|bicubic|linear", value, (int *)&spec->filter, err);
+    if (!strcasecmp(key, "align")) {
+        spec->top_left = 0;
+        return !strcasecmp(value, "centre") || choice_parse("center|top-left", value, &spec->top_left, err);
+    }
     if (!strcasecmp(key, "order")) return choice_parse("rgb|bgr", value, &spec->reversed, err);
     if (!strcasecmp(key, "pad")) return parse_whole(value, 1, 0, 255, &spec->pad, err);
     if (!strcasecmp(key, "mean")) return parse_numbers(value, 3, spec->mean, err);
@@ -83,13 +98,16 @@ static bool parse_setting(const char *key, const char *value, ImageSpec *spec, E
     for (int i = 0; i < COUNT_OF(keys); i++) nearest_offer(&nearest, keys[i]);
     error_set(err, "there is no such setting");
     return error_hint(err, "%s",
-                      nearest.best ? nearest.best : "size, resize, crop, fit, filter, pad, range, mean, std or order");
+                      nearest.best ? nearest.best
+                                   : "size, resize, crop, fit, align, filter, pad, range, mean, std or order");
 }
+
+static bool starts_item(const char *text) { return *text == '@' || isalpha((unsigned char)*text); }
 
 // A comma before a number stays within its item, as in mean=0.485,0.456,0.406.
 static char *next_item(char **rest) {
     char *item = *rest + strspn(*rest, ", "), *end = item;
-    while (*end && !(strchr(", ", *end) && isalpha((unsigned char)end[strspn(end, ", ")]))) end++;
+    while (*end && !(strchr(", ", *end) && starts_item(end + strspn(end, ", ")))) end++;
     *rest = end + (*end != 0);
     *end = 0;
     return *item ? item : NULL;
@@ -105,7 +123,7 @@ static bool parse_item(char *item, bool is_first, ImageSpec *spec, Error *err) {
         return is_first || error_set(err, "the preset \"%s\" must come first", item);
     }
     error_set(err, "\"%s\" is neither a preset nor KEY=VALUE", item);
-    return error_hint(err, "imagenet, yolo or plain, and then settings such as size=224");
+    return error_hint(err, "imagenet, yolo, yolox or plain, and then settings such as size=224");
 }
 
 bool image_spec_parse(const char *text, ImageSpec *spec, Error *err) {
@@ -142,11 +160,10 @@ static bool bind_size(ImageSpec *spec, const InputAxis *sides, Error *err) {
 }
 
 bool image_spec_bind(ImageSpec *spec, const InputSpecs *inputs, Error *err) {
-    if (inputs->count != 1) {
-        error_set(err, "an image fills one input, and the model has %d", inputs->count);
-        return error_hint(err, ".npz files keyed by input name");
-    }
-    const InputSpec *input = &inputs->items[0];
+    const InputSpec *input = companions_bind(&spec->companions, inputs, err);
+    if (!input) return false;
+    spec->inputs = inputs;
+    spec->input = input;
     const InputAxis *axes = input->axes + (input->rank == 4);
     spec->has_batch_axis = input->rank == 4;
     spec->channels_last = !holds_channels(&axes[0]) && holds_channels(&axes[2]);
@@ -154,11 +171,12 @@ bool image_spec_bind(ImageSpec *spec, const InputSpecs *inputs, Error *err) {
     spec->channels = is_fixed_at(channels, 1) ? 1 : 3;
     if (input->rank < 3 || input->rank > 4 || spec->channels < channels->low || spec->channels > channels->high)
         return error_set(err, "the input \"%s\" does not take images of 1 or 3 channels", input->name);
-    if (!spec->range) spec->range = dtype_is_float(input->type) ? 1 : 255;
+    spec->rounds = !spec->range && !dtype_is_float(input->type);
+    if (!spec->range) spec->range = spec->rounds ? 255 : 1;
     return bind_size(spec, axes + !spec->channels_last, err);
 }
 
-// The picture's size once resized, and the result's, into which it is centred.
+// The picture's size once resized, and the result's, in which it is placed.
 static void plan_sizes(const ImageSpec *spec, const int own[2], int64_t resized[2], int64_t result[2]) {
     double scales[2];
     for (int i = 0; i < 2; i++)
@@ -171,6 +189,8 @@ static void plan_sizes(const ImageSpec *spec, const int own[2], int64_t resized[
             resized[i] = own[i];
         else if (spec->fit == FIT_CROP)
             resized[i] = (int64_t)(scales[lead] * own[lead] / spec->crop_fraction + 1e-6) * own[i] / own[lead];
+        else if (spec->fit == FIT_LETTERBOX && spec->top_left) // rounded down, as YOLOX does
+            resized[i] = (int64_t)(own[i] * scales[lead] + 1e-6);
         else
             resized[i] = lrint(own[i] * scales[spec->fit == FIT_LETTERBOX ? lead : i]);
         resized[i] = MAX(resized[i], 1);
@@ -178,29 +198,41 @@ static void plan_sizes(const ImageSpec *spec, const int own[2], int64_t resized[
     }
 }
 
-static uint8_t luminance(const uint8_t *pixel) {
-    return (pixel[0] * 19595 + pixel[1] * 38470 + pixel[2] * 7471 + 0x8000) >> 16;
+static inline int pixel_level(const ImageSpec *spec, const uint8_t *pixel, int channel, bool is_deep) {
+    if (spec->channels > 1) return level_at(pixel, spec->reversed ? 2 - channel : channel, is_deep);
+    int64_t red = level_at(pixel, 0, is_deep), green = level_at(pixel, 1, is_deep), blue = level_at(pixel, 2, is_deep);
+    return (int)((red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16);
+}
+
+// What each level of a channel becomes.
+static float *level_values(Arena *arena, const ImageSpec *spec, int channel, bool is_deep) {
+    int white = picture_white(is_deep);
+    double range = spec->rounds && dtype_info(spec->input->type)->highest >= white ? white : spec->range;
+    float *values = NEW_ARRAY(arena, float, white + 1);
+    for (int i = 0; i <= white; i++) {
+        double level = i * range / white;
+        values[i] = (float)(((spec->rounds ? rint(level) : level) - spec->mean[channel]) / spec->std[channel]);
+    }
+    return values;
 }
 
 // Writes one channel of the result, with the picture at `corner` and padding around it.
-static void write_channel(const ImageSpec *spec, const Picture *picture, int channel, const int64_t size[2],
-                          const int corner[2], float *out) {
-    float values[256];
-    for (int i = 0; i < 256; i++)
-        values[i] = (float)((i * spec->range / 255 - spec->mean[channel]) / spec->std[channel]);
-    int step = spec->channels_last ? spec->channels : 1, source = spec->reversed ? 2 - channel : channel;
+static void write_channel(Arena *scratch, const ImageSpec *spec, const Picture *picture, int channel,
+                          const int64_t size[2], const int corner[2], float *out) {
+    const float *values = level_values(scratch, spec, channel, picture->is_deep);
+    int step = spec->channels_last ? spec->channels : 1, grey = spec->pad * picture_white(picture->is_deep) / UINT8_MAX;
     out += channel * (spec->channels_last ? 1 : size[0] * size[1]);
     if (picture->height < size[0] || picture->width < size[1])
-        for (int64_t i = 0; i < size[0] * size[1]; i++) out[i * step] = values[spec->pad];
+        for (int64_t i = 0; i < size[0] * size[1]; i++) out[i * step] = values[grey];
     const uint8_t *pixel = picture->pixels;
     for (int y = 0; y < picture->height; y++) {
         float *row = out + ((corner[0] + y) * size[1] + corner[1]) * step;
-        for (int x = 0; x < picture->width; x++, pixel += 3)
-            row[x * step] = values[spec->channels == 1 ? luminance(pixel) : pixel[source]];
+        for (int x = 0; x < picture->width; x++, pixel += pixel_bytes(picture))
+            row[x * step] = values[pixel_level(spec, pixel, channel, picture->is_deep)];
     }
 }
 
-static bool preprocess(Arena *arena, Arena *scratch, const ImageSpec *spec, Picture picture, Tensor *tensor,
+static bool preprocess(Arena *arena, Arena *scratch, const ImageSpec *spec, Picture picture, Tensor *tensors,
                        Error *err) {
     int own[2] = {picture.height, picture.width}, corner[2];
     int64_t resized[2], size[2];
@@ -211,25 +243,27 @@ static bool preprocess(Arena *arena, Arena *scratch, const ImageSpec *spec, Pict
     for (int i = 0; i < 2; i++) {
         windows[i] = (PictureWindow){(int)resized[i], (int)lrint(MAX(resized[i] - size[i], 0) / 2.0),
                                      (int)MIN(resized[i], size[i])};
-        corner[i] = (int)(size[i] - windows[i].count) / 2;
+        corner[i] = spec->top_left ? 0 : (int)(size[i] - windows[i].count) / 2;
     }
     bool changes = resized[0] != own[0] || resized[1] != own[1] || size[0] < own[0] || size[1] < own[1];
     if (changes && !picture_resize(scratch, &picture, spec->filter, windows[0], windows[1], err)) return false;
+    Tensor *tensor = &tensors[spec->input - spec->inputs->items];
     *tensor = (Tensor){.type = TYPE_F32, .rank = 3 + spec->has_batch_axis, .dims = {1}};
     int64_t *dims = tensor->dims + spec->has_batch_axis;
     dims[spec->channels_last ? 2 : 0] = spec->channels;
     memcpy(dims + !spec->channels_last, size, sizeof size);
     if (!(tensor->data = arena_try_alloc(arena, tensor_bytes(tensor), err))) return false;
     for (int channel = 0; channel < spec->channels; channel++)
-        write_channel(spec, &picture, channel, size, corner, tensor->data);
-    return true;
+        write_channel(scratch, spec, &picture, channel, size, corner, tensor->data);
+    ImageFacts facts = {{own[0], own[1]}, {resized[0], resized[1]}, {size[0], size[1]}};
+    return companions_make(arena, &spec->companions, spec->inputs, spec->input, &facts, tensors, err);
 }
 
-bool image_load(Arena *arena, const ImageSpec *spec, const uint8_t *data, size_t bytes, Tensor *tensor, Error *err) {
+bool image_load(Arena *arena, const ImageSpec *spec, const uint8_t *data, size_t bytes, Tensor *tensors, Error *err) {
     Arena scratch = {0};
     Picture picture;
-    bool loaded =
-        picture_decode(&scratch, data, bytes, &picture, err) && preprocess(arena, &scratch, spec, picture, tensor, err);
+    bool loaded = picture_decode(&scratch, data, bytes, &picture, err) &&
+                  preprocess(arena, &scratch, spec, picture, tensors, err);
     arena_free(&scratch);
     return loaded;
 }

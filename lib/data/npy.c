@@ -104,13 +104,20 @@ static bool read_fortran_order(Arena *arena, Array *array, Error *err) {
     return ordered;
 }
 
-bool array_from_npy(Arena *arena, FILE *stream, Array *array, Error *err) {
+bool npy_read_header(Arena *arena, FILE *stream, Array *array, bool *fortran_order, Error *err) {
     *array = (Array){.stream = stream};
     const char *dictionary = read_dictionary(arena, stream, err);
     if (!dictionary || !parse_type(find_value(dictionary, "descr"), array, err) ||
         !parse_shape(find_value(dictionary, "shape"), &array->whole, err))
         return false;
-    return *find_value(dictionary, "fortran_order") != 'T' || read_fortran_order(arena, array, err);
+    *fortran_order = *find_value(dictionary, "fortran_order") == 'T';
+    return true;
+}
+
+bool array_from_npy(Arena *arena, FILE *stream, Array *array, Error *err) {
+    bool fortran_order;
+    return npy_read_header(arena, stream, array, &fortran_order, err) &&
+           (!fortran_order || read_fortran_order(arena, array, err));
 }
 
 DType npy_stored_type(DType type) {

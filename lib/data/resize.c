@@ -1,4 +1,4 @@
-// Resizes pictures with separable filters in fixed point: across first and then down, rounding to 8 bits after each.
+// Resizes pictures with separable filters in fixed point: across first and then down, rounding to a level after each.
 #include "data/picture.h"
 
 #include <math.h>
@@ -63,22 +63,45 @@ static void resize_down(const uint8_t *in, size_t row_bytes, const Taps *taps, i
     for (size_t i = 0; i < row_bytes; i++) out[i] = to_byte(sums[i]);
 }
 
+// Sums of 16-bit levels need 64 bits. One function serves both directions, as such pictures are rare.
+static void resize_deep(const uint8_t *in, size_t first, size_t stride, const Taps *taps, uint16_t *out) {
+    int64_t sum = HALF;
+    for (int k = 0; k < taps->count; k++) sum += (int64_t)level_at(in, first + k * stride, true) * taps->weights[k];
+    *out = MIN(MAX(sum >> FRACTION_BITS, 0), UINT16_MAX);
+}
+
+static void resize_deep_across(const uint8_t *in, const Taps *columns, int width, uint8_t *out) {
+    for (int i = 0; i < width * 3; i++)
+        resize_deep(in, columns[i / 3].first * 3 + i % 3, 3, &columns[i / 3], (uint16_t *)out + i);
+}
+
+static void resize_deep_down(const uint8_t *in, size_t row_bytes, const Taps *taps, uint8_t *out) {
+    size_t levels = row_bytes / sizeof(uint16_t);
+    for (size_t i = 0; i < levels; i++) resize_deep(in, i, levels, taps, (uint16_t *)out + i);
+}
+
 bool picture_resize(Arena *arena, Picture *picture, ResizeFilter filter, PictureWindow rows, PictureWindow columns,
                     Error *err) {
     const Taps *down = make_taps(arena, filter, picture->height, rows);
     const Taps *across = make_taps(arena, filter, picture->width, columns);
     int first_row = down[0].first, end_row = down[rows.count - 1].first + down[rows.count - 1].count;
-    size_t row_bytes = (size_t)columns.count * 3;
+    size_t row_bytes = columns.count * pixel_bytes(picture);
     uint8_t *narrow = arena_try_alloc(arena, (end_row - first_row) * row_bytes, err);
-    Picture resized = {rows.count, columns.count, arena_try_alloc(arena, rows.count * row_bytes, err)};
+    Picture resized = {rows.count, columns.count, arena_try_alloc(arena, rows.count * row_bytes, err),
+                       picture->is_deep};
     if (!narrow || !resized.pixels) return false;
     for (int y = first_row; y < end_row; y++)
-        resize_across(picture->pixels + (size_t)y * picture->width * 3, across, columns.count,
-                      narrow + (y - first_row) * row_bytes);
+        (picture->is_deep ? resize_deep_across
+                          : resize_across)(picture->pixels + (size_t)y * picture->width * pixel_bytes(picture), across,
+                                           columns.count, narrow + (y - first_row) * row_bytes);
     int32_t *sums = NEW_ARRAY(arena, int32_t, row_bytes);
-    for (int y = 0; y < rows.count; y++)
-        resize_down(narrow + (down[y].first - first_row) * row_bytes, row_bytes, &down[y], sums,
-                    resized.pixels + y * row_bytes);
+    for (int y = 0; y < rows.count; y++) {
+        const uint8_t *in = narrow + (down[y].first - first_row) * row_bytes;
+        if (picture->is_deep)
+            resize_deep_down(in, row_bytes, &down[y], resized.pixels + y * row_bytes);
+        else
+            resize_down(in, row_bytes, &down[y], sums, resized.pixels + y * row_bytes);
+    }
     *picture = resized;
     return true;
 }

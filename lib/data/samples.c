@@ -1,4 +1,4 @@
-// Fits sets of arrays to a model's inputs: cuts long ones into batches, gathers single rows, and pads the last batch.
+// Fits sets of arrays to a model's inputs: cuts long ones into batches, gathers short ones, and pads the last batch.
 #include "data/source.h"
 
 #include <stdlib.h>
@@ -31,7 +31,8 @@ struct Samples {
     ArraySet *set;
     int64_t rows, batch; // in all and for each inference, of the arrays that are cut by rows
     int64_t least;       // the fewest rows that the model takes
-    int64_t gathered;    // when the set is a single row, how many such sets make an inference; else 0
+    int64_t gathered;    // how many rows an inference gathers from this set and the next; 0 when it cannot
+    bool may_regroup;    // the rows may be cut apart, gathered and padded
     int64_t steps, step;
     bool is_counted; // the step has been found to belong to this shard
     bool wholes_read, ended;
@@ -83,44 +84,74 @@ static bool match_rank(const InputSpec *input, const Tensor *array, Column *colu
     return fits || misfit(input, array, err);
 }
 
+static bool is_fixed(const InputAxis *axis) { return axis->low == axis->high; }
+static bool takes_one_row(const InputSpec *input) { return is_fixed(&input->axes[0]) && input->axes[0].low == 1; }
 static bool has_rows(const Column *column) { return column->spread != SPREAD_PARTS && column->shape.rank; }
 
 // The length of the first array that must be cut; else of the first with a free first axis; else of the first.
-static int64_t leading_rows(const Samples *samples) {
+static int64_t leading_rows(const Samples *samples, bool only_proved) {
     int64_t rows = -1;
     for (int i = 0, best = 0; i < samples->inputs->count; i++) {
         const Column *column = &samples->columns[i];
-        const InputAxis *axis = &samples->inputs->items[i].axes[0];
-        int claim = !has_rows(column) ? 0 : column->shape.dims[0] > axis->high ? 3 : axis->low < axis->high ? 2 : 1;
-        if (claim > best) best = claim, rows = column->shape.dims[0];
+        const InputSpec *input = &samples->inputs->items[i];
+        if (!has_rows(column) || (only_proved && !input->by_rows)) continue;
+        int claim = column->shape.dims[0] > input->axes[0].high ? 3 : is_fixed(&input->axes[0]) ? 1 : 2;
+        if (claim <= best) continue;
+        best = claim;
+        rows = column->shape.dims[0];
     }
     return rows;
 }
 
+// The proof is of batches in which all its inputs have the same number of rows.
+static bool proof_applies(const Samples *samples) {
+    int64_t rows = leading_rows(samples, true);
+    for (int i = 0; i < samples->inputs->count; i++) {
+        const InputSpec *input = &samples->inputs->items[i];
+        const Column *column = &samples->columns[i];
+        if (input->by_rows && (!has_rows(column) || column->shape.dims[0] != rows || takes_one_row(input)))
+            return false;
+    }
+    return rows >= 0;
+}
+
+// Rows are cut apart, gathered or padded only where that is proved harmless, or the user says that it is. An input
+// that takes one row and no other number leaves no choice: each row is an inference.
 static void plan_rows(Samples *samples) {
-    int64_t rows = leading_rows(samples), most = INT64_MAX, least = 0;
-    bool all_by_rows = true, has_wide_rows = false, splits_freely = true;
+    bool proved = proof_applies(samples), may_regroup = proved || samples->options.batch;
+    int64_t rows = leading_rows(samples, proved), most = INT64_MAX, least = 0;
+    bool all_by_rows = true, has_wide_rows = false, splits_freely = true, has_picture = false;
     for (int i = 0; i < samples->inputs->count; i++) {
         Column *column = &samples->columns[i];
-        const InputAxis *axis = &samples->inputs->items[i].axes[0];
-        if (has_rows(column) && column->shape.dims[0] == rows) {
+        const InputSpec *input = &samples->inputs->items[i];
+        if (proved ? input->by_rows : has_rows(column) && column->shape.dims[0] == rows) {
             column->spread = SPREAD_ROWS;
-            most = MIN(most, axis->high);
-            least = MAX(least, axis->low);
+            most = MIN(most, input->axes[0].high);
+            least = MAX(least, input->axes[0].low);
+            may_regroup |= takes_one_row(input);
             has_wide_rows |= column->shape.rank > 1;
+            has_picture |= samples->set->is_image && column->shape.rank == 4;
         } else {
             all_by_rows = false;
-            splits_freely &= column->spread == SPREAD_WHOLE && (!column->shape.rank || axis->low == axis->high);
+            splits_freely &=
+                column->spread == SPREAD_WHOLE && (proved || !column->shape.rank || is_fixed(&input->axes[0]));
         }
     }
     int64_t batch = samples->options.batch && splits_freely ? MAX(samples->options.batch, least) : INT64_MAX;
     samples->rows = rows;
     samples->least = least;
-    samples->batch = MAX(MIN(batch, most), 1);
+    samples->may_regroup = may_regroup;
+    samples->batch = MAX(may_regroup ? MIN(batch, most) : rows, 1);
     samples->steps = rows > samples->batch ? CEIL_DIV(rows, samples->batch) : 1;
-    bool is_one_row = rows == 1 && all_by_rows && has_wide_rows;
-    bool is_image_row = samples->set->is_image && samples->columns[0].shape.rank == 4 && samples->options.batch;
-    samples->gathered = !is_one_row ? 0 : is_image_row ? samples->batch : MAX(least, 1);
+    bool gathers = may_regroup && rows > 0 && all_by_rows && (proved || has_wide_rows);
+    samples->gathered = !gathers ? 0 : has_picture && samples->options.batch ? samples->batch : MAX(least, 1);
+}
+
+static bool refuse_to_regroup(const InputSpec *input, const Tensor *array, Error *err) {
+    misfit(input, array, err);
+    error_context(err, "the model's rows are not proved independent, so its first axis is neither cut nor padded");
+    return error_hint(err, "--batch N, if each N rows are an inference of their own%s",
+                      is_fixed(&input->axes[0]) ? "" : "; else a plan whose shapes allow for this one");
 }
 
 // An array that is a whole multiple of its fixed first axis may go along with the others in parts.
@@ -130,8 +161,9 @@ static bool check_column(Samples *samples, int index, Error *err) {
     Column *column = &samples->columns[index];
     int64_t *rows = &column->shape.dims[0], fixed = input->axes[0].low;
     if (column->spread == SPREAD_ROWS) {
-        bool is_enough = *rows >= fixed || samples->gathered;
-        return (is_enough && samples->batch >= samples->least && (input->axes[0].high || !*rows)) ||
+        if (!samples->may_regroup)
+            return input_takes(input, input->rank, column->shape.dims) || refuse_to_regroup(input, array, err);
+        return ((*rows || !fixed) && samples->batch >= samples->least && (input->axes[0].high || !*rows)) ||
                misfit(input, array, err);
     }
     if (column->spread == SPREAD_WHOLE && !input_takes(input, input->rank, column->shape.dims)) {
@@ -151,6 +183,7 @@ static void plan_stack(Samples *samples) {
         if (samples->columns[i].spread == SPREAD_PARTS && samples->columns[i].parts != 1) {
             samples->steps = samples->columns[i].parts;
             samples->rows = -1;
+            samples->gathered = 0;
             for (int k = 0; k < samples->inputs->count; k++)
                 if (samples->columns[k].spread == SPREAD_ROWS) samples->columns[k].spread = SPREAD_WHOLE;
         }
@@ -270,13 +303,15 @@ static bool read_step(Samples *samples, Error *err) {
     return true;
 }
 
-// Whether the set is a single row, of the shapes of those that the sample has.
+// Whether the next step's rows are shaped as those that the sample has, and there is room for them.
 static bool joins_sample(const Samples *samples) {
+    if (samples->ended || !samples->gathered || samples->sample.rows + step_rows(samples) > samples->batch)
+        return false;
     for (int i = 0; i < samples->inputs->count; i++) {
         const Tensor *held = &samples->sample.tensors[i], *next = &samples->columns[i].shape;
         if (memcmp(held->dims + 1, next->dims + 1, (MAX_RANK - 1) * sizeof *held->dims)) return false;
     }
-    return !samples->ended && samples->gathered;
+    return true;
 }
 
 static void pad_tensor(Tensor *tensor, int64_t rows) {

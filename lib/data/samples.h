@@ -10,12 +10,17 @@ typedef struct SampleOptions {
     const char *path;  // a file, a folder, or an archive; a pipe or "-" is read as a stream
     const char *name;  // NULL, or the name that an unfinished output at `path` will have
     const char *image; // how images are preprocessed, such as "imagenet"; NULL refuses images
-    // With 0, arrays that fit the inputs make one inference and images come one at a time. Otherwise an inference has
-    // at most this many rows where the first axis is free, and images of one size are grouped up to it.
+    // With 0, arrays that fit the inputs make one inference and images come one at a time. Others are cut, gathered or
+    // padded only where the inputs are `by_rows`, or take just one row. Any other number vouches that rows may be
+    // regrouped: an inference then has at most this many where the first axis is free, and images of one size are
+    // grouped up to it.
     int64_t batch;
     int shard, shard_count;     // keeps every shard_count-th sample, from number `shard`; a count of 0 keeps all
     bool refuse_nan;            // NaN or infinity is an error that names the sample
     TensorParser *parse_tensor; // NULL refuses .pb files
+    // Hears, at the end, of the files that were passed over. May be NULL.
+    void (*tell)(void *listener, const char *note);
+    void *listener;
 } SampleOptions;
 
 // One inference. It is valid until the next is read.

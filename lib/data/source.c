@@ -3,12 +3,14 @@
 #include "base/json.h"
 #include "base/words.h"
 #include "data/image.h"
+#include "data/labels.h"
 #include "data/npz.h"
 #include "data/walk.h"
 
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { MAX_SAMPLE_LINE_BYTES = 64 << 20, MAX_IMAGES_AHEAD = 32 };
 
@@ -18,10 +20,16 @@ typedef struct PendingImage {
     const char *label;
     void *encoded;
     size_t bytes;
-    Tensor tensor;
+    Tensor *tensors; // one an input
     bool loaded;
     Error err;
 } PendingImage;
+
+// The files that were taken to hold no samples.
+typedef struct Passed {
+    int64_t count;
+    const char *first;
+} Passed;
 
 struct SampleSource {
     const SampleOptions *options;
@@ -32,6 +40,11 @@ struct SampleSource {
     int filled;    // the set's arrays so far
     int64_t count; // of the samples of all shards
     bool has_unmatched_array;
+    bool array_may_follow; // the entry is a .npy file, and the set holds its latest array
+    int64_t arrays_read;   // from that file, before this one
+    Arena arena;
+    Passed passed;
+    FirstArray first_array;
     JsonLines lines;
     ImageSpec image;
     PendingImage images[MAX_IMAGES_AHEAD];
@@ -61,6 +74,11 @@ static void clear_set(SampleSource *source) {
 
 bool source_keeps_next(SampleSource *source) {
     return source->count++ % MAX(source->options->shard_count, 1) == source->options->shard;
+}
+
+static bool pass_over(SampleSource *source) {
+    if (!source->passed.count++) source->passed.first = arena_printf(&source->arena, "%s", source->entry->label);
+    return true;
 }
 
 // Where an input is among `names`. A model's only input takes the only array, whatever its name.
@@ -170,23 +188,53 @@ static Array *join_set(SampleSource *source, int place, Error *err) {
     return &set->arrays[place];
 }
 
+// A model's only input takes each array of the file in turn: numpy.save appends to an open file, and so does cat.
+static bool read_only_input(SampleSource *source, Error *err) {
+    ArraySet *set = &source->set;
+    const Entry *entry = source->entry;
+    const char *input = source->inputs->items[0].name;
+    if (!entry->is_named && named_as_labels(entry->name, input)) return pass_over(source);
+    if (!array_from_npy(&set->arena, entry->stream, set->arrays, err)) return false;
+    if (!entry->is_named && unlike_its_neighbour(entry, input, &set->arrays->whole)) return pass_over(source);
+    if (source->arrays_read)
+        set->label = arena_printf(&set->arena, "%s, array %lld", entry->label, (long long)source->arrays_read + 1);
+    source->filled++;
+    source->array_may_follow = true;
+    return check_like_first(&source->arena, &source->first_array, entry->label, &set->arrays->whole, err);
+}
+
+static bool refuse_more_arrays(Error *err) {
+    error_set(err, "it holds more than one array, and the model has several inputs");
+    return error_hint(err, "an .npz file for each inference");
+}
+
 static bool read_npy(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     const Entry *entry = source->entry;
-    if (source->inputs->count == 1)
-        return array_from_npy(&set->arena, entry->stream, &set->arrays[source->filled++], err);
-    const char *stem = path_stem(&set->arena, entry->name);
-    const InputSpec *input = inputs_find(source->inputs, stem);
-    if (!input) {
-        source->has_unmatched_array = true;
-        return true;
-    }
+    if (source->inputs->count == 1) return read_only_input(source, err);
+    const InputSpec *input = inputs_find(source->inputs, path_stem(&set->arena, entry->name));
+    source->has_unmatched_array |= !input;
+    if (!input) return pass_over(source);
     Array *array = join_set(source, (int)(input - source->inputs->items), err);
     if (!array) return false;
     if (entry->bytes >= 0 && entry->bytes <= SMALL_ARRAY_BYTES)
-        return array_from_npy(&set->arena, entry->stream, array, err) && array_hold(&set->arena, array, err);
+        return array_from_npy(&set->arena, entry->stream, array, err) && array_hold(&set->arena, array, err) &&
+               (!stream_has_more(entry->stream) || refuse_more_arrays(err));
     FILE *file = hold_entry(source, err);
-    return file && array_from_npy(&set->arena, file, array, err);
+    struct stat status;
+    if (!file || !array_from_npy(&set->arena, file, array, err)) return false;
+    int64_t unread = array->whole.data ? 0 : (int64_t)tensor_bytes(&array->whole);
+    return fstat(fileno(file), &status) || status.st_size <= ftello(file) + unread || refuse_more_arrays(err);
+}
+
+// Goes past the set's array, which another shard may have left unread, and keeps the entry if there is more in it.
+static bool finish_array(SampleSource *source, Error *err) {
+    Array *array = source->set.arrays;
+    source->array_may_follow = false;
+    if (!array_skip(array, tensor_count(&array->whole) - array->taken, err)) return walk_explain(source->walk, err);
+    if (!stream_has_more(source->entry->stream)) source->entry = NULL;
+    source->arrays_read = source->entry ? source->arrays_read + 1 : 0;
+    return true;
 }
 
 // ONNX's test folders hold input_0.pb, input_1.pb and so on, beside outputs and perhaps initializers.
@@ -220,7 +268,10 @@ static bool queue_image(SampleSource *source, Error *err) {
     PendingImage *image = &source->images[source->image_count++];
     image->label = arena_printf(&image->arena, "%s", source->entry->label);
     image->encoded = read_whole_entry(source->entry, &image->bytes, err);
-    return image->encoded;
+    if (!image->encoded || source->entry->bytes >= 0 || !pictures_are_joined(image->encoded, image->bytes))
+        return image->encoded;
+    error_set(err, "it holds one image after another");
+    return error_hint(err, "tar -c in place of cat");
 }
 
 // Leaves `entry` at the first file that it did not take.
@@ -234,8 +285,9 @@ static bool read_images(SampleSource *source, Error *err) {
 #pragma omp parallel for schedule(dynamic) if (source->image_count > 1)
     for (int i = 0; i < source->image_count; i++) {
         PendingImage *image = &source->images[i];
+        image->tensors = NEW_ARRAY(&image->arena, Tensor, source->inputs->count);
         image->loaded =
-            image_load(&image->arena, &source->image, image->encoded, image->bytes, &image->tensor, &image->err);
+            image_load(&image->arena, &source->image, image->encoded, image->bytes, image->tensors, &image->err);
         free(image->encoded);
         image->encoded = NULL;
     }
@@ -248,14 +300,20 @@ static bool take_image(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     *set = (ArraySet){.arena = image->arena, .label = image->label, .is_image = true};
     image->arena = (Arena){0};
-    set->arrays = arena_copy(&set->arena, &(Array){.whole = image->tensor}, sizeof(Array));
-    source->filled = 1;
+    set->arrays = NEW_ARRAY(&set->arena, Array, source->inputs->count);
+    for (; source->filled < source->inputs->count; source->filled++)
+        set->arrays[source->filled].whole = image->tensors[source->filled];
     if (!image->loaded) *err = image->err;
     return image->loaded || error_context(err, "%s", set->label);
 }
 
 static bool read_entry(SampleSource *source, Error *err) {
     FileKind kind = source->entry->kind;
+    if (kind == FILE_OTHER) {
+        pass_over(source);
+        source->entry = NULL;
+        return true;
+    }
     if (source->filled && kind != FILE_NPY && kind != FILE_TENSOR) return set_is_unfinished(source, err);
     if (kind == FILE_IMAGE) return read_images(source, err);
     if (!source->filled) source->set.label = arena_printf(&source->set.arena, "%s", source->entry->label);
@@ -263,12 +321,22 @@ static bool read_entry(SampleSource *source, Error *err) {
                 : kind == FILE_NPZ    ? read_npz(source, err)
                 : kind == FILE_TENSOR ? read_tensor(source, err)
                                       : read_json_line(source, err);
-    if (!source->lines.stream) source->entry = NULL;
+    if (!source->lines.stream && !source->array_may_follow) source->entry = NULL;
     return read || walk_explain(source->walk, err);
 }
 
-static bool check_end(const SampleSource *source, Error *err) {
+static void tell_passed(SampleSource *source) {
+    const Passed *passed = &source->passed;
+    if (!passed->count || !source->options->tell) return;
+    source->options->tell(source->options->listener,
+                          arena_printf(&source->arena, "passed over %lld file%s that hold%s no samples, such as %s",
+                                       (long long)passed->count, plural(passed->count), passed->count == 1 ? "s" : "",
+                                       passed->first));
+}
+
+static bool check_end(SampleSource *source, Error *err) {
     if (source->filled) return set_is_unfinished(source, err);
+    tell_passed(source);
     if (source->count) return true;
     if (source->has_unmatched_array) {
         error_set(err, "%s: a .npy file holds one array, and the model has %d inputs", source->options->path,
@@ -280,6 +348,7 @@ static bool check_end(const SampleSource *source, Error *err) {
 }
 
 bool source_next(SampleSource *source, ArraySet **set, Error *err) {
+    if (source->array_may_follow && !finish_array(source, err)) return false;
     clear_set(source);
     source->set.arrays = NEW_ARRAY(&source->set.arena, Array, source->inputs->count);
     *set = &source->set;
@@ -309,5 +378,6 @@ void source_close(SampleSource *source) {
     }
     json_lines_close(&source->lines);
     walk_close(source->walk);
+    arena_free(&source->arena);
     free(source);
 }

@@ -17,7 +17,7 @@ struct Unpacker {
     FILE *source, *member;
     bool seekable, failed, is_link;
     locale_t locale;
-    int64_t position, bytes_read, bytes_unpacked, stated_bytes;
+    int64_t position, bytes_read, bytes_unpacked, stated_bytes, chunk_bytes;
     char chunk[CHUNK_BYTES];
 };
 
@@ -36,6 +36,7 @@ static la_ssize_t read_source(struct archive *archive, void *context, const void
     size_t bytes = fread(unpacker->chunk, 1, sizeof unpacker->chunk, unpacker->source);
     unpacker->position += bytes;
     unpacker->bytes_read += bytes;
+    unpacker->chunk_bytes = bytes;
     *data = unpacker->chunk;
     if (!ferror(unpacker->source)) return bytes;
     archive_set_error(archive, errno, "%s", strerror(errno));
@@ -71,6 +72,7 @@ Unpacker *unpacker_open(FILE *source, bool seekable, Error *err) {
     archive_read_support_format_zip(archive);
     archive_read_support_format_raw(archive);
     archive_read_support_format_empty(archive);
+    archive_read_set_format_option(archive, "tar", "read_concatenated_archives", "1");
     if (seekable) archive_read_set_seek_callback(archive, seek_source);
     if (archive_read_open(archive, unpacker, NULL, read_source, NULL) == ARCHIVE_OK) return unpacker;
     archive_failure(unpacker, err);
@@ -97,6 +99,32 @@ static int read_header(Unpacker *unpacker, struct archive_entry **entry) {
     return status == ARCHIVE_FATAL ? status : archive_read_next_header(archive, entry);
 }
 
+// On a pipe, libarchive stops at a zip's directory. Whether the start of a member lies beyond that.
+static bool zip_goes_on(Unpacker *unpacker) {
+    enum { MEMBER_START = 'P' << 24 | 'K' << 16 | 3 << 8 | 4 };
+    int64_t unread = unpacker->position - archive_filter_bytes(unpacker->archive, 0);
+    uint32_t last_four = 0;
+    for (int64_t at = MAX(unpacker->chunk_bytes - unread, 0); last_four != MEMBER_START; at++) {
+        int byte = at < unpacker->chunk_bytes ? (uint8_t)unpacker->chunk[at] : getc(unpacker->source);
+        if (byte == EOF) return false;
+        last_four = last_four << 8 | byte;
+    }
+    return true;
+}
+
+// libarchive takes any end of the bytes between two members for the end of the archive.
+static bool check_end(Unpacker *unpacker, Error *err) {
+    struct archive *archive = unpacker->archive;
+    int format = archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK;
+    if (format == ARCHIVE_FORMAT_TAR && archive_filter_bytes(archive, 0) == archive_read_header_position(archive))
+        return error_set(err, "the archive is cut short: it lacks the blocks of zeros that end a tar");
+    if (format != ARCHIVE_FORMAT_ZIP || unpacker->seekable || archive_filter_count(archive) > 1 ||
+        !zip_goes_on(unpacker))
+        return true;
+    error_set(err, "it holds one .npz or zip file after another");
+    return error_hint(err, "tar -c in place of cat");
+}
+
 static bool next_header(Unpacker *unpacker, const char **name, Error *err) {
     struct archive_entry *entry;
     int status;
@@ -113,7 +141,7 @@ static bool next_header(Unpacker *unpacker, const char **name, Error *err) {
         *name = is_raw ? "" : archive_entry_pathname(entry);
         return *name || error_set(err, "the archive has a member whose name is not UTF-8");
     }
-    return true;
+    return check_end(unpacker, err);
 }
 
 bool unpacker_next(Unpacker *unpacker, const char **name, Error *err) {

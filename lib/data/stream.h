@@ -23,6 +23,7 @@ bool unpacker_explain(const Unpacker *unpacker, Error *err);
 void unpacker_close(Unpacker *unpacker); // takes NULL
 
 bool stream_read(FILE *stream, void *data, size_t bytes, Error *err);
+static inline bool stream_has_more(FILE *stream) { return ungetc(getc(stream), stream) != EOF; }
 bool stream_fits(int64_t bytes, Error *err); // within MAX_HELD_BYTES
 // The rest of a stream, in memory that the caller frees.
 void *stream_read_all(FILE *stream, size_t *bytes, Error *err);

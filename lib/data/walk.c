@@ -1,6 +1,7 @@
 // A stack of open folders and archives. Their files are known by extension, and the one that the user names by content.
 #include "data/walk.h"
 #include "base/file.h"
+#include "base/words.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -24,19 +25,19 @@ struct FileWalk {
 };
 
 // Images in formats that cannot be decoded count too, so that they are refused and not left out unseen.
-static FileKind kind_by_name(const char *name) {
-    enum { MOST_EXTENSIONS = 12 };
-    static const char *const extensions[][MOST_EXTENSIONS] = {
-        [FILE_NPY] = {".npy"},
-        [FILE_NPZ] = {".npz"},
-        [FILE_JSON_LINES] = {".jsonl", ".ndjson"},
-        [FILE_IMAGE] = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".avif"},
-        [FILE_TENSOR] = {".pb"},
-        [FILE_ARCHIVE] = {".tar", ".zip", ".tgz", ".gz", ".xz", ".zst", ".bz2"},
+FileKind kind_by_name(const char *name) {
+    static const char *const extensions[] = {
+        [FILE_NPY] = ".npy",
+        [FILE_NPZ] = ".npz",
+        [FILE_JSON_LINES] = ".jsonl .ndjson",
+        [FILE_IMAGE] = ".jpg .jpeg .jpe .jfif .png .apng .webp .bmp .dib .gif .tif .tiff .heic .heif .avif .jxl .jp2 "
+                       ".j2k .jpx .ppm .pgm .pbm .pnm .pam .pfm .tga .pcx .qoi .exr .hdr .dng .dcm .psd .sgi .ras",
+        [FILE_TENSOR] = ".pb",
+        [FILE_ARCHIVE] = ".tar .zip .tgz .txz .tzst .tbz .tbz2 .gz .xz .zst .bz2",
     };
-    for (int kind = 0; kind < COUNT_OF(extensions); kind++)
-        for (const char *const *extension = extensions[kind]; *extension; extension++)
-            if (path_ends_with(name, *extension)) return kind;
+    const char *extension = strrchr(path_base(name), '.');
+    for (int kind = FILE_OTHER + 1; extension && kind < COUNT_OF(extensions); kind++)
+        if (is_listed(extensions[kind], extension, strlen(extension))) return kind;
     return FILE_OTHER;
 }
 
@@ -162,7 +163,8 @@ bool walk_next(FileWalk *walk, const Entry **entry, Error *err) {
                              level->entry.label, MAX_WALK_DEPTH);
         if (is_new && level->entry.kind == FILE_ARCHIVE) {
             stepped = enter_archive(walk, err);
-        } else if (is_new && level->entry.kind != FILE_OTHER) {
+        } else if (is_new && !level->children) {
+            level->entry.is_named = walk->depth == 1;
             *entry = &level->entry;
             return true;
         } else if (level->unpacker) {

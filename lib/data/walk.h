@@ -1,4 +1,4 @@
-// Walks a file, folder or archive, and those within it, and yields the files that can hold samples.
+// Walks a file, folder or archive, and those within it, and yields the files that are not hidden.
 #pragma once
 #include "data/stream.h"
 
@@ -14,14 +14,17 @@ typedef enum FileKind {
     FILE_ARCHIVE
 } FileKind;
 
+FileKind kind_by_name(const char *name);
+
 // Valid until the next is asked for.
 typedef struct Entry {
     FileKind kind;
     const char *label; // such as "data.tar: a/b.npy"
     const char *name;  // its path on the disk or in its archive
-    FILE *stream;
-    int64_t bytes; // as its folder or archive states them, or -1
-    bool on_disk;  // a regular file, which can be opened again by its name
+    FILE *stream;      // may be NULL for FILE_OTHER
+    int64_t bytes;     // as its folder or archive states them, or -1
+    bool on_disk;      // a regular file, which can be opened again by its name
+    bool is_named;     // by the user, and not found in a folder or an archive
 } Entry;
 
 typedef struct FileWalk FileWalk;

@@ -50,6 +50,6 @@ void *onnx_grow(OnnxModel *model, void *items, size_t count) __attribute__((retu
 bool onnx_tidy(OnnxModel *model, Error *err);
 
 // Writes the model to an output, which the caller commits. The weights go to a file beside it, named by their content,
-// when `split` is set, when the model passes 2 GB, or when 64 MB of them lie in files of that folder already. Those are
-// referred to, not copied.
+// when `split` is set, when the model passes 2 GB, or when 64 MB of them lie in such files of that folder already.
+// Those are referred to, not copied.
 bool onnx_write(const OnnxModel *model, Output *output, bool split, Error *err);

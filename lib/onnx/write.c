@@ -21,7 +21,7 @@ typedef struct Writer {
     const OnnxModel *model;
     Arena *arena;
     const char *folder;     // the output's, resolved
-    Tensors shared, copied; // the large tensors that lie in that folder already, and the others
+    Tensors shared, copied; // the large tensors in lasting files of that folder, and the others
     size_t shared_bytes;
 } Writer;
 
@@ -74,12 +74,17 @@ bool onnx_is_split(const OnnxModel *model) {
            onnx_visit(model->proto, &onnx__tensor_proto__descriptor, is_usable_in_place, (void *)model);
 }
 
+// A file that is named by its content never changes. Any other is written again when its model is next saved.
+static bool is_lasting(const OnnxMapping *file) {
+    return path_ends_with(file->path, ".weights") && name_has_hash(path_base(file->path));
+}
+
 static bool classify(void *message, void *context) {
     Writer *writer = context;
     OnnxTensor *tensor = message;
     if (tensor->raw_data.len < SMALL_BYTES) return true;
     const OnnxMapping *file = onnx_weight_file(writer->model, tensor);
-    if (file && is_aligned(tensor) && onnx_path_within(writer->folder, file->path)) {
+    if (file && is_lasting(file) && is_aligned(tensor) && onnx_path_within(writer->folder, file->path)) {
         LIST_PUSH(writer->arena, writer->shared, tensor);
         writer->shared_bytes += tensor->raw_data.len;
     } else {

@@ -2,6 +2,13 @@
 # What the rules of farm.mk do: `main.sh enrol|step|report|repository ARGUMENTS`, with the farm's settings in the environment.
 set -euo pipefail
 
+# Make keeps the blanks between a value and its comment, and leaves a leading ~ as it is.
+for setting in LAUNCHER SRUN_CPU SRUN_GPU CPU_HOSTS GPU_HOSTS GPUS BASELINE DATA SCORE_DATA IMAGE {MIN,OPT,MAX}_SHAPES; do
+    [[ -v $setting ]] || continue
+    value=${!setting%"${!setting##*[![:space:]]}"}
+    export "$setting=${value/#\~\//$HOME/}"
+done
+
 home=$(dirname "${BASH_SOURCE[0]}")
 [[ ! -x $home/../../bin/onnx-split ]] || PATH+=:$(realpath "$home/../../bin")
 # shellcheck source=pipelines/farm/launch.sh
@@ -27,7 +34,7 @@ find_models() {
     read -a words <<<"$1"
     shopt -s nullglob
     IFS=
-    for word in "${words[@]}"; do
+    for word in "${words[@]/#\~\//$HOME/}"; do
         if [[ -d $word ]]; then
             found=("${word%/}"/*.[oO][nN][nN][xX])
         elif [[ -e $word ]]; then

@@ -34,6 +34,9 @@ def write_models():
     save_copier("small.onnx", x=(FLOAT, [1, 3, 8, 8]))
     save_copier("nhwc.onnx", x=(TensorProto.UINT8, [1, 8, 8, 3]))
     save_copier("grey.onnx", x=(FLOAT, [1, 1, 8, 8]))
+    save_copier("deep.onnx", x=(TensorProto.UINT16, [1, 1, 8, 8]))
+    others = {"sizes": (INT64, ["n", 2]), "factors": (FLOAT, ["n", 2]), "mask": (INT64, ["n", "h", "w"])}
+    save_copier("detector.onnx", x=(FLOAT, ["n", 3, "h", "w"]), **others, threshold=(FLOAT, []))
     save_copier("odd.onnx", **{"größe/a b:0": (FLOAT, [2])})
     save_copier("block.onnx", x=(FLOAT, ["n", 3, 50, 70]))
     save_copier("many.onnx", **{f"x{i}": (INT64, ["n"]) for i in range(MANY)})
@@ -78,6 +81,18 @@ def write_arrays(x):
         (rows / stray).write_bytes(b"\0\1junk")
     np.savez("edges.npz", x=x, ids=[9, 3])
     np.savez("odd.npz", **{"größe/a b:0": x[0, 0, :2]})
+
+
+def write_labelled(x):
+    """Each array of labels would fit the input as one row."""
+    for name, samples, labels, dtype in [
+        ("named", "images", "train_labels", np.float32),
+        ("beside", "x", "weights", np.float32),
+        ("unnamed", "images", "classes", np.int64),
+    ]:
+        files = folder(f"labelled/{name}")
+        np.save(files / samples, x)
+        np.save(files / labels, np.ones((2, 3), dtype))
 
 
 def write_text():
@@ -137,6 +152,7 @@ def write_pictures(random):
         exif = Image.Exif()
         exif[0x112] = orientation
         coarse.save(pictures / f"8-{orientation}.{'png' if orientation == 6 else 'jpg'}", exif=exif)
+    Image.fromarray(np.arange(1000, 1064, dtype=np.uint16).reshape(8, 8)).save("deep.png")
     coarse.crop((0, 0, 8, 8)).save("tiny.png")
     coarse.save(folder("mixed") / "1.png")
     coarse.save("mixed/2.bmp")
@@ -148,6 +164,7 @@ if __name__ == "__main__":
     x = (np.arange(60, dtype=np.float32).reshape(10, 2, 3) - 7) / 4
     write_models()
     write_arrays(x)
+    write_labelled(x)
     write_text()
     write_large_arrays(random)
     write_bad_arrays(x)

@@ -76,7 +76,7 @@ bool batch_index_repeats(Batch *batch, const Value *x, RowLayout layout) {
 // How many elements a constant has, and how many of one row lie together.
 static int64_t count_runs(const Value *x, RowLayout layout, int64_t *run) {
     int64_t count = 1;
-    *run = layout.inner->value;
+    *run = layout.axis == SHARED ? 1 : layout.inner->value;
     for (int axis = 0; axis < x->shape.rank; axis++) {
         count *= x->shape.dims[axis]->value;
         if (axis > layout.axis) *run *= x->shape.dims[axis]->value;
@@ -121,22 +121,34 @@ static void claim_element(Positions *p, const Value *x, const RowPoint *point) {
     LIST_PUSH(p->batch->pool->arena, *p->claims, (RowClaim){x, layout});
 }
 
+// Whether the point can be this element of a constant, as far as its fixed coordinates tell.
+static bool may_reach(const Value *x, const RowPoint *point, int64_t element) {
+    for (int axis = x->shape.rank - 1; axis >= 0; element /= x->shape.dims[axis--]->value) {
+        Dim at = point->at[ANY_ROW][axis];
+        if (dim_is_constant(at) && at->value != element % x->shape.dims[axis]->value) return false;
+    }
+    return true;
+}
+
 // A fixed batch has row * length as a constant: its rows rise by equal steps.
 static bool stepped_constant(Positions *p, const Value *x, const RowPoint *point, RowPair *element) {
     RowLayout layout;
-    if (!layout_at(p->batch, &x->shape, point, true, &layout) || layout.axis == SHARED) return false;
-    int64_t run, count = count_runs(x, layout, &run), rows = batch_fixed_rows(p->batch);
+    if (!layout_at(p->batch, &x->shape, point, true, &layout)) return false;
+    int64_t run, count = count_runs(x, layout, &run), rows = MAX(batch_fixed_rows(p->batch), 1);
     int64_t low = INT32_MAX, high = INT32_MIN, step = 0;
+    bool has_step = false;
     for (int64_t i = 0; i < count; i++) {
+        if (!may_reach(x, point, i)) continue;
         int64_t number = number_load(x->type, x->data, i).integer, row = i / run % rows;
         if (number < INT32_MIN || number > INT32_MAX) return false;
         int64_t first = number_load(x->type, x->data, i - row * run).integer;
-        if (i == run) step = number - first;
+        if (row == 1 && !has_step) step = number - first;
+        has_step |= row == 1;
         if (number != first + row * step) return false;
         low = MIN(low, first);
         high = MAX(high, first);
     }
-    if (!count) return false;
+    if (low > high) return false;
     *element = unknown_between(p, low, high);
     element->of[ANY_ROW] = dim_add(element->of[ANY_ROW], dim_muli(p->batch->row[ANY_ROW], step));
     return true;
@@ -160,7 +172,11 @@ static bool operate(Positions *p, const Value *x, const RowPoint *point, int dep
                              : op == SCALAR_AND && type == TYPE_BOOL ? dim_min(a, b)
                                                                      : dim_operate(op, a, b);
     }
-    return element->of[ANY_ROW] && element->of[FIRST_ROW];
+    if (!element->of[ANY_ROW] || !element->of[FIRST_ROW]) return false;
+    // How two numbers from data compare is of no use, and would only tire the prover.
+    if (op == SCALAR_EQUAL && is_steady(*element) && !dim_is_constant(element->of[ANY_ROW]))
+        *element = unknown_between(p, 0, 1);
+    return true;
 }
 
 // The least or the greatest is one of the elements, and so within their bounds.
@@ -171,7 +187,12 @@ static RowPair extreme_element(Positions *p, const Value *x, const RowPoint *poi
         RowPair place = unknown_below(p, batch_restate(p->batch, ANY_ROW, x->inputs[0]->shape.dims[axis], NULL));
         for (RowCase which = 0; which < CASE_COUNT; which++) chosen.at[which][axis] = place.of[which];
     }
-    return element_of(p, x->inputs[0], &chosen, depth + 1);
+    RowPair element = element_of(p, x->inputs[0], &chosen, depth + 1);
+    // An ArgMax is below its axis's size, and not negative unless the axis is empty, when nothing can be gathered.
+    Dim size = batch_restate(p->batch, ANY_ROW, x->inputs[0]->shape.dims[__builtin_ctz(x->attributes.axes)], NULL);
+    Dim least = dim_min(dim_addi(size, -1), dim_int(size->pool, 0)), found = element.of[ANY_ROW];
+    bool is_place = dim_known_less(found, size) && dim_known_nonnegative(dim_sub(found, least));
+    return is_place ? unknown_below(p, size) : element;
 }
 
 static RowPair work_out(Positions *p, const Value *x, const RowPoint *point, int depth) {

@@ -10,19 +10,24 @@ typedef struct Proof {
     Arena arena;
     Graph *g;
     Batch *batch;
-    Map made, loops;        // the claims so far; and the loop of each body
-    RowClaims open;         // those yet to be checked
-    bool *by_rows, *shared; // what has been claimed of each input
+    Map made, loops; // the claims so far; and the loop of each body
+    RowClaims open;  // those yet to be checked
+    bool *by_rows;   // for each input
 } Proof;
 
 static const RowLayout shared = {.axis = SHARED};
 
-static void claim(Proof *proof, const Value *value, RowLayout layout) {
-    if (!value || (value->constant && layout.axis == SHARED)) return;
+static void **claim_slot(Proof *proof, const Value *value, RowLayout layout) {
     const intptr_t key[] = {(intptr_t)value, layout.axis, (intptr_t)layout.inner};
-    void **made = map_slot(&proof->made, key, sizeof key);
-    if (!*made) LIST_PUSH(&proof->arena, proof->open, (RowClaim){value, layout});
-    *made = proof;
+    return map_slot(&proof->made, key, sizeof key);
+}
+
+static bool is_claimed(Proof *proof, const Value *value, RowLayout layout) { return *claim_slot(proof, value, layout); }
+
+static void claim(Proof *proof, const Value *value, RowLayout layout) {
+    if (!value || (value->constant && layout.axis == SHARED) || is_claimed(proof, value, layout)) return;
+    *claim_slot(proof, value, layout) = proof;
+    LIST_PUSH(&proof->arena, proof->open, (RowClaim){value, layout});
 }
 
 static RowLayout along(RowLayout layout, int axis) {
@@ -46,9 +51,10 @@ static bool check_input(Proof *proof, const Value *x, RowLayout layout) {
         claim_carried(proof, map_find(&proof->loops, &x->block, sizeof(Block *)), number, layout);
         return true;
     }
-    (layout.axis == SHARED ? proof->shared : proof->by_rows)[number] = true;
-    if (proof->shared[number] && proof->by_rows[number]) return false;
-    return layout.axis == SHARED || (layout.axis == 0 && batch_counts_rows(proof->batch, x->shape.dims[0]));
+    if (layout.axis != SHARED)
+        return layout.axis == 0 && batch_counts_rows(proof->batch, x->shape.dims[0]) && !is_claimed(proof, x, shared);
+    proof->by_rows[number] = false; // it is only by chance as long as a fixed batch
+    return !is_claimed(proof, x, batch_first_axis(proof->batch));
 }
 
 static bool check_view(Proof *proof, const Value *x, RowLayout layout) {
@@ -168,7 +174,7 @@ static const Value *prove(Proof *proof) {
     for (int i = 0; i < top->parameters.count; i++) {
         const Value *x = top->parameters.items[i];
         bool counts = x->shape.rank && batch_counts_rows(proof->batch, x->shape.dims[0]);
-        proof->by_rows[i] = counts && (is_one_row || !batch_fixed_rows(proof->batch));
+        proof->by_rows[i] = counts;
         if (!is_one_row && !batch_fits(proof->batch, &x->shape, counts ? first_axis : shared)) return x;
     }
     LIST_EACH (output, top->results) {
@@ -186,7 +192,7 @@ static const Value *prove(Proof *proof) {
 
 static Rows attempt(Graph *g, bool all_first_axes) {
     int count = g->top->parameters.count;
-    Proof proof = {.g = g, .by_rows = NEW_ARRAY(&g->arena, bool, count), .shared = NEW_ARRAY(&g->arena, bool, count)};
+    Proof proof = {.g = g, .by_rows = NEW_ARRAY(&g->arena, bool, count)};
     proof.made.arena = proof.loops.arena = &proof.arena;
     proof.batch = batch_of(&proof.arena, g, all_first_axes);
     const Value *failed = proof.batch ? prove(&proof) : NULL;
