@@ -11,7 +11,7 @@ setup_file() { "$PYTHON" "$ROOT/tests/plugins/cases.py" "$BATS_FILE_TMPDIR"; }
 @test "the suppression kernels give the same on the emulator" {
     make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
     LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator conformance harness --target sm_90 --no-tune \
-        "$BATS_FILE_TMPDIR"/{efficient,efficient_long,efficient_many_slots,standard_nms}
+        "$BATS_FILE_TMPDIR"/{efficient,efficient_long,efficient_longest,efficient_many_slots,standard_nms}
 }
 
 # bats test_tags=unsanitized

@@ -37,6 +37,8 @@ SHARED_FUNCTION unsigned score_order(float score) {
     return bits >> 31 ? ~bits : bits | 1U << 31;
 }
 
+SHARED_FUNCTION float ordered_score(unsigned order) { return float_from_bits(order >> 31 ? order ^ 1U << 31 : ~order); }
+
 SHARED_FUNCTION unsigned lowest_score_order(float least, int takes_least) {
     return least != least ? HIGHEST_SCORE_ORDER + 1 : score_order(least) + !takes_least;
 }

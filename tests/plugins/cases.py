@@ -152,6 +152,14 @@ def efficient_long():
     return efficient_case(runs, domain="", background_class=3, max_output_boxes=100)
 
 
+def efficient_longest():
+    """So long that only the best scores are gathered. In the second, all that are considered are needed."""
+    runs = [detections(1, 4000, 80, levels=300), detections(1, 4000, 80, spread=2)]
+    runs[1]["boxes"][..., 2:] += 100
+    runs[1]["scores"] -= 1
+    return efficient_case(runs, score_threshold=-0.5, max_output_boxes=100)
+
+
 def efficient_stored_by_class():
     """FP16 scores behind a Transpose, as YOLO's are."""
     inputs = {name: array.astype(np.float16) for name, array in detections(2, 9000, 4).items()}
@@ -294,6 +302,7 @@ def fp8_pairs():
 CASES = [
     efficient,
     efficient_long,
+    efficient_longest,
     efficient_stored_by_class,
     efficient_anchors,
     efficient_corner_anchors,

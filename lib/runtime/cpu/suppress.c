@@ -27,6 +27,7 @@ static void sink_key(uint64_t *heap, int64_t count, int64_t at, uint64_t key) {
 }
 
 static float element_at(const Strided *x, const char *data, int64_t offset) {
+    if (x->type == TYPE_F16) return minifloat_decode(((const uint16_t *)data)[offset], FORMAT_F16);
     return x->type == TYPE_F32 ? ((const float *)data)[offset] : (float)number_load(x->type, data, offset).real;
 }
 
@@ -34,19 +35,32 @@ static float limit_of(const Suppressor *s, const Run *run, int which) {
     return element_at(&s->limits, strided_data(&s->limits, run), which * s->limits.strides[0]);
 }
 
+static void make_heap(uint64_t *heap, int64_t count) {
+    for (int64_t at = count / 2 - 1; at >= 0; at--) sink_key(heap, count, at, heap[at]);
+}
+
+// While they are gathered the keys are inverted, so that a full heap has at its root the one to give up.
 static int64_t heap_candidates(const Suppressor *s, const Run *run, int64_t list, uint64_t *heap) {
     const Strided *x = &s->scores;
     const char *scores = strided_data(x, run);
     int64_t start = strided_offset(x, 0, 2, list), classes = x->extents[3], count = 0;
     int64_t background = s->how.background - list % x->extents[1] * classes;
+    int64_t most = s->how.considered ?: INT64_MAX;
     unsigned lowest = lowest_score_order(limit_of(s, run, SCORE_LIMIT), s->how.takes_least_score);
     for (int64_t box = 0; box < x->extents[2]; box++)
         for (int64_t label = 0; label < classes; label++) {
             unsigned order = score_order(element_at(x, scores, start + box * x->strides[2] + label * x->strides[3]));
-            if (order >= lowest && order <= HIGHEST_SCORE_ORDER && label != background)
-                heap[count++] = (uint64_t)order << 32 | ~(uint32_t)(box * classes + label);
+            if (order < lowest || order > HIGHEST_SCORE_ORDER || label == background) continue;
+            uint64_t inverted = (uint64_t)~order << 32 | (uint32_t)(box * classes + label);
+            if (count == most) {
+                if (inverted < heap[0]) sink_key(heap, count, 0, inverted);
+                continue;
+            }
+            heap[count++] = inverted;
+            if (count == most) make_heap(heap, count);
         }
-    for (int64_t at = count / 2 - 1; at >= 0; at--) sink_key(heap, count, at, heap[at]);
+    for (int64_t i = 0; i < count; i++) heap[i] = ~heap[i];
+    make_heap(heap, count);
     return count;
 }
 
@@ -65,8 +79,7 @@ static void suppress_list(const Suppressor *s, const Run *run, int64_t list, uin
     const char *scores = strided_data(&s->scores, run), *boxes = strided_data(&s->boxes, run);
     float most = limit_of(s, run, OVERLAP_LIMIT), corners[4];
     int64_t left = heap_candidates(s, run, list, heap), count = 0;
-    int64_t unconsidered = s->how.considered ? MAX(left - s->how.considered, 0) : 0;
-    while (left > unconsidered && count < slots) {
+    while (left > 0 && count < slots) {
         uint32_t position = ~(uint32_t)heap[0];
         left--;
         sink_key(heap, left, 0, heap[left]);

@@ -5,14 +5,25 @@
 #include "base/boxes.h"
 
 constexpr u64 NO_KEY = ~0ULL, FIRST_KEY = (u64)~HIGHEST_SCORE_ORDER << POSITION_BITS;
+constexpr u64 POSITION_MASK = (1ULL << POSITION_BITS) - 1;
 constexpr u32 ALL_LANES = ~0U;
 constexpr int WARPS = THREADS / 32;
 
-// What sample_scores.cu and screen_scores.cu leave of one list: all its keys below `end`, unless there were too many.
+// What sample_scores.cu and screen_scores.cu leave of one list, in two tiers. A tier has all the keys below its end,
+// unless there are more than it has room for. The short one is usually enough.
+enum { SHORT_TIER, LONG_TIER };
+
 struct alignas(16) Screened {
-    u64 end;
-    u32 count;
+    u64 ends[2];
+    u32 counts[2];
+    u32 best; // the highest order of a score
 };
+
+DEVICE int tier_room(const Parameters &p, int tier) { return tier == SHORT_TIER ? p.short_room : p.long_room; }
+
+DEVICE u64 *tier_keys(const Parameters &p, int list, int tier) {
+    return p.keys + (i64)list * ((i64)p.short_room + p.long_room) + (tier == SHORT_TIER ? 0 : p.short_room);
+}
 
 // The scores of one list. A place counts them in the order that they are stored in.
 struct Scores {
@@ -26,17 +37,17 @@ struct Scores {
 
     METHOD int box_at(int place) const { return BOXES_INNER ? place % p.boxes : place / p.classes; }
     METHOD int class_at(int place) const { return BOXES_INNER ? place / p.boxes : place % p.classes; }
-    METHOD float score(int box, int label) const {
-        return Score::decode(first[box * (Offset)p.box_stride + label * (Offset)p.class_stride]);
+    METHOD int position_at(int place) const { return box_at(place) * (int)p.classes.value + class_at(place); }
+    METHOD const Score::Stored *address(int box, int label) const {
+        return first + (box * (Offset)p.box_stride + label * (Offset)p.class_stride);
     }
-    METHOD float score(int place) const { return score(box_at(place), class_at(place)); }
+    METHOD float score(int box, int label) const { return Score::decode(*address(box, label)); }
 
-    METHOD u64 key(int place, float score) const {
-        if (score != score || (BACKGROUND >= 0 && class_at(place) == background)) return NO_KEY;
-        return (u64)~score_order(score) << POSITION_BITS |
-               (u32)(box_at(place) * (int)p.classes.value + class_at(place));
+    METHOD u64 operator()(int place) const {
+        const float value = score(box_at(place), class_at(place));
+        if (value != value || (BACKGROUND >= 0 && class_at(place) == background)) return NO_KEY;
+        return (u64)~score_order(value) << POSITION_BITS | (u32)position_at(place);
     }
-    METHOD u64 operator()(int place) const { return key(place, score(place)); }
 };
 
 // The keys of the scores that are high enough are those below this.

@@ -5,24 +5,27 @@
 
 enum {
     SAMPLES = 4096,
+    GROUPS = 128,
     LONG_LIST = 8 * SAMPLES, // a block reads fewer scores itself in less time than two more launches take
-    USUAL_NEED = 5000,       // candidates to screen for when there is no limit on them
-    SPARE_RANKS = 10,        // with half as many samples again, a guess falls short by chance once in 10,000 lists
+    SHORT_NEED = 500,        // keys: detectors that give 100 to 300 boxes seldom look at more
+    LONG_NEED = 5000,        // where there is no limit on the candidates
+    SPARE_RANKS = 12,        // with a quarter as many again, three deviations more than a long tier needs
+    SPARE_ROOM = 8,          // times the keys that are expected: neighbouring samples can be as alike as one
     SCREENING_THREADS = 256,
     SCORES_A_THREAD = 16,
     MOST_THREADS = 1024,
     CROWDED_THREADS = 256, // when there are more lists than multiprocessors, several then share one
     MOST_SHARED_SLOTS = 512,
     KEPT_BYTES = 32,
-    SCREENED_BYTES = 16,
+    SCREENED_BYTES = 32,
 };
 
 // The workspace holds the kept boxes, each list's header, and each list's room for keys.
 typedef struct Screening {
     Dim lists, size;
-    Dim stretch, rank; // one score in `stretch` is sampled, and the sample of this rank ends the keys that are gathered
-    Dim room;          // for a list's keys; 0 where lists are short
-    Dim headers, keys; // where they start
+    Dim short_rank, long_rank; // of the groups whose lowest keys end the tiers
+    Dim short_room, long_room; // for a list's keys; 0 where lists are short
+    Dim headers, keys;         // where they start
 } Screening;
 
 static Dim slots_of(const Site *site) { return site->kernel->result.shape.dims[2]; }
@@ -34,11 +37,14 @@ static Screening screening_of(const Site *site) {
     const Dim *sizes = site->kernel->operands[0].shape.dims;
     Screening s = {.lists = dim_mul(sizes[0], sizes[1]),
                    .size = dim_min(dim_mul(sizes[2], sizes[3]), site_int(site, INT32_MAX))};
-    int need = site->kernel->attributes.suppression.considered ?: USUAL_NEED;
-    s.stretch = dim_max(dim_divi(s.size, SAMPLES), site_int(site, 1));
-    s.rank = dim_addi(dim_div(site_int(site, need + need / 2L), s.stretch), SPARE_RANKS);
-    Dim room = dim_min(dim_muli(dim_mul(s.rank, s.stretch), 4), s.size);
-    s.room = dim_mul(room, dim_less(site_int(site, LONG_LIST), s.size));
+    int need = site->kernel->attributes.suppression.considered ?: LONG_NEED;
+    Dim keys_a_sample = dim_max(dim_divi(s.size, SAMPLES), site_int(site, 1)), last = site_int(site, GROUPS - 1);
+    s.long_rank = dim_min(dim_addi(dim_div(site_int(site, need + need / 4L), keys_a_sample), SPARE_RANKS), last);
+    s.short_rank = dim_min(dim_addi(dim_div(site_int(site, SHORT_NEED), keys_a_sample), 1), s.long_rank);
+    Dim is_long = dim_less(site_int(site, LONG_LIST), s.size), expected = dim_muli(keys_a_sample, SPARE_ROOM);
+    s.short_room = dim_mul(is_long, dim_min(dim_mul(expected, dim_addi(s.short_rank, 1)), s.size));
+    Dim room = dim_max(dim_mul(expected, s.long_rank), dim_mul(dim_equal(s.long_rank, last), s.size));
+    s.long_room = dim_mul(is_long, dim_min(room, s.size));
     s.headers = dim_muli(dim_mul(s.lists, slots_of(site)), shared_slots(site) ? 0 : KEPT_BYTES);
     s.keys = dim_add(s.headers, dim_muli(s.lists, SCREENED_BYTES));
     return s;
@@ -51,6 +57,26 @@ static bool has_narrow_offsets(const Access *scores) {
     return source_is_narrow(across) && source_is_narrow(along) && source_is_narrow(dim_add(across, along));
 }
 
+// Of the boxes' axis and the classes', the one along which scores lie closer.
+static int inner_axis(const Site *site) {
+    const Access *scores = &site->kernel->operands[0];
+    return dim_is(scores->shape.dims[3], 1) || site_size(site, scores->strides[2]) < site_size(site, scores->strides[3])
+               ? 2
+               : 3;
+}
+
+// The most scores that one aligned load can take.
+static int run_of_scores(const Site *site) {
+    const Access *scores = &site->kernel->operands[0];
+    int inner = inner_axis(site), run = dim_is(scores->strides[inner], 1) ? 16 / dtype_bytes(scores->type) : 1;
+    while (run > 1 && !dim_known_multiple(scores->offset, run)) run /= 2;
+    for (int axis = 0; axis < scores->shape.rank; axis++) {
+        Dim step = axis == inner ? scores->shape.dims[axis] : scores->strides[axis];
+        while (run > 1 && (axis == inner || access_varies(scores, axis)) && !dim_known_multiple(step, run)) run /= 2;
+    }
+    return run;
+}
+
 // All that candidates.cuh needs.
 static Source *candidates_source(Site *site, const Screening *s, Dim blocks, int threads) {
     const Access *scores = &site->kernel->operands[0];
@@ -60,7 +86,7 @@ static Source *candidates_source(Site *site, const Screening *s, Dim blocks, int
     source_type(source, "Score", scores->type);
     text_printf(&source->definitions, "using Offset = %s;\n", has_narrow_offsets(scores) ? "i32" : "i64");
     source_define(source, "POSITION_BITS", 64 - __builtin_clzll(MAX(s->size->high, 1)));
-    source_define(source, "BOXES_INNER", site_size(site, scores->strides[2]) < site_size(site, scores->strides[3]));
+    source_define(source, "BOXES_INNER", inner_axis(site) == 2);
     source_define(source, "BACKGROUND", how->background);
     source_define(source, "TAKES_LEAST_SCORE", how->takes_least_score);
     dense_operand(source, "scores", scores);
@@ -72,7 +98,8 @@ static Source *candidates_source(Site *site, const Screening *s, Dim blocks, int
         if (counts[axis]) source_divisor(source, counts[axis], scores->shape.dims[axis]);
     }
     source_size(source, "size", s->size);
-    source_size(source, "room", s->room);
+    source_int(source, "short_room", s->short_room);
+    source_int(source, "long_room", s->long_room);
     source_pointer(source, "screened", TYPE_U8, MEMORY_WORKSPACE, s->headers);
     source_pointer(source, "keys", TYPE_U64, MEMORY_WORKSPACE, dim_divi(s->keys, sizeof(uint64_t)));
     return source;
@@ -82,12 +109,14 @@ static void emit_screening(Site *site, const Screening *s) {
     Dim lists = dim_mul(s->lists, dim_less(site_int(site, LONG_LIST), s->size));
     Source *source = candidates_source(site, s, lists, MOST_THREADS);
     source_define(source, "SAMPLES", SAMPLES);
-    source_int(source, "stretch", s->stretch);
-    source_int(source, "rank", dim_min(s->rank, site_int(site, SAMPLES)));
+    source_define(source, "GROUPS", GROUPS);
+    source_int(source, "short_rank", s->short_rank);
+    source_int(source, "long_rank", s->long_rank);
     source_launch(source, "sample_scores");
     Dim blocks = dim_ceil_divi(s->size, (int64_t)SCREENING_THREADS * SCORES_A_THREAD);
     source = candidates_source(site, s, dim_mul(lists, blocks), SCREENING_THREADS);
     source_define(source, "SCORES_A_THREAD", SCORES_A_THREAD);
+    source_define(source, "RUN", run_of_scores(site));
     source_divisor(source, "blocks_a_list", blocks);
     source_launch(source, "screen_scores");
 }
@@ -109,7 +138,8 @@ static void emit(Site *site, const void *choice) {
     const Suppression *how = &kernel->attributes.suppression;
     int threads = *(const int *)choice;
     Screening s = screening_of(site);
-    site->variant->workspace_bytes = dim_add(s.keys, dim_muli(dim_mul(s.lists, s.room), sizeof(uint64_t)));
+    site->variant->workspace_bytes =
+        dim_add(s.keys, dim_muli(dim_mul(s.lists, dim_add(s.short_room, s.long_room)), sizeof(uint64_t)));
     if (s.size->high > LONG_LIST) emit_screening(site, &s);
     Source *source = candidates_source(site, &s, s.lists, threads);
     source_define(source, "CONSIDERED", how->considered);

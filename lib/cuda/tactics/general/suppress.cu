@@ -9,7 +9,9 @@ constexpr int LARGEST_ROUND = 2 * THREADS, CHAINS = 256, TILE = 32;
 
 struct alignas(16) Candidate {
     Box box;
-    int position, label;
+    int label;
+    float share; // its part of the area that it and another must share before one can hide the other
+    int position;
     int next; // of a kept one: the one before it in its chain, or -1
 };
 
@@ -23,20 +25,33 @@ struct Kept {
 struct BoxList {
     const Parameters &p;
     int list;
-    float most_overlap;
+    float most_overlap, share_of_area;
+
+    METHOD BoxList(const Parameters &p, int list) : p(p), list(list), most_overlap(p.limits[p.limit_stride]) {
+        constexpr float ROOM_FOR_ROUNDING = 0.999f;
+        share_of_area = most_overlap > 0 ? ROOM_FOR_ROUNDING * most_overlap / (1 + most_overlap) : 0;
+    }
 
     METHOD float corner(int position, int k) const {
         return corner_at(p, list / p.groups, list % p.groups, position / p.classes, position % p.classes, k);
     }
 
     METHOD Candidate candidate(u64 key) const {
-        const int at = key & (1ULL << POSITION_BITS) - 1;
-        return {box_between(corner(at, 0), corner(at, 1), corner(at, 2), corner(at, 3)), at,
-                ACROSS_CLASSES ? 0 : at % p.classes};
+        const int at = key & POSITION_MASK;
+        const Box box = box_between(corner(at, 0), corner(at, 1), corner(at, 2), corner(at, 3));
+        return {box, ACROSS_CLASSES ? 0 : at % p.classes, share_of_area * box_area(box, AREA_MARGIN), at};
+    }
+
+    // True wherever `hides` is, and seldom elsewhere. It has no branch and no division.
+    DEVICE bool may_hide(const Candidate &a, const Candidate &b) {
+        float shared = 1;
+        LANES(2)
+        shared *= fmaxf(fminf(a.box.high[i], b.box.high[i]) - fmaxf(a.box.low[i], b.box.low[i]), 0) + OVERLAP_MARGIN;
+        return a.label == b.label & !(shared < a.share + b.share);
     }
 
     METHOD bool hides(const Candidate &a, const Candidate &b) const {
-        if (a.label != b.label) return false;
+        if (!may_hide(a, b)) return false;
         const float overlap = box_overlap(a.box, b.box, AREA_MARGIN, OVERLAP_MARGIN);
         return DROPS_MOST_OVERLAP ? overlap >= most_overlap : overlap > most_overlap;
     }
@@ -76,7 +91,7 @@ DEVICE void settle_candidates(const BoxList &boxes, Kept &kept, const Candidate 
         if (alive && rank < TILE) tile[rank] = own;
         alive &= rank >= TILE;
         __syncthreads();
-        if (count == 0 || kept.count == boxes.p.slots) return;
+        if (count == 0) return;
         for (int row = warp; row < count; row += WARPS) {
             const u32 found = __ballot_sync(ALL_LANES, lane < row && boxes.hides(tile[lane], tile[row]));
             if (lane == 0) hiders[row] = found;
@@ -90,8 +105,12 @@ DEVICE void settle_candidates(const BoxList &boxes, Kept &kept, const Candidate 
             kept.boxes[slot] = winner;
         }
         kept.count = lesser<int>(kept.count + __popc(winners), boxes.p.slots);
-        for (u32 left = kept.count < boxes.p.slots ? winners : 0; left && alive; left &= left - 1)
-            alive = !boxes.hides(tile[__ffs(left) - 1], own);
+        if (kept.count == boxes.p.slots) return __syncthreads();
+        if (!alive) continue;
+        u32 suspects = 0;
+        LANES(TILE) suspects |= boxes.may_hide(tile[i], own) << i;
+        for (suspects &= winners; suspects && alive; suspects &= suspects - 1)
+            alive = !boxes.hides(tile[__ffs(suspects) - 1], own);
     }
 }
 
@@ -148,6 +167,23 @@ DEVICE void write_slots(const BoxList &boxes, const Scores &scores, const Kept &
     }
 }
 
+struct Tier {
+    const u64 *keys;
+    int count;
+    u64 end;
+
+    METHOD u64 operator()(int at) const { return keys[at]; }
+};
+
+// The shortest tier that has the keys from `start` on. Where there is none, the scores themselves must be read.
+DEVICE Tier tier_from(const Parameters &p, const Screened &screened, u64 start) {
+    LANES(2) {
+        if (start < screened.ends[i] && screened.counts[i] <= tier_room(p, i))
+            return {tier_keys(p, blockIdx.x, i), (int)screened.counts[i], screened.ends[i]};
+    }
+    return {};
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) suppress(const __grid_constant__ Parameters p) {
     __shared__ u64 round[LARGEST_ROUND];
     __shared__ Candidate kept_in_block[SHARED_SLOTS ? SHARED_SLOTS : 1];
@@ -158,18 +194,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) suppress(const __grid_cons
     begin_kernel();
     const int list = blockIdx.x;
     const Scores scores(p, list);
-    const BoxList boxes = {p, list, p.limits[p.limit_stride]};
+    const BoxList boxes(p, list);
     Kept kept = {SHARED_SLOTS ? kept_in_block : (Candidate *)p.kept + (i64)list * p.slots, chains, 0};
-    const Screened screened = p.room ? ((const Screened *)p.screened)[list] : Screened{};
-    const u64 end = end_of_keys(p), screened_end = screened.count <= p.room ? screened.end : 0;
-    const u64 *screened_keys = p.keys + (i64)list * p.room;
+    const Screened screened = p.long_room ? ((const Screened *)p.screened)[list] : Screened{};
+    const u64 end = end_of_keys(p);
     int left = CONSIDERED ? CONSIDERED : p.size, size = FIRST_ROUND;
-    for (u64 start = FIRST_KEY; start < end && left > 0 && kept.count < p.slots;
-         size = lesser(4 * size, LARGEST_ROUND)) {
+    u64 start = screened.best ? (u64)~screened.best << POSITION_BITS : FIRST_KEY;
+    for (; start < end && left > 0 && kept.count < p.slots; size = lesser(4 * size, LARGEST_ROUND)) {
         const int most = lesser(size, left), least = most == left ? most : most - most / 4;
-        const Cut cut = start < screened_end ? take_round([&](int at) { return screened_keys[at]; }, screened.count,
-                                                          start, screened_end, least, most, round)
-                                             : take_round(scores, p.size, start, end, least, most, round);
+        const Tier tier = tier_from(p, screened, start);
+        const Cut cut = tier.keys ? take_round(tier, tier.count, start, tier.end, least, most, round)
+                                  : take_round(scores, p.size, start, end, least, most, round);
         settle_round(boxes, kept, round, cut.count);
         start = cut.end;
         left -= cut.count;
