@@ -41,14 +41,16 @@ load integrations/provider
     holds '.info.programs[0].share.int8 > 0.9' info.jsonl
 }
 
-@test "a second start compiles nothing, and a damaged plan in the cache is built again" {
+@test "a second start compiles nothing, and a later one repairs a damaged cache" {
     run -0 provider start 2 3
     contains "$output" "built for cpu"
     run -0 provider start 5 4
     [[ $output == *"loaded the plan"* && $output != *"built for"* ]]
     truncate --size 700 cache/plans/*
+    mkdir cache/plans/.quench-{killed,active} && touch -d "2 days ago" cache/plans/.quench-killed
     run -0 provider start 5
     [[ $output == *"built for cpu"* && $output != *"loaded the plan"* ]]
+    [[ $(echo cache/plans/.quench-*) == cache/plans/.quench-active ]]
 }
 
 @test "with a cache that cannot be written, a session works and leaves nothing behind" {

@@ -8,10 +8,13 @@
 #include "onnx/edit.h"
 #include "runtime/device.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #define MOST_CACHED_BYTES ((int64_t)16 << 30) // a few of the largest models that one GPU holds
 
@@ -108,6 +111,20 @@ static QuenchPlan *load(const Order *order, const char *path, Error *err) {
     return plan;
 }
 
+// A program that is killed while it builds leaves its folder, which holds a copy of the model.
+static void remove_abandoned(Arena *arena, const char *shelf) {
+    enum { LONGEST_BUILD_SECONDS = 24 * 60 * 60 };
+    DIR *listing = opendir(shelf);
+    struct stat status;
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *path = arena_printf(arena, "%s/%s", shelf, entry->d_name);
+        if (!fnmatch(".quench-*", entry->d_name, 0) && !lstat(path, &status) &&
+            status.st_mtime + LONGEST_BUILD_SECONDS < time(NULL))
+            folder_remove(path);
+    }
+    if (listing) closedir(listing);
+}
+
 // Where the cache cannot be written, the plan is built all the same, and is not kept.
 static QuenchPlan *build(const Order *order, const char *shelf, const char *kept, Error *err) {
     const char *folder = shelf ? folder_make_temporary(order->arena, shelf, err) : NULL;
@@ -122,7 +139,10 @@ static QuenchPlan *build(const Order *order, const char *shelf, const char *kept
     const char *path = keeps ? kept : arena_printf(order->arena, "%s/part.plan", folder);
     QuenchPlan *plan = run_builder(order, folder, path, err) ? load(order, path, err) : NULL;
     folder_remove(folder);
-    if (keeps) cache_trim_entries(shelf, MOST_CACHED_BYTES);
+    if (keeps) {
+        cache_trim_entries(shelf, MOST_CACHED_BYTES);
+        remove_abandoned(order->arena, shelf);
+    }
     return plan;
 }
 

@@ -40,13 +40,21 @@ teardown() { stop_triton; }
     provider whole
 }
 
-@test "CuPy's arrays are read and written through DLPack, in the order of their streams" {
-    "$PYTHON" -c 'import cupy, torch' || skip "no CuPy or no PyTorch"
+check_dlpack() {
+    "$PYTHON" -c "import importlib.util; assert importlib.util.find_spec('${1%.*}')" || skip "no ${1%.*}"
     "$PYTHON" "$ROOT/tests/runtime/models.py"
     plan-build lookup.onnx --no-tune -o lookup.plan
-    "$PYTHON" "$ROOT/tests/integrations/dlpack.py" lookup.plan cupy
+    "$PYTHON" "$ROOT/tests/integrations/dlpack.py" lookup.plan "$1"
+}
+
+@test "CuPy's arrays are read and written through DLPack, in the order of their streams" {
+    check_dlpack cupy
     plan-build "$TESTDATA/shapes/model.onnx" --no-tune -o model.plan
     blocks python py | "$PYTHON" -
+}
+
+@test "JAX's arrays are read and written through DLPack" {
+    JAX_ENABLE_X64=1 XLA_PYTHON_CLIENT_PREALLOCATE=false check_dlpack jax.numpy
 }
 
 @test "Triton joins requests on a GPU, and passes GPU buffers between plans" {

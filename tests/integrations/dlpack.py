@@ -1,8 +1,9 @@
-"""Runs a GPU plan on arrays that it reaches through DLPack: dlpack.py PLAN cupy|emulated.
+"""Runs a GPU plan on arrays that it reaches through DLPack: dlpack.py PLAN cupy|jax.numpy|emulated.
 
 The plan is `lookup` of tests/runtime/models.py. The emulator's memory is the host's, so NumPy's can pass for a GPU's.
 """
 
+import importlib
 import sys
 from types import SimpleNamespace
 
@@ -42,7 +43,7 @@ emulated = SimpleNamespace(
     asarray=lambda x: Emulated(x.copy()),
     ascontiguousarray=lambda x: Emulated(np.ascontiguousarray(x.array)),
 )
-library = emulated if sys.argv[2] == "emulated" else __import__(sys.argv[2])
+library = emulated if sys.argv[2] == "emulated" else importlib.import_module(sys.argv[2])
 plan = quench.Plan(sys.argv[1], "cuda")
 ids, scores = np.array([9, 0, 3]), np.array([0, 2, 5], np.float32)
 expected = plan.run({"ids": ids, "scores": scores})
@@ -50,9 +51,11 @@ on_gpu = {"ids": library.asarray(ids), "scores": library.asarray(scores)}
 
 
 def check(inputs, kind=library.ndarray):
-    for name, got in plan.run(inputs).items():
+    outputs = plan.run(inputs)
+    plan.run({**inputs, "ids": ids[::-1]})  # which must leave the earlier outputs alone
+    for name, got in outputs.items():
         assert isinstance(got, kind), type(got)
-        assert np.array_equal(got if kind is np.ndarray else got.get(), expected[name]), name
+        assert np.array_equal(got.get() if hasattr(got, "get") else got, expected[name]), name
 
 
 def check_streams():
@@ -87,8 +90,9 @@ def lent(x, gpu=0):
 
 
 check({name: lent(x) for name, x in on_gpu.items()}, np.ndarray)
-fails("give a contiguous copy", plan.run, {"ids": lent(strided), "scores": scores})
 fails("an input is on cuda:1, and the plan runs on cuda:0", plan.run, {"ids": lent(on_gpu["ids"], 1), "scores": scores})
 fails('"ids" is float32 3', plan.run, {**on_gpu, "ids": on_gpu["scores"]})
-if library is not emulated:
+if sys.argv[2] != "jax.numpy":  # whose arrays are always dense
+    fails("give a contiguous copy", plan.run, {"ids": lent(strided), "scores": scores})
+if sys.argv[2] == "cupy":
     check_streams()
