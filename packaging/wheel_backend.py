@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import hatchling.build
-from hatchling.build import build_editable, build_sdist
+from hatchling.build import build_editable, build_sdist, get_requires_for_build_editable
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
-__all__ = ["build_editable", "build_sdist", "build_wheel"]
+__all__ = ["build_editable", "build_sdist", "build_wheel", "get_requires_for_build_editable"]
 
 BUILD, BIN = Path("build"), Path("bin")
 TOOLS = sorted(source.stem for source in Path("tools").glob("*.c"))

@@ -61,6 +61,15 @@ assert os.environ["prefix"] + "/lib/libquench.so" in open("/proc/self/maps").rea
 END
 }
 
+@test "the installed module finds the installed provider, backend, farm and tools" {
+    PYTHONPATH=$prefix/lib/python3/dist-packages "$PYTHON" - <<'END'
+import os, numpy, quench
+for path in (quench.paths.provider(), quench.paths.backends(), quench.paths.farm(), quench.paths.tool("plan-build")):
+    assert path.is_relative_to(os.path.realpath(os.environ["prefix"])), path
+assert quench.onnxruntime.session("model.onnx").run(None, {"image": numpy.ones((1, 3, 32, 32), "f4")})[0].shape == (1, 6)
+END
+}
+
 @test "the Debian package holds the tools, and names what they need" {
     [[ -f /etc/debian_version ]] || skip "not Debian or Ubuntu"
     make -s -C "$ROOT" deb DEB_FOLDER="$PWD"
