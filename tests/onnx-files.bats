@@ -18,7 +18,6 @@ refused() {
     refused undefined.onnx 'nothing computes its input "ghost"'
     refused twice.onnx '"y" is defined twice'
     refused no_output.onnx 'nothing computes the output "y"'
-    refused no_import.onnx 'no opset for its domain "other"'
     refused recursive.onnx '"f0" calls itself'
     refused negative.onnx "negative size -4"
     refused few_values.onnx "call for 16 bytes and it holds 8"

@@ -1,4 +1,6 @@
 // onnx-qdq: picks each layer's precision and scales, and writes Q/DQ ONNX.
+#include "base/words.h"
+#include "cli/foreign.h"
 #include "cli/qdq_job.h"
 
 #include <string.h>
@@ -8,8 +10,9 @@ static Settings *const stored = &settings.options.settings;
 static Arena arena;
 
 static bool use_zero_points(const char *value, Error *err) {
-    (void)value, (void)err;
-    stored->symmetry = WITH_ZERO_POINTS;
+    int truth = 0;
+    if (value && !choice_parse("true|false|1|0", value, &truth, err)) return false;
+    if (truth % 2 == 0) stored->symmetry = WITH_ZERO_POINTS;
     return true;
 }
 
@@ -60,7 +63,7 @@ static const Option options[] = {
     CHOICE_OPTION("rounding", &stored->rounding, ROUNDING_NAMES, "how weights are rounded (default: compensated)"),
     CALL_OPTION("plain", use_plain_rounding, NULL, "round to nearest at the maximum, with no smoothing or correction"),
     CALL_OPTION("zero-points", use_zero_points, NULL, "give activations zero points, which TensorRT refuses",
-                .aliases = "use_zero_point"),
+                .aliases = "use_zero_point", .optional = "true false 1 0"),
     CHOICE_OPTION("float", &stored->float_type, FLOAT_NAMES, "the type of float layers (default: fp16)",
                   .aliases = "high_precision_dtype"),
     CHOICE_OPTION("block-size", &stored->block, BLOCK_NAMES, "INT4 weights that share a scale (default: 128)",
@@ -75,19 +78,7 @@ static const Option options[] = {
     PATHS_OPTION("op_types_to_quantize", &settings.only_types, "TYPE..", "quantize only these operator types"),
     PATHS_OPTION("nodes_to_exclude", &settings.exclude, "RE..", "the same as --exclude"),
     PATHS_OPTION("op_types_to_exclude", &settings.excluded_types, "TYPE..", "leave these operator types in float"),
-    IGNORED_OPTION("use_external_data_format", NULL, "weights go to a file of their own whenever they need to"),
-    IGNORED_OPTION("disable_mha_qdq", NULL, "attention's inner products are never quantized"),
-    IGNORED_OPTION("dq_only", NULL, "weights are always stored quantized"),
-    IGNORED_OPTION("simplify", NULL, "plan-build simplifies every model",
-                   .aliases = "keep_intermediate_files calibrate_per_node"),
-    IGNORED_OPTION("log_level", "LEVEL", "there is one summary"),
     REFUSED_OPTION("bf16", "BF16 is chosen when building: onnx-qdq --float fp32 | plan-build --bf16"),
-    REFUSED_OPTION("calibration_eps", "--device cpu or --device cuda:N"),
-    REFUSED_OPTION("override_shapes",
-                   "shapes stay dynamic; give plan-build its --min-shapes, --opt-shapes and --max-shapes"),
-    REFUSED_OPTION("trt_plugins", "there are no plugins; onnx-info lists any operator that is not built in",
-                   .aliases = "trt_plugins_precision"),
-    REFUSED_OPTION("target_dla", "plans run on the GPU or the CPU, never on a DLA"),
     {0}};
 
 static const Example examples[] = {
@@ -105,6 +96,7 @@ int main(int argc, char **argv) {
                     "the layers that do the most harm for the time that they save are raised to a wider "
                     "precision. A recipe beside the model gives each layer's precision and the reason.",
                 .options = options,
+                .foreign = MODEL_OPTIMIZER_OPTIONS,
                 .examples = examples,
                 .input_key = "model",
                 .input_aliases = "onnx onnx_path",

@@ -1,5 +1,6 @@
 // plan-bench: times a plan.
 #include "cli/bench_job.h"
+#include "cli/foreign.h"
 
 static BenchSettings settings = {.timing = {.warm_up_ms = 200, .duration = 3, .iterations = 10, .streams = 1},
                                  .percentiles = {90, 95},
@@ -53,14 +54,9 @@ static const Option options[] = {
                 .aliases = "exportProfile"),
     TEXT_OPTION("export-kernels", &settings.kernels_path, "FILE", "write the list of kernels as JSON",
                 .aliases = "exportLayerInfo"),
-    IGNORED_OPTION("useCudaGraph", NULL, "CUDA graphs are the default"),
     IGNORED_OPTION("separateProfileRun", NULL, "the profile always has runs of its own"),
-    IGNORED_OPTION("profilingVerbosity", "LEVEL", "a plan always keeps its nodes' names"),
-    IGNORED_OPTION("useSpinWait", NULL, "times come from the GPU's own events"),
+    IGNORED_OPTION("exposeDMA", NULL, "copies never overlap a run"),
     IGNORED_OPTION("threads", NULL, "each stream always has a thread"),
-    IGNORED_OPTION("avgRuns", "N", "the summary covers all runs"),
-    IGNORED_OPTION("verbose", NULL, "the summary is always whole"),
-    REFUSED_OPTION("dumpOutput", "plan-run writes the outputs", .aliases = "exportOutput dumpRawBindingsToFile"),
     {0}};
 
 static const Example examples[] = {
@@ -79,6 +75,7 @@ int main(int argc, char **argv) {
                 "inferences a second, and memory. On a GPU it is timed by CUDA events with the inputs and outputs in "
                 "the GPU's memory, and split into enqueueing, copies and compute.",
             .options = options,
+            .foreign = TRTEXEC_FOR_RUNNING,
             .examples = examples,
             .input_key = "plan",
             .input_aliases = "loadEngine",

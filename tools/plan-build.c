@@ -1,8 +1,14 @@
 // plan-build: compiles an ONNX model to a plan.
 #include "cli/build_job.h"
+#include "cli/foreign.h"
 #include "cli/tool.h"
+#include "runtime/device.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 static BuildSettings settings;
+static bool wants_gpu;
 
 static bool set_level(const char *value, Error *err) {
     if (value[0] < '0' || value[0] > '5' || value[1]) return error_set(err, "\"%s\" is no level from 0 to 5", value);
@@ -10,9 +16,30 @@ static bool set_level(const char *value, Error *err) {
     return true;
 }
 
+// Building uses the first GPU that CUDA shows, so the others are hidden.
+static bool choose_device(const char *value, Error *err) {
+    Arena arena = {0};
+    int device;
+    bool parsed = device_parse(value, &device, err);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    for (int i = 0; parsed && visible && i < device; i++)
+        visible = strchr(visible, ',') ? strchr(visible, ',') + 1 : "";
+    if (parsed)
+        setenv("CUDA_VISIBLE_DEVICES",
+               device == DEVICE_CPU ? ""
+               : visible            ? arena_printf(&arena, "%.*s", (int)strcspn(visible, ","), visible)
+                                    : arena_printf(&arena, "%d", device),
+               true);
+    wants_gpu = parsed && device != DEVICE_CPU;
+    arena_free(&arena);
+    return parsed;
+}
+
 static const Option options[] = {
     TEXT_OPTION("target", &settings.targets, "cpu|sm_75|..|sm_90",
                 "what to build for; several with commas (default: the GPU if there is one, else the CPU)"),
+    CALL_OPTION("device", choose_device, "cpu|cuda[:N]",
+                "the GPU to build for and to time kernels on (default: the first)"),
     TEXT_OPTION("min-shapes", &settings.min_shapes, "SHAPES",
                 "the smallest inputs, such as ids:1x1,mask:1x1 (default: any)", .aliases = "minShapes"),
     TEXT_OPTION("opt-shapes", &settings.opt_shapes, "SHAPES", "the inputs to tune for (default: the largest)",
@@ -37,22 +64,14 @@ static const Option options[] = {
     FLAG_OPTION("unfused", &settings.options.compile.unfused,
                 "no rewrites, and one kernel a primitive: for checking the compiler"),
     TEXT_OPTION("dump-graph", &settings.graph_path, "FILE", "write the rewritten graph as text"),
-    IGNORED_OPTION("workspace", "SIZE", "a plan takes the little memory that it needs", .aliases = "memPoolSize"),
-    IGNORED_OPTION("stronglyTyped", NULL, "a model's precisions are always kept", .aliases = "noTF32"),
-    IGNORED_OPTION("skipInference", NULL, "plan-bench is what runs a plan", .aliases = "buildOnly"),
-    IGNORED_OPTION("useCudaGraph", NULL, "a plan always runs as a CUDA graph"),
-    REFUSED_OPTION("calib", "scales come from the model: onnx-qdq --calib FILE --int8 model.onnx | plan-build"),
-    REFUSED_OPTION("useDLACore", "plans run on the GPU or the CPU, never on a DLA", .aliases = "allowGPUFallback"),
-    REFUSED_OPTION("plugins", "there are no plugins; onnx-info lists any operator that is not built in",
-                   .aliases = "staticPlugins dynamicPlugins"),
-    REFUSED_OPTION("loadEngine", "plan-bench times a plan, as in plan-build --onnx=model.onnx | plan-bench",
-                   .aliases = "warmUp duration iterations infStreams percentile noDataTransfers dumpProfile "
-                              "exportTimes exportProfile loadInputs"),
-    REFUSED_OPTION("dumpLayerInfo", "plan-info lists a plan's kernels, as in plan-build --onnx=model.onnx | plan-info",
-                   .aliases = "exportLayerInfo"),
     {0}};
 
-static bool check(Error *err) { return build_settings_check(&settings, err); }
+static bool check(Error *err) {
+    if (wants_gpu && !settings.targets && !device_resolve(&(int){0}, &(int){0}, err))
+        return error_context(err, "--device");
+    return build_settings_check(&settings, err);
+}
+
 static bool build(Job *job, Error *err) { return build_job(job, &settings, err); }
 
 int main(int argc, char **argv) {
@@ -71,6 +90,7 @@ int main(int argc, char **argv) {
                 "the GPU present, the best few kernels for each layer are timed.\n\n"
                 "Sizes that the model leaves free stay free. The shape options bound them and guide tuning.",
             .options = options,
+            .foreign = TRTEXEC_FOR_BUILDING,
             .examples = examples,
             .input_key = "model",
             .input_aliases = "onnx",

@@ -1,4 +1,5 @@
 // plan-run: runs a plan on samples and writes the outputs as .npz.
+#include "cli/foreign.h"
 #include "cli/loaded.h"
 
 static RunSettings settings;
@@ -31,6 +32,7 @@ int main(int argc, char **argv) {
                     "its first axis. Any other is stacked if it keeps one shape, and is otherwise written as NAME/0, "
                     "NAME/1 and so on.",
                 .options = options,
+                .foreign = TRTEXEC_FOR_RUNNING,
                 .examples = examples,
                 .input_key = "plan",
                 .input_aliases = "loadEngine",

@@ -38,7 +38,7 @@ static char *trim(char *text) {
 }
 
 static bool parse_dims(const char *text, NamedShape *shape, Error *err) {
-    if (!strcmp(text, "scalar")) return true;
+    if (!*text || !strcmp(text, "scalar")) return true;
     for (const char *at = text;; at++) {
         if (shape->rank == MAX_RANK) return error_set(err, "\"%s\" has more axes than the limit of %d", text, MAX_RANK);
         const char *digits = at;
@@ -90,6 +90,21 @@ const NamedShape *shapes_find(const Shapes *shapes, const char *name) {
     LIST_EACH (shape, *shapes)
         if (!strcmp(shape->name, name)) return shape;
     return NULL;
+}
+
+static size_t name_length(const char *symbol) {
+    const char *mark = strrchr(symbol, '#');
+    return mark && mark[1] && !mark[1 + strspn(mark + 1, "0123456789")] ? (size_t)(mark - symbol) : strlen(symbol);
+}
+
+bool symbols_are_akin(const char *a, const char *b) {
+    return a && b && name_length(a) == name_length(b) && !strncmp(a, b, name_length(a));
+}
+
+int inputs_required(const InputSpecs *inputs) {
+    int count = 0;
+    LIST_EACH (input, *inputs) count += !input->fallback;
+    return count;
 }
 
 const InputSpec *inputs_find(const InputSpecs *inputs, const char *name) {
@@ -180,10 +195,12 @@ bool shape_ranges_read(Arena *arena, json_t *record, const char *min, const char
 bool shapes_size(const Shapes *shapes, const InputSpecs *inputs, const InputSpec *input, int axis, int64_t *size,
                  Error *err) {
     const char *symbol = input->axes[axis].symbol, *source = NULL;
+    const int64_t *akin = NULL;
     LIST_EACH (shape, *shapes) {
         const InputSpec *other = inputs_find(inputs, shape->name);
         for (int k = 0; k < other->rank; k++) {
             bool same_symbol = symbol && other->axes[k].symbol && !strcmp(symbol, other->axes[k].symbol);
+            if (!akin && symbols_are_akin(symbol, other->axes[k].symbol)) akin = &shape->dims[k];
             if (!same_symbol && !(other == input && k == axis)) continue;
             if (source && *size != shape->dims[k])
                 return error_set(err, "the size \"%s\" is %lld for \"%s\" and %lld for \"%s\"", symbol,
@@ -192,6 +209,7 @@ bool shapes_size(const Shapes *shapes, const InputSpecs *inputs, const InputSpec
             source = other->name;
         }
     }
+    if (!source && akin) *size = *akin;
     return true;
 }
 

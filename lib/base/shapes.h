@@ -17,8 +17,9 @@ typedef struct InputSpec {
     DType type;
     int rank;
     InputAxis axes[MAX_RANK];
-    int64_t index_limit; // when it is known to index a table, the table's length; else 0
-    bool by_rows;        // its first axis is a batch whose rows are proved independent: see compile/analyses/rows.h
+    int64_t index_limit;    // when it is known to index a table, the table's length; else 0
+    bool by_rows;           // its first axis is a batch whose rows are proved independent: see compile/analyses/rows.h
+    const Tensor *fallback; // its default value, or NULL. The inputs that have one come last.
 } InputSpec;
 
 typedef LIST(InputSpec) InputSpecs;
@@ -26,6 +27,10 @@ typedef LIST(InputSpec) InputSpecs;
 static inline InputAxis fixed_axis(int64_t size) { return (InputAxis){.low = size, .typical = size, .high = size}; }
 static inline InputAxis free_axis(const char *symbol) { return (InputAxis){0, 1, INT64_MAX, symbol}; }
 
+// Sizes that a model gives one name, and that need not be equal, have the symbols NAME, NAME#2 and so on.
+bool symbols_are_akin(const char *a, const char *b); // they have one NAME
+
+int inputs_required(const InputSpecs *inputs);                            // how many have no default
 const InputSpec *inputs_find(const InputSpecs *inputs, const char *name); // NULL when absent
 bool inputs_lack(const InputSpecs *inputs, const char *name, Error *err); // the error for that, with the nearest name
 bool inputs_have_rows(const InputSpecs *inputs);                          // any is `by_rows`
@@ -50,6 +55,7 @@ const NamedShape *shapes_find(const Shapes *shapes, const char *name); // NULL w
 // Each shape names an input and fits it. A wrong name suggests the nearest, and a missing comma is pointed at.
 bool shapes_check(const Shapes *shapes, const InputSpecs *inputs, Error *err);
 // Sets *size if checked shapes give one for this axis, or for another of its symbol. Two that differ are an error.
+// Failing that, it takes the first for a symbol that is akin.
 bool shapes_size(const Shapes *shapes, const InputSpecs *inputs, const InputSpec *input, int axis, int64_t *size,
                  Error *err);
 

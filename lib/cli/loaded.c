@@ -4,29 +4,18 @@
 #include "data/results.h"
 #include "program/inputs.h"
 
-#include <ctype.h>
-
-// trtexec's --device takes a bare number.
-static bool parse_device(const RunSettings *settings, int *device, Error *err) {
-    Arena arena = {0};
-    const char *text = settings->device;
-    bool parsed =
-        device_parse(text && isdigit((unsigned char)*text) ? arena_printf(&arena, "cuda:%s", text) : text, device, err);
-    arena_free(&arena);
-    return parsed;
-}
-
 bool run_settings_check(const RunSettings *settings, Error *err) {
     int device;
     ImageSpec image;
     if (settings->data && settings->raw_inputs) return error_set(err, "--data and --raw-inputs both give the inputs");
-    return parse_device(settings, &device, err) && (!settings->image || image_spec_parse(settings->image, &image, err));
+    return device_parse(settings->device, &device, err) &&
+           (!settings->image || image_spec_parse(settings->image, &image, err));
 }
 
 bool loaded_plan_open(Job *job, const RunSettings *settings, LoadedPlan *loaded, Error *err) {
     int device;
     *loaded = (LoadedPlan){0};
-    if (!parse_device(settings, &device, err) || !(loaded->plan = plan_load(job->input, err)) ||
+    if (!device_parse(settings->device, &device, err) || !(loaded->plan = plan_load(job->input, err)) ||
         !(loaded->engine = plan_open(loaded->plan, device, err)))
         return false;
     loaded->program = engine_program(loaded->engine);

@@ -18,14 +18,7 @@ typedef struct RunSettings {
         TEXT_OPTION("raw-inputs", &(settings).raw_inputs, "NAME:FILE,..", "inputs from files of raw elements",         \
                     .aliases = "loadInputs"),                                                                          \
         TEXT_OPTION("device", &(settings).device, "cpu|cuda[:N]",                                                      \
-                    "where to run (default: the GPU if there is one and the plan has code for it)"),                   \
-        REFUSED_OPTION("useDLACore", "plans run on the GPU or the CPU, never on a DLA",                                \
-                       .aliases = "allowGPUFallback"),                                                                 \
-        REFUSED_OPTION("plugins", "there are no plugins; onnx-info lists any operator that is not built in",           \
-                       .aliases = "staticPlugins dynamicPlugins"),                                                     \
-        REFUSED_OPTION("onnx", "build first, as in plan-build --onnx=model.onnx | plan-bench",                         \
-                       .aliases = "saveEngine fp16 int8 fp8 best minShapes optShapes maxShapes workspace memPoolSize " \
-                                  "timingCacheFile builderOptimizationLevel")
+                    "where to run (default: the GPU if there is one and the plan has code for it)")
 
 bool run_settings_check(const RunSettings *settings, Error *err);
 

@@ -17,6 +17,28 @@ Strings option_names(Arena *arena, const Option *option) {
     return names;
 }
 
+static bool has_name(const Option *option, const char *name) {
+    return !strcmp(option->name, name) || (option->aliases && is_listed(option->aliases, name, strlen(name)));
+}
+
+void options_add_new(Arena *arena, Options *options, const Option *table) {
+    for (; table->name; table++) {
+        Option row = *table;
+        Text aliases = {.arena = arena};
+        row.name = NULL;
+        Strings names = option_names(arena, table);
+        LIST_EACH (dashed, names) {
+            const char *name = *dashed + strspn(*dashed, "-");
+            bool is_new = true;
+            LIST_EACH (option, *options) is_new &= !has_name(option, name);
+            if (is_new && row.name) text_printf(&aliases, "%s ", name);
+            if (is_new && !row.name) row.name = name;
+        }
+        row.aliases = aliases.chars;
+        if (row.name) LIST_PUSH(arena, *options, row);
+    }
+}
+
 static const Option *find_option(Arena *arena, const Option *options, const char *typed, Error *err) {
     Nearest nearest = {.typed = typed};
     for (const Option *option = options; option->name; option++) {
@@ -71,6 +93,13 @@ static bool parse_size(const Option *option, const char *value, Error *err) {
     return true;
 }
 
+static bool check_needless(const Option *option, const char *value, Error *err) {
+    bool has_choices = option->value && strpbrk(option->value, "|abcdefghijklmnopqrstuvwxyz");
+    if (!has_choices || choice_parse(option->value, value, &(int){0}, err)) return true;
+    error_set(err, "\"%s\" has no meaning here", value);
+    return error_hint(err, "leave it out: %s", option->help);
+}
+
 static bool store_value(Arena *arena, const Option *option, const char *value, Error *err) {
     switch (option->kind) {
     case OPTION_FLAG: *(bool *)option->target = true; return true;
@@ -83,14 +112,16 @@ static bool store_value(Arena *arena, const Option *option, const char *value, E
     case OPTION_REAL: return parse_real(option, value, err);
     case OPTION_CHOICE: return choice_parse(option->value, value, option->target, err);
     case OPTION_CALL: return option->call(value, err);
-    case OPTION_IGNORED:
+    case OPTION_IGNORED: return check_needless(option, value, err);
     case OPTION_REFUSED: return true;
     }
     return true;
 }
 
+// A word such as "--fp16 --verbose" is a value.
 static bool is_option(const char *word) {
-    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]) && word[1] != '.';
+    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]) && word[1] != '.' &&
+           strcspn(word, "= ") == strcspn(word, "=");
 }
 
 // Parses the option at words[*at], and leaves *at on the last word that it took.
@@ -103,7 +134,10 @@ static bool parse_option(Arena *arena, const Option *options, char **words, int 
         error_set(err, "%s has no meaning here", typed);
         return error_hint(err, "leave it out: %s", option->help);
     }
-    if (value && !option->value && option->kind != OPTION_IGNORED) return error_set(err, "%s takes no value", typed);
+    const char *next = words[*at + 1];
+    if (!value && next && option->optional && is_listed(option->optional, next, strlen(next))) value = words[++*at];
+    if (value && !option->value && !option->optional && option->kind != OPTION_IGNORED)
+        return error_set(err, "%s takes no value", typed);
     do {
         if (option->value && !value && words[*at + 1] && !is_option(words[*at + 1])) value = words[++*at];
         if (option->value && (!value || !*value)) return error_set(err, "%s needs a value: %s", typed, option->value);

@@ -23,8 +23,9 @@ typedef enum OptionKind {
     OPTION_REAL,    // double, from `low`; "inf" is allowed
     OPTION_CHOICE,  // int or enum: the place of the value in `value`, which lists them as "max|entropy|mse"
     OPTION_CALL,    // `call` is given the value, or NULL when `value` is NULL
-    OPTION_IGNORED, // another tool's option that asks for nothing new; `help` says why. Takes a value if `value` is
-                    // set.
+    // Another tool's option that asks for nothing new; `help` says why. It needs a value if `value` is set, and is
+    // refused for one that is not among the choices there, if there are any.
+    OPTION_IGNORED,
     OPTION_REFUSED, // another tool's option with no meaning here: an error whose hint is `help`
 } OptionKind;
 
@@ -32,16 +33,17 @@ typedef struct Option {
     OptionKind kind;
     const char *name; // without dashes
     void *target;
-    const char *value;   // what the help calls its value
-    const char *help;    // a phrase in lower case, with the default
-    const char *aliases; // other names, separated by spaces; one letter takes one dash
+    const char *value;    // what the help calls its value
+    const char *help;     // a phrase in lower case, with the default
+    const char *aliases;  // other names, separated by spaces; one letter takes one dash
+    const char *optional; // without `value`: the words, separated by spaces, that are its value if they follow it
     int64_t low, high;
     bool (*call)(const char *value, Error *err);
 } Option;
 
 #define OPTION_ROW(kind_, Type, name_, target_, value_, ...)                                                           \
     { .kind = (kind_), .name = (name_), .target = 1 ? (target_) : (Type *)0, .value = (value_), .help = __VA_ARGS__ }
-// The last arguments are the help, then any of .aliases, .low and .high.
+// The last arguments are the help, then any of .aliases, .optional, .low and .high.
 #define FLAG_OPTION(name, target, ...) OPTION_ROW(OPTION_FLAG, bool, name, target, NULL, __VA_ARGS__)
 #define TEXT_OPTION(name, target, ...) OPTION_ROW(OPTION_TEXT, const char *, name, target, __VA_ARGS__)
 #define PATH_OPTION(name, target, ...) OPTION_ROW(OPTION_PATH, const char *, name, target, __VA_ARGS__)
@@ -67,4 +69,7 @@ typedef struct CommandLine {
 
 // `options` ends with a row that has no name. A mistyped option's error suggests the nearest one.
 bool options_parse(Arena *arena, const Option *options, int argc, char **argv, CommandLine *line, Error *err);
+// Adds the rows of a table to a list, without the names that it has already.
+typedef LIST(Option) Options;
+void options_add_new(Arena *arena, Options *options, const Option *table);
 Strings option_names(Arena *arena, const Option *option); // as they are typed, dashes included; its own name first

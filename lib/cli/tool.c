@@ -21,7 +21,7 @@ typedef struct Questions {
 
 static const Option *all_options(Arena *arena, Invocation *invocation, Questions *questions) {
     const Tool *tool = invocation->tool;
-    LIST(Option) options = {0};
+    Options options = {0};
     for (const Option *option = tool->options; option && option->name; option++) LIST_PUSH(arena, options, *option);
     if (tool->input_aliases)
         LIST_PUSH(arena, options,
@@ -37,10 +37,11 @@ static const Option *all_options(Arena *arena, Invocation *invocation, Questions
         FLAG_OPTION("version", &questions->version, "print the version"),
         FLAG_OPTION("man-page", &questions->man_page, "print the man page's source"),
         FLAG_OPTION("completion", &questions->completion, "print the completion script for bash"),
-        {0},
     };
     for (int i = 0; tool->writes && i < COUNT_OF(writing); i++) LIST_PUSH(arena, options, writing[i]);
     for (int i = 0; i < COUNT_OF(asking); i++) LIST_PUSH(arena, options, asking[i]);
+    for (const Option *const *table = tool->foreign; table && *table; table++) options_add_new(arena, &options, *table);
+    LIST_PUSH(arena, options, (Option){0});
     return options.items;
 }
 

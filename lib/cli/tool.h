@@ -22,16 +22,17 @@ typedef struct Example {
 
 typedef struct Tool {
     const char *name;
-    const char *summary;        // one line in lower case
-    const char *description;    // paragraphs for --help and the man page
-    const Option *options;      // ends with {0}; --help and --version are added, and -o and --out-dir if it `writes`
-    const Example *examples;    // ends with {0}
-    const char *input_key;      // "model" or "plan": what a file argument is, and what a record must have
-    const char *input_aliases;  // options that name an input file, such as "onnx"
-    const char *output_aliases; // other names for -o, such as "saveEngine"
-    bool writes;                // it calls job_output
-    bool prints;                // standard output carries its own text in place of manifests
-    bool (*check)(Error *err);  // optional: runs once, after the options are parsed. Its failure is wrong usage.
+    const char *summary;          // one line in lower case
+    const char *description;      // paragraphs for --help and the man page
+    const Option *options;        // ends with {0}; --help and --version are added, and -o and --out-dir if it `writes`
+    const Option *const *foreign; // tables of other tools' options, for the names that are left; may be NULL
+    const Example *examples;      // ends with {0}
+    const char *input_key;        // "model" or "plan": what a file argument is, and what a record must have
+    const char *input_aliases;    // options that name an input file, such as "onnx"
+    const char *output_aliases;   // other names for -o, such as "saveEngine"
+    bool writes;                  // it calls job_output
+    bool prints;                  // standard output carries its own text in place of manifests
+    bool (*check)(Error *err);    // optional: runs once, after the options are parsed. Its failure is wrong usage.
     // For each record that has no error. tool_main puts the input's path before a message that does not start with it.
     bool (*step)(Job *job, Error *err);
     // In place of `step`: runs once with an array of all records, failed ones too. File arguments are manifests.

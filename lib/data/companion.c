@@ -54,10 +54,11 @@ const InputSpec *companions_bind(const Companions *companions, const InputSpecs 
     }
     const InputSpec *image = NULL;
     LIST_EACH (input, *inputs)
-        if (!has_companion(companions, input) && (!image || input->rank > image->rank)) image = input;
+        if (!has_companion(companions, input) && !input->fallback && (!image || input->rank > image->rank))
+            image = input;
     if (!image) error_set(err, "--image gives values for every input, and leaves none for the image");
     LIST_EACH (input, *inputs) {
-        if (input == image || has_companion(companions, input)) continue;
+        if (input == image || input->fallback || has_companion(companions, input)) continue;
         error_set(err, "an image fills the input \"%s\", and nothing fills \"%s\"", image->name, input->name);
         error_hint(err, "add @%s=VALUES to --image: numbers or any of %s, with colons between; or use .npz files",
                    input->name, FACTS);

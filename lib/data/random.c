@@ -55,6 +55,10 @@ static void integer_range(const InputSpecs *inputs, const Tensor *tensors, const
 static void fill(const InputSpecs *inputs, const Tensor *tensors, int index, uint64_t seed) {
     const InputSpec *input = &inputs->items[index];
     const Tensor *tensor = &tensors[index];
+    if (input->fallback) {
+        memcpy(tensor->data, input->fallback->data, tensor_bytes(tensor));
+        return;
+    }
     bool is_float = dtype_is_float(tensor->type), is_mask = name_has(input, "mask");
     int64_t low = 0, end = 1, count = tensor_count(tensor);
     if (!is_float) integer_range(inputs, tensors, input, &low, &end);
@@ -74,8 +78,9 @@ static bool shape_input(Arena *arena, const InputSpecs *inputs, const InputSpec 
     int64_t count = 1;
     size_t bytes;
     for (int axis = 0; axis < input->rank; axis++) {
-        tensor->dims[axis] = input->axes[axis].typical;
-        if (shapes && !shapes_size(shapes, inputs, input, axis, &tensor->dims[axis], err)) return false;
+        tensor->dims[axis] = input->fallback ? input->fallback->dims[axis] : input->axes[axis].typical;
+        if (shapes && !input->fallback && !shapes_size(shapes, inputs, input, axis, &tensor->dims[axis], err))
+            return false;
         if (__builtin_mul_overflow(count, tensor->dims[axis], &count)) count = INT64_MAX;
     }
     if (held_bytes(count, tensor->type, &bytes, err)) tensor->data = arena_try_alloc(arena, bytes, err);

@@ -18,6 +18,7 @@ typedef struct SampleOptions {
     int shard, shard_count;     // keeps every shard_count-th sample, from number `shard`; a count of 0 keeps all
     bool refuse_nan;            // NaN or infinity is an error that names the sample
     TensorParser *parse_tensor; // NULL refuses .pb files
+    Strings frozen;             // inputs whose defaults have become constants, so that a value for one is an error
     // Hears, at the end, of the files that were passed over. May be NULL.
     void (*tell)(void *listener, const char *note);
     void *listener;

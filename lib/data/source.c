@@ -37,7 +37,8 @@ struct SampleSource {
     FileWalk *walk;
     const Entry *entry; // not yet used up
     ArraySet set;
-    int filled;    // the set's arrays so far
+    int required;  // the number of inputs that have no default
+    int filled;    // the set's arrays for those so far
     int64_t count; // of the samples of all shards
     bool has_unmatched_array;
     bool array_may_follow; // the entry is a .npy file, and the set holds its latest array
@@ -56,6 +57,7 @@ SampleSource *source_open(const SampleOptions *options, const InputSpecs *inputs
     if (!source) abort();
     source->options = options;
     source->inputs = inputs;
+    source->required = inputs_required(inputs);
     if ((!options->image || image_spec_parse(options->image, &source->image, err)) &&
         (source->walk = walk_open(options->path, options->name, err)))
         return source;
@@ -81,14 +83,41 @@ static bool pass_over(SampleSource *source) {
     return true;
 }
 
+static bool check_not_frozen(const SampleSource *source, const char *name, Error *err) {
+    LIST_EACH (frozen, source->options->frozen) {
+        if (strcmp(*frozen, name) != 0) continue;
+        error_set(err, "it gives a value for \"%s\", whose default is built in as a weight", name);
+        return error_hint(err, "leave that array out, or remove the initializer from the model");
+    }
+    return true;
+}
+
+static bool check_none_frozen(const SampleSource *source, const Strings *names, Error *err) {
+    LIST_EACH (name, *names)
+        if (!check_not_frozen(source, *name, err)) return false;
+    return true;
+}
+
+// Files of one array each make a set once the required ones have come, so one for a default could be missed.
+static bool check_not_default(const SampleSource *source, const char *name, Error *err) {
+    const InputSpec *input = inputs_find(source->inputs, name);
+    if (!input || !input->fallback) return check_not_frozen(source, name, err);
+    error_set(err, "the input \"%s\" has a default, and another value for it cannot be a file of its own", name);
+    return error_hint(err, "an .npz file with all the inputs");
+}
+
+enum { NOT_FOUND = -1, USE_DEFAULT = -2 };
+
 // Where an input is among `names`. A model's only input takes the only array, whatever its name.
 static int find_array(const SampleSource *source, const InputSpec *input, const Strings *names, Error *err) {
-    if (source->inputs->count == 1 && names->count == 1) return 0;
+    if (!input->fallback && source->required == 1 && names->count == 1 && !inputs_find(source->inputs, names->items[0]))
+        return 0;
     Arena arena = {0};
     Text listed = {.arena = &arena};
     Nearest nearest = {.typed = input->name};
     for (int i = 0; i < names->count; i++)
         if (!strcmp(names->items[i], input->name)) return i;
+    if (input->fallback) return USE_DEFAULT;
     LIST_EACH (name, *names) {
         if (!inputs_find(source->inputs, *name)) nearest_offer(&nearest, *name);
         text_printf(&listed, "%s\"%s\"", listed.chars ? ", " : "", *name);
@@ -97,7 +126,7 @@ static int find_array(const SampleSource *source, const InputSpec *input, const 
               listed.chars ? listed.chars : "none");
     if (nearest.best) error_hint(err, "rename \"%s\" to \"%s\"", nearest.best, input->name);
     arena_free(&arena);
-    return -1;
+    return NOT_FOUND;
 }
 
 // A stream of the entry that can seek, and that stays open for as long as the set.
@@ -118,11 +147,13 @@ static bool read_npz(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     NpzIndex index;
     FILE *file = hold_entry(source, err);
-    if (!file || !npz_index(&set->arena, file, &index, err)) return false;
+    if (!file || !npz_index(&set->arena, file, &index, err) || !check_none_frozen(source, &index.names, err))
+        return false;
     LIST_EACH (input, *source->inputs) {
         int place = find_array(source, input, &index.names, err);
-        if (place < 0) return false;
-        if (!npz_open_array(&set->arena, file, &index, place, &set->arrays[source->filled++], err))
+        if (place == NOT_FOUND) return false;
+        Array *array = &set->arrays[source->filled++];
+        if (place != USE_DEFAULT && !npz_open_array(&set->arena, file, &index, place, array, err))
             return error_context(err, "array \"%s\"", index.names.items[place]);
     }
     return true;
@@ -130,17 +161,19 @@ static bool read_npz(SampleSource *source, Error *err) {
 
 static bool read_json_arrays(SampleSource *source, json_t *line, Error *err) {
     ArraySet *set = &source->set;
-    if (!json_is_object(line) && source->inputs->count == 1)
+    if (!json_is_object(line) && source->required == 1)
         return array_from_json(&set->arena, line, &set->arrays[source->filled++], err);
     Strings names = {0};
     const char *key;
     json_t *value;
     json_object_foreach (line, key, value) LIST_PUSH(&set->arena, names, key);
+    if (!check_none_frozen(source, &names, err)) return false;
     LIST_EACH (input, *source->inputs) {
         int place = find_array(source, input, &names, err);
-        if (place < 0) return false;
-        if (!array_from_json(&set->arena, json_object_get(line, names.items[place]), &set->arrays[source->filled++],
-                             err))
+        if (place == NOT_FOUND) return false;
+        Array *array = &set->arrays[source->filled++];
+        if (place != USE_DEFAULT &&
+            !array_from_json(&set->arena, json_object_get(line, names.items[place]), array, err))
             return error_context(err, "\"%s\"", names.items[place]);
     }
     return true;
@@ -211,8 +244,10 @@ static bool refuse_more_arrays(Error *err) {
 static bool read_npy(SampleSource *source, Error *err) {
     ArraySet *set = &source->set;
     const Entry *entry = source->entry;
-    if (source->inputs->count == 1) return read_only_input(source, err);
-    const InputSpec *input = inputs_find(source->inputs, path_stem(&set->arena, entry->name));
+    const char *stem = path_stem(&set->arena, entry->name);
+    if (!check_not_default(source, stem, err)) return false;
+    if (source->required == 1) return read_only_input(source, err);
+    const InputSpec *input = inputs_find(source->inputs, stem);
     source->has_unmatched_array |= !input;
     if (!input) return pass_over(source);
     Array *array = join_set(source, (int)(input - source->inputs->items), err);
@@ -248,10 +283,10 @@ static bool read_tensor(SampleSource *source, Error *err) {
     void *encoded = read_whole_entry(source->entry, &bytes, err);
     bool parsed = encoded && source->options->parse_tensor(&set->arena, encoded, bytes, &tensor, &name, err);
     free(encoded);
-    if (!parsed) return false;
+    if (!parsed || (name && !check_not_default(source, name, err))) return false;
     const InputSpec *input = name ? inputs_find(source->inputs, name) : NULL;
     long place = input ? input - source->inputs->items : strtol(base + strlen("input_"), NULL, 10);
-    if (place < 0 || place >= source->inputs->count) return true;
+    if (place < 0 || place >= source->required) return true;
     Array *array = join_set(source, (int)place, err);
     if (!tensor.data) tensor.data = arena_alloc(&set->arena, 0);
     if (array) *array = (Array){.whole = tensor};
@@ -340,19 +375,19 @@ static bool check_end(SampleSource *source, Error *err) {
     if (source->count) return true;
     if (source->has_unmatched_array) {
         error_set(err, "%s: a .npy file holds one array, and the model has %d inputs", source->options->path,
-                  source->inputs->count);
+                  source->required);
         return error_hint(err, "an .npz file keyed by input name, or a folder with NAME.npy for each input");
     }
     error_set(err, "%s: it holds no samples", source->options->path);
     return error_hint(err, "files that end in .npy, .npz, .jsonl, .jpg or .png, or test_data_set folders");
 }
 
-bool source_next(SampleSource *source, ArraySet **set, Error *err) {
+static bool read_set(SampleSource *source, ArraySet **set, Error *err) {
     if (source->array_may_follow && !finish_array(source, err)) return false;
     clear_set(source);
     source->set.arrays = NEW_ARRAY(&source->set.arena, Array, source->inputs->count);
     *set = &source->set;
-    while (source->filled < source->inputs->count) {
+    while (source->filled < MAX(source->required, 1)) {
         if (source->next_image < source->image_count) return take_image(source, err);
         if (!source->entry && !walk_next(source->walk, &source->entry, err)) return false;
         if (!source->entry) {
@@ -361,6 +396,13 @@ bool source_next(SampleSource *source, ArraySet **set, Error *err) {
         }
         if (!read_entry(source, err)) return false;
     }
+    return true;
+}
+
+bool source_next(SampleSource *source, ArraySet **set, Error *err) {
+    if (!read_set(source, set, err)) return false;
+    for (int i = source->required; *set && i < source->inputs->count; i++)
+        if (!(*set)->arrays[i].whole.type) (*set)->arrays[i].whole = *source->inputs->items[i].fallback;
     return true;
 }
 

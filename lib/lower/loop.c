@@ -7,11 +7,18 @@
 static Items part_of(Items items, int first, int end) { return (Items){items.items + first, end - first, 0}; }
 static Items initial_items(const Node *n) { return part_of(n->inputs, 2, n->inputs.count); }
 
+// A body may declare its counter and its condition as vectors of one element, and is then given those.
+static Value *as_declared(Graph *g, const Node *n, int at, Value *x) {
+    OnnxValues inputs = onnx_fed_inputs(&g->arena, attr_graph(n, "body"));
+    const OnnxShape *declared = at < inputs.count ? onnx_declared_shape(inputs.items[at]) : NULL;
+    return declared && declared->n_dim == 1 ? reshape(g, x, SHAPE(dim(g, 1))) : x;
+}
+
 // The body's results: whether to go on, the carried items, and the tensors to stack.
 static Items run_loop_body(Graph *g, const Node *n, Dim number, Items carried) {
     Items arguments = {0};
-    LIST_PUSH(&g->arena, arguments, (Item){.tensor = size_as(g, number, TYPE_I64)});
-    LIST_PUSH(&g->arena, arguments, (Item){.tensor = integer(g, TYPE_BOOL, 1)});
+    LIST_PUSH(&g->arena, arguments, (Item){.tensor = as_declared(g, n, 0, size_as(g, number, TYPE_I64))});
+    LIST_PUSH(&g->arena, arguments, (Item){.tensor = as_declared(g, n, 1, integer(g, TYPE_BOOL, 1))});
     LIST_EACH (item, carried) LIST_PUSH(&g->arena, arguments, *item);
     Items results = run_subgraph(n, attr_graph(n, "body"), arguments);
     if (results.count <= carried.count || !results.items[0].tensor)

@@ -57,12 +57,28 @@ static bool check_output(Checker *checker, const Scope *scope, const char *name)
     return is_defined(scope, name) || error_set(checker->err, "nothing computes the output \"%s\"", name);
 }
 
+// Optimizers and plugins' exporters often forget the import, and ONNX Runtime does not ask for it. Only the default
+// domain has operators whose meaning depends on it.
+static bool import_domain(OnnxModel *model, char *domain) {
+    Onnx__ModelProto *proto = model->proto;
+    if (!*domain || proto->n_opset_import == MAX_IMPORTS) return false;
+    OnnxOpset **imports = NEW_ARRAY(&model->arena, OnnxOpset *, proto->n_opset_import + 1);
+    memcpy(imports, proto->opset_import, proto->n_opset_import * sizeof(OnnxOpset *));
+    OnnxOpset *import = imports[proto->n_opset_import++] = NEW(&model->arena, OnnxOpset);
+    onnx__operator_set_id_proto__init(import);
+    import->domain = domain;
+    import->version = import->has_version = 1;
+    proto->opset_import = imports;
+    return true;
+}
+
 static bool check_node(Checker *checker, const Scope *scope, OnnxNode *node) {
     const OnnxFunction *function = checker->function;
     if (!*node->op_type) return error_set(checker->err, "it names no operator");
     if (!text_is_utf8(node->name)) return error_set(checker->err, "its name is not UTF-8");
     if (!onnx_opset(checker->model, node->domain) &&
-        !(function && onnx_opset_in(function->opset_import, function->n_opset_import, node->domain)))
+        !(function && onnx_opset_in(function->opset_import, function->n_opset_import, node->domain)) &&
+        !import_domain(checker->model, node->domain))
         return error_set(checker->err, "the model imports no opset for its domain \"%s\"", node->domain);
     for (size_t i = 0; i < node->n_input; i++)
         if (*node->input[i] && !is_defined(scope, node->input[i]))
@@ -118,7 +134,23 @@ static bool check_nodes(Checker *checker, Scope *scope, OnnxNode **nodes, size_t
     return true;
 }
 
+// As in ONNX Runtime, the last initializer of a name counts, and a Constant node of that name comes after them all.
+static void drop_repeated_initializers(Checker *checker, OnnxGraph *graph) {
+    Map last = {.arena = &checker->arena};
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        map_put(&last, graph->initializer[i]->name, &graph->initializer[i]);
+    for (size_t i = 0; last.count && i < graph->n_node; i++)
+        if (onnx_is(graph->node[i], "Constant") && graph->node[i]->n_output)
+            map_put(&last, graph->node[i]->output[0], NULL);
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (map_get(&last, graph->initializer[i]->name) == &graph->initializer[i])
+            graph->initializer[kept++] = graph->initializer[i];
+    graph->n_initializer = kept;
+}
+
 static bool check_graph(Checker *checker, OnnxGraph *graph, const Scope *outer) {
+    drop_repeated_initializers(checker, graph);
     Scope scope = {outer, {.arena = &checker->arena}};
     Step *given = &checker->given;
     for (size_t i = 0; i < graph->n_initializer; i++)

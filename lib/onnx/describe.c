@@ -120,6 +120,9 @@ void describe_model(Text *text, const OnnxModel *model) {
     OnnxValues inputs = onnx_fed_inputs(text->arena, model->graph);
     LIST_EACH (input, inputs)
         describe_line(text, "input", "%s: %s", (*input)->name, type_text(text->arena, (*input)->type));
+    inputs = onnx_defaults(text->arena, model).open;
+    LIST_EACH (input, inputs)
+        describe_line(text, "input", "%s: %s, with a default", (*input)->name, type_text(text->arena, (*input)->type));
     for (size_t i = 0; i < model->graph->n_output; i++) {
         const OnnxValueInfo *output = model->graph->output[i];
         describe_line(text, "output", "%s: %s", output->name, type_text(text->arena, output->type));

@@ -104,7 +104,13 @@ typedef LIST(OnnxValueInfo *) OnnxValues;
 // The names that a node reads: its inputs, and what its subgraphs take from outside. A name may come twice.
 OnnxNames onnx_reads(Arena *arena, const OnnxNode *node);
 OnnxValues onnx_fed_inputs(Arena *arena, const OnnxGraph *graph); // the inputs that are not initializers too
-const OnnxShape *onnx_declared_shape(const OnnxValueInfo *info);  // NULL unless it is a tensor of known rank
+// From IR version 4, an input that has an initializer may be given another value. Some exporters list every weight so.
+// Where most of a model's matrices are listed, all such inputs are `frozen`: they stay constants. Else they are `open`.
+typedef struct OnnxDefaults {
+    OnnxValues open, frozen;
+} OnnxDefaults;
+OnnxDefaults onnx_defaults(Arena *arena, const OnnxModel *model);
+const OnnxShape *onnx_declared_shape(const OnnxValueInfo *info); // NULL unless it is a tensor of known rank
 Map onnx_weights(Arena *arena, const OnnxGraph *graph);   // initializers by name: OnnxTensor *, the values if sparse
 Map onnx_producers(Arena *arena, const OnnxGraph *graph); // by the name of an output: OnnxNode **, into graph->node
 

@@ -12,7 +12,7 @@ bool device_parse(const char *text, int *device, Error *err) {
         *device = !text ? DEVICE_ANY : !strcmp(text, "cpu") ? DEVICE_CPU : 0;
         return true;
     }
-    const char *number = strncmp(text, prefix, strlen(prefix)) ? "" : text + strlen(prefix);
+    const char *number = strncmp(text, prefix, strlen(prefix)) ? text : text + strlen(prefix);
     size_t digits = strspn(number, "0123456789");
     if (digits < 1 || digits > 4 || number[digits]) {
         error_set(err, "\"%s\" is no device", text);

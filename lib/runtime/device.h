@@ -5,7 +5,7 @@
 enum { DEVICE_CPU = -1, DEVICE_ANY = -2 }; // a number from 0 up is that GPU
 enum { OLDEST_FP8_SM = 89 };
 
-// "cpu", "cuda" or "cuda:N"; NULL gives DEVICE_ANY. Checks only the spelling.
+// "cpu", "cuda", "cuda:N", or N alone as trtexec has it; NULL gives DEVICE_ANY. Checks only the spelling.
 bool device_parse(const char *text, int *device, Error *err);
 // Makes DEVICE_ANY the first GPU, or the CPU when there is none. Fails on a GPU that is not there.
 // `sm` is the device's compute capability, or 0 for the CPU.

@@ -177,7 +177,6 @@ def bad():
         "undefined": "y = Add(x, ghost)",
         "twice": "y = Neg(x) y = Abs(x)",
         "no_output": "a = Neg(x)",
-        "no_import": "y = other.Thing(x)",
         "unsorted": "y = Exp(a) a = Neg(x)",
     }.items():
         onnx.save(parse(17, f"g (float[2] x) => (float[2] y) {{ {body} }}"), f"{name}.onnx")

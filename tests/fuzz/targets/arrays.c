@@ -9,9 +9,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     static const char *const suffixes[] = {".npy", ".npz", ".jsonl", ".pb", ".tar", ".zip", ".png", ".jpg"};
     if (!bytes) return 0;
     InputSpec specs[] = {
-        {"x", TYPE_F32, 2, {free_axis("batch"), fixed_axis(4)}, 0, true},
-        {"ids", TYPE_I64, 2, {free_axis("batch"), free_axis(NULL)}, 100, true},
-        {"image", TYPE_F16, 4, {fixed_axis(2), fixed_axis(3), fixed_axis(8), fixed_axis(8)}, 0, true},
+        {"x", TYPE_F32, 2, {free_axis("batch"), fixed_axis(4)}, .by_rows = true},
+        {"ids", TYPE_I64, 2, {free_axis("batch"), free_axis(NULL)}, .index_limit = 100, .by_rows = true},
+        {"image", TYPE_F16, 4, {fixed_axis(2), fixed_axis(3), fixed_axis(8), fixed_axis(8)}, .by_rows = true},
     };
     const InputSpecs choices[] = {{specs, 1, 1}, {specs + 1, 1, 1}, {specs, 2, 2}, {specs + 2, 1, 1}};
     const InputSpecs *inputs = &choices[data[0] / COUNT_OF(suffixes) % COUNT_OF(choices)];

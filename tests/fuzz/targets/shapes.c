@@ -4,9 +4,9 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     InputSpec specs[] = {
-        {"ids", TYPE_I64, 2, {free_axis("batch"), free_axis("length")}, 0, false},
-        {"a:0", TYPE_F32, 3, {free_axis("batch"), fixed_axis(3), free_axis(NULL)}, 0, false},
-        {"rate", TYPE_I64, 0, {{0}}, 0, false},
+        {"ids", TYPE_I64, 2, {free_axis("batch"), free_axis("length")}, .by_rows = false},
+        {"a:0", TYPE_F32, 3, {free_axis("batch"), fixed_axis(3), free_axis(NULL)}, .by_rows = false},
+        {"rate", TYPE_I64, 0, {{0}}, .by_rows = false},
     };
     InputSpecs inputs = {specs, COUNT_OF(specs), COUNT_OF(specs)};
     Arena arena = {0};

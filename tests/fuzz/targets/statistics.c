@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     if (bytes && *data != 'P') write_zip(&arena, path, data, bytes);
     const Statistics *statistics = statistics_read(&arena, path, &err);
     if (statistics) use_statistics(&arena, statistics);
-    InputSpec input = {"x", TYPE_F32, 2, {free_axis(NULL), fixed_axis(4)}, 0, true};
+    InputSpec input = {"x", TYPE_F32, 2, {free_axis(NULL), fixed_axis(4)}, .by_rows = true};
     kept_read(&arena, path, 0, &(InputSpecs){&input, 1, 1}, &(KeptSamples){0}, &(int64_t){0}, &err);
     unlink(path);
     arena_free(&arena);
