@@ -80,6 +80,7 @@ static const Option timing_only[] = {
             "noCudaGraph dumpProfile separateProfileRun exportTimes exportProfile loadEngine loadInputs"),
     REFUSED_OPTION("dumpLayerInfo", "plan-info lists a plan's kernels, as in plan-build --onnx=model.onnx | plan-info",
                    .aliases = "exportLayerInfo"),
+    REFUSED_OPTION("inputIOFormats", "inputs and outputs keep the model's types", .aliases = "outputIOFormats"),
     REFUSED_OPTION("profile", "one plan serves every shape from --min-shapes to --max-shapes"),
     {0}};
 
