@@ -95,7 +95,7 @@ static void hoist(Stages *stages, bool by_row) {
             e->values[at].name = arena_printf(stages->text.arena, "(totals + %d)", number++);
     for (int at = 0; at < e->kernel->body.count; at++) {
         if (!stages->hoisted[at] || (e->values[at].varies == BY_ROW) != by_row) continue;
-        int lanes = e->values[at].varies == BY_COLUMN ? e->width : 1;
+        int lanes = emitter_lanes(e, at);
         const char *value = emitter_value(e, at);
         text_printf(&stages->fields, "%s v%d[%d]; ", source_class_name(emitter_instruction(e, at)->type), at, lanes);
         text_printf(e->out, "LANES(%d) out.v%d[i] = %s;\n", lanes, at, value);
@@ -113,8 +113,8 @@ static void hoist(Stages *stages, bool by_row) {
 static const char *add_packed(Stages *stages, int at, const char *prefix, int number) {
     const Emitter *e = &stages->emitter;
     const char *name = arena_printf(stages->text.arena, "%s%d", prefix, number);
-    text_printf(&stages->fields, "Packed<%s, %d> %s; ", source_type_name(emitter_instruction(e, at)->type), e->width,
-                name);
+    text_printf(&stages->fields, "Packed<%s, %d> %s; ", source_type_name(emitter_instruction(e, at)->type),
+                emitter_lanes(e, at), name);
     return name;
 }
 

@@ -1,7 +1,23 @@
 // Generates the statements of a body's instructions.
 #include "cuda/emit/emitter.h"
 
+#include "compile/analyses/constants.h"
+
 #define FORMAT(e, ...) arena_printf((e)->source->site->arena, __VA_ARGS__)
+
+enum { WIDEST_RUN = 32 };
+
+// Columns that join several axes, or index a smaller tensor by a quotient, may come in runs that share an offset.
+static int steady_width(Dim offset, Dim columns) {
+    if (!(offset->axes & BY_COLUMN)) return WIDEST_RUN;
+    int width = 1;
+    while (width < WIDEST_RUN && !dim_stride(offset, AXIS_COLUMN)) {
+        Dim stride = dim_run_stride(offset, AXIS_COLUMN, columns, 2 * width, NULL);
+        if (!stride || !dim_is(stride, 0)) break;
+        width *= 2;
+    }
+    return width;
+}
 
 Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane plane, int width, unsigned reduced) {
     Emitter e = {.source = source,
@@ -14,17 +30,22 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane pla
     for (int at = 0; at < kernel->body.count; at++) {
         const Instruction *instruction = &kernel->body.items[at];
         Emitted *value = &e.values[at];
+        value->steady = WIDEST_RUN;
         if (instruction_touches_memory(instruction) || instruction->kind == DO_INDEX) {
             value->offset = dim_substitute(instruction->offset, plane.axes);
             value->varies = value->offset->axes & BY_ELEMENT;
+            value->steady = steady_width(value->offset, plane.columns);
         }
         value->reduced = instruction->kind == DO_REDUCE;
         for (int k = 0; k < instruction_arity(instruction); k++) {
             value->varies |= e.values[instruction->operands[k]].varies;
+            value->steady = MIN(value->steady, e.values[instruction->operands[k]].steady);
             value->reduced |= e.values[instruction->operands[k]].reduced;
         }
         if (instruction->kind == DO_REDUCE) value->varies = reduced ? BY_ELEMENT & ~reduced : BY_ROW;
         if (instruction->kind == DO_ANCHOR || (instruction->kind == DO_STORE && !reduced)) value->varies = BY_ELEMENT;
+        if (instruction->kind == DO_ANCHOR || instruction->kind >= DO_REDUCE)
+            value->steady = value->varies & BY_COLUMN ? 1 : WIDEST_RUN;
     }
     return e;
 }
@@ -41,6 +62,7 @@ int emitter_best_width(const Emitter *e, unsigned varying) {
     for (int at = 0; at < e->kernel->body.count; at++) {
         const Instruction *instruction = emitter_instruction(e, at);
         if (!instruction_touches_memory(instruction) || (e->values[at].varies & varying) != varying) continue;
+        if (e->values[at].steady >= WIDEST_RUN / 2) continue;
         narrowest = MIN(narrowest, dtype_bytes(instruction->type));
         widest = MAX(widest, dtype_bytes(instruction->type));
     }
@@ -62,7 +84,6 @@ double emitter_traffic(const Site *site, const Emitter *e) {
     return bytes;
 }
 
-static int lanes(const Emitter *e, int at) { return e->values[at].varies & BY_COLUMN ? e->width : 1; }
 static bool repeats(const Emitter *e, int at) { return e->values[at].varies & e->repeated; }
 
 RunPlace emitter_place(const Emitter *e, int at) {
@@ -71,7 +92,7 @@ RunPlace emitter_place(const Emitter *e, int at) {
                       .type = instruction->type,
                       .offset = e->values[at].offset,
                       .columns = e->plane.columns,
-                      .width = lanes(e, at),
+                      .width = emitter_lanes(e, at),
                       .stride = instruction->stride,
                       .limit = instruction->limit};
 }
@@ -87,12 +108,22 @@ static const char *declare(Emitter *e, int at, const char *type, const char *suf
     return FORMAT(e, "v%d%s", at, repeats(e, at) ? "[k]" : "");
 }
 
+// Whether a gather's positions are a table of weights that stays inside, as those of a resize or a shuffle are.
+static bool stays_inside(const Emitter *e, const Instruction *gather) {
+    const Instruction *positions = emitter_instruction(e, gather->operands[0]);
+    Value *table = positions->kind == DO_LOAD ? e->program->buffers.items[positions->buffer].constant : NULL;
+    double low, high;
+    return table && fixed_range(e->source->site->graph, table, &low, &high) && low >= 0 &&
+           high < (double)gather->limit->low;
+}
+
 static void emit_load(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
     RunPlace place = emitter_place(e, at);
     if (instruction->kind == DO_GATHER) {
         place.gathered = emitter_value(e, instruction->operands[0]);
-        place.gathered_varies = lanes(e, instruction->operands[0]) > 1;
+        place.gathered_varies = emitter_lanes(e, instruction->operands[0]) > 1;
+        if (stays_inside(e, instruction)) place.limit = NULL;
     }
     const char *name = declare(e, at, FORMAT(e, "Packed<%s, %d>", source_type_name(place.type), place.width), "");
     if (repeats(e, at)) text_printf(e->out, "PLACED_RUNS ");
@@ -101,7 +132,7 @@ static void emit_load(Emitter *e, int at) {
     e->values[at].packed = true;
 }
 
-static const char *lane(const Emitter *e, int at) { return lanes(e, at) > 1 ? "i" : "0"; }
+static const char *lane(const Emitter *e, int at) { return emitter_lanes(e, at) > 1 ? "i" : "0"; }
 
 static const char *conversion(Emitter *e, const Instruction *instruction, const char *operand) {
     int input = instruction->operands[0];
@@ -137,9 +168,9 @@ static void emit_computed(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
     bool is_index = instruction->kind == DO_INDEX;
     const char *value = is_index ? NULL : operation(e, instruction);
-    const char *name = declare(e, at, source_class_name(instruction->type), FORMAT(e, "[%d]", lanes(e, at)));
+    const char *name = declare(e, at, source_class_name(instruction->type), FORMAT(e, "[%d]", emitter_lanes(e, at)));
     if (repeats(e, at)) text_printf(e->out, is_index ? "PLACED_RUNS " : "EACH_RUN ");
-    text_printf(e->out, "LANES(%d) { ", lanes(e, at));
+    text_printf(e->out, "LANES(%d) { ", emitter_lanes(e, at));
     IndexScope scope = {.source = e->source, .axes = (const char *[]){"row", "column + i"}, .statements = e->out};
     if (is_index) value = source_index(&scope, e->values[at].offset);
     text_printf(e->out, "%s[i] = %s; }\n", name, value);
@@ -211,9 +242,9 @@ static const char *packing(Emitter *e, int store, const char *packed) {
     const char *element = emitter_value(e, packer.input);
     DType type = emitter_instruction(e, packer.input)->type;
     const Emitted *value = &e->values[packer.input];
-    int width = lanes(e, store);
+    int width = emitter_lanes(e, store);
     if (packer.input == instruction->operands[0] && value->packed && type == instruction->type &&
-        lanes(e, packer.input) == width)
+        emitter_lanes(e, packer.input) == width)
         return FORMAT(e, "%s = %s;", packed, value->name);
     return FORMAT(e, "{ %s run[%d]; LANES(%d) run[i] = %s; %s = %s<%s>(run); }", source_class_name(type), width, width,
                   element, packed, packer.function, source_type_name(instruction->type));

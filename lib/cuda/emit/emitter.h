@@ -8,6 +8,7 @@
 typedef struct Emitted {
     Dim offset;       // over the plane
     unsigned varies;  // BY_ROW and BY_COLUMN
+    int steady;       // it is the same throughout each run of up to this many columns
     const char *name; // NULL while it is not in scope
     bool reduced;     // it comes of a reduction
     bool packed;      // `name` is a Packed of the instruction's type
@@ -27,6 +28,9 @@ typedef struct Emitter {
 // `reduced` is the coordinate that reductions run along, or 0. `source` may be NULL, to only ask about the body.
 Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane plane, int width, unsigned reduced);
 static inline const Instruction *emitter_instruction(const Emitter *e, int at) { return &e->kernel->body.items[at]; }
+
+// How many values the instruction has in a run: one, where they would all be the same.
+static inline int emitter_lanes(const Emitter *e, int at) { return e->values[at].steady >= e->width ? 1 : e->width; }
 
 // The widest run that suits the types of the tensors that vary in all of these ways.
 int emitter_best_width(const Emitter *e, unsigned varying);

@@ -90,7 +90,7 @@ static const char *condition(IndexScope *scope, const RunPlace *place, const cha
         const char *position = source_index(scope, place->positions[i]);
         text_printf(&text, " && within(%s, %s)", position, source_index(scope, place->limits[i]));
     }
-    if (place->gathered) {
+    if (place->gathered && place->limit) {
         const char *fault = source_buffer(scope->source, TYPE_U32, MEMORY_FAULT, NULL);
         text_printf(&text, " && checked(%s, %s, %s)", place->gathered, source_index(scope, place->limit), fault);
     }

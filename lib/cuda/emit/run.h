@@ -33,7 +33,7 @@ typedef struct RunPlace {
     Dim positions[MAX_BOUNDS], limits[MAX_BOUNDS];
     const char *gathered; // or NULL: an element's own position, which moves it by `stride` each, and is checked
     bool gathered_varies; // along the run, with `i`
-    Dim stride, limit;
+    Dim stride, limit;    // no limit, where it is known to be inside
 } RunPlace;
 
 // The bytes that one instruction can move, or 0 when the run's elements may not be adjacent.

@@ -44,7 +44,7 @@ bool passes_is_byte_maximum(const Emitter *e, int at) {
     if (instruction->kind != DO_REDUCE || instruction->scalar != SCALAR_MAX || kept_lanes(e) < 4) return false;
     const Instruction *term = emitter_instruction(e, instruction->operands[0]);
     return term->kind == DO_LOAD && e->values[instruction->operands[0]].varies == BY_ELEMENT &&
-           (term->type == TYPE_I8 || term->type == TYPE_U8);
+           emitter_lanes(e, instruction->operands[0]) > 1 && (term->type == TYPE_I8 || term->type == TYPE_U8);
 }
 
 static void open_reduction(Emitter *e, int at) {

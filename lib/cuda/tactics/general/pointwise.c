@@ -10,12 +10,25 @@ enum { THREADS = 256, SECTOR_BYTES = 32 };
 
 typedef struct Choice {
     int first_column_axis, fastest_row;
+    int by_image; // 1: the first axis numbers columns too
     int width, rows_each;
     int across; // in a transposition, the runs that a block covers in each of its rows; else 0
 } Choice;
 
 static Plane choice_plane(const Site *site, const Choice *choice) {
-    return plane_make(site->program->dims, &site->kernel->space, ~0u << choice->first_column_axis, choice->fastest_row);
+    unsigned column_axes = ~0u << choice->first_column_axis | choice->by_image;
+    return plane_make(site->program->dims, &site->kernel->space, column_axes, choice->fastest_row);
+}
+
+// Whether it loads a value for each image and channel, such as a norm's mean. With those two axes as the columns, a
+// thread loads it once for several pixels. Each pixel must fill lines of the cache by itself.
+static bool has_image_terms(const Site *site) {
+    const Kernel *kernel = site->kernel;
+    int last = kernel->space.rank - 1;
+    if (last < 2 || site_size(site, kernel->space.dims[last]) < 2L * SECTOR_BYTES) return false;
+    LIST_EACH (instruction, kernel->body)
+        if (instruction->kind == DO_LOAD && instruction->axes == (1U | 1U << last)) return true;
+    return false;
 }
 
 // A tensor that is not dense along the last axis but is along another: gives that axis, or -1.
@@ -38,7 +51,7 @@ static int find_transposed_axis(const Kernel *kernel) {
 // The cycles for which a warp's access to one run keeps L1 busy: one for each line that each instruction touches.
 static double cache_cycles(const RunPlace *place, unsigned varies, const Choice *choice) {
     int piece = place_piece(place), bytes = place->width * dtype_bytes(place->type);
-    if (!(varies & BY_COLUMN)) return 1;
+    if (!(varies & BY_COLUMN) || place->width == 1) return 1;
     if (!piece) return place->width * (choice->across ? choice->across : MIN(2 + bytes / 2, 32));
     int lines = MAX(bytes / 4, choice->across ? 8 / choice->across : 1), instructions = CEIL_DIV(bytes, piece);
     return instructions * lines;
@@ -117,12 +130,14 @@ static void offer(Site *site) {
     bool is_long = site_size(site, kernel->space.dims[last]) >= 8;
     for (int axis = 0; axis <= last && (transposed < 0 || !is_long); axis++)
         add_widths(site, (Choice){.first_column_axis = axis, .fastest_row = -1}, &options);
+    if (transposed < 0 && has_image_terms(site))
+        add_widths(site, (Choice){.first_column_axis = last, .fastest_row = -1, .by_image = true}, &options);
     qsort(options.items, options.count, sizeof(Option), by_time);
     for (int i = 0; i < MIN(options.count, options.items[0].microseconds < worth_tuning ? 1 : 4); i++) {
         const Choice *choice = &options.items[i].choice;
         if (i > 0 && memcmp(choice, &options.items[i - 1].choice, sizeof *choice) == 0) continue;
-        site_offer(site, options.items[i].microseconds, NULL, choice, sizeof *choice, "axis %d, %dx%d%s",
-                   choice->first_column_axis, choice->rows_each, choice->width,
+        site_offer(site, options.items[i].microseconds, NULL, choice, sizeof *choice, "axis %d%s, %dx%d%s",
+                   choice->first_column_axis, choice->by_image ? " by image" : "", choice->rows_each, choice->width,
                    choice->across ? arena_printf(site->arena, ", transposing %d", choice->across) : "");
     }
 }

@@ -46,8 +46,8 @@ static int choose_width(Site *site) {
     Emitter e = describe(site, NULL, 1).emitter;
     unsigned varying = dim_is(e.plane.rows, 1) ? BY_COLUMN : BY_ELEMENT;
     int best = MIN(emitter_best_width(&e, varying), e.repeated == BY_COLUMN ? 8 : 16), at = 0;
-    while (at < e.kernel->body.count &&
-           !(instruction_touches_memory(emitter_instruction(&e, at)) && e.values[at].varies == varying))
+    while (at < e.kernel->body.count && !(instruction_touches_memory(emitter_instruction(&e, at)) &&
+                                          e.values[at].varies == varying && e.values[at].steady == 1))
         at++;
     if (at == e.kernel->body.count) return 1;
     for (e.width = best; e.width > 1; e.width /= 2) {
@@ -87,10 +87,11 @@ static RunCost run_cost(const Emitter *e) {
         RunPlace place = emitter_place(e, at);
         bool fixed = passes_is_fixed(e, at), moves = instruction_touches_memory(instruction);
         *(fixed ? &cost.fixed_instructions : &cost.instructions) +=
-            moves                           ? place_cost(&place) + e->width / 2.0
-            : passes_is_byte_maximum(e, at) ? e->width / 4.0
-                                            : instruction_cost(e->kernel, instruction) * e->width;
-        if (moves && instruction->kind != DO_STORE)
+            moves ? place_cost(&place) + place.width / 2.0
+            : passes_is_byte_maximum(e, at)
+                ? e->width / 4.0
+                : instruction_cost(e->kernel, instruction) * (instruction->kind == DO_REDUCE ? e->width : place.width);
+        if (moves && instruction->kind != DO_STORE && place.width == e->width)
             *(fixed ? &cost.fixed_bytes : &cost.row_bytes) += dtype_bytes(place.type);
     }
     return cost;
