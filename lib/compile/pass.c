@@ -135,6 +135,12 @@ void rewrite(Compiler *compiler, const Rule *rules, int count, void *state) {
 #endif
 }
 
+Dim stored_offset(Graph *g, Value *x) {
+    Dim axes[MAX_RANK];
+    shape_axes(&x->shape, axes);
+    return shape_offset(g->dims, &value_base(x)->shape, x->op == OP_VIEW ? x->index : axes);
+}
+
 int free_operand(const Value *x) {
     int found = -1;
     for (int i = 0; x->op == OP_POINTWISE && i < x->input_count; i++) {

@@ -36,6 +36,12 @@ bool is_output(Pass *pass, const Value *old); // a result of its block
 // Calls `visit` on each value of the block and of the blocks within it, in order.
 void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *context), void *context);
 
+// Where each element is within the value that it views, or within itself, were that stored densely.
+Dim stored_offset(Graph *g, Value *x);
+static inline Value *before_float_casts(Value *x) {
+    while (is_float_cast(x)) x = x->inputs[0];
+    return x;
+}
 static inline Value *logical_not(Graph *g, Value *x) { return binary(g, SCALAR_EQUAL, x, integer(g, TYPE_BOOL, 0)); }
 // The place of a pointwise value's only operand that is not fixed, or -1.
 int free_operand(const Value *x);
@@ -45,11 +51,14 @@ Value *as_attention(Graph *g, Value *x);
 
 // The passes, in the order that compile() runs them.
 void find_idioms(Compiler *compiler);
+void nest_concats(Compiler *compiler);
+void fold_pads(Compiler *compiler);
 void find_quantized_products(Compiler *compiler);
 void find_attention(Compiler *compiler);
 void use_fp16(Compiler *compiler);
 void restate_convolutions(Compiler *compiler);
 void lay_out(Compiler *compiler);
+void route_channels(Compiler *compiler);
 void fold_scales(Compiler *compiler);
 void merge_siblings(Compiler *compiler);
 void keep_one_token(Compiler *compiler);

@@ -12,3 +12,8 @@ Value *block_diagonal(Graph *g, Value *w, Shape shape, int64_t block_rows) {
     index[last] = dim_mod(index[last], channels);
     return where(g, binary(g, SCALAR_EQUAL, row_block, column_block), view(g, w, shape, index), real(g, w->type, 0));
 }
+
+Value *without_negative_zeros(Graph *g, Value *w) {
+    if (!dtype_is_float(w->type)) return w;
+    return where(g, binary(g, SCALAR_EQUAL, cast(g, w, TYPE_F32), real(g, TYPE_F32, 0)), real(g, w->type, 0), w);
+}

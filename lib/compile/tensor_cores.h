@@ -8,3 +8,5 @@ enum { STEP_BYTES = 32 }; // the part of a sum that one tensor-core instruction 
 // A block has `block_rows` rows and all of the weights' last axis. The rows repeat, and so does the diagonal, as
 // needed.
 Value *block_diagonal(Graph *g, Value *w, Shape shape, int64_t block_rows);
+// The weights with 0 for each -0, which is then free to mark gaps: see Conv.has_gaps.
+Value *without_negative_zeros(Graph *g, Value *w);

@@ -32,6 +32,19 @@ static Value *join_neighbours(Graph *g, Value *a, Value *b, int axis) {
     return view(g, a->inputs[0], shape, a->index);
 }
 
+// The end of a view and then its start, as a roll has them, are a view too.
+static Value *join_rolled(Graph *g, Value *end, Value *start, int axis) {
+    Dim moved = end->shape.dims[axis], rest = start->shape.dims[axis];
+    Value *whole = dim_is_constant(moved) && dim_is_constant(rest) ? join_neighbours(g, start, end, axis) : NULL;
+    if (!whole) return NULL;
+    Dim index[MAX_RANK], inverse[MAX_RANK], size = whole->shape.dims[axis];
+    shape_axes(&whole->shape, index);
+    shape_axes(&whole->shape, inverse);
+    index[axis] = dim_mod(dim_add(index[axis], rest), size);
+    inverse[axis] = dim_mod(dim_add(inverse[axis], moved), size);
+    return view_like(g, whole, &(Value){.shape = whole->shape, .index = index, .inverse = inverse});
+}
+
 Value *concat(Graph *g, Value *const *parts, int count, int axis) {
     if (count < 1) graph_fail(g, "there is nothing to concatenate");
     Value **pieces = NEW_ARRAY(&g->arena, Value *, count);
@@ -50,6 +63,8 @@ Value *concat(Graph *g, Value *const *parts, int count, int axis) {
         pieces[joined ? kept - 1 : kept++] = joined ? joined : part;
     }
     if (kept < 2) return kept ? pieces[0] : parts[0];
+    Value *rolled = kept == 2 ? join_rolled(g, pieces[0], pieces[1], axis) : NULL;
+    if (rolled) return rolled;
     shape.dims[axis] = total;
     return graph_add(g, &(Value){.op = OP_CONCAT,
                                  .type = pieces[0]->type,

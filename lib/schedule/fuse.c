@@ -13,6 +13,7 @@ enum {
     MOST_CANDIDATES = 16,
     SMALL_TENSOR = 1 << 18, // below this a launch costs more than scattered stores
 };
+static const double MOST_READS_OF_A_PAD = 1.35; // for each element: a border of one around 14 by 14
 
 ValueState *state_of(Scheduler *s, const Value *x) {
     void **slot = map_slot(&s->states, &x->id, sizeof x->id);
@@ -137,6 +138,7 @@ static bool join(Scheduler *s, Value *x) {
 
 static void start_alone(Scheduler *s, Value *x) {
     Candidate alone = new_kernel(s, OP_POINTWISE, &x->shape);
+    alone.group->feeds_sums = state_of(s, x)->summed_uses == state_of(s, x)->uses;
     settle(s, x, &alone, emit(s, alone.group, x, &alone.position));
 }
 
@@ -174,19 +176,34 @@ static bool stores_well(Scheduler *s, const Candidate *candidate, Storage to) {
     return stride && dim_is(stride, 1);
 }
 
+// The first of the kernels that x could join that stores it well, or none.
+static Candidate writer_of(Scheduler *s, Value *x, Storage to) {
+    Candidates found = candidates_for(s, x);
+    for (const Candidate *c = found.items; c < found.items + found.count; c++)
+        if (stores_well(s, c, to) && admit(s, c, x)) return *c;
+    return (Candidate){0};
+}
+
 void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
     if (is_in_place(s, x, to)) {
         stored(s, x);
         *ready = MAX(*ready, state_of(s, value_base(x))->ready);
         return;
     }
-    Candidates found = candidates_for(s, x);
-    Candidate *c = found.items;
-    while (c < found.items + found.count && !(stores_well(s, c, to) && admit(s, c, x))) c++;
-    if (c == found.items + found.count) *(c = found.items) = new_kernel(s, OP_POINTWISE, &x->shape);
-    emit_store(s, c->group, emit(s, c->group, x, &c->position), x->type, to, &c->position);
-    c->group->was_read = true;
-    *ready = MAX(*ready, c->group->order);
+    Candidate writer = writer_of(s, x, to);
+    // The trip through a view's inverse and back may be too tangled to be known for none, as that of windows is.
+    if (!writer.group && x->inverse) {
+        Storage rearranged = storage_through(to, x->inverse);
+        writer = writer_of(s, x->inputs[0], rearranged);
+        if (writer.group) {
+            x = x->inputs[0];
+            to = rearranged;
+        }
+    }
+    if (!writer.group) writer = new_kernel(s, OP_POINTWISE, &x->shape);
+    emit_store(s, writer.group, emit(s, writer.group, x, &writer.position), x->type, to, &writer.position);
+    writer.group->was_read = true;
+    *ready = MAX(*ready, writer.group->order);
 }
 
 static int inline_size(Scheduler *s, Value *x) {
@@ -251,9 +268,10 @@ static void schedule_gather(Scheduler *s, Value *x) {
     schedule_pointwise(s, x);
 }
 
-// Short rows fit in a thread. Long ones must lie in order, and be many or fit in a block.
-static bool is_row_wise(const Shape *space, unsigned reduced) {
-    enum { THREAD_ROW = 64, BLOCK_ROW = 1 << 14, MANY_ROWS = 128 };
+// Short rows fit in a thread. Long ones must lie in order, and be many or fit in a block. Between those, rows that lie
+// side by side will do if there are enough to fill the GPU, as a team of threads then takes several together.
+bool reduction_is_row_wise(const Shape *space, unsigned reduced) {
+    enum { THREAD_ROW = 64, TEAM_ROW = 1024, BLOCK_ROW = 1 << 14, MANY_ROWS = 128, MANY_TEAM_ROWS = 4096 };
     double length = 1, rows = 1;
     bool trailing = true;
     for (int axis = 0; axis < space->rank; axis++) {
@@ -261,6 +279,7 @@ static bool is_row_wise(const Shape *space, unsigned reduced) {
         *(reduced >> axis & 1 ? &length : &rows) *= (double)dim_typical(space->dims[axis]);
         trailing &= reduced >> axis & 1 || !(reduced & ((1U << axis) - 1));
     }
+    if (length <= TEAM_ROW && rows >= MANY_TEAM_ROWS) return true;
     return length <= THREAD_ROW || (trailing && (length <= BLOCK_ROW || rows >= MANY_ROWS));
 }
 
@@ -271,8 +290,9 @@ static bool admit_reduction(Scheduler *s, const Candidate *candidate, const Valu
     for (int axis = 0; axis < x->shape.rank; axis++)
         *(x->attributes.axes >> axis & 1 ? &reduced : &kept) |= candidate->position.at[axis]->axes;
     if (candidate->per_row || !reduced || reduced & kept) return false;
-    bool suits = group->kernel.op == OP_POINTWISE ? is_row_wise(&group->kernel.space, reduced)
-                                                  : group->kernel.op == OP_REDUCE && group->kernel.reduced == reduced;
+    bool suits = group->kernel.op == OP_POINTWISE
+                     ? group->feeds_sums || reduction_is_row_wise(&group->kernel.space, reduced)
+                     : group->kernel.op == OP_REDUCE && group->kernel.reduced == reduced;
     if (!suits || !admit(s, candidate, x->inputs[0])) return false;
     group->kernel.op = OP_REDUCE;
     group->kernel.reduced = reduced;
@@ -297,7 +317,7 @@ static void schedule_reduce(Scheduler *s, Value *x) {
         if (x->origin) LIST_PUSH(s->arena, c->group->kernel.origins, x->origin);
     }
     Group *group = c->group;
-    group->row_wise = is_row_wise(&group->kernel.space, group->kernel.reduced);
+    group->row_wise = reduction_is_row_wise(&group->kernel.space, group->kernel.reduced);
     note_reduced(s, group, input, &c->position);
     if (input->inverse) {
         Position inner = position_through(input->index, input->inputs[0]->shape.rank, &c->position);
@@ -342,12 +362,18 @@ static void schedule_concat(Scheduler *s, Value *x) {
     state->stored = true;
 }
 
-// What is read many times over is computed once. The positions of a table's rows are worked out with each row.
+// What is read many times over is computed once. A pad reads little twice, so it needs no kernel before it. The
+// positions of a table's rows are worked out with each row.
 static void schedule_view(Scheduler *s, Value *x) {
     Value *base = x->inputs[0];
     if (x->inverse || !is_inline(s, base) || state_of(s, base)->cheap || base->block != x->block) return;
     bool row_positions = x->type == TYPE_I64 && x->shape.rank && !(varying_axes(x) >> (x->shape.rank - 1));
-    if (!row_positions && dim_typical(value_count(s->g, x)) >= dim_typical(value_count(s->g, base))) place(s, base);
+    double reads = (double)dim_typical(value_count(s->g, x)), elements = (double)dim_typical(value_count(s->g, base));
+    if (row_positions || reads < elements) return;
+    if (reads <= MOST_READS_OF_A_PAD * elements && state_of(s, base)->uses == 1)
+        join(s, base);
+    else
+        place(s, base);
 }
 
 void schedule_value(Scheduler *s, Value *x) {

@@ -18,5 +18,8 @@ Program *schedule_graph(Graph *g, const ScheduleOptions *options);
 // A program with no inputs whose one output is the constant.
 Program *schedule_constant(Graph *g, Value *constant, Arena *arena);
 
+// Whether the kernel that reduces these axes can go over each row again, as a norm or a softmax does.
+bool reduction_is_row_wise(const Shape *space, unsigned reduced);
+
 // The weight buffer that holds a constant value, dense; added if need be.
 int program_weight(Program *program, Value *constant);

@@ -22,9 +22,10 @@ typedef struct Group {
     Kernel kernel;
     int order; // groups run in this order
     int segment;
-    bool was_read; // another group depends on it, so its order can no longer grow
-    bool row_wise; // a reduction with rows short enough to be worked on again after it
-    Map emitted;   // instructions, by value and position
+    bool was_read;   // another group depends on it, so its order can no longer grow
+    bool row_wise;   // a reduction with rows short enough to be worked on again after it
+    bool feeds_sums; // it began with a value that is only summed or squared, and so has nothing of its own to store
+    Map emitted;     // instructions, by value and position
     LIST(struct Sighting {
         const Value *value;
         Position position;
@@ -35,6 +36,7 @@ typedef struct Group {
 // What the scheduler knows of a value.
 typedef struct ValueState {
     int uses, phase;     // the phase counts the host steps before it that change symbols
+    int summed_uses;     // those by reductions and squares
     int size;            // of the expression that computes it inline
     bool cheap;          // to be computed by each reader: a widening, a dequantizing, or arithmetic on positions
     Value *cheap_source; // the one tensor that a cheap value reads, if any

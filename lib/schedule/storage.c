@@ -198,6 +198,7 @@ static void note_reader(Scheduler *s, const Value *reader, int operand) {
     Value *x = reader->inputs[operand], *base = value_base(x);
     ValueState *state = state_of(s, base);
     state->uses++;
+    state->summed_uses += reader->op == OP_REDUCE || (value_is(reader, SCALAR_MUL) && reader->inputs[!operand] == x);
     if (!op_takes_epilogue(reader->op) || operand_need(s, reader, operand) != NEED_ALIGNED_ROWS || base->shape.rank < 2)
         return;
     Dim stride = x == base ? NULL : dim_stride(x->index[base->shape.rank - 1], x->shape.rank - 1);

@@ -27,7 +27,8 @@ typedef struct Case {
 } Case;
 
 // Each table ends with {0}, and has its place in main.c.
-extern const Case body_cases[], anchor_cases[], product_cases[], general_cases[], tuned_cases[], control_cases[];
+extern const Case body_cases[], anchor_cases[], product_cases[], general_cases[], tuned_cases[], map_cases[],
+    control_cases[];
 void random_graph(Test *t, const void *parameters);
 
 uint64_t test_bits(Test *t);

@@ -10,6 +10,15 @@ bool is_widened_byte(const Value *x) {
     return dtype_bytes(x->inputs[0]->type) == 1 && x->inputs[0]->type != TYPE_BOOL;
 }
 
+bool is_reading_of_bytes(const Value *x) {
+    for (int depth = 0; depth < DEEPEST && free_operand(x) >= 0 && !is_widened_byte(x); depth++) {
+        Scalar op = x->attributes.scalar;
+        if (op != SCALAR_CAST && (op < SCALAR_ADD || op > SCALAR_DIV)) return false;
+        x = value_base(x->inputs[free_operand(x)]);
+    }
+    return is_widened_byte(x);
+}
+
 static bool is_zero_point(Value *x, DType type) {
     Number number;
     if (dtype_is_float(type)) return false;

@@ -7,7 +7,8 @@ typedef struct Dequantized {
     Value *steps, *zero, *scale;
 } Dequantized;
 
-bool is_widened_byte(const Value *x); // a cast to float of a type of one byte
+bool is_widened_byte(const Value *x);     // a cast to float of a type of one byte
+bool is_reading_of_bytes(const Value *x); // the same, or arithmetic with constants on that
 // Looks through views, casts between floats and constant factors.
 bool as_dequantized(Graph *g, Value *x, Dequantized *form);
 Value *from_dequantized(Graph *g, Dequantized form, DType type);

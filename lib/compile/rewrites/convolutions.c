@@ -10,7 +10,10 @@ enum {
     MOST_OVERLAP = 4,
     MOST_PHASES = 64,
     MOST_JOINED_OUTPUTS = 256,
+    MOST_BANDS = 3,
 };
+// What pays for two more launches with smaller tiles: a share of the multiply-adds, and some 5 microseconds of them.
+static const double LEAST_SAVED_SHARE = 0.25, LEAST_SAVED_WORK = 3e9;
 
 static bool is_tensor_core_conv(const Value *x) {
     return x->op == OP_CONV && dtype_bytes(x->inputs[0]->type) <= 2 && x->inputs[1]->constant && x->shape.rank <= 5;
@@ -57,11 +60,6 @@ static Value *interleave_phases(Graph *g, const Value *x, Value *coarse) {
     Value *y = reshape(g, permute(g, reshape(g, coarse, split), order), whole);
     for (int i = 1; i <= spatial; i++) y = slice(g, y, i, dim(g, 0), x->shape.dims[i], dim(g, 1));
     return y;
-}
-
-static Value *without_negative_zeros(Graph *g, Value *w) {
-    if (!dtype_is_float(w->type)) return w;
-    return where(g, binary(g, SCALAR_EQUAL, cast(g, w, TYPE_F32), real(g, TYPE_F32, 0)), real(g, w->type, 0), w);
 }
 
 // A transposed convolution is an ordinary one for each phase of its outputs, and those share their input.
@@ -154,7 +152,65 @@ static Value *join_thin_pixels(Pass *pass, Value *x) {
     return reshape(g, conv(g, reshape(g, input, wide), w, &x->attributes.conv, wide.dims + 1), x->shape);
 }
 
+// Outputs along an axis that meet the input with the same taps.
+typedef struct Band {
+    int64_t first, count, first_tap, taps;
+} Band;
+
+// Gives their number, or 0 when there are too many or some outputs meet only padding.
+static int find_bands(const Value *x, int axis, Band bands[MOST_BANDS]) {
+    const Conv *window = &x->attributes.conv;
+    Dim size = x->inputs[0]->shape.dims[1 + axis], outputs = x->shape.dims[1 + axis], before = window->before[axis];
+    if (!dim_is_constant(size) || !dim_is_constant(outputs) || !dim_is_constant(before)) return 0;
+    int count = 0;
+    for (int64_t at = 0; at < outputs->value; at++) {
+        int64_t start = at * window->stride[axis] - before->value, dilation = window->dilation[axis];
+        int64_t first_tap = MAX(-rounded_down(start, dilation), 0);
+        int64_t taps = MIN(rounded_down(size->value - 1 - start, dilation) + 1, taps_along(x, axis)) - first_tap;
+        bool is_new = !count || bands[count - 1].first_tap != first_tap || bands[count - 1].taps != taps;
+        if (taps < 1 || (is_new && count == MOST_BANDS)) return 0;
+        if (is_new) bands[count++] = (Band){at, 0, first_tap, taps};
+        bands[count - 1].count++;
+    }
+    return count;
+}
+
+static Value *convolve_band(Graph *g, const Value *x, int axis, Band band) {
+    Conv window = x->attributes.conv;
+    Shape shape = x->shape;
+    shape.dims[1 + axis] = dim(g, band.count);
+    int64_t skipped = band.first * window.stride[axis] + band.first_tap * window.dilation[axis];
+    int64_t reach = (band.count - 1) * window.stride[axis] + (band.taps - 1) * window.dilation[axis] + 1;
+    Dim start = dim(g, skipped - window.before[axis]->value), one = dim(g, 1);
+    window.before[axis] = dim(g, 0);
+    return conv(g, slice(g, x->inputs[0], 1 + axis, start, dim(g, reach), one),
+                slice(g, x->inputs[1], 1 + axis, dim(g, band.first_tap), dim(g, band.taps), one), &window,
+                shape.dims + 1);
+}
+
+// A wide dilation over a small map puts most taps in the padding. Each band of outputs gets a convolution of only the
+// taps that it uses. That is done down the map, and across it only where one band is all, so that tiles stay full.
+static Value *skip_outside_taps(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!is_tensor_core_conv(x) || phase_count(x) > 1 || x->attributes.conv.has_gaps) return NULL;
+    double work = (double)dim_typical(value_count(g, x)) * (double)value_count(g, x->inputs[1])->value /
+                  (double)MAX(x->inputs[1]->shape.dims[0]->value, 1);
+    for (int axis = 0; axis < x->shape.rank - 2; axis++) {
+        Band bands[MOST_BANDS];
+        Value *parts[MOST_BANDS];
+        int count = find_bands(x, axis, bands);
+        double used = 0;
+        for (int i = 0; i < count; i++) used += (double)(bands[i].count * bands[i].taps);
+        double saved = count ? 1 - used / (double)(x->shape.dims[1 + axis]->value * taps_along(x, axis)) : 0;
+        if (saved <= 0 || (count > 1 && (axis > 0 || saved < LEAST_SAVED_SHARE || saved * work < LEAST_SAVED_WORK)))
+            continue;
+        for (int i = 0; i < count; i++) parts[i] = convolve_band(g, x, axis, bands[i]);
+        return concat(g, parts, count, 1 + axis);
+    }
+    return NULL;
+}
+
 void restate_convolutions(Compiler *compiler) {
-    static const Rule rules[] = {transposed_as_phases, windows_as_rows, join_thin_pixels};
+    static const Rule rules[] = {transposed_as_phases, skip_outside_taps, windows_as_rows, join_thin_pixels};
     if (compiler->options->sm >= 80) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

@@ -2,14 +2,14 @@
 //
 // Convolutions come channels-last between two permutes. As views sink through the operations that follow, each meets
 // the next convolution's and cancels, so whole networks end up channels-last with no rule that mentions channels.
-#include "compile/pass.h"
+#include "compile/rewrites/norms.h"
 
 #include <math.h>
 
 // Sorts a view's axes by their step through what it reads, the longest first. False when they are in order already.
 static bool storage_order(Graph *g, const Value *x, int *order) {
     if (x->op != OP_VIEW || is_fixed((Value *)x)) return false;
-    Dim offset = shape_offset(g->dims, &x->inputs[0]->shape, x->index);
+    Dim offset = stored_offset(g, (Value *)x);
     double steps[MAX_RANK];
     int moving[MAX_RANK], count = 0;
     bool changed = false;
@@ -21,7 +21,8 @@ static bool storage_order(Graph *g, const Value *x, int *order) {
         Dim stride = dim_stride(offset, axis);
         at[axis] = dim(g, last);
         double span = (double)dim_typical(dim_substitute(offset, at)) - (double)dim_typical(offset);
-        steps[axis] = fabs(stride ? (double)dim_typical(stride) : span / (double)last);
+        // A roll ends beside where it starts, but an axis with no one stride is still no closer than a dense one.
+        steps[axis] = stride ? fabs((double)dim_typical(stride)) : fmax(fabs(span) / (double)last, 1.5);
         moving[count++] = axis;
         for (int i = count - 1; i > 0 && steps[axis] > steps[order[moving[i - 1]]]; i--) {
             order[moving[i]] = order[moving[i - 1]];
@@ -57,11 +58,24 @@ static Value *leading_operand(const Value *x) {
     return best;
 }
 
+// Whether the operand is a statistic of the lead's own rows, such as their mean, that its kernel would not know for one
+// after a trip through the lead's view. Windows and merged patches have indices that do not cancel.
+static bool ties_to_rows(Graph *g, Value *operand, Value *lead) {
+    enum { DEEPEST = 8 };
+    Value *source = value_base(operand);
+    for (int depth = 0; depth < DEEPEST && free_operand(source) >= 0; depth++)
+        source = value_base(source->inputs[free_operand(source)]);
+    return source->op == OP_REDUCE && value_base(source->inputs[0]) == value_base(lead) &&
+           view_like(g, view_undo(g, operand, lead), lead) != operand;
+}
+
 static Value *sink_through_pointwise(Pass *pass, Value *x) {
     Graph *g = pass->g;
     Value *lead = x->op == OP_POINTWISE ? leading_operand(x) : NULL, *operands[3];
     int order[MAX_RANK];
     if (!lead || value_is(x, SCALAR_BITCAST) || !(lead->inverse || storage_order(g, lead, order))) return NULL;
+    for (int i = 0; lead->inverse && i < x->input_count; i++)
+        if (ties_to_rows(g, x->inputs[i], lead)) return NULL;
     for (int i = 0; i < x->input_count; i++)
         operands[i] = lead->inverse ? view_undo(g, x->inputs[i], lead) : permute(g, x->inputs[i], order);
     Value *moved = pointwise(g, x->attributes.scalar, x->type, operands);
@@ -124,7 +138,7 @@ static Value *sink_into_weights(Pass *pass, Value *x) {
         return NULL;
     Value *rows = x->inputs[0];
     int last = rows->shape.rank - 1;
-    Dim offset = shape_offset(g->dims, &rows->inputs[0]->shape, rows->index), at[MAX_RANK] = {0};
+    Dim offset = stored_offset(g, rows), at[MAX_RANK] = {0};
     if (dim_stride(offset, last)) return NULL;
     at[last] = dim(g, 0);
     Dim start = dim_substitute(offset, at);
@@ -133,14 +147,13 @@ static Value *sink_into_weights(Pass *pass, Value *x) {
     if (!dim_is_constant(step) || step->value < 2 || !dim_known_multiple(rows->shape.dims[last], step->value))
         return NULL;
     rows = transposed_rows(g, rows, step->value);
-    Dim stride =
-        rows->op == OP_VIEW ? dim_stride(shape_offset(g->dims, &rows->inputs[0]->shape, rows->index), last) : NULL;
+    Dim stride = dim_stride(stored_offset(g, rows), last);
     if (rows->op == OP_VIEW && !(stride && dim_is(stride, 1))) return NULL;
     return matmul(g, rows, transposed_rows(g, x->inputs[1], step->value));
 }
 
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {sink_through_pointwise, sink_through_reduce, sink_through_concat, sink_through_gather,
-                                 sink_into_weights};
-    rewrite(compiler, rules, COUNT_OF(rules), NULL);
+    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce,
+                                 sink_through_concat, sink_through_gather,    sink_into_weights};
+    rewrite(compiler, rules, COUNT_OF(rules), find_moments(compiler->g));
 }

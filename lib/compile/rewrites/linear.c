@@ -23,20 +23,18 @@ static Value *times(Graph *g, Value *a, Value *b) {
     return known_real(a, 0) ? real(g, TYPE_F32, 0) : binary(g, SCALAR_MUL, cast(g, a, TYPE_F32), b);
 }
 
-// What is read from bytes is recomputed by each reader anyway, so it may be taken apart however many those are.
-static bool is_reading_of_bytes(const Value *x) {
-    for (int depth = 0; depth < LONGEST_CHAIN && free_operand(x) >= 0 && !is_widened_byte(x); depth++) {
-        Scalar op = x->attributes.scalar;
-        if (op != SCALAR_CAST && (op < SCALAR_ADD || op > SCALAR_DIV)) return false;
-        x = value_base(x->inputs[free_operand(x)]);
-    }
-    return is_widened_byte(x);
-}
-
 // A table that repeats along merged axes, such as one entry a position in every sequence. Folded, it is all repeats.
 static bool is_repeating_table(Graph *g, Value *x) {
     if (x->op != OP_VIEW || !is_fixed(x) || __builtin_popcount(varying_axes(x)) < 2) return false;
     return dim_typical(value_count(g, compact(g, x, varying_axes(x)))) > value_count(g, x->inputs[0])->value;
+}
+
+// Whether two small tables, such as one by channel and one by pixel, would fold into a large one.
+static bool multiply_out(Graph *g, Value *a, Value *b) {
+    enum { SMALL_TABLE = 4096 };
+    unsigned left = varying_axes(a), right = varying_axes(b);
+    if (!a->shape.rank || !(left & ~right) || !(right & ~left)) return false;
+    return dim_typical(value_count(g, compact(g, b, left | right))) > SMALL_TABLE;
 }
 
 // Adds x * scale to the form, which has room for `room` more terms.
@@ -47,6 +45,7 @@ static void collect(Pass *pass, Value *x, Value *scale, Linear *form, int room, 
         return;
     }
     Value *base = value_base(x), *operands[2] = {0};
+    // What is read from bytes is recomputed by each reader anyway, so it may be taken apart however many those are.
     bool opens = base->op == OP_POINTWISE && depth < LONGEST_CHAIN && !is_widened_byte(base) &&
                  (is_reading_of_bytes(base) || (x == base && (depth == 0 || use_count(pass, x) == 1)));
     for (int i = 0; opens && i < MIN(base->input_count, 2); i++)
@@ -54,7 +53,8 @@ static void collect(Pass *pass, Value *x, Value *scale, Linear *form, int room, 
     if (x != base && is_widened_byte(base)) x = view_like(g, base->inputs[0], x);
     int free = free_operand(base);
     Scalar op = base->attributes.scalar;
-    if (opens && free >= 0 && base->input_count == 2 && is_repeating_table(g, operands[!free])) opens = false;
+    if (opens && free >= 0 && base->input_count == 2)
+        opens = !is_repeating_table(g, operands[!free]) && !multiply_out(g, scale, operands[!free]);
     if (opens && is_float_cast(base))
         collect(pass, operands[0], scale, form, room, depth + 1);
     else if (opens && ((op == SCALAR_MUL && free >= 0) || (op == SCALAR_DIV && free == 0)))
@@ -75,6 +75,17 @@ static bool as_linear(Pass *pass, Value *x, Value *scale, Value *shift, int room
     for (int i = 0; i < form->count; i++)
         if (!fixed_is_near(pass->g, form->terms[i].scale, 0, FLT_MAX)) return false;
     return form->count > 0 && fixed_is_near(pass->g, form->shift, 0, FLT_MAX);
+}
+
+Value *narrow_source(Pass *pass, Value *x, Value **scale, Value **shift) {
+    Graph *g = pass->g;
+    Linear form;
+    if (!as_linear(pass, x, real(g, TYPE_F32, 1), real(g, TYPE_F32, 0), 1, &form)) return NULL;
+    Value *term = form.terms[0].value, *wide = value_base(term);
+    if (!value_is(wide, SCALAR_CAST)) return NULL;
+    *scale = broadcast(g, form.terms[0].scale, x->shape);
+    *shift = broadcast(g, form.shift, x->shape);
+    return term == wide ? wide->inputs[0] : view_like(g, wide->inputs[0], term);
 }
 
 static Value *from_linear(Graph *g, const Linear *form) {

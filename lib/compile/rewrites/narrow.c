@@ -1,13 +1,41 @@
 // Moves conversions so that what is stored between kernels stays narrow.
 #include "compile/analyses/dequantized.h"
+#include "compile/rewrites/channels.h"
+#include "compile/rewrites/concats.h"
+#include "compile/rewrites/gathers.h"
 #include "compile/rewrites/linear.h"
+#include "compile/rewrites/pads.h"
 
 enum { LONGEST_CHAIN = 12 };
+
+// The concatenations that grow: by id before the pass, and those that stand for them.
+typedef struct Growing {
+    const bool *before;
+    Map now;
+} Growing;
+
+static bool grows(Pass *pass, const Value *x) { return map_find(&((Growing *)pass->state)->now, &x->id, sizeof x->id); }
+
+static Value *note_growing(Pass *pass, Value *x, bool growing) {
+    if (growing && x->op == OP_CONCAT) *map_slot(&((Growing *)pass->state)->now, &x->id, sizeof x->id) = x;
+    return x;
+}
+
+// The operand that a chain comes through: the only one that is not constant, or a concatenation that a stored skip
+// connection is added to. Else -1.
+static int chain_operand(Value *x) {
+    for (int i = 0; i < 2 && value_is(x, SCALAR_ADD) && free_operand(x) < 0; i++) {
+        Value *skip = value_base(x->inputs[!i]), *whole = x->inputs[i];
+        bool is_stored = is_reading_of_bytes(skip) || (is_float_cast(skip) && dtype_bytes(skip->inputs[0]->type) == 2);
+        if (whole->op == OP_CONCAT && dtype_bytes(whole->type) == 4 && is_stored) return i;
+    }
+    return free_operand(x);
+}
 
 // Where a chain of operations with constants begins, when the chain ends in a narrowing conversion; else NULL.
 static Value *narrowed_source(Value *x) {
     if (!value_is(x, SCALAR_SATURATE) && !(is_float_cast(x) && dtype_bytes(x->type) == 2)) return NULL;
-    for (int depth = 0; depth < LONGEST_CHAIN && free_operand(x) >= 0; depth++) x = x->inputs[free_operand(x)];
+    for (int depth = 0; depth < LONGEST_CHAIN && chain_operand(x) >= 0; depth++) x = x->inputs[chain_operand(x)];
     return x;
 }
 
@@ -17,7 +45,7 @@ static Value *replay(Graph *g, Value *x, const Value *source, Value *other, cons
     Value *operands[3];
     for (int i = 0; i < x->input_count; i++)
         operands[i] =
-            i == free_operand(x) ? replay(g, x->inputs[i], source, other, model) : view_like(g, x->inputs[i], model);
+            i == chain_operand(x) ? replay(g, x->inputs[i], source, other, model) : view_like(g, x->inputs[i], model);
     return pointwise(g, x->attributes.scalar, x->type, operands);
 }
 
@@ -37,7 +65,7 @@ static Value *narrow_parts(Pass *pass, Value *x, Value *whole, int depth) {
         parts[i] =
             narrow_early(pass, replay(g, x, whole, part, &(Value){.shape = part->shape, .index = index}), depth + 1);
     }
-    return concat(g, parts, whole->input_count, axis);
+    return note_growing(pass, concat(g, parts, whole->input_count, axis), grows(pass, whole));
 }
 
 // A large slice of a computed float is narrowed before it is cut out, by the kernel that makes the float.
@@ -66,12 +94,16 @@ static Value *narrow_early(Pass *pass, Value *x, int depth) {
     if (simpler) x = simpler;
     Value *source = depth < LONGEST_CHAIN ? narrowed_source(x) : NULL;
     bool narrows = source && (value_is(x, SCALAR_SATURATE) || dtype_bytes(source->type) > dtype_bytes(x->type));
-    if (narrows && source->op == OP_CONCAT) moved = narrow_parts(pass, x, source, depth);
+    // Each reader of a growing concatenation has a chain of its own, and a part's kernel would have to do them all.
+    if (narrows && source->op == OP_CONCAT && (x->inputs[0] == source || !grows(pass, source)))
+        moved = narrow_parts(pass, x, source, depth);
     if (narrows && source->op == OP_VIEW) moved = narrow_before_slicing(pass, x, source, depth);
     return moved ? moved : x;
 }
 
-static Value *narrow(Pass *pass, Value *x) { return narrow_early(pass, x, 0); }
+static Value *narrow(Pass *pass, Value *x) {
+    return narrow_early(pass, note_growing(pass, x, ((Growing *)pass->state)->before[pass->old->id]), 0);
+}
 
 // The maximum of dequantized values is the dequantized maximum, and the maximum of widened ones the widened maximum.
 static Value *narrow_maximum(Pass *pass, Value *x) {
@@ -106,12 +138,15 @@ static Value *narrow_concat(Pass *pass, Value *x) {
         if (!zeros[i]->constant || !scales[i]->constant) return NULL;
     }
     Value *zero = concat(g, zeros, count, axis);
-    Dequantized whole = {concat(g, steps, count, axis), fixed_is_near(g, zero, 0, 0) ? NULL : zero,
-                         concat(g, scales, count, axis)};
+    Dequantized whole = {note_growing(pass, concat(g, steps, count, axis), grows(pass, x)),
+                         fixed_is_near(g, zero, 0, 0) ? NULL : zero, concat(g, scales, count, axis)};
     return from_dequantized(g, whole, x->type);
 }
 
 void fold_scales(Compiler *compiler) {
-    static const Rule rules[] = {one_multiply_add, narrow, narrow_maximum, narrow_concat};
-    rewrite(compiler, rules, COUNT_OF(rules), NULL);
+    static const Rule rules[] = {one_multiply_add,       narrow,           narrow_maximum, narrow_concat,
+                                 gather_before_widening, gather_both_axes, join_tables,    window_sum_as_convolution,
+                                 read_slice_in_place};
+    rewrite(compiler, rules, COUNT_OF(rules),
+            &(Growing){find_growing_concats(compiler->g), .now.arena = &compiler->g->arena});
 }

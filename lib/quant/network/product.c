@@ -42,6 +42,12 @@ static bool has_padding(const OnnxNode *node, int64_t taps) {
     return taps > 1 && !strncmp(onnx_string(node, "auto_pad", ""), "SAME", 4);
 }
 
+// The compiler makes such a pad the convolution's own, if the zeros that it adds are zeros in 8 bits too.
+static bool follows_constant_pad(const Layer *layer) {
+    const Layer *writer = layer->inputs.items[0]->writer;
+    return writer && onnx_is(writer->node, "Pad") && !strcmp(onnx_string(writer->node, "mode", "constant"), "constant");
+}
+
 // Each of these fills in the product, or returns what stands in the way.
 static const char *read_convolution(Graph *g, const Layer *layer, WeightedProduct *product) {
     bool transposed = onnx_is(layer->node, "ConvTranspose");
@@ -50,7 +56,7 @@ static const char *read_convolution(Graph *g, const Layer *layer, WeightedProduc
     if (transposed && product->groups > 1) return "a grouped transposed convolution has no axis of output channels";
     set_weights(g, product, transposed ? move_axis(g, weights, 1, 0) : weights);
     product->axis = 1;
-    product->reads_padding = transposed || has_padding(layer->node, product->taps);
+    product->reads_padding = transposed || has_padding(layer->node, product->taps) || follows_constant_pad(layer);
     product->bias = channel_vector(g, input_of(layer, 2), 1, 0, product->outputs);
     return input_of(layer, 2) && !product->bias ? "its bias is not constant" : NULL;
 }

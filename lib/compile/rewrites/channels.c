@@ -1,0 +1,390 @@
+// Lets a feature map's channels lie wherever is cheapest, with the weights that read them moved to match.
+//
+// A map may be a choice of channels from a wider one. A shuffle or a split then only changes the choice. The parts of a
+// concatenation each start at a whole vector, as the convolutions that make them get spare outputs. A network that
+// shuffles after each concatenation keeps one growing buffer, and each layer picks its channels out of that.
+#include "compile/rewrites/channels.h"
+
+#include "compile/tensor_cores.h"
+
+#include <string.h>
+
+enum {
+    VECTOR = 16,     // channels that make whole vectors in any type
+    HALF_VECTOR = 8, // parts that are multiples of this are stored well enough as they are
+    MOST_GROWTH = 8, // of a buffer over the channels that are chosen from it
+    MOST_CHANNELS = 1 << 14,
+};
+
+// Channel i of a map is channel table[i] of `wide`, whose other axes are the map's.
+typedef struct Route {
+    Value *wide;
+    int count;
+    int32_t *table;
+} Route;
+
+// What the graph before the pass asks of a value.
+enum { FEEDS_CONV = 1, NEEDS_VECTORS = 2, IS_AWKWARD = 4 };
+
+typedef struct Router {
+    Map routes; // by id
+    const unsigned char *needs;
+    const Value *last; // of the graph before the pass, that was on offer
+} Router;
+
+static int last_axis(const Value *x) { return x->shape.rank - 1; }
+
+// 0 for what is no map with a known number of channels.
+static int channels_of(const Value *x) {
+    Dim size = x->shape.rank > 2 ? x->shape.dims[last_axis(x)] : NULL;
+    return size && dim_is_constant(size) && size->value <= MOST_CHANNELS ? (int)size->value : 0;
+}
+
+static Route new_route(Graph *g, Value *wide, int count) {
+    Route route = {wide, count, NEW_ARRAY(&g->arena, int32_t, count)};
+    for (int i = 0; i < count; i++) route.table[i] = i;
+    return route;
+}
+
+static bool is_range(const Route *route) {
+    for (int i = 1; i < route->count; i++)
+        if (route->table[i] != route->table[0] + i) return false;
+    return true;
+}
+
+// One value for equal tables, so that two readers of a route share its copy.
+static Value *table_of(Graph *g, const Route *route) {
+    enum { PIECE = 64 }; // the graph knows constants of this many by their content
+    Values pieces = {0};
+    for (int at = 0; at < route->count; at += PIECE) {
+        Tensor piece = {
+            .type = TYPE_I32, .rank = 1, .dims = {MIN(PIECE, route->count - at)}, .data = route->table + at};
+        LIST_PUSH(&g->arena, pieces, constant(g, &piece));
+    }
+    return concat(g, pieces.items, pieces.count, 0);
+}
+
+static bool is_widening(Value *x) {
+    while (free_operand(x) >= 0 && !scalar_converts(x->attributes.scalar)) x = x->inputs[free_operand(x)];
+    return value_is(x, SCALAR_CAST) && dtype_bytes(x->inputs[0]->type) < dtype_bytes(x->type);
+}
+
+static bool is_concat(Value *x) { return before_float_casts(x)->op == OP_CONCAT; }
+
+// Whether it is a concatenation, or arithmetic with constants on one. That is done only for the channels that are
+// picked.
+static bool comes_of_concat(Value *x) {
+    while (free_operand(x) >= 0) x = x->inputs[free_operand(x)];
+    return x->op == OP_CONCAT;
+}
+
+// The route's channels as a value. They are picked from the stored form of the map, and once of what only repeats.
+static Value *picked(Graph *g, Route route) {
+    Value *x = route.wide;
+    int last = last_axis(x);
+    Shape shape = x->shape;
+    shape.dims[last] = dim(g, route.count);
+    if (is_range(&route)) return slice(g, x, last, dim(g, route.table[0]), shape.dims[last], dim(g, 1));
+    route.wide = compact(g, x, varying_axes(x));
+    if (!(varying_axes(x) >> last)) return broadcast(g, route.wide, shape);
+    if (route.wide != x) return broadcast(g, picked(g, route), shape);
+    if (!x->constant && (is_widening(x) || (comes_of_concat(x) && !is_concat(x)))) {
+        Value *operands[3];
+        for (int i = 0; i < x->input_count; i++)
+            operands[i] = picked(g, (Route){x->inputs[i], route.count, route.table});
+        return pointwise(g, x->attributes.scalar, x->type, operands);
+    }
+    Dim index[MAX_RANK];
+    shape_axes(&shape, index);
+    return gather(g, x, last, broadcast(g, table_of(g, &route), shape), index);
+}
+
+// Whether a view's channels come of its source's channels alone, and nothing else does.
+static bool keeps_channels_apart(const Value *x) {
+    if (!channels_of(x) || !channels_of(x->inputs[0])) return false;
+    unsigned own = 1U << last_axis(x);
+    for (int axis = 0; axis < last_axis(x->inputs[0]); axis++)
+        if (x->index[axis]->axes & own) return false;
+    Dim channel = x->index[last_axis(x->inputs[0])];
+    return channel->axes == own && !dim_mentions_symbol(channel, 0, INT32_MAX);
+}
+
+// The route of such a view, given that of its source.
+static Route route_through(Graph *g, const Value *x, Route source) {
+    Route route = new_route(g, NULL, channels_of(x));
+    int last = last_axis(x), inner = last_axis(source.wide);
+    Dim at[MAX_RANK] = {0}, index[MAX_RANK];
+    for (int i = 0; i < route.count; i++) {
+        at[last] = dim(g, i);
+        route.table[i] = source.table[dim_substitute(x->index[inner], at)->value];
+    }
+    Shape shape = x->shape;
+    shape.dims[last] = source.wide->shape.dims[inner];
+    memcpy(index, x->index, inner * sizeof(Dim));
+    index[inner] = dim_axis(last, shape.dims[last]);
+    route.wide = view(g, source.wide, shape, index);
+    return route;
+}
+
+static Route route_in_source(Graph *g, const Value *x) {
+    return route_through(g, x, new_route(g, x->inputs[0], channels_of(x->inputs[0])));
+}
+
+static bool is_shuffle(const Value *x) {
+    return x->op == OP_VIEW && !is_fixed((Value *)x) && keeps_channels_apart(x) &&
+           !dim_stride(x->index[last_axis(x->inputs[0])], last_axis(x));
+}
+
+static Route *route_of(Pass *pass, const Value *x) {
+    const Router *router = pass->state;
+    return map_find(&router->routes, &x->id, sizeof x->id);
+}
+
+static Value *routed(Pass *pass, Route route) {
+    Router *router = pass->state;
+    Value *x = picked(pass->g, route);
+    if (x != route.wide)
+        *map_slot(&router->routes, &x->id, sizeof x->id) = arena_copy(&pass->g->arena, &route, sizeof route);
+    return x;
+}
+
+// The route within the whole vectors that hold its channels.
+static Route trimmed(Graph *g, Route route) {
+    int low = channels_of(route.wide), high = 0;
+    for (int i = 0; i < route.count; i++) {
+        low = MIN(low, route.table[i] / VECTOR * VECTOR);
+        high = MAX(high, MIN(ROUND_UP(route.table[i] + 1, VECTOR), channels_of(route.wide)));
+    }
+    Value *wide = slice(g, route.wide, last_axis(route.wide), dim(g, low), dim(g, high - low), dim(g, 1));
+    Route within = new_route(g, wide, route.count);
+    for (int i = 0; i < route.count; i++) within.table[i] = route.table[i] - low;
+    return within;
+}
+
+static bool is_sparse(const Route *route) { return 2 * channels_of(route->wide) > 3 * ROUND_UP(route->count, VECTOR); }
+
+// The route as it is, or if that carries many other channels, within a copy of its own in the order they are stored.
+static Route tight(Graph *g, Route route) {
+    if (!is_sparse(&route)) return route;
+    int *places = NEW_ARRAY(&g->arena, int, channels_of(route.wide)), count = 0;
+    Route copy = new_route(g, route.wide, ROUND_UP(route.count, VECTOR)), within = new_route(g, NULL, route.count);
+    for (int i = 0; i < route.count; i++) places[route.table[i]] = 1;
+    for (int channel = 0; channel < channels_of(route.wide); channel++)
+        if (places[channel]) copy.table[places[channel] = count++] = channel;
+    for (int i = count; i < copy.count; i++) copy.table[i] = copy.table[count - 1];
+    for (int i = 0; i < route.count; i++) within.table[i] = places[route.table[i]];
+    within.wide = picked(g, copy);
+    return within;
+}
+
+// For each of the wide map's channels, the one of the route's that it is, or -1. NULL if some channel is two of them.
+static int32_t *owners_of(Graph *g, const Route *route) {
+    int32_t *owners = NEW_ARRAY(&g->arena, int32_t, channels_of(route->wide));
+    memset(owners, -1, channels_of(route->wide) * sizeof *owners);
+    for (int i = 0; i < route->count; i++) {
+        if (owners[route->table[i]] >= 0) return NULL;
+        owners[route->table[i]] = i;
+    }
+    return owners;
+}
+
+// A value with the route's channels, laid out as its wide map is. Spare channels repeat the first.
+static Value *spread_like(Graph *g, const Route *like, const int32_t *owners, Route own) {
+    Route spread = new_route(g, own.wide, channels_of(like->wide));
+    for (int i = 0; i < spread.count; i++) spread.table[i] = own.table[MAX(owners[i], 0)];
+    bool alike = channels_of(own.wide) == spread.count && !memcmp(own.table, like->table, own.count * sizeof(int32_t));
+    return alike ? own.wide : picked(g, spread);
+}
+
+static bool needs(Pass *pass, int need) { return ((const Router *)pass->state)->needs[pass->old->id] & need; }
+
+static Value *route_view(Pass *pass, Value *x) {
+    (void)x; // it has been joined with the view that stands for its source
+    const Value *old = pass->old;
+    if (old->op != OP_VIEW || !needs(pass, FEEDS_CONV) || !keeps_channels_apart(old)) return NULL;
+    Value *source = rewritten(pass, old->inputs[0]);
+    const Route *known = route_of(pass, source);
+    if (!known && !is_shuffle(old)) return NULL;
+    Route route = route_through(pass->g, old, known ? *known : new_route(pass->g, source, channels_of(source)));
+    // A plain split is left for the pass on scales, which cancels the Q and DQ around it.
+    if (is_range(&route) && route.count < channels_of(source) && !comes_of_concat(route.wide)) return NULL;
+    return routed(pass, route);
+}
+
+static Value *route_pointwise(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    const Route *lead = NULL;
+    for (int i = 0; x->op == OP_POINTWISE && i < x->input_count; i++) {
+        const Route *route = route_of(pass, x->inputs[i]);
+        if (route && (!lead || value_base(route->wide)->id > value_base(lead->wide)->id)) lead = route;
+    }
+    if (!lead) return NULL;
+    Route route = free_operand(x) >= 0 && comes_of_concat(lead->wide) ? *lead : tight(g, *lead);
+    const int32_t *owners = owners_of(g, &route);
+    if (!owners) return NULL;
+    Value *operands[3];
+    for (int i = 0; i < x->input_count; i++) {
+        const Route *own = route_of(pass, x->inputs[i]);
+        operands[i] = own == lead
+                          ? route.wide
+                          : spread_like(g, &route, owners, own ? *own : new_route(g, x->inputs[i], route.count));
+    }
+    route.wide = pointwise(g, x->attributes.scalar, x->type, operands);
+    return routed(pass, route);
+}
+
+static Value *route_reduce(Pass *pass, Value *x) {
+    const Route *input = x->op == OP_REDUCE ? route_of(pass, x->inputs[0]) : NULL;
+    if (!input || x->attributes.axes >> last_axis(x)) return NULL;
+    Route route = tight(pass->g, *input);
+    route.wide = reduce(pass->g, x->attributes.scalar, route.wide, x->attributes.axes);
+    return routed(pass, route);
+}
+
+static Value *route_concat(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    const Value *old = pass->old;
+    if (old->op != OP_CONCAT || !needs(pass, IS_AWKWARD)) return NULL;
+    Route whole = new_route(g, NULL, channels_of(x));
+    Values parts = {0};
+    int last = last_axis(x), filled = 0, start = 0;
+    for (int i = 0; i < old->input_count; i++) {
+        Value *part = rewritten(pass, old->inputs[i]);
+        const Route *known = route_of(pass, part);
+        Route route = known ? *known : new_route(g, part, channels_of(part));
+        if (!is_concat(route.wide) || channels_of(route.wide) > MOST_GROWTH * whole.count) route = tight(g, route);
+        for (int k = 0; k < route.count; k++) whole.table[filled++] = start + route.table[k];
+        LIST_PUSH(&g->arena, parts, route.wide);
+        start += channels_of(route.wide);
+        Shape gap = x->shape;
+        gap.dims[last] = dim(g, ROUND_UP(start, VECTOR) - start);
+        LIST_PUSH(&g->arena, parts, broadcast(g, real(g, x->type, 0), gap));
+        start = ROUND_UP(start, VECTOR);
+    }
+    if (start > MOST_CHANNELS) return NULL;
+    whole.wide = concat(g, parts.items, parts.count, last);
+    return routed(pass, whole);
+}
+
+// Weights whose last axis is laid out as a wide map is. A float's spare channels get -0, which marks a gap.
+static Value *spread_weights(Graph *g, Value *w, const int32_t *owners, int count, Conv *window) {
+    int last = last_axis(w), spare = channels_of(w);
+    Route spread = new_route(g, NULL, count);
+    for (int i = 0; i < count; i++) spread.table[i] = owners[i] < 0 ? spare : owners[i];
+    if (count > spare && dtype_is_float(w->type)) {
+        w = without_negative_zeros(g, w);
+        window->has_gaps = true;
+    }
+    spread.wide = pad(g, w, last, dim(g, 0), dim(g, 1), real(g, w->type, -0.0));
+    return picked(g, spread);
+}
+
+static bool can_move_weights(const Value *x) {
+    return x->op == OP_CONV && x->inputs[1]->constant && !x->attributes.conv.has_gaps && channels_of(x) &&
+           channels_of(x->inputs[0]) && dtype_bytes(x->inputs[1]->type) <= 2 && x->inputs[1]->type != TYPE_F8E4M3FNUZ &&
+           x->inputs[1]->type != TYPE_F8E5M2FNUZ; // they have no -0
+}
+
+static bool is_depthwise(const Value *x) {
+    return x->attributes.conv.groups == channels_of(x) && channels_of(x) == channels_of(x->inputs[0]);
+}
+
+// The convolution, reading the wide map of its input's route as far as it has channels there.
+static Value *convolve_wide(Graph *g, const Value *x, Value *w, Route input) {
+    const int32_t *owners = owners_of(g, &input);
+    Conv window = x->attributes.conv;
+    if (!owners) return conv(g, x->inputs[0], w, &window, x->shape.dims + 1);
+    int count = channels_of(input.wide);
+    while (dtype_is_float(w->type) && owners[count - 1] < 0) count--;
+    w = spread_weights(g, w, owners, count, &window);
+    return conv(g, slice(g, input.wide, last_axis(x), dim(g, 0), dim(g, count), dim(g, 1)), w, &window,
+                x->shape.dims + 1);
+}
+
+static Value *route_depthwise(Pass *pass, Value *x, Route route) {
+    Graph *g = pass->g;
+    const int32_t *owners = owners_of(g, &route);
+    if (!owners) return NULL;
+    int last = last_axis(x);
+    Conv window = x->attributes.conv;
+    window.groups = channels_of(route.wide);
+    Value *w = spread_like(g, &route, owners, new_route(g, move_axis(g, x->inputs[1], 0, last), route.count));
+    route.wide = conv(g, route.wide, move_axis(g, w, last, 0), &window, x->shape.dims + 1);
+    return routed(pass, route);
+}
+
+static Value *route_conv(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!can_move_weights(x)) return NULL;
+    const Route *input = route_of(pass, x->inputs[0]);
+    if (x->attributes.conv.groups > 1)
+        return input && is_depthwise(x) ? route_depthwise(pass, x, tight(g, *input)) : NULL;
+    Value *w = x->inputs[1];
+    int outputs = channels_of(x), spare = needs(pass, NEEDS_VECTORS) ? ROUND_UP(outputs, VECTOR) - outputs : 0;
+    if (!input && !spare) return NULL;
+    w = pad(g, w, 0, dim(g, 0), dim(g, spare), real(g, w->type, 0));
+    Route route = input ? trimmed(g, tight(g, *input)) : new_route(g, x->inputs[0], channels_of(x->inputs[0]));
+    return routed(pass, new_route(g, convolve_wide(g, x, w, route), outputs));
+}
+
+// A value is routed once: what stands for it must not be taken for another value to route.
+static Value *route_value(Pass *pass, Value *x) {
+    static const Rule rules[] = {route_view, route_pointwise, route_reduce, route_concat, route_conv};
+    Router *router = pass->state;
+    if (router->last == pass->old || !channels_of(x)) return NULL;
+    router->last = pass->old;
+    Value *replacement = NULL;
+    for (int i = 0; i < COUNT_OF(rules) && !replacement; i++) replacement = rules[i](pass, x);
+    return replacement;
+}
+
+static bool is_odd(const Value *x) { return channels_of(x) > HALF_VECTOR && channels_of(x) % HALF_VECTOR; }
+
+static bool is_awkward(const Value *x) {
+    if (x->op != OP_CONCAT || x->attributes.axis != last_axis(x) || !channels_of(x)) return false;
+    for (int i = 0; i < x->input_count; i++)
+        if (channels_of(x->inputs[i]) % HALF_VECTOR || is_shuffle(before_float_casts(x->inputs[i]))) return true;
+    return false;
+}
+
+// What a value's own needs ask of its operands.
+static int passed_needs(const Value *x, int own) {
+    switch (x->op) {
+    case OP_CONV: return FEEDS_CONV | (can_move_weights(x) && is_depthwise(x) ? own & NEEDS_VECTORS : 0);
+    case OP_CONCAT: return (own & FEEDS_CONV) | (own & IS_AWKWARD ? NEEDS_VECTORS : 0);
+    case OP_POINTWISE: return own;
+    case OP_REDUCE: return x->attributes.axes >> last_axis(x) ? 0 : own;
+    case OP_VIEW:
+        if (!keeps_channels_apart(x)) return 0;
+        return channels_of(x) == channels_of(x->inputs[0]) ? own : own & FEEDS_CONV;
+    default: return 0;
+    }
+}
+
+void route_channels(Compiler *compiler) {
+    static const Rule rules[] = {route_value};
+    Graph *g = compiler->g;
+    if (compiler->options->sm < 80) return;
+    unsigned char *needed = NEW_ARRAY(&g->arena, unsigned char, g->value_count);
+    Values values = block_values(g->top, &g->arena);
+    bool has_work = false;
+    for (int at = values.count - 1; at >= 0; at--) {
+        const Value *x = values.items[at];
+        if (needed[x->id] & FEEDS_CONV && is_awkward(x)) needed[x->id] |= IS_AWKWARD;
+        if (needed[x->id] & FEEDS_CONV && x->op == OP_CONV && is_odd(x)) needed[x->id] |= NEEDS_VECTORS;
+        has_work |= needed[x->id] & NEEDS_VECTORS || (needed[x->id] & FEEDS_CONV && is_shuffle(x));
+        for (int i = 0; i < x->input_count && channels_of(x); i++)
+            if (x->inputs[i]) needed[x->inputs[i]->id] |= passed_needs(x, needed[x->id]);
+    }
+    if (has_work) rewrite(compiler, rules, COUNT_OF(rules), &(Router){.routes.arena = &g->arena, .needs = needed});
+}
+
+// A slice that starts within a vector would have to be copied. The convolution reads from that vector's start instead.
+Value *read_slice_in_place(Pass *pass, Value *x) {
+    if (pass->compiler->options->sm < 80 || !can_move_weights(x) || x->attributes.conv.groups > 1) return NULL;
+    Value *input = x->inputs[0];
+    if (input->op != OP_VIEW || !keeps_channels_apart(input)) return NULL;
+    Route route = route_in_source(pass->g, input);
+    if (!is_range(&route) || route.table[0] * dtype_bytes(input->type) % VECTOR == 0) return NULL;
+    return convolve_wide(pass->g, x, x->inputs[1], trimmed(pass->g, route));
+}

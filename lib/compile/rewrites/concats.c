@@ -1,0 +1,60 @@
+// Shares the parts of concatenations. A dense block joins all the maps so far before each of its layers. Once each of
+// those holds the one before it as a part, all are slices of one buffer, and no map is copied.
+#include "compile/rewrites/concats.h"
+
+enum { LONGEST_COPIED_LINE = 4 }; // for so few readers, a part's kernel may as well store a form of it for each
+
+static void **slot_for(Pass *pass, Value *const *parts, int count, int axis) {
+    const void **key = NEW_ARRAY(&pass->g->arena, const void *, count + 2);
+    key[0] = pass->g->block;
+    key[1] = dim(pass->g, axis);
+    for (int i = 0; i < count; i++) key[2 + i] = parts[i];
+    return map_slot(pass->state, key, (count + 2) * sizeof *key);
+}
+
+static Value *nest(Pass *pass, Value *x) {
+    int count = x->input_count, axis = x->attributes.axis;
+    if (x->op != OP_CONCAT || count != pass->old->input_count) return NULL;
+    Value *nested = x;
+    for (int first = 0; first < 2 && count > 2 && nested == x; first++) {
+        Value *inner = *slot_for(pass, x->inputs + first, count - 1, axis);
+        if (!inner) continue;
+        Value *parts[] = {first ? x->inputs[0] : inner, first ? inner : x->inputs[count - 1]};
+        nested = concat(pass->g, parts, COUNT_OF(parts), axis);
+    }
+    *slot_for(pass, x->inputs, count, axis) = nested;
+    return nested;
+}
+
+void nest_concats(Compiler *compiler) {
+    static const Rule rules[] = {nest};
+    rewrite(compiler, rules, COUNT_OF(rules), &(Map){.arena = &compiler->g->arena});
+}
+
+typedef struct Lines {
+    const Value **before; // by id: the concatenation within it that has the longest line
+    int *lengths;
+    bool *grows;
+} Lines;
+
+static void follow_line(Value *x, void *context) {
+    const Lines *lines = context;
+    if (x->op != OP_CONCAT) return;
+    lines->lengths[x->id] = 1;
+    for (int i = 0; i < x->input_count; i++) {
+        const Value *inner = before_float_casts(x->inputs[i]);
+        if (inner->op != OP_CONCAT || lines->lengths[inner->id] < lines->lengths[x->id]) continue;
+        lines->lengths[x->id] = lines->lengths[inner->id] + 1;
+        lines->before[x->id] = inner;
+    }
+    if (lines->lengths[x->id] <= LONGEST_COPIED_LINE) return;
+    for (const Value *member = x; member && !lines->grows[member->id]; member = lines->before[member->id])
+        lines->grows[member->id] = true;
+}
+
+const bool *find_growing_concats(Graph *g) {
+    Lines lines = {NEW_ARRAY(&g->arena, const Value *, g->value_count), NEW_ARRAY(&g->arena, int, g->value_count),
+                   NEW_ARRAY(&g->arena, bool, g->value_count)};
+    visit_values(g, g->top, follow_line, &lines);
+    return lines.grows;
+}
