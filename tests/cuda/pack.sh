@@ -31,7 +31,7 @@ cp "$prefix/bin/bats" "$root/bats/bin"
 for part in lib libexec; do cp -r "$prefix/$part/bats-core" "$root/bats/$part"; done
 if [[ -d ${SHARED-}/cases ]]; then
     mkdir -p "$staging/shared/data"
-    cp -r --no-preserve=mode "$SHARED"/{cases,models} "$staging/shared"
+    cp -r --no-preserve=mode "$SHARED"/{cases,models,released} "$staging/shared"
     cp -r --no-preserve=mode "$SHARED/data/text" "$staging/shared/data"
 fi
 tar --create --exclude __pycache__ --use-compress-program 'xz --lzma2=preset=2,dict=16M' --file "$archive" -C "$staging" .
