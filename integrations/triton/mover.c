@@ -7,9 +7,9 @@
 bool mover_use_gpu(Mover *mover, int gpu, Error *err) {
     if (mover->stream) return true;
     if (!gpu_find(&mover->gpu, gpu, err) || !gpu_open(&mover->gpu, err)) return false;
-    gpu_enter(&mover->gpu);
+    GpuVisit visit = gpu_enter(&mover->gpu);
     CuResult result = mover->gpu.stream_create(&mover->stream, CU_STREAM_NON_BLOCKING);
-    gpu_leave(&mover->gpu);
+    gpu_leave(visit);
     return gpu_check(&mover->gpu, result, "make a stream", err);
 }
 
@@ -17,17 +17,17 @@ bool mover_copy(Mover *mover, Span to, Span from, Error *err) {
     if (!from.bytes) return true;
     if (to.device == QUENCH_CPU && from.device == QUENCH_CPU) return memcpy(to.data, from.data, from.bytes);
     if (!mover_use_gpu(mover, MAX(to.device, from.device), err)) return false;
-    gpu_enter(&mover->gpu);
+    GpuVisit visit = gpu_enter(&mover->gpu);
     CuResult result = mover->gpu.copy((CuAddress)to.data, (CuAddress)from.data, from.bytes, mover->stream);
-    gpu_leave(&mover->gpu);
+    gpu_leave(visit);
     return gpu_check(&mover->gpu, result, "copy a tensor", err);
 }
 
 bool mover_wait(Mover *mover, Error *err) {
     if (!mover->stream) return true;
-    gpu_enter(&mover->gpu);
+    GpuVisit visit = gpu_enter(&mover->gpu);
     CuResult result = mover->gpu.stream_synchronize(mover->stream);
-    gpu_leave(&mover->gpu);
+    gpu_leave(visit);
     return gpu_check(&mover->gpu, result, "copy a tensor", err);
 }
 
@@ -39,10 +39,10 @@ bool mover_reserve(Mover *mover, Span *held, size_t bytes, Error *err) {
     if (held->device == QUENCH_CPU) {
         if (!(held->data = malloc(bytes))) return error_out_of_memory(err, bytes);
     } else {
-        gpu_enter(&mover->gpu);
+        GpuVisit visit = gpu_enter(&mover->gpu);
         CuAddress address;
         bool allocated = gpu_allocate(&mover->gpu, &address, bytes, err);
-        gpu_leave(&mover->gpu);
+        gpu_leave(visit);
         if (!allocated) return false;
         held->data = (char *)address; // NOLINT(*-int-to-ptr)
     }
@@ -54,16 +54,16 @@ void mover_release(Mover *mover, Span *held) {
     if (held->device == QUENCH_CPU) {
         free(held->data);
     } else if (held->data) {
-        gpu_enter(&mover->gpu);
+        GpuVisit visit = gpu_enter(&mover->gpu);
         mover->gpu.release((CuAddress)held->data);
-        gpu_leave(&mover->gpu);
+        gpu_leave(visit);
     }
     *held = (Span){.device = held->device};
 }
 
 void mover_close(Mover *mover) {
     if (!mover->stream) return;
-    gpu_enter(&mover->gpu);
+    GpuVisit visit = gpu_enter(&mover->gpu);
     mover->gpu.stream_destroy(mover->stream);
-    gpu_leave(&mover->gpu);
+    gpu_leave(visit);
 }

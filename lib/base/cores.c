@@ -1,7 +1,7 @@
 // Reads the CPU quota of the process's control groups, in either version of their files.
 #include "base/cores.h"
 
-#include "base/arena.h"
+#include "base/attempt.h"
 
 #include <limits.h>
 #include <omp.h>
@@ -39,19 +39,33 @@ static int least_quota(Arena *arena, const char *root, char *group, bool unified
     }
 }
 
+typedef struct Search {
+    Arena arena;
+    const char *root;
+    int least;
+} Search;
+
 // A line of the list is NUMBER:CONTROLLER,..:GROUP, with no controllers for the unified hierarchy.
-int cpu_quota(const char *root) {
-    Arena arena = {0};
-    int least = INT_MAX;
-    for (char *lines = start_of_file(&arena, root, "proc/self/cgroup"), *line; (line = strsep(&lines, "\n"));) {
+static bool search_groups(void *context, Error *err) {
+    Search *search = context;
+    Arena *arena = &search->arena;
+    (void)err;
+    for (char *lines = start_of_file(arena, search->root, "proc/self/cgroup"), *line; (line = strsep(&lines, "\n"));) {
         strsep(&line, ":");
         const char *controllers = strsep(&line, ":");
-        if (!line || (*controllers && !strstr(arena_printf(&arena, ",%s,", controllers), ",cpu,"))) continue;
-        int quota = least_quota(&arena, root, line, !*controllers);
-        least = MIN(least, quota);
+        if (!line || (*controllers && !strstr(arena_printf(arena, ",%s,", controllers), ",cpu,"))) continue;
+        int quota = least_quota(arena, search->root, line, !*controllers);
+        search->least = MIN(search->least, quota);
     }
-    arena_free(&arena);
-    return least;
+    return true;
+}
+
+// A process with no memory to find out gets one thread.
+int cpu_quota(const char *root) {
+    Search search = {.root = root, .least = INT_MAX};
+    bool searched = attempt(&search.arena, search_groups, &search, &(Error){0});
+    arena_free(&search.arena);
+    return searched ? search.least : 1;
 }
 
 int usable_threads(void) {

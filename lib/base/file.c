@@ -20,7 +20,26 @@ static bool is_lfs_pointer(const Mapping *mapping) {
     return mapping->bytes >= sizeof start && mapping->bytes < 1024 && !memcmp(mapping->data, start, sizeof start - 1);
 }
 
-static bool map_descriptor(int descriptor, const char *path, Mapping *mapping, Error *err) {
+static bool copy_descriptor(int descriptor, const char *path, size_t bytes, Mapping *mapping, Error *err) {
+    uint8_t *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) return error_out_of_memory(err, bytes) || error_context(err, "%s", path);
+    *mapping = (Mapping){data, bytes};
+    madvise(data, bytes, MADV_HUGEPAGE);
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = read(descriptor, data + done, bytes - done);
+        done += MAX(got, 0);
+        if (got > 0 || (got < 0 && errno == EINTR)) continue;
+        if (got < 0)
+            error_errno(err, "%s", path);
+        else
+            error_set(err, "%s: it was cut short while it was being read", path);
+        file_unmap(mapping);
+        return false;
+    }
+    return true;
+}
+
+static bool map_descriptor(int descriptor, const char *path, size_t largest_copied, Mapping *mapping, Error *err) {
     struct stat status;
     if (fstat(descriptor, &status)) return error_errno(err, "%s", path);
     if (S_ISDIR(status.st_mode)) return error_set(err, "%s: this is a folder, not a file", path);
@@ -28,17 +47,21 @@ static bool map_descriptor(int descriptor, const char *path, Mapping *mapping, E
         error_set(err, "%s: this is a pipe or a device, not a file", path);
         return error_hint(err, "save it to a file first");
     }
+    if (status.st_size && (size_t)status.st_size <= largest_copied)
+        return copy_descriptor(descriptor, path, status.st_size, mapping, err);
     const void *data = status.st_size ? mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
     if (data == MAP_FAILED) return error_errno(err, "%s: cannot map it", path);
     *mapping = (Mapping){data, status.st_size};
     return true;
 }
 
-bool file_map(const char *path, Mapping *mapping, Error *err) {
+bool file_map(const char *path, Mapping *mapping, Error *err) { return file_copy_or_map(path, 0, mapping, err); }
+
+bool file_copy_or_map(const char *path, size_t largest_copied, Mapping *mapping, Error *err) {
     *mapping = (Mapping){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // opening a pipe would otherwise wait for a writer
     if (descriptor < 0) return error_errno(err, "%s", path);
-    bool mapped = map_descriptor(descriptor, path, mapping, err);
+    bool mapped = map_descriptor(descriptor, path, largest_copied, mapping, err);
     close(descriptor);
     if (!mapped || !is_lfs_pointer(mapping)) return mapped;
     file_unmap(mapping);

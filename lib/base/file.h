@@ -12,6 +12,8 @@ typedef struct Mapping {
 
 // Maps a regular file, read-only. Errors name the path, and say so when it is a folder or a Git LFS pointer.
 bool file_map(const char *path, Mapping *mapping, Error *err);
+// The same, but a file of up to that size is read, so that what later happens to it does not matter.
+bool file_copy_or_map(const char *path, size_t largest_copied, Mapping *mapping, Error *err);
 void file_unmap(Mapping *mapping);            // harmless on a zeroed one
 bool file_same(const char *a, const char *b); // both exist and are one file
 

@@ -175,6 +175,20 @@ static bool same_choice(const Candidate *a, const Candidate *b) {
     return strcmp(a->name, b->name) == 0 && a->guard == b->guard && a->span == b->span;
 }
 
+// Whether it runs on any part of a GPU that a green context or MIG makes.
+static bool fits_any_partition(const Variant *variant) {
+    enum { FEWEST_MULTIPROCESSORS = 8 };
+    LIST_EACH (launch, variant->launches)
+        if (launch->resident_blocks > FEWEST_MULTIPROCESSORS) return false;
+    return true;
+}
+
+// Returns whether no run gets past it.
+static bool add_variant(Program *program, KernelCode *code, Variant variant) {
+    LIST_PUSH(program->arena, code->variants, variant);
+    return variant.guard->low > 0 && fits_any_partition(&variant);
+}
+
 // A class serves every size up to halfway, by ratio, to the next one.
 static void assemble(Generator *generator, int kernel, KernelCode *code) {
     Program *program = generator->program;
@@ -191,8 +205,12 @@ static void assemble(Generator *generator, int kernel, KernelCode *code) {
             variant.guard =
                 dim_mul(variant.guard, dim_less(work, dim_int(program->dims, (int64_t)sqrt(here * there) + 1)));
         }
-        LIST_PUSH(program->arena, code->variants, variant);
-        if (variant.guard->low > 0) return;
+        if (add_variant(program, code, variant)) return;
+    }
+    LIST_EACH (trial, cells[last].list.trials) {
+        if (fits_any_partition(emit(generator, cells[last].best)) || trial->candidate.span > 1) continue;
+        if (add_variant(program, code, *emit(generator, trial))) return;
+        break;
     }
     LIST_PUSH(program->arena, code->variants, *emit(generator, &cells[last].list.fallback));
 }

@@ -9,9 +9,11 @@ typedef struct Plan {
     Arena arena;
     LIST(Program *) programs; // with their weights mapped; each has a DimPool of its own
     Mapping mapping;
+    bool is_copy; // the mapping is memory of the process's own, and not the file
 } Plan;
 
 Plan *plan_load(const char *path, Error *err);               // checks every checksum
+Plan *plan_load_copy(const char *path, Error *err);          // the same, but maps only one that is huge
 Plan *plan_read(const void *data, size_t bytes, Error *err); // the same, from memory that outlives it
 void plan_free(Plan *plan);                                  // after its engines; takes NULL
 

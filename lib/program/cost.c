@@ -89,7 +89,7 @@ static void count_memory(ProgramCost *total, const Program *program, const int64
     LIST_EACH (step, program->steps) {
         if (step->kind != STEP_SEGMENT) continue;
         Lifetimes lifetimes = segment_lifetimes(&arena, program, step, places);
-        size_t bytes = plan_scratch(program, &lifetimes, sizes, NEW_ARRAY(&arena, size_t, lifetimes.count));
+        size_t bytes = plan_scratch(&arena, program, &lifetimes, sizes, NEW_ARRAY(&arena, size_t, lifetimes.count));
         total->activation_bytes = MAX(total->activation_bytes, bytes);
     }
     const bool *used = program_used_buffers(&arena, program);

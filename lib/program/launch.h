@@ -59,7 +59,9 @@ static inline bool argument_names_buffer(const Argument *argument) {
 typedef struct Launch {
     int module;
     Dim grid[3], block[3], cluster[3], shared_bytes;
-    int resident_blocks; // so many neighbours wait for each other, and must all be on the GPU at once; else 0
+    // So many neighbours wait for each other, and must all be on the GPU at once; else 0. The runtime may then cut the
+    // grid down to any multiple of it.
+    int resident_blocks;
     LIST(Argument) arguments;
     int direction; // while building: the argument, from 1, that reverses the order of its rows; 0 for none
 } Launch;
@@ -86,7 +88,8 @@ typedef struct Repeat {
     LIST(Carried) carried; // whose buffers trade places after each pass, so that nothing is copied
 } Repeat;
 
-// The first variant that applies runs. The last one always applies. A kernel that others always span has none.
+// The first variant that applies, and whose resident blocks fit, runs. The last one always applies.
+// A kernel that others always span has none.
 typedef struct KernelCode {
     LIST(Variant) variants;
     Repeat repeat; // of the segment that the kernel starts

@@ -2,6 +2,7 @@
 // again and again, which keeps them in the cache.
 #include "program/memory.h"
 
+#include "base/attempt.h"
 #include "program/uses.h"
 
 #include <stdlib.h>
@@ -75,8 +76,10 @@ static int largest_first(const void *left, const void *right) {
     return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->number - b->number;
 }
 
-size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t *offsets) {
-    Arena arena = {0};
+size_t plan_scratch(const Arena *owner, const Program *program, const Lifetimes *lifetimes, const int64_t *values,
+                    size_t *offsets) {
+    Arena arena;
+    temporary_open(&arena, owner);
     Piece *pieces = NEW_ARRAY(&arena, Piece, lifetimes->count);
     int count = 0;
     for (int i = 0; i < lifetimes->count; i++) {
@@ -102,7 +105,7 @@ size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const in
     for (int i = 0; i < count; i++) offsets[pieces[i].number] = pieces[i].offset;
     for (int i = 0; i < lifetimes->count; i++)
         if (program->buffers.items[lifetimes->items[i].buffer].is_alias) offsets[i] = offsets[lifetimes->items[i].home];
-    arena_free(&arena);
+    temporary_close(&arena);
     return total;
 }
 

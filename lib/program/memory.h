@@ -17,4 +17,6 @@ typedef LIST(Lifetime) Lifetimes;
 Lifetimes segment_lifetimes(Arena *arena, const Program *program, const Step *segment, int *places);
 
 // Sets the offset of each scratch buffer among the lifetimes, and returns the bytes that they span.
-size_t plan_scratch(const Program *program, const Lifetimes *lifetimes, const int64_t *values, size_t *offsets);
+// The arena is only for running out of memory as it would.
+size_t plan_scratch(const Arena *owner, const Program *program, const Lifetimes *lifetimes, const int64_t *values,
+                    size_t *offsets);

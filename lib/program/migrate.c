@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -103,12 +104,15 @@ static void replace_body(json_t *kernel) {
 }
 
 // A kernel that wrote over its input named one buffer for both, which still means the same, and so needs no alias.
-void program_migrate(json_t *program, int version) {
+// The steps pass on whatever jansson gives them, which it allows, so only errno tells that an allocation failed.
+bool program_migrate(json_t *program, int version) {
     json_t *input, *kernel;
-    if (version > 1 || !number(program, "sm")) return;
+    if (version > 1 || !number(program, "sm")) return true;
+    errno = 0;
     JSON_EACH (input, program, "inputs") note_index_limit(program, input);
     JSON_EACH (kernel, program, "kernels") {
         migrate_launches(program, kernel);
         replace_body(kernel);
     }
+    return errno != ENOMEM;
 }

@@ -1,15 +1,17 @@
 // Loads a plan: finds the archive's members where they are mapped, checks them, and reads the programs.
 #include "program/archive.h"
 
+#include "base/attempt.h"
 #include "program/members.h"
 #include "program/migrate.h"
 #include "program/schema.h"
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <errno.h>
 #include <string.h>
 
-enum { MAX_PROGRAM_BYTES = 1 << 30 };
+enum { MAX_PROGRAM_BYTES = 1 << 30, LARGEST_COPIED = 512 << 20 };
 
 typedef struct Reader {
     Arena arena;
@@ -17,6 +19,9 @@ typedef struct Reader {
     Map members;    // of Mapping, by name
     Text checksums; // of the members so far
     int version;
+    Plan *plan;
+    struct archive *archive;
+    json_t *root;
 } Reader;
 
 static bool damaged(Error *err) {
@@ -58,16 +63,16 @@ static bool add_member(Reader *reader, struct archive *archive, struct archive_e
 }
 
 static bool find_members(Reader *reader, Error *err) {
-    struct archive *archive = archive_read_new();
+    struct archive *archive = reader->archive = archive_read_new();
     struct archive_entry *entry;
-    archive_read_support_format_tar(archive);
+    if (!archive || archive_read_support_format_tar(archive) != ARCHIVE_OK) return error_set(err, "out of memory");
     int status = archive_read_open_memory(archive, reader->file.data, reader->file.bytes);
     bool done = true;
     while (done && status == ARCHIVE_OK && (status = archive_read_next_header(archive, &entry)) == ARCHIVE_OK)
         done = add_member(reader, archive, entry, err);
+    if (done && status == ARCHIVE_FATAL && archive_errno(archive) == ENOMEM) return error_set(err, "out of memory");
     if (done && !reader->members.count) done = not_a_plan(err);
     if (done && status != ARCHIVE_EOF) done = error_set(err, "it is cut short, or a header is corrupt") || damaged(err);
-    archive_read_free(archive);
     return done;
 }
 
@@ -101,49 +106,65 @@ static bool check_root(const json_t *root, Error *err) {
     return json_object_size(root) == 1 || error_set(err, "it has a key other than \"programs\"") || malformed(err);
 }
 
-static bool read_programs(Reader *reader, Plan *plan, Error *err) {
+static bool read_programs(Reader *reader, Error *err) {
+    Plan *plan = reader->plan;
     const Mapping *text = map_get(&reader->members, PROGRAM_MEMBER);
     if (!text) return error_set(err, PROGRAM_MEMBER " is missing") || damaged(err);
     json_error_t problem;
-    json_t *root = json_loadb((const char *)text->data, text->bytes, 0, &problem), *stored;
+    errno = 0;
+    json_t *root = reader->root = json_loadb((const char *)text->data, text->bytes, 0, &problem), *stored;
+    if (!root && errno == ENOMEM) return error_out_of_memory(err, text->bytes);
     if (!root) return error_set(err, "%s", problem.text) || malformed(err);
     bool done = check_root(root, err);
     for (size_t i = 0; done && (stored = json_array_get(json_object_get(root, "programs"), i)); i++) {
-        program_migrate(stored, reader->version);
+        if (!program_migrate(stored, reader->version)) return error_out_of_memory(err, text->bytes);
         Program *program = program_from_json(&plan->arena, stored, &(Blobs){NULL, find_blob, reader}, err);
         LIST_PUSH(&plan->arena, plan->programs, program);
         done = program || malformed(err);
     }
-    json_decref(root);
+    return done;
+}
+
+static bool read_archive(void *context, Error *err) {
+    Reader *reader = context;
+    temporary_open(&reader->arena, &reader->plan->arena);
+    reader->members.arena = reader->checksums.arena = &reader->arena;
+    bool done =
+        find_members(reader, err) && (check_checksums(reader, err) || damaged(err)) && read_programs(reader, err);
+    temporary_close(&reader->arena);
     return done;
 }
 
 Plan *plan_read(const void *data, size_t bytes, Error *err) {
     Arena arena = {0};
-    Plan *plan = NEW(&arena, Plan);
+    Plan *plan = arena_try_alloc(&arena, sizeof *plan, err);
+    if (!plan) return NULL;
     plan->arena = arena;
-    Reader reader = {.file = {data, bytes}};
-    reader.members.arena = reader.checksums.arena = &reader.arena;
-    bool done = find_members(&reader, err) && (check_checksums(&reader, err) || damaged(err)) &&
-                read_programs(&reader, plan, err);
-    arena_free(&reader.arena);
+    Reader reader = {.file = {data, bytes}, .plan = plan};
+    bool done = attempt(&plan->arena, read_archive, &reader, err);
+    archive_read_free(reader.archive);
+    json_decref(reader.root);
     if (done) return plan;
     plan_free(plan);
     return NULL;
 }
 
-Plan *plan_load(const char *path, Error *err) {
+static Plan *load(const char *path, size_t largest_copied, Error *err) {
     Mapping mapping = {0};
-    if (!file_map(path, &mapping, err)) return NULL;
+    if (!file_copy_or_map(path, largest_copied, &mapping, err)) return NULL;
     Plan *plan = plan_read(mapping.data, mapping.bytes, err);
     if (plan) {
         plan->mapping = mapping;
+        plan->is_copy = mapping.bytes <= largest_copied;
         return plan;
     }
     file_unmap(&mapping);
     error_context(err, "%s", path);
     return NULL;
 }
+
+Plan *plan_load(const char *path, Error *err) { return load(path, 0, err); }
+Plan *plan_load_copy(const char *path, Error *err) { return load(path, LARGEST_COPIED, err); }
 
 void plan_free(Plan *plan) {
     if (!plan) return;

@@ -21,6 +21,12 @@ typedef enum CopyKind { COPY_TO_DEVICE, COPY_TO_HOST, COPY_WITHIN } CopyKind;
 
 enum { MARK_COUNT = 4 };
 
+// What a run must allow for in its stream.
+typedef struct StreamTraits {
+    bool is_captured; // the caller is recording it, and may replay the work, at the same addresses, at any later time
+    int partition;    // the number of multiprocessors that it is confined to, or 0. A binding suits only one.
+} StreamTraits;
+
 // A `device` is a program loaded on a device; threads share it. A `queue` belongs to one context, and does its work in
 // order, perhaps later. Any function may be called on a thread that has not used the device before.
 typedef struct Backend {
@@ -40,6 +46,7 @@ typedef struct Backend {
     // Starts each run. Later work goes to the caller's stream, or with NULL to the queue's own, and comes after the
     // queue's earlier work even if the stream is another.
     bool (*begin)(void *queue, void *stream, Error *err);
+    StreamTraits (*stream_traits)(const void *queue); // of the stream that it began with
     // Pageable host memory that is the source may be reused on return.
     bool (*copy)(void *queue, void *to, const void *from, size_t bytes, CopyKind kind, Error *err);
     // Waits for the queue's work. Fails, once, if a kernel met an index out of range.
@@ -47,14 +54,15 @@ typedef struct Backend {
     bool (*mark)(void *queue, int mark, Error *err);  // notes the time at which the queue gets here
     double (*between)(void *queue, int from, int to); // the seconds between two marks, after a wait
 
-    // A binding lives in `arena`, and is run many times. It must not change the program or its DimPool.
+    // A binding lives in `arena`, which may be freed while its last run is pending. It is run many times, and must not
+    // change the program or its DimPool.
     void *(*bind)(void *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err);
     bool (*run)(void *queue, void *binding, const SegmentRun *run, Error *err); // allocates nothing unless `moved`
-    void (*unbind)(void *queue, void *binding);                                 // its last run may still be pending
 } Backend;
 
 extern const Backend cpu_backend, cuda_backend;
 
 // The CUDA back end's part in choosing devices.
-int cuda_device_sm(int gpu, Error *err);        // its compute capability; 0, with the cause, when it is not there
+// A GPU's compute capability; 0, with the cause, when it is not there or its driver is unusable.
+int cuda_device_sm(int gpu, bool *is_unusable, Error *err);
 bool cuda_runs_on(int program_sm, int card_sm); // whether code for one target loads on a card

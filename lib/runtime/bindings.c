@@ -1,6 +1,7 @@
 // Binds segments to sizes, behind a bounded cache keyed by the symbols that each one uses.
 #include "runtime/runtime.h"
 
+#include "base/attempt.h"
 #include "program/cost.h"
 
 #include <math.h>
@@ -39,13 +40,19 @@ static bool check_sizes(const Program *program, const Step *step, const Lifetime
     return true;
 }
 
-static void binding_free(Context *context, Binding *binding) {
-    if (binding->bound) context->backend->unbind(context->queue, binding->bound);
+static void binding_free(Binding *binding) {
     Arena arena = binding->arena;
     arena_free(&arena);
 }
 
-static bool bind(Context *context, Binding *binding, Error *err) {
+typedef struct Binder {
+    Context *context;
+    Binding *binding;
+} Binder;
+
+static bool bind(void *binder, Error *err) {
+    Context *context = ((Binder *)binder)->context;
+    Binding *binding = ((Binder *)binder)->binding;
     const Step *step = &context->program->steps.items[binding->step];
     const StepUses *uses = &context->engine->steps[binding->step];
     Arena *arena = &binding->arena;
@@ -57,7 +64,8 @@ static bool bind(Context *context, Binding *binding, Error *err) {
 
     binding->offsets = NEW_ARRAY(arena, size_t, uses->lifetimes.count);
     binding->addresses = NEW_ARRAY(arena, void *, uses->lifetimes.count + 1);
-    binding->workspace_offset = plan_scratch(context->program, &uses->lifetimes, binding->values, binding->offsets);
+    binding->workspace_offset =
+        plan_scratch(arena, context->program, &uses->lifetimes, binding->values, binding->offsets);
     size_t workspace_bytes = 0;
     binding->bound = context->backend->bind(
         context->queue, arena, &(Segment){step->first, step->count, binding->values}, &workspace_bytes, err);
@@ -72,7 +80,7 @@ static void evict(Context *context, int place) {
     *link = binding->next;
     cache->all[place] = cache->all[--cache->count];
     cache->kernel_count -= context->program->steps.items[binding->step].count;
-    binding_free(context, binding);
+    binding_free(binding);
 }
 
 // Victims are picked at random: a loop that is longer than the cache then still hits.
@@ -112,10 +120,11 @@ Binding *binding_find(Context *context, int step, Error *err) {
     int kernels = context->program->steps.items[step].count;
     make_room(context, kernels);
     Arena arena = {0};
-    Binding *binding = NEW(&arena, Binding);
+    Binding *binding = arena_try_alloc(&arena, sizeof *binding, err);
+    if (!binding) return NULL;
     *binding = (Binding){arena, *bucket, hash, .step = step};
-    if (!bind(context, binding, err)) {
-        binding_free(context, binding);
+    if (!attempt(&binding->arena, bind, &(Binder){context, binding}, err)) {
+        binding_free(binding);
         return NULL;
     }
     cache->kernel_count += kernels;

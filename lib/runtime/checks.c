@@ -1,6 +1,7 @@
 // Checks the inputs that a context is given.
 #include "runtime/runtime.h"
 
+#include "base/attempt.h"
 #include "program/inputs.h"
 
 #include <inttypes.h>
@@ -11,6 +12,19 @@ static bool is_too_large(const Tensor *tensor) {
     return bytes > (double)LARGEST_BUFFER;
 }
 
+typedef struct Misfit {
+    Arena arena;
+    const InputSpec *spec;
+    const Tensor *tensor;
+} Misfit;
+
+static bool report_misfit(void *context, Error *err) {
+    Misfit *misfit = context;
+    const Tensor *tensor = misfit->tensor;
+    return error_set(err, "input \"%s\" is %s %s, and the plan takes %s", misfit->spec->name, dtype_name(tensor->type),
+                     dims_text(&misfit->arena, tensor->rank, tensor->dims), input_text(&misfit->arena, misfit->spec));
+}
+
 bool input_fits(const Port *port, const Tensor *tensor, Error *err) {
     InputSpec spec = input_spec(port->name, port->type, &port->shape);
     if (!dtype_name(tensor->type) || tensor->rank < 0 || tensor->rank > MAX_RANK)
@@ -18,10 +32,9 @@ bool input_fits(const Port *port, const Tensor *tensor, Error *err) {
                          tensor->rank);
     if (tensor->type == port->type && input_takes(&spec, tensor->rank, tensor->dims) && !is_too_large(tensor))
         return tensor->data || !tensor_count(tensor) || error_set(err, "input \"%s\" is given no data", port->name);
-    Arena arena = {0};
-    error_set(err, "input \"%s\" is %s %s, and the plan takes %s", port->name, dtype_name(tensor->type),
-              dims_text(&arena, tensor->rank, tensor->dims), input_text(&arena, &spec));
-    arena_free(&arena);
+    Misfit misfit = {.spec = &spec, .tensor = tensor};
+    attempt(&misfit.arena, report_misfit, &misfit, err);
+    arena_free(&misfit.arena);
     return false;
 }
 

@@ -1,19 +1,17 @@
 // A context's inputs and outputs, and the course of a run: copy in, execute, copy out.
 #include "runtime/runtime.h"
 
+#include "base/attempt.h"
 #include "base/progress.h"
 
 #include <stdlib.h>
 
 enum { CALLER_ALIGNMENT = 16 };
 
-Context *context_open(const Engine *engine, Error *err) {
+static bool context_fill(void *opened, Error *err) {
+    Context *context = opened;
+    const Engine *engine = context->engine;
     const Program *program = engine->program;
-    void *queue = engine->backend->queue_open(engine->device, err);
-    if (!queue) return NULL;
-    Arena own = {0};
-    Context *context = NEW(&own, Context);
-    *context = (Context){own, engine, program, engine->backend, .queue = queue};
     Arena *arena = &context->arena;
     context->symbols = NEW_ARRAY(arena, int64_t, engine->symbol_count);
     context->values = NEW_ARRAY(arena, int64_t, engine->dim_count);
@@ -26,7 +24,19 @@ Context *context_open(const Engine *engine, Error *err) {
         context->attachments[program->inputs.items[i].buffer] = &context->inputs[i];
     for (int i = 0; i < program->outputs.count; i++)
         context->attachments[program->outputs.items[i].buffer] = &context->outputs[i];
-    return context;
+    context->queue = engine->backend->queue_open(engine->device, err);
+    return context->queue != NULL;
+}
+
+Context *context_open(const Engine *engine, Error *err) {
+    Arena own = {0};
+    Context *context = arena_try_alloc(&own, sizeof *context, err);
+    if (!context) return NULL;
+    *context = (Context){own, engine, engine->program, .backend = engine->backend};
+    if (attempt(&context->arena, context_fill, context, err)) return context;
+    own = context->arena;
+    arena_free(&own);
+    return NULL;
 }
 
 void context_close(Context *context) {
@@ -38,6 +48,8 @@ void context_close(Context *context) {
     for (int i = 0; i < context->program->buffers.count; i++)
         if (context->holdings[i].address) backend->release(context->engine->device, context->holdings[i].address);
     if (context->scratch.address) backend->release(context->engine->device, context->scratch.address);
+    for (const Retired *retired = context->retired; retired; retired = retired->next)
+        backend->release(context->engine->device, retired->address);
     for (int i = 0; i < context->program->outputs.count; i++) free(context->outputs[i].on_host.address);
     backend->queue_close(context->queue);
     Arena arena = context->arena;
@@ -149,7 +161,12 @@ static bool copy_outputs(Context *context, bool skip_copies, Error *err) {
 
 static bool begin(Context *context, void *stream, Error *err) {
     context->has_run = false;
-    return context_take_shapes(context, err) && context->backend->begin(context->queue, stream, err);
+    if (!context_take_shapes(context, err) || !context->backend->begin(context->queue, stream, err)) return false;
+    StreamTraits traits = context->backend->stream_traits(context->queue);
+    if (traits.partition != context->partition) bindings_clear(context);
+    context->partition = traits.partition;
+    context->was_captured |= traits.is_captured;
+    return true;
 }
 
 bool context_enqueue(Context *context, void *stream, Error *err) {

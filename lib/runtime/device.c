@@ -24,9 +24,16 @@ bool device_parse(const char *text, int *device, Error *err) {
 
 bool device_resolve(int *device, int *sm, Error *err) {
     if (*device < DEVICE_ANY) return error_set(err, "there is no device number %d", *device);
-    *sm = *device == DEVICE_CPU ? 0 : cuda_device_sm(MAX(*device, 0), err);
+    bool is_unusable;
+    *sm = *device == DEVICE_CPU ? 0 : cuda_device_sm(MAX(*device, 0), &is_unusable, err);
     if (*device == DEVICE_ANY) *device = *sm ? 0 : DEVICE_CPU;
     return *sm || *device == DEVICE_CPU;
+}
+
+bool driver_is_unusable(Error *cause) {
+    bool is_unusable;
+    cuda_device_sm(0, &is_unusable, cause);
+    return is_unusable;
 }
 
 const char *device_text(Arena *arena, int device) {

@@ -1,6 +1,7 @@
 // Opens an engine, and finds what each of its steps uses.
 #include "runtime/runtime.h"
 
+#include "base/attempt.h"
 #include "program/schema.h"
 
 static void add_access(NeedsFinder *finder, const Access *access) {
@@ -77,9 +78,19 @@ static void find_uses(Engine *engine, Arena *scratch) {
         engine->data_dependent[i] = data_dependent_axes(&finder, &program->outputs.items[i], from_inputs);
 }
 
+static bool survey(void *engine, Error *err) {
+    Arena scratch;
+    (void)err;
+    temporary_open(&scratch, &((Engine *)engine)->arena);
+    find_uses(engine, &scratch);
+    temporary_close(&scratch);
+    return true;
+}
+
 Engine *engine_open(const Program *program, int device, const WeightSource *source, Error *err) {
-    Arena arena = {0}, scratch = {0};
-    Engine *engine = NEW(&arena, Engine);
+    Arena arena = {0};
+    Engine *engine = arena_try_alloc(&arena, sizeof *engine, err);
+    if (!engine) return NULL;
     *engine = (Engine){arena,
                        program,
                        program->sm ? &cuda_backend : &cpu_backend,
@@ -87,10 +98,8 @@ Engine *engine_open(const Program *program, int device, const WeightSource *sour
                        .dim_count = program->dims->nodes.count,
                        .symbol_count = program->dims->symbols.count};
     engine->device = engine->backend->open(program, engine->device_number, err);
-    bool loaded = engine->device && engine_load_weights(engine, source, &scratch, err);
-    if (loaded) find_uses(engine, &scratch);
-    arena_free(&scratch);
-    if (loaded) return engine;
+    if (engine->device && engine_load_weights(engine, source, err) && attempt(&engine->arena, survey, engine, err))
+        return engine;
     engine_close(engine);
     return NULL;
 }

@@ -11,6 +11,9 @@ typedef struct Context Context;
 Engine *engine_open(const Program *program, int device, const WeightSource *source, Error *err);
 // Opens the plan's best program for a device, which may be DEVICE_ANY. A refusal says how to rebuild the plan.
 Engine *plan_open(const Plan *plan, int device, Error *err);
+// Makes the engine independent of its plan's file, which may then be changed. A CPU's copies the weights that it would
+// read from there. Call it before any context opens, and open no other engine of the plan afterwards.
+bool engine_leave_file(Engine *engine, Plan *plan, Error *err);
 void engine_close(Engine *engine); // after its contexts; takes NULL
 const Program *engine_program(const Engine *engine);
 int engine_device(const Engine *engine);

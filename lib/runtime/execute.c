@@ -3,28 +3,40 @@
 
 #include <inttypes.h>
 
-static void release(Context *context, Holding *holding) {
-    if (holding->address) context->backend->release(context->engine->device, holding->address);
+// Gives up memory once the work that uses it has ended. If that work was captured, it never ends.
+static bool release(Context *context, Holding *holding, Error *err) {
+    if (!holding->address) return true;
+    if (context->was_captured) {
+        Retired *retired = arena_try_alloc(&context->arena, sizeof *retired, err);
+        if (!retired) return false;
+        *retired = (Retired){context->retired, holding->address};
+        context->retired = retired;
+    } else {
+        if (!context->backend->wait(context->queue, err)) return false;
+        context->backend->release(context->engine->device, holding->address);
+    }
     *holding = (Holding){0};
+    return true;
 }
 
-// What must survive grows by half as much again, as a loop adds to it on every pass.
+// Growing waits for the device, so memory grows by half as much again, unless it is large and can be freed first.
 static bool grow(Context *context, Holding *holding, size_t bytes, bool keep, Error *err) {
+    enum { SMALL_BYTES = 16 << 20 };
     const Backend *backend = context->backend;
     if (holding->address && bytes <= holding->capacity) return true;
-    if (holding->address && !keep) {
-        if (!backend->wait(context->queue, err)) return false;
-        release(context, holding);
-    }
-    Holding grown = {.capacity = ROUND_UP(MAX(MAX(bytes, 1), holding->capacity / 2 * 3), BUFFER_ALIGNMENT)};
+    size_t ample = keep || context->was_captured || bytes < SMALL_BYTES ? holding->capacity / 2 * 3 : 0;
+    if (!keep && !release(context, holding, err)) return false;
+    Holding grown = {.capacity = ROUND_UP(MAX(MAX(bytes, 1), ample), BUFFER_ALIGNMENT)};
     grown.address = backend->allocate(context->engine->device, grown.capacity, err);
     if (!grown.address) return false;
-    bool done = !holding->address ||
-                (backend->copy(context->queue, grown.address, holding->address, holding->capacity, COPY_WITHIN, err) &&
-                 backend->wait(context->queue, err));
-    release(context, holding);
+    if (holding->address &&
+        !(backend->copy(context->queue, grown.address, holding->address, holding->capacity, COPY_WITHIN, err) &&
+          release(context, holding, err))) {
+        backend->release(context->engine->device, grown.address);
+        return false;
+    }
     *holding = grown;
-    return done;
+    return true;
 }
 
 bool context_reserve(Context *context, int buffer, int64_t bytes, Error *err) {

@@ -15,16 +15,20 @@ static const Program *program_for(const Plan *plan, int sm) {
 }
 
 static void refuse(const Plan *plan, int sm, bool cpu_was_asked, Error *err) {
-    Arena arena = {0};
-    Text targets = {.arena = &arena};
+    char targets[MAX_TARGETS * sizeof ", sm_999"];
+    int length = 0;
     LIST_EACH (program, plan->programs)
-        text_printf(&targets, "%s%s", targets.length ? ", " : "", target_text(&arena, (*program)->sm));
-    const char *here = sm              ? arena_printf(&arena, "the GPU is sm_%d", sm)
-                       : cpu_was_asked ? "not for the CPU"
-                                       : "there is no GPU here";
-    error_set(err, "the plan is for %s, and %s", targets.chars, here);
-    error_hint(err, "build it again with plan-build --target %s", target_text(&arena, sm));
-    arena_free(&arena);
+        length += sprintf(targets + length, (*program)->sm ? "%ssm_%d" : "%scpu", length ? ", " : "", (*program)->sm);
+    if (sm) {
+        error_set(err, "the plan is for %s, and the GPU is sm_%d", targets, sm);
+        error_hint(err, "build it again with plan-build --target sm_%d", sm);
+    } else if (!cpu_was_asked && driver_is_unusable(err)) {
+        error_context(err, "the plan is for %s", targets);
+    } else {
+        error_set(err, "the plan is for %s, and %s", targets,
+                  cpu_was_asked ? "not for the CPU" : "there is no GPU here");
+        error_hint(err, "build it again with plan-build --target cpu");
+    }
 }
 
 Engine *plan_open(const Plan *plan, int device, Error *err) {

@@ -1,6 +1,7 @@
 // The public runtime, over plans, engines and contexts. Its structs have the same layout as theirs.
 #include "runtime/quench.h"
 
+#include "base/attempt.h"
 #include "runtime/engine.h"
 
 #include <string.h>
@@ -47,20 +48,34 @@ static QuenchPort *list_ports(Arena *arena, const Port *ports, int count) {
     return list;
 }
 
+typedef struct Loader {
+    Plan *plan;
+    int device;
+    Engine *engine;
+    QuenchPlan *loaded;
+} Loader;
+
+static bool load(void *context, Error *err) {
+    Loader *loader = context;
+    Arena *arena = &loader->plan->arena;
+    loader->engine = plan_open(loader->plan, loader->device, err);
+    if (!loader->engine || !engine_leave_file(loader->engine, loader->plan, err)) return false;
+    const Program *program = engine_program(loader->engine);
+    loader->loaded = NEW(arena, QuenchPlan);
+    *loader->loaded = (QuenchPlan){.plan = loader->plan, .engine = loader->engine};
+    loader->loaded->inputs = list_ports(arena, program->inputs.items, program->inputs.count);
+    loader->loaded->outputs = list_ports(arena, program->outputs.items, program->outputs.count);
+    return true;
+}
+
 QuenchPlan *quench_plan_load(const char *path, int device, QuenchError *error) {
     Error err;
-    Plan *plan = plan_load(path, &err);
-    Engine *engine = plan ? plan_open(plan, device, &err) : NULL;
-    if (plan && !engine) error_context(&err, "%s", path);
-    if (!outcome(engine != NULL, &err, error)) {
-        plan_free(plan);
-        return NULL;
-    }
-    const Program *program = engine_program(engine);
-    QuenchPlan *loaded = NEW(&plan->arena, QuenchPlan);
-    *loaded = (QuenchPlan){plan, engine, list_ports(&plan->arena, program->inputs.items, program->inputs.count),
-                           list_ports(&plan->arena, program->outputs.items, program->outputs.count)};
-    return loaded;
+    Loader loader = {.plan = plan_load_copy(path, &err), .device = device};
+    bool done = loader.plan && (attempt(&loader.plan->arena, load, &loader, &err) || error_context(&err, "%s", path));
+    if (outcome(done, &err, error)) return loader.loaded;
+    engine_close(loader.engine);
+    plan_free(loader.plan);
+    return NULL;
 }
 
 void quench_plan_free(QuenchPlan *plan) {

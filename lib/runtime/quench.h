@@ -1,7 +1,8 @@
 // The Quench runtime: loads a plan and runs it on the CPU or an NVIDIA GPU.
 //
-// A plan never changes once loaded, and any number of threads may share it. Each thread runs it through a context of
-// its own. A function that fails returns false or NULL and fills in `error`, which may be NULL.
+// A plan never changes once loaded, whatever happens to its file, and any number of threads may share it. Each thread
+// runs it through a context of its own.
+// A function that fails returns false or NULL and fills in `error`, which may be NULL.
 #ifndef QUENCH_H
 #define QUENCH_H
 
@@ -86,6 +87,7 @@ bool quench_set_output(QuenchContext *context, int index, void *data, size_t byt
 
 // Starts a run on `stream`, a cudaStream_t or CUstream; with NULL, on the context's own. (CUDA's default stream is
 // cudaStreamLegacy.) On the CPU the run is over on return. A shape seen recently allocates nothing.
+// The stream may be under capture. The graph is then valid until the context is freed, and its replays count as runs.
 bool quench_enqueue(QuenchContext *context, void *stream, QuenchError *error);
 // Waits for the runs started so far, and reports what failed in them, such as an index out of range.
 bool quench_wait(QuenchContext *context, QuenchError *error);

@@ -32,6 +32,12 @@ typedef struct Holding {
     size_t capacity;
 } Holding;
 
+// Memory that a context has outgrown, and cannot release before it closes.
+typedef struct Retired {
+    struct Retired *next;
+    void *address;
+} Retired;
+
 // An input, or an output. `tensor.data` and `capacity` are the caller's.
 typedef struct Attachment {
     Tensor tensor;
@@ -78,9 +84,12 @@ struct Context {
     Attachment **attachments; // by buffer
     BindingCache cache;
     bool has_run;
+    int partition;     // of the stream that the bindings were made for
+    bool was_captured; // a caller's graph may use any memory that the context has had since
+    Retired *retired;
 };
 
-bool engine_load_weights(Engine *engine, const WeightSource *source, Arena *scratch, Error *err);
+bool engine_load_weights(Engine *engine, const WeightSource *source, Error *err);
 
 // The step's binding for the context's symbols, made if need be.
 Binding *binding_find(Context *context, int step, Error *err);

@@ -1,6 +1,8 @@
 // Puts an engine's weights on its device.
 #include "runtime/runtime.h"
 
+#include "base/attempt.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,29 +13,69 @@
 enum { LARGEST_IN_MEMORY = 512 << 20 };
 
 typedef struct Upload {
+    Engine *engine;
     const WeightSource *source;
+    bool uses_data; // in place, where a weight has it
+    int *owners;    // by buffer: the first with the same data, which is the one that takes memory; -1 if none does
+    size_t total;
     void *queue;
     void *staging; // for a GPU: holds the largest weight that has no data
+    size_t staging_bytes;
 } Upload;
 
-static bool upload_weight(const Engine *engine, const Upload *upload, const Buffer *weight, void *to, Error *err) {
-    const Backend *backend = engine->backend;
-    if (!weight->data &&
-        !upload->source->write(upload->source->context, weight, backend->host_memory ? to : upload->staging, err))
-        return false;
-    return backend->host_memory || backend->copy(upload->queue, to, weight->data ? weight->data : upload->staging,
-                                                 weight->bytes->value, COPY_TO_DEVICE, err);
+// A plan stores equal weights once, and so does the device.
+static bool find_owners(void *context, Error *err) {
+    Upload *upload = context;
+    Engine *engine = upload->engine;
+    const Program *program = engine->program;
+    Arena scratch;
+    (void)err;
+    temporary_open(&scratch, &engine->arena);
+    const bool *used = program_used_buffers(&scratch, program);
+    Map firsts = {.arena = &scratch};
+    engine->weights = NEW_ARRAY(&engine->arena, void *, program->buffers.count);
+    upload->owners = NEW_ARRAY(&engine->arena, int, program->buffers.count);
+    for (int i = 0; i < program->buffers.count; i++) {
+        const Buffer *buffer = &program->buffers.items[i];
+        if (upload->uses_data) engine->weights[i] = (void *)buffer->data;
+        upload->owners[i] = used[i] && buffer->kind == BUFFER_WEIGHT && !engine->weights[i] ? i : -1;
+        if (upload->owners[i] < 0) continue;
+        const void *contents[] = {buffer->data ?: buffer, buffer->bytes};
+        void **first = map_slot(&firsts, contents, sizeof contents);
+        if (*first) {
+            upload->owners[i] = *(const int *)*first;
+            continue;
+        }
+        *first = &upload->owners[i];
+        upload->total += ROUND_UP(MIN(buffer->bytes->value, LARGEST_BUFFER), BUFFER_ALIGNMENT);
+        if (!buffer->data && !engine->backend->host_memory)
+            upload->staging_bytes = MAX(upload->staging_bytes, (size_t)buffer->bytes->value);
+    }
+    temporary_close(&scratch);
+    return true;
 }
 
-// `wanted` flags the weights that need memory of the engine's own.
-static bool upload_weights(Engine *engine, const Upload *upload, const bool *wanted, Error *err) {
+static bool upload_weight(const Upload *upload, const Buffer *weight, void *to, Error *err) {
+    const Backend *backend = upload->engine->backend;
+    const void *from = weight->data;
+    if (!from) {
+        void *folded = backend->host_memory ? to : upload->staging;
+        if (!upload->source->write(upload->source->context, weight, folded, err)) return false;
+        from = folded;
+    }
+    return from == to || backend->copy(upload->queue, to, from, weight->bytes->value, COPY_TO_DEVICE, err);
+}
+
+static bool upload_weights(const Upload *upload, Error *err) {
+    Engine *engine = upload->engine;
     const Program *program = engine->program;
     char *next = engine->weight_memory ? engine->weight_memory : (char *)engine->weight_file.data;
     if (!engine->backend->begin(upload->queue, NULL, err)) return false;
     for (int i = 0; i < program->buffers.count; i++) {
-        if (!wanted[i]) continue;
-        if (!upload_weight(engine, upload, &program->buffers.items[i], next, err)) return false;
-        engine->weights[i] = next;
+        int owner = upload->owners[i];
+        if (owner >= 0) engine->weights[i] = owner == i ? next : engine->weights[owner];
+        if (owner != i) continue;
+        if (!upload_weight(upload, &program->buffers.items[i], next, err)) return false;
         next += ROUND_UP(program->buffers.items[i].bytes->value, BUFFER_ALIGNMENT);
     }
     return engine->backend->wait(upload->queue, err);
@@ -52,27 +94,33 @@ static bool map_temporary(size_t bytes, Mapping *mapping, Error *err) {
     return data != MAP_FAILED || error_hint(err, "set TMPDIR to a folder with more room");
 }
 
-bool engine_load_weights(Engine *engine, const WeightSource *source, Arena *scratch, Error *err) {
-    const Program *program = engine->program;
+// `most_in_memory` applies to the host's.
+static bool load(Upload upload, size_t most_in_memory, Error *err) {
+    Engine *engine = upload.engine;
     const Backend *backend = engine->backend;
-    bool *wanted = program_used_buffers(scratch, program);
-    size_t total = 0, largest = 0;
-    engine->weights = NEW_ARRAY(&engine->arena, void *, program->buffers.count);
-    for (int i = 0; i < program->buffers.count; i++) {
-        const Buffer *buffer = &program->buffers.items[i];
-        if (backend->host_memory) engine->weights[i] = (void *)buffer->data;
-        wanted[i] &= buffer->kind == BUFFER_WEIGHT && !engine->weights[i];
-        if (!wanted[i]) continue;
-        total += ROUND_UP(MIN(buffer->bytes->value, LARGEST_BUFFER), BUFFER_ALIGNMENT);
-        if (!buffer->data && !backend->host_memory) largest = MAX(largest, (size_t)buffer->bytes->value);
-    }
-    bool in_file = backend->host_memory && total > LARGEST_IN_MEMORY;
-    if (in_file ? !map_temporary(total, &engine->weight_file, err)
-                : !(engine->weight_memory = backend->allocate(engine->device, MAX(total, 1), err)))
+    if (!attempt(&engine->arena, find_owners, &upload, err)) return false;
+    if (upload.uses_data && !upload.source) return true; // all have their data
+    bool in_file = backend->host_memory && upload.total > most_in_memory;
+    if (in_file ? !map_temporary(upload.total, &engine->weight_file, err)
+                : !(engine->weight_memory = backend->allocate(engine->device, MAX(upload.total, 1), err)))
         return error_context(err, "the weights");
-    Upload upload = {source, backend->queue_open(engine->device, err), host_allocate(largest, err)};
-    bool done = upload.queue && upload.staging && upload_weights(engine, &upload, wanted, err);
+    upload.queue = backend->queue_open(engine->device, err);
+    upload.staging = upload.queue ? host_allocate(upload.staging_bytes, err) : NULL;
+    bool done = upload.staging && upload_weights(&upload, err);
     if (upload.queue) backend->queue_close(upload.queue);
     free(upload.staging);
     return done;
+}
+
+bool engine_load_weights(Engine *engine, const WeightSource *source, Error *err) {
+    return load((Upload){engine, source, .uses_data = engine->backend->host_memory}, LARGEST_IN_MEMORY, err);
+}
+
+bool engine_leave_file(Engine *engine, Plan *plan, Error *err) {
+    enum { PART_OF_MEMORY = 4 }; // a copy larger than a quarter of the machine's goes to a file
+    if (engine->backend->host_memory && plan->is_copy) return true;
+    size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    if (engine->backend->host_memory && !load((Upload){.engine = engine}, memory / PART_OF_MEMORY, err)) return false;
+    file_unmap(&plan->mapping);
+    return true;
 }

@@ -26,7 +26,7 @@ static int emulated_sm(void) {
 }
 
 // With only a few, small cases give each persistent block many tiles.
-static int emulated_multiprocessors(void) {
+int emulated_multiprocessors(void) {
     const char *text = getenv("QUENCH_EMULATED_MULTIPROCESSORS");
     return text ? (int)strtol(text, NULL, 10) : MULTIPROCESSORS;
 }
@@ -41,8 +41,24 @@ static int shared_limit(void) {
     return sm == 90 ? MAX_SHARED : (sm == 80 || sm == 87 ? 163 : sm == 75 ? 64 : 99) * 1024;
 }
 
+int blocks_at_once(int threads, size_t shared_bytes) {
+    enum { THREADS = 2048, RESERVED_BYTES = 1024 };
+    return (int)MIN(THREADS / (size_t)threads, (shared_limit() + RESERVED_BYTES) / (shared_bytes + RESERVED_BYTES));
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const Function *function, int threads, size_t bytes) {
+    REQUIRE(has_context() && function && threads > 0);
+    *blocks = blocks_at_once(threads, bytes);
+    return 0;
+}
+
+int cuDriverGetVersion(int *version) {
+    const char *text = getenv("QUENCH_EMULATED_DRIVER");
+    *version = text ? (int)strtol(text, NULL, 10) : 13000;
+    return 0;
+}
+
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
-int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = 0, cuInit(ordinal); }
 int cuDeviceGetName(char *name, int capacity, int device) {
@@ -79,7 +95,7 @@ static size_t mapped_bytes(size_t bytes) { return ROUND_UP(bytes, MARGIN) + 2UL 
 
 // A mapping starts with the allocation's size. Fresh bytes read as NaN or -1.
 int cuMemAlloc_v2(char **address, size_t bytes) {
-    REQUIRE(has_context() && bytes > 0);
+    REQUIRE(has_context() && bytes > 0 && !check_unsafe_call());
     if (bytes > memory_bytes() - allocated) return OUT_OF_MEMORY;
     size_t total = mapped_bytes(bytes);
     char *start = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -92,7 +108,7 @@ int cuMemAlloc_v2(char **address, size_t bytes) {
 }
 
 int cuMemFree_v2(char *address) {
-    REQUIRE(has_context() && address);
+    REQUIRE(has_context() && address && !check_unsafe_call());
     size_t bytes = ((size_t *)(address - ALIGNMENT))[-1], rounded = ROUND_UP(bytes, ALIGNMENT);
     for (size_t i = 0; i < ALIGNMENT; i++)
         if ((address - ALIGNMENT)[i] != (char)UNWRITTEN ||

@@ -20,3 +20,6 @@ typedef struct Function {
 } Function;
 
 bool has_context(void); // on this host thread
+int emulated_multiprocessors(void);
+int blocks_at_once(int threads, size_t shared_bytes); // on one multiprocessor
+int check_unsafe_call(void); // fails, and spoils it, during a capture that forbids such calls to this thread

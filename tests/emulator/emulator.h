@@ -166,6 +166,7 @@ typedef struct Launch {
     void **parameters;
     EmulatedIndex grid, block, cluster;
     unsigned shared_bytes;
+    unsigned resident_blocks; // the most that can run at once
 } Launch;
 
 extern Thread *self;

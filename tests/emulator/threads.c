@@ -170,7 +170,8 @@ static void run_clusters(void) {
     unsigned count = volume(running->grid) / volume(running->cluster), started = 0, resident = 0, idle = 0;
     for (Cluster *active = NULL; active || started < count; idle++) {
         if (!active || idle > IDLE_ROUNDS) {
-            if (started == count || resident * volume(running->cluster) >= 2 * MULTIPROCESSORS) report_deadlock(active);
+            if (started == count || (active && resident * volume(running->cluster) >= running->resident_blocks))
+                report_deadlock(active);
             active = start_cluster(started++, active), resident++, idle = 0;
         }
         for (Cluster **link = &active; *link;) {

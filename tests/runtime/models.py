@@ -33,6 +33,25 @@ save(
     }""",
     table=(10, 4),
 )
+save(
+    "normed.onnx",
+    """normed (float[batch, length, 64] x) => (float[batch, length, 64] y) <float small = {0.1}> {
+        h = MatMul(x, up)
+        n = LayerNormalization(h, gain, bias)
+        wide = MatMul(n, down)
+        t = Tanh(x)
+        s = MatMul(t, side)
+        narrow = Softmax(s)
+        again = MatMul(narrow, side)
+        scaled = Mul(wide, small)
+        y = Add(scaled, again)
+    }""",
+    up=(64, 768),
+    gain=(768,),
+    bias=(768,),
+    down=(768, 64),
+    side=(64, 64),
+)
 save("flip.onnx", "flip (float[n, 64, 64] x) => (float[n, 64, 64] y) { y = Transpose<perm = [0, 2, 1]>(x) }")
 save(
     "long.onnx",

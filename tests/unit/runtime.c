@@ -6,6 +6,7 @@
 //     runtime reserves PLAN     a new context has the activation memory of the largest shape
 //     runtime feedback PLAN     an output that is given back as the input acts as a copy of it would
 //     runtime misuse PLAN       prints the error for each wrong call
+//     runtime starved PLAN      each allocation in turn fails: that gives an error, and loses no memory
 //     runtime overhead PLAN     prints the time that a run adds to the device's own
 //     runtime first-runs PLAN   prints the times of loading, of the first runs and of a change of shape
 #include "runtime/runtime.h"
@@ -13,6 +14,7 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/quench.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <math.h>
 #include <pthread.h>
@@ -24,19 +26,28 @@
 enum { THREADS = 8, MOST_ELEMENTS = 1 << 20, BATCHES = 40, LENGTHS = 100 };
 
 // The linker sends the library's allocations here: see tests/runtime/runtime.mk.
-static atomic_long allocations;
+static atomic_long allocations, held, doomed; // the allocation of that number fails
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 void *__real_malloc(size_t bytes), *__real_calloc(size_t count, size_t bytes);
+void *__real_aligned_alloc(size_t alignment, size_t bytes), __real_free(void *memory);
 int __real_posix_memalign(void **memory, size_t alignment, size_t bytes);
-static size_t counted(size_t bytes) {
-    allocations++;
-    return bytes;
+static bool granted(void) {
+    if (++allocations == doomed) return false;
+    held++;
+    return true;
 }
 
-void *__wrap_malloc(size_t bytes) { return __real_malloc(counted(bytes)); }
-void *__wrap_calloc(size_t count, size_t bytes) { return __real_calloc(count, counted(bytes)); }
+void *__wrap_malloc(size_t bytes) { return granted() ? __real_malloc(bytes) : NULL; }
+void *__wrap_calloc(size_t count, size_t bytes) { return granted() ? __real_calloc(count, bytes) : NULL; }
+void *__wrap_aligned_alloc(size_t alignment, size_t bytes) {
+    return granted() ? __real_aligned_alloc(alignment, bytes) : NULL;
+}
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
-    return __real_posix_memalign(memory, alignment, counted(bytes));
+    return granted() ? __real_posix_memalign(memory, alignment, bytes) : ENOMEM;
+}
+void __wrap_free(void *memory) {
+    held -= memory != NULL;
+    __real_free(memory);
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
@@ -140,9 +151,9 @@ static double gpu_megabytes(void) {
     size_t available = 0, total = 0;
     if (quench_plan_device(plan) == QUENCH_CPU) return 0;
     check(gpu_find(&gpu, quench_plan_device(plan), &err) && gpu_open(&gpu, &err), err.message);
-    gpu_enter(&gpu);
+    GpuVisit visit = gpu_enter(&gpu);
     gpu.memory_info(&available, &total);
-    gpu_leave(&gpu);
+    gpu_leave(visit);
     return (double)(total - available) / 1e6;
 }
 
@@ -228,6 +239,36 @@ static void misuse(void) {
     quench_context_free(context);
 }
 
+// A failed run is tried again, as the context has to stay usable. Returns the number of failures.
+static int load_and_run(void) {
+    QuenchError error = {0};
+    QuenchPlan *loaded = quench_plan_load(plan_path, QUENCH_ANY_DEVICE, &error);
+    QuenchContext *context = loaded ? quench_context_new(loaded, &error) : NULL;
+    int failures = !context;
+    for (int i = 0; context && i < 3; i++) {
+        QuenchTensor tensor = sample(0, 0);
+        failures += !(quench_set_input(context, 0, &tensor, QUENCH_HOST, &error) && quench_run(context, &error) &&
+                      quench_get_output(context, 0, QUENCH_HOST, &tensor, &error));
+    }
+    check(failures <= 1 && (!failures || strstr(error.message, "out of memory")), error.message);
+    quench_context_free(context);
+    quench_plan_free(loaded);
+    return failures;
+}
+
+static void starved(void) {
+    int failures = 0;
+    long before = held;
+    do {
+        allocations = 0;
+        doomed++;
+        failures += load_and_run();
+        check(held == before, "memory was lost");
+    } while (allocations >= doomed);
+    doomed = 0;
+    check(failures > 5, "allocations are not being failed");
+}
+
 static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
@@ -288,8 +329,9 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } checks[] = {{"threads", threads}, {"repeats", repeats},   {"soak", soak},         {"feedback", feedback},
-                  {"misuse", misuse},   {"overhead", overhead}, {"reserves", reserves}, {"first-runs", first_runs}};
+    } checks[] = {{"threads", threads},   {"repeats", repeats},       {"soak", soak},
+                  {"feedback", feedback}, {"misuse", misuse},         {"overhead", overhead},
+                  {"reserves", reserves}, {"first-runs", first_runs}, {"starved", starved}};
     check(argc >= 3, "usage: runtime CHECK PLAN [RUNS]");
     int chosen = 0;
     while (strcmp(argv[1], checks[chosen].name) != 0) check(++chosen < COUNT_OF(checks), "no such check");

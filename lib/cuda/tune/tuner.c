@@ -166,11 +166,8 @@ static CuResult count_all_tokens(Tuner *tuner, const Pending *pending) {
 static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *err) {
     const Gpu *gpu = &tuner->gpu;
     const Variant *variant = pending->trial->variant;
-    LIST_EACH (launch, variant->launches) {
-        Loaded *loaded = &tuner->loaded[launch->module];
-        if (!loaded->module && !module_load(gpu, &tuner->program->code->modules.items[launch->module], loaded, err))
-            return false;
-    }
+    LIST_EACH (launch, variant->launches)
+        if (!module_load(gpu, tuner->program->code, launch, tuner->loaded, err)) return false;
     lay_out(tuner, pending);
     if (!gpu_check(gpu, count_all_tokens(tuner, pending), "fill GPU memory", err)) return false;
     Addresses addresses = {.buffers = tuner->buffers,
@@ -216,14 +213,14 @@ static bool measure(Tuner *tuner, json_t *times, Error *err) {
     if (!nvrtc_finish(compilation, err) || !opened) return false;
     tuner->loaded = NEW_ARRAY(&tuner->arena, Loaded, module_count);
     tuner->buffers = NEW_ARRAY(&tuner->arena, void *, tuner->program->buffers.count);
-    gpu_enter(gpu);
+    GpuVisit visit = gpu_enter(gpu);
     int turn = await_turn(&tuner->arena);
     bool ok = run_trials(tuner, times, err);
     if (turn >= 0) close(turn);
     for (int i = 0; i < module_count; i++) module_unload(gpu, &tuner->loaded[i]);
     if (tuner->pool) gpu->release(tuner->pool);
     if (tuner->stream) gpu->stream_destroy(tuner->stream);
-    gpu_leave(gpu);
+    gpu_leave(visit);
     return ok;
 }
 

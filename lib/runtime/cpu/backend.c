@@ -66,6 +66,11 @@ static bool queue_begin(void *queue, void *stream, Error *err) {
     return true;
 }
 
+static StreamTraits stream_traits(const void *queue) {
+    (void)queue;
+    return (StreamTraits){0};
+}
+
 static bool queue_copy(void *queue, void *to, const void *from, size_t bytes, CopyKind kind, Error *err) {
     (void)queue, (void)kind, (void)err;
     if (bytes) memcpy(to, from, bytes);
@@ -133,8 +138,6 @@ static bool run_segment(void *queue, void *bound, const SegmentRun *run, Error *
     return true;
 }
 
-static void unbind_segment(void *queue, void *binding) { (void)queue, (void)binding; }
-
 const Backend cpu_backend = {
     .host_memory = true,
     .rereads_offsets = true,
@@ -146,11 +149,11 @@ const Backend cpu_backend = {
     .queue_open = queue_open,
     .queue_close = queue_close,
     .begin = queue_begin,
+    .stream_traits = stream_traits,
     .copy = queue_copy,
     .wait = queue_wait,
     .mark = queue_mark,
     .between = between,
     .bind = bind_segment,
     .run = run_segment,
-    .unbind = unbind_segment,
 };

@@ -9,6 +9,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -39,8 +41,6 @@ typedef struct Job {
 } Job;
 
 typedef struct Crew {
-    Arena arena;
-    Worker *workers; // the first is the caller
     int started;
     pid_t process; // a forked child has none of the threads
     OWN_CACHE_LINE Job job;
@@ -48,6 +48,7 @@ typedef struct Crew {
     atomic_int job_threads;
     atomic_bool closing;
     OWN_CACHE_LINE atomic_int unfinished;
+    Worker workers[]; // the first is the caller
 } Crew;
 
 int threads_for(int most, double cycles, int64_t tasks) {
@@ -122,11 +123,14 @@ static void announce(Crew *crew) {
         syscall(SYS_futex, &crew->announced, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
+// NULL when there is no memory for one.
 static Crew *crew_new(int size) {
-    Arena arena = {0};
-    Crew *crew = NEW(&arena, Crew);
-    Worker *workers = NEW_ARRAY(&arena, Worker, MAX(size, 4)); // large enough for the arena to align it
-    *crew = (Crew){arena, workers, .started = 1, .process = getpid()};
+    size_t bytes = sizeof(Crew) + size * sizeof(Worker);
+    Crew *crew = aligned_alloc(_Alignof(Crew), bytes);
+    if (!crew) return NULL;
+    memset(crew, 0, bytes);
+    crew->started = 1;
+    crew->process = getpid();
     return crew;
 }
 
@@ -145,18 +149,17 @@ void team_close(Team *team) {
     atomic_store(&crew->closing, true);
     announce(crew);
     for (int i = 1; i < crew->started && crew->process == getpid(); i++) pthread_join(crew->workers[i].thread, NULL);
-    Arena arena = crew->arena;
-    arena_free(&arena);
+    free(crew);
     team->crew = NULL;
 }
 
 void run_tasks(Tasks *tasks, const void *kernel, const Run *run, int threads, int64_t count) {
     threads = (int)MIN(threads, count);
-    if (threads <= 1) {
+    if (threads > 1 && !run->team->crew) run->team->crew = crew_new(run->team->size);
+    if (threads <= 1 || !run->team->crew) {
         if (count > 0) tasks(kernel, run, 0, 0, count);
         return;
     }
-    if (!run->team->crew) run->team->crew = crew_new(run->team->size);
     Crew *crew = run->team->crew;
     crew_grow(crew, threads);
     crew->job = (Job){tasks, kernel, run, count};

@@ -1,6 +1,8 @@
 // Sorts a body's operations into passes, and gives each a register.
 #include "runtime/cpu/body.h"
 
+#include "base/attempt.h"
+
 #include <string.h>
 
 typedef struct Usage {
@@ -124,7 +126,8 @@ static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
 }
 
 void body_schedule(Arena *arena, Body *body) {
-    Arena scratch = {0};
+    Arena scratch;
+    temporary_open(&scratch, arena);
     Usage *usage = NEW_ARRAY(&scratch, Usage, body->operations.count);
     body->pass_count = count_passes(body, usage);
     body->passes = NEW_ARRAY(arena, Traversal, body->pass_count);
@@ -132,5 +135,5 @@ void body_schedule(Arena *arena, Body *body) {
     body_link(arena, body, count_readers(&scratch, body, usage));
     settle_chains(body, usage);
     assign_registers(arena, body, usage);
-    arena_free(&scratch);
+    temporary_close(&scratch);
 }

@@ -1,6 +1,8 @@
 // Translates a body's instructions and index expressions to operations on tiles.
 #include "runtime/cpu/body.h"
 
+#include "base/attempt.h"
+
 #include <string.h>
 
 typedef struct Translator {
@@ -358,14 +360,15 @@ static int translate_instruction(Translator *t, const Instruction *instruction, 
 }
 
 Body *body_translate(Arena *arena, const Nest *nest, const CpuTiling *tiling) {
-    Arena scratch = {0};
+    Arena scratch;
+    temporary_open(&scratch, arena);
     Body *body = NEW(arena, Body);
     *body = (Body){simd_best(), *tiling, nest->values, .anchor = -1};
     Translator t = {&scratch, arena, nest, body->simd, body, {.arena = &scratch}, {.arena = &scratch}, NULL};
     t.results = NEW_ARRAY(&scratch, int, nest->count);
     for (int i = 0; i < nest->count; i++) t.results[i] = translate_instruction(&t, &nest->body[i], &nest->offsets[i]);
     body->operations.items = arena_copy(arena, body->operations.items, sizeof(Operation) * body->operations.count);
-    arena_free(&scratch);
+    temporary_close(&scratch);
     body_schedule(arena, body);
     return body;
 }

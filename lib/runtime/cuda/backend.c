@@ -1,79 +1,68 @@
 // The CUDA back end as the runtime sees it: devices, memory and queues.
 #include "runtime/cuda/queue.h"
 
+#include "base/attempt.h"
+#include "runtime/cuda/fit.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-int cuda_device_sm(int gpu, Error *err) {
+int cuda_device_sm(int gpu, bool *is_unusable, Error *err) {
     Gpu found;
-    return gpu_find(&found, gpu, err) ? found.sm : 0;
+    bool is_there = gpu_find(&found, gpu, err);
+    *is_unusable = found.is_unusable;
+    return is_there ? found.sm : 0;
 }
 
-// Machine code runs on later cards of its own generation, but sm_87 and sm_90 stand alone. Code for what is newer than
-// sm_90 is PTX for sm_90 without the instructions that only Hopper has.
-bool cuda_runs_on(int program_sm, int card_sm) {
-    if (program_sm > NEWEST_NATIVE_SM) return card_sm >= NEWEST_NATIVE_SM;
-    if (program_sm == 87 || card_sm == 87) return program_sm == card_sm;
-    return program_sm / 10 == card_sm / 10 && program_sm <= card_sm;
-}
-
-static bool check_fit(const Gpu *gpu, const Program *program, Error *err) {
-    int needed = program->code->driver_version;
-    if (!cuda_runs_on(program->sm, gpu->sm)) {
-        error_set(err, "the plan is for sm_%d, and the %s is sm_%d", program->sm, gpu->name, gpu->sm);
-        return error_hint(err, "build it again with plan-build --target sm_%d", gpu->sm);
-    }
-    if (gpu->driver_version >= needed) return true;
-    error_set(err, "the plan needs a driver for CUDA %d.%d, and this one is for CUDA %d.%d", needed / 1000,
-              needed % 1000 / 10, gpu->driver_version / 1000, gpu->driver_version % 1000 / 10);
-    return error_hint(err, "update the driver, or build the plan with NVRTC %d on LD_LIBRARY_PATH",
-                      gpu->driver_version / 1000);
-}
+// Evaluates a driver call with the GPU's context current.
+#define ON_GPU(gpu, ...)                                                                                               \
+    ({                                                                                                                 \
+        GpuVisit visit_ = gpu_enter(gpu);                                                                              \
+        __auto_type outcome_ = __VA_ARGS__;                                                                            \
+        gpu_leave(visit_);                                                                                             \
+        outcome_;                                                                                                      \
+    })
 
 static void device_close(void *opened) {
     GpuDevice *device = opened;
-    if (device->modules) {
-        gpu_enter(&device->gpu);
+    if (device->gpu.context) {
+        GpuVisit visit = gpu_enter(&device->gpu);
         for (int i = 0; i < device->program->code->modules.count; i++) module_unload(&device->gpu, &device->modules[i]);
-        gpu_leave(&device->gpu);
+        gpu_leave(visit);
     }
-
-    Arena arena = device->arena;
-    arena_free(&arena);
+    free(device);
 }
 
 static bool load_modules(GpuDevice *device, Error *err) {
-    const ProgramCode *code = device->program->code;
-    device->modules = NEW_ARRAY(&device->arena, Loaded, code->modules.count);
-    bool ok = true;
-    gpu_enter(&device->gpu);
-    for (int i = 0; ok && i < code->modules.count; i++)
-        ok = module_load(&device->gpu, &code->modules.items[i], &device->modules[i], err);
-    gpu_leave(&device->gpu);
-    return ok;
+    LIST_EACH (kernel, device->program->kernels) {
+        LIST_EACH (variant, kernel->code->variants) {
+            LIST_EACH (launch, variant->launches)
+                if (!module_load(&device->gpu, device->program->code, launch, device->modules, err)) return false;
+        }
+    }
+    return fit_check_launches(&device->gpu, device->program, device->modules, err);
+}
+
+// Zeroed.
+static void *allocate_struct(size_t bytes, Error *err) {
+    void *memory = calloc(1, bytes);
+    if (!memory) error_out_of_memory(err, bytes);
+    return memory;
 }
 
 static void *device_open(const Program *program, int ordinal, Error *err) {
-    Arena arena = {0};
-    GpuDevice *device = NEW(&arena, GpuDevice);
-    *device = (GpuDevice){.arena = arena, .program = program};
-    if (gpu_find(&device->gpu, ordinal, err) && check_fit(&device->gpu, program, err) && gpu_open(&device->gpu, err) &&
-        load_modules(device, err))
+    GpuDevice *device = allocate_struct(sizeof *device + program->code->modules.count * sizeof(Loaded), err);
+    if (!device) return NULL;
+    device->program = program;
+    Gpu *gpu = &device->gpu;
+    if (gpu_find(gpu, ordinal, err) && fit_check_card(gpu, program, err) && gpu_open(gpu, err) &&
+        ON_GPU(gpu, load_modules(device, err)))
         return device;
     device_close(device);
     return NULL;
 }
 
 static const char *device_name(const void *device) { return ((const GpuDevice *)device)->gpu.name; }
-
-// Evaluates a driver call with the GPU's context current.
-#define ON_GPU(gpu, ...)                                                                                               \
-    ({                                                                                                                 \
-        gpu_enter(gpu);                                                                                                \
-        __auto_type outcome_ = __VA_ARGS__;                                                                            \
-        gpu_leave(gpu);                                                                                                \
-        outcome_;                                                                                                      \
-    })
 
 static void *device_allocate(void *device, size_t bytes, Error *err) {
     const Gpu *gpu = &((GpuDevice *)device)->gpu;
@@ -89,14 +78,14 @@ static void device_release(void *device, void *memory) {
 static void queue_close(void *opened) {
     GpuQueue *queue = opened;
     const Gpu *gpu = queue->gpu;
-    gpu_enter(gpu);
+    GpuVisit visit = gpu_enter(gpu);
+    graphs_clear(&queue->graphs, gpu);
     if (queue->counters) gpu->release(queue->counters);
     if (queue->faults) gpu->host_release((void *)queue->faults);
     if (queue->own) gpu->stream_destroy(queue->own);
     if (queue->handover) gpu->event_destroy(queue->handover);
-    for (int i = 0; i < LANE_COUNT && queue->lanes[i]; i++) gpu->stream_destroy(queue->lanes[i]);
     for (int i = 0; i < MARK_COUNT && queue->marks[i]; i++) gpu->event_destroy(queue->marks[i]);
-    gpu_leave(gpu);
+    gpu_leave(visit);
     free(queue);
 }
 
@@ -105,8 +94,6 @@ static CuResult queue_fill(GpuQueue *queue) {
     size_t fault_bytes = sizeof(uint32_t) * (queue->device->program->kernels.count + 1);
     size_t counter_bytes = sizeof(uint32_t) * LANE_COUNT * MAX_COUNTERS;
     CuResult result = gpu->stream_create(&queue->own, CU_STREAM_NON_BLOCKING);
-    for (int i = 0; !result && i < LANE_COUNT; i++)
-        result = gpu->stream_create(&queue->lanes[i], CU_STREAM_NON_BLOCKING);
     for (int i = 0; !result && i < MARK_COUNT; i++) result = gpu->event_create(&queue->marks[i], 0);
     if (!result) result = gpu->event_create(&queue->handover, CU_EVENT_NO_TIMING);
     if (!result) result = gpu->host_allocate((void **)&queue->faults, fault_bytes, CU_HOST_MAPPED);
@@ -118,28 +105,64 @@ static CuResult queue_fill(GpuQueue *queue) {
 }
 
 static void *queue_open(void *device, Error *err) {
-    GpuQueue *queue = calloc(1, sizeof *queue);
-    if (!queue) return error_errno(err, "cannot make a GPU queue"), NULL;
+    GpuQueue *queue = allocate_struct(sizeof *queue, err);
+    if (!queue) return NULL;
     queue->device = device;
     queue->gpu = &queue->device->gpu;
+    queue->part = *queue->gpu;
     if (gpu_check(queue->gpu, ON_GPU(queue->gpu, queue_fill(queue)), "make a GPU queue", err)) return queue;
     queue_close(queue);
     return NULL;
 }
 
-// A stream with nothing pending is left alone, so a caller may destroy its own once it has waited.
+// The default stream gives an error while a stream that it would wait for is being captured.
+static bool is_being_captured(const GpuQueue *queue, CuStream stream) {
+    int status = 0;
+    return stream != queue->own && (queue->gpu->capture_status(stream, &status) || status != 0);
+}
+
+// A green context's streams have only some of them.
+static int stream_multiprocessors(const GpuQueue *queue, CuStream stream) {
+    const Gpu *gpu = queue->gpu;
+    CuGreenContext partition = NULL;
+    CuResource resource;
+    if (stream == queue->own || !gpu->stream_partition || gpu->stream_partition(stream, &partition) || !partition ||
+        gpu->partition_resource(partition, &resource, CU_RESOURCE_MULTIPROCESSORS))
+        return gpu->multiprocessors;
+    return (int)resource.multiprocessors;
+}
+
+// A stream with nothing pending is left alone, so a caller may destroy its own once it has waited. A capture cannot
+// depend on work outside it, so the host waits for that.
 static CuResult hand_over(GpuQueue *queue, CuStream next) {
-    if (!queue->busy) return 0;
-    CuResult result = queue->gpu->event_record(queue->handover, queue->stream);
-    return result ? result : queue->gpu->stream_wait(next, queue->handover, 0);
+    const Gpu *gpu = queue->gpu;
+    if (!queue->busy || next == queue->stream || is_being_captured(queue, queue->stream)) return 0;
+    if (queue->is_captured) {
+        queue->busy = false;
+        return gpu->stream_synchronize(queue->stream);
+    }
+    return gpu->event_record(queue->handover, queue->stream) ?: gpu->stream_wait(next, queue->handover, 0);
+}
+
+static CuResult move_to_stream(GpuQueue *queue, CuStream next) {
+    queue->is_captured = is_being_captured(queue, next);
+    queue->part.multiprocessors = stream_multiprocessors(queue, next);
+    CuResult result = hand_over(queue, next);
+    queue->stream = next;
+    return result;
 }
 
 static bool queue_begin(void *opened, void *stream, Error *err) {
     GpuQueue *queue = opened;
-    CuStream next = stream ? stream : queue->own;
-    CuResult result = next != queue->stream ? ON_GPU(queue->gpu, hand_over(queue, next)) : 0;
-    queue->stream = next;
-    return gpu_check(queue->gpu, result, "move to another stream", err);
+    if (!stream && queue->stream == queue->own) return true;
+    return gpu_check(queue->gpu, ON_GPU(queue->gpu, move_to_stream(queue, stream ?: queue->own)),
+                     "move to another stream", err);
+}
+
+static StreamTraits stream_traits(const void *opened) {
+    const GpuQueue *queue = opened;
+    int usable = queue->part.multiprocessors;
+    return (StreamTraits){queue->is_captured, usable == queue->gpu->multiprocessors ? 0 : usable};
 }
 
 static bool queue_copy(void *opened, void *to, const void *from, size_t bytes, CopyKind kind, Error *err) {
@@ -149,7 +172,7 @@ static bool queue_copy(void *opened, void *to, const void *from, size_t bytes, C
     GpuQueue *queue = opened;
     const Gpu *gpu = queue->gpu;
     if (bytes == 0) return true;
-    queue->busy = true;
+    queue->busy |= !queue->is_captured;
     return gpu_check(gpu, ON_GPU(gpu, gpu->copy((CuAddress)to, (CuAddress)from, bytes, queue->stream)), actions[kind],
                      err);
 }
@@ -183,6 +206,11 @@ static bool check_faults(GpuQueue *queue, Error *err) {
 static bool queue_wait(void *opened, Error *err) {
     GpuQueue *queue = opened;
     const Gpu *gpu = queue->gpu;
+    if (queue->is_captured && (queue->is_captured = ON_GPU(gpu, is_being_captured(queue, queue->stream)))) {
+        error_set(err, "cannot wait for the GPU while its stream is being captured");
+        return error_hint(err,
+                          "capture only quench_enqueue, of a plan whose shapes and branches do not depend on data");
+    }
     CuResult result = queue->busy ? ON_GPU(gpu, gpu->stream_synchronize(queue->stream)) : 0;
     queue->busy = false;
     if (!gpu_check(gpu, result, "run the plan", err)) return false;
@@ -203,21 +231,32 @@ static double queue_between(void *opened, int from, int to) {
     return milliseconds * 1e-3;
 }
 
+typedef struct Binder {
+    GpuQueue *queue;
+    Arena *arena;
+    const Segment *segment;
+    size_t workspace_bytes;
+    GpuBinding *binding;
+} Binder;
+
+static bool bind(void *context, Error *err) {
+    Binder *binder = context;
+    binder->binding = segment_bind(binder->queue, binder->arena, binder->segment, &binder->workspace_bytes, err);
+    return binder->binding != NULL;
+}
+
+// The attempt is its own, so that the thread leaves the GPU even if memory runs out.
 static void *queue_bind(void *opened, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
-    return segment_bind(opened, arena, segment, workspace_bytes, err);
+    Binder binder = {opened, arena, .segment = segment};
+    ON_GPU(binder.queue->gpu, attempt(arena, bind, &binder, err));
+    *workspace_bytes = binder.workspace_bytes;
+    return binder.binding;
 }
 
 static bool queue_run(void *opened, void *binding, const SegmentRun *run, Error *err) {
     GpuQueue *queue = opened;
-    queue->busy = true;
+    queue->busy |= !queue->is_captured;
     return ON_GPU(queue->gpu, segment_run(queue, binding, run, err));
-}
-
-static void queue_unbind(void *opened, void *binding) {
-    GpuQueue *queue = opened;
-    gpu_enter(queue->gpu);
-    segment_unbind(queue, binding);
-    gpu_leave(queue->gpu);
 }
 
 const Backend cuda_backend = {
@@ -229,11 +268,11 @@ const Backend cuda_backend = {
     .queue_open = queue_open,
     .queue_close = queue_close,
     .begin = queue_begin,
+    .stream_traits = stream_traits,
     .copy = queue_copy,
     .wait = queue_wait,
     .mark = queue_mark,
     .between = queue_between,
     .bind = queue_bind,
     .run = queue_run,
-    .unbind = queue_unbind,
 };

@@ -1,20 +1,28 @@
-// Evaluates launches into calls, starts them and times them.
+// Evaluates launches into calls, and starts them.
 #include "runtime/cuda/call.h"
 #include "program/parameters.h"
 
-#include <math.h>
 #include <string.h>
 
-bool module_load(const Gpu *gpu, const Module *module, Loaded *loaded, Error *err) {
+static bool load_image(const Gpu *gpu, const Module *module, Loaded *loaded, Error *err) {
     int static_bytes = 0;
     if (!gpu_check(gpu, gpu->module_load(&loaded->module, module->image), "load the GPU code", err) ||
         !gpu_check(gpu, gpu->module_function(&loaded->function, loaded->module, module->entry), "find a kernel", err) ||
         !gpu_check(gpu, gpu->function_get(&static_bytes, CU_FUNCTION_STATIC_SHARED_BYTES, loaded->function),
                    "inspect a kernel", err))
         return false;
-    int limit = gpu_attribute(gpu, CU_DEVICE_SHARED_BYTES) - static_bytes;
-    return gpu_check(gpu, gpu->function_set(loaded->function, CU_FUNCTION_SHARED_BYTES, limit),
+    loaded->shared_limit = gpu_attribute(gpu, CU_DEVICE_SHARED_BYTES) - static_bytes;
+    return gpu_check(gpu, gpu->function_set(loaded->function, CU_FUNCTION_SHARED_BYTES, loaded->shared_limit),
                      "give a kernel its shared memory", err);
+}
+
+bool module_load(const Gpu *gpu, const ProgramCode *code, const Launch *launch, Loaded *loaded, Error *err) {
+    Loaded *module = &loaded[launch->module];
+    if (!module->module && !load_image(gpu, &code->modules.items[launch->module], module, err)) return false;
+    if (!launch->resident_blocks || module->blocks_each) return true;
+    int threads = (int)launch->block[0]->high;
+    return gpu_check(gpu, gpu->occupancy(&module->blocks_each, module->function, threads, launch->shared_bytes->high),
+                     "inspect a kernel", err);
 }
 
 void module_unload(const Gpu *gpu, Loaded *loaded) {
@@ -50,6 +58,13 @@ static bool is_one_wave(const Gpu *gpu, const Call *call) {
     return (double)call->grid[0] * call->grid[1] * call->grid[2] * call->block[0] <= 1024.0 * gpu->multiprocessors;
 }
 
+// A launch with resident blocks may have a grid of any whole number of its groups, as its blocks share out the work
+// themselves.
+static void fit_groups(const Gpu *gpu, Call *call, const Loaded *module) {
+    int group = call->launch->resident_blocks, groups = MAX(module_room(gpu, module) / group, 1);
+    call->grid[0] = MIN(call->grid[0], (unsigned)(groups * group));
+}
+
 bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *variant, const Loaded *modules,
                const int64_t *values, Error *err) {
     LIST_EACH (launch, variant->launches) {
@@ -59,10 +74,12 @@ bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *varian
             !evaluate_extents(launch->cluster, values, call.cluster, err))
             return false;
         if (!call.grid[0] || !call.grid[1] || !call.grid[2]) continue;
+        if (launch->resident_blocks) fit_groups(gpu, &call, &modules[launch->module]);
         call.shared_bytes = (unsigned)values[launch->shared_bytes->id];
         call.dependent = gpu->sm >= 90;
         call.forgoes_cache = call.dependent && gpu->driver_version >= 12050 && is_one_wave(gpu, &call);
-        call.parameters = arena_alloc(arena, MAX(launch_parameter_bytes(launch), 256)); // aligned for tensor maps
+        call.parameter_bytes = launch_parameter_bytes(launch);
+        call.parameters = arena_alloc(arena, MAX(call.parameter_bytes, 256)); // aligned for tensor maps
         LIST_PUSH(arena, *calls, call);
     }
     return true;
@@ -139,71 +156,25 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
     return true;
 }
 
+// Blocks that wait for each other start all together, or they could fill the GPU with halves of groups.
+int call_attributes(const Call *call, CuLaunchAttribute *attributes) {
+    enum { ALL_SHARED = 100 }; // per cent
+    const unsigned *cluster = call->cluster;
+    int count = 0;
+    if (call->forgoes_cache) attributes[count++] = (CuLaunchAttribute){CU_LAUNCH_SHARED_CARVEOUT, {ALL_SHARED}};
+    if (cluster[0] * cluster[1] * cluster[2] > 1)
+        attributes[count++] = (CuLaunchAttribute){CU_LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
+    if (call->launch->resident_blocks) attributes[count++] = (CuLaunchAttribute){CU_LAUNCH_COOPERATIVE, {1}};
+    return count;
+}
+
 bool call_start(const Gpu *gpu, const Call *call, CuStream stream, Error *err) {
-    CuLaunchAttribute attributes[3];
+    CuLaunchAttribute attributes[MOST_CALL_ATTRIBUTES];
     CuLaunchConfig config = {.shared_bytes = call->shared_bytes, .stream = stream, .attributes = attributes};
     memcpy(config.grid, call->grid, sizeof config.grid);
     memcpy(config.block, call->block, sizeof config.block);
-    const unsigned *cluster = call->cluster;
+    config.attribute_count = call_attributes(call, attributes);
     if (call->dependent) attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_DEPENDENT, {1}};
-    if (call->forgoes_cache)
-        attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_SHARED_CARVEOUT, {100}};
-    if (cluster[0] * cluster[1] * cluster[2] > 1)
-        attributes[config.attribute_count++] =
-            (CuLaunchAttribute){CU_LAUNCH_CLUSTER, {cluster[0], cluster[1], cluster[2]}};
     void *parameters = call->parameters;
     return gpu_check(gpu, gpu->launch(&config, call->function, &parameters, NULL), "launch a kernel", err);
-}
-
-bool capture_finish(const Gpu *gpu, CuStream stream, bool captured, CuGraphExec *graph, Error *err) {
-    CuGraph description = NULL;
-    CuResult result = gpu->capture_end(stream, &description);
-    bool ok = captured && gpu_check(gpu, result, "capture a CUDA graph", err) &&
-              gpu_check(gpu, gpu->graph_instantiate(graph, description, 0), "make a CUDA graph", err);
-    if (description) gpu->graph_destroy(description);
-    return ok;
-}
-
-typedef struct Stopwatch {
-    const Gpu *gpu;
-    CuStream stream;
-    CuEvent start, end;
-} Stopwatch;
-
-// The mean of `repeats` runs in one graph. A first replay warms up, and keeps the GPU busy while the second is sent.
-static bool time_repeats(const Stopwatch *watch, const Call *calls, int count, int repeats, double *seconds,
-                         Error *err) {
-    const Gpu *gpu = watch->gpu;
-    if (!gpu_check(gpu, gpu->capture_begin(watch->stream, CU_CAPTURE_RELAXED), "capture a CUDA graph", err))
-        return false;
-    bool ok = true;
-    for (int i = 0; ok && i < repeats * count; i++) ok = call_start(gpu, &calls[i % count], watch->stream, err);
-    CuGraphExec graph;
-    if (!capture_finish(gpu, watch->stream, ok, &graph, err)) return false;
-    float milliseconds = 0;
-    CuResult result = gpu->graph_launch(graph, watch->stream);
-    if (!result) result = gpu->event_record(watch->start, watch->stream);
-    if (!result) result = gpu->graph_launch(graph, watch->stream);
-    if (!result) result = gpu->event_record(watch->end, watch->stream);
-    if (!result) result = gpu->event_synchronize(watch->end);
-    if (!result) result = gpu->event_elapsed(&milliseconds, watch->start, watch->end);
-    gpu->graph_exec_destroy(graph);
-    *seconds = milliseconds * 1e-3 / repeats;
-    return gpu_check(gpu, result, "run a kernel", err);
-}
-
-bool calls_time(const Gpu *gpu, const Call *calls, int count, CuStream stream, double *seconds, Error *err) {
-    const double enough = 400e-6; // beside which the cost of starting a graph is small
-    const int most_repeats = 40;
-    *seconds = 0;
-    if (count == 0) return true;
-    Stopwatch watch = {.gpu = gpu, .stream = stream};
-    bool ok = gpu_check(gpu, gpu->event_create(&watch.start, 0), "make an event", err) &&
-              gpu_check(gpu, gpu->event_create(&watch.end, 0), "make an event", err) &&
-              time_repeats(&watch, calls, count, 1, seconds, err);
-    if (ok && *seconds < enough)
-        ok = time_repeats(&watch, calls, count, (int)fmin(ceil(enough / *seconds), most_repeats), seconds, err);
-    if (watch.start) gpu->event_destroy(watch.start);
-    if (watch.end) gpu->event_destroy(watch.end);
-    return ok;
 }

@@ -5,6 +5,14 @@
 
 enum { OLDEST_DRIVER = 12000 };
 
+static bool report_old_driver(int version, const char *missing, Error *err) {
+    if (version && version < OLDEST_DRIVER)
+        error_set(err, "the NVIDIA driver is too old: it is for CUDA %d.%d", cuda_major(version), cuda_minor(version));
+    else
+        error_set(err, "the NVIDIA driver is too old: it lacks %s", missing);
+    return error_hint(err, "install a driver for CUDA %d or later", cuda_major(OLDEST_DRIVER));
+}
+
 // The library is never unloaded: it has threads of its own, and other code in the process may share it.
 static bool load_driver(Gpu *gpu, Error *err) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
@@ -14,13 +22,16 @@ static bool load_driver(Gpu *gpu, Error *err) {
     if (!(*(void **)&gpu->name = dlsym(library, #symbol))) missing = #symbol;
     DRIVER_FUNCTIONS(X)
 #undef X
+#define X(name, symbol, parameters) *(void **)&gpu->name = dlsym(library, #symbol);
+    NEWER_DRIVER_FUNCTIONS(X)
+#undef X
     dlclose(library);
-    if (missing) {
-        error_set(err, "the NVIDIA driver is too old: it lacks %s", missing);
-        return error_hint(err, "install a driver for CUDA %d or later", OLDEST_DRIVER / 1000);
-    }
-    return gpu_check(gpu, gpu->init(0), "start the NVIDIA driver", err) &&
-           gpu_check(gpu, gpu->version(&gpu->driver_version), "read the driver's version", err);
+    if (gpu->version) gpu->version(&gpu->driver_version);
+    gpu->is_unusable = missing || (gpu->driver_version && gpu->driver_version < OLDEST_DRIVER);
+    if (gpu->is_unusable) return report_old_driver(gpu->driver_version, missing, err);
+    CuResult result = gpu->init(0);
+    gpu->is_unusable = result && result != CU_NO_DEVICE && result != CU_STUB_LIBRARY;
+    return gpu_check(gpu, result, "start the NVIDIA driver", err);
 }
 
 bool gpu_find(Gpu *gpu, int ordinal, Error *err) {
@@ -41,11 +52,17 @@ bool gpu_open(Gpu *gpu, Error *err) {
     return gpu_check(gpu, gpu->context_retain(&gpu->context, gpu->device), "open the GPU", err);
 }
 
-void gpu_enter(const Gpu *gpu) { gpu->context_push(gpu->context); }
+GpuVisit gpu_enter(const Gpu *gpu) {
+    GpuVisit visit = {gpu, CU_CAPTURE_RELAXED};
+    gpu->context_push(gpu->context);
+    gpu->capture_mode_swap(&visit.capture_mode);
+    return visit;
+}
 
-void gpu_leave(const Gpu *gpu) {
+void gpu_leave(GpuVisit visit) {
     CuContext left;
-    gpu->context_pop(&left);
+    visit.gpu->capture_mode_swap(&visit.capture_mode);
+    visit.gpu->context_pop(&left);
 }
 
 int gpu_attribute(const Gpu *gpu, int attribute) {

@@ -12,11 +12,15 @@ typedef struct CUfunc_st *CuFunction;
 typedef struct CUstream_st *CuStream;
 typedef struct CUevent_st *CuEvent;
 typedef struct CUgraph_st *CuGraph;
+typedef struct CUgraphNode_st *CuGraphNode;
 typedef struct CUgraphExec_st *CuGraphExec;
+typedef struct CUgreenCtx_st *CuGreenContext;
 
 // The driver's own numbers.
 enum {
     CU_OUT_OF_MEMORY = 2,
+    CU_STUB_LIBRARY = 34,
+    CU_NO_DEVICE = 100,
     CU_DEVICE_CLOCK_KHZ = 13,
     CU_DEVICE_MULTIPROCESSORS = 16,
     CU_DEVICE_PCI_BUS = 33,
@@ -30,9 +34,13 @@ enum {
     CU_FUNCTION_STATIC_SHARED_BYTES = 1,
     CU_FUNCTION_SHARED_BYTES = 8,
     CU_MAP_U64 = 4,
+    CU_LAUNCH_COOPERATIVE = 2,
     CU_LAUNCH_CLUSTER = 4,
     CU_LAUNCH_DEPENDENT = 6,
     CU_LAUNCH_SHARED_CARVEOUT = 14,
+    CU_PORT_PROGRAMMATIC = 1,
+    CU_EDGE_PROGRAMMATIC = 1,
+    CU_RESOURCE_MULTIPROCESSORS = 1,
     CU_STREAM_NON_BLOCKING = 1,
     CU_EVENT_NO_TIMING = 2,
     CU_CAPTURE_RELAXED = 2,
@@ -50,6 +58,28 @@ typedef struct CuLaunchConfig {
     CuLaunchAttribute *attributes;
     unsigned attribute_count;
 } CuLaunchConfig;
+
+typedef struct CuKernelNode {
+    CuFunction function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **parameters, **extra, *kernel;
+    CuContext context;
+} CuKernelNode;
+
+typedef struct CuEdge {
+    uint8_t from_port, to_port, type, reserved[5];
+} CuEdge;
+
+typedef struct CuResource {
+    _Alignas(8) int type;
+    char reserved[92];
+    unsigned multiprocessors;
+    char rest[44];
+} CuResource;
+
+// CUDA numbers its versions so: 12040 is 12.4.
+static inline int cuda_major(int version) { return version / 1000; }
+static inline int cuda_minor(int version) { return version % 1000 / 10; }
 
 // X(our name, the driver's symbol, parameters). Each returns a CuResult, 0 for success.
 // clang-format off
@@ -76,15 +106,22 @@ typedef struct CuLaunchConfig {
     X(module_function,      cuModuleGetFunction,          (CuFunction *function, CuModule module, const char *name))   \
     X(function_get,         cuFuncGetAttribute,           (int *value, int attribute, CuFunction function))            \
     X(function_set,         cuFuncSetAttribute,           (CuFunction function, int attribute, int value))             \
+    X(occupancy,            cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *blocks, CuFunction function,            \
+                                                           int threads, size_t shared_bytes))                          \
     X(launch,               cuLaunchKernelEx,             (const CuLaunchConfig *config, CuFunction function,          \
                                                            void **parameters, void **extra))                           \
     X(stream_create,        cuStreamCreate,               (CuStream *stream, unsigned flags))                          \
     X(stream_destroy,       cuStreamDestroy_v2,           (CuStream stream))                                           \
     X(stream_synchronize,   cuStreamSynchronize,          (CuStream stream))                                           \
     X(stream_wait,          cuStreamWaitEvent,            (CuStream stream, CuEvent event, unsigned flags))            \
-    X(capture_begin,        cuStreamBeginCapture_v2,      (CuStream stream, int mode))                                 \
-    X(capture_end,          cuStreamEndCapture,           (CuStream stream, CuGraph *graph))                           \
+    X(capture_mode_swap,    cuThreadExchangeStreamCaptureMode, (int *mode))                                            \
     X(capture_status,       cuStreamIsCapturing,          (CuStream stream, int *status))                              \
+    X(graph_create,         cuGraphCreate,                (CuGraph *graph, unsigned flags))                            \
+    X(graph_add_kernel,     cuGraphAddKernelNode_v2,      (CuGraphNode *node, CuGraph graph, const CuGraphNode *after, \
+                                                           size_t count, const CuKernelNode *kernel))                  \
+    X(node_set,             cuGraphKernelNodeSetAttribute, (CuGraphNode node, int attribute, const void *value))       \
+    X(graph_update_kernel,  cuGraphExecKernelNodeSetParams_v2, (CuGraphExec exec, CuGraphNode node,                    \
+                                                           const CuKernelNode *kernel))                                \
     X(graph_instantiate,    cuGraphInstantiateWithFlags,  (CuGraphExec *exec, CuGraph graph, uint64_t flags))          \
     X(graph_launch,         cuGraphLaunch,                (CuGraphExec exec, CuStream stream))                         \
     X(graph_destroy,        cuGraphDestroy,               (CuGraph graph))                                             \
@@ -103,12 +140,20 @@ typedef struct CuLaunchConfig {
                                                            const int *lower, const int *upper, unsigned channels,      \
                                                            unsigned pixels, const unsigned *steps, int interleave,     \
                                                            int swizzle, int promotion, int fill))
+
+// Drivers before CUDA 12.3 and 12.4 lack these, which are then NULL.
+#define NEWER_DRIVER_FUNCTIONS(X)                                                                                      \
+    X(graph_add_edges,      cuGraphAddDependencies_v2,    (CuGraph graph, const CuGraphNode *from,                     \
+                                                           const CuGraphNode *to, const CuEdge *edges, size_t count))  \
+    X(stream_partition,     cuStreamGetGreenCtx,          (CuStream stream, CuGreenContext *partition))                \
+    X(partition_resource,   cuGreenCtxGetDevResource,     (CuGreenContext partition, CuResource *resource, int type))
 // clang-format on
 
 // One GPU, through its primary context, which it shares with other CUDA code in the process.
 typedef struct Gpu {
 #define X(name, symbol, parameters) CuResult(*name) parameters; // NOLINT(bugprone-macro-parentheses)
     DRIVER_FUNCTIONS(X)
+    NEWER_DRIVER_FUNCTIONS(X)
 #undef X
     int device;
     CuContext context;
@@ -116,14 +161,23 @@ typedef struct Gpu {
     int multiprocessors;
     int sm;             // the compute capability, such as 90
     int driver_version; // the newest CUDA that it runs, such as 13000
+    bool is_unusable;   // when it was not found: the cause is the driver, and not that there is no GPU
 } Gpu;
 
 bool gpu_find(Gpu *gpu, int ordinal, Error *err); // enough to ask about it; holds nothing
 // Lets one that was found run work. Its context stays until the process ends, as making one takes a long time.
 bool gpu_open(Gpu *gpu, Error *err);
-// Driver calls go between these two, which leave the thread's own context as it was.
-void gpu_enter(const Gpu *gpu);
-void gpu_leave(const Gpu *gpu);
+
+// What a thread had before it entered the GPU.
+typedef struct GpuVisit {
+    const Gpu *gpu;
+    int capture_mode;
+} GpuVisit;
+
+// Driver calls go between these two, which leave the thread as it was. Such calls do not disturb a stream that other
+// code is capturing, in this thread or another.
+GpuVisit gpu_enter(const Gpu *gpu);
+void gpu_leave(GpuVisit visit);
 
 int gpu_attribute(const Gpu *gpu, int attribute);
 // True for success; else sets `err` to "cannot <action>: <the driver's words>".

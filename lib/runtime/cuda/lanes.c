@@ -65,31 +65,27 @@ static void add_waits(Task *tasks, Footprint *footprints, int at, const int *nee
             if (needs[lane] > done[lane]) latest = MAX(latest, needs[lane]);
         if (latest < 0) return;
         tasks[at].after[tasks[latest].lane] = latest;
-        tasks[latest].awaited = true;
         for (int lane = 0; lane < LANE_COUNT; lane++) done[lane] = MAX(done[lane], footprints[latest].done[lane]);
     }
 }
 
-void lanes_assign(Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
+void lanes_assign(Arena *scratch, Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
                   void *const *const buffers[2]) {
-    Arena arena = {0};
-    Footprint *footprints = NEW_ARRAY(&arena, Footprint, count);
+    Footprint *footprints = NEW_ARRAY(scratch, Footprint, count);
     int tails[LANE_COUNT], beyond[LANE_COUNT], needs[LANE_COUNT];
     for (int lane = 0; lane < LANE_COUNT; lane++) tails[lane] = beyond[lane] = -1;
     for (int at = 0; at < count; at++) {
         Task *task = &tasks[at];
         if (at > WINDOW) beyond[tasks[at - WINDOW - 1].lane] = at - WINDOW - 1;
-        collect_ranges(&arena, &footprints[at], task->variant, program, values, buffers[task->pass % 2]);
+        collect_ranges(scratch, &footprints[at], task->variant, program, values, buffers[task->pass % 2]);
         find_needs(tasks, footprints, at, beyond, needs);
         task->lane = pick_lane(needs, tails, lane_limit);
-        task->awaited = false;
         int tail = tails[task->lane];
         for (int lane = 0; lane < LANE_COUNT; lane++) {
-            task->after[lane] = -1;
+            task->after[lane] = lane == task->lane ? tail : -1;
             footprints[at].done[lane] = tail < 0 ? -1 : footprints[tail].done[lane];
         }
         add_waits(tasks, footprints, at, needs);
         footprints[at].done[task->lane] = tails[task->lane] = at;
     }
-    arena_free(&arena);
 }

@@ -1,4 +1,4 @@
-// Spreads a segment's kernels over a few streams, so that independent branches run side by side.
+// Spreads a segment's kernels over a few lanes, so that independent branches run side by side.
 #pragma once
 #include "runtime/cuda/queue.h"
 
@@ -7,12 +7,11 @@ typedef struct Task {
     int kernel, pass;
     const Variant *variant;
     int first_call, call_count;
-    int lane;
-    int after[LANE_COUNT]; // the task on each other lane that it must wait for, or -1
-    bool awaited;          // a task on another lane waits for it
+    int lane;              // which has a workspace and counters of its own
+    int after[LANE_COUNT]; // the task on each lane that it must wait for, or -1
 } Task;
 
 // Sets each task's lane, below the limit, and its waits. Two tasks depend on each other when one writes memory that the
 // other uses. `buffers` has the addresses for even passes and for odd ones.
-void lanes_assign(Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
+void lanes_assign(Arena *scratch, Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
                   void *const *const buffers[2]);

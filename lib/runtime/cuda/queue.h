@@ -4,20 +4,19 @@
 #include "runtime/cuda/call.h"
 #include "runtime/cuda/graphs.h"
 
-enum { LANE_COUNT = 4 }; // the most branches that run side by side
-
 typedef struct GpuDevice {
     Gpu gpu;
-    Arena arena;
     const Program *program;
-    Loaded *modules;
+    Loaded modules[];
 } GpuDevice;
 
 typedef struct GpuQueue {
     const GpuDevice *device;
     const Gpu *gpu;
-    CuStream own, stream;       // `stream` is where work goes now
-    CuStream lanes[LANE_COUNT]; // graphs are captured on these
+    Gpu part;                // the GPU, with only the multiprocessors that `stream` may use
+    CuStream own, stream;    // `stream` is where work goes now
+    bool is_captured;        // the caller is recording that stream as a graph of its own
+    uint64_t bindings, runs; // so far
     CuEvent handover, marks[MARK_COUNT];
     Graphs graphs;
     bool busy;                 // work has been sent since the last wait
@@ -25,8 +24,7 @@ typedef struct GpuQueue {
     volatile uint32_t *faults; // in the host's memory: one for each kernel
 } GpuQueue;
 
-// The Backend's bind, run and unbind, for callers that have entered the GPU.
+// The Backend's bind and run, for callers that have entered the GPU.
 typedef struct GpuBinding GpuBinding;
 GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err);
 bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err);
-void segment_unbind(GpuQueue *queue, GpuBinding *binding);

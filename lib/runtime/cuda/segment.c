@@ -1,14 +1,23 @@
 // Runs a segment on the GPU: kernel by kernel at first, and as one CUDA graph once its sizes and addresses come again.
+#include "base/attempt.h"
+#include "runtime/cuda/fit.h"
 #include "runtime/cuda/lanes.h"
 #include "runtime/cuda/sweep.h"
 
-#include <string.h>
 #include <xxhash.h>
 
 enum { FEW_CALLS = 3 };    // these start sooner one by one, as they then overlap the run before
 enum { REPLAY_COUNT = 8 }; // callers often rotate among a few sets of inputs and outputs
 
+// A binding at one set of addresses.
+typedef struct Replay {
+    GraphKey key;
+    uint64_t last_use; // in the queue's count of runs; 0 before its first
+    KeptGraph *kept;   // its graph, unless that has since been taken for another key
+} Replay;
+
 struct GpuBinding {
+    uint64_t number, last_use;
     const int64_t *values;
     Sweep sweep;
     LIST(Task) tasks;
@@ -25,7 +34,7 @@ static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, T
     const Variant *variant = task.variant;
     const int64_t *values = binding->sweep.values;
     task.first_call = binding->calls.count;
-    if (!calls_add(&binding->calls, arena, queue->gpu, variant, device->modules, values, err)) return false;
+    if (!calls_add(&binding->calls, arena, &queue->part, variant, device->modules, values, err)) return false;
     task.call_count = binding->calls.count - task.first_call;
     if (task.call_count == 0) return true;
     LIST_PUSH(arena, binding->tasks, task);
@@ -44,9 +53,10 @@ static bool add_pass(const GpuQueue *queue, Arena *arena, GpuBinding *binding, c
                      Error *err) {
     sweep_enter(&binding->sweep, pass);
     for (int kernel = segment->first; kernel < segment->first + segment->count;) {
-        const Variant *variant = variant_for(queue->device->program->kernels.items[kernel].code, binding->sweep.values);
-        if (!variant) return error_set(err, "the plan has no code for kernel %d at these sizes", kernel);
-        if (!add_task(queue, arena, binding, (Task){.kernel = kernel, .pass = pass, .variant = variant}, err))
+        const Variant *variant = fit_variant(&queue->part, &queue->device->program->kernels.items[kernel],
+                                             queue->device->modules, binding->sweep.values, err);
+        if (!variant ||
+            !add_task(queue, arena, binding, (Task){.kernel = kernel, .pass = pass, .variant = variant}, err))
             return false;
         kernel += variant->span;
     }
@@ -56,6 +66,7 @@ static bool add_pass(const GpuQueue *queue, Arena *arena, GpuBinding *binding, c
 GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
     const size_t shared_workspace_limit = 32 << 20; // a kernel that needs more fills the GPU by itself
     GpuBinding *binding = NEW(arena, GpuBinding);
+    binding->number = ++queue->bindings;
     binding->values = segment->values;
     binding->sweep = sweep_new(arena, queue->device->program, segment);
     for (int pass = 0; pass < binding->sweep.passes; pass++)
@@ -65,10 +76,6 @@ GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, 
     return binding;
 }
 
-void segment_unbind(GpuQueue *queue, GpuBinding *binding) {
-    for (int i = 0; i < REPLAY_COUNT; i++) graphs_drop(&queue->graphs, queue->gpu, &binding->replays[i]);
-}
-
 static uint64_t addresses_key(const GpuBinding *binding, const SegmentRun *run) {
     uint64_t key = XXH3_64bits(&run->workspace, sizeof run->workspace);
     LIST_EACH (buffer, binding->buffers) key = XXH3_64bits_withSeed(&run->buffers[*buffer], sizeof(void *), key);
@@ -76,117 +83,138 @@ static uint64_t addresses_key(const GpuBinding *binding, const SegmentRun *run) 
 }
 
 // The entry for a set of addresses. A new one takes the place of the one that has been unused longest.
-static Replay *find_replay(GpuQueue *queue, GpuBinding *binding, uint64_t key) {
+static Replay *find_replay(GpuBinding *binding, uint64_t addresses) {
     Replay *oldest = binding->replays;
     for (Replay *replay = binding->replays; replay < binding->replays + REPLAY_COUNT; replay++) {
-        if (replay->last_use && replay->key == key) return replay;
+        if (replay->last_use && replay->key.addresses == addresses) return replay;
         if (replay->last_use < oldest->last_use) oldest = replay;
     }
-    graphs_drop(&queue->graphs, queue->gpu, oldest);
-    *oldest = (Replay){.key = key, .launches = binding->calls.count};
+    *oldest = (Replay){.key = {binding->number, addresses}};
     return oldest;
 }
 
-static bool place_calls(const GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+// One run of a binding.
+typedef struct Runner {
+    GpuQueue *queue;
+    GpuBinding *binding;
+    const SegmentRun *run;
+    Arena scratch;
+} Runner;
+
+static bool place_task(const Runner *runner, const Task *task, Error *err) {
+    const GpuQueue *queue = runner->queue;
+    GpuBinding *binding = runner->binding;
+    if (task == binding->tasks.items || task->pass != task[-1].pass) sweep_enter(&binding->sweep, task->pass);
+    size_t lane = (size_t)task->lane;
+    Addresses addresses = {.buffers = binding->sweep.buffers[task->pass % 2],
+                           .workspace = (char *)runner->run->workspace + lane * binding->lane_bytes,
+                           .counters = queue->counters + lane * MAX_COUNTERS * sizeof(uint32_t),
+                           .fault = (CuAddress)&queue->faults[task->kernel]};
+    for (int i = 0; i < task->call_count; i++)
+        if (!call_place(queue->gpu, &binding->calls.items[task->first_call + i], &addresses, err)) return false;
+    return true;
+}
+
+// Gives the calls the run's addresses, if they lack them. Each task that `starts` does so as soon as it has its own.
+static bool place_calls(const Runner *runner, bool starts, Error *err) {
+    const GpuQueue *queue = runner->queue;
+    GpuBinding *binding = runner->binding;
+    bool has_moved = binding->placed != binding->current->key.addresses;
     binding->placed = 0;
-    sweep_place(&binding->sweep, queue->device->program, run->buffers);
+    if (has_moved) sweep_place(&binding->sweep, queue->device->program, runner->run->buffers);
     LIST_EACH (task, binding->tasks) {
-        if (task == binding->tasks.items || task->pass != task[-1].pass) sweep_enter(&binding->sweep, task->pass);
-        size_t lane = (size_t)task->lane;
-        Addresses addresses = {.buffers = binding->sweep.buffers[task->pass % 2],
-                               .workspace = (char *)run->workspace + lane * binding->lane_bytes,
-                               .counters = queue->counters + lane * MAX_COUNTERS * sizeof(uint32_t),
-                               .fault = (CuAddress)&queue->faults[task->kernel]};
-        for (int i = 0; i < task->call_count; i++)
-            if (!call_place(queue->gpu, &binding->calls.items[task->first_call + i], &addresses, err)) return false;
+        if (has_moved && !place_task(runner, task, err)) return false;
+        for (int i = 0; starts && i < task->call_count; i++)
+            if (!call_start(queue->gpu, &binding->calls.items[task->first_call + i], queue->stream, err)) return false;
     }
-    binding->placed = binding->current->key;
+    binding->placed = binding->current->key.addresses;
     return true;
 }
 
-// Makes `lane` wait for all that has been sent to `other`.
-static CuResult follow(const GpuQueue *queue, CuStream lane, CuStream other) {
-    CuResult result = queue->gpu->event_record(queue->handover, other);
-    return result ? result : queue->gpu->stream_wait(lane, queue->handover, 0);
+static void link_calls(GpuBinding *binding, const Task *task) {
+    Call *calls = &binding->calls.items[task->first_call];
+    calls->after_count = 0;
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        if (task->after[lane] < 0) continue;
+        const Task *earlier = &binding->tasks.items[task->after[lane]];
+        calls->after[calls->after_count++] = earlier->first_call + earlier->call_count - 1;
+    }
+    for (int i = 1; i < task->call_count; i++) {
+        calls[i].after[0] = task->first_call + i - 1;
+        calls[i].after_count = 1;
+    }
 }
 
-static bool capture_task(const GpuQueue *queue, const GpuBinding *binding, int at, CuEvent *ends, Error *err) {
-    const Gpu *gpu = queue->gpu;
-    const Task *task = &binding->tasks.items[at];
-    CuStream stream = queue->lanes[task->lane];
-    CuResult result = 0;
-    for (int lane = 0; !result && lane < LANE_COUNT; lane++)
-        if (task->after[lane] >= 0) result = gpu->stream_wait(stream, ends[task->after[lane]], 0);
-    for (int i = 0; !result && i < task->call_count; i++)
-        if (!call_start(gpu, &binding->calls.items[task->first_call + i], stream, err)) return false;
-    if (!result && task->awaited) result = gpu->event_create(&ends[at], CU_EVENT_NO_TIMING);
-    if (!result && task->awaited) result = gpu->event_record(ends[at], stream);
-    return gpu_check(gpu, result, "order two kernels", err);
+// Says which calls wait for which. One that changes its lane has to be placed again.
+static bool order_calls(void *context, Error *err) {
+    Runner *runner = context;
+    GpuBinding *binding = runner->binding;
+    const Program *program = runner->queue->device->program;
+    const Task *before = arena_copy(&runner->scratch, binding->tasks.items, binding->tasks.count * sizeof(Task));
+    uint64_t placed = binding->placed;
+    binding->placed = 0;
+    sweep_place(&binding->sweep, program, runner->run->buffers);
+    lanes_assign(&runner->scratch, binding->tasks.items, binding->tasks.count, binding->lane_limit, program,
+                 binding->values, binding->sweep.buffers);
+    binding->placed = placed;
+    LIST_EACH (task, binding->tasks) {
+        if (task->lane != before[task - binding->tasks.items].lane) binding->placed = 0;
+        link_calls(binding, task);
+    }
+    return place_calls(runner, false, err);
 }
 
-static bool capture(const GpuQueue *queue, const GpuBinding *binding, CuGraphExec *graph, Error *err) {
-    const Gpu *gpu = queue->gpu;
-    const CuStream *lanes = queue->lanes;
-    if (!gpu_check(gpu, gpu->capture_begin(lanes[0], CU_CAPTURE_RELAXED), "capture a CUDA graph", err)) return false;
-    Arena arena = {0};
-    CuEvent *ends = NEW_ARRAY(&arena, CuEvent, binding->tasks.count);
-    bool ok = true;
-    for (int i = 1; ok && i < LANE_COUNT; i++) ok = gpu_check(gpu, follow(queue, lanes[i], lanes[0]), "fork", err);
-    for (int at = 0; ok && at < binding->tasks.count; at++) ok = capture_task(queue, binding, at, ends, err);
-    for (int i = 1; ok && i < LANE_COUNT; i++) ok = gpu_check(gpu, follow(queue, lanes[0], lanes[i]), "join", err);
-    ok = capture_finish(gpu, lanes[0], ok, graph, err);
-    for (int at = 0; at < binding->tasks.count; at++)
-        if (ends[at]) gpu->event_destroy(ends[at]);
-    arena_free(&arena);
-    return ok;
-}
-
-static bool make_graph(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
-    const Program *program = queue->device->program;
-    sweep_place(&binding->sweep, program, run->buffers);
-    lanes_assign(binding->tasks.items, binding->tasks.count, binding->lane_limit, program, binding->values,
-                 binding->sweep.buffers);
-    if (!place_calls(queue, binding, run, err) || !capture(queue, binding, &binding->current->graph, err)) return false;
-    graphs_add(&queue->graphs, binding->current);
-    return true;
-}
-
-static bool start_calls(const GpuQueue *queue, const GpuBinding *binding, Error *err) {
-    LIST_EACH (call, binding->calls)
-        if (!call_start(queue->gpu, call, queue->stream, err)) return false;
+// Gives the current replay a graph, if there is room.
+static bool take_graph(Runner *runner, uint64_t since, Error *err) {
+    GpuQueue *queue = runner->queue;
+    GpuBinding *binding = runner->binding;
+    Replay *replay = binding->current;
+    if (!graphs_have_room(&queue->graphs, binding->calls.count, since)) return true;
+    bool ordered = attempt(&runner->scratch, order_calls, runner, err);
+    arena_free(&runner->scratch);
+    if (!ordered || !graphs_take(&queue->graphs, queue->gpu, &binding->calls, replay->key, since, &replay->kept, err))
+        return false;
+    if (replay->kept) replay->kept->last_use = replay->last_use;
     return true;
 }
 
 // Running a kernel many times changes at most the values that it stores in place, and never a size or an index.
-static bool profile(const GpuQueue *queue, const GpuBinding *binding, double *seconds, Error *err) {
-    const Gpu *gpu = queue->gpu;
-    if (!gpu_check(gpu, gpu->stream_synchronize(queue->stream), "run the plan", err)) return false;
+static bool profile(const Runner *runner, Error *err) {
+    const GpuQueue *queue = runner->queue;
+    const GpuBinding *binding = runner->binding;
+    if (!place_calls(runner, false, err)) return false;
     LIST_EACH (task, binding->tasks) {
         double taken;
-        if (!calls_time(gpu, &binding->calls.items[task->first_call], task->call_count, queue->lanes[0], &taken, err))
+        if (!calls_time(queue->gpu, &binding->calls.items[task->first_call], task->call_count, queue->stream, &taken,
+                        err))
             return false;
-        seconds[task->kernel] += taken;
+        runner->run->seconds[task->kernel] += taken;
     }
     return true;
 }
 
-// A caller who is capturing a graph of its own gets the kernels in it.
-static bool caller_is_capturing(const GpuQueue *queue) {
-    int status = 0;
-    if (queue->stream != queue->own) queue->gpu->capture_status(queue->stream, &status);
-    return status != 0;
+// A caller who is capturing gets the kernels in its own graph. A graph's nodes would not keep to a part of the GPU.
+static bool may_use_graph(const Runner *runner) {
+    const GpuQueue *queue = runner->queue;
+    return runner->binding->calls.count > FEW_CALLS && !runner->run->no_graph && !queue->is_captured &&
+           queue->part.multiprocessors == queue->gpu->multiprocessors;
 }
 
+// New addresses change few of a graph's nodes, so that is done at once. Making a graph, or changing all of one, takes
+// longer: the kernels start one by one first, and the graph is ready for the next run by the time that they end.
 bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
-    const Gpu *gpu = queue->gpu;
-    if (run->moved || !binding->current) binding->current = find_replay(queue, binding, addresses_key(binding, run));
+    Runner runner = {queue, binding, .run = run};
+    if (run->moved || !binding->current) binding->current = find_replay(binding, addresses_key(binding, run));
+    if (run->seconds) return profile(&runner, err);
     Replay *replay = binding->current;
-    bool as_graph = replay->last_use && binding->calls.count > FEW_CALLS && !run->no_graph && !run->seconds &&
-                    !caller_is_capturing(queue) && (replay->graph || graphs_make_room(&queue->graphs, gpu, replay));
-    graphs_note_run(&queue->graphs, replay);
-    if (as_graph)
-        return (replay->graph || make_graph(queue, binding, run, err)) &&
-               gpu_check(gpu, gpu->graph_launch(replay->graph, queue->stream), "launch a CUDA graph", err);
-    if (binding->placed != replay->key && !place_calls(queue, binding, run, err)) return false;
-    return run->seconds ? profile(queue, binding, run->seconds, err) : start_calls(queue, binding, err);
+    bool has_new_addresses = !replay->last_use;
+    uint64_t since = replay->last_use ?: binding->last_use;
+    replay->last_use = binding->last_use = ++queue->runs;
+    if (!since || !may_use_graph(&runner)) return place_calls(&runner, true, err);
+    if (has_new_addresses && graphs_serve_binding(&queue->graphs, binding->number) && !take_graph(&runner, since, err))
+        return false;
+    if (!graph_runs(replay->kept, replay->key))
+        return place_calls(&runner, true, err) && take_graph(&runner, since, err);
+    replay->kept->last_use = replay->last_use;
+    return call_graph_start(&replay->kept->graph, queue->gpu, queue->stream, err);
 }

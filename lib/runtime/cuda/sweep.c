@@ -1,5 +1,6 @@
 // Evaluates a segment's sizes anew for each pass, and trades its carried buffers on every other one.
 #include "runtime/cuda/sweep.h"
+#include "base/attempt.h"
 #include "program/schema.h"
 
 #include <string.h>
@@ -12,11 +13,12 @@ Sweep sweep_new(Arena *arena, const Program *program, const Segment *segment) {
     sweep.passes = (int)MIN(MAX(segment->values[sweep.repeat->passes->id], 0), MOST_PASSES);
     sweep.first = segment->values[sweep.repeat->counter->id];
 
-    Arena scratch = {0};
+    Arena scratch;
+    temporary_open(&scratch, arena);
     NeedsFinder finder = {.arena = arena, .found_in = NEW_ARRAY(&scratch, int, program->dims->nodes.count)};
     needs_begin(&finder, &sweep.needs);
     for (int i = 0; i < segment->count; i++) kernel_sizes(program, &kernels[i], needs_add, &finder);
-    arena_free(&scratch);
+    temporary_close(&scratch);
 
     sweep.symbols = NEW_ARRAY(arena, int64_t, program->dims->symbols.count);
     LIST_EACH (symbol, sweep.needs.symbols)
