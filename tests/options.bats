@@ -8,6 +8,7 @@ knows() {
     read -rd '' -a options <"$ROOT/tests/options/$2.txt" || true
     ((${#options[@]} > 40))
     for option in "${options[@]}"; do
+        [[ "$1 $option" != "plan-bench --profile=0" ]] || continue # a build option there, and its own flag here
         said=$("$1" "$option" --version 2>&1) || contains "$1 $option: $said" "has no meaning here" "try: leave it out: " || return
     done
 }
