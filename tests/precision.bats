@@ -16,3 +16,27 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
 @test "an empty cache, an operator that takes only FP32 and a 16-bit source all leave the products in 16 bits" {
     check half empty_cache operators narrow_sources
 }
+
+@test "a product with constant weights is quantized however it is spelt, and wherever its input comes from" {
+    check products spellings after_other_types convolutions
+}
+
+@test "products inside If, and beside quantized ones, are quantized" {
+    check products branches partly_quantized
+}
+
+@test "pruned weights stay zero, and INT4 blocks divide their axis" {
+    check products pruned blocks
+}
+
+@test "an 8-bit sum that could pass 32 bits is right" {
+    check products long_sums
+}
+
+@test "every opset upgrade agrees with ONNX Runtime, or is refused with the cause" {
+    check loadable upgrades refusals
+}
+
+@test "ONNX Runtime loads Q/DQ files under its default options, those of its own Attention too" {
+    check loadable optimized fused_attention
+}

@@ -91,7 +91,8 @@ static const Statistics *manifest_statistics(Job *job, const OnnxModel *model) {
 static bool build_graph(Build *build, const OnnxModel *model, Graph *g, Error *err) {
     if (build->settings->int8 && !check_quantized(build, g, err)) return false;
     BuildOptions options = build->settings->options;
-    if (options.compile.half) options.compile.peaks = statistics_peaks(manifest_statistics(build->job, model), g);
+    if (options.compile.half)
+        options.compile.peaks = statistics_peaks(&g->arena, manifest_statistics(build->job, model), &g->named);
     for (int i = 0; i < build->targets.count; i++) {
         const char *listing = NULL;
         options.compile.listing = build->listing ? &listing : NULL;

@@ -129,10 +129,6 @@ static Value *gelu(Graph *g, Value *x, bool approximate) {
 static bool asks_for_tanh(const Node *n) { return ATTR_CHOICE(n, "approximate", "none", "tanh"); }
 static Value *lower_gelu(Graph *g, Node *n) { return gelu(g, input(n, 0), asks_for_tanh(n)); }
 
-static Value *lower_bias_gelu(Graph *g, Node *n) {
-    return gelu(g, add_optional(g, input(n, 0), optional_input(n, 1)), n->variant);
-}
-
 static Value *lower_quick_gelu(Graph *g, Node *n) {
     return activate(g, &(Activation){SWISH, 1, {attr_real(n, "alpha", 1.702)}}, input(n, 0));
 }
@@ -166,9 +162,9 @@ const Operator activation_operators[] = {
     OPERATOR("GeGLU", lower_gated),
     OPERATOR("SwiGLU", lower_gated, SWISH),
     OPERATOR("PRelu", lower_prelu),
-    OPERATOR(MICROSOFT "Gelu", lower_gelu),
-    OPERATOR(MICROSOFT "BiasGelu", lower_bias_gelu),
-    OPERATOR(MICROSOFT "FastGelu", lower_bias_gelu, true),
+    OPERATOR(MICROSOFT "Gelu", lower_by_parts),
+    OPERATOR(MICROSOFT "BiasGelu", lower_by_parts),
+    OPERATOR(MICROSOFT "FastGelu", lower_by_parts),
     OPERATOR(MICROSOFT "QuickGelu", lower_quick_gelu),
     {0},
 };

@@ -88,58 +88,33 @@ static Value *lower_attention(Graph *g, Node *n) {
     return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
 }
 
-// ONNX Runtime's masks: the keys' lengths, those and then their starts, or flags [batch, (queries,) keys].
+// ONNX Runtime's masks: the keys' lengths, or flags [batch, (queries,) keys].
 static Value *padding_mask(Graph *g, Value *mask, const Value *scores) {
     Dim batch = scores->shape.dims[0];
     if (mask->shape.rank == 2) mask = insert_axis(g, mask, 1);
     if (mask->shape.rank == 3) return insert_axis(g, less(g, like(g, mask, 0), mask), 1);
     if (mask->shape.rank != 1) graph_fail(g, "a mask of %d axes is not supported", mask->shape.rank);
     Value *keys = count_up(g, last_size(scores), mask->type);
-    if (last_size(mask) != dim_muli(batch, 2))
-        return less(g, keys, along_axis(g, reshape(g, mask, SHAPE(batch)), 0, 4));
-    Value *ends = along_axis(g, span(g, mask, 0, dim(g, 0), batch), 0, 4);
-    return both(g, less(g, keys, ends), at_most(g, along_axis(g, span(g, mask, 0, batch, batch), 0, 4), keys));
+    return less(g, keys, along_axis(g, reshape(g, mask, SHAPE(batch)), 0, 4));
 }
 
-static Value *attend_masked(Graph *g, const Node *n, Value *const *qkv, Value *mask, Value *bias) {
+// As in ONNX Runtime, the first query follows the past, and the last sees every key however many those are.
+static Value *earlier_keys(Graph *g, const Value *scores, Dim past) {
+    Dim queries = scores->shape.dims[2];
+    Value *lead = lead_of_keys(g, scores, size_as(g, past, TYPE_I64)), *earlier = at_most(g, lead, like(g, lead, 0));
+    if (dim_add(past, queries) == last_size(scores)) return earlier;
+    return either(g, earlier, equal(g, iota(g, lead->shape, 0), size_as(g, dim_addi(queries, -1), TYPE_I64)));
+}
+
+static Value *attend_masked(Graph *g, const Node *n, Value *const *qkv, Value *mask, Value *bias, Dim past) {
     Value *scores = add_optional(g, scaled_scores(g, n, qkv[0], qkv[1]), bias);
     if (mask) {
         Value *penalty = like(g, scores, attr_real(n, "mask_filter_value", -10000));
         scores = add(g, scores, where(g, padding_mask(g, mask, scores), like(g, scores, 0), penalty));
     }
-    if (attr_flag(n, "unidirectional", false)) {
-        Value *lead = lead_of_keys(g, scores, size_as(g, dim_sub(last_size(scores), scores->shape.dims[2]), TYPE_I64));
-        scores = where(g, at_most(g, lead, like(g, lead, 0)), scores, like(g, scores, -INFINITY));
-    }
+    if (attr_flag(n, "unidirectional", false))
+        scores = where(g, earlier_keys(g, scores, past), scores, like(g, scores, -INFINITY));
     return join_heads(g, weigh_values(g, softmax(g, scores, 1U << 3), qkv[2]));
-}
-
-// Over Q, K and V side by side in `projected`, with past keys and values stacked in one tensor.
-static Value *attend_projected(Graph *g, Node *n, Value *projected, Value *mask, Value *past, Value *bias) {
-    if (attr_flag(n, "do_rotary", false) || attr_flag(n, "past_present_share_buffer", false))
-        graph_fail(g, "do_rotary and past_present_share_buffer are not supported");
-    if (projected->shape.rank != 3 || (past && past->shape.rank != 5)) graph_fail(g, "an input has the wrong rank");
-    Sizes widths = sizes_operand(n, n->inputs.count, "qkv_hidden_sizes");
-    if (widths.count != 3) widths = new_sizes(g, 3);
-    for (int i = 0; i < 3; i++)
-        if (!widths.at[i]) widths.at[i] = dim_divi(last_size(projected), 3);
-    Value **qkv = split_by_sizes(g, projected, 2, widths).items;
-    for (int i = 0; i < 3; i++) qkv[i] = split_heads(g, qkv[i], attr_count(n, "num_heads", 0));
-    for (int i = 0; i < 2 && past; i++) qkv[1 + i] = after_past(g, pick(g, past, 0, dim(g, i)), qkv[1 + i]);
-    if (wants_output(n, 1)) set_output(n, 1, stack(g, qkv + 1, 2, 0));
-    return attend_masked(g, n, qkv, mask, bias);
-}
-
-static Value *lower_fused_attention(Graph *g, Node *n) {
-    Value *projected = cast(g, matrix_product(g, input(n, 0), input(n, 1)), input(n, 0)->type);
-    projected = add_optional(g, projected, optional_input(n, 2));
-    return attend_projected(g, n, projected, optional_input(n, 3), optional_input(n, 4), optional_input(n, 5));
-}
-
-static Value *lower_quantized_attention(Graph *g, Node *n) {
-    Value *sums = integer_product(g, input(n, 0), optional_input(n, 6), input(n, 1), optional_input(n, 7));
-    Value *projected = scale_sums(g, sums, input(n, 3), input(n, 4), input(n, 2));
-    return attend_projected(g, n, projected, optional_input(n, 5), optional_input(n, 8), NULL);
 }
 
 static Value *lower_multi_head_attention(Graph *g, Node *n) {
@@ -157,7 +132,8 @@ static Value *lower_multi_head_attention(Graph *g, Node *n) {
         start = dim_add(start, width);
         if (i) set_output(n, i, qkv[i] = after_past(g, optional_input(n, 5 + i), qkv[i]));
     }
-    return attend_masked(g, n, qkv, optional_input(n, 4), optional_input(n, 5));
+    Dim past = optional_input(n, 6) ? ranked_input(n, 6, 4, 4)->shape.dims[2] : dim(g, 0);
+    return attend_masked(g, n, qkv, optional_input(n, 4), optional_input(n, 5), past);
 }
 
 // Turns pairs on the last axis of x [batch, heads, length, size] by angles [batch, length, pairs].
@@ -180,8 +156,19 @@ static Value *lower_rotary_embedding(Graph *g, Node *n) {
     for (int i = 0; i < 2; i++)
         caches[i] = optional_input(n, 3) ? take(g, ranked_input(n, 1 + i, 2, 2), 0, ranked_input(n, 3, 2, 2))
                                          : ranked_input(n, 1 + i, 3, 3);
+    int64_t turned = attr_int(n, "rotary_embedding_dim", 0);
+    for (int i = 0; i < 2 && turned > 0; i++) caches[i] = span(g, caches[i], 2, dim(g, 0), dim(g, turned / 2));
     Value *y = rotate(g, x, caches[0], caches[1], attr_flag(n, "interleaved", false));
     return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
+}
+
+// ONNX Runtime takes a cache's rows to be as long as the pairs that it turns, even where the cache is wider.
+static Value *rotary_cache(const Node *n, int at) {
+    Graph *g = n->g;
+    Value *cache = ranked_input(n, at, 2, 2);
+    Dim rows = cache->shape.dims[0], pairs = dim(g, attr_int(n, "rotary_embedding_dim", 0) / 2);
+    if (pairs->value <= 0 || pairs == last_size(cache)) return cache;
+    return reshape(g, span(g, flatten(g, cache), 0, dim(g, 0), dim_mul(rows, pairs)), SHAPE(rows, pairs));
 }
 
 // Positions are given for every token, or as the first one's alone.
@@ -194,7 +181,7 @@ static Value *lower_fused_rotary_embedding(Graph *g, Node *n) {
         x = heads_input(n, 0, "num_heads");
     if (positions->shape.rank < 2)
         positions = add_optional(g, iota(g, SHAPE(dim(g, 1), x->shape.dims[2]), 1), scalar_input(n, 1));
-    Value *y = LOWER_AS(n, "RotaryEmbedding", x, cosines, input(n, 3), positions);
+    Value *y = LOWER_AS(n, "RotaryEmbedding", x, rotary_cache(n, 2), rotary_cache(n, 3), positions);
     return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
 }
 
@@ -252,8 +239,8 @@ const Operator attention_operators[] = {
     OPERATOR("RotaryEmbedding", lower_rotary_embedding),
     OPERATOR("LinearAttention", lower_linear_attention),
     OPERATOR(MICROSOFT "RotaryEmbedding", lower_fused_rotary_embedding, .note = "without packed batches"),
-    OPERATOR(MICROSOFT "Attention", lower_fused_attention, .note = "without do_rotary or a shared past buffer"),
-    OPERATOR(MICROSOFT "QAttention", lower_quantized_attention, .note = "without do_rotary or a shared past buffer"),
+    OPERATOR(MICROSOFT "Attention", lower_by_parts, .note = "without do_rotary or a shared past buffer"),
+    OPERATOR(MICROSOFT "QAttention", lower_by_parts, .note = "without do_rotary or a shared past buffer"),
     OPERATOR(MICROSOFT "MultiHeadAttention", lower_multi_head_attention,
              .note = "without packed inputs or a shared past buffer"),
     {0},

@@ -12,6 +12,7 @@ typedef struct Arm {
     bool continued; // with the rest of the enclosing graph
     Block *block;
     Items results;
+    ExposedTensors exposed;
     bool lowered, ranks_differ;
     Error *failure;
 } Arm;
@@ -29,6 +30,7 @@ static void lower_arm(Graph *g, void *context) {
     Frame *rest = arm->continued ? copy_frames(w, w->frame) : NULL;
     arm->block = block_open(g);
     w->assumed = &arm->assumption;
+    w->exposed = (ExposedTensors){0};
     arm->results = run_frames(w, arm_frame(arm->node, arm->assumption.holds, rest, (rest ? rest : w->frame)->scope));
 }
 
@@ -40,6 +42,7 @@ static Arm *try_arm(const Node *n, Dim condition, bool holds, bool continued) {
     Arm *arm = NEW(&g->arena, Arm);
     *arm = (Arm){w, n, {w->assumed, condition, holds}, continued, .failure = NEW(&g->arena, Error)};
     arm->lowered = graph_try(g, lower_arm, arm, arm->failure);
+    arm->exposed = w->exposed;
     arm->ranks_differ = !arm->lowered && w->ranks_differ;
     if (!arm->lowered) add_node_context(w, arm->failure);
     before.lowered = w->lowered;
@@ -64,19 +67,27 @@ static bool arms_alike(Arm *const *arms) {
     return true;
 }
 
-static void close_arm(Graph *g, const Arm *arm, const Arm *other) {
+static void close_arm(Graph *g, Arm *const *arms, int side, ExposedPairs exposed) {
+    const Arm *arm = arms[side], *other = arms[!side];
     Values results = {0};
     g->block = arm->block;
     for (int i = 0; i < arm->results.count; i++) push_item(g, &results, arm->results.items[i], other->results.items[i]);
+    LIST_EACH (pair, exposed) LIST_PUSH(&g->arena, results, pair->values[side]);
     block_close(g, arm->block, results.items, results.count);
 }
 
 static Items join_arms(Graph *g, Dim condition, Arm *const *arms) {
-    close_arm(g, arms[0], arms[1]);
-    close_arm(g, arms[1], arms[0]);
+    ExposedTensors *outer = &arms[0]->walk->exposed;
+    ExposedPairs exposed = pair_exposed(g, (Block *[]){arms[0]->block, arms[1]->block},
+                                        (const ExposedTensors *[]){&arms[0]->exposed, &arms[1]->exposed}, outer);
+    close_arm(g, arms, 0, exposed);
+    close_arm(g, arms, 1, exposed);
     Value *control = branch(g, condition, arms[0]->block, arms[1]->block);
     Values results = {0};
     for (int i = 0; i < arms[0]->block->results.count; i++) LIST_PUSH(&g->arena, results, result(g, control, i));
+    for (int i = 0; i < exposed.count; i++)
+        LIST_PUSH(&g->arena, *outer,
+                  (Exposed){exposed.items[i].name, results.items[results.count - exposed.count + i]});
     return items_like(g, arms[0]->results, results.items);
 }
 

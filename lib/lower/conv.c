@@ -39,16 +39,6 @@ static Value *lower_conv(Graph *g, Node *n) {
     return finish(g, convolve(g, x, w, &window, attr_count(n, "group", 1)), optional_input(n, 2), x->type);
 }
 
-static Value *lower_fused_conv(Graph *g, Node *n) {
-    Value *y = add_optional(g, lower_conv(g, n), optional_input(n, 3));
-    if (!has_attr(n, "activation")) return y;
-    Activation how = named_activation(g, onnx_string(n->proto, "activation", ""));
-    size_t count = 0;
-    const float *parameters = onnx_floats(n->proto, "activation_params", &count);
-    for (size_t i = 0; parameters && i < MIN(count, 2); i++) how.parameters[i] = parameters[i];
-    return activate(g, &how, y);
-}
-
 // A transposed convolution's padding cuts its output. Where the output size is set instead, the padding follows.
 static void size_transposed(const Node *n, Window *window, int k) {
     Graph *g = n->g;
@@ -133,6 +123,6 @@ const Operator conv_operators[] = {
     OPERATOR("ConvTranspose", lower_conv_transpose),
     OPERATOR("CausalConvWithState", lower_causal_conv),
     OPERATOR("Col2Im", lower_col2im),
-    OPERATOR(MICROSOFT "FusedConv", lower_fused_conv),
+    OPERATOR(MICROSOFT "FusedConv", lower_by_parts),
     {0},
 };

@@ -41,6 +41,8 @@
 FAMILIES(X)
 #undef X
 
+Value *lower_by_parts(Graph *g, Node *n); // for the rows of the nodes that unfuse.h takes apart
+
 // An activation that another operator names in an attribute.
 typedef struct Activation {
     int kind, parameter_count;

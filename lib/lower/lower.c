@@ -30,15 +30,25 @@ static void lower_graph(Graph *g, void *context) {
     Items results = run_frames(w, graph_frame(w, NULL, graph, add_inputs(g, graph, lowering->ranges)));
     g->origin = NULL;
     add_outputs(g, graph, results);
+    LIST_EACH (tensor, w->exposed) map_put(&g->named, tensor->name, tensor->value);
 }
 
-Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err) {
+static Graph *lower_whole(const OnnxModel *model, const ShapeRanges *ranges, Map *own, Error *err) {
     Graph *g = graph_new();
-    Lowering lowering = {.walk = {.g = g, .model = model}, .ranges = ranges ? ranges : &any_shapes};
+    if (own) *own = (Map){.arena = &g->arena};
+    Lowering lowering = {.walk = {.g = g, .model = model, .own = own}, .ranges = ranges};
     if (graph_try(g, lower_graph, &lowering, err)) return g;
     add_node_context(&lowering.walk, err);
     graph_free(g);
     return NULL;
+}
+
+Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err) {
+    return lower_whole(model, ranges ? ranges : &any_shapes, NULL, err);
+}
+
+Graph *lower_with_branches(const OnnxModel *model, Map *own, Error *err) {
+    return lower_whole(model, &any_shapes, own, err);
 }
 
 bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err) {

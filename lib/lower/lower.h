@@ -23,6 +23,11 @@ Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err
 bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err);
 bool lower_draws(const OnnxNode *node); // it may draw random numbers, which in a plan are the same on every run
 
+// As lower_model, but `named` holds the tensors inside the branches of If too, whose names must all differ. Each is one
+// more result of the If, which is empty when the other branch runs. `own` is set to map every name to its value in its
+// own block.
+Graph *lower_with_branches(const OnnxModel *model, Map *own, Error *err);
+
 InputSpecs graph_input_specs(Graph *g); // in the graph's arena
 
 typedef struct Unsupported {

@@ -44,15 +44,12 @@ static Value *lower_layer_norm(Graph *g, Node *n) {
     return affine(g, norm.y, scale, optional_input(n, 2), norm.mean ? x->type : scale->type);
 }
 
-static Value *lower_skip_layer_norm(Graph *g, Node *n) {
-    bool centre = n->variant == CENTRED;
-    Value *x = add_optional(g, ranked_input(n, 0, 1, MAX_RANK), optional_input(n, centre ? 4 : 3));
-    x = add(g, x, input(n, 1));
-    Normalized norm = normalize(g, x, 1U << last_axis(x), attr_real(n, "epsilon", 1e-12), centre);
-    set_output(n, 1, norm.mean);
+static Value *lower_skip_rms_norm(Graph *g, Node *n) {
+    Value *x = add(g, add_optional(g, ranked_input(n, 0, 1, MAX_RANK), optional_input(n, 3)), input(n, 1));
+    Normalized norm = normalize(g, x, 1U << last_axis(x), attr_real(n, "epsilon", 1e-12), false);
     set_output(n, 2, norm.inverse_deviation);
     set_output(n, 3, x);
-    return affine(g, norm.y, input(n, 2), centre ? optional_input(n, 3) : NULL, x->type);
+    return affine(g, norm.y, input(n, 2), NULL, x->type);
 }
 
 static Value *lower_embed_layer_norm(Graph *g, Node *n) {
@@ -152,8 +149,8 @@ const Operator norm_operators[] = {
     OPERATOR("MeanVarianceNormalization", lower_mean_variance_norm),
     OPERATOR("LpNormalization", lower_lp_norm),
     OPERATOR("LRN", lower_lrn),
-    OPERATOR(MICROSOFT "SkipLayerNormalization", lower_skip_layer_norm, CENTRED),
-    OPERATOR(MICROSOFT "SkipSimplifiedLayerNormalization", lower_skip_layer_norm, RMS),
+    OPERATOR(MICROSOFT "SkipLayerNormalization", lower_by_parts),
+    OPERATOR(MICROSOFT "SkipSimplifiedLayerNormalization", lower_skip_rms_norm),
     OPERATOR(MICROSOFT "EmbedLayerNormalization", lower_embed_layer_norm),
     {0},
 };

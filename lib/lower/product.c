@@ -44,13 +44,6 @@ static Value *lower_gemm(Graph *g, Node *n) {
     return c && beta != 0 ? add(g, y, broadcast(g, scaled(g, c, beta), y->shape)) : y;
 }
 
-static Value *lower_fused_gemm(Graph *g, Node *n) {
-    Activation how = named_activation(g, onnx_string(n->proto, "activation", ""));
-    how.parameters[0] = attr_real(n, "activation_alpha", how.parameters[0]);
-    how.parameters[1] = attr_real(n, "activation_beta", attr_real(n, "activation_gamma", how.parameters[1]));
-    return activate(g, &how, lower_gemm(g, n));
-}
-
 // Each row's chosen matrices are gathered inside the sum, so they are never copied out.
 static Value *lower_grouped_matmul(Graph *g, Node *n) {
     Value *x = ranked_input(n, 0, 2, 2), *weights = ranked_input(n, 1, 3, 3), *groups = ranked_input(n, 2, 2, 2);
@@ -95,6 +88,6 @@ const Operator product_operators[] = {
     OPERATOR("GroupedMatMul", lower_grouped_matmul),
     OPERATOR("Det", lower_det),
     OPERATOR(MICROSOFT "FusedMatMul", lower_gemm),
-    OPERATOR(MICROSOFT "FusedGemm", lower_fused_gemm),
+    OPERATOR(MICROSOFT "FusedGemm", lower_by_parts),
     {0},
 };

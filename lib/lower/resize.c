@@ -12,6 +12,7 @@ typedef struct Resize {
     Rounding rounding;
     Filter filter;
     bool antialias, exclude_outside;
+    bool rounds_up_when_shrinking; // as opset 10 does
     double extrapolation;
 } Resize;
 
@@ -74,6 +75,9 @@ static Value *resize_axis(Graph *g, const Resize *how, const Scaling *s, Value *
         return remap_axis(g, x, s->axis, s->to, dim_divi(dim_axis(s->axis, s->to), s->factor));
     Value *coordinates = source_coordinates(g, how->transform, s);
     if (how->filter.kind != NEAREST) return interpolate(g, how, s, x, coordinates);
+    if (how->rounds_up_when_shrinking)
+        coordinates =
+            where(g, less(g, s->scale, like(g, s->scale, 1)), unary(g, SCALAR_CEIL, coordinates), coordinates);
     return take(g, x, s->axis, clamp_positions(g, round_coordinates(g, coordinates, how->rounding), s->from));
 }
 
@@ -165,11 +169,8 @@ static Value *lower_resize(Graph *g, Node *n) {
     Scaling scalings[MAX_RANK];
     int count = read_scalings(g, n, how.transform, scalings);
     Value *x = input(n, 0), *y = how.filter.kind == NEAREST ? x : to_float(g, x);
-    for (Scaling *s = scalings; s < scalings + count; s++) {
-        double known;
-        if (n->opset == 10 && known_reals(g, s->scale, &known, 1)) how.rounding = known < 1 ? CEIL : FLOOR;
-        y = resize_axis(g, &how, s, y);
-    }
+    how.rounds_up_when_shrinking = n->opset == 10;
+    for (Scaling *s = scalings; s < scalings + count; s++) y = resize_axis(g, &how, s, y);
     for (int i = 0; i < count && how.transform == CROP; i++) y = extrapolate(g, &how, &scalings[i], y);
     return y->type != x->type && !dtype_is_float(x->type) ? saturate(g, y, x->type) : cast(g, y, x->type);
 }

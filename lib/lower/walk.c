@@ -15,6 +15,9 @@ static void bind_name(Walk *w, Scope *scope, const char *name, Item item) {
     if (!*name) return;
     map_put(&scope->items, name, arena_copy(&w->g->arena, &item, sizeof item));
     if (scope == w->top && item.tensor) map_put(&w->g->named, name, item.tensor);
+    if (!scope->is_exposed || !item.tensor) return;
+    map_put(w->own, name, item.tensor);
+    LIST_PUSH(&w->g->arena, w->exposed, (Exposed){name, item.tensor});
 }
 
 static Item look_up(Walk *w, const Scope *scope, const char *name) {
@@ -43,6 +46,7 @@ Frame *graph_frame(Walk *w, Scope *outer, const OnnxGraph *graph, Items argument
     Frame *frame = NEW(&g->arena, Frame);
     *frame = (Frame){.scope = new_scope(w, outer), .graph = graph};
     if (!outer) w->top = frame->scope;
+    frame->scope->is_exposed = w->own && (!outer || (outer->is_exposed && onnx_is(w->node, "If")));
     w->lowered += NODES_A_SUBGRAPH + (int)graph->n_initializer;
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const OnnxTensor *tensor = graph->initializer[i];

@@ -1,5 +1,6 @@
 // The walk over a model's nodes, into its subgraphs and functions, and the scopes that give names their values.
 #pragma once
+#include "lower/exposed.h"
 #include "lower/node.h"
 
 // Calls, unrolled loops and branches lowered twice can multiply a model's nodes; past this many it is refused.
@@ -11,6 +12,7 @@ typedef struct Scope {
     Map items;
     const OnnxFunction *function; // that its nodes belong to, or NULL
     const OnnxNode *call;         // of that function
+    bool is_exposed;              // its names are among the walk's `exposed`
 } Scope;
 
 // A graph or function part way through. When it ends, its results become the outputs of the caller's node.
@@ -37,6 +39,8 @@ typedef struct Walk {
     Items results;        // of the outermost frame
     const OnnxNode *node; // being lowered, for errors
     const Assumption *assumed;
+    Map *own;               // lower_with_branches's, or NULL
+    ExposedTensors exposed; // named so far in the block being built
     int lowered;
     bool ranks_differ; // why the last failure came: branches gave results that cannot be joined
 } Walk;

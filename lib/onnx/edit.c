@@ -135,6 +135,12 @@ void onnx_set_int(OnnxModel *model, OnnxNode *node, const char *name, int64_t va
     attribute->has_i = true;
 }
 
+void onnx_set_ints(OnnxModel *model, OnnxNode *node, const char *name, const int64_t *values, size_t count) {
+    OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_INTS);
+    attribute->ints = arena_copy(&model->arena, values, count * sizeof *values);
+    attribute->n_ints = count;
+}
+
 void onnx_set_float(OnnxModel *model, OnnxNode *node, const char *name, float value) {
     OnnxAttribute *attribute = new_attribute(model, node, name, ATTRIBUTE_FLOAT);
     attribute->f = value;
@@ -152,6 +158,12 @@ void onnx_set_tensor(OnnxModel *model, OnnxNode *node, const char *name, const T
     tensor->raw_data.data = arena_alloc(&model->arena, tensor->raw_data.len);
     onnx_pack_tensor(value, tensor->raw_data.data);
     new_attribute(model, node, name, ATTRIBUTE_TENSOR)->t = tensor;
+}
+
+const char *onnx_add_constant(OnnxModel *model, OnnxGraph *graph, const char *name, const Tensor *value) {
+    OnnxNode *node = onnx_add_node(model, graph, "Constant", NAMES(NULL), name);
+    onnx_set_tensor(model, node, "value", value);
+    return node->output[0];
 }
 
 OnnxEntry *onnx_make_entry(Arena *arena, const char *key, const char *value) {

@@ -18,9 +18,12 @@ char *onnx_unique_name(OnnxModel *model, const char *format, ...) PRINTF_LIKE(2)
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 OnnxNode *onnx_add_node(OnnxModel *model, OnnxGraph *graph, const char *op_type, const char *const *inputs,
                         const char *output);
+// Appends a Constant node for a small tensor, and returns its output's name, which is made from `name`.
+const char *onnx_add_constant(OnnxModel *model, OnnxGraph *graph, const char *name, const Tensor *value);
 void onnx_set_input(OnnxModel *model, OnnxNode *node, size_t at, const char *name); // those skipped are omitted
 void onnx_set_output(OnnxModel *model, OnnxNode *node, size_t at, const char *name);
 void onnx_set_int(OnnxModel *model, OnnxNode *node, const char *name, int64_t value);
+void onnx_set_ints(OnnxModel *model, OnnxNode *node, const char *name, const int64_t *values, size_t count);
 void onnx_set_float(OnnxModel *model, OnnxNode *node, const char *name, float value);
 void onnx_set_string(OnnxModel *model, OnnxNode *node, const char *name, const char *value);
 void onnx_set_tensor(OnnxModel *model, OnnxNode *node, const char *name, const Tensor *value); // a small one

@@ -19,9 +19,7 @@ typedef struct Upgrade {
 
 static const char *constant(const Upgrade *up, const OnnxNode *node, const char *role, Tensor value) {
     const char *name = arena_printf(&up->model->arena, "%s/%s", onnx_node_name(node), role);
-    OnnxNode *maker = onnx_add_node(up->model, up->graph, "Constant", NAMES(NULL), name);
-    onnx_set_tensor(up->model, maker, "value", &value);
-    return maker->output[0];
+    return onnx_add_constant(up->model, up->graph, name, &value);
 }
 
 static const char *integers(const Upgrade *up, const OnnxNode *node, const char *role, const int64_t *values,
@@ -40,13 +38,26 @@ static void ints_to_input(const Upgrade *up, OnnxNode *node, const char *name, s
     onnx_remove_attribute(node, name);
 }
 
-// The new input has the type of the node's first.
+// In the type of the node's first input.
+static const char *floats(const Upgrade *up, const OnnxNode *node, const char *role, Tensor value) {
+    const char *name = constant(up, node, role, value);
+    return up->only_float32 ? name : helper(up, node, "CastLike", NAMES(name, node->input[0]))->output[0];
+}
+
+static const char *float_attribute(const Upgrade *up, const OnnxNode *node, const char *name, float otherwise) {
+    return floats(up, node, name, (Tensor){.type = TYPE_F32, .data = &(float){onnx_float(node, name, otherwise)}});
+}
+
+// Makes `next`, whose first input is not set yet, take an output of the node and write its name.
+static void follow_output(OnnxNode *node, size_t at, OnnxNode *next) {
+    next->input[0] = next->output[0];
+    next->output[0] = node->output[at];
+    node->output[at] = next->input[0];
+}
+
 static void float_to_input(const Upgrade *up, OnnxNode *node, const char *name, size_t at) {
     if (!onnx_attribute(node, name)) return;
-    float value = onnx_float(node, name, 0);
-    const char *input = constant(up, node, name, (Tensor){.type = TYPE_F32, .data = &value});
-    if (!up->only_float32) input = helper(up, node, "CastLike", NAMES(input, node->input[0]))->output[0];
-    onnx_set_input(up->model, node, at, input);
+    onnx_set_input(up->model, node, at, float_attribute(up, node, name, 0));
     onnx_remove_attribute(node, name);
 }
 
@@ -97,6 +108,13 @@ static bool upgrade_dropout(const Upgrade *up, OnnxNode *node) {
     return true;
 }
 
+// The mask had the type of the data.
+static bool upgrade_dropout_mask(const Upgrade *up, OnnxNode *node) {
+    if (node->n_output > 1 && *node->output[1])
+        follow_output(node, 1, helper(up, node, "CastLike", NAMES("", node->input[0])));
+    return true;
+}
+
 static bool upgrade_batch_norm(const Upgrade *up, OnnxNode *node) {
     if (!onnx_int(node, "spatial", 1)) return error_set(up->err, "spatial=0 has no newer form");
     onnx_remove_attribute(node, "spatial");
@@ -104,33 +122,94 @@ static bool upgrade_batch_norm(const Upgrade *up, OnnxNode *node) {
     return true;
 }
 
-static bool refuse_scan(const Upgrade *up, OnnxNode *node) {
-    (void)node;
-    return error_set(up->err, "the batched Scan of opset 8 has no newer form");
+static bool refuse(const Upgrade *up, OnnxNode *node) {
+    return error_set(up->err, "%s of opset %" PRId64 " has no newer form", node->op_type, up->from);
 }
 
-static bool shrinks(const Upgrade *up, const char *scales) {
+static bool upgrade_mean_variance_norm(const Upgrade *up, OnnxNode *node) {
+    if (onnx_int(node, "across_channels", 0) || !onnx_int(node, "normalize_variance", 1)) return refuse(up, node);
+    node->n_attribute = 0;
+    onnx_set_ints(up->model, node, "axes", (int64_t[]){0, 2, 3}, 3);
+    return true;
+}
+
+// Makes the node the sum of its input times `factor`, and `term`.
+static bool make_affine(const Upgrade *up, OnnxNode *node, const char *factor, const char *term) {
+    node->input[0] = helper(up, node, "Mul", NAMES(node->input[0], factor))->output[0];
+    node->op_type = "Add";
+    node->n_attribute = 0;
+    onnx_set_input(up->model, node, 1, term);
+    return true;
+}
+
+static bool upgrade_affine(const Upgrade *up, OnnxNode *node) {
+    const char *factor = float_attribute(up, node, "alpha", 1);
+    return make_affine(up, node, factor, float_attribute(up, node, "beta", 0));
+}
+
+static bool upgrade_image_scaler(const Upgrade *up, OnnxNode *node) {
+    size_t count = 0;
+    const float *bias = onnx_floats(node, "bias", &count);
+    Tensor by_channel = {TYPE_F32, 3, {bias ? (int64_t)count : 1, 1, 1}, bias ? (void *)bias : &(float){0}};
+    const char *factor = float_attribute(up, node, "scale", 1);
+    return make_affine(up, node, factor, floats(up, node, "bias", by_channel));
+}
+
+// Whether the scales are a constant, and then whether any shrinks and any enlarges.
+static bool read_scales(const Upgrade *up, const char *scales, bool *shrinks, bool *enlarges) {
     const OnnxTensor *proto = map_get(&up->constants, scales);
     if (!proto || proto->data_type != TYPE_F32) return false;
-    for (size_t i = 0; i < proto->raw_data.len / sizeof(float); i++)
-        if (number_load(TYPE_F32, proto->raw_data.data, (int64_t)i).real < 1) return true;
-    return false;
+    for (size_t i = 0; i < proto->raw_data.len / sizeof(float); i++) {
+        double scale = number_load(TYPE_F32, proto->raw_data.data, (int64_t)i).real;
+        *shrinks |= scale < 1;
+        *enlarges |= scale > 1;
+    }
+    return true;
 }
 
-// Upsample too. The nearest pixel was the one below when enlarging, and the one above when shrinking.
+static void set_resize(const Upgrade *up, OnnxNode *node, const char *scales, const char *rounding) {
+    onnx_set_input(up->model, node, 2, scales);
+    onnx_set_input(up->model, node, 1, "");
+    onnx_set_string(up->model, node, "coordinate_transformation_mode", "asymmetric");
+    onnx_set_string(up->model, node, "nearest_mode", rounding);
+}
+
+// Upsample too. The nearest pixel was the one below on an axis that grows, and the one above on an axis that shrinks.
+// Scales that may do both take one node for each.
 static bool upgrade_resize(const Upgrade *up, OnnxNode *node) {
     size_t count;
     const float *listed = onnx_floats(node, "scales", &count);
     const char *scales = onnx_input(node, 1);
     if (listed) scales = constant(up, node, "scales", (Tensor){TYPE_F32, 1, {(int64_t)count}, (void *)listed});
     if (!scales) return error_set(up->err, "it has no scales");
+    bool shrinks = false, enlarges = false;
+    bool may_shrink = onnx_is(node, "Resize") && !strcmp(onnx_string(node, "mode", "nearest"), "nearest");
+    if (may_shrink && (!read_scales(up, scales, &shrinks, &enlarges) || (shrinks && enlarges))) {
+        const char *one = constant(up, node, "one", (Tensor){.type = TYPE_F32, .data = &(float){1}});
+        OnnxNode *shrinking = helper(up, node, "Resize", NAMES(node->input[0]));
+        set_resize(up, shrinking, helper(up, node, "Min", NAMES(scales, one))->output[0], "ceil");
+        node->input[0] = shrinking->output[0];
+        scales = helper(up, node, "Max", NAMES(scales, one))->output[0];
+        shrinks = false;
+    }
     node->op_type = "Resize";
     onnx_remove_attribute(node, "scales");
-    onnx_set_input(up->model, node, 2, scales);
-    onnx_set_input(up->model, node, 1, "");
-    onnx_set_string(up->model, node, "coordinate_transformation_mode", "asymmetric");
-    onnx_set_string(up->model, node, "nearest_mode", shrinks(up, scales) ? "ceil" : "floor");
+    set_resize(up, node, scales, shrinks ? "ceil" : "floor");
     if (!strcmp(onnx_string(node, "mode", ""), "bilinear")) onnx_set_string(up->model, node, "mode", "linear");
+    return true;
+}
+
+// TensorFlow's coordinates are half a pixel past those of half_pixel, which a rounding can make up for.
+static bool upgrade_tensorflow_resize(const Upgrade *up, OnnxNode *node) {
+    if (strcmp(onnx_string(node, "coordinate_transformation_mode", ""), "tf_half_pixel_for_nn") != 0) return true;
+    const char *rounding = onnx_string(node, "nearest_mode", "round_prefer_floor");
+    rounding = !strcmp(rounding, "floor")                ? "round_prefer_ceil"
+               : !strcmp(rounding, "round_prefer_floor") ? "ceil"
+                                                         : NULL;
+    if (!rounding || strcmp(onnx_string(node, "mode", "nearest"), "nearest") != 0)
+        return error_set(up->err, "tf_half_pixel_for_nn has no newer form with this mode and rounding");
+    onnx_set_string(up->model, node, "coordinate_transformation_mode", "half_pixel");
+    onnx_set_string(up->model, node, "nearest_mode", rounding);
     return true;
 }
 
@@ -156,9 +235,7 @@ static bool upgrade_softmax(const Upgrade *up, OnnxNode *node) {
     OnnxNode *restored = helper(up, node, "Reshape", NAMES("", shape));
     onnx_set_int(up->model, restored, "allowzero", 1);
     node->input[0] = merged->output[0];
-    restored->input[0] = restored->output[0];
-    restored->output[0] = node->output[0];
-    node->output[0] = restored->input[0];
+    follow_output(node, 0, restored);
     return true;
 }
 
@@ -202,7 +279,16 @@ static const struct Change {
     const char *op_type;
     bool (*apply)(const Upgrade *up, OnnxNode *node);
 } changes[] = {
-    {9, "Scan", refuse_scan},
+    {9, "Scan", refuse},
+    {9, "MeanVarianceNormalization", upgrade_mean_variance_norm},
+    {10, "Affine", upgrade_affine},
+    {10, "ImageScaler", upgrade_image_scaler},
+    {10, "Crop", refuse},
+    {10, "DynamicSlice", refuse},
+    {10, "ParametricSoftplus", refuse},
+    {10, "Scale", refuse},
+    {10, "ScaledTanh", refuse},
+    {10, "Dropout", upgrade_dropout_mask},
     {10, "Slice", upgrade_slice},
     {10, "TopK", upgrade_top_k},
     {11, "Resize", upgrade_resize},
@@ -211,6 +297,7 @@ static const struct Change {
     {11, "Pad", upgrade_pad},
     {11, "Scatter", upgrade_scatter},
     {12, "Dropout", upgrade_dropout},
+    {13, "Resize", upgrade_tensorflow_resize},
     {13, "Softmax", upgrade_softmax},
     {13, "LogSoftmax", upgrade_softmax},
     {13, "Hardmax", upgrade_softmax},
@@ -313,8 +400,36 @@ static void set_versions(OnnxModel *model, int64_t opset) {
     }
 }
 
+typedef struct OpsetGap {
+    int64_t older, newer;
+    Error *err;
+} OpsetGap;
+
+static bool keeps_meaning(void *message, void *context) {
+    const OpsetGap *gap = context;
+    for (const struct Change *change = changes; change < changes + COUNT_OF(changes); change++)
+        if (change->opset > gap->older && change->opset <= gap->newer && onnx_is(message, change->op_type))
+            return error_set(gap->err, "its %s differs between opsets %" PRId64 " and %" PRId64, change->op_type,
+                             gap->older, gap->newer);
+    return true;
+}
+
+// A function's nodes come to be read at the model's opset.
+static bool check_functions(const OnnxModel *model, Error *err) {
+    int64_t outer = onnx_opset(model, "");
+    for (size_t i = 0; i < model->proto->n_functions; i++) {
+        const OnnxFunction *function = model->proto->functions[i];
+        int64_t own = onnx_opset_in(function->opset_import, function->n_opset_import, "");
+        OpsetGap gap = {MIN(own, outer), MAX(own, outer), err};
+        if (!gap.older || onnx_visit(function, &onnx__node_proto__descriptor, keeps_meaning, &gap)) continue;
+        error_context(err, "function \"%s\" has another opset than the model", function->name);
+        return error_hint(err, "inline it with onnx.inliner.inline_local_functions(model, convert_version=True)");
+    }
+    return true;
+}
+
 bool onnx_upgrade(OnnxModel *model, int64_t opset, Error *err) {
-    if (!onnx_inline_functions(model, err)) return false;
+    if (!check_functions(model, err) || !onnx_inline_functions(model, err)) return false;
     int64_t from = onnx_opset(model, "");
     if (from && from < OLDEST_OPSET) {
         error_set(err, "its opset, %" PRId64 ", is older than %d", from, OLDEST_OPSET);

@@ -69,7 +69,11 @@ typedef struct Quantizer {
 static inline void must(Quantizer *q, bool ok) {
     if (!ok) graph_raise(q->g);
 }
-static inline int block_size(const Quantizer *q) { return 128 >> q->settings->block; }
+// The block of INT4 weights that was asked for, or else the other that TensorRT takes, if that divides a row.
+static inline int block_size(const Quantizer *q, int64_t length) {
+    int asked = 128 >> q->settings->block;
+    return length % asked && length % 64 == 0 ? 64 : asked;
+}
 
 // placement.c. A placement has a choice for each layer.
 Choice *place_by_default(Quantizer *q);

@@ -37,12 +37,25 @@ def narrow():
 
 def half():
     build("nms_class_offset", None, manifest=quantize("nms_class_offset", samples="samples.npz"))
-    expected, got = (len(np.load(path)["labels"]) for path in (FOLDER / "nms_class_offset/expected.npz", "outputs.npz"))
+    files = map(np.load, (FOLDER / "nms_class_offset/expected.npz", "outputs.npz"))
+    expected, got = (sum(len(file[name]) for name in file if "labels" in name) for file in files)
     assert abs(got - expected) <= 0.03 * expected, f"{got} boxes should be {expected}"
     shares = build("tiny_llama", 0.08, manifest=quantize("tiny_llama", samples="inputs.npz"))
     assert shares.get("fp32", 0) < 0.001, shares  # the angles
     assert "fp32" not in build("fp16_source", 0.25, manifest=quantize("fp16_source", "--int4", samples=None))
     assert build("celu", 0.002, manifest=quantize("celu", "--fp16")) == {"fp16": 1}
+
+
+def loadable():
+    for name in ("three_axis_mlp", "resize_opset_10", "sparse_weights"):
+        assert build(name, 0.08, manifest=quantize(name)) == {"int8": 1}
+
+
+def products():
+    names = "merged_decoder products_after_sequence einsum_dense weights_with_unit_axes deform_conv zero_weights"
+    for name in (*names.split(), "partly_quantized"):
+        shares = build(name, 0.08, manifest=quantize(name))
+        assert shares.get("int8", 0) >= 0.95, f"{name}: {shares}"
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from graphs import parse, random_tensor
 from onnx import numpy_helper
 from oracle import run
 
-SIZES = {"N": 2, "T": 8, "S": 5, "H": 8, "W": 8}
+SIZES = {"N": 2, "T": 8, "S": 5, "H": 8, "W": 8, "LONG": 140000}
 
 
 def tool(*command, manifest=None):

@@ -15,3 +15,11 @@ faults() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/f
 @test "onnx-qdq keeps NMS's boxes, and runs a Llama's attention and a 16-bit source's products in 16 bits" {
     faults half
 }
+
+@test "ONNX Runtime loads the files of a three-axis MLP, an old Resize and pruned weights, and they are right" {
+    faults loadable
+}
+
+@test "products inside If, after sequences, in Einsum and DeformConv, and beside quantized ones all run in INT8" {
+    faults products
+}

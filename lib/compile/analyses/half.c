@@ -99,12 +99,8 @@ static void pass_claim_on(HalfPlacement *placement, Claim on) {
     }
 }
 
-// A loop that gives nothing but choices, as non-maximum suppression does, compares its floats with each other.
-static void mark_loop(HalfPlacement *placement, const Value *loop) {
+static void note_sources(HalfPlacement *placement, const Value *loop) {
     const Block *body = loop->control->blocks[0];
-    bool only_chooses = true;
-    LIST_EACH (result, body->results) only_chooses &= !dtype_is_float((*result)->type);
-    for (int i = 0; i < loop->input_count && only_chooses; i++) claim(placement, loop->inputs[i], USE_AS_COORDINATE);
     for (int i = 0; i < body->parameters.count; i++) {
         Mark *mark = &placement->marks[body->parameters.items[i]->id];
         mark->sources[0] = loop->inputs[i];
@@ -133,7 +129,8 @@ static Use use_by(const Value *x, int at) {
 
 static void mark_value(Value *x, void *context) {
     HalfPlacement *placement = context;
-    if (x->op == OP_LOOP) mark_loop(placement, x);
+    if (x->op == OP_LOOP) note_sources(placement, x);
+    if (x->op == OP_SUPPRESS) claim(placement, x->inputs[1], USE_AS_COORDINATE);
     if (x->op != OP_POINTWISE) return;
     placement->marks[x->id].is_wide = leaves_range(placement, x);
     for (int i = 0; i < x->input_count; i++) {

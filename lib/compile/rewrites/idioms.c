@@ -76,6 +76,20 @@ static Value *power_of_two_factors(Pass *pass, Value *x) {
     return binary(pass->g, SCALAR_MUL, y->inputs[0], real(pass->g, x->type, inner * outer));
 }
 
+// A batch of identities, as a deformable convolution has when it only samples.
+static Value *times_identity(Pass *pass, Value *x) {
+    enum { LARGEST = 128 };
+    Graph *g = pass->g;
+    if (x->op != OP_MATMUL || x->shape.rank < 3 || !x->inputs[1]->constant || !dtype_is_float(x->inputs[1]->type))
+        return NULL;
+    Value *weights = x->inputs[1];
+    Dim side = x->shape.dims[x->shape.rank - 1];
+    if (side != weights->shape.dims[x->shape.rank - 1] || side->value > LARGEST) return NULL;
+    Shape square = SHAPE(side, side);
+    Value *identity = cast(g, binary(g, SCALAR_EQUAL, iota(g, square, 0), iota(g, square, 1)), weights->type);
+    return fixed_is_near(g, binary(g, SCALAR_SUB, weights, identity), 0, 0) ? cast(g, x->inputs[0], x->type) : NULL;
+}
+
 // A table is kept in the narrower of its own type and the one its rows are cast to.
 static Value *narrow_table(Pass *pass, Value *x) {
     Graph *g = pass->g;
@@ -97,6 +111,7 @@ static Value *widen_output_parts(Pass *pass, Value *x) {
 }
 
 void find_idioms(Compiler *compiler) {
-    static const Rule rules[] = {gelu, silu, small_power, power_of_two_factors, narrow_table, widen_output_parts};
+    static const Rule rules[] = {gelu,           silu,         small_power,       power_of_two_factors,
+                                 times_identity, narrow_table, widen_output_parts};
     rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

@@ -129,11 +129,81 @@ static Value *stay_in_float(Pass *pass, const Value *product, const char *reason
     return NULL;
 }
 
+// Weights that are all alike, such as zeros, have been folded to floats. They are ones times a scale.
+static bool as_uniform(Graph *g, const Value *product, DType beside, Dequantized *form) {
+    Value *x = product->inputs[1];
+    if (!is_fixed(x) || varying_axes(x) & summed_axes(product, 1)) return false;
+    *form = (Dequantized){broadcast(g, real(g, dtype_is_float(beside) ? beside : TYPE_I8, 1), x->shape),
+                          broadcast(g, real(g, TYPE_F32, 0), x->shape), cast(g, x, TYPE_F32)};
+    return true;
+}
+
+// The largest that steps less their zero point can be.
+static int64_t largest_step(const Side *side) {
+    const DTypeInfo *info = dtype_info(side->steps->type);
+    return (int64_t)(known_real(side->zero, 0) ? MAX(-info->lowest, info->highest) : info->highest - info->lowest);
+}
+
+// The most positions along the last axis whose sum cannot pass 32 bits.
+static int64_t longest_sum(const Value *product, const Side *a, const Side *b) {
+    int64_t most = INT32_MAX / (largest_step(a) * largest_step(b));
+    for (int axis = 1; product->op == OP_CONV && axis < product->shape.rank - 1; axis++)
+        most /= MAX(1, product->inputs[1]->shape.dims[axis]->high);
+    return most;
+}
+
+// Real weights are far from their largest on the whole, which most often proves a long sum safe.
+static bool weights_keep_sums_small(Graph *g, const Value *product, const Side *a, const Side *b) {
+    if (!b->steps->constant || !b->zero->constant) return false;
+    Value *centred = binary(g, SCALAR_SUB, cast(g, b->steps, TYPE_I64), cast(g, b->zero, TYPE_I64));
+    Value *totals = reduce(g, SCALAR_ADD, unary(g, SCALAR_ABS, centred), summed_axes(product, 1));
+    return fixed_is_near(g, totals, 0, (double)INT32_MAX / (double)largest_step(a));
+}
+
+// The product over some of the positions along the last axis, in each group. It is no value of the graph.
+static Value part_of(Graph *g, const Value *product, Dim start, Dim count) {
+    int last = product->shape.rank - 1, groups = product->op == OP_CONV ? product->attributes.conv.groups : 1;
+    Value *x = product->inputs[0], *weights = product->inputs[1], part = *product;
+    Shape shape = x->shape;
+    shape.dims[last] = dim_muli(count, groups);
+    Dim index[MAX_RANK];
+    shape_axes(&shape, index);
+    Dim skipped = dim_sub(weights->shape.dims[last], count),
+        group = groups > 1 ? dim_div(index[last], count) : dim(g, 0);
+    index[last] = dim_add(dim_add(index[last], start), dim_mul(group, skipped));
+    part.inputs = NEW_ARRAY(&g->arena, Value *, 2);
+    part.inputs[0] = view(g, x, shape, index);
+    part.inputs[1] = slice(g, weights, last, start, count, dim(g, 1));
+    return part;
+}
+
+static Value *quantized_product(Pass *pass, Value *x);
+
+// A sum that is too long is added up in parts, as floats. Where the length is free, what is past the first part is
+// nearly always empty, and is multiplied in float.
+static Value *in_parts(Pass *pass, const Value *product, int64_t longest) {
+    enum { ALIGNMENT = 128 }; // the most that any tensor-core kernel takes in a step
+    Graph *g = pass->g;
+    if (!longest) return stay_in_float(pass, product, "the sum over one channel's taps could pass 32 bits", false);
+    Dim length = product->inputs[1]->shape.dims[product->shape.rank - 1];
+    Dim first = dim_min(length, dim(g, longest > ALIGNMENT ? longest / ALIGNMENT * ALIGNMENT : longest));
+    Value parts[] = {part_of(g, product, dim(g, 0), first), part_of(g, product, first, dim_sub(length, first))};
+    Value *sums[2];
+    for (int i = 0; i < 2; i++) {
+        sums[i] = i == 0 || dim_is_constant(length) ? quantized_product(pass, &parts[i]) : NULL;
+        if (!sums[i]) sums[i] = multiply(g, &parts[i], parts[i].inputs[0], parts[i].inputs[1]);
+    }
+    return binary(g, SCALAR_ADD, sums[0], sums[1]);
+}
+
 static Value *quantized_product(Pass *pass, Value *x) {
     Graph *g = pass->g;
     Dequantized left, right;
-    if (!op_is_product(x->op) || x->type != TYPE_F32 || !as_dequantized(g, x->inputs[1], &right)) return NULL;
-    if (!as_dequantized(g, x->inputs[0], &left))
+    if (!op_is_product(x->op) || x->type != TYPE_F32) return NULL;
+    bool has_left = as_dequantized(g, x->inputs[0], &left), has_right = as_dequantized(g, x->inputs[1], &right);
+    if (has_left && !has_right) has_right = as_uniform(g, x, left.steps->type, &right);
+    if (!has_right) return NULL;
+    if (!has_left)
         return x->inputs[1]->constant ? stay_in_float(pass, x, "only its weights are quantized", false) : NULL;
     if (dtype_is_float(left.steps->type) != dtype_is_float(right.steps->type))
         return stay_in_float(pass, x, "one side is an integer and the other a float", true);
@@ -142,6 +212,9 @@ static Value *quantized_product(Pass *pass, Value *x) {
         return stay_in_float(pass, x, "its input's scale or zero point changes along an axis that it sums over", true);
     if (!read_side(g, x, 1, right, &b))
         return stay_in_float(pass, x, "its weights' scale or zero point changes along an axis that it sums over", true);
+    int64_t longest = dtype_is_float(a.steps->type) ? INT64_MAX : longest_sum(x, &a, &b);
+    if (x->inputs[1]->shape.dims[x->shape.rank - 1]->high > longest && !weights_keep_sums_small(g, x, &a, &b))
+        return in_parts(pass, x, longest);
     Value *sums = centred_product(g, x, &a, b.steps);
     if (!known_real(b.zero, 0))
         sums = binary(g, SCALAR_SUB, sums,

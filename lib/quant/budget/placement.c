@@ -2,6 +2,7 @@
 #include "base/words.h"
 #include "quant/quantizer.h"
 
+#include <math.h>
 #include <string.h>
 
 // Below these an 8-bit product saves less than rounding its input costs.
@@ -63,9 +64,9 @@ const char *precision_obstacle(const Quantizer *q, const Layer *layer, Precision
     if (precision == PRECISION_FP8 && layer->role != ROLE_PRODUCT) return "FP8 is for products";
     LIST_EACH (activation, layer->activations) {
         if (q->profiles[(*activation)->id].usable) continue;
-        return statistics_find(q->statistics, (*activation)->wire->name)
-                   ? "its input held NaN or infinity in calibration"
-                   : "there are no statistics for its input";
+        const Observation *seen = statistics_find(q->statistics, (*activation)->wire->name);
+        if (!seen) return "there are no statistics for its input";
+        return isfinite(seen->peak) ? "no sample reached it" : "its input held NaN or infinity in calibration";
     }
     return NULL;
 }
@@ -77,7 +78,8 @@ static const char *drawback(const Quantizer *q, const Layer *layer, Precision pr
     int64_t length = product->channels * product->taps;
     if (precision == PRECISION_INT4) {
         if (product->result->pinned) return "it writes an output, where no later layer evens out INT4's error";
-        return length < block_size(q) ? "its rows are shorter than one block" : NULL;
+        if (length % block_size(q, length) == 0) return NULL;
+        return length % 32 ? "no block divides its rows" : "only --block-size 32 divides its rows";
     }
     if (is_matrix_product(layer) && MIN(length, product->outputs) < NARROWEST)
         return "slower in 8 bits: it is too narrow";

@@ -166,7 +166,7 @@ void trials_load(Quantizer *q) {
     if (!trials->groups[GIVEN].references) run_float_model(q);
     trials->pinned = onnx_copy(q->trial);
     pin_picks(trials);
-    trials->graph = lower_model(trials->pinned, NULL, q->g->err);
+    trials->graph = lower_with_branches(trials->pinned, &(Map){0}, q->g->err);
     must(q, trials->graph);
     graph_expect(trials->graph, trial_inputs(q, &trials->groups[GIVEN], 0, NULL));
     must(q, runner_open(&q->runner, trials->graph, want_pieces, trials, q->options.device, q->g->err));

@@ -122,8 +122,8 @@ static bool check_cache(const Network *network, const Statistics *statistics, co
 static bool check_model(const Network *network, const char *hash, const Statistics *statistics, const char *path,
                         Error *err) {
     if (!statistics->model_hash) return check_cache(network, statistics, path, err);
+    if (!strcmp(hash, statistics->model_hash)) return true;
     const char *difference = first_difference(network, statistics);
-    if (!difference && !strcmp(hash, statistics->model_hash)) return true;
     error_set(err, "%s holds the statistics of another model (\"%s\", hash %.12s; this one's is %.12s): %s", path,
               statistics->model_name, statistics->model_hash, hash,
               difference ? difference : "the tensors match, but the weights or the nodes have changed");

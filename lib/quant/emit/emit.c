@@ -1,5 +1,6 @@
 // Writes a placement into a copy of the model. A tensor keeps its name for as long as it keeps its meaning, in
 // whichever float type; its other forms are made when first read.
+#include "quant/network/branches.h"
 #include "quant/quantizer.h"
 
 #include <stdlib.h>
@@ -17,11 +18,12 @@ typedef struct Forms {
 typedef struct ModelWriter {
     Quantizer *q;
     OnnxModel *model;
+    PlacedNodes nodes; // the model's, by layer
+    OnnxGraph *graph;  // that new nodes go to
     const Precision *precisions;
     const bool *half;  // by layer
     const char *gates; // the input of a gated model, or NULL
     Forms *forms;      // by wire
-    bool *replaced;    // by layer
 } ModelWriter;
 
 static const char *named(ModelWriter *e, const char *stem, const char *suffix) {
@@ -30,7 +32,7 @@ static const char *named(ModelWriter *e, const char *stem, const char *suffix) {
 
 static OnnxNode *add(ModelWriter *e, const char *op_type, const char *const *inputs, const char *stem,
                      const char *suffix) {
-    return onnx_add_node(e->model, e->model->graph, op_type, inputs, named(e, stem, suffix));
+    return onnx_add_node(e->model, e->graph, op_type, inputs, named(e, stem, suffix));
 }
 
 static OnnxNode *add_cast(ModelWriter *e, const char *name, DType type) {
@@ -69,12 +71,23 @@ static const char *convert_constant(ModelWriter *e, const Wire *wire, DType type
     return name;
 }
 
+// A tensor's forms are made in the graph that computes it, so that all its readers can share them. Returns the graph to
+// go back to.
+static OnnxGraph *enter_graph_of(ModelWriter *e, const Wire *wire) {
+    OnnxGraph *current = e->graph;
+    e->graph = wire->writer ? e->nodes.items[wire->writer->id].graph : e->model->graph;
+    return current;
+}
+
 static const char *read_as(ModelWriter *e, const Wire *wire, DType type) {
     Forms *forms = &e->forms[wire->id];
     if (forms->type == type) return forms->name;
     const char **form = type == TYPE_F16 ? &forms->half : type == TYPE_F32 ? &forms->single : &forms->original;
-    if (!*form)
-        *form = wire->value->constant ? convert_constant(e, wire, type) : add_cast(e, forms->name, type)->output[0];
+    if (*form) return *form;
+    if (wire->value->constant && !wire_is_dequantized(wire)) return *form = convert_constant(e, wire, type);
+    OnnxGraph *current = enter_graph_of(e, wire);
+    *form = add_cast(e, forms->name, type)->output[0];
+    e->graph = current;
     return *form;
 }
 
@@ -90,11 +103,31 @@ static void define(ModelWriter *e, const Wire *wire, OnnxNode *node, int slot, D
     if (wire->value->type == TYPE_F32) forms->single = wire->name;
 }
 
+// ONNX Runtime copies a pair to the far side of a MaxPool, or of the Reshape that it puts before a MatMul and an Add of
+// a vector. It then makes the copy unsigned, and finds it mistyped. It leaves a DQ with no zero point signed.
+static bool is_copied_by_runtime(const Activation *activation) {
+    LIST_EACH (each, activation->readers) {
+        const Layer *reader = *each;
+        if (reader->role == ROLE_READER && onnx_is(reader->node, "MaxPool")) return true;
+        if (!reader->product || activation->wire->value->shape.rank < 3 || !onnx_is(reader->node, "MatMul")) continue;
+        LIST_EACH (next, reader->product->result->readers) {
+            LIST_EACH (term, (*next)->inputs)
+                if (onnx_is((*next)->node, "Add") && wire_is_float(*term) && (*term)->value->shape.rank == 1)
+                    return true;
+        }
+    }
+    return false;
+}
+
 static const char *add_pair(ModelWriter *e, const char *name, const Wire *wire, const Coding *coding) {
-    const char *stem = named(e, wire->name, dtype_name(coding->type));
+    bool is_at_risk = coding->type == TYPE_I8 && is_copied_by_runtime(wire->activation);
+    bool turns_unsigned = is_at_risk && coding->zero_point;
+    DType type = turns_unsigned ? TYPE_U8 : coding->type;
+    const char *stem = named(e, wire->name, dtype_name(type));
     const char *scale = add_number(e, stem, "scale", TYPE_F32, coding->scale);
-    const char *zero = add_number(e, stem, "zero_point", coding->type, coding->zero_point);
+    const char *zero = add_number(e, stem, "zero_point", type, coding->zero_point + 128 * turns_unsigned);
     const char *codes = add(e, "QuantizeLinear", NAMES(name, scale, zero), stem, "quantized")->output[0];
+    if (is_at_risk && !turns_unsigned) zero = NULL;
     return add(e, "DequantizeLinear", NAMES(codes, scale, zero), stem, "dequantized")->output[0];
 }
 
@@ -103,9 +136,12 @@ static const char *read_coded(ModelWriter *e, const Activation *activation, Prec
     const char **coded = &e->forms[wire->id].coded[precision];
     if (*coded) return *coded;
     const Coding *coding = activation_coding(e->q, activation, precision);
+    OnnxGraph *current = enter_graph_of(e, wire);
     const char *name = by_channel(e, "Mul", read_as(e, wire, TYPE_F32), activation, coding->factors, "smoothed");
     name = by_channel(e, "Add", name, activation, coding->shifts, "shifted");
-    return *coded = coding->type ? add_pair(e, name, wire, coding) : name;
+    *coded = coding->type ? add_pair(e, name, wire, coding) : name;
+    e->graph = current;
+    return *coded;
 }
 
 static const char *read_restored(ModelWriter *e, const Activation *activation) {
@@ -116,9 +152,12 @@ static const char *read_restored(ModelWriter *e, const Activation *activation) {
     float *offsets = coding->shifts ? NEW_ARRAY(&e->model->arena, float, activation->channels) : NULL;
     for (int64_t c = 0; inverses && c < activation->channels; c++) inverses[c] = 1 / coding->factors[c];
     for (int64_t c = 0; offsets && c < activation->channels; c++) offsets[c] = -coding->shifts[c];
+    OnnxGraph *current = enter_graph_of(e, activation->wire);
     const char *name =
         by_channel(e, "Add", read_coded(e, activation, PRECISION_INT8), activation, offsets, "unshifted");
-    return *restored = by_channel(e, "Mul", name, activation, inverses, "restored");
+    *restored = by_channel(e, "Mul", name, activation, inverses, "restored");
+    e->graph = current;
+    return *restored;
 }
 
 static OnnxNode *add_gate(ModelWriter *e, const Layer *layer, const char *on, const char *off) {
@@ -127,11 +166,23 @@ static OnnxNode *add_gate(ModelWriter *e, const Layer *layer, const char *on, co
     return add(e, "Where", NAMES(gate, on, off), layer->name, "gated");
 }
 
+// ONNX Runtime looks for a DQ's weights in its own graph alone.
+static void move_into_branch(ModelWriter *e, const char *name) {
+    OnnxGraph *top = e->model->graph;
+    for (size_t i = 0; e->graph != top && i < top->n_initializer; i++) {
+        if (strcmp(top->initializer[i]->name, name) != 0) continue;
+        ONNX_APPEND(e->model, e->graph, initializer, top->initializer[i]);
+        top->initializer[i] = top->initializer[--top->n_initializer];
+    }
+}
+
 static const char *add_weights(ModelWriter *e, const Layer *layer, const Rounded *rounded) {
+    move_into_branch(e, rounded->weights);
+    move_into_branch(e, rounded->scales);
     bool in_blocks = e->precisions[layer->id] == PRECISION_INT4;
     OnnxNode *node = add(e, "DequantizeLinear", NAMES(rounded->weights, rounded->scales), layer->name, "weights");
     onnx_set_int(e->model, node, "axis", in_blocks ? !rounded->output_axis : rounded->output_axis);
-    if (in_blocks) onnx_set_int(e->model, node, "block_size", block_size(e->q));
+    if (in_blocks) onnx_set_int(e->model, node, "block_size", block_size(e->q, layer->product->channels));
     return node->output[0];
 }
 
@@ -228,10 +279,11 @@ static void gate_product(ModelWriter *e, const Layer *product, OnnxNode *last) {
 }
 
 static void emit_layer(ModelWriter *e, const Layer *layer) {
-    OnnxNode *node = e->model->graph->node[layer->id];
+    OnnxNode *node = e->nodes.items[layer->id].node;
+    e->graph = e->nodes.items[layer->id].graph;
     const Layer *product = layer->absorbed_by ? layer->absorbed_by : layer;
     if (is_rounded(e, product) && !e->gates) {
-        e->replaced[layer->id] = true;
+        node->n_output = 0; // so nothing needs it
         if (product == layer) define(e, layer->product->result, add_product(e, layer), 0, product_type(e, layer));
     } else if (layer->role == ROLE_CARRIER && e->precisions[layer->id] == PRECISION_INT8 && !e->gates) {
         emit_carrier(e, layer, node);
@@ -247,11 +299,7 @@ static int by_name(const void *a, const void *b) {
 
 static void finish(ModelWriter *e) {
     OnnxGraph *graph = e->model->graph;
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->n_node; i++)
-        if (i >= (size_t)e->q->network->layers.count || !e->replaced[i]) graph->node[kept++] = graph->node[i];
-    graph->n_node = kept;
-    graph->n_value_info = 0;
+    LIST_EACH (placed, e->nodes) placed->graph->n_value_info = 0;
     // The order in which weights were rounded depends on the search, and the file should not.
     if (graph->n_initializer) qsort((void *)graph->initializer, graph->n_initializer, sizeof(OnnxTensor *), by_name);
     must(e->q, onnx_tidy(e->model, e->q->g->err));
@@ -276,7 +324,7 @@ static void emit(Quantizer *q, const Precision *precisions, bool gated) {
     e.model = q->trial = onnx_copy(q->weights);
     Arena *arena = &e.model->arena;
     e.half = gated ? NEW_ARRAY(arena, bool, network->layers.count) : pick_half(q, precisions, NULL);
-    e.replaced = NEW_ARRAY(arena, bool, network->layers.count);
+    e.nodes = branch_nodes(arena, e.model->graph, &q->g->named);
     e.forms = NEW_ARRAY(arena, Forms, network->wires.count);
     LIST_EACH (wire, network->wires) {
         if (wire_is_float(*wire)) e.forms[(*wire)->id] = (Forms){.name = (*wire)->name, .type = (*wire)->value->type};

@@ -8,12 +8,12 @@ static int data_inputs(const Layer *layer) { return layer->traits & TRAIT_FIRST_
 
 // Why the tensor cannot be FP16, or NULL.
 static const char *misfit(Quantizer *q, const Wire *wire) {
-    const char *why = wire_is_float(wire) ? half_misfit(q->half, wire->value) : NULL;
+    const char *why = wire_is_float(wire) ? half_misfit(q->half, wire->own) : NULL;
     return why ? arena_printf(q->arena, "\"%s\" %s", wire->name, why) : NULL;
 }
 
 static HalfNeed need_of(const Quantizer *q, const Wire *wire) {
-    return wire_is_float(wire) ? half_need(q->half, wire->value) : NEED_NOTHING;
+    return wire_is_float(wire) ? half_need(q->half, wire->own) : NEED_NOTHING;
 }
 
 static bool is_rounded(const Layer *layer, const Precision *precisions) {
@@ -32,9 +32,12 @@ static bool is_candidate(const Quantizer *q, const Layer *layer, const Precision
     const Wire *result = layer->outputs.items[0];
     if (is_rounded(layer->absorbed_by, precisions) || !result || !result->depth || !wire_is_float(result)) return false;
     if (result->value->type != TYPE_F32 || (layer->outputs.count > 1 && !(layer->traits & TRAIT_VIEW))) return false;
+    if (layer->was_quantized) return false;
     if (layer->traits & TRAIT_PRODUCT) return need_of(q, result_of(layer, precisions)) != NEED_RANGE;
     LIST_EACH (input, layer->inputs)
-        if (layer->traits & TRAIT_POINTWISE && need_of(q, *input) == NEED_RANGE) return false;
+        if (*input &&
+            (wire_is_dequantized(*input) || (layer->traits & TRAIT_POINTWISE && need_of(q, *input) == NEED_RANGE)))
+            return false;
     return !need_of(q, result);
 }
 
@@ -81,7 +84,8 @@ bool *pick_half(Quantizer *q, const Precision *precisions, const char **why_not)
     Layers layers = q->network->layers;
     bool *half = NEW_ARRAY(q->arena, bool, layers.count);
     if (q->settings->float_type == FLOAT_FP32) return half;
-    if (!q->half) q->half = place_half(q->g, TYPE_F16, statistics_peaks(q->statistics, q->g));
+    if (!q->half)
+        q->half = place_half(q->g, TYPE_F16, statistics_peaks(q->arena, q->statistics, &q->network->own_values));
     for (int id = 0; id < layers.count; id++) {
         if (!is_candidate(q, layers.items[id], precisions)) continue;
         const char *why = layer_misfit(q, layers.items[id], precisions);

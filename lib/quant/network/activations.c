@@ -5,6 +5,7 @@
 
 static bool can_be_activation(const Wire *wire, int axis) {
     if (!wire_is_data(wire) || wire->value->type == TYPE_F64 || axis >= wire->value->shape.rank) return false;
+    if (wire_is_dequantized(wire)) return false;
     Dim channels = wire->value->shape.dims[axis];
     return wire->activation ? wire->activation->axis == axis : dim_is_constant(channels) && channels->value > 0;
 }

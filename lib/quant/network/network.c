@@ -4,9 +4,10 @@
 #include "compile/analyses/rows.h"
 #include "lower/lower.h"
 #include "onnx/edit.h"
+#include "quant/network/branches.h"
 #include "quant/network/padding.h"
+#include "quant/network/restate.h"
 #include "quant/network/runner.h"
-#include "quant/network/unfuse.h"
 
 static Wire *wire_named(Network *network, const char *name) {
     if (!*name) return NULL;
@@ -14,16 +15,41 @@ static Wire *wire_named(Network *network, const char *name) {
     if (wire) return wire;
     wire = NEW(network->arena, Wire);
     *wire = (Wire){.name = name, .id = network->wires.count, .value = map_get(&network->graph->named, name)};
+    wire->own = wire->value ? map_get(&network->own_values, name) : NULL;
     map_put(&network->wires_by_name, name, wire);
     LIST_PUSH(network->arena, network->wires, wire);
     return wire;
 }
 
-static void add_layer(Network *network, OnnxNode *node) {
+// The nodes of a branch are layers, so only its results have to keep their names. Any other subgraph stays as it is.
+static void pin_for_subgraphs(Network *network, Layer *layer) {
+    const OnnxNode *node = layer->node;
+    bool are_layers = onnx_is(node, "If");
+    const OnnxGraph *graph;
+    for (size_t at = 0; (graph = onnx_subgraph(node, at)); at++) {
+        bool is_lowered = onnx_is(node, "If") && branch_was_lowered(graph, &network->graph->named);
+        are_layers &= is_lowered;
+        for (size_t i = 0; is_lowered && i < graph->n_output; i++)
+            if (*graph->output[i]->name)
+                LIST_PUSH(network->arena, layer->branch_results, wire_named(network, graph->output[i]->name));
+    }
+    LIST_EACH (result, layer->branch_results) (*result)->pinned = true;
+    OnnxNames reads = are_layers ? (OnnxNames){0} : onnx_reads(network->arena, node);
+    LIST_EACH (name, reads) {
+        if (**name) wire_named(network, *name)->pinned = true;
+    }
+}
+
+static void add_layer(Network *network, PlacedNode placed) {
     Arena *arena = network->arena;
+    OnnxNode *node = placed.node;
     Layer *layer = NEW(arena, Layer);
-    *layer = (Layer){
-        .node = node, .name = onnx_node_name(node), .id = network->layers.count, .traits = operator_traits(node)};
+    *layer = (Layer){.node = node,
+                     .graph = placed.graph,
+                     .name = onnx_node_name(node),
+                     .id = network->layers.count,
+                     .traits = operator_traits(node)};
+    if (placed.graph != network->model->graph) layer->traits &= ~TRAIT_PICK; // a trial cannot be given its picks
     for (size_t i = 0; i < node->n_input; i++) {
         Wire *wire = wire_named(network, node->input[i]);
         LIST_PUSH(arena, layer->inputs, wire);
@@ -37,12 +63,7 @@ static void add_layer(Network *network, OnnxNode *node) {
         LIST_PUSH(arena, layer->outputs, wire);
         if (wire) wire->writer = layer;
     }
-    if (onnx_subgraph(node, 0)) {
-        OnnxNames reads = onnx_reads(arena, node);
-        LIST_EACH (name, reads) {
-            if (**name) wire_named(network, *name)->pinned = true;
-        }
-    }
+    if (onnx_subgraph(node, 0)) pin_for_subgraphs(network, layer);
     LIST_PUSH(arena, network->layers, layer);
 }
 
@@ -62,8 +83,10 @@ static bool is_table_lookup(const Layer *layer) {
 
 static const Wire *deepest_signal(const Layer *layer) {
     const Wire *deepest = NULL;
-    LIST_EACH (input, layer->inputs) {
-        if (*input && (*input)->is_signal && (!deepest || (*input)->depth > deepest->depth)) deepest = *input;
+    const Wires *sources = layer->branch_results.count ? &layer->branch_results : &layer->inputs;
+    LIST_EACH (input, *sources) {
+        const Wire *signal = !*input ? NULL : (*input)->is_signal ? *input : (*input)->holds;
+        if (signal && (!deepest || signal->depth > deepest->depth)) deepest = signal;
     }
     return deepest;
 }
@@ -77,14 +100,26 @@ static bool makes_map(const Layer *layer) {
     return false;
 }
 
+static bool reads_input(const Layer *layer) {
+    LIST_EACH (input, layer->inputs) {
+        if (*input && (*input)->is_from_input) return !(layer->traits & TRAIT_SIZES);
+    }
+    return false;
+}
+
+// What a convolution reads is a picture or a sound, even if it came in as wide integers.
 static void follow_signal(Layer *layer) {
     const Wire *from = deepest_signal(layer);
-    bool starts = is_table_lookup(layer) || onnx_subgraph(layer->node, 0);
-    if (!from && !starts) return;
+    bool is_from_input = reads_input(layer);
+    bool starts = is_table_lookup(layer) || onnx_subgraph(layer->node, 0) ||
+                  (!from && is_from_input && onnx_is(layer->node, "Conv"));
     int depth = (from ? from->depth : 0) + (starts || layer->traits & TRAIT_PRODUCT);
     LIST_EACH (output, layer->outputs) {
         Wire *wire = *output;
-        if (!can_carry_signal(wire, depth)) continue;
+        if (!wire) continue;
+        wire->is_from_input = is_from_input;
+        if (!wire->value || (dtype_bytes(wire->value->type) == 1 && wire->value->type != TYPE_BOOL)) wire->holds = from;
+        if ((!from && !starts) || !can_carry_signal(wire, depth)) continue;
         wire->is_signal = true;
         wire->is_map = makes_map(layer);
         wire->depth = depth;
@@ -99,17 +134,18 @@ static void describe_inputs(Network *network) {
     network->places = find_places(g);
     for (int i = 0; i < g->input_names.count; i++) {
         Wire *input = wire_named(network, g->input_names.items[i]);
+        input->is_from_input = true;
         input->is_signal =
             can_carry_signal(input, 0) && !only_marks_padding(&network->places, g->top->parameters.items[i]);
     }
 }
 
 static void analyse(Graph *g, void *context) {
-    (void)g;
     Network *network = context;
     const OnnxGraph *graph = network->model->graph;
     describe_inputs(network);
-    for (size_t i = 0; i < graph->n_node; i++) add_layer(network, graph->node[i]);
+    PlacedNodes nodes = branch_nodes(network->arena, network->model->graph, &g->named);
+    LIST_EACH (node, nodes) add_layer(network, *node);
     for (size_t i = 0; i < graph->n_output; i++) {
         Wire *output = wire_named(network, graph->output[i]->name);
         output->pinned = true;
@@ -123,13 +159,15 @@ static void analyse(Graph *g, void *context) {
 
 Network *network_open(const OnnxModel *source, Error *err) {
     OnnxModel *model = onnx_copy(source);
-    Graph *g = onnx_upgrade(model, QUANT_OPSET, err) && unfuse_model(model, err) ? lower_model(model, NULL, err) : NULL;
+    Map own;
+    Graph *g = onnx_upgrade(model, QUANT_OPSET, err) ? lower_restated(model, &own, err) : NULL;
     if (!g) {
         onnx_close(model);
         return NULL;
     }
     Network *network = NEW(&g->arena, Network);
-    *network = (Network){.arena = &g->arena, .model = model, .graph = g, .wires_by_name = {.arena = &g->arena}};
+    *network = (Network){
+        .arena = &g->arena, .model = model, .graph = g, .wires_by_name = {.arena = &g->arena}, .own_values = own};
     if (graph_try(g, analyse, network, err)) return network;
     network_close(network);
     return NULL;
@@ -145,16 +183,18 @@ void network_close(Network *network) {
 void network_expect(Network *network, const Tensor *inputs) { graph_expect(network->graph, inputs); }
 
 bool network_is_quantized(const Network *network) {
+    bool has_codes = false;
     LIST_EACH (layer, network->layers) {
-        if ((*layer)->traits & TRAIT_QUANTIZED) return true;
+        if ((*layer)->product) return false;
+        has_codes |= ((*layer)->traits & TRAIT_QUANTIZED) != 0;
     }
-    return false;
+    return has_codes;
 }
 
 double wire_elements(const Wire *wire) {
     double count = wire && wire->value;
     for (int k = 0; count > 0 && k < wire->value->shape.rank; k++)
-        count *= (double)dim_typical(wire->value->shape.dims[k]);
+        count *= (double)dim_typical(wire->own->shape.dims[k]);
     return count;
 }
 

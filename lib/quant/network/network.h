@@ -1,4 +1,4 @@
-// A float model as the quantizer sees it: its top-level nodes and tensors, and the places where 8 bits could go.
+// A float model as the quantizer sees it: its nodes and tensors outside loops, and the places where 8 bits could go.
 // Nothing here depends on samples or options, so calibration and quantization find the same places.
 #pragma once
 #include "base/shapes.h"
@@ -16,16 +16,20 @@ typedef LIST(Activation *) Activations;
 typedef struct Wire {
     const char *name;
     int id;
-    Value *value;   // NULL for what is no tensor, such as a sequence
-    Layer *writer;  // NULL for an input or an initializer
-    Layers readers; // of its values
-    bool pinned;    // an output, or read by a subgraph: it keeps its name and type
-    bool measured;  // a node reads its shape
-    bool is_signal; // carries the model's data, and not sizes, positions or masks
-    bool is_map;    // a convolution's feature map
-    bool is_padded; // some of its tokens may be padding, which no other token reads
-    int depth;      // the most products and table lookups on a way here
-    Layer *kernel;  // the last node on that way that does not fuse into the one before
+    Value *value;  // NULL for what is no tensor, such as a sequence. Inside an If, it is empty when its branch does not
+                   // run.
+    Value *own;    // the same in the block that computes it, which only the analyses may read
+    Layer *writer; // NULL for an input or an initializer
+    Layers readers;           // of its values
+    bool pinned;              // an output, or read by a subgraph: it keeps its name and type
+    bool measured;            // a node reads its shape
+    bool is_signal;           // carries the model's data, and not sizes, positions or masks
+    bool is_map;              // a convolution's feature map
+    bool is_padded;           // some of its tokens may be padding, which no other token reads
+    int depth;                // the most products and table lookups on a way here
+    Layer *kernel;            // the last node on that way that does not fuse into the one before
+    const struct Wire *holds; // the signal in a sequence, or in quantized codes
+    bool is_from_input;       // it depends on the values of the model's inputs
     Activation *activation;
 } Wire;
 
@@ -59,13 +63,16 @@ typedef enum Role {
 // A node.
 struct Layer {
     OnnxNode *node;
+    const OnnxGraph *graph; // the model's, or a branch
     const char *name;
     int id;
     unsigned traits;
     Wires inputs, outputs; // NULL where omitted
+    Wires branch_results;  // of an If
     Role role;
     WeightedProduct *product;
     const char *obstacle; // why a node that multiplies and adds has no `product`
+    bool was_quantized;   // in the source, so it is left as it is
     Layer *absorbed_by;
     Activations activations; // that it reads
     int64_t first_channel;   // of its input that a carrier passes on
@@ -73,12 +80,12 @@ struct Layer {
 
 typedef struct Network {
     Arena *arena;     // the graph's
-    OnnxModel *model; // a copy of the source, upgraded
+    OnnxModel *model; // a copy of the source, upgraded and restated
     Graph *graph;
     InputSpecs inputs;
-    Layers layers; // in the order of the model's nodes
+    Layers layers; // in the order of branch_nodes
     Wires wires, outputs;
-    Map wires_by_name;
+    Map wires_by_name, own_values;
     Activations activations;
     Places places;
 } Network;
@@ -88,10 +95,13 @@ Network *network_open(const OnnxModel *source, Error *err);
 void network_close(Network *network); // takes NULL
 // Takes these inputs' sizes as the typical ones.
 void network_expect(Network *network, const Tensor *inputs);
-bool network_is_quantized(const Network *network);
+bool network_is_quantized(const Network *network); // and has no product left in float
 
 static inline bool wire_is_float(const Wire *wire) { return wire && wire->value && dtype_is_float(wire->value->type); }
 static inline bool wire_is_data(const Wire *wire) { return wire_is_float(wire) && !wire->value->constant; }
+static inline bool wire_is_dequantized(const Wire *wire) {
+    return wire->writer && wire->writer->traits & TRAIT_QUANTIZED;
+}
 double wire_elements(const Wire *wire); // at the typical sizes
 
 bool layer_reads_activation(const Layer *layer, const Wire *wire);

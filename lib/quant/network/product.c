@@ -1,4 +1,5 @@
 // Recognises products with constant weights, and counts multiply-adds.
+#include "compile/analyses/dequantized.h"
 #include "quant/network/network.h"
 
 #include <string.h>
@@ -77,14 +78,28 @@ static const char *read_matrix(Graph *g, const Layer *layer, WeightedProduct *pr
     return NULL;
 }
 
-static const char *read_product(Graph *g, const Layer *layer, WeightedProduct *product) {
+// The compiler runs it in 8 bits as it stands, or its weights have fewer than that.
+static bool is_quantized_already(Graph *g, const Wire *x, const Wire *weights) {
+    Dequantized form;
+    if (!as_dequantized(g, weights->value, &form)) return false;
+    Block *outer = g->block;
+    g->block = x->own->block ? x->own->block : outer;
+    bool is_quantized = dtype_info(form.steps->type)->bits < 8 || as_dequantized(g, x->own, &form);
+    g->block = outer;
+    return is_quantized;
+}
+
+static const char *read_product(Graph *g, Layer *layer, WeightedProduct *product) {
     const OnnxNode *node = layer->node;
     bool is_matrix = onnx_is(node, "MatMul") || onnx_is(node, "Gemm");
     if (!is_matrix && !onnx_is(node, "Conv") && !onnx_is(node, "ConvTranspose"))
         return "the operator has no 8-bit form";
     const Wire *x = input_of(layer, 0), *weights = input_of(layer, 1);
     if (!is_constant(weights)) return "it has no constant weights";
-    if (!x->is_signal) return "it does not read the model's data";
+    if (!wire_is_data(x) || !layer->outputs.items[0] || !layer->outputs.items[0]->is_signal)
+        return "it does not read the model's data";
+    layer->was_quantized = is_quantized_already(g, x, weights);
+    if (layer->was_quantized) return "it is quantized already";
     if (x->value->type == TYPE_F64) return "it is in double precision";
     if (dim_is(value_count(g, weights->value), 0)) return "it is empty";
     return is_matrix ? read_matrix(g, layer, product) : read_convolution(g, layer, product);
@@ -124,6 +139,7 @@ static void absorb_followers(Graph *g, Layer *layer) {
     int axis = result->is_map ? 1 : result->value->shape.rank - 1;
     while (!result->pinned && !result->measured && result->readers.count == 1) {
         Layer *next = result->readers.items[0];
+        if (next->graph != layer->graph || !wire_is_data(next->outputs.count ? next->outputs.items[0] : NULL)) return;
         if (!absorb(g, product, next, axis)) return;
         next->absorbed_by = layer;
         result = product->result = next->outputs.items[0];
@@ -143,7 +159,7 @@ void find_products(Network *network) {
 }
 
 static double typical_size(const Wire *wire, int axis) {
-    const Shape *shape = &wire->value->shape;
+    const Shape *shape = &wire->own->shape;
     return shape->rank ? MAX(1, (double)dim_typical(shape->dims[(axis + shape->rank) % shape->rank])) : 1;
 }
 

@@ -82,7 +82,7 @@ NoiseModel *noise_model(Quantizer *q, const Family *family, Precision precision)
                           .importance = NEW_ARRAY(&q->scratch, double, family->class_count),
                           .signal = NEW_ARRAY(&q->scratch, double, family->class_count),
                           .rounds_inputs = !is_int4,
-                          .block = is_int4 ? block_size(q) : 0};
+                          .block = is_int4 ? block_size(q, family->class_count) : 0};
     LIST_EACH (member, family->members) {
         LIST_EACH (reader, member->activation->readers) {
             if ((*reader)->role != ROLE_CARRIER) add_reader(q, model, member, *reader, is_int4 ? 7 : 127);

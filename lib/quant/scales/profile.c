@@ -32,12 +32,12 @@ static void profile_channel(Profile *profile, const Observation *seen, int64_t c
 
 static void profile_activation(Quantizer *q, const Activation *activation, Profile *profile) {
     const Observation *seen = statistics_find(q->statistics, activation->wire->name);
-    *profile = (Profile){.usable = seen && isfinite(seen->peak),
+    *profile = (Profile){.usable = seen && isfinite(seen->peak) && (seen->count > 0 || !seen->channels),
                          .extremes = NEW_ARRAY(q->arena, Extremes, activation->channels),
                          .mean = NEW_ARRAY(q->arena, float, activation->channels),
                          .variance = NEW_ARRAY(q->arena, float, activation->channels),
                          .clip = 1};
-    profile->detailed = profile->usable && seen->count > 0;
+    profile->detailed = profile->usable && seen->count > 0 && seen->channels == activation->channels;
     profile->count = profile->detailed ? (double)seen->count : INFINITY;
     float peak = profile->usable ? seen->peak : 0;
     for (int64_t c = 0; c < activation->channels; c++) {

@@ -1,6 +1,6 @@
 // Error-compensating rounding. With the inputs' covariance factored as L L', the output error of a row with rounding
 // errors e is |e L|. Column j of that depends on e[j] and later entries only, so weights are rounded last to first,
-// each to the code that makes its column least.
+// each to the code that makes its column least. A weight of zero stays zero, so a pruned model keeps its pattern.
 #include "quant/weights/matrix.h"
 #include "quant/weights/symmetric.h"
 
@@ -86,7 +86,7 @@ static void round_column(Strip *strip, int column, const float *pulls) {
     for (int i = 0; i < strip->rows; i++) {
         int64_t row = strip->first_row + i;
         float weight = matrix->weights[row * matrix->length + at], scale = scales[row * matrix->blocks];
-        uint8_t code = code_of(matrix->precision, (weight + pulls[i]) / scale);
+        uint8_t code = weight == 0 ? 0 : code_of(matrix->precision, (weight + pulls[i]) / scale);
         matrix->codes[row * matrix->length + at] = code;
         strip->errors[column][i] = weight - scale * level_of(matrix->precision, code);
     }

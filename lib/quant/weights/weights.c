@@ -134,7 +134,11 @@ static const char *add_bias(Quantizer *q, const Layer *layer, const Matrix *matr
         is_needed |= bias[row] != 0;
     }
     const char *name = arena_printf(&q->scratch, "%s/%s_bias", layer->name, precision_name(matrix->precision));
-    return is_needed ? add_initializer(q, q->weights, name, &(Tensor){TYPE_F32, 1, {matrix->rows}, bias}) : NULL;
+    // With a bias of one axis, ONNX Runtime would reshape a MatMul's input after its DQ, and then refuse its own work.
+    Tensor tensor = {TYPE_F32, 1, {1, 1}, bias};
+    if (onnx_is(layer->node, "MatMul") && product->result->value->shape.rank > 2) tensor.rank = 2;
+    tensor.dims[tensor.rank - 1] = matrix->rows;
+    return is_needed ? add_initializer(q, q->weights, name, &tensor) : NULL;
 }
 
 static void swap_first_axes(Tensor *tensor, char *to) {
@@ -193,7 +197,7 @@ const Rounded *layer_rounded(Quantizer *q, const Layer *layer, Precision precisi
     const Coding *coding = activation_coding(q, activation, precision);
     Inputs inputs = describe_inputs(q, layer, coding);
     Matrix matrix = {.precision = precision, .rows = product->outputs, .length = product->channels * product->taps};
-    matrix.block = precision == PRECISION_INT4 ? block_size(q) : matrix.length;
+    matrix.block = precision == PRECISION_INT4 ? block_size(q, matrix.length) : matrix.length;
     matrix.blocks = CEIL_DIV(matrix.length, matrix.block);
     reserve_matrix(q, &matrix);
     must(q, fold_into(q->g, product->weights, matrix.weights, q->g->err));

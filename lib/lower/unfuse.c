@@ -1,0 +1,270 @@
+// Each fused node becomes its first step, and the other steps are chained after it.
+#include "lower/unfuse.h"
+
+#include <string.h>
+
+typedef struct Chain {
+    OnnxModel *model;
+    OnnxGraph *graph;
+    const OnnxNode *fused; // a copy of the node as it was
+    Value *const *inputs;
+    OnnxNode *last;
+    Error *err;
+} Chain;
+
+static void start_with(Chain *chain, const char *op_type, size_t input_count, bool keeps_attributes) {
+    OnnxNode *node = chain->last;
+    node->op_type = (char *)op_type;
+    node->domain = "";
+    node->n_input = MIN(node->n_input, input_count);
+    node->n_output = 1;
+    if (!keeps_attributes) node->n_attribute = 0;
+}
+
+// Adds a node that takes the result so far, and up to two more inputs.
+static OnnxNode *follow_with(Chain *chain, const char *op_type, const char *second, const char *third) {
+    OnnxModel *model = chain->model;
+    const char *result = chain->last->output[0];
+    OnnxNode *node = onnx_add_node(model, chain->graph, op_type, NAMES(result, second, third), result);
+    chain->last->output[0] = node->input[0] = node->output[0];
+    node->output[0] = (char *)result;
+    return chain->last = node;
+}
+
+static void add_input(Chain *chain, size_t at) {
+    if (onnx_input(chain->fused, at)) follow_with(chain, "Add", onnx_input(chain->fused, at), NULL);
+}
+
+// Adds a node beside the chain.
+static OnnxNode *helper(const Chain *chain, const char *op_type, const char *const *inputs) {
+    const char *name = arena_printf(&chain->model->arena, "%s/part", chain->fused->output[0]);
+    return onnx_add_node(chain->model, chain->graph, op_type, inputs, name);
+}
+
+static const char *small_constant(const Chain *chain, Tensor value) {
+    const char *name = arena_printf(&chain->model->arena, "%s/constant", chain->fused->output[0]);
+    return onnx_add_constant(chain->model, chain->graph, name, &value);
+}
+
+static const char *integer_list(const Chain *chain, int64_t number) {
+    return small_constant(chain, (Tensor){TYPE_I64, 1, {1}, &number});
+}
+
+static const char *integer_scalar(const Chain *chain, int64_t number) {
+    return small_constant(chain, (Tensor){TYPE_I64, .data = &number});
+}
+
+// A number in the type of the product's weights.
+static const char *add_bound(Chain *chain, float value) {
+    const char *bound = small_constant(chain, (Tensor){TYPE_F32, .data = &value});
+    return helper(chain, "CastLike", NAMES(bound, chain->fused->input[1]))->output[0];
+}
+
+static bool unfuse_convolution(Chain *chain) {
+    size_t count = 0;
+    const float *parameters = onnx_floats(chain->fused, "activation_params", &count);
+    const char *activation = onnx_string(chain->fused, "activation", "");
+    start_with(chain, "Conv", 3, true);
+    onnx_remove_attribute(chain->last, "activation");
+    onnx_remove_attribute(chain->last, "activation_params");
+    add_input(chain, 3);
+    if (!strcmp(activation, "Clip") && count == 2) {
+        const char *low = add_bound(chain, parameters[0]), *high = add_bound(chain, parameters[1]);
+        return follow_with(chain, "Clip", low, high);
+    }
+    if (!*activation) return true;
+    follow_with(chain, activation, NULL, NULL);
+    for (size_t i = 0; i < MIN(count, 2); i++)
+        onnx_set_float(chain->model, chain->last, i ? "beta" : "alpha", parameters[i]);
+    return true;
+}
+
+static bool unfuse_gemm(Chain *chain) {
+    static const char prefix[] = "activation_";
+    OnnxNode *gemm = chain->last;
+    start_with(chain, "Gemm", 3, true);
+    onnx_remove_attribute(gemm, "activation");
+    follow_with(chain, onnx_string(chain->fused, "activation", "Identity"), NULL, NULL);
+    for (size_t i = 0; i < chain->fused->n_attribute; i++) {
+        const OnnxAttribute *attribute = chain->fused->attribute[i];
+        if (strncmp(attribute->name, prefix, strlen(prefix)) != 0) continue;
+        onnx_remove_attribute(gemm, attribute->name);
+        onnx_set_float(chain->model, chain->last, attribute->name + strlen(prefix), attribute->f);
+    }
+    return true;
+}
+
+static bool unfuse_gelu(Chain *chain) {
+    bool has_bias = onnx_input(chain->fused, 1);
+    start_with(chain, has_bias ? "Add" : "Gelu", 1 + has_bias, false);
+    if (has_bias) follow_with(chain, "Gelu", NULL, NULL);
+    if (!strcmp(chain->fused->op_type, "FastGelu")) onnx_set_string(chain->model, chain->last, "approximate", "tanh");
+    return true;
+}
+
+static bool has_output(const OnnxNode *node, size_t at) { return at < node->n_output && *node->output[at]; }
+
+// The bias is added first, so that it joins the product before.
+static bool unfuse_skip_norm(Chain *chain) {
+    const OnnxNode *fused = chain->fused;
+    start_with(chain, "Add", 2, false);
+    if (onnx_input(fused, 4)) {
+        onnx_set_input(chain->model, chain->last, 1, onnx_input(fused, 4));
+        add_input(chain, 1);
+    }
+    OnnxNode *sum = chain->last;
+    follow_with(chain, "LayerNormalization", onnx_input(fused, 2), onnx_input(fused, 3));
+    onnx_set_float(chain->model, chain->last, "epsilon", onnx_float(fused, "epsilon", 1e-12F));
+    for (size_t i = 1; i < 3; i++)
+        if (has_output(fused, i)) onnx_set_output(chain->model, chain->last, i, fused->output[i]);
+    if (has_output(fused, 3)) sum->output[0] = chain->last->input[0] = fused->output[3];
+    return true;
+}
+
+static const char *size_of(const Chain *chain, const char *tensor, int axis) {
+    OnnxNode *shape = helper(chain, "Shape", NAMES(tensor));
+    onnx_set_int(chain->model, shape, "start", axis);
+    onnx_set_int(chain->model, shape, "end", axis + 1);
+    return shape->output[0];
+}
+
+static const char *step(const Chain *chain, const char *op_type, const char *first, const char *second) {
+    return helper(chain, op_type, NAMES(first, second))->output[0];
+}
+
+static OnnxNode *with_int(const Chain *chain, OnnxNode *node, const char *name, int64_t value) {
+    onnx_set_int(chain->model, node, name, value);
+    return node;
+}
+
+// Flags [batch, keys] from where each row's keys end and then, if the list goes on, where they start.
+static const char *flags_from_bounds(const Chain *chain, const char *list, const char *past) {
+    const char *x = chain->fused->input[0], *batch = size_of(chain, x, 0), *keys = size_of(chain, x, 1);
+    const char *zero = integer_list(chain, 0), *one = integer_list(chain, 1);
+    list = with_int(chain, helper(chain, "Cast", NAMES(list)), "to", TYPE_I64)->output[0];
+    const char *ends = helper(chain, "Slice", NAMES(list, zero, batch))->output[0];
+    const char *zeros = step(chain, "Expand", zero, batch), *twice = step(chain, "Add", batch, batch);
+    list = with_int(chain, helper(chain, "Concat", NAMES(list, zeros)), "axis", 0)->output[0];
+    const char *starts = helper(chain, "Slice", NAMES(list, batch, twice))->output[0];
+    keys = step(chain, "Squeeze", past ? step(chain, "Add", keys, size_of(chain, past, 3)) : keys, NULL);
+    keys = helper(chain, "Range", NAMES(integer_scalar(chain, 0), keys, integer_scalar(chain, 1)))->output[0];
+    const char *before_end = step(chain, "Less", keys, step(chain, "Unsqueeze", ends, one));
+    const char *from_start = step(chain, "GreaterOrEqual", keys, step(chain, "Unsqueeze", starts, one));
+    const char *flags = step(chain, "And", before_end, from_start);
+    return with_int(chain, helper(chain, "Cast", NAMES(flags)), "to", TYPE_I32)->output[0];
+}
+
+// The mask in a form that MultiHeadAttention takes. One that is the same for every key has no effect.
+static const char *attention_mask(const Chain *chain, size_t at, const char *past) {
+    const char *mask = onnx_input(chain->fused, at);
+    if (!mask) return NULL;
+    const Shape *shape = &chain->inputs[at]->shape;
+    if (shape->rank == 2 && dim_is(shape->dims[1], 1)) return NULL;
+    bool is_lengths = shape->rank == 1 && shape->dims[0] == chain->inputs[0]->shape.dims[0];
+    return shape->rank != 1 || is_lengths ? mask : flags_from_bounds(chain, mask, past);
+}
+
+static OnnxNode *split_projection(Chain *chain) {
+    size_t count = 0;
+    const int64_t *widths = onnx_ints(chain->fused, "qkv_hidden_sizes", &count);
+    bool is_uneven = count == 3 && (widths[0] != widths[1] || widths[1] != widths[2]);
+    const char *sizes = is_uneven ? small_constant(chain, (Tensor){TYPE_I64, 1, {3}, (void *)widths}) : NULL;
+    OnnxNode *split = with_int(chain, follow_with(chain, "Split", sizes, NULL), "axis", 2);
+    if (!is_uneven) onnx_set_int(chain->model, split, "num_outputs", 3);
+    for (size_t i = 1; i < 3; i++)
+        onnx_set_output(chain->model, split, i, onnx_unique_name(chain->model, "%s", chain->fused->output[0]));
+    return split;
+}
+
+// The keys and values that attention gives, stacked as the fused node's second result.
+static void stack_present(const Chain *chain, OnnxNode *attention) {
+    const char *halves[2];
+    for (size_t i = 0; i < 2; i++) {
+        onnx_set_output(chain->model, attention, 1 + i, onnx_unique_name(chain->model, "%s", chain->fused->output[1]));
+        halves[i] = step(chain, "Unsqueeze", attention->output[1 + i], integer_list(chain, 0));
+    }
+    with_int(chain, helper(chain, "Concat", NAMES(halves[0], halves[1])), "axis", 0)->output[0] =
+        chain->fused->output[1];
+}
+
+// What follows the projection stays one node.
+static bool attend(Chain *chain, size_t mask_at, size_t past_at, const char *bias) {
+    static const char *const kept[] = {"num_heads", "scale", "mask_filter_value", "unidirectional"};
+    const OnnxNode *fused = chain->fused;
+    OnnxModel *model = chain->model;
+    if (onnx_int(fused, "do_rotary", 0) || onnx_int(fused, "past_present_share_buffer", 0))
+        return error_set(chain->err, "do_rotary and past_present_share_buffer are not supported");
+    const char *past = onnx_input(fused, past_at);
+    if (chain->inputs[0]->shape.rank != 3 || (past && chain->inputs[past_at]->shape.rank != 5))
+        return error_set(chain->err, "an input has the wrong rank");
+    const char *others[] = {attention_mask(chain, mask_at, past), bias, NULL, NULL};
+    for (int i = 0; i < 2 && past; i++) others[2 + i] = step(chain, "Gather", past, integer_scalar(chain, i));
+    const OnnxNode *split = split_projection(chain);
+    OnnxNode *rest = follow_with(chain, "MultiHeadAttention", split->output[1], split->output[2]);
+    rest->domain = fused->domain;
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (others[i]) onnx_set_input(model, rest, 4 + i, others[i]);
+    for (int i = 0; i < COUNT_OF(kept); i++)
+        if (onnx_attribute(fused, kept[i])) ONNX_APPEND(model, rest, attribute, onnx_attribute(fused, kept[i]));
+    if (has_output(fused, 1)) stack_present(chain, rest);
+    return true;
+}
+
+static bool unfuse_attention(Chain *chain) {
+    start_with(chain, "MatMul", 2, false);
+    add_input(chain, 2);
+    return attend(chain, 3, 4, onnx_input(chain->fused, 5));
+}
+
+static bool unfuse_quantized_attention(Chain *chain) {
+    static const size_t places[] = {0, 1, 3, 4, 6, 7, 2}; // the operands, their scales, their zero points, the bias
+    start_with(chain, "MatMulIntegerToFloat", 0, false);
+    chain->last->domain = chain->fused->domain;
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (onnx_input(chain->fused, places[i]))
+            onnx_set_input(chain->model, chain->last, i, chain->fused->input[places[i]]);
+    return attend(chain, 5, 8, NULL);
+}
+
+typedef struct Fusion {
+    const char *op_type;
+    bool (*unfuse)(Chain *chain);
+    size_t least_inputs;
+} Fusion;
+
+static const Fusion fusions[] = {
+    {"FusedConv", unfuse_convolution, 2},
+    {"FusedGemm", unfuse_gemm, 2},
+    {"Gelu", unfuse_gelu, 1},
+    {"BiasGelu", unfuse_gelu, 1},
+    {"FastGelu", unfuse_gelu, 1},
+    {"SkipLayerNormalization", unfuse_skip_norm, 3},
+    {"Attention", unfuse_attention, 2},
+    {"QAttention", unfuse_quantized_attention, 2},
+};
+
+static const Fusion *find_fusion(const OnnxNode *node) {
+    for (int row = 0; row < COUNT_OF(fusions) && !strcmp(node->domain, "com.microsoft"); row++)
+        if (!strcmp(node->op_type, fusions[row].op_type)) return &fusions[row];
+    return NULL;
+}
+
+bool is_fused_node(const OnnxNode *node) { return find_fusion(node); }
+
+static const OnnxNode *copy_node(Arena *arena, const OnnxNode *node) {
+    OnnxNode *copy = arena_copy(arena, node, sizeof *node);
+    copy->input = (char **)arena_copy(arena, (void *)node->input, sizeof(char *) * node->n_input);
+    copy->output = (char **)arena_copy(arena, (void *)node->output, sizeof(char *) * node->n_output);
+    copy->attribute =
+        (OnnxAttribute **)arena_copy(arena, (void *)node->attribute, sizeof(OnnxAttribute *) * node->n_attribute);
+    return copy;
+}
+
+bool unfuse_node(OnnxModel *model, OnnxGraph *graph, OnnxNode *node, Value *const *inputs, Error *err) {
+    const Fusion *fusion = find_fusion(node);
+    if (!has_output(node, 0)) return error_set(err, "its first output has no name");
+    for (size_t i = 0; i < MAX(node->n_input, fusion->least_inputs); i++)
+        if (onnx_input(node, i) ? !inputs[i] : i < fusion->least_inputs)
+            return error_set(err, "input %zu is missing", i);
+    return fusion->unfuse(&(Chain){model, graph, copy_node(&model->arena, node), inputs, node, err});
+}
