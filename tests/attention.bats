@@ -1,6 +1,7 @@
 # Attention is fused however it is spelled, and tokens that no output shows are skipped.
 load helpers
 load attention/checks
+load cuda/cases
 
 attentions='map(select(.kind == "attention"))'
 
@@ -56,4 +57,27 @@ emulate() {
 @test "on the emulator, the stages of a bundle get their factors" {
     emulate
     uses bundle scaled-rows
+}
+
+@test "today's decoder layers match ONNX Runtime, with shared heads, windows and capped scores" {
+    check decoders -- --target cpu
+    for plan in *.plan; do kernels_hold "$plan" "$attentions | length == 1"; done
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, generated masks and each head size agree with the reference" {
+    emulate
+    in_shards 2 "$UNITS/harness" --device cuda --candidates 1 --typical \
+        '^attention-(f32-generated|hopper-(window|blind|added|blocks|separable|gathered|36|512)|ampere-(window|blind|512))$|^batched-heads' --shard
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, rotations, head norms and gates run in their products' epilogues, and no mask is stored" {
+    emulate
+    uses 'mix|attention-wgmma' head-norm fused-window
+    for plan in *.plan; do
+        kernels_hold "$plan" 'map(select(.tactic | test("mix"))) | length == 3'
+        kernels_hold "$plan" 'all(.kind != "pointwise" or (.shape | test("150x150") | not))'
+    done
+    QUENCH_EMULATED_SM=86 uses 'mix|attention-mma' pairs
 }

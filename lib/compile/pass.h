@@ -6,6 +6,7 @@
 #include "schedule/schedule.h"
 
 #define ABSORBING_SCORE (-1e30) // an attention score added to this or less is lost in the rounding
+#define VISIBLE_SCORE (-1e20)   // beside a key whose bias is above this, one at ABSORBING_SCORE has no weight
 
 // One graph on its way to one program.
 typedef struct Compiler {
@@ -60,6 +61,13 @@ void restate_convolutions(Compiler *compiler);
 void lay_out(Compiler *compiler);
 void route_channels(Compiler *compiler);
 void fold_scales(Compiler *compiler);
+void split_batches(Compiler *compiler);
+void square_narrow_values(Compiler *compiler);
+void find_rotations(Compiler *compiler);
+void split_rotated_projections(Compiler *compiler); // its first step
+void align_heads(Compiler *compiler);
 void merge_siblings(Compiler *compiler);
+void interleave_gates(Compiler *compiler);
 void keep_one_token(Compiler *compiler);
+void inline_masks(Compiler *compiler);
 void skip_padding(Compiler *compiler); // last, as later rewrites would lose what it marks

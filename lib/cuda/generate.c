@@ -2,6 +2,7 @@
 #include "cuda/generate.h"
 #include "cuda/tactics/general/loop.h"
 #include "cuda/tactics/overwrite.h"
+#include "cuda/tactics/product/product_mix.h"
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
 #include "cuda/tune/shortlist.h"
@@ -281,6 +282,7 @@ static void generate(Graph *g, void *context) {
         !(generator->nvrtc = nvrtc_open(&generator->arena, &generator->target, g->err)))
         graph_raise(g);
     program->code = NEW(program->arena, ProgramCode);
+    mix_reorder(program);
     generator->class_count = size_classes(&generator->arena, program, generator->brief, generator->classes);
     generator->lifetimes = buffer_lifetimes(&generator->arena, program);
     make_shortlists(generator);

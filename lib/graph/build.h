@@ -30,6 +30,9 @@ Value *slice(Graph *g, Value *x, int axis, Dim start, Dim count, Dim step);
 Value *pad(Graph *g, Value *x, int axis, Dim before, Dim after, Value *fill); // negative amounts cut
 Value *view_like(Graph *g, Value *x, const Value *model);                     // applies another view's index to x
 Value *view_undo(Graph *g, Value *x, const Value *model);                     // applies its inverse
+// An operand of the pointwise value or gather that x is or views, in x's shape.
+Value *viewed_operand(Graph *g, Value *x, int number);
+void index_into_base(const Value *x, Dim *index);  // a view's index, or any other value's own axes
 unsigned varying_axes(const Value *x);             // bit k is clear when x only repeats along axis k
 Value *compact(Graph *g, Value *x, unsigned kept); // size 1 along the other axes, where x only repeats
 Shape broadcast_shapes(Graph *g, const Shape *a, const Shape *b);

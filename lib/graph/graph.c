@@ -153,6 +153,8 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
         APPEND(attributes->attention.scale);
         APPEND(attributes->attention.fill);
         APPEND(attributes->attention.zero_empty_rows);
+        APPEND(attributes->attention.cap);
+        APPEND(attributes->attention.map_has_bias);
     }
     if (value->op == OP_SUPPRESS) {
         const Suppression *how = &attributes->suppression;

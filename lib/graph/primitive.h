@@ -35,10 +35,11 @@ typedef enum Op {
     OP_MATMUL,    // (a[batch.., m, k], b[batch.., n, k]) -> [batch.., m, n]
     OP_CONV,      // (x[n, spatial.., c], w[o, taps.., c / groups]) -> [n, spatial.., o]; padding is zeros
     OP_ATTENTION, // (q[b, h, m, d], k[b, h, n, d], v[b, h, n, e], bias[b, h, m, n]?, bool keep[b, h, m, n]?)
-                  // -> [b, m, h, e]: softmax(keep ? scale * q.k + bias : fill) times v.
+                  // -> [b, m, h, e]: softmax(keep ? capped(scale * q.k) + bias : fill) times v.
                   // With a sixth operand, I32 counts[s, longest], s sequences are packed into one (b is 1, and m is n):
                   // sequence i has the rows from counts[i - 1, longest - 1], or 0, to below counts[i, longest - 1], and
                   // attends only to itself. The rows after the last are undefined, in the operands and the result.
+    // With a seventh, a GPU's kernel computes bias and keep itself. If it is not NULL it is their map: see MAP_BLOCK.
 
     // Steps on the host.
     OP_READ,   // sets the symbols from number `first_symbol` on to the elements of a small I64 tensor
@@ -64,11 +65,17 @@ typedef struct Conv {
     bool has_gaps; // for a GPU: a weight of -0 is no tap at all, so it adds nothing even to an infinity or NaN
 } Conv;
 
-enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_KEEP, ATTENTION_COUNTS };
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_KEEP, ATTENTION_COUNTS, ATTENTION_MAP };
+
+// A map, I32 [b, h, blocks of m, words], has two bits for each square block of scores, the first block's lowest.
+// Without MAP_SEEN, no key of the block has any weight. Without MAP_CHANGED, all of it is kept.
+enum { MAP_BLOCK = 64, MAP_WORD_BLOCKS = 16, MAP_SEEN = 1, MAP_CHANGED = 2 };
 
 typedef struct Attention {
     float scale, fill;
     bool zero_empty_rows; // a row whose scores are all -inf gives zeros, not NaN
+    float cap;            // capped(x) is cap * tanh(x / cap), or x when this is 0
+    bool map_has_bias;    // the bias is 0 in each block that lacks MAP_CHANGED
 } Attention;
 
 enum { SCORE_LIMIT, OVERLAP_LIMIT }; // a suppression's limits

@@ -79,6 +79,9 @@ typedef struct ScalarInfo {
 const ScalarInfo *scalar_info(Scalar op);
 static inline Class class_of(DType type) { return dtype_info(type)->class; }
 static inline bool scalar_compares(Scalar op) { return op >= SCALAR_EQUAL && op <= SCALAR_AT_MOST; }
+static inline bool scalar_is_costly(Scalar op) {
+    return (op >= SCALAR_SQRT && op <= SCALAR_GELU) || op == SCALAR_DIV || op == SCALAR_REM || op == SCALAR_POW;
+}
 static inline bool scalar_converts(Scalar op) { return op >= SCALAR_CAST; }
 
 // Applies an operation to single numbers. `from` is the type of its last operand, and `to` of its result.

@@ -128,6 +128,16 @@ Value *view_like(Graph *g, Value *x, const Value *model) {
     return add_view(g, x, &model->shape, model->index, model->inverse);
 }
 
+Value *viewed_operand(Graph *g, Value *x, int number) {
+    Value *input = value_base(x)->inputs[number];
+    return x->op == OP_VIEW ? view_like(g, input, x) : input;
+}
+
+void index_into_base(const Value *x, Dim *index) {
+    if (x->op != OP_VIEW) shape_axes(&x->shape, index);
+    for (int axis = 0; x->op == OP_VIEW && axis < value_index_count(x); axis++) index[axis] = x->index[axis];
+}
+
 Value *view_undo(Graph *g, Value *x, const Value *model) {
     return x == model ? model->inputs[0] : add_view(g, x, &model->inputs[0]->shape, model->inverse, model->index);
 }

@@ -73,6 +73,7 @@ typedef struct Variant {
     int span;         // the consecutive kernels that it runs, this one first; their own code is then skipped
     Dim workspace_bytes;
     LIST(Launch) launches;
+    const void *trial_map;     // while building: what an attention's map holds when it is timed
     bool loads_before_storing; // while building: one thread does all of a point of the body, once, and its loads first
 } Variant;
 

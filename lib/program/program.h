@@ -2,7 +2,7 @@
 #pragma once
 #include "graph/primitive.h"
 
-enum { MAX_OPERANDS = 6, BUFFER_ALIGNMENT = 256 };
+enum { MAX_OPERANDS = 7, BUFFER_ALIGNMENT = 256 };
 
 struct Value; // of the graph that a program is being built from; NULL in a loaded one
 
@@ -72,6 +72,12 @@ static inline bool instruction_touches_memory(const Instruction *instruction) {
     return instruction->kind == DO_LOAD || instruction->kind == DO_GATHER || instruction->kind == DO_STORE;
 }
 
+// The bias and the keep of an attention whose GPU kernel computes them: instructions over (batch, head, query, key).
+typedef struct Masks {
+    const struct Kernel *kernel;
+    int bias, keep; // the instructions that give them, or -1
+} Masks;
+
 // A kernel is an anchor, a body, or both:
 //   OP_POINTWISE               the body at every point of the space
 //   OP_REDUCE                  the same, with reductions over the `reduced` axes; later instructions may use their
@@ -94,12 +100,22 @@ typedef struct Kernel {
     // An I32 [1] on the device, or NULL. The space then has two axes, and only that many rows are needed. A GPU's plan
     // keeps it among its launches' arguments.
     const Access *live_rows;
+    const Masks *masks;      // or NULL; until it has GPU code
     struct KernelCode *code; // a GPU's launches: see cuda/
 } Kernel;
 
+static inline const Access *kernel_operand(const Kernel *kernel, int number) { // NULL when it is absent
+    return number < kernel->operand_count && kernel->operands[number].buffer >= 0 ? &kernel->operands[number] : NULL;
+}
+
 // The counts of an attention whose sequences are packed; else NULL.
-static inline const Access *kernel_counts(const Kernel *kernel) {
-    return kernel->operand_count > ATTENTION_COUNTS ? &kernel->operands[ATTENTION_COUNTS] : NULL;
+static inline const Access *kernel_counts(const Kernel *kernel) { return kernel_operand(kernel, ATTENTION_COUNTS); }
+
+// How many neighbouring heads of an attention's queries share each head of its keys, or of its values.
+static inline int64_t attention_group(const Kernel *kernel, int operand) {
+    Dim heads = kernel->operands[ATTENTION_Q].shape.dims[1], own = kernel->operands[operand].shape.dims[1];
+    return heads != own && dim_is_constant(heads) && dim_is_constant(own) && own->value > 0 ? heads->value / own->value
+                                                                                            : 1;
 }
 
 // An attention's number of sequences, and the most rows that one has in an operand.

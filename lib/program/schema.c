@@ -172,6 +172,10 @@ static void attributes_codec(Codec *codec, Kernel *kernel) {
     codec_float(codec, "fill", &attributes->attention.fill);
     CODEC_INT(codec, "zero_empty_rows", attributes->attention.zero_empty_rows, 0, 1);
     if (kernel->op == OP_SUPPRESS) suppression_codec(codec, &attributes->suppression);
+    if (codec_has(codec, "cap", attributes->attention.cap != 0)) {
+        codec_uses(codec, FEATURE_CAPPED_SCORES);
+        codec_float(codec, "cap", &attributes->attention.cap);
+    }
     if (kernel->op != OP_CONV) return;
     int spatial = operand_rank(kernel) - 2;
     CODEC_INT(codec, "groups", attributes->conv.groups, 1, INT_MAX);
@@ -189,6 +193,18 @@ static void live_rows_codec(Codec *codec, Kernel *kernel) {
     kernel->live_rows = count;
 }
 
+static void check_groups(Codec *codec, const Kernel *kernel) {
+    for (int i = ATTENTION_K; i <= ATTENTION_V && kernel_operand(kernel, ATTENTION_Q) && kernel_operand(kernel, i);
+         i++) {
+        const Shape *queries = &kernel->operands[ATTENTION_Q].shape, *own = &kernel->operands[i].shape;
+        if (queries->rank < 2 || own->rank < 2 || queries->dims[1] == own->dims[1]) continue;
+        codec_uses(codec, FEATURE_SHARED_HEADS);
+        int64_t group = attention_group(kernel, i);
+        codec_require(codec, group > 1 && group * own->dims[1]->value == queries->dims[1]->value,
+                      "an attention's heads form no groups");
+    }
+}
+
 static void origin_codec(Codec *codec, void *item) { codec_string(codec, NULL, item); }
 
 void kernel_codec(Codec *codec, void *item) {
@@ -204,6 +220,7 @@ void kernel_codec(Codec *codec, void *item) {
         codec_array(codec, "operands", kernel->operands, &kernel->operand_count, sizeof(Access), access_codec);
     codec_require(codec, kernel->operand_count <= MAX_OPERANDS, "a kernel has %d operands", kernel->operand_count);
     for (int i = 0; codec_reading(codec) && i < kernel->operand_count; i++) kernel->operands[i] = operands[i];
+    if (kernel->op == OP_ATTENTION) check_groups(codec, kernel);
     if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op))
         codec_struct(codec, "result", &kernel->result, access_codec);
     if (codec_program(codec)->sm) {

@@ -19,6 +19,7 @@ void kernel_buffers(const Kernel *kernel, BufferVisitor *visit, void *context) {
     }
     for (int i = 0; i < kernel->operand_count; i++)
         if (kernel->operands[i].buffer >= 0) visit(context, kernel->operands[i].buffer, false);
+    if (kernel->masks) kernel_buffers(kernel->masks->kernel, visit, context);
     if (kernel->live_rows) visit(context, kernel->live_rows->buffer, false);
     if (op_is_anchor(kernel->op) && !op_takes_epilogue(kernel->op)) visit(context, kernel->result.buffer, true);
     LIST_EACH (instruction, kernel->body)

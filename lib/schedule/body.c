@@ -55,19 +55,26 @@ static Instruction instruction_for(Scheduler *s, Group *group, Value *x, const P
     return instruction;
 }
 
+static void **emitted_slot(Group *group, const Value *x, const Position *position) {
+    const void *key[MAX_RANK + 1] = {x};
+    memcpy(key + 1, position->at, x->shape.rank * sizeof(Dim));
+    return map_slot(&group->emitted, key, (x->shape.rank + 1) * sizeof(Dim));
+}
+
+void note_emitted(Scheduler *s, Group *group, const Value *x, const Position *position, int instruction) {
+    *emitted_slot(group, x, position) = arena_copy(s->arena, &instruction, sizeof instruction);
+}
+
 int emit(Scheduler *s, Group *group, Value *x, const Position *position) {
     if (x->op == OP_VIEW && !is_weight(s, x->inputs[0])) {
         Position inner = position_through(x->index, x->inputs[0]->shape.rank, position);
         return emit(s, group, x->inputs[0], &inner);
     }
     if (state_of(s, x)->group == group) return state_of(s, x)->instruction;
-    const void *key[MAX_RANK + 1] = {x};
-    memcpy(key + 1, position->at, x->shape.rank * sizeof(Dim));
-    size_t key_bytes = (x->shape.rank + 1) * sizeof(Dim);
-    int *known = map_find(&group->emitted, key, key_bytes);
-    if (known) return *known;
+    void **known = emitted_slot(group, x, position);
+    if (*known) return *(int *)*known;
     int number = emit_instruction(s, group, instruction_for(s, group, x, position), is_inline(s, x) ? x->origin : NULL);
-    *map_slot(&group->emitted, key, key_bytes) = arena_copy(s->arena, &number, sizeof number);
+    note_emitted(s, group, x, position, number);
     return number;
 }
 
@@ -110,12 +117,9 @@ static bool is_coarse(const Kernel *kernel, const Instruction *store) {
            (dtype_is_float(store->type) || (value->kind == DO_SCALAR && value->scalar == SCALAR_SATURATE));
 }
 
-void finish_kernel(Scheduler *s, Kernel *kernel) {
-    if (!op_is_anchor(kernel->op)) simplify_space(s->g, kernel);
-    if (kernel->space.rank != 2 || kernel->space.dims[0] != s->options->token_count) kernel->live_rows = NULL;
+void note_varying_axes(Kernel *kernel) {
     Dim axes[MAX_RANK];
     shape_axes(&kernel->space, axes);
-    kernel->approximate = s->has_products && kernel->body.count;
     LIST_EACH (instruction, kernel->body) {
         instruction->axes = instruction->offset ? instruction->offset->axes : 0;
         for (int i = 0; i < instruction_arity(instruction); i++)
@@ -123,6 +127,14 @@ void finish_kernel(Scheduler *s, Kernel *kernel) {
         if (instruction->kind == DO_ANCHOR || instruction->kind == DO_REDUCE)
             for (int axis = 0; axis < kernel->space.rank; axis++) instruction->axes |= axes[axis]->axes;
         if (instruction->kind == DO_REDUCE) instruction->axes &= ~kernel->reduced;
-        if (instruction->kind == DO_STORE) kernel->approximate &= is_coarse(kernel, instruction);
     }
+}
+
+void finish_kernel(Scheduler *s, Kernel *kernel) {
+    if (!op_is_anchor(kernel->op)) simplify_space(s->g, kernel);
+    if (kernel->space.rank != 2 || kernel->space.dims[0] != s->options->token_count) kernel->live_rows = NULL;
+    note_varying_axes(kernel);
+    kernel->approximate = s->has_products && kernel->body.count;
+    LIST_EACH (instruction, kernel->body)
+        if (instruction->kind == DO_STORE) kernel->approximate &= is_coarse(kernel, instruction);
 }

@@ -249,7 +249,8 @@ static void schedule_pointwise(Scheduler *s, Value *x) {
     bool is_copy = value_is(x, SCALAR_BITCAST) && x->type == x->inputs[0]->type;
     if (is_copy)
         start_alone(s, x);
-    else if (s->options->unfused || state->size > LARGEST_INLINE || (state->uses > 1 && !state->cheap))
+    else if (s->options->unfused || state->size > LARGEST_INLINE ||
+             (state->uses > 1 && !state->cheap && !state->deferred))
         place(s, x);
     else if (!state->cheap && x->op == OP_POINTWISE && pays_at_once(s, x))
         join(s, x);
@@ -333,12 +334,16 @@ static void schedule_reduce(Scheduler *s, Value *x) {
 static void schedule_anchor(Scheduler *s, Value *x) {
     Access operands[MAX_OPERANDS];
     int ready = 0;
-    for (int i = 0; i < x->input_count; i++)
-        operands[i] =
-            x->inputs[i] ? operand_access(s, x->inputs[i], operand_need(s, x, i), &ready) : (Access){.buffer = -1};
+    for (int i = 0; i < x->input_count; i++) {
+        Value *input = computes_masks(x) && (i == ATTENTION_BIAS || i == ATTENTION_KEEP) ? NULL : x->inputs[i];
+        if (x->op == OP_ATTENTION && (i == ATTENTION_K || i == ATTENTION_V)) input = distinct_heads(s, input);
+        operands[i] = input ? operand_access(s, input, operand_need(s, x, i), &ready) : (Access){.buffer = -1};
+    }
+    const Masks *masks = computes_masks(x) ? schedule_masks(s, x) : NULL;
     Candidate alone = new_kernel(s, x->op, &x->shape);
     Kernel *kernel = &alone.group->kernel;
     kernel->attributes = x->attributes;
+    kernel->masks = masks;
     kernel->operand_count = x->input_count;
     memcpy(kernel->operands, operands, x->input_count * sizeof *operands);
     if (x->origin) {
@@ -366,7 +371,9 @@ static void schedule_concat(Scheduler *s, Value *x) {
 // positions of a table's rows are worked out with each row.
 static void schedule_view(Scheduler *s, Value *x) {
     Value *base = x->inputs[0];
-    if (x->inverse || !is_inline(s, base) || state_of(s, base)->cheap || base->block != x->block) return;
+    if (x->inverse || !is_inline(s, base) || state_of(s, base)->cheap || state_of(s, base)->deferred ||
+        base->block != x->block)
+        return;
     bool row_positions = x->type == TYPE_I64 && x->shape.rank && !(varying_axes(x) >> (x->shape.rank - 1));
     double reads = (double)dim_typical(value_count(s->g, x)), elements = (double)dim_typical(value_count(s->g, base));
     if (row_positions || reads < elements) return;

@@ -39,6 +39,7 @@ typedef struct ValueState {
     int summed_uses;     // those by reductions and squares
     int size;            // of the expression that computes it inline
     bool cheap;          // to be computed by each reader: a widening, a dequantizing, or arithmetic on positions
+    bool deferred;       // a part of an attention's masks, which each kernel that reads it computes
     Value *cheap_source; // the one tensor that a cheap value reads, if any
     bool padded;         // a tensor-core kernel reads it, so its rows should start at multiples of 16 bytes
     Group *group;        // where it is placed
@@ -92,9 +93,17 @@ Access operand_access(Scheduler *s, Value *x, Need need, int *ready);
 Access dense_access(const Value *x, Storage storage);
 Need operand_need(const Scheduler *s, const Value *anchor, int operand);
 
+// attention.c
+Value *distinct_heads(Scheduler *s, Value *x); // keys or values, without the heads that repeat their neighbours
+bool computes_masks(const Value *x);           // an attention whose kernel does
+void defer_masks(Scheduler *s, const Values *values);
+const Masks *schedule_masks(Scheduler *s, const Value *x);
+
 // body.c
 Position position_through(const Dim *index, int count, const Position *position);
 int emit(Scheduler *s, Group *group, Value *x, const Position *position);
 int emit_instruction(Scheduler *s, Group *group, Instruction instruction, const char *origin);
+void note_emitted(Scheduler *s, Group *group, const Value *x, const Position *position, int instruction);
+void note_varying_axes(Kernel *kernel); // sets each instruction's
 void emit_store(Scheduler *s, Group *group, int instruction, DType type, Storage to, const Position *position);
 void finish_kernel(Scheduler *s, Kernel *kernel);

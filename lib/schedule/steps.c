@@ -172,6 +172,7 @@ static void schedule_loop(Scheduler *s, const Value *step) {
 
 static void schedule_values(Scheduler *s, const Values *values, const Values *results, const Storage *places) {
     plan_storage(s, values, results, places);
+    defer_masks(s, values);
     LIST_EACH (next, *values) {
         Value *x = *next;
         switch (x->op) {

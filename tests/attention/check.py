@@ -1,6 +1,7 @@
 """Builds and runs cases, and fails unless they match ONNX Runtime: check.py CASE.. [-- plan-build's options].
 
-A case is a name from cases.py, a group of those (kernels, encoders or norms), or a model. Each leaves CASE.plan.
+A case is a name from cases.py or decoders.py, a group of those (kernels, encoders, norms or decoders), or a model.
+Each leaves CASE.plan.
 """
 
 import subprocess
@@ -11,8 +12,9 @@ import numpy as np
 import onnx
 import onnxruntime
 from cases import ENCODERS, KERNELS, NORMS, awkward_mask
+from decoders import DECODERS
 
-GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "norms": NORMS}
+GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "norms": NORMS, "decoders": DECODERS}
 
 
 def exported(path):
@@ -31,7 +33,7 @@ def expected_outputs(model, inputs):
 
 def check(case, options):
     name = Path(case).stem
-    model, inputs = exported(case) if case.endswith(".onnx") else (KERNELS | ENCODERS | NORMS)[case]()
+    model, inputs = exported(case) if case.endswith(".onnx") else (KERNELS | ENCODERS | NORMS | DECODERS)[case]()
     onnx.save(model, f"{name}.onnx")
     np.savez(f"{name}.npz", **inputs)
     shapes = ",".join(f"{key}:{'x'.join(map(str, array.shape))}" for key, array in inputs.items())

@@ -1,10 +1,10 @@
 # `make bench WORKLOADS='xlmr resnet50:128'` times plans beside PyTorch; `make bench-pack` packs that for another host.
 WORKLOADS ?= all
-GRAPHS    ?= $(BUILD)/bench/graphs
+GRAPHS    ?= $(BUILD)/bench/graphs$(if $(DYNAMO),-dynamo)
 
 .PHONY: bench bench-graphs bench-pack
 bench-graphs: python-torch
-	$(PYTHON) tests/bench/export.py $(GRAPHS) $(WORKLOADS)
+	$(PYTHON) tests/bench/export.py $(if $(DYNAMO),--dynamo) $(GRAPHS) $(WORKLOADS)
 
 bench: all bench-graphs
 	$(PYTHON) tests/bench/bench.py --tools $(BIN) --graphs $(GRAPHS) --work $(BUILD)/bench/work \

@@ -1,6 +1,7 @@
-"""Exports networks to ONNX without their weights: export.py FOLDER WORKLOAD...
+"""Exports networks to ONNX without their weights: export.py [--dynamo] FOLDER WORKLOAD...
 
 Each gives NETWORK.onnx, which points into a file of weights, and NETWORK.json, from which weights.py makes that file.
+With --dynamo the transformers go through PyTorch's newer exporter, and its optimizer.
 """
 
 import io
@@ -22,6 +23,7 @@ from workloads import TRANSFORMERS, VOCABULARIES, input_shapes, random_inputs, s
 OPSET = 17
 MAP_SIZES = {"efficientnet_b0": 20}  # its stack of SiLUs and gates is the deepest
 DIFFUSION = {"vae", "sd-unet"}  # traced on small maps, and their norms keep the signal's size
+FOLDED_ELEMENTS = 8192  # the most that the optimizer computes with
 TRACED_ROWS = 4096  # of a table of embeddings
 
 
@@ -84,6 +86,34 @@ def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.M
     return onnx.load_from_string(file.getvalue())
 
 
+def export_by_dynamo(
+    network: str, module: nn.Module, table: dict[str, Weight], inputs: tuple[Tensor, ...]
+) -> onnx.ModelProto:
+    """Small weights are real and stay in the graph. Each large one is its number in the table, however it is folded."""
+    weights = list(table.values())
+    values = {
+        w.parameter: torch.full(w.shape, number + 1.0)
+        if math.prod(w.shape) > FOLDED_ELEMENTS
+        else torch.from_numpy(cycle(w).reshape(w.shape))
+        for number, w in enumerate(weights)
+    }
+    set_parameters(module, values)
+    axes = {0: torch.export.Dim("batch"), 1: torch.export.Dim("length")} if network in VOCABULARIES else {}
+    shapes = [axes or ({0: torch.export.Dim("batch")} if len(inputs[0]) > 1 else None)] * len(inputs)
+    names = {"input_names": list(input_shapes(network, (1, 1))), "output_names": ["output"]}
+    model = torch.onnx.export(module, inputs, dynamic_shapes=shapes, dynamo=True, verbose=False, **names).model_proto
+    for tensor in [tensor for tensor in model.graph.initializer if math.prod(tensor.dims) > FOLDED_ELEMENTS]:
+        numbers = onnx.numpy_helper.to_array(tensor)
+        if tensor.data_type != onnx.TensorProto.FLOAT or numbers.min() != numbers.max() or numbers.min() < 1:
+            continue
+        weight = weights[int(numbers.min()) - 1]
+        weight.transposed = tensor.name != weight.parameter and len(weight.shape) == 2
+        weight.shape = list(tensor.dims) if weight.transposed else weight.shape
+        model.graph.node.insert(0, onnx.helper.make_node("Identity", [f"{weight.parameter}:stored"], [tensor.name]))
+        model.graph.initializer.remove(tensor)
+    return model
+
+
 def fold_transposes(graph: onnx.GraphProto, table: dict[str, Weight]) -> None:
     """Does what the exporter does when it has the weights."""
     folded = {node.output[0]: node for node in graph.node if node.op_type == "Transpose" and node.input[0] in table}
@@ -97,12 +127,14 @@ def fold_transposes(graph: onnx.GraphProto, table: dict[str, Weight]) -> None:
     graph.node.extend(kept)
 
 
-def point_at_weights(graph: onnx.GraphProto, table: dict[str, Weight], location: str) -> None:
+def point_at_weights(graph: onnx.GraphProto, table: dict[str, Weight], location: str, suffix: str = "") -> None:
     offset = 0
     for weight in table.values():
         weight.offset, length = offset, 4 * math.prod(weight.shape)
         offset += -(-length // 64) * 64
-        tensor = graph.initializer.add(name=weight.parameter, dims=weight.shape, data_type=onnx.TensorProto.FLOAT)
+        tensor = graph.initializer.add(
+            name=weight.parameter + suffix, dims=weight.shape, data_type=onnx.TensorProto.FLOAT
+        )
         tensor.data_location = onnx.TensorProto.EXTERNAL
         for key, value in {"location": location, "offset": weight.offset, "length": length}.items():
             tensor.external_data.add(key=key, value=str(value))
@@ -110,10 +142,9 @@ def point_at_weights(graph: onnx.GraphProto, table: dict[str, Weight], location:
         graph.input.remove(port)
 
 
-def export(network: str, folder: Path) -> None:
-    module = exported_module(network)
-    table = weight_table(module)
-    inputs = example(network, 2 if network in {*VOCABULARIES, "vit-b", "conformer"} else 1)
+def export_by_tracing(
+    network: str, module: nn.Module, table: dict[str, Weight], inputs: tuple[Tensor, ...]
+) -> onnx.ModelProto:
     if network not in TRANSFORMERS | DIFFUSION:
         balance_convolutions(module, table, example(network, 3), MAP_SIZES.get(network, 3))
     else:
@@ -121,7 +152,19 @@ def export(network: str, folder: Path) -> None:
         lighten(module)
     model = trace(network, module, inputs)
     fold_transposes(model.graph, table)
-    point_at_weights(model.graph, table, f"{network}.weights")
+    return model
+
+
+def export(network: str, folder: Path, dynamo: bool = False) -> None:
+    module = exported_module(network)
+    table = weight_table(module)
+    inputs = example(network, 2 if network in {*VOCABULARIES, "vit-b", "conformer"} else 1)
+    if dynamo and network in TRANSFORMERS:
+        model = export_by_dynamo(network, module, table, example(network, 1 if network == "sam" else 2))
+        point_at_weights(model.graph, table, f"{network}.weights", ":stored")
+    else:
+        model = export_by_tracing(network, module, table, inputs)
+        point_at_weights(model.graph, table, f"{network}.weights")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{network}.json").write_text(json.dumps([asdict(weight) for weight in table.values()]))
     (folder / f"{network}.onnx").write_bytes(model.SerializeToString())
@@ -129,6 +172,7 @@ def export(network: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for name in dict.fromkeys(workload.network for workload in select(sys.argv[2:])):
-        if not Path(sys.argv[1], f"{name}.onnx").exists():
-            export(name, Path(sys.argv[1]))
+    folder, *words = (word for word in sys.argv[1:] if word != "--dynamo")
+    for name in dict.fromkeys(workload.network for workload in select(words)):
+        if not Path(folder, f"{name}.onnx").exists():
+            export(name, Path(folder), "--dynamo" in sys.argv)

@@ -21,3 +21,8 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
     uses 'norm 64x' layer-norm rms-norm tall-norm
     uses 'norm 128x' layer-norm tall-norm
 }
+
+@test "rotations, head norms and gates are right in their products' epilogues" {
+    need_gpu
+    uses 'mix|attention-(wg)?mma' llama head-norm fused-window pairs head-layer-norm partly-turned odd-heads
+}

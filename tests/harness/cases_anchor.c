@@ -64,43 +64,8 @@ static void histograms(Test *t, const void *parameters) {
     (void)parameters;
 }
 
-enum { BIASED = 1, MASKED = 2, CAUSAL = 4, EMPTY_ROWS = 8 };
-
-typedef struct Heads {
-    DType type;
-    int64_t heads, queries, keys, depth, width;
-    unsigned features;
-} Heads;
-
-// The operands are stored as projections leave them, with the heads inside the tokens.
-static Value *head_input(Test *t, const Heads *c, Dim batch, Dim tokens, int64_t width) {
-    Shape shape = SHAPE(batch, tokens, dim(t->g, c->heads), dim(t->g, width));
-    return move_axis(t->g, test_input(t, c->type, shape, range_of(c->type)), 2, 1);
-}
-
-static void attentions(Test *t, const void *parameters) {
-    const Heads *c = parameters;
-    Graph *g = t->g;
-    Dim batch = dim(g, 2), one = dim(g, 1), queries = test_size(t, 1, c->queries, c->queries + 9),
-        keys = test_size(t, 1, c->keys, c->keys + 9);
-    Value *q = head_input(t, c, batch, queries, c->depth), *k = head_input(t, c, batch, keys, c->depth),
-          *v = head_input(t, c, batch, keys, c->width);
-    Value *bias = c->features & BIASED
-                      ? test_input(t, TYPE_F32, SHAPE(dim(g, c->heads), queries, keys), range_of(TYPE_F32))
-                      : NULL,
-          *keep = NULL;
-    if (c->features & MASKED) keep = test_input(t, TYPE_BOOL, SHAPE(batch, one, one, keys), range_of(TYPE_BOOL));
-    if (c->features & EMPTY_ROWS) keep = test_input(t, TYPE_BOOL, SHAPE(queries, one), range_of(TYPE_BOOL));
-    if (c->features & CAUSAL)
-        keep = binary(g, SCALAR_AT_MOST, iota(g, SHAPE(queries, keys), 1), iota(g, SHAPE(queries, keys), 0));
-    Attention how = {1 / sqrtf((float)c->depth), c->features & MASKED ? -1e4F : -INFINITY, c->features & EMPTY_ROWS};
-    Value *y = attention(g, q, k, v, bias, keep, how);
-    test_output(t, c->features & MASKED ? quantize(g, y, real(g, TYPE_F32, 0.01), NULL, TYPE_I8) : cast(g, y, c->type));
-}
-
 // clang-format off
 #define LINES(name, build, TYPE, ...) {name, build, .parameters = &(const Lines){TYPE_##TYPE, __VA_ARGS__}}
-#define HEADS(name, pattern, TYPE, ...) {name, attentions, &(const Heads){TYPE_##TYPE, __VA_ARGS__}, .tactic = (pattern)}
 
 const Case anchor_cases[] = {
     LINES("scan-rows", scans, F32, 5, 77, 1, 0),
@@ -117,14 +82,5 @@ const Case anchor_cases[] = {
     {"scatter-whole-rows", scatter_whole_rows, .parameters = NULL},
     {"scatter-stray", stray_scatter, .failure = "out of range"},
     {"histogram", .build = histograms},
-    HEADS("attention-f32", NULL, F32, 3, 29, 37, 20, 70, BIASED),
-    HEADS("attention-f32-masked", NULL, F32, 2, 25, 70, 16, 16, MASKED),
-    HEADS("attention-f32-empty", NULL, F32, 1, 9, 5, 3, 7, EMPTY_ROWS),
-    HEADS("attention-hopper", "^attention-wgmma", F16, 2, 77, 150, 64, 64, MASKED),
-    HEADS("attention-hopper-causal", "^attention-wgmma", F16, 1, 131, 131, 128, 128, CAUSAL),
-    HEADS("attention-hopper-short", "^attention-wgmma", BF16, 3, 201, 50, 40, 24, BIASED | EMPTY_ROWS),
-    HEADS("attention-hopper-even", "^attention-wgmma .*x(80|112|208),", F16, 2, 70, 197, 64, 64, MASKED),
-    HEADS("attention-ampere-masked", "^attention-mma", F16, 3, 70, 131, 80, 80, MASKED),
-    HEADS("attention-ampere", "^attention-mma", F16, 2, 45, 77, 32, 32, BIASED | EMPTY_ROWS),
     {0}};
 // clang-format on

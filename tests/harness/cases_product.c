@@ -12,6 +12,20 @@ static void batched(Test *t, const void *parameters) {
     test_output(t, move_axis(g, matmul(g, a, a), 3, 0));
 }
 
+// Sequences and heads on one axis, against a table for each head and against each other.
+static void merged_heads(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    DType type = *(const DType *)parameters;
+    Dim batch = test_size(t, 1, 2, 3), heads = dim(g, 3), rows = dim(g, 96), size = dim(g, 32),
+        all = dim_mul(batch, heads);
+    Value *x = test_input(t, type, SHAPE(batch, rows, heads, size), range_of(type));
+    Value *table = test_constant(t, type, SHAPE(heads, rows, size), range_of(type));
+    x = reshape(g, move_axis(g, x, 2, 1), SHAPE(all, rows, size));
+    table = reshape(g, broadcast(g, table, SHAPE(batch, heads, rows, size)), x->shape);
+    test_output(t, cast(g, matmul(g, x, table), type));
+    test_output(t, cast(g, matmul(g, x, x), type));
+}
+
 // Zero points, and a scale for each output channel, as other tools write them.
 static void dequantized(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -66,6 +80,7 @@ const Case product_cases[] = {
     LAYER("matmul-i32", I32, MATMUL(5, 9, 18)),
     LAYER("matmul-i64", I64, MATMUL(5, 9, 18), .weights_vary = true),
     TYPED("batched", batched, F32), TYPED("batched", batched, F16), TYPED("batched", batched, I8),
+    TYPED("batched-heads", merged_heads, F16),
     TYPED("flattened", flattened, F32), TYPED("flattened", flattened, I8),
     TYPED("special-weights", special_weights, F8E4M3),
     LAYER("conv-f32", F32, CONV(19, 70, 9, 11), .taps = 3, .skip = true),

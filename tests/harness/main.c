@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 static const Case *const tables[] = {body_cases,  anchor_cases, product_cases, general_cases,
-                                     tuned_cases, map_cases,    control_cases};
+                                     tuned_cases, map_cases,    control_cases, attention_cases};
 
 typedef struct Session {
     Settings settings;

@@ -184,11 +184,14 @@ static void weigh_keys(const Reference *r, const Attention *how, const Expected 
         Sum sum = {0};
         for (int64_t i = 0; i < depth; i++) sum_add(&sum, q, query * depth + i, k, (head * keys + key) * depth + i);
         bool kept = !keep || keep->numbers[query * keys + key].integer;
-        double score = kept ? how->scale * sum.real + (bias ? bias->numbers[query * keys + key].real : 0) : how->fill;
+        double scaled = how->cap ? how->cap * tanh(how->scale * sum.real / how->cap) : how->scale * sum.real;
+        // Kernels for 16-bit operands take the hardware's tanh.
+        double cap_error = how->cap ? fabs(scaled) * (dtype_bytes(q->shape.type) == 2 ? 0x1p-11 : 0x1p-20) : 0;
+        double score = kept ? scaled + (bias ? bias->numbers[query * keys + key].real : 0) : how->fill;
         weights->numbers[key].real = score = (float)score;
         weights->errors[key] = !kept || isinf(score) ? 0
                                                      : fabsf(how->scale) * sum_error(r, &sum, TYPE_F32) +
-                                                           fmin(fabs(score), 1e4) * 0x1p-21 +
+                                                           fmin(fabs(score), 1e4) * 0x1p-21 + cap_error +
                                                            (bias ? bias->errors[query * keys + key] : 0);
         largest = fmax(largest, score);
     }

@@ -5,9 +5,6 @@
 
 enum { FEWEST_TOKENS = 1024 }; // below this, finding the tokens costs more than skipping them saves
 
-// A key with a bias of ABSORBING_SCORE has no weight beside one whose bias is above this.
-static const double visible_bias = -1e20;
-
 static Value *by_token(const Padding *padding, Value *x, unsigned axes) {
     return reshape(padding->tokens.g, compact(padding->tokens.g, x, axes),
                    SHAPE(padding->tokens.sequences, padding->tokens.length));
@@ -39,7 +36,7 @@ static Value *keys_above(const Padding *padding, double limit) {
 
 Value *staying_tokens(const Padding *padding) {
     Graph *g = padding->tokens.g;
-    Value *all_masked = logical_not(g, has_any_key(g, keys_above(padding, visible_bias)));
+    Value *all_masked = logical_not(g, has_any_key(g, keys_above(padding, VISIBLE_SCORE)));
     Value *stays = binary(g, SCALAR_OR, keys_above(padding, ABSORBING_SCORE), all_masked);
     LIST_EACH (read, padding->reads) stays = binary(g, SCALAR_OR, stays, *read);
     return stays;

@@ -5,24 +5,19 @@
 
 #include <math.h>
 
-enum { DEEPEST = 8 };
+enum { DEEPEST = 10 };
 
-// keep ? scale * q.k + bias : fill, with q[batch.., m, d], k[batch.., n, d] and masks of the scores' shape or NULL.
+// keep ? capped(scale * q.k) + bias : fill, with q[batch.., m, d], k[batch.., n, d] and masks of the scores' shape or
+// NULL.
 typedef struct Scores {
     Value *q, *k, *bias, *keep;
-    double scale, fill;
+    double scale, fill, cap;
 } Scores;
 
 static bool computes(Value *x, Scalar op) { return value_is(value_base(x), op); }
 
-// An operand of the pointwise value that x is or views, in x's shape.
-static Value *operand(Graph *g, Value *x, int number) {
-    Value *input = value_base(x)->inputs[number];
-    return x->op == OP_VIEW ? view_like(g, input, x) : input;
-}
-
 static Value *uncast(Graph *g, Value *x) {
-    while (is_float_cast(value_base(x))) x = operand(g, x, 0);
+    while (is_float_cast(value_base(x))) x = viewed_operand(g, x, 0);
     return x;
 }
 
@@ -35,14 +30,9 @@ static Value *unscaled(Graph *g, Value *x, double *factor) {
         double number;
         if (!real_literal(value_base(x)->inputs[side], &number) || !(number > 0) || isinf(number)) continue;
         *factor *= divides ? 1 / number : number;
-        return unscaled(g, operand(g, x, !side), factor);
+        return unscaled(g, viewed_operand(g, x, !side), factor);
     }
     return x;
-}
-
-static void index_into_base(const Value *x, Dim *index) {
-    if (x->op != OP_VIEW) shape_axes(&x->shape, index);
-    for (int axis = 0; x->op == OP_VIEW && axis < value_index_count(x); axis++) index[axis] = x->index[axis];
 }
 
 // A factor of the product that x views, as x's batch axes, then its axis `own` of the last two, then the depth.
@@ -81,7 +71,8 @@ static bool absorb_keep(Graph *g, Scores *scores) {
     if (!scores->keep) return true;
     if (scores->fill > ABSORBING_SCORE) return false;
     add_bias(g, scores, where(g, scores->keep, real(g, TYPE_F32, 0), real(g, TYPE_F32, scores->fill)));
-    scores->keep = NULL, scores->fill = 0;
+    scores->keep = NULL;
+    scores->fill = 0;
     return true;
 }
 
@@ -89,8 +80,8 @@ static bool absorb_keep(Graph *g, Scores *scores) {
 static Value *unmasked(Graph *g, Value *x, Value **keep, double *fill) {
     for (int side = 2; side >= 1 && computes(x, SCALAR_WHERE); side--) {
         if (!real_literal(value_base(x)->inputs[side], fill) || !(*fill < 0)) continue;
-        *keep = side == 2 ? operand(g, x, 0) : logical_not(g, operand(g, x, 0));
-        return operand(g, x, 3 - side);
+        *keep = side == 2 ? viewed_operand(g, x, 0) : logical_not(g, viewed_operand(g, x, 0));
+        return viewed_operand(g, x, 3 - side);
     }
     return NULL;
 }
@@ -101,8 +92,8 @@ static Value *unshifted(Graph *g, Value *x, Value **shift) {
     int free = computes(x, SCALAR_ADD) ? free_operand(value_base(x)) : -1;
     // An addition before a slice, such as a product's bias, stays where it is.
     if (x->op == OP_VIEW && value_count(g, x) != value_count(g, x->inputs[0])) free = -1;
-    *shift = free < 0 ? real(g, TYPE_F32, 0) : widened(g, operand(g, x, !free));
-    return free < 0 ? x : uncast(g, operand(g, x, free));
+    *shift = free < 0 ? real(g, TYPE_F32, 0) : widened(g, viewed_operand(g, x, !free));
+    return free < 0 ? x : uncast(g, viewed_operand(g, x, free));
 }
 
 // A position term, (q + u).k + (q + v).p, is (q + u).(k + p) with a bias of (v - u).p. Any other two are one longer
@@ -127,14 +118,14 @@ static bool read_scores(Graph *g, Value *x, Scores *scores, int depth);
 
 static bool read_sum(Graph *g, Value *x, Scores *scores, int depth) {
     Scores other;
-    int side = !read_scores(g, operand(g, x, 0), scores, depth);
-    bool second = read_scores(g, operand(g, x, 1), side ? scores : &other, depth);
+    int side = !read_scores(g, viewed_operand(g, x, 0), scores, depth);
+    bool second = read_scores(g, viewed_operand(g, x, 1), side ? scores : &other, depth);
     if ((side && !second) || !absorb_keep(g, scores)) return false;
-    if (!side && second && !other.bias && !other.keep && other.scale == scores->scale &&
+    if (!side && second && !other.bias && !other.keep && !other.cap && !scores->cap && other.scale == scores->scale &&
         other.q->type == scores->q->type)
         join_products(g, scores, &other);
     else
-        add_bias(g, scores, operand(g, x, !side));
+        add_bias(g, scores, viewed_operand(g, x, !side));
     return true;
 }
 
@@ -143,17 +134,26 @@ static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
     x = uncast(g, x);
     if (value_base(x)->op == OP_MATMUL) return read_product(g, x, scores);
     if (computes(x, SCALAR_ADD)) return read_sum(g, x, scores, depth);
+    if (computes(x, SCALAR_TANH)) {
+        bool is_plain =
+            read_scores(g, viewed_operand(g, x, 0), scores, depth) && !scores->bias && !scores->keep && !scores->cap;
+        scores->cap = 1;
+        return is_plain;
+    }
     double factor = 1, fill;
     Value *keep, *inner = unscaled(g, x, &factor);
     if (inner != x) {
         if (!read_scores(g, inner, scores, depth)) return false;
-        scores->scale *= factor, scores->fill *= factor;
+        scores->scale *= factor;
+        scores->fill *= factor;
+        scores->cap *= factor;
         if (scores->bias) scores->bias = binary(g, SCALAR_MUL, widened(g, scores->bias), real(g, TYPE_F32, factor));
         return true;
     }
     inner = unmasked(g, x, &keep, &fill);
     if (!inner || !read_scores(g, inner, scores, depth) || !absorb_keep(g, scores)) return false;
-    scores->keep = keep, scores->fill = fill;
+    scores->keep = keep;
+    scores->fill = fill;
     return true;
 }
 
@@ -164,9 +164,12 @@ static void simplify_masks(Graph *g, Scores *scores) {
     if (!scores->bias || scores->keep) return;
     rest = unmasked(g, uncast(g, scores->bias), &keep, &fill);
     if (!rest || !known_real(rest, 0)) return;
-    for (Value *x = scores->bias; is_float_cast(value_base(x)); x = operand(g, x, 0))
+    for (Value *x = scores->bias; is_float_cast(value_base(x)); x = viewed_operand(g, x, 0))
         real_literal(real(g, x->type, fill), &fill);
-    if (fill <= ABSORBING_SCORE) scores->bias = NULL, scores->keep = keep, scores->fill = fill;
+    if (fill > ABSORBING_SCORE) return;
+    scores->bias = NULL;
+    scores->keep = keep;
+    scores->fill = fill;
 }
 
 static bool is_row_reduction(Graph *g, Value *x, Scalar op, Value *of) {
@@ -195,13 +198,13 @@ static Value *softmax_input(Graph *g, Value *x) {
 
 static bool tests_for_nan(Graph *g, Value *condition, const Value *x) {
     if (!known_real(value_base(condition)->inputs[1], 0)) return false;
-    Value *test = operand(g, condition, 0);
-    return computes(test, SCALAR_EQUAL) && operand(g, test, 0) == operand(g, test, 1) &&
-           uncast(g, operand(g, test, 0)) == x;
+    Value *test = viewed_operand(g, condition, 0);
+    return computes(test, SCALAR_EQUAL) && viewed_operand(g, test, 0) == viewed_operand(g, test, 1) &&
+           uncast(g, viewed_operand(g, test, 0)) == x;
 }
 
 static bool tests_for_empty_rows(Graph *g, Value *condition, Value *weights) {
-    Value *scores = softmax_input(g, weights), *most = operand(g, condition, 0);
+    Value *scores = softmax_input(g, weights), *most = viewed_operand(g, condition, 0);
     return scores && known_real(value_base(condition)->inputs[1], -INFINITY) &&
            is_row_reduction(g, most, SCALAR_MAX, is_float_cast(scores) ? scores->inputs[0] : scores);
 }
@@ -209,7 +212,7 @@ static bool tests_for_empty_rows(Graph *g, Value *condition, Value *weights) {
 // A softmax without the guard that gives zeros for rows that are all -inf.
 static Value *unguarded(Graph *g, Value *x) {
     if (!computes(x, SCALAR_WHERE) || !known_real(value_base(x)->inputs[1], 0)) return x;
-    Value *condition = operand(g, x, 0), *weights = uncast(g, operand(g, x, 2));
+    Value *condition = viewed_operand(g, x, 0), *weights = uncast(g, viewed_operand(g, x, 2));
     if (!computes(condition, SCALAR_EQUAL)) return x;
     return tests_for_nan(g, condition, weights) || tests_for_empty_rows(g, condition, weights) ? weights : x;
 }
@@ -273,7 +276,7 @@ static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *resu
         inputs[i] = reshape(g, x, SHAPE(batch, heads, x->shape.dims[rows], x->shape.dims[rows + 1]));
     }
     shift_before_splitting(g, inputs);
-    Attention how = {(float)scores->scale, (float)scores->fill, zero_empty_rows};
+    Attention how = {(float)scores->scale, (float)scores->fill, zero_empty_rows, .cap = (float)scores->cap};
     return reshape(g, move_axis(g, attention(g, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], how), 1, 2),
                    *result);
 }
@@ -291,3 +294,20 @@ Value *as_attention(Graph *g, Value *x) {
 static Value *fuse_attention(Pass *pass, Value *x) { return as_attention(pass->g, x); }
 
 void find_attention(Compiler *compiler) { rewrite(compiler, (const Rule[]){fuse_attention}, 1, NULL); }
+
+// A product over sequences and heads on one axis has no strides for operands that keep them apart, and would copy them.
+static Value *over_sequences_and_heads(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (x->op != OP_MATMUL || x->shape.rank != 3) return NULL;
+    Dim heads = head_count(g, x->inputs[0]);
+    heads = dim_is(heads, 1) ? head_count(g, x->inputs[1]) : heads;
+    if (dim_is(heads, 1)) return NULL;
+    Value *operands[2];
+    for (int i = 0; i < 2; i++) {
+        const Dim *sizes = x->inputs[i]->shape.dims;
+        operands[i] = reshape(g, x->inputs[i], SHAPE(dim_div(sizes[0], heads), heads, sizes[1], sizes[2]));
+    }
+    return reshape(g, matmul(g, operands[0], operands[1]), x->shape);
+}
+
+void split_batches(Compiler *compiler) { rewrite(compiler, (const Rule[]){over_sequences_and_heads}, 1, NULL); }

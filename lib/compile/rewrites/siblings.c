@@ -1,5 +1,10 @@
-// Merges products that read one input, such as attention's Q, K and V, into one wider product and slices of it.
-#include "compile/pass.h"
+// Merges products that read one input, such as attention's Q, K and V or a gate and its value, into one wider product
+// and slices of it.
+#include "compile/analyses/dequantized.h"
+#include "compile/analyses/gate.h"
+#include "compile/analyses/projection.h"
+
+#include <string.h>
 
 enum { LONGEST_TAIL = 12, MOST_SIBLINGS = 8, COLUMN_MULTIPLE = 16 };
 
@@ -25,6 +30,7 @@ typedef struct Survey {
     int *uses, *anchor_uses; // by id
     Sibling **ends;          // by the id of its last value
     Map families;
+    int value_count;
 } Survey;
 
 static void count_uses(Value *x, void *context) {
@@ -35,12 +41,6 @@ static void count_uses(Value *x, void *context) {
         survey->uses[id]++;
         survey->anchor_uses[id] += op_takes_epilogue(x->op);
     }
-}
-
-static bool constants_vary_by_column(const Value *x) {
-    for (int i = 0; i < x->input_count; i++)
-        if (i != free_operand(x) && varying_axes(x->inputs[i]) & ~(1U << (x->shape.rank - 1))) return false;
-    return true;
 }
 
 static bool can_merge(const Value *product) {
@@ -90,6 +90,43 @@ static const char *describe(Graph *g, const Sibling *sibling) {
     return text.chars;
 }
 
+static void add_member(Survey *survey, Family *family, const Value *end, Sibling member) {
+    Graph *g = survey->g;
+    member.family = family;
+    member.first_column = family->columns ?: dim(g, 0);
+    family->columns = dim_add(member.first_column, end->shape.dims[end->shape.rank - 1]);
+    LIST_PUSH(&g->arena, family->members, survey->ends[end->id] = arena_copy(&g->arena, &member, sizeof member));
+}
+
+// The step of a projection at which it has its scale and shift, and nothing more; or NULL.
+static Value *scaled_step(const Survey *survey, Value *x, Sibling *sibling) {
+    while (x->id >= survey->value_count || !read_sibling(survey, x, sibling) || sibling->tail_length) {
+        if (x->op == OP_MATMUL) return NULL;
+        x = x->inputs[free_operand(x)];
+    }
+    Value *weights = sibling->product->inputs[1];
+    // Weights that are stored narrower than they are multiplied have a kernel that reads them as they are.
+    bool suits = dtype_bytes(weights->type) <= 2 && !as_dequantized(survey->g, weights, &(Dequantized){0});
+    return suits && x->type == TYPE_F32 && dim_known_multiple(x->shape.dims[1], GATE_BLOCK) && !survey->ends[x->id]
+               ? x
+               : NULL;
+}
+
+// A gate and its value merge whatever follows them, as the merged product's epilogue multiplies them.
+static void find_gate(Value *x, void *context) {
+    Survey *survey = context;
+    Value *ends[2];
+    Sibling pair[2];
+    if (x->block != survey->g->top || !as_gate(survey->g, x, ends)) return;
+    for (int i = 0; i < 2; i++)
+        if (!(ends[i] = scaled_step(survey, value_base(ends[i]), &pair[i]))) return;
+    if (pair[0].product == pair[1].product || !shape_equal(&ends[0]->shape, &ends[1]->shape) ||
+        strcmp(describe(survey->g, &pair[0]), describe(survey->g, &pair[1])) != 0)
+        return;
+    Family *family = NEW(&survey->g->arena, Family);
+    for (int i = 0; i < 2; i++) add_member(survey, family, ends[i], pair[i]);
+}
+
 // Only what products alone read is merged: any other reader would have joined the epilogue.
 static void find_sibling(Value *x, void *context) {
     Survey *survey = context;
@@ -101,13 +138,9 @@ static void find_sibling(Value *x, void *context) {
     Family *family = map_get(&survey->families, description);
     if (!family || family->members.count == MOST_SIBLINGS) {
         family = NEW(&g->arena, Family);
-        family->columns = dim(g, 0);
         map_put(&survey->families, description, family);
     }
-    found.family = family;
-    found.first_column = family->columns;
-    family->columns = dim_add(family->columns, x->shape.dims[x->shape.rank - 1]);
-    LIST_PUSH(&g->arena, family->members, survey->ends[x->id] = arena_copy(&g->arena, &found, sizeof found));
+    add_member(survey, family, x, found);
 }
 
 // One constant from each member, side by side; NULL stands for `absent`.
@@ -175,9 +208,11 @@ void merge_siblings(Compiler *compiler) {
                      NEW_ARRAY(&g->arena, int, g->value_count),
                      NEW_ARRAY(&g->arena, int, g->value_count),
                      NEW_ARRAY(&g->arena, Sibling *, g->value_count),
-                     {.arena = &g->arena}};
+                     {.arena = &g->arena},
+                     g->value_count};
     LIST_EACH (result, g->top->results) survey.uses[value_base(*result)->id]++;
     visit_values(g, g->top, count_uses, &survey);
     visit_values(g, g->top, find_sibling, &survey);
+    if (compiler->options->sm >= OLDEST_MIXING_SM) visit_values(g, g->top, find_gate, &survey);
     rewrite(compiler, (const Rule[]){slice_of_merged}, 1, &survey);
 }

@@ -142,7 +142,9 @@ static void write_compute(Stages *stages) {
     text_printf(e->out, "const RowIndex row = by_row.row;\n");
     for (int at = 0, number = 0; at < e->kernel->body.count; at++) {
         InstructionKind kind = emitter_instruction(e, at)->kind;
-        e->values[at].name = kind == DO_ANCHOR ? "sums" : stages->names[at];
+        e->values[at].name = kind == DO_ANCHOR ? arena_printf(stages->text.arena, "(sums + %d)",
+                                                              emitter_instruction(e, at)->buffer * e->width)
+                                               : stages->names[at];
         e->values[at].packed = is_element_load(e, at);
         if (kind == DO_STORE)
             emitter_pack(e, at, arena_printf(stages->text.arena, "out.%s", add_packed(stages, at, "store", number++)));

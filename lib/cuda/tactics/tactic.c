@@ -14,7 +14,7 @@ bool kernel_stores_to(const Kernel *kernel, int buffer) {
 }
 
 int kernel_read_count(const Kernel *kernel, int buffer) {
-    int count = 0;
+    int count = kernel->masks ? kernel_read_count(kernel->masks->kernel, buffer) : 0;
     for (int i = 0; i < kernel->operand_count; i++) count += kernel->operands[i].buffer == buffer;
     LIST_EACH (instruction, kernel->body)
         count += (instruction->kind == DO_LOAD || instruction->kind == DO_GATHER) && instruction->buffer == buffer;
@@ -51,17 +51,17 @@ bool site_encloses(const Site *site, int span, int buffer) {
 }
 
 // A tactic may have made the Dim just now, so it is evaluated from its own operands.
-int64_t site_size(const Site *site, Dim size) {
+int64_t site_index(const Site *site, Dim size, const int64_t *axes) {
     if (size->kind == DIM_CONSTANT) return size->value;
     if (size->kind == DIM_SYMBOL) return site->symbols[size->value];
-    if (size->kind == DIM_AXIS) return 0;
+    if (size->kind == DIM_AXIS) return axes ? axes[size->value] : 0;
     struct DimNode node = *size, leaves[size->count];
     Dim operands[size->count];
     int64_t values[size->count];
     for (int i = 0; i < size->count; i++) {
         leaves[i].id = i;
         operands[i] = &leaves[i];
-        values[i] = site_size(site, size->operands[i]);
+        values[i] = site_index(site, size->operands[i], axes);
     }
     node.operands = operands;
     return dim_apply(&node, values);

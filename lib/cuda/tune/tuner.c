@@ -75,10 +75,10 @@ static size_t take(size_t *used, int64_t bytes) {
     return start;
 }
 
-// The buffer that counts a trial's packed tokens, or -1. It cannot hold noise.
+// The buffer that counts a trial's packed tokens or maps its masks, or -1. It cannot hold noise.
 static int counts_buffer(const Tuner *tuner, const Trial *trial) {
     const Kernel *kernel = &tuner->program->kernels.items[trial->kernel];
-    const Access *counts = kernel_counts(kernel) ?: kernel->live_rows;
+    const Access *counts = trial->variant->trial_map ? kernel_operand(kernel, ATTENTION_MAP) : kernel_counts(kernel) ?: kernel->live_rows;
     return counts ? counts->buffer : -1;
 }
 
@@ -153,13 +153,14 @@ static Compilation *compile_pending(Tuner *tuner) {
     return nvrtc_start(tuner->nvrtc, program->arena, modules.items, modules.count);
 }
 
-// Says that no token is padding.
+// Says that no token is padding, and hides only the keys that positions do.
 static CuResult count_all_tokens(Tuner *tuner, const Pending *pending) {
     int buffer = counts_buffer(tuner, pending->trial);
     if (buffer < 0 || !tuner->buffers[buffer]) return 0;
     size_t bytes = pending->values[tuner->program->buffers.items[buffer].bytes->id];
     int32_t *counts = arena_alloc(&tuner->arena, bytes);
     for (size_t i = 0; i < bytes / sizeof *counts; i++) counts[i] = (int32_t)i + 1;
+    if (pending->trial->variant->trial_map) memcpy(counts, pending->trial->variant->trial_map, bytes);
     return tuner->gpu.copy((CuAddress)tuner->buffers[buffer], (CuAddress)counts, bytes, tuner->stream);
 }
 

@@ -10,6 +10,7 @@ typedef struct Heads {
     Operand queries, bias, keep, counts; // an absent one has no type
     Panels keys, values;
     int64_t head_count, rows, key_count, width; // heads of all batches; `width` is the values'
+    int64_t key_group, value_group;             // the heads that share one of each
     size_t score_bytes;                         // of one row
     Body *epilogue;
     size_t home, thread_bytes;
@@ -17,7 +18,7 @@ typedef struct Heads {
 } Heads;
 
 static Operand bind_rows(Binder *binder, const Kernel *kernel, int number, DType type) {
-    if (number >= kernel->operand_count || kernel->operands[number].buffer < 0) return (Operand){0};
+    if (!kernel_operand(kernel, number)) return (Operand){0};
     Operand operand = {.at = strided_of(&kernel->operands[number], binder->values)};
     operand_require(binder, &operand, &(Staging){.type = type});
     return operand;
@@ -36,7 +37,9 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     if (kernel_counts(kernel)) heads->counts.at = strided_of(kernel_counts(kernel), binder->values);
     heads->keys = panels_bind(binder, &keys, 2, false, false);
     heads->values = panels_bind(binder, &values, 2, false, false);
-    heads->head_count = strided_count(&keys, 0, 2);
+    heads->head_count = strided_count(&heads->queries.at, 0, 2);
+    heads->key_group = attention_group(kernel, ATTENTION_K);
+    heads->value_group = attention_group(kernel, ATTENTION_V);
     heads->rows = heads->queries.at.extents[2];
     heads->key_count = keys.extents[2];
     heads->width = values.extents[2];
@@ -102,11 +105,12 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
                      View out) {
     static const float zeros[TILE_COLUMNS];
     char *sums[QUERY_ROWS];
+    int64_t group = panels == &queries->heads->keys ? queries->heads->key_group : queries->heads->value_group;
     for (int row = 0; row < queries->count; row++) sums[row] = out.data + row * out.row_step;
     Multiply job = {rows,
                     sums,
                     queries->count,
-                    panels_data(panels, queries->run, queries->head, column),
+                    panels_data(panels, queries->run, queries->head / group, column),
                     panels->panel_bytes,
                     (int)MIN(panels->panel_count * LANES - column, TILE_COLUMNS),
                     &(Stretch){depth.first * (ptrdiff_t)sizeof(float), depth.first * (ptrdiff_t)sizeof(float) * LANES,
@@ -130,7 +134,7 @@ static void score(Queries *queries) {
         float *scores = (float *)(queries->scores + row * heads->score_bytes);
         float sum = heads->simd->softmax(&(Softmax){scores + own.first, element_at(bias, row, own.first),
                                                     element_at(keep, row, own.first), (int)(own.end - own.first),
-                                                    heads->how.scale, heads->how.fill});
+                                                    heads->how.scale, heads->how.fill, heads->how.cap});
         bool empty = sum == 0 && (heads->how.zero_empty_rows || own.first == own.end);
         float scale = empty ? 0 : 1 / sum;
         for (int lane = 0; lane < LANES; lane++) queries->scales[row][lane] = scale;

@@ -110,7 +110,7 @@ typedef struct Softmax {
     const float *bias;
     const uint8_t *keep;
     int count;
-    float scale, fill;
+    float scale, fill, cap;
 } Softmax;
 
 // How a product multiplies: in a class; in F32, with panels that are of a narrower type or are the rows of a plain

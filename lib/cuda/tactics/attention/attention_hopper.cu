@@ -1,5 +1,4 @@
-// Attention on sm_90: out[b, m, h, :] = body(softmax(masked(SCALE q.k)) v), for 16-bit operands read by the copy
-// engine.
+// Attention on sm_90: out[b, m, h, :] = body(softmax(masked(SCALE q.k)) v), for 16-bit operands read by TMA.
 //
 // Blocks are persistent. One producer thread loads a task's queries, 64 for each of GROUPS consumer warpgroups, then
 // its keys and values, KEYS at a time, into a ring of STAGES. A consumer's softmax runs beside the other consumers'
@@ -15,10 +14,10 @@ template <int ROWS, int WIDTH> struct Tile {
     static constexpr int ROW_BYTES = WIDTH < 64 ? 2 * WIDTH : 128, PANEL_BYTES = ROWS * ROW_BYTES,
                          BYTES = ROWS * WIDTH * 2;
 
-    DEVICE void load(u32 to, const TensorMap *map, u32 barrier, i32 row, i32 head, i32 batch) {
+    DEVICE void load(u32 to, const TensorMap *map, u32 barrier, i32 column, i32 row, i32 head, i32 batch) {
         barrier_expect(barrier, BYTES);
         UNROLL for (int panel = 0; panel < BYTES / PANEL_BYTES; panel++)
-            tma_load<4>(to + panel * PANEL_BYTES, map, barrier, {64 * panel, row, head, batch});
+            tma_load<4>(to + panel * PANEL_BYTES, map, barrier, {column + 64 * panel, row, head, batch});
     }
 
     // What to add to a descriptor for 16 elements more along the rows.
@@ -30,19 +29,19 @@ using KeyTile = Tile<KEYS, HEAD_WIDTH>;
 using ValueTile = Tile<KEYS, VALUE_WIDTH>;
 
 // COUNT slots that the producer fills and the consumers empty, in turn. Each thread has its own place in the ring.
-template <int COUNT, int SLOT_BYTES, int DATA, int BARRIERS> struct Ring {
-    static constexpr int DATA_END = DATA + COUNT * SLOT_BYTES, BARRIERS_END = BARRIERS + 16 * COUNT;
+template <int COUNT, int SLOT_BYTES, class Data, class Barriers> struct Ring {
     u32 slot = 0, parity = 0;
 
-    DEVICE u32 base() { return shared_address(shared_memory()); }
-    METHOD u32 data() const { return base() + DATA + slot * SLOT_BYTES; }
-    METHOD u32 full() const { return base() + BARRIERS + 16 * slot; }
+    METHOD u32 data() const { return Data::template address<COUNT * SLOT_BYTES, 1024>() + slot * SLOT_BYTES; }
+    METHOD u32 full() const { return Barriers::template address<16 * COUNT>() + 16 * slot; }
     METHOD u32 empty() const { return full() + 8; }
     METHOD void await_full() const { barrier_wait(full(), parity); }
     METHOD void await_empty() const { barrier_wait(empty(), parity ^ 1); }
 
     METHOD void advance() {
-        if (++slot == COUNT) slot = 0, parity ^= 1;
+        if (++slot < COUNT) return;
+        slot = 0;
+        parity ^= 1;
     }
 
     METHOD void release() {
@@ -51,14 +50,16 @@ template <int COUNT, int SLOT_BYTES, int DATA, int BARRIERS> struct Ring {
     }
 
     METHOD void initialize() {
-        UNROLL for (slot = 0; slot < COUNT; slot++) barrier_init(full(), 1), barrier_init(empty(), 4 * GROUPS);
+        UNROLL for (slot = 0; slot < COUNT; slot++) {
+            barrier_init(full(), 1);
+            barrier_init(empty(), 4 * GROUPS);
+        }
     }
 };
 
-constexpr int DATA_BYTES = QUERY_STAGES * QueryTile::BYTES + STAGES * (KeyTile::BYTES + ValueTile::BYTES);
-using QueryRing = Ring<QUERY_STAGES, QueryTile::BYTES, 0, DATA_BYTES>;
-using KeyRing = Ring<STAGES, KeyTile::BYTES, QueryRing::DATA_END, QueryRing::BARRIERS_END>;
-using ValueRing = Ring<STAGES, ValueTile::BYTES, KeyRing::DATA_END, KeyRing::BARRIERS_END>;
+using QueryRing = Ring<QUERY_STAGES, QueryTile::BYTES, QueryRoom, QueryBarrierRoom>;
+using KeyRing = Ring<STAGES, KeyTile::BYTES, KeyRoom, KeyBarrierRoom>;
+using ValueRing = Ring<STAGES, ValueTile::BYTES, ValueRoom, ValueBarrierRoom>;
 
 struct Pipeline {
     QueryRing queries;
@@ -66,22 +67,27 @@ struct Pipeline {
     ValueRing values;
 };
 
-constexpr int TASKS_AT = ValueRing::BARRIERS_END, TABLE_AT = TASKS_AT + 32 * QUERY_STAGES;
-static_assert(sizeof(Task) <= 32, "tasks outgrow their slots");
+#if TABLE_RUNS
+DEVICE ColumnSlot<Body> *column_table() { return TableRoom::array<ColumnSlot<Body>, TABLE_RUNS>(); }
+#else
+DEVICE ColumnSlot<Body> *column_table() { return nullptr; }
+#endif
 
-DEVICE ColumnSlot<Body> *column_table() { return (ColumnSlot<Body> *)(shared_memory() + TABLE_AT); }
+// With a map the producer alone reads it, and notes each visit beside its keys.
+DEVICE Visit &noted_visit(const KeyRing &keys) { return VisitRoom::array<Visit, STAGES>()[keys.slot]; }
 
-// Hands the block its tasks. Those of packed sequences differ in length, so the producer takes the next that no block
-// has, and passes it on with its queries. It ends with one that has none.
+// Hands the block its tasks. Where they differ in length the producer takes the next that no block has, and passes it
+// on with its queries. It ends with one that has none.
 struct Tasks {
+    static constexpr bool UNEVEN = PACKED || HAS_MAP;
     i32 number = blockIdx.x;
 
-    DEVICE Task *slot(const QueryRing &queries) { return (Task *)(shared_memory() + TASKS_AT) + queries.slot; }
+    DEVICE Task &slot(const QueryRing &queries) { return TaskRoom::array<Task, QUERY_STAGES>()[queries.slot]; }
 
     METHOD bool take(const Parameters &p, Task &task) {
         while (number < p.tasks) {
-            task = find_task(p, p.backwards ? p.tasks - 1 - number : number, QUERIES);
-#if PACKED
+            task = find_task(p, number, QUERIES);
+#if PACKED || HAS_MAP
             number = gridDim.x + atomicInc(p.taken, p.tasks - 1);
 #else
             number += gridDim.x;
@@ -91,53 +97,74 @@ struct Tasks {
         return false;
     }
 
-    METHOD bool send(const Parameters &p, const QueryRing &queries, Task &task) {
-        const bool exists = take(p, task);
-        if (PACKED) {
-            queries.await_empty();
-            *slot(queries) = exists ? task : Task{};
-            if (!exists) barrier_arrive(queries.full());
-        }
-        return exists;
+    DEVICE void send(const Parameters &p, QueryRing &queries, const Task &task) {
+        queries.await_empty();
+        if (UNEVEN) slot(queries) = task;
+        QueryTile::load(queries.data(), &p.q, queries.full(), 0, task.query, task.head * p.q_has_heads,
+                        task.batch * p.q_has_batch);
+        queries.advance();
+    }
+
+    DEVICE void send_end(const QueryRing &queries) {
+        if (!UNEVEN) return;
+        queries.await_empty();
+        slot(queries) = Task{};
+        barrier_arrive(queries.full());
     }
 
     // Waits for the task's queries.
     METHOD bool receive(const Parameters &p, const QueryRing &queries, Task &task) {
-        if (!PACKED && !take(p, task)) return false;
+        if (!UNEVEN && !take(p, task)) return false;
         queries.await_full();
-        if (PACKED) task = *slot(queries);
-        return !PACKED || task.query < task.query_end;
+        if (UNEVEN) task = slot(queries);
+        return !UNEVEN || task.query < task.query_end;
     }
 };
 
 // The body's constants come in while the block waits for its inputs, and not at the end of each task.
 DEVICE void fill_column_table(const Parameters &p) {
-    for (int run = threadIdx.x; run < p.heads.value * VALUE_SIZE / Body::WIDTH; run += 128 * GROUPS)
+    for (int run = threadIdx.x; run < TABLE_RUNS; run += 128 * GROUPS)
         column_table()[run].column = Body::column(p, run * Body::WIDTH);
     named_barrier_sync(1 + GROUPS, 128 * GROUPS);
 }
 
 // An operand that is the same for every head or batch entry has one of them in its map.
-#define LOAD_TILE(Tile, ring, name, row, batch)                                                                        \
-    ring.await_empty();                                                                                                \
-    Tile::load(ring.data(), &p.name, ring.full(), row, task.head *p.name##_has_heads, batch *p.name##_has_batch);      \
-    ring.advance()
+DEVICE void send_keys(const Parameters &p, const Task &task, Visit visit, KeyRing &keys) {
+    keys.await_empty();
+    if (HAS_MAP) noted_visit(keys) = visit;
+    KeyTile::load(keys.data(), &p.k, keys.full(), 0, task.first_tile_key + visit.tile() * KEYS,
+                  task.head / p.k_group * p.k_has_heads, task.batch * p.k_has_batch);
+    keys.advance();
+}
 
+DEVICE void send_values(const Parameters &p, const Task &task, Visit visit, ValueRing &values) {
+    values.await_empty();
+    ValueTile::load(values.data(), &p.v, values.full(), PANELS > 1 ? task.first_column : 0,
+                    task.first_tile_key + visit.tile() * KEYS - task.first_key, task.head / p.v_group * p.v_has_heads,
+                    (PACKED ? task.first_key : task.batch) * p.v_has_batch);
+    values.advance();
+}
+
+// A lone slot of queries comes free only as its task ends, so the next task's first keys go ahead of its queries.
 DEVICE void produce(const Parameters &p) {
     Pipeline pipeline;
     Tasks tasks;
     Task task;
-    if (PACKED) wait_for_inputs();
-    bool exists = tasks.send(p, pipeline.queries, task);
-    if (!PACKED) wait_for_inputs();
-    for (; exists; exists = tasks.send(p, pipeline.queries, task)) {
-        LOAD_TILE(QueryTile, pipeline.queries, q, task.query, task.batch);
-        _Pragma("unroll 1") for (i32 tile = 0; tile < task.key_tiles(); tile++) {
-            const i32 key = task.first_tile_key + tile * KEYS;
-            LOAD_TILE(KeyTile, pipeline.keys, k, key, task.batch);
-            LOAD_TILE(ValueTile, pipeline.values, v, key - task.first_key, (PACKED ? task.first_key : task.batch));
+    if (Tasks::UNEVEN) wait_for_inputs();
+    bool exists = tasks.take(p, task);
+    if (!Tasks::UNEVEN) wait_for_inputs();
+    for (; exists; exists = tasks.take(p, task)) {
+        if (QUERY_STAGES > 1) Tasks::send(p, pipeline.queries, task);
+        Visits<QUERIES> visits(p, task);
+        _Pragma("unroll 1") for (bool is_first = true, is_last = false; !is_last; is_first = false) {
+            const Visit visit = visits.next(p, task);
+            send_keys(p, task, visit, pipeline.keys);
+            if (QUERY_STAGES == 1 && is_first) Tasks::send(p, pipeline.queries, task);
+            send_values(p, task, visit, pipeline.values);
+            is_last = visit.is_last();
         }
     }
+    Tasks::send_end(pipeline.queries);
 }
 
 DEVICE void start_scores(const Pipeline &pipeline, int group, float (&scores)[KEYS / 2]) {
@@ -181,9 +208,13 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
     float scores[KEYS / 2], sums[VALUE_WIDTH / 2] = {};
     u32 weights[KEYS / 16][4];
     Softmax softmax;
-    const auto weigh_tile = [&](i32 tile, bool is_first) {
-        const KeyMarks marks = KeyMarks::load(p, task, tile);
+    Scorer scorer(p, task, query);
+    // Returns whether it was the last.
+    const auto weigh_tile = [&](i32 count, bool is_first) {
+        Visit visit = Visit::of(count, true, count + 1 >= task.key_tiles());
+        scorer.look_ahead(p, task, visit);
         pipeline.keys.await_full();
+        if (HAS_MAP) visit = {__shfl_sync(WHOLE_WARP, noted_visit(pipeline.keys).bits, 0)};
         await_turn(group);
         start_scores(pipeline, group, scores);
         if (!is_first) start_sums(pipeline, weights, sums);
@@ -191,27 +222,39 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
         is_first ? wgmma_wait<0>() : wgmma_wait<1>();
         pin_registers(scores);
         pipeline.keys.release();
-        softmax.weigh(p, task, query, marks, scores);
-        if (!is_first) await_sums(pipeline, sums), softmax.rescale(sums);
+        if (QUERY_STAGES == 1 && visit.is_last()) pipeline.queries.release();
+        softmax.weigh(p, task, scorer, visit, scores);
+        if (!is_first) {
+            await_sums(pipeline, sums);
+            softmax.rescale(sums);
+        }
         pack_weights(scores, weights);
+        return visit.is_last();
     };
-    weigh_tile(0, true);
-    _Pragma("unroll 1") for (i32 tile = 1; tile < task.key_tiles(); tile++) weigh_tile(tile, false);
-    pipeline.queries.release();
+    bool is_done = weigh_tile(0, true);
+    _Pragma("unroll 1") for (i32 count = 1; !is_done; count++) is_done = weigh_tile(count, false);
+    if (QUERY_STAGES > 1) pipeline.queries.release();
     start_sums(pipeline, weights, sums);
     await_sums(pipeline, sums);
     softmax.finish(p, task, query, sums, [&](i32 column) {
-        return HAS_COLUMN_TABLE ? column_table()[column / Body::WIDTH].column : Body::column(p, column);
+        return TABLE_RUNS ? column_table()[column / Body::WIDTH].column : Body::column(p, column);
     });
 }
 
 // A consumer with no queries in this task only keeps its place.
 DEVICE void stand_by(const Task &task, int group, Pipeline &pipeline) {
-    __syncwarp(), pipeline.queries.release();
-    _Pragma("unroll 1") for (i32 tile = 0; tile < task.key_tiles(); tile++) {
-        await_turn(group), pass_turn(group);
-        pipeline.keys.await_full(), pipeline.values.await_full();
-        __syncwarp(), pipeline.keys.release(), pipeline.values.release();
+    __syncwarp();
+    pipeline.queries.release();
+    bool is_done = false;
+    _Pragma("unroll 1") for (i32 count = 1; !is_done; count++) {
+        await_turn(group);
+        pass_turn(group);
+        pipeline.keys.await_full();
+        pipeline.values.await_full();
+        is_done = HAS_MAP ? noted_visit(pipeline.keys).is_last() : count >= task.key_tiles();
+        __syncwarp();
+        pipeline.keys.release();
+        pipeline.values.release();
     }
 }
 
@@ -232,13 +275,17 @@ DEVICE void consume(const Parameters &p, int group) {
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void attention_hopper(const __grid_constant__ Parameters p) {
     const int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
     if (threadIdx.x == 128 * GROUPS) {
-        tensor_map_prefetch(&p.q), tensor_map_prefetch(&p.k), tensor_map_prefetch(&p.v);
-        QueryRing().initialize(), KeyRing().initialize(), ValueRing().initialize();
+        tensor_map_prefetch(&p.q);
+        tensor_map_prefetch(&p.k);
+        tensor_map_prefetch(&p.v);
+        QueryRing().initialize();
+        KeyRing().initialize();
+        ValueRing().initialize();
         barrier_init_fence();
     }
     __syncthreads();
     start_next_kernel();
-    if (HAS_COLUMN_TABLE && group < GROUPS) fill_column_table(p);
+    if (TABLE_RUNS > 0 && group < GROUPS) fill_column_table(p);
     if (group == GROUPS) {
         if constexpr (CONSUMER_REGISTERS > 0) registers_release<32>();
         if (__shfl_sync(WHOLE_WARP, threadIdx.x, 0) == 128 * GROUPS && elect_one()) produce(p);

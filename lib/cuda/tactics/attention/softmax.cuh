@@ -18,6 +18,18 @@ template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine comb
 DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position key, Position key_first,
                           Position key_end, int layer) {
     LANES(KEYS) scores[i] *= SCALE;
+    if constexpr (CAP != 0) LANES(KEYS) scores[i] = CAP * tanh(scores[i] / CAP);
+#if GENERATED_BIAS || GENERATED_KEEP
+    LANES(KEYS) {
+        if (query >= p.m || key + i >= key_end) continue;
+#if GENERATED_BIAS
+        scores[i] += mask_bias(p, layer / p.heads, layer % p.heads, query, key + i);
+#endif
+#if GENERATED_KEEP
+        if (!mask_keeps(p, layer / p.heads, layer % p.heads, query, key + i)) scores[i] = FILL;
+#endif
+    }
+#endif
 #if HAS_BIAS
     const auto bias = load_bias(p, query, key, layer);
     LANES(KEYS) scores[i] += bias[i];

@@ -1,6 +1,7 @@
 // The general tactics for attention of any type and size, on the ordinary cores: in tiles, or with a warp to a query.
 #include "cuda/emit/body.h"
 #include "cuda/emit/contraction.h"
+#include "cuda/tactics/attention/masks.h"
 
 #include <math.h>
 
@@ -39,15 +40,13 @@ static void add_loader(Source *source, int operand, const char *type, const char
     Dim layers = layer_count(kernel),
         positions[] = {NULL, NULL, dim_axis(AXIS_ROW, rows), dim_axis(AXIS_COLUMN, columns)};
     split_position(dim_axis(AXIS_LAYER, layers), kernel->operands[ATTENTION_Q].shape.dims, 2, positions);
+    if (operand == ATTENTION_K || operand == ATTENTION_V)
+        positions[HEAD] = dim_divi(positions[HEAD], attention_group(kernel, operand));
     RunPlace place = access_place(&kernel->operands[operand], positions);
     place.columns = columns;
     place.width = TILE_RUN;
     source_type(source, type, place.type);
     place_loader(source, name, &place, rows, layers);
-}
-
-static bool has_operand(const Kernel *kernel, int operand) {
-    return operand < kernel->operand_count && kernel->operands[operand].buffer >= 0;
 }
 
 // What both kernels need.
@@ -58,10 +57,11 @@ static Source *attention_source(Site *site) {
     Source *source = source_new(site);
     source_define(source, "APPROXIMATE", kernel->approximate);
     source_real(source, "SCALE", how->scale);
+    source_real(source, "CAP", how->cap);
     source_real(source, "FILL", how->fill);
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
-    source_define(source, "HAS_BIAS", has_operand(kernel, ATTENTION_BIAS));
-    source_define(source, "HAS_KEEP", has_operand(kernel, ATTENTION_KEEP));
+    source_define(source, "HAS_BIAS", kernel_operand(kernel, ATTENTION_BIAS) != NULL);
+    source_define(source, "HAS_KEEP", kernel_operand(kernel, ATTENTION_KEEP) != NULL);
 
     source_size(source, "m", query[ROW]);
     source_size(source, "n", value[ROW]);
@@ -72,10 +72,11 @@ static Source *attention_source(Site *site) {
     add_loader(source, ATTENTION_Q, "Query", "load_query", query[ROW], query[COLUMN]);
     add_loader(source, ATTENTION_K, "Key", "load_key", value[ROW], query[COLUMN]);
     add_loader(source, ATTENTION_V, "Content", "load_value", value[ROW], value[COLUMN]);
-    if (has_operand(kernel, ATTENTION_BIAS))
+    if (kernel_operand(kernel, ATTENTION_BIAS))
         add_loader(source, ATTENTION_BIAS, "Bias", "load_bias", query[ROW], value[ROW]);
-    if (has_operand(kernel, ATTENTION_KEEP))
+    if (kernel_operand(kernel, ATTENTION_KEEP))
         add_loader(source, ATTENTION_KEEP, "Keep", "load_keep", query[ROW], value[ROW]);
+    masks_emit_points(source);
     body_emit(source, &(BodyOptions){.width = TILE_RUN});
     return source;
 }

@@ -70,7 +70,8 @@ static bool is_divisible(const Kernel *kernel) {
 
 Slice *slice_kernel(Site *site, const Kernel *kernel, Dim count, const int *resident) {
     bool has_body = kernel->op == OP_POINTWISE || kernel->op == OP_REDUCE || op_takes_epilogue(kernel->op);
-    if (!has_body || kernel->live_rows || kernel_counts(kernel) || kernel->space.rank > AXIS_PASS) return NULL;
+    if (!has_body || kernel->live_rows || kernel_counts(kernel) || kernel->masks || kernel->space.rank > AXIS_PASS)
+        return NULL;
     int64_t share = fixed_share(kernel->space.dims[0], count);
     if (!share || (!dim_is(count, 1) && !is_divisible(kernel))) return NULL;
     Slice *slice = NEW(site->arena, Slice);

@@ -1,5 +1,5 @@
 // The tactic that runs matmuls and convolutions by mma.sync, from sm_80 on: mma_product.cu.
-#include "cuda/tactics/product/product.h"
+#include "cuda/tactics/product/product_mix.h"
 
 #include "graph/build.h"
 #include "schedule/schedule.h"
@@ -66,20 +66,27 @@ static double microseconds(const Site *site, const MmaChoice *c) {
     return site_memory_time(site, product_memory_bytes(site, &c->product) / 3) + 0.7 * work + 0.3 * latency;
 }
 
-static void offer(Site *site) {
-    Product product;
-    if (site->target->hopper || !product_describe(site, site->kernel, &product)) return;
+static void offer_tilings(Site *site, const Product *product) {
     for (const Tiling *t = tilings; t < tilings + COUNT_OF(tilings); t++) {
-        MmaChoice c = {.product = product, .tiling = *t};
-        if (!product_join_groups(site, &c.product, tile_columns(t))) continue;
+        MmaChoice c = {.product = *product, .tiling = *t};
+        if (!mix_fits(product, t->warp_columns) || !product_join_groups(site, &c.product, tile_columns(t))) continue;
         c.promote = product_promotion_bytes(&c.product, 1) / t->slice_bytes;
         if (c.promote && spare_registers(&c) < 0) continue;
         int room = shared_bytes_each(site->target, t->blocks_per_sm);
         c.stages = MAX(MIN(room / stage_bytes(t), MOST_STAGES), 2);
         product_require_range(&c.product, tiles(&c), 0, INT32_MAX);
-        site_offer(site, microseconds(site, &c), c.product.guard, &c, sizeof c, "%dx%dx%d %dx%d", tile_rows(t),
-                   tile_columns(t), t->slice_bytes, t->row_warps, t->column_warps);
+        site_offer(site, microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d",
+                   product->mix ? "+mix " : "", tile_rows(t), tile_columns(t), t->slice_bytes, t->row_warps,
+                   t->column_warps);
     }
+}
+
+static void offer(Site *site) {
+    Product product;
+    if (site->target->hopper || !product_describe(site, site->kernel, &product)) return;
+    offer_tilings(site, &product);
+    site->span = 2;
+    if (mix_describe(site, &product)) offer_tilings(site, &product);
 }
 
 static void emit_operand(Source *source, const char *name, const ProductOperand *operand) {
@@ -133,7 +140,7 @@ static void emit(Site *site, const void *choice) {
     source->launch.grid[0] = tiles(c);
     source_block(source, threads(t));
     source_shared(source, "StageMemory", (int64_t)c->stages * stage_bytes(t));
-    body_emit(source, &(BodyOptions){.width = width, .joins_groups = product->groups > 1});
+    product_emit_body(source, product, width);
     source_launch(source, "mma_product");
 }
 

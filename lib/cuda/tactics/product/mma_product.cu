@@ -6,6 +6,9 @@
 #include "ampere.cuh"
 #include "descriptor.cuh"
 #include "product_epilogue.cuh"
+#if HAS_MIX
+#include "product_mix.cuh"
+#endif
 
 using Sum = Body::Anchor;
 
@@ -151,5 +154,10 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void mma_product
     if (EARLY_LOADS) start_epilogue();
     sum_tile(p, copier, sums);
     if (!EARLY_LOADS) start_epilogue();
-    epilogue.finish<WHOLE_TILES>(p, sums, [&](int run) { return Body::column(p, epilogue.column_of(run)); });
+    const auto terms = [&](int run) { return Body::column(p, epilogue.column_of(run)); };
+#if HAS_MIX
+    finish_mixed<WHOLE_TILES>(p, epilogue, sums, terms);
+#else
+    epilogue.finish<WHOLE_TILES>(p, sums, terms);
+#endif
 }

@@ -2,6 +2,7 @@
 #include "cuda/tactics/product/product.h"
 
 #include "cuda/tactics/join.h"
+#include "cuda/tactics/product/product_mix.h"
 #include "graph/build.h"
 #include "schedule/schedule.h"
 
@@ -239,6 +240,7 @@ int product_load_bytes(const Product *product) {
 }
 
 int product_run_width(const Product *product, int tile_columns) {
+    if (product->mix) return product->mix->width;
     int widest = 1;
     LIST_EACH (load, product->body.loads) widest = MAX(widest, dtype_bytes(load->type));
     LIST_EACH (store, product->body.stores) widest = MAX(widest, dtype_bytes(store->type));

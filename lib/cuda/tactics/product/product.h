@@ -39,7 +39,8 @@ typedef struct Product {
     Dim batch[PRODUCT_BATCH];
     int groups, group_columns;
     BodySummary body;
-    Dim guard; // the description holds unless this is 0
+    const struct ProductMix *mix; // the next kernel, when the launch is to do it too
+    Dim guard;                    // the description holds unless this is 0
 } Product;
 
 // False for a kernel that tensor cores cannot run as its operands lie.

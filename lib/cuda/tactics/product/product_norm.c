@@ -20,13 +20,12 @@ static bool does(const Instruction *instruction, Scalar op) {
 static bool is_mean(const Kernel *kernel, const Instruction *mean, const Instruction *sum) {
     if (!does(mean, SCALAR_DIV) && !does(mean, SCALAR_MUL)) return false;
     const Instruction *factor = operand_of(kernel, mean, 1);
-    double count = (double)kernel->space.dims[1]->value;
+    double count = (double)kernel->space.dims[kernel->space.rank - 1]->value;
     return operand_of(kernel, mean, 0) == sum && factor->kind == DO_NUMBER &&
            (float)factor->number.real == (float)(mean->scalar == SCALAR_DIV ? count : 1 / count);
 }
 
-// The load that the reductions are the moments of, or NULL.
-static const Instruction *normed_load(const Kernel *kernel, bool *centred) {
+const Instruction *normed_load(const Kernel *kernel, bool *centred) {
     const Instruction *sums[2];
     int count = 0;
     LIST_EACH (instruction, kernel->body) {
@@ -91,8 +90,7 @@ int norm_table_bytes(const ProductNorm *norm, int tile_columns, int width) {
     return norm ? product_slot_bytes(&(Product){.body = norm->body}, width) * tile_columns / width : 0;
 }
 
-// The product with one more store, which hands the norm its input before it is rounded.
-static Kernel with_wide_store(Arena *arena, const Kernel *product, int number) {
+Kernel with_wide_store(Arena *arena, const Kernel *product, int number) {
     Kernel copy = *product;
     Instruction wide = {0};
     copy.body.items = NULL, copy.body.count = copy.body.capacity = 0;
@@ -117,5 +115,6 @@ void norm_emit(Source *source, const Product *product, const ProductNorm *norm, 
     source_define(source, "NORM_PARTS", parts);
     if (parts > 1) source->launch.resident_blocks = (int)(parts * source->launch.cluster[0]->value);
     source_define(source, "CENTRED", norm->centred);
+    source_define(source, "HAS_MIX", false);
     source_pointer(source, "meetings", TYPE_U64, MEMORY_COUNTERS, NULL);
 }

@@ -163,22 +163,52 @@ static void emit_image(Source *source, const Product *product, const Ring *ring)
     if (ring->shared_taps > 1) source_size(source, "width", product->axes[0].output);
 }
 
+static int run_block(const Ring *ring) { return (ring->flipped_rows ? 8 : 4) * ring->width; }
+
+// A map of B whose axes put its rows in the order that gives each lane runs of adjacent columns.
+static TensorMap reordering_map(const Ring *ring, Dim bytes, Dim row_bytes, Dim blocks) {
+    int lanes = ring->flipped_rows ? 8 : 4, pair = ring->flipped_rows ? 1 : 2;
+    // From the innermost: a lane's adjacent sums, the lanes, the rest of a lane's run, and the blocks of runs.
+    const int sizes[] = {pair, lanes, ring->width / pair, ring->tile_columns / ring_sharing_b(ring) / run_block(ring)};
+    const int rows_apart[] = {1, ring->width, pair, run_block(ring)};
+    TensorMap map = sliced_map(ring, 5, bytes, 0);
+    for (int i = 0; i < 4; i++) {
+        map.sizes[i + 1] = i < 3 ? dim_int(bytes->pool, sizes[i]) : blocks;
+        map.strides[i + 1] = dim_muli(row_bytes, rows_apart[i]);
+        map.box[i + 1] = sizes[i];
+    }
+    return map;
+}
+
+bool ring_can_reorder_batches(const Product *product, int width) {
+    const ProductOperand *b = &product->b;
+    if (!product->batched || !dim_is_constant(b->row_bytes) || b->row_bytes->value <= 0) return false;
+    for (int i = 0; i < PRODUCT_BATCH; i++)
+        if (b->batch_bytes[i] && !dim_known_multiple(b->batch_bytes[i], 4L * width * b->row_bytes->value)) return false;
+    return dim_known_multiple(product->columns, 4L * width);
+}
+
+// The entries of the batch are whole blocks of runs apart, so the last axis steps through them too.
+static void emit_reordered_batches(Source *source, const Product *product, const Ring *ring) {
+    const ProductOperand *b = &product->b;
+    Dim blocks = dim_divi(product->columns, run_block(ring));
+    for (int i = 0; i < PRODUCT_BATCH; i++) {
+        Dim step = dim_divi(b->batch_bytes[i] ?: site_int(source->site, 0), run_block(ring) * b->row_bytes->value);
+        source_size(source, arena_printf(source->site->arena, "b_blocks_%d", i), step);
+        blocks = dim_add(blocks, dim_mul(step, dim_addi(product->batch[i], -1)));
+    }
+    TensorMap map = reordering_map(ring, product->channel_bytes, b->row_bytes, blocks);
+    source_tensor_map(source, "b", b->buffer, b->offset, &map);
+}
+
 // A's slices end in zeros, so only a group, whose neighbour's channels follow it, needs its weights padded to them.
 static Value *emit_weights(Source *source, const Product *product, const Ring *ring) {
     Site *site = source->site;
     int unit = product->groups > 1 ? ring_used_bytes(product, ring) : VECTOR_BYTES;
     int tap_bytes = (int)ROUND_UP(product->channel_bytes->value, unit);
-    int lanes = ring->flipped_rows ? 8 : 4, pair = ring->flipped_rows ? 1 : 2, block = lanes * ring->width;
     Value *weights = product_padded_weights(site, product, tap_bytes);
-    int64_t row = (int64_t)tap_bytes * product->taps;
-    // From the innermost: a lane's adjacent sums, the lanes, the rest of a lane's run, and the blocks of runs.
-    const int64_t sizes[] = {pair, lanes, ring->width / pair, weights->shape.dims[0]->value / block};
-    const int64_t rows_apart[] = {1, ring->width, pair, block};
-    TensorMap map = sliced_map(ring, 5, site_int(site, row), 0);
-    for (int i = 0; i < 4; i++) {
-        map.sizes[i + 1] = site_int(site, sizes[i]), map.strides[i + 1] = site_int(site, rows_apart[i] * row);
-        map.box[i + 1] = i < 3 ? (int)sizes[i] : ring->tile_columns / ring_sharing_b(ring) / block;
-    }
+    Dim row = site_int(site, (int64_t)tap_bytes * product->taps);
+    TensorMap map = reordering_map(ring, row, row, dim_divi(weights->shape.dims[0], run_block(ring)));
     source_tensor_map(source, "b", program_weight(site->program, weights), NULL, &map);
     source_define(source, "TAP_BYTES", tap_bytes);
     return weights;
@@ -217,7 +247,11 @@ Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
         emit_matrix(source, "a", product, &product->a, a, product->rows);
     if (product->weights) return emit_weights(source, product, ring);
     TensorMap b = sliced_map(ring, 2, product->channel_bytes, ring->tile_columns);
-    emit_matrix(source, "b", product, &product->b, b, product->columns);
+    source_define(source, "REORDERED_BATCHES", ring->width > 2);
+    if (ring->width > 2)
+        emit_reordered_batches(source, product, ring);
+    else
+        emit_matrix(source, "b", product, &product->b, b, product->columns);
     source_define(source, "TAP_BYTES", 0);
     return NULL;
 }

@@ -142,7 +142,10 @@ DEVICE void load_a(const Parameters &p, u32 to, u32 barrier, Corner corner, int 
 DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, int slice) {
     UNROLL for (int shared = 0; shared < SHARED_TAPS; shared++, to += B_BYTES) {
         const int k = (slice / p.tap_slices * SHARED_TAPS + shared) * TAP_BYTES + slice % p.tap_slices * SLICE_BYTES;
-#if BATCHED
+#if BATCHED && REORDERED_BATCHES
+        const int block = tile.batch % p.batch_0 * p.b_blocks_0 + tile.batch / p.batch_0 * p.b_blocks_1;
+        tma_load<5>(to, &p.b, barrier, {k, 0, 0, 0, block + tile.column / (4 * Body::WIDTH)});
+#elif BATCHED
         tma_load(to, &p.b, barrier,
                  {k, tile.column, B_VARIES_0 ? tile.batch % p.batch_0 : 0, B_VARIES_1 ? tile.batch / p.batch_0 : 0});
 #else

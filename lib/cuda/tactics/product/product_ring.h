@@ -15,6 +15,9 @@ typedef struct Ring {
 } Ring;
 
 static inline int ring_tile_rows(const Ring *ring) { return ring->flipped_rows ?: ring->team * ring->blocks * 64; }
+// Whether TMA can give a batched product's lanes runs of this width, as it does with constant weights.
+bool ring_can_reorder_batches(const Product *product, int width);
+
 static inline int ring_instruction_width(const Ring *ring) { return ring->flipped_rows ?: ring->tile_columns; }
 // How many blocks share each load of the operand.
 static inline int ring_sharing_a(const Ring *ring) { return ring->flipped_rows ? ring->multicast : 1; }

@@ -3,6 +3,7 @@
 #include "cuda/tactics/product/wgmma_product.h"
 
 #include "cuda/tactics/join.h"
+#include "cuda/tactics/product/product_mix.h"
 #include "cuda/tactics/wgmma_widths.h"
 #include "graph/build.h"
 #include "schedule/schedule.h"
@@ -122,15 +123,18 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
 static void offer_choice(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
     c.target = site->target;
-    bool has_runs = c.product.weights && !ring->flipped_rows;
-    ring->width = has_runs ? product_run_width(&c.product, ring->tile_columns / ring->multicast) : 2;
+    ring->width = ring->flipped_rows ? 2 : product_run_width(&c.product, ring->tile_columns / ring->multicast);
+    while (ring->width > 2 && !c.product.weights && !ring_can_reorder_batches(&c.product, ring->width))
+        ring->width /= 2;
     ring->slices = ring_slices_per_stage(&c.product, ring);
     c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
+    if (ring->tile_columns / ring->multicast % (4 * ring->width) && c.product.mix) return;
     if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
     site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s%s",
                c.norm               ? "+norm "
+               : c.product.mix      ? "+mix "
                : ring->flipped_rows ? "flipped "
                                     : "",
                ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams, ring->team,
@@ -164,7 +168,7 @@ static void offer_feeds(Site *site, const WgmmaChoice *base) {
 static void offer_tile(Site *site, const Product *product, const ProductNorm *norm, const Arrangement *how,
                        int tile_columns) {
     WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = how->blocks_per_sm, .norm = norm};
-    if (norm && !norm_fits(site, product, tile_columns)) return;
+    if ((norm && !norm_fits(site, product, tile_columns)) || !mix_fits(product, tile_columns)) return;
     if (!product_join_groups(site, &c.product, tile_columns)) return;
     c.ring = (Ring){.team = how->team,
                     .teams = how->teams,
@@ -229,7 +233,7 @@ static void offer(Site *site) {
     offer_flipped(site, &product);
     const ProductNorm *norm = norm_describe(site, &product);
     site->span = 2;
-    if (norm) offer_tiles(site, &product, norm);
+    if (norm || mix_describe(site, &product)) offer_tiles(site, &product, norm);
 }
 
 static void emit_schedule(Source *source, const WgmmaChoice *c) {
@@ -298,8 +302,8 @@ static void emit(Site *site, const void *choice) {
     if (c->norm)
         norm_emit(source, &c->product, c->norm, c->ring.tile_columns, c->ring.width);
     else
-        body_emit(source, &(BodyOptions){.width = c->ring.width, .joins_groups = c->product.groups > 1});
-    site->variant->loads_before_storing = loads_whole_lines_first(c);
+        product_emit_body(source, &c->product, c->ring.width);
+    site->variant->loads_before_storing = !c->product.mix && loads_whole_lines_first(c);
     source_launch(source, c->ring.flipped_rows ? "wgmma_flipped" : "wgmma_product");
 }
 

@@ -4,6 +4,9 @@
 // product; a warpgroup has BLOCKS x 64 rows. With RESIDENT weights or a norm (product_norm.cuh), the grid is such that
 // all tiles of a block have the same columns.
 #include "product_epilogue.cuh"
+#if HAS_MIX
+#include "product_mix.cuh"
+#endif
 #include "product_tiles.cuh"
 #if HAS_NORM
 #include "product_norm.cuh"
@@ -115,8 +118,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
         if (table.is_stale(tile)) table.fetch(p, tile);
 
         Sum sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
-        // Unwritten, the sums would count as live all around the loop, and leave the norm no registers.
-        UNROLL for (int i = 0; HAS_NORM && i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
+        // Unwritten, the sums would count as live all around the loop, and leave a second body no registers.
+        UNROLL for (int i = 0; (HAS_NORM || HAS_MIX) && i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] = 0;
         ring.await_turn(team, round);
         if constexpr (PROMOTE > 0)
             start_promoted_sums(sums, totals, ring, step, share, member);
@@ -142,6 +145,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
                               [&](int slot, int run, const auto &results) { normed.keep(slot, run, results); });
         normed.finish(p, epilogue, norm_table(), meeting(p, round));
         if (NORM_PARTS > 1 && index + TEAMS * stride >= tile_count(p)) meeting(p, round).leave();
+#elif HAS_MIX
+        finish_mixed<WHOLE_TILES>(p, epilogue, sums, terms);
 #else
         epilogue.finish<WHOLE_TILES>(p, sums, terms);
 #endif

@@ -48,6 +48,7 @@ FLOAT_FOLD(MAX)
 
 INLINE Floats masked_scores(const Softmax *row, Floats scores, const float *bias, const uint8_t *keep) {
     scores *= row->scale;
+    if (row->cap) scores = vector_tanh(scores / row->cap) * row->cap;
     if (row->bias) scores += *(const Floats *)bias;
     if (!row->keep) return scores;
     return if_below(repeat(0), __builtin_convertvector((Ints)widen_bytes((const char *)keep, false), Floats), scores,

@@ -1,0 +1,29 @@
+// What the two tactics for attention on tensor cores share: the host's side of attention.cuh.
+#pragma once
+#include "cuda/emit/body.h"
+
+enum { Q = ATTENTION_Q, K, V };
+enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
+
+typedef struct AttentionTile {
+    int groups; // of 64 queries in a block
+    int keys;
+    int blocks; // on a multiprocessor
+    bool one_key_tile;
+    int held_registers; // for what the masks load once a task
+} AttentionTile;
+
+// When the kernels are right, or NULL if they never are.
+Dim attention_applies(const Site *site);
+bool attention_has_map(const Site *site);
+int attention_width(const Site *site, int operand); // of a tile of it in shared memory, in elements
+Dim attention_task_count(const Site *site, const AttentionTile *tile);
+double attention_microseconds(const Site *site, const AttentionTile *tile, double efficiency);
+
+// The body's runs are this wide, and its rows are tokens: what varies by head varies by column alone.
+int attention_run_width(const Site *site);
+Plane attention_plane(const Site *site);
+
+Source *attention_source(Site *site, const AttentionTile *tile); // with all that attention.cuh needs
+// Adds p.NAME, and p.NAME_strideN for the operand's first `axes` axes.
+void attention_pass_strided(Source *source, const char *name, int operand, int axes);
