@@ -1,4 +1,4 @@
-# Builds the library and one binary for each file in tools/. docs/building.md lists the targets and variables.
+# Builds the library and one binary for each file in tools/. docs/guide/install.md lists the targets and variables.
 VERSION   := 0.1.0
 CUDA_HOME ?= /usr/local/cuda
 BUILD     ?= build

@@ -1,5 +1,5 @@
 # Takes many models to plans, errors and timings. Set MODELS and DATA, include this file, and run `make -j`.
-# docs/farms.md describes every variable. Those read through `setting` may be given for one model, as in DATA.resnet.
+# docs/guide/farms.md describes every variable. Those read through `setting` may be given for one model, as in DATA.resnet.
 
 # Names this common may be in the environment for other reasons, so only a makefile or the command line sets them.
 stages := SPLIT CALIB QDQ BUILD DIFF BENCH

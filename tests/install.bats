@@ -23,7 +23,7 @@ quantize() { onnx-split model.onnx | onnx-calib --data calibration.zip --image p
     [[ $(command -v plan-build) == "$prefix/bin/plan-build" ]]
     quantize | plan-build | plan-bench --duration 0 --warm-up 0 >result.jsonl
     holds '.bench.median_ms > 0' result.jsonl
-    ls "$prefix"/share/{man/man1/plan-bench.1,bash-completion/completions/onnx-qdq,doc/quench/tools.md}
+    ls "$prefix"/share/{man/man1/plan-bench.1,bash-completion/completions/onnx-qdq,doc/quench/docs/reference/tools.md}
 }
 
 @test "the installed tools build for sm_90" {

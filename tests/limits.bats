@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Each limit of docs/limits.md, tripped under a cap on time and memory.
+# Each limit of docs/reference/limits.md, tripped under a cap on time and memory.
 load helpers
 
 setup_file() {

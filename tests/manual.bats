@@ -10,7 +10,7 @@ examples_of() { awk '/^```/ { inside = $0 == "```sh"; next } inside' "$1"; }
 
 @test "the examples in the README and the manual run" {
     local failed=()
-    for page in "$ROOT"/{README,docs/*}.md; do
+    for page in "$ROOT"/{README,docs/*/*}.md; do
         (examples_of "$page" | run_examples) >page.log 2>&1 || { failed+=("$page") && tail page.log; }
     done
     echo "failed: ${failed[*]}"
@@ -18,7 +18,7 @@ examples_of() { awk '/^```/ { inside = $0 == "```sh"; next } inside' "$1"; }
 }
 
 @test "links between pages lead somewhere" {
-    for page in "$ROOT"/{README,docs/*}.md; do
+    for page in "$ROOT"/{README,docs/*/*}.md; do
         grep -oP '\]\(\K[^):#]+(?=[)#])' "$page" | (cd "$(dirname "$page")" && xargs -r ls -d)
     done
 }

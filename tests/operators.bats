@@ -10,7 +10,7 @@ model() {
 @test "ONNX's node tests pass or are refused, in the numbers that the manual gives" {
     conformance nodes cases
     run -0 conformance harness --may-refuse 0.02 cases/*
-    contains "$(<"$ROOT/docs/operators.md")" "${lines[-1]}"
+    contains "$(<"$ROOT/docs/reference/operators.md")" "${lines[-1]}"
 }
 
 # bats test_tags=unsanitized
@@ -32,7 +32,7 @@ model() {
 }
 
 @test "the manual's table is the one that the tools have" {
-    diff <(onnx-info --operators) <(sed -n '/^| operator | family |/,$p' "$ROOT/docs/operators.md")
+    diff <(onnx-info --operators) <(sed -n '/^| operator | family |/,$p' "$ROOT/docs/reference/operators.md")
 }
 
 @test "every unsupported node is listed at once, those in subgraphs too" {

@@ -144,7 +144,7 @@ setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
 
 @test "the manual's Python example runs" {
     plan-build "$TESTDATA/shapes/model.onnx" --target cpu -o model.plan
-    awk '/^```/ { if (inside) exit; inside = $0 == "```python"; next } inside' "$ROOT/docs/runtime.md" >example.py
+    awk '/^```/ { if (inside) exit; inside = $0 == "```python"; next } inside' "$ROOT/docs/guide/runtime.md" >example.py
     run -0 "$PYTHON" example.py
     contains "$output" "cpu (Port(name='image'"
 }

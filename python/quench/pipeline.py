@@ -20,7 +20,7 @@ __all__ = ["Manifest", "bench", "build", "calibrate", "diff", "info", "quantize"
 
 
 class Manifest(TypedDict, total=False):
-    """A model's record, whose keys docs/tools.md describes."""
+    """A model's record, whose keys docs/reference/tools.md describes."""
 
     manifest_version: int
     name: str

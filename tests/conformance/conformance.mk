@@ -1,4 +1,4 @@
-# Checks too slow or too large for `make test`. TARGET picks the back end; docs/operators.md describes each.
+# Checks too slow or too large for `make test`. TARGET picks the back end; docs/reference/operators.md describes each.
 TARGET      ?= cpu
 SHARED      ?= ../shared
 CASES       := $(BUILD)/cases
@@ -29,5 +29,5 @@ conformance-pack: all python-torch $(if $(filter hub,$(SETS)),hub-cases)
 	SHARED=$(SHARED) HUB=$(CASES)/hub tests/conformance/pack.sh $(BIN) $(BUILD)/conformance-pack $(SETS)
 
 operator-table: all
-	sed -i '/^| operator | family |/,$$d' docs/operators.md
-	$(BIN)/onnx-info --operators >> docs/operators.md
+	sed -i '/^| operator | family |/,$$d' docs/reference/operators.md
+	$(BIN)/onnx-info --operators >> docs/reference/operators.md

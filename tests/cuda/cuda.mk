@@ -1,4 +1,4 @@
-# `make test-gpu` builds nothing, so that it runs on a GPU host from binaries made elsewhere. docs/gpu.md says how.
+# `make test-gpu` builds nothing, so that it runs on a GPU host from binaries made elsewhere. docs/internals/gpu.md says how.
 .PHONY: test-gpu test-gpu-pack
 test-gpu:
 	@scripts/test-gpu $(SUITES)

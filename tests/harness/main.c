@@ -1,6 +1,6 @@
 // The harness's command line. It prints a line for each failure, and a count.
 //
-//     harness [OPTION..] [PATTERN]                   the cases whose names match; docs/harness.md lists the options
+//     harness [OPTION..] [PATTERN]                   the cases whose names match; see docs/internals/harness.md
 //     harness --random COUNT [--seed FIRST] ..       random graphs; on the CPU, each also unfused
 #include "harness.h"
 

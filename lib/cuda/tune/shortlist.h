@@ -4,7 +4,7 @@
 
 #include <regex.h>
 
-// What tests and benchmarks may change through the environment. See docs/gpu.md.
+// What tests and benchmarks may change through the environment. See docs/internals/gpu.md.
 typedef struct Overrides {
     bool filtered;
     regex_t filter;  // QUENCH_TACTIC
