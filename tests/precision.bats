@@ -40,3 +40,7 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
 @test "ONNX Runtime loads Q/DQ files under its default options, those of its own Attention too" {
     check loadable optimized fused_attention
 }
+
+@test "shifts before padded convolutions lower the error, and their Pads are folded" {
+    check products padded_shifts
+}

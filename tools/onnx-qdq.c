@@ -59,6 +59,9 @@ static const Option options[] = {
     LIST_OPTION("exclude", &settings.exclude, "RE", "leave these nodes or operator types in float, unless included"),
     PATH_OPTION("recipe", &settings.options.recipe, "FILE", "replay a recipe's settings and precisions"),
     CHOICE_OPTION("smoothing", &stored->smoothing, SWITCH_NAMES, "scale and shift each channel (default: on)"),
+    CHOICE_OPTION(
+        "padded-shifts", &stored->padded_shifts, SHIFTS_NAMES,
+        "which padded convolutions get shifts (default: auto, which is all if the error calls for it, else free)"),
     CHOICE_OPTION("bias-correction", &stored->bias_correction, SWITCH_NAMES, "keep each output's mean (default: on)"),
     CHOICE_OPTION("rounding", &stored->rounding, ROUNDING_NAMES, "how weights are rounded (default: compensated)"),
     CALL_OPTION("plain", use_plain_rounding, NULL, "round to nearest at the maximum, with no smoothing or correction"),

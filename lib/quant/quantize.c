@@ -146,8 +146,9 @@ static void run_stages(Graph *g, void *context) {
         must(q, recipe_read_layers(task->recipe, q, choices, g->err) || error_context(g->err, "%s", q->options.recipe));
     if (quantizes_anything(q, choices)) survey(q);
     pick_device_for_fp8(q, choices);
+    if (q->judge) group_samples(q, task->result);
+    settle_padded_shifts(q, choices, fmin(task->result->max_error, default_budget));
     if (q->judge) {
-        group_samples(q, task->result);
         meet_budget(q, choices, task->result);
     } else {
         emit_model(q, placement_settle(q, choices));

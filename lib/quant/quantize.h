@@ -34,13 +34,15 @@ typedef enum FloatType { FLOAT_FP16, FLOAT_FP32 } FloatType;
 #define FLOAT_NAMES "fp16|fp32"
 typedef enum Effort { EFFORT_THOROUGH, EFFORT_QUICK } Effort;
 #define EFFORT_NAMES "thorough|quick"
+typedef enum Shifts { SHIFTS_AUTO, SHIFTS_ALL, SHIFTS_FREE, SHIFTS_NONE } Shifts;
+#define SHIFTS_NAMES "auto|all|free|none"
 #define BLOCK_NAMES "128|64|32"
 
 typedef struct Settings {
-    int method, smoothing, bias_correction, rounding, symmetry, float_type, effort, block;
+    int method, smoothing, bias_correction, rounding, symmetry, float_type, effort, block, padded_shifts;
 } Settings;
 #define UNSET_SETTINGS                                                                                                 \
-    { UNSET, UNSET, UNSET, UNSET, UNSET, UNSET, UNSET, UNSET }
+    { UNSET, UNSET, UNSET, UNSET, UNSET, UNSET, UNSET, UNSET, UNSET }
 
 // Selects layers by name or operator type.
 typedef struct Pattern {

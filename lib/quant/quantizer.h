@@ -110,5 +110,9 @@ void emit_gated_model(Quantizer *q, const Precision *precisions);
 void select_samples(Quantizer *q, const KeptSamples *kept, Quantized *result);
 void group_samples(Quantizer *q, Quantized *result); // into q->trials
 
+// shifts.c. Turns `auto` into `all` if the default placement's error is over `limit` and that lowers it, else into
+// `free`.
+void settle_padded_shifts(Quantizer *q, const Choice *choices, double limit);
+
 // budget.c. Raises layers until the error is within the budget, and leaves that model in q->trial.
 void meet_budget(Quantizer *q, Choice *choices, Quantized *result);

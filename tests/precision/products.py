@@ -106,6 +106,9 @@ def convolutions():
         y = DeformConv <pads = [1,1,1,1], group = 2, offset_group = 2> (x, w_a, offsets, w_b, mask)
     }"""
     all_int8(Trial(text, opset=19))
+    for group in (2, 16):
+        ports = f"(float[N,16,H,W] x, float[16,{32 // group},4,4] w_a) => (float[N,32,?,?] y)"
+        all_int8(Trial(f"enlarged {ports} {{ y = ConvTranspose <group = {group}, strides = [2,2]> (x, w_a) }}"))
     text = """level (float[N,16,H,W] x, float[16,16,3,3] w_a, float[16] w_b) => (float[N,16,H,W] y) {
         a = Conv <pads = [1,1,1,1]> (x, w_a, w_b)
         y = Add (a, x)
@@ -133,6 +136,40 @@ def partly_quantized():
     }"""
     nodes = all_int8(Trial(text)).quantized.graph.node
     assert next(node for node in nodes if node.name == "stem").input == ["rounded", "weights"]
+
+
+PADDED = """padded (float[N,16,{sizes}] x, float[16,16,1,1] w_a, float[16,16,3,3] w_b, float[16,1,5,3] w_c,
+    float[16,16,3,3] w_d, float[16,4,2,2] w_e) => (float[N,16,?,?] y) {{
+    a = Conv (x, w_a)
+    b = Relu (a)
+    c = Conv <pads = [1,1,1,1]> (b, w_b)
+    d = HardSwish (c)
+    e = Conv <pads = [2,0,1,2], group = 16, strides = [2,1]> (d, w_c)
+    f = Relu (e)
+    g = MaxPool <kernel_shape = [1,2], strides = [1,2]> (f)
+    h = Conv <pads = [2,2,2,2], dilations = [2,2]> (g, w_d)
+    i = Add (h, g)
+    j = Softplus (i)
+    y = Conv <auto_pad = "SAME_LOWER", group = 4> (j, w_e)
+}}"""
+
+
+def padded_shifts():
+    """More shifts give less error, and no more kernels. A model gets them all only if it is over its budget."""
+    for sizes in ("24,24", "SIDE,SIDE"):
+        trial, errors, kernels = Trial(PADDED.format(sizes=sizes)).calibrate(), [], set()
+        for shifts in ("none", "free", "all"):
+            trial.random = np.random.default_rng(2)
+            trial.quantize("--padded-shifts", shifts, "--max-error", "inf").has_share("int8", 1).is_within(0.05)
+            errors.append(trial.errors[0])
+            kernels.add(trial.kernels)
+        assert errors[0] > errors[1] > errors[2] * 1.1, errors
+        assert len(kernels) == 1, kernels
+    for budget, expected in (("0.08", "free"), ("0.001", "all")):
+        recipe = trial.quantize("--max-error", budget).built["quant"]["recipe"]
+        assert json.loads(Path(recipe).read_text())["settings"]["padded_shifts"] == expected
+    first = trial.quantize("--max-error", str(errors[2])).quantized
+    assert trial.quantize("--recipe", str(Path(recipe).rename("first.json"))).quantized == first
 
 
 def codes_of(trial):
@@ -172,7 +209,7 @@ def second_row_high(x):
     return x
 
 
-def long_sums(*options):
+def long_sums():
     """Every code is near its limit, so that a sum in 32 bits would wrap."""
     for x, weights, y, product, kind, zero, name in (
         ("2,140000", "140000,16", "2,16", "MatMul", "int8", 0, "w_a"),
@@ -182,7 +219,7 @@ def long_sums(*options):
     ):
         text = LONG.format(x=x, weights=weights, y=y, product=product, kind=kind, zero=zero, name=name)
         trial = Trial(text, x=second_row_high, **{name: lambda values: np.where(values < -2 * values.std(), 0.9, 2)})
-        trial.build(*options).has_share("int8", 1).is_within(0.001)
+        trial.build().has_share("int8", 1).is_within(0.001)
 
 
 if __name__ == "__main__":

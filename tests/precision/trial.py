@@ -1,6 +1,7 @@
 """Takes a model in ONNX's text form through the tools, and scores the results against ONNX Runtime's of the source."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,9 @@ from graphs import parse, random_tensor
 from onnx import numpy_helper
 from oracle import run
 
-SIZES = {"N": 2, "T": 8, "S": 5, "H": 8, "W": 8, "LONG": 140000}
+# Plans are built for the CPU, unless this names a GPU's target.
+TARGET = os.environ.get("TRIAL_TARGET", "cpu")
+SIZES = {"N": 2, "T": 8, "S": 5, "H": 8, "W": 8, "SIDE": 24, "LONG": 140000}
 
 
 def tool(*command, manifest=None):
@@ -66,12 +69,15 @@ class Trial:
         onnx.checker.check_model(self.quantized, full_check=True)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = 1, 3
+        onnxruntime.InferenceSession(path, settings)
+        settings.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate without VNNI
         self.session = onnxruntime.InferenceSession(path, settings)
         return self.build(manifest=self.built)
 
     def build(self, *options, manifest=None):
-        arguments = ("plan-build", "--target", "cpu", "-o", f"{self.name}.plan", *options)
-        self.share = tool(*arguments, manifest=manifest or self.manifest)["build"]["share"]
+        arguments = ("plan-build", "--target", TARGET, "--no-tune", "-o", f"{self.name}.plan", *options)
+        built = tool(*arguments, manifest=manifest or self.manifest)["build"]
+        self.share, self.kernels = built["share"], built["kernels"]
         return self
 
     def has_share(self, precision, least):
@@ -83,12 +89,12 @@ class Trial:
         sample = self.sample(**changes)
         expected = run(Path(self.path), [sample])[0]
         np.savez("inputs.npz", **sample)
-        tool("plan-run", f"{self.name}.plan", "--data", "inputs.npz", "--device", "cpu", "-o", "outputs.npz")
+        tool("plan-run", f"{self.name}.plan", "--data", "inputs.npz", "-o", "outputs.npz")
         results = {"the plan": np.load("outputs.npz")}
         if hasattr(self, "session"):
             results["ONNX Runtime"] = dict(zip(expected, self.session.run(None, sample), strict=True))
-        for runtime, got in results.items():
-            worst = max(error(values, got[name]) for name, values in expected.items())
+        self.errors = [max(error(values, got[name]) for name, values in expected.items()) for got in results.values()]
+        for runtime, worst in zip(results, self.errors, strict=True):
             assert worst <= limit, f"{self.name}: the error in {runtime} is {worst:.3g}"
         return self
 

@@ -24,12 +24,6 @@ static bool read_mask(Graph *g, Value *mask, Conditions *found) {
     return true;
 }
 
-// A tensor that is `inside` from `before` on along an axis, and `fill` elsewhere.
-typedef struct Padded {
-    Value *inside, *fill;
-    Dim before;
-} Padded;
-
 static bool read_pad(Graph *g, Value *x, int axis, Padded *padded) {
     Conditions mask = {0};
     if (!is_fixed(x->inputs[2]) || !read_mask(g, x->inputs[0], &mask)) return false;
@@ -44,6 +38,18 @@ static bool read_pad(Graph *g, Value *x, int axis, Padded *padded) {
     }
     if (!dim_known_less(first, end)) return false;
     *padded = (Padded){slice(g, x->inputs[1], axis, first, dim_sub(end, first), dim(g, 1)), x->inputs[2], first};
+    return true;
+}
+
+// An axis that may be empty is padded by joining parts to it.
+static bool read_joined_pad(Graph *g, Value *x, int axis, Padded *padded) {
+    if (x->attributes.axis != axis || x->input_count > 3) return false;
+    int at = is_fixed(x->inputs[0]);
+    Value *fill = x->inputs[!at], *last = x->inputs[x->input_count - 1];
+    if (x->input_count > at + 2 || !is_fixed(fill) || varying_axes(fill)) return false;
+    fill = compact(g, fill, 0);
+    if (x->input_count == 3 && (varying_axes(last) || compact(g, last, 0) != fill)) return false;
+    *padded = (Padded){x->inputs[at], broadcast(g, fill, x->shape), at ? x->inputs[0]->shape.dims[axis] : dim(g, 0)};
     return true;
 }
 
@@ -62,6 +68,7 @@ static int source_axis(const Value *x, int axis) {
 static bool find_pad(Graph *g, Value *x, int axis, Padded *padded, int depth) {
     if (depth == LONGEST_CHAIN) return false;
     if (value_is(x, SCALAR_WHERE)) return read_pad(g, x, axis, padded);
+    if (x->op == OP_CONCAT) return read_joined_pad(g, x, axis, padded);
     if (x->op == OP_VIEW) {
         int inner = source_axis(x, axis);
         if (inner < 0 || !find_pad(g, x->inputs[0], inner, padded, depth + 1)) return false;
@@ -83,6 +90,8 @@ static bool find_pad(Graph *g, Value *x, int axis, Padded *padded, int depth) {
     padded->fill = pointwise(g, x->attributes.scalar, x->type, fills);
     return true;
 }
+
+bool as_padded(Graph *g, Value *x, int axis, Padded *padded) { return find_pad(g, x, axis, padded, 0); }
 
 static Value *pad_into_convolution(Pass *pass, Value *x) {
     Graph *g = pass->g;

@@ -1,5 +1,6 @@
 // Turns float products of dequantized values into 8-bit products, with scales and zero points applied to the sums.
 #include "compile/analyses/dequantized.h"
+#include "compile/rewrites/pads.h"
 
 // One side of a product. `zero` and `scale` have size 1 along the axes that are summed over.
 typedef struct Side {
@@ -117,6 +118,73 @@ static Value *input_totals(Graph *g, const Value *product, const Side *a) {
     return view(g, totals, product->shape, index);
 }
 
+static bool reads_outside(const Value *product) {
+    const Conv *window = &product->attributes.conv;
+    for (int i = 0; i < product->shape.rank - 2; i++) {
+        Dim last = dim_add(dim_muli(dim_addi(product->shape.dims[1 + i], -1), window->stride[i]),
+                           dim_muli(dim_addi(product->inputs[1]->shape.dims[1 + i], -1), window->dilation[i]));
+        if (!dim_is(window->before[i], 0) || !dim_known_less(last, product->inputs[0]->shape.dims[1 + i])) return true;
+    }
+    return false;
+}
+
+// Takes explicit pads off a convolution's steps and into its window. Returns their code for each channel, or NULL.
+static Value *take_off_pads(Graph *g, Value *product, Value **steps) {
+    int last = product->shape.rank - 1;
+    Value *codes = NULL;
+    for (int axis = last - 1; axis > 0; axis--) {
+        Padded padded;
+        if (!as_padded(g, *steps, axis, &padded)) continue;
+        if (varying_axes(padded.fill) & ~(1U << last)) return NULL;
+        Value *fill = cast(g, compact(g, padded.fill, 1U << last), TYPE_I32);
+        if (codes && !fixed_is_near(g, binary(g, SCALAR_SUB, fill, codes), 0, 0)) return NULL;
+        codes = fill;
+        *steps = padded.inside;
+        product->attributes.conv.before[axis - 1] = padded.before;
+    }
+    return codes;
+}
+
+// The steps plus 128, or NULL if another reader may share them, back as far as the activation function.
+static Value *as_unsigned(Pass *pass, Value *steps) {
+    Graph *g = pass->g;
+    Value *stored = value_base(steps);
+    if (!value_is(stored, SCALAR_SATURATE) || stored->type != TYPE_I8) return NULL;
+    for (Value *x = stored;; x = value_base(x->inputs[free_operand(x)])) {
+        if (use_count(pass, x) > 1 || is_widened_byte(x)) return NULL;
+        if (free_operand(x) < 0 || value_is(x, SCALAR_MAX) || value_is(x, SCALAR_MIN)) break;
+    }
+    Value *raised =
+        saturate(g, binary(g, SCALAR_ADD, stored->inputs[0], real(g, stored->inputs[0]->type, 128)), TYPE_U8);
+    return stored == steps ? raised : view_like(g, raised, steps);
+}
+
+// A convolution of steps that were padded with a code for each channel, as a shifted input is. That is a convolution
+// of the steps less those codes, padded with zeros, plus the codes times all the weights.
+static Value *padded_product(Pass *pass, const Value *x, const Side *a, const Side *b) {
+    Graph *g = pass->g;
+    if (x->op != OP_CONV || is_transposed(x) || dtype_is_float(a->steps->type) || !b->steps->constant ||
+        !known_real(a->zero, 0) || !known_real(b->zero, 0) || reads_outside(x))
+        return NULL;
+    Value *inputs[] = {a->steps, b->steps}, product = *x;
+    Value *codes = take_off_pads(g, &product, &inputs[0]);
+    if (!codes) return NULL;
+    product.inputs = inputs;
+    const Shape *shape = &b->steps->shape;
+    int last = shape->rank - 1;
+    Dim axes[MAX_RANK], index[MAX_RANK];
+    shape_axes(shape, axes);
+    for (int axis = 0; axis < last; axis++) index[axis] = dim(g, 0);
+    Dim group = dim_div(axes[0], dim_divi(shape->dims[0], x->attributes.conv.groups));
+    index[last] = dim_add(dim_mul(group, shape->dims[last]), axes[last]);
+    Value *weighted = binary(g, SCALAR_MUL, cast(g, b->steps, TYPE_I32), view(g, codes, *shape, index));
+    Value *raised = fixed_is_near(g, codes, -128, 0) ? as_unsigned(pass, inputs[0]) : NULL;
+    Value *sums = multiply(g, &product, raised ? raised : inputs[0], b->steps);
+    if (!raised) sums = binary(g, SCALAR_SUB, sums, zero_point_term(g, &product, integer(g, TYPE_I32, 1), weighted));
+    Value *totals = by_column(g, x, reduce(g, SCALAR_ADD, weighted, summed_axes(x, 1)));
+    return binary(g, SCALAR_ADD, cast(g, sums, TYPE_F32), cast(g, totals, TYPE_F32));
+}
+
 static Value *stay_in_float(Pass *pass, const Value *product, const char *reason, bool is_error) {
     Graph *g = pass->g;
     const char *node = product->origin ? product->origin : "";
@@ -215,7 +283,8 @@ static Value *quantized_product(Pass *pass, Value *x) {
     int64_t longest = dtype_is_float(a.steps->type) ? INT64_MAX : longest_sum(x, &a, &b);
     if (x->inputs[1]->shape.dims[x->shape.rank - 1]->high > longest && !weights_keep_sums_small(g, x, &a, &b))
         return in_parts(pass, x, longest);
-    Value *sums = centred_product(g, x, &a, b.steps);
+    Value *sums = padded_product(pass, x, &a, &b);
+    if (!sums) sums = centred_product(g, x, &a, b.steps);
     if (!known_real(b.zero, 0))
         sums = binary(g, SCALAR_SUB, sums,
                       binary(g, SCALAR_MUL, input_totals(g, x, &a), by_column(g, x, cast(g, b.zero, TYPE_I32))));

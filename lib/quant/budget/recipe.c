@@ -18,6 +18,7 @@ static const struct {
     {"float", FLOAT_NAMES, offsetof(Settings, float_type)},
     {"effort", EFFORT_NAMES, offsetof(Settings, effort)},
     {"block_size", BLOCK_NAMES, offsetof(Settings, block)},
+    {"padded_shifts", SHIFTS_NAMES, offsetof(Settings, padded_shifts)},
 };
 
 static int *field_of(Settings *settings, int field) { return (int *)((char *)settings + fields[field].offset); }

@@ -62,3 +62,11 @@ Family *family_of_one(Arena *arena, const Activation *activation) {
     LIST_PUSH(arena, family->members, (Member){activation, sets_new(arena, family->class_count)});
     return family;
 }
+
+bool family_can_pad_first(const Family *family) {
+    LIST_EACH (member, family->members) {
+        LIST_EACH (reader, member->activation->readers)
+            if ((*reader)->product && (*reader)->product->can_pad_first) return true;
+    }
+    return false;
+}

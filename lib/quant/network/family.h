@@ -15,3 +15,4 @@ typedef struct Family {
 
 Family **find_families(Arena *arena, const Network *network); // by activation
 Family *family_of_one(Arena *arena, const Activation *activation);
+bool family_can_pad_first(const Family *family); // one of its readers can

@@ -50,7 +50,9 @@ typedef struct WeightedProduct {
     int64_t groups, outputs, channels, taps;
     int axis;           // of the input's channels
     bool reads_padding; // some of its sums take in zeros that are not in the input
-    Wire *result;       // of the last node that it absorbs
+    bool can_pad_first; // those can come from a Pad before the input is coded, by `pads` as ONNX orders them
+    int64_t pads[2 * MAX_RANK];
+    Wire *result; // of the last node that it absorbs
 } WeightedProduct;
 
 typedef enum Role {

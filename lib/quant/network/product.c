@@ -49,15 +49,50 @@ static bool follows_constant_pad(const Layer *layer) {
     return writer && onnx_is(writer->node, "Pad") && !strcmp(onnx_string(writer->node, "mode", "constant"), "constant");
 }
 
+static int64_t window_setting(const OnnxNode *node, const char *name, size_t at, int64_t otherwise) {
+    size_t count = 0;
+    const int64_t *values = onnx_ints(node, name, &count);
+    return values && at < count ? values[at] : otherwise;
+}
+
+// False when the padding depends on a free size.
+static bool find_pads(const Layer *layer, int64_t *pads) {
+    const OnnxNode *node = layer->node;
+    const Shape *x = &input_of(layer, 0)->own->shape, *y = &layer->outputs.items[0]->own->shape;
+    const char *automatic = onnx_string(node, "auto_pad", "");
+    for (int axis = 2, spatial = x->rank - 2; axis < x->rank; axis++) {
+        int64_t *before = &pads[axis], *after = &pads[x->rank + axis];
+        *before = window_setting(node, "pads", axis - 2, 0);
+        *after = window_setting(node, "pads", spatial + axis - 2, 0);
+        if (strncmp(automatic, "SAME", 4) != 0) continue;
+        int64_t extent =
+            (size_of(input_of(layer, 1)->value, axis) - 1) * window_setting(node, "dilations", axis - 2, 1);
+        Dim last = dim_muli(dim_addi(y->dims[axis], -1), window_setting(node, "strides", axis - 2, 1));
+        Dim total = dim_sub(dim_addi(last, extent + 1), x->dims[axis]);
+        if (!dim_is_constant(total)) return false;
+        *before = (MAX(total->value, 0) + !strcmp(automatic, "SAME_LOWER")) / 2;
+        *after = MAX(total->value, 0) - *before;
+    }
+    return true;
+}
+
+// A transposed convolution's weights, [groups * channels, outputs / groups, taps..], as [outputs, channels, taps].
+static Value *outputs_first(Graph *g, Value *weights, int64_t groups) {
+    Dim channels = dim_divi(weights->shape.dims[0], groups), outputs = weights->shape.dims[1];
+    Dim taps = dim_div(value_count(g, weights), dim_mul(weights->shape.dims[0], outputs));
+    Value *grouped = reshape(g, weights, SHAPE(dim(g, groups), channels, outputs, taps));
+    return reshape(g, move_axis(g, grouped, 2, 1), SHAPE(dim_muli(outputs, groups), channels, taps));
+}
+
 // Each of these fills in the product, or returns what stands in the way.
 static const char *read_convolution(Graph *g, const Layer *layer, WeightedProduct *product) {
     bool transposed = onnx_is(layer->node, "ConvTranspose");
     Value *weights = input_of(layer, 1)->value;
     product->groups = onnx_int(layer->node, "group", 1);
-    if (transposed && product->groups > 1) return "a grouped transposed convolution has no axis of output channels";
-    set_weights(g, product, transposed ? move_axis(g, weights, 1, 0) : weights);
+    set_weights(g, product, transposed ? outputs_first(g, weights, product->groups) : weights);
     product->axis = 1;
     product->reads_padding = transposed || has_padding(layer->node, product->taps) || follows_constant_pad(layer);
+    product->can_pad_first = product->reads_padding && !transposed && find_pads(layer, product->pads);
     product->bias = channel_vector(g, input_of(layer, 2), 1, 0, product->outputs);
     return input_of(layer, 2) && !product->bias ? "its bias is not constant" : NULL;
 }

@@ -26,9 +26,30 @@ int least_of(const double *values, int count) {
     return least;
 }
 
-bool activation_can_shift(const Activation *activation) {
-    LIST_EACH (reader, activation->readers)
-        if ((*reader)->product && (*reader)->product->reads_padding) return false;
+// What is never negative, and is read by padded convolutions alone, is compiled to unsigned codes with zeros around.
+static bool shifts_for_free(const Quantizer *q, const Activation *activation) {
+    LIST_EACH (reader, activation->wire->readers)
+        if (!(*reader)->product || !(*reader)->product->can_pad_first) return false;
+    for (int64_t c = 0; c < activation->channels; c++)
+        if (q->profiles[activation->id].extremes[c].low[0] < 0) return false;
+    return q->families[activation->id]->members.count == 1 && !activation->wire->pinned;
+}
+
+// A stem and the max pool after it are one kernel, which takes no term for borders.
+static bool is_pooled_stem(const Layer *layer) {
+    const Wire *wire = layer->product->result;
+    while (wire->readers.count == 1 && wire->readers.items[0]->traits & TRAIT_POINTWISE)
+        wire = wire->readers.items[0]->outputs.items[0];
+    return wire->depth == 1 && wire->readers.count == 1 && onnx_is(wire->readers.items[0]->node, "MaxPool");
+}
+
+bool activation_can_shift(const Quantizer *q, const Activation *activation, Shifts padded) {
+    if (padded != SHIFTS_NONE && shifts_for_free(q, activation)) return true;
+    LIST_EACH (reader, activation->readers) {
+        const WeightedProduct *product = (*reader)->product;
+        if (!product || !product->reads_padding) continue;
+        if (padded != SHIFTS_ALL || !product->can_pad_first || is_pooled_stem(*reader)) return false;
+    }
     return true;
 }
 
@@ -171,6 +192,15 @@ static void pick_zero_point(Classes *classes, const NoiseModel *model) {
     classes->zero_point = best;
 }
 
+// Padding is coded as any other value is.
+static void include_zero(Classes *classes) {
+    for (Extremes *all = classes->extremes; all < classes->extremes + classes->count; all++)
+        for (int i = 0; i < 2; i++) {
+            all->low[i] = fminf(all->low[i], 0);
+            all->high[i] = fmaxf(all->high[i], 0);
+        }
+}
+
 static Classes new_classes(Quantizer *q, const Family *family) {
     Arena *arena = &q->scratch;
     int count = family->class_count;
@@ -187,10 +217,11 @@ static Classes new_classes(Quantizer *q, const Family *family) {
     for (int k = 0; k < count; k++) classes.extremes[k] = (Extremes){{INFINITY, INFINITY}, {-INFINITY, -INFINITY}};
     LIST_EACH (member, family->members) {
         classes.smooths &= q->profiles[member->activation->id].detailed;
-        classes.shifts &= activation_can_shift(member->activation);
+        classes.shifts &= activation_can_shift(q, member->activation, q->settings->padded_shifts);
         cover_member(q, &classes, member);
     }
     classes.shifts &= classes.smooths;
+    if (classes.shifts && family_can_pad_first(family)) include_zero(&classes);
     for (int k = 0; k < count && (!classes.shifts || classes.is_nonnegative); k++) classes.centres[k] = 0;
     return classes;
 }

@@ -25,7 +25,8 @@ typedef struct Classes {
 
 Classes cover_family(Quantizer *q, const Family *family, const NoiseModel *model); // in the scratch arena
 float class_zero_code(const Classes *classes, int k, float step);
-// A shift is undone in the bias, which is right only where every sum takes in the same shifts.
-bool activation_can_shift(const Activation *activation);
+// A shift is undone in the bias, which is right only where every sum takes in the same shifts. Padding
+// does if it is added first.
+bool activation_can_shift(const Quantizer *q, const Activation *activation, Shifts padded);
 float largest_of(const float *values, int count);
 int least_of(const double *values, int count); // its place

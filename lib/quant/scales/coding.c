@@ -90,7 +90,8 @@ static void code_fp8(Quantizer *q, const Activation *activation, Coding *coding)
         means += (double)profile->mean[c] * profile->mean[c];
         variances += profile->variance[c];
     }
-    if (q->settings->smoothing == SWITCH_ON && activation_can_shift(activation) && means > variances / 2)
+    if (q->settings->smoothing == SWITCH_ON && activation_can_shift(q, activation, SHIFTS_NONE) &&
+        means > variances / 2)
         coding->shifts = NEW_ARRAY(q->arena, float, activation->channels);
     float reach = 0;
     for (int64_t c = 0; c < activation->channels; c++) {

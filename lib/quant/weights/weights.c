@@ -1,5 +1,6 @@
 // Rounds one product's weights at a time, and corrects its bias for that and for its input's shifts.
 #include "fold/fold.h"
+#include "quant/network/family.h"
 #include "quant/weights/matrix.h"
 
 #include <math.h>
@@ -120,6 +121,14 @@ __attribute__((always_inline)) static inline float bias_change(Precision precisi
     return (float)change;
 }
 
+// A layer may be rounded for two choices of padded shifts, and the names should not show which came first.
+static const char *initializer_name(Quantizer *q, const Layer *layer, const Matrix *matrix, const char *part) {
+    bool differs = matrix->precision == PRECISION_INT8 && q->settings->padded_shifts == SHIFTS_ALL &&
+                   family_can_pad_first(q->families[layer->activations.items[0]->id]);
+    return arena_printf(&q->scratch, "%s/%s%s_%s", layer->name, differs ? "shifted_" : "",
+                        precision_name(matrix->precision), part);
+}
+
 static const char *add_bias(Quantizer *q, const Layer *layer, const Matrix *matrix, const Inputs *inputs) {
     const WeightedProduct *product = layer->product;
     float *bias = product->bias ? fold_scratch(q, product->bias) : NEW_ARRAY(&q->scratch, float, matrix->rows);
@@ -133,12 +142,11 @@ static const char *add_bias(Quantizer *q, const Layer *layer, const Matrix *matr
                                                         : bias_change(PRECISION_INT8, matrix, row, means, shifts);
         is_needed |= bias[row] != 0;
     }
-    const char *name = arena_printf(&q->scratch, "%s/%s_bias", layer->name, precision_name(matrix->precision));
     // With a bias of one axis, ONNX Runtime would reshape a MatMul's input after its DQ, and then refuse its own work.
     Tensor tensor = {TYPE_F32, 1, {1, 1}, bias};
     if (onnx_is(layer->node, "MatMul") && product->result->value->shape.rank > 2) tensor.rank = 2;
     tensor.dims[tensor.rank - 1] = matrix->rows;
-    return is_needed ? add_initializer(q, q->weights, name, &tensor) : NULL;
+    return is_needed ? add_initializer(q, q->weights, initializer_name(q, layer, matrix, "bias"), &tensor) : NULL;
 }
 
 static void swap_first_axes(Tensor *tensor, char *to) {
@@ -166,13 +174,13 @@ static void add_weights(Quantizer *q, const Layer *layer, const Matrix *matrix, 
     for (int k = 2; k < shape->rank; k++) codes.dims[k] = shape->dims[k]->value;
     Tensor scales = {
         TYPE_F32, matrix->precision == PRECISION_INT4 ? 2 : 1, {matrix->rows, matrix->blocks}, matrix->scales};
-    rounded->output_axis = onnx_is(layer->node, "MatMul") || onnx_is(layer->node, "ConvTranspose");
+    rounded->output_axis =
+        onnx_is(layer->node, "MatMul") || (onnx_is(layer->node, "ConvTranspose") && layer->product->groups == 1);
     if (rounded->output_axis) swap_first_axes(&codes, (char *)matrix->weights); // which are done with
     if (rounded->output_axis && scales.rank == 2)
         swap_first_axes(&scales, arena_alloc(&q->scratch, tensor_bytes(&scales)));
-    const char *stem = arena_printf(&q->scratch, "%s/%s", layer->name, precision_name(matrix->precision));
-    rounded->weights = add_initializer(q, q->weights, arena_printf(&q->scratch, "%s_weights", stem), &codes);
-    rounded->scales = add_initializer(q, q->weights, arena_printf(&q->scratch, "%s_scales", stem), &scales);
+    rounded->weights = add_initializer(q, q->weights, initializer_name(q, layer, matrix, "weights"), &codes);
+    rounded->scales = add_initializer(q, q->weights, initializer_name(q, layer, matrix, "scales"), &scales);
 }
 
 // Every layer uses the same memory, since touching new pages would cost more than the rounding.

@@ -292,10 +292,10 @@ void product_emit(Source *source, const Product *product, Dim row_windows) {
     source_direction(source);
 }
 
-// A body's few values that vary with nothing come on top of those for each column.
+// A body's few values that vary with nothing come on top of those for each column. A struct of none still takes a byte.
 int product_slot_bytes(const Product *product, int width) {
-    return ROUND_UP(4 * product->body.column_values * width + 4 * product->body.fixed_values, VECTOR_BYTES) +
-           VECTOR_BYTES;
+    int bytes = 4 * product->body.column_values * width + 4 * product->body.fixed_values;
+    return ROUND_UP(MAX(bytes, 1), VECTOR_BYTES) + VECTOR_BYTES;
 }
 
 void product_emit_input_sizes(Source *source, const Product *product) {
