@@ -28,7 +28,7 @@ UNITS   := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 LIBRARY := $(BUILD)/libquench-tools.a
 
 .PHONY: all units clean
-.SECONDARY: $(BUILD)/generated/onnx/onnx.pb-c.c
+.SECONDARY: $(BUILD)/generated/onnx/onnx.pb-c.c $(BUILD)/generated/onnx/onnx.pb-c.h
 .DELETE_ON_ERROR:
 all: $(TOOLS) $(LIBRARY)
 units: $(UNITS)
