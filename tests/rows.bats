@@ -54,3 +54,40 @@ build() { plan-build --target cpu --out-dir "$BATS_TEST_TMPDIR" "$@" 2>/dev/null
     contains "$output" "2 inferences"
     "$PYTHON" -c "import numpy as np; assert (np.load('$result')['y'].ravel() == -np.arange(320)).all()"
 }
+
+@test "a fixed batch is changed at build time, and each row gives what the model gives" {
+    local model name got=$BATS_TEST_TMPDIR
+    for model in {fixed,one}/apart_*.onnx; do
+        name=$(basename "$model" .onnx)
+        [[ $model != one/apart_branch.onnx ]] || continue
+        run -0 plan-run --data "$name.in.npz" -o "$got/$name.${model%/*}.npz" < <(build "$model" --batch 7)
+        contains "$output" " 1 inference on"
+    done
+    "$PYTHON" -c "
+import sys, pathlib, numpy as np
+for path in pathlib.Path(sys.argv[1]).glob('apart_*.npz'):
+    np.testing.assert_allclose(np.load(path)['y'], np.load(path.name.split('.')[0] + '.out.npz')['y'], atol=1e-4, err_msg=path.name)
+" "$got"
+}
+
+@test "shapes with another first size make a fixed batch free, and an input that keeps its 1 is shared by all rows" {
+    run -2 plan-build one/apart_branch.onnx --target cpu --batch 7 -o "$BATS_TEST_TMPDIR/p.plan"
+    contains "$output" "depends on the data"
+    run -0 plan-run --data apart_branch.in.npz -o "$result" < <(build one/apart_branch.onnx --max-shapes x:4x4,gain:1)
+    contains "$output" "2 inferences"
+    "$PYTHON" "$ROOT/tests/ports/same.py" "$result" apart_branch.out.npz
+}
+
+@test "a fixed batch whose rows meet cannot be changed" {
+    run -2 plan-build fixed/mixed_softmax.onnx --target cpu --shapes x:8x4 -o "$BATS_TEST_TMPDIR/p.plan"
+    contains "$output" "fixed batch cannot be changed" "not proved independent"
+}
+
+@test "onnx-calib takes clips whole, and cuts them only as --batch says" {
+    calibrate() { onnx-calib free/mixed_recurrent.onnx --data steps.npy --device cpu -o "$BATS_TEST_TMPDIR/s.calib" "$@"; }
+    run -0 --separate-stderr calibrate
+    contains "$stderr" " 1 sample "
+    run -0 --separate-stderr calibrate --batch 20
+    contains "$stderr" " 2 samples "
+    holds '.batch == 20'
+}

@@ -49,7 +49,7 @@ typedef struct ShapeRanges {
     Shapes min, opt, max;
 } ShapeRanges;
 
-// A name may hold colons or be quoted, and "scalar" is the shape of rank 0. NULL gives no shapes.
+// A name may hold colons or be quoted, and "scalar" or nothing is the shape of rank 0. NULL gives no shapes.
 bool shapes_parse(Arena *arena, const char *text, Shapes *shapes, Error *err);
 const NamedShape *shapes_find(const Shapes *shapes, const char *name); // NULL when absent
 // Each shape names an input and fits it. A wrong name suggests the nearest, and a missing comma is pointed at.

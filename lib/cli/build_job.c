@@ -1,10 +1,12 @@
 // Builds one model's plan, and reports on it.
 #include "cli/build_job.h"
 
+#include "base/formats.h"
 #include "base/words.h"
 #include "cli/figures.h"
 #include "cli/model.h"
-#include "lower/lower.h"
+#include "cli/ports.h"
+#include "data/image.h"
 #include "program/cost.h"
 #include "quant/calibrate/peaks.h"
 
@@ -29,6 +31,14 @@ bool build_settings_check(BuildSettings *settings, Error *err) {
         return error_set(err, "--fp16 and --bf16 each name the type to use: give one");
     settings->options.compile.half = settings->fp16 ? TYPE_F16 : settings->bf16 ? TYPE_BF16 : TYPE_NONE;
     settings->options.tune = !settings->no_tune;
+    Arena arena = {0};
+    const PortRequest *ports = &settings->ports;
+    bool parsed =
+        (formats_parse(&arena, ports->inputs, &(PortFormats){0}, err) || error_context(err, "the input formats")) &&
+        (formats_parse(&arena, ports->outputs, &(PortFormats){0}, err) || error_context(err, "the output formats")) &&
+        (!ports->image || image_spec_parse(ports->image, &(ImageSpec){0}, err));
+    arena_free(&arena);
+    if (!parsed) return false;
     Targets targets;
     return !settings->targets || targets_parse(settings->targets, &targets, err);
 }
@@ -111,15 +121,16 @@ static bool build_graph(Build *build, const OnnxModel *model, Graph *g, Error *e
 
 bool build_job(Job *job, const BuildSettings *settings, Error *err) {
     Build build = {job, settings, .start = seconds_now()};
-    ShapeRanges ranges;
+    PortRequest ports = settings->ports;
     if (!shape_ranges_read(job->arena, job->record, settings->min_shapes, settings->opt_shapes, settings->max_shapes,
-                           &ranges, err))
+                           &ports.ranges, err))
         return error_misused(err);
+    ports.image = job_setting(job, "image", ports.image);
     OnnxModel *model =
         targets_parse(settings->targets, &build.targets, err) ? job_open_model(job, job->input, err) : NULL;
     bool ready = model && (build.plan = job_output(job, ".plan", err)) &&
                  (!settings->graph_path || (build.listing = job_output_at(job, settings->graph_path, err)));
-    Graph *g = ready ? lower_model(model, &ranges, err) : NULL;
+    Graph *g = ready ? job_lower(job, model, ports, err) : NULL;
     bool done = g && build_graph(&build, model, g, err);
     if (g) graph_free(g);
     if (model) onnx_close(model);

@@ -1,10 +1,12 @@
 // plan-build's step: from a record's model to its plan.
 #pragma once
 #include "builder/build.h"
+#include "builder/ports.h"
 #include "cli/tool.h"
 
 typedef struct BuildSettings {
     BuildOptions options;
+    PortRequest ports; // without its ranges
     const char *targets, *min_shapes, *opt_shapes, *max_shapes, *shapes, *graph_path;
     bool no_tune, int8, fp16, bf16;
 } BuildSettings;

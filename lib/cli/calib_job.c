@@ -39,16 +39,16 @@ const char *job_device_text(Job *job, const JobModel *model) {
 
 static bool read_options(Job *job, const CalibrateSettings *settings, JobModel *model, CalibrateOptions *options,
                          Error *err) {
-    *options = (CalibrateOptions){.samples = {.path = job_setting(job, "data", settings->data),
-                                              .image = job_setting(job, "image", settings->image),
-                                              .shard = settings->shard,
-                                              .shard_count = settings->shard_count,
-                                              .parse_tensor = onnx_parse_tensor},
+    job_keep_batch(job, settings->batch);
+    *options = (CalibrateOptions){.samples = job_samples(job, settings->data, settings->image, settings->batch),
                                   .random = settings->random,
                                   .max_shapes = &model->shapes.max,
                                   .merged = settings->merged,
                                   .device = &model->device,
                                   .progress = job->progress};
+    if (inputs_have_rows(&model->network->inputs)) options->samples.batch = 0; // they run one at a time
+    options->samples.shard = settings->shard;
+    options->samples.shard_count = settings->shard_count;
     if (settings->random || settings->merged.count) options->samples.path = settings->data;
     if (!options->samples.path && !options->random && !options->merged.count) {
         error_set(err, "there are no samples to calibrate on");

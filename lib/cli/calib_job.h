@@ -1,13 +1,13 @@
 // What onnx-calib and onnx-qdq share as tools: opening the model, and calibrating it into a job's outputs.
 #pragma once
-#include "cli/tool.h"
+#include "cli/samples.h"
 #include "data/image.h"
 #include "quant/calibrate/calibrate.h"
 #include "quant/network/padding.h"
 
 typedef struct CalibrateSettings {
     const char *data, *image, *device, *shapes, *max_shapes, *padding;
-    int64_t random;
+    int64_t random, batch;
     int shard, shard_count; // the first is number 0
     Strings merged;
 } CalibrateSettings;
@@ -15,6 +15,7 @@ typedef struct CalibrateSettings {
 #define CALIBRATE_OPTIONS(settings, data_help)                                                                         \
     PATH_OPTION("data", &(settings).data, "PATH", data_help, .aliases = "calibration_data calibration_data_path"),     \
         TEXT_OPTION("image", &(settings).image, "SPEC", IMAGE_OPTION_HELP),                                            \
+        INTEGER_OPTION("batch", &(settings).batch, "N", BATCH_OPTION_HELP, .low = 1),                                  \
         INTEGER_OPTION("random", &(settings).random, "N",                                                              \
                        "calibrate on N samples of noise: good for timing a model, useless for its accuracy", .low = 1, \
                        .high = 1 << 20),                                                                               \

@@ -3,6 +3,7 @@
 
 #include "base/words.h"
 #include "cli/model.h"
+#include "cli/ports.h"
 #include "quant/budget/diff.h"
 #include "quant/network/padding.h"
 
@@ -92,6 +93,10 @@ static void report_layers(Diff *diff, const LayerDiffs *layers) {
 static bool compare_layers(Diff *diff, Error *err) {
     const char *path = find_quantized(diff);
     if (!diff->outputs.kept.count || (path && file_same(path, diff->against))) return true;
+    if (job_ports_changed(diff->job)) {
+        job_say(diff->job, "layers are not compared, as the plan's inputs or outputs differ from the model's");
+        return true;
+    }
     if (!path) {
         job_say(diff->job, "layers are not compared: give --model, the Q/DQ model that the plan was built from");
         return true;
@@ -127,7 +132,8 @@ static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
     diff->source = job_open_model(job, diff->against, err);
     if (!diff->source) return false;
     diff->device = engine_device(diff->loaded.engine);
-    diff->outputs = (OutputDiff){judge_open(diff->source, &diff->criteria, &diff->device, err), diff->loaded.engine,
+    Graph *g = job_lower_as_plan(job, diff->source, err);
+    diff->outputs = (OutputDiff){judge_open(g, &diff->criteria, &diff->device, err), diff->loaded.engine,
                                  .most_kept = (int)diff->settings->layer_samples};
     if (!diff->outputs.judge) return error_context(err, "%s", diff->against);
     if (!diff_outputs(job->arena, &diff->outputs, samples, &diff->loaded.inputs, err)) return false;

@@ -67,7 +67,7 @@ static const Option trtexec[] = {
     REFUSED_OPTION("timeDeserialize", "time plan-run for the time that loading takes"),
     REFUSED_OPTION("sleepTime", "runs follow each other with no pause", .aliases = "idleTime"),
     REFUSED_OPTION("uff", "only ONNX models are read", .aliases = "uffInput uffNHWC deploy model output"),
-    REFUSED_OPTION("maxBatch", "the batch is an axis of the inputs: plan-build --max-shapes", .aliases = "batch"),
+    REFUSED_OPTION("maxBatch", "the batch is an axis of the inputs: plan-build --max-shapes"),
     REFUSED_OPTION("dumpOutput", "plan-run writes the outputs, as an .npz file",
                    .aliases = "exportOutput dumpRawBindingsToFile"),
     {0}};
@@ -80,7 +80,6 @@ static const Option timing_only[] = {
             "noCudaGraph dumpProfile separateProfileRun exportTimes exportProfile loadEngine loadInputs"),
     REFUSED_OPTION("dumpLayerInfo", "plan-info lists a plan's kernels, as in plan-build --onnx=model.onnx | plan-info",
                    .aliases = "exportLayerInfo"),
-    REFUSED_OPTION("inputIOFormats", "inputs and outputs keep the model's types", .aliases = "outputIOFormats"),
     REFUSED_OPTION("profile", "one plan serves every shape from --min-shapes to --max-shapes"),
     {0}};
 

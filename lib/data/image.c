@@ -207,11 +207,15 @@ static inline int pixel_level(const ImageSpec *spec, const uint8_t *pixel, int c
 // What each level of a channel becomes.
 static float *level_values(Arena *arena, const ImageSpec *spec, int channel, bool is_deep) {
     int white = picture_white(is_deep);
-    double range = spec->rounds && dtype_info(spec->input->type)->highest >= white ? white : spec->range;
+    bool is_raw = spec->input->type == TYPE_U8; // no other values fit it, and whoever takes them normalizes them
+    double range = is_raw                                                            ? UINT8_MAX
+                   : spec->rounds && dtype_info(spec->input->type)->highest >= white ? white
+                                                                                     : spec->range;
     float *values = NEW_ARRAY(arena, float, white + 1);
     for (int i = 0; i <= white; i++) {
         double level = i * range / white;
-        values[i] = (float)(((spec->rounds ? rint(level) : level) - spec->mean[channel]) / spec->std[channel]);
+        values[i] = is_raw ? (float)rint(level)
+                           : (float)(((spec->rounds ? rint(level) : level) - spec->mean[channel]) / spec->std[channel]);
     }
     return values;
 }

@@ -123,6 +123,16 @@ Dim dim_ceil_div(Dim a, Dim b) {
     return dim_muli(dim_div(dim_muli(a, -1), b), -1);
 }
 
+Dim dim_fold(Dim model, int number, Dim so_far, Dim operand) {
+    switch (model->kind) {
+    case DIM_SUM: return dim_add(so_far, dim_muli(operand, model->coefficients[number]));
+    case DIM_PRODUCT: return dim_mul(so_far, operand);
+    case DIM_DIV: return dim_div(so_far, operand);
+    case DIM_MIN: return dim_min(so_far, operand);
+    default: return dim_max(so_far, operand);
+    }
+}
+
 static Dim substitute(Dim a, const Dim *axes, unsigned replaced) {
     if (!(a->axes & replaced)) return a;
     if (a->kind == DIM_AXIS) return axes[a->value];
@@ -131,16 +141,7 @@ static Dim substitute(Dim a, const Dim *axes, unsigned replaced) {
     Dim image = a->kind == DIM_SUM ? dim_int(a->pool, a->value) : NULL;
     for (int i = 0; i < a->count; i++) {
         Dim operand = substitute(a->operands[i], axes, replaced);
-        if (!image)
-            image = operand;
-        else if (a->kind == DIM_SUM)
-            image = dim_add(image, dim_muli(operand, a->coefficients[i]));
-        else if (a->kind == DIM_PRODUCT)
-            image = dim_mul(image, operand);
-        else if (a->kind == DIM_DIV)
-            image = dim_div(image, operand);
-        else
-            image = a->kind == DIM_MIN ? dim_min(image, operand) : dim_max(image, operand);
+        image = image ? dim_fold(a, i, image, operand) : operand;
     }
     record->substitution = a->pool->substitutions;
     return record->image = image;

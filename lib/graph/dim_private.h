@@ -29,3 +29,5 @@ Dim dim_product(DimPool *pool, int64_t coefficient, const Dim *factors, int coun
 bool dim_split(Dim a, Dim atom, Dim *cofactor, Dim *rest);
 // Simplifying constructors end here: the node, or the constant that its bounds pin it to.
 Dim dim_pair(DimKind kind, Dim a, Dim b);
+// One step of building an expression of the model's kind again, with `operand` in the place of the model's own.
+Dim dim_fold(Dim model, int number, Dim so_far, Dim operand);

@@ -1,4 +1,5 @@
 // Builds views: values that read another's elements through index expressions.
+#include "base/shapes.h"
 #include "graph/build.h"
 
 #include <string.h>
@@ -245,14 +246,27 @@ static bool is_capped(Dim a, Dim b) {
     return false;
 }
 
+// Whether b mentions each symbol that a does, or one that the model gives the same name.
+static bool names_recur(Graph *g, Dim a, Dim b) {
+    const Symbol *symbols = g->dims->symbols.items;
+    for (int own = 0, count = g->dims->symbols.count; own < count; own++) {
+        bool recurs = !dim_mentions_symbol(a, own, own + 1) || dim_mentions_symbol(b, own, own + 1);
+        for (int other = 0; !recurs && other < count; other++)
+            recurs = (strchr(symbols[own].name, '#') || strchr(symbols[other].name, '#')) &&
+                     symbols_are_akin(symbols[own].name, symbols[other].name) &&
+                     dim_mentions_symbol(b, other, other + 1);
+        if (!recurs) return false;
+    }
+    return true;
+}
+
 // Sizes such as n and min(n, 512), or h / 16 and h / 32 * 2, are one size reached by two roads. They are checked to be
 // equal, which keeps indices plain, where unrelated sizes must allow for either being 1.
 static bool same_by_design(Graph *g, Dim a, Dim b) {
     if (is_capped(a, b) || is_capped(b, a)) return true;
-    if (dim_typical(a) != dim_typical(b) || dim_typical(a) == 1) return false;
-    for (int symbol = 0; symbol < g->dims->symbols.count; symbol++)
-        if (dim_mentions_symbol(a, symbol, symbol + 1) != dim_mentions_symbol(b, symbol, symbol + 1)) return false;
-    return true;
+    bool are_bare = a->kind == DIM_SYMBOL && b->kind == DIM_SYMBOL;
+    if (!are_bare && (dim_typical(a) != dim_typical(b) || dim_typical(a) == 1)) return false;
+    return names_recur(g, a, b) && names_recur(g, b, a);
 }
 
 static bool may_be_one(Dim size) { return size->low <= 1 && size->high >= 1; }

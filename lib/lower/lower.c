@@ -1,13 +1,14 @@
 // Lowers a whole model: checks that every node is supported, then walks them from the inputs to the outputs.
 #include "lower/lower.h"
 #include "lower/ports.h"
+#include "lower/ties.h"
 #include "lower/walk.h"
 
-static const ShapeRanges any_shapes;
+static const InputRequest as_declared;
 
 typedef struct Lowering {
     Walk walk;
-    const ShapeRanges *ranges;
+    InputChoices *inputs;
 } Lowering;
 
 static void refuse_unsupported(Graph *g, const OnnxModel *model) {
@@ -27,35 +28,55 @@ static void lower_graph(Graph *g, void *context) {
     Walk *w = &lowering->walk;
     const OnnxGraph *graph = w->model->graph;
     refuse_unsupported(g, w->model);
-    Items results = run_frames(w, graph_frame(w, NULL, graph, add_inputs(g, graph, lowering->ranges)));
+    Items results = run_frames(w, graph_frame(w, NULL, graph, add_inputs(g, w->model, lowering->inputs)));
     g->origin = NULL;
     add_outputs(g, graph, results);
     LIST_EACH (tensor, w->exposed) map_put(&g->named, tensor->name, tensor->value);
 }
 
-static Graph *lower_whole(const OnnxModel *model, const ShapeRanges *ranges, Map *own, Error *err) {
+static Graph *lower_once(const OnnxModel *model, InputChoices *inputs, Map *own, const char **culprit, Error *err) {
     Graph *g = graph_new();
     if (own) *own = (Map){.arena = &g->arena};
-    Lowering lowering = {.walk = {.g = g, .model = model, .own = own}, .ranges = ranges};
+    Lowering lowering = {.walk = {.g = g, .model = model, .own = own}, .inputs = inputs};
     if (graph_try(g, lower_graph, &lowering, err)) return g;
-    add_node_context(&lowering.walk, err);
+    if (culprit)
+        *culprit = g->origin;
+    else
+        add_node_context(&lowering.walk, err);
     graph_free(g);
     return NULL;
 }
 
+// Where names of sizes repeat, a trial with each size apart shows which must be equal. If the model does not lower so,
+// they all are.
+static Graph *lower_whole(const OnnxModel *model, const InputRequest *request, Map *own, const char **culprit,
+                          Error *err) {
+    Arena arena = {0};
+    Map ties = {.arena = &arena};
+    InputChoices inputs = {request, .ties = &ties};
+    Graph *g;
+    while ((g = lower_once(model, &inputs, own, culprit, err)) && inputs.names_repeat && find_ties(g, &ties))
+        graph_free(g);
+    if (!g && inputs.names_repeat) g = lower_once(model, &(InputChoices){.request = request}, own, culprit, err);
+    arena_free(&arena);
+    return g;
+}
+
 Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err) {
-    return lower_whole(model, ranges ? ranges : &any_shapes, NULL, err);
+    return lower_with_inputs(model, ranges ? &(InputRequest){.ranges = *ranges} : &as_declared, err);
+}
+
+Graph *lower_with_inputs(const OnnxModel *model, const InputRequest *request, Error *err) {
+    return lower_whole(model, request, NULL, NULL, err);
 }
 
 Graph *lower_with_branches(const OnnxModel *model, Map *own, Error *err) {
-    return lower_whole(model, &any_shapes, own, err);
+    return lower_whole(model, &as_declared, own, NULL, err);
 }
 
 bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err) {
-    Graph *g = graph_new();
-    Lowering lowering = {.walk = {.g = g, .model = model}, .ranges = &any_shapes};
-    bool lowers = graph_try(g, lower_graph, &lowering, err);
-    *culprit = g->origin;
-    graph_free(g);
-    return lowers;
+    *culprit = NULL;
+    Graph *g = lower_whole(model, &as_declared, NULL, culprit, err);
+    if (g) graph_free(g);
+    return g;
 }

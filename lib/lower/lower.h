@@ -1,5 +1,6 @@
 // Lowers an ONNX model to a graph of primitives.
 #pragma once
+#include "base/formats.h"
 #include "base/shapes.h"
 #include "graph/graph.h"
 #include "onnx/model.h"
@@ -9,14 +10,22 @@ enum { LOWER_OLDEST_OPSET = 7, LOWER_NEWEST_OPSET = 29 };
 // `ranges` may be NULL: the graph then takes any shape that the model does. The graph reads the model's weights in
 // place, so it is freed (graph_free) before the model is closed. Errors do not repeat the model's path.
 //
-// - Each free size of an input is a bare symbol, and sizes with one dim_param share it. A size whose minimum and
-//   maximum agree is a constant.
+// - Each free size of an input is a bare symbol, and sizes with one dim_param share it where the graph needs them to be
+//   equal. A size whose minimum and maximum agree is a constant.
 // - `named` maps each tensor of the model's top-level graph to its Value, and a value's origin is onnx_node_name of
 //   the top-level node that it came from.
 // - A sequence among the inputs or outputs is two tensors: NAME, its elements stacked and padded with zeros, and
 //   NAME.sizes, a row of sizes for each.
 // - A model with unsupported nodes fails before any work, with all of them listed.
 Graph *lower_model(const OnnxModel *model, const ShapeRanges *ranges, Error *err);
+
+typedef struct InputRequest {
+    ShapeRanges ranges;
+    PortFormats formats; // each with its input's name
+    InputAxis rows;      // when free, the first symbol: one for a batch that is to change
+} InputRequest;
+
+Graph *lower_with_inputs(const OnnxModel *model, const InputRequest *request, Error *err);
 
 // Whether the model lowers. If not, *culprit is the onnx_node_name of the top-level node at fault, or NULL when the
 // fault is in the inputs or outputs.

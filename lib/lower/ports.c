@@ -1,7 +1,8 @@
 // Makes a graph's inputs from their declared types and the user's shape ranges, and its outputs.
 #include "lower/ports.h"
-#include "lower/lower.h"
+#include "lower/compose.h"
 #include "lower/sequence.h"
+#include "lower/ties.h"
 #include "program/inputs.h"
 
 #include <inttypes.h>
@@ -66,7 +67,7 @@ static InputSpec declared_input(Graph *g, const OnnxValueInfo *info, const Shape
     return spec;
 }
 
-static Value *add_input(Graph *g, const InputSpec *spec, Map *symbols) {
+static Shape input_shape(Graph *g, const InputSpec *spec, Map *symbols) {
     Shape shape = {.rank = spec->rank};
     for (int k = 0; k < spec->rank; k++) {
         const InputAxis *axis = &spec->axes[k];
@@ -78,18 +79,47 @@ static Value *add_input(Graph *g, const InputSpec *spec, Map *symbols) {
         }
         shape.dims[k] = size;
     }
-    return graph_input(g, spec->name, spec->type, shape);
+    return shape;
 }
 
-Items add_inputs(Graph *g, const OnnxGraph *graph, const ShapeRanges *ranges) {
-    OnnxValues fed = onnx_fed_inputs(&g->arena, graph);
+static Value *channel_values(Graph *g, const PortFormat *format, const float *values, int rank) {
+    Tensor tensor = {TYPE_F32, 1, {format->channels}, (void *)values};
+    return along_axis(g, constant(g, &tensor), format->channel_axis, rank);
+}
+
+// Returns what the model is to see of it.
+static Value *add_input(Graph *g, const InputSpec *spec, Shape shape, const PortFormats *formats) {
+    static const PortFormat as_declared;
+    const PortFormat *format = &as_declared;
+    LIST_EACH (each, *formats)
+        if (!strcmp(each->name, spec->name)) format = each;
+    int last = shape.rank - 1;
+    Shape stored = shape;
+    for (int axis = 1; format->channels_last && axis <= last; axis++) stored.dims[axis] = shape.dims[axis % last + 1];
+    Value *x = graph_input(g, spec->name, format->type ? format->type : spec->type, stored);
+    if (format->channels_last) x = move_axis(g, x, last, 1);
+    if (format->scale)
+        x = dequantize(g, x, real(g, TYPE_F32, format->scale), format->zero ? real(g, x->type, format->zero) : NULL);
+    if (format->channels)
+        x = add(g, multiply(g, cast(g, x, TYPE_F32), channel_values(g, format, format->gains, shape.rank)),
+                channel_values(g, format, format->offsets, shape.rank));
+    return cast(g, x, spec->type);
+}
+
+Items add_inputs(Graph *g, const OnnxModel *model, InputChoices *choices) {
+    const ShapeRanges *ranges = &choices->request->ranges;
+    OnnxValues fed = onnx_fed_inputs(&g->arena, model->graph);
     InputSpecs specs = {0};
     LIST_EACH (info, fed) LIST_PUSH(&g->arena, specs, declared_input(g, *info, ranges));
+    if (choices->ties) choices->names_repeat = rename_sizes(&g->arena, &specs, choices->ties);
     if (!shape_ranges_apply(ranges, &specs, g->err)) graph_raise(g);
     Map symbols = {.arena = &g->arena};
+    const InputAxis *rows = &choices->request->rows;
+    if (rows->low != rows->high) dim_symbol(g->dims, rows->symbol, rows->low, rows->typical, rows->high);
     Items items = {0};
     for (int i = 0; i < specs.count; i++) {
-        Item item = {.tensor = add_input(g, &specs.items[i], &symbols)};
+        Item item = {.tensor = add_input(g, &specs.items[i], input_shape(g, &specs.items[i], &symbols),
+                                         &choices->request->formats)};
         if (is_sequence(fed.items[i])) {
             if (!item.tensor->shape.rank)
                 graph_fail(g, "input \"%s\" is a sequence, not a scalar", specs.items[i].name);

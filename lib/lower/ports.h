@@ -1,7 +1,13 @@
 // A model's inputs and outputs as those of a graph.
 #pragma once
-#include "base/shapes.h"
+#include "lower/lower.h"
 #include "lower/node.h"
 
-Items add_inputs(Graph *g, const OnnxGraph *graph, const ShapeRanges *ranges);
+typedef struct InputChoices {
+    const InputRequest *request;
+    const Map *ties;   // see ties.h; with NULL, all sizes of one name are equal
+    bool names_repeat; // a result, given ties
+} InputChoices;
+
+Items add_inputs(Graph *g, const OnnxModel *model, InputChoices *choices);
 void add_outputs(Graph *g, const OnnxGraph *graph, Items results);

@@ -4,8 +4,8 @@
 #include "base/shapes.h"
 #include "graph/graph.h"
 
-// Gives each axis that repeats a name a symbol of its own, and then the one that `ties` maps that to, if it is not
-// NULL. Returns whether any name repeats.
+// Gives each axis that repeats a name a symbol of its own, or else the one that `ties` leads to from that.
+// Returns whether any name repeats.
 bool rename_sizes(Arena *arena, InputSpecs *inputs, const Map *ties);
-// From a graph whose inputs were renamed with no ties: the symbols that it needs to be equal.
-Map find_ties(Arena *arena, Graph *trial);
+// Adds the symbols that a graph, whose inputs were so renamed, needs to be equal. Returns whether there are any.
+bool find_ties(Graph *trial, Map *found);

@@ -83,7 +83,7 @@ static bool quantizes_anything(const Quantizer *q, const Choice *choices) {
 
 static void open_judge(Quantizer *q, const OnnxModel *source) {
     if (q->options.unchecked || !(q->held.count + q->counted.count)) return;
-    q->judge = judge_open(source, &q->options.criteria, q->options.device, q->g->err);
+    q->judge = judge_open(lower_model(source, NULL, q->g->err), &q->options.criteria, q->options.device, q->g->err);
     must(q, q->judge);
     q->trials = NEW(q->arena, Trials);
     trials_find_pieces(q);

@@ -1,4 +1,4 @@
-"""Writes graphs.onnxtxt into the current folder, as free/NAME.onnx and, with a batch of 4, as fixed/NAME.onnx.
+"""Writes graphs.onnxtxt into the current folder, as free/NAME.onnx, fixed/NAME.onnx (4 rows) and one/NAME.onnx.
 
 ONNX Runtime confirms what each name claims: a graph that is `apart` gives the same results row by row, and others do
 not. One that is `counted` depends on the number of rows alone, which a fixed batch does not change.
@@ -14,7 +14,7 @@ import onnxruntime
 sys.path.append(str(Path(__file__).parents[1] / "conformance"))
 from graphs import parse, random_samples  # noqa: E402
 
-ROWS = 4
+ROWS, SIZES = 4, {"H": 9, "W": 8, "T": 3}
 onnxruntime.set_default_logger_severity(3)
 
 
@@ -28,19 +28,22 @@ def is_apart(model, inputs):
     return np.allclose(np.concatenate(rows), session.run(None, inputs)[0], atol=1e-4)
 
 
-for folder in ("free", "fixed"):
+for folder in ("free", "fixed", "one"):
     Path(folder).mkdir()
 for text in Path(__file__).with_name("graphs.onnxtxt").read_text().split("\n\n"):
     model = parse(text, scale_weights=True)
     name = model.graph.name
-    [inputs] = random_samples(model, [{"N": ROWS, "H": 9, "W": 8, "T": 3}])
+    [inputs] = random_samples(model, [SIZES | {"N": ROWS}])
     assert is_apart(model, inputs) == name.startswith("apart"), name
-    np.savez(f"{name}.npz", **inputs)
     onnx.save(model, f"free/{name}.onnx")
-    for port in model.graph.input:
-        if port.type.tensor_type.shape.dim[0].dim_param == "N":
-            port.type.tensor_type.shape.dim[0].dim_value = ROWS
-    onnx.save(model, f"fixed/{name}.onnx")
+    [inputs] = random_samples(model, [SIZES | {"N": 7}])
+    np.savez(f"{name}.in.npz", **inputs)
+    np.savez(f"{name}.out.npz", y=onnxruntime.InferenceSession(f"free/{name}.onnx").run(["y"], inputs)[0])
+    batches = [size for port in model.graph.input for size in port.type.tensor_type.shape.dim if size.dim_param == "N"]
+    for folder, rows in ("fixed", ROWS), ("one", 1):
+        for size in batches:
+            size.dim_value = rows
+        onnx.save(model, f"{folder}/{name}.onnx")
 
 random = np.random.default_rng(2)
 np.save("ten.npy", random.standard_normal((10, 4), np.float32))

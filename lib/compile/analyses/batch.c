@@ -1,5 +1,6 @@
 // Restates a graph's sizes and indices in terms of the rows of a batch.
 #include "compile/analyses/batch_private.h"
+#include "graph/dim_private.h"
 
 // a / b where that leaves no remainder; else NULL.
 static Dim exactly_over(Dim a, Dim b) {
@@ -43,14 +44,10 @@ static Dim restate(Batch *batch, RowCase which, Dim a) {
     Dim image = a->kind == DIM_SUM || a->kind == DIM_CONSTANT ? dim_int(batch->pool, a->value) : NULL;
     for (int i = 0; i < a->count; i++) {
         Dim operand = restate(batch, which, a->operands[i]);
-        switch (image ? a->kind : DIM_CONSTANT) {
-        case DIM_SUM: image = dim_add(image, dim_muli(operand, a->coefficients[i])); break;
-        case DIM_PRODUCT: image = dim_mul(image, operand); break;
-        case DIM_DIV: image = batch_quotient(batch, image, operand); break;
-        case DIM_MIN: image = minimum(batch, image, operand); break;
-        case DIM_MAX: image = dim_max(image, operand); break;
-        default: image = operand;
-        }
+        image = !image               ? operand
+                : a->kind == DIM_DIV ? batch_quotient(batch, image, operand)
+                : a->kind == DIM_MIN ? minimum(batch, image, operand)
+                                     : dim_fold(a, i, image, operand);
     }
     *known = (Restated){image, batch->visit};
     return image;
@@ -119,4 +116,15 @@ bool batch_fits(Batch *batch, const Shape *shape, RowLayout layout) {
     for (int axis = 0; axis < shape->rank; axis++)
         if (axis != layout.axis && !batch_ignores(batch, shape->dims[axis])) return false;
     return layout.axis == SHARED || batch_outer_count(batch, shape->dims[layout.axis], layout.inner);
+}
+
+// With no symbol for the rows, the two pools number their symbols alike.
+Dim batch_size_in(DimPool *pool, Dim size) {
+    if (size->kind == DIM_SYMBOL) return pool->symbols.items[size->value].dim;
+    Dim copy = size->kind == DIM_SUM || size->kind == DIM_CONSTANT ? dim_int(pool, size->value) : NULL;
+    for (int i = 0; i < size->count; i++) {
+        Dim operand = batch_size_in(pool, size->operands[i]);
+        copy = copy ? dim_fold(size, i, copy, operand) : operand;
+    }
+    return copy;
 }

@@ -19,6 +19,8 @@ Batch *batch_of(Arena *arena, const Graph *g, bool all_first_axes);
 int64_t batch_fixed_rows(const Batch *batch); // 0 when their number is free
 RowLayout batch_first_axis(const Batch *batch);
 
+Dim batch_size_in(DimPool *pool, Dim size); // one of a fixed batch's own sizes, in the graph's pool
+
 // These take the graph's sizes.
 bool batch_counts_rows(Batch *batch, Dim size);
 bool batch_ignores(Batch *batch, Dim size); // it is the same for any number of rows

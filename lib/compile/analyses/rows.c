@@ -4,15 +4,16 @@
 // some axis too, or be shared by all rows; and so on, until the inputs and constants say yes or no. A loop's claims
 // lead back to themselves, which is induction over its passes.
 #include "compile/analyses/rows.h"
-#include "compile/analyses/batch.h"
 
 typedef struct Proof {
     Arena arena;
     Graph *g;
     Batch *batch;
-    Map made, loops; // the claims so far; and the loop of each body
-    RowClaims open;  // those yet to be checked
-    bool *by_rows;   // for each input
+    Map made, loops;     // the claims so far; and the loop of each body
+    RowClaims open;      // those yet to be checked
+    bool *by_rows;       // for each input
+    RowMap *map;         // when the layouts are wanted
+    const Value *reader; // whose claim is being checked
 } Proof;
 
 static const RowLayout shared = {.axis = SHARED};
@@ -24,7 +25,15 @@ static void **claim_slot(Proof *proof, const Value *value, RowLayout layout) {
 
 static bool is_claimed(Proof *proof, const Value *value, RowLayout layout) { return *claim_slot(proof, value, layout); }
 
+static void note_layout(Proof *proof, const Value *value, RowLayout layout) {
+    layout.inner = batch_size_in(proof->g->dims, layout.inner);
+    const Value *keys[][2] = {{NULL, value}, {proof->reader, value}};
+    for (int i = 0; i < COUNT_OF(keys); i++)
+        *map_slot(&proof->map->layouts, keys[i], sizeof keys[i]) = arena_copy(&proof->g->arena, &layout, sizeof layout);
+}
+
 static void claim(Proof *proof, const Value *value, RowLayout layout) {
+    if (value && proof->map && layout.axis != SHARED) note_layout(proof, value, layout);
     if (!value || (value->constant && layout.axis == SHARED) || is_claimed(proof, value, layout)) return;
     *claim_slot(proof, value, layout) = proof;
     LIST_PUSH(&proof->arena, proof->open, (RowClaim){value, layout});
@@ -61,6 +70,7 @@ static bool check_view(Proof *proof, const Value *x, RowLayout layout) {
     RowClaims claims = {0};
     if (!batch_follow(proof->batch, x, layout, &claims)) return false;
     LIST_EACH (each, claims) claim(proof, each->value, each->layout);
+    if (proof->map && x->op == OP_GATHER) claim(proof, x->inputs[1], layout); // though they may count the rows
     return true;
 }
 
@@ -109,8 +119,8 @@ static bool check(Proof *proof, const Value *x, RowLayout layout) {
     if (!batch_fits(proof->batch, &x->shape, layout)) return false;
     switch (x->op) {
     case OP_INPUT: return check_input(proof, x, layout);
-    case OP_CONSTANT: return batch_constant_repeats(proof->batch, x, layout);
-    case OP_INDEX: return batch_index_repeats(proof->batch, x, layout);
+    case OP_CONSTANT: return proof->map || batch_constant_repeats(proof->batch, x, layout);
+    case OP_INDEX: return proof->map || batch_index_repeats(proof->batch, x, layout);
     case OP_VIEW:
     case OP_GATHER: return check_view(proof, x, layout);
     case OP_POINTWISE:
@@ -185,17 +195,19 @@ static const Value *prove(Proof *proof) {
     const Value *failed = check_steps(proof, top);
     while (!failed && proof->open.count) {
         RowClaim next = proof->open.items[--proof->open.count];
+        proof->reader = next.value;
         if (!check(proof, next.value, next.layout)) failed = next.value;
     }
     return failed;
 }
 
-static Rows attempt(Graph *g, bool all_first_axes) {
+static Rows attempt(Graph *g, bool all_first_axes, RowMap *map) {
     int count = g->top->parameters.count;
-    Proof proof = {.g = g, .by_rows = NEW_ARRAY(&g->arena, bool, count)};
+    Proof proof = {.g = g, .by_rows = NEW_ARRAY(&g->arena, bool, count), .map = map};
     proof.made.arena = proof.loops.arena = &proof.arena;
     proof.batch = batch_of(&proof.arena, g, all_first_axes);
     const Value *failed = proof.batch ? prove(&proof) : NULL;
+    if (map && proof.batch && !failed) map->rows = batch_fixed_rows(proof.batch);
     Rows rows = {.by_rows = proof.by_rows, .obstacle = failed ? failed->origin : NULL};
     for (int i = 0; i < count; i++) {
         rows.by_rows[i] &= !failed;
@@ -208,13 +220,25 @@ static Rows attempt(Graph *g, bool all_first_axes) {
 // Inputs often leave their first axes unnamed, so all are first taken for the batch. One may also be a table of any
 // length that all rows read.
 Rows find_rows(Graph *g) {
-    Rows rows = attempt(g, true);
+    Rows rows = attempt(g, true, NULL);
     if (rows.independent || g->top->parameters.count < 2) return rows;
-    Rows other = attempt(g, false);
+    Rows other = attempt(g, false, NULL);
     return other.independent ? other : rows;
 }
 
 void mark_rows(Graph *g, InputSpecs *inputs) {
     Rows rows = find_rows(g);
     for (int i = 0; i < inputs->count; i++) inputs->items[i].by_rows = rows.by_rows[i];
+}
+
+RowMap map_rows(Graph *g) {
+    RowMap map = {.layouts.arena = &g->arena};
+    if (dim_is_constant(g->top->results.items[0]->shape.dims[0])) attempt(g, false, &map);
+    return map;
+}
+
+RowLayout row_map_find(const RowMap *map, const Value *reader, const Value *value) {
+    const Value *key[] = {reader, value};
+    const RowLayout *layout = map_find(&map->layouts, key, sizeof key);
+    return layout ? *layout : shared;
 }

@@ -38,8 +38,7 @@ static void describe(Graph *g, void *context) {
     if (judge->outputs.count && !select_outputs(judge, g->err)) graph_raise(g);
 }
 
-Judge *judge_open(const OnnxModel *source, const Criteria *criteria, int *device, Error *err) {
-    Graph *g = lower_model(source, NULL, err);
+Judge *judge_open(Graph *g, const Criteria *criteria, int *device, Error *err) {
     if (!g) return NULL;
     Judge *judge = NEW(&g->arena, Judge);
     *judge = (Judge){.graph = g, .criteria = *criteria, .metric = metric_named(criteria->metric), .device = device};

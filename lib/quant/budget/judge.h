@@ -58,8 +58,8 @@ typedef struct Ruling {
     double loss, loss_bound; // NaN without a metric
 } Ruling;
 
-// `source` and `device` must outlive the judge.
-Judge *judge_open(const OnnxModel *source, const Criteria *criteria, int *device, Error *err);
+// Takes over the graph of the user's model, or NULL if that did not lower. The model and `device` must outlive it.
+Judge *judge_open(Graph *g, const Criteria *criteria, int *device, Error *err);
 void judge_close(Judge *judge); // takes NULL
 bool judge_check_ports(const Judge *judge, const Program *program, Error *err);
 bool judge_covers(const Judge *judge, const char *output);

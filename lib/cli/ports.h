@@ -1,0 +1,11 @@
+// The ports that a job's plan is to have: what the user asks of them, and what its samples suggest.
+#pragma once
+#include "builder/ports.h"
+#include "cli/tool.h"
+
+// Lowers the model for plan-build. Where the request has no shapes, kernels are tuned for the sizes of the record's
+// samples. What was changed of the ports goes in the record.
+Graph *job_lower(Job *job, const OnnxModel *model, PortRequest request, Error *err);
+// Lowers a model with the ports of the record's plan, to compare the two.
+Graph *job_lower_as_plan(Job *job, const OnnxModel *model, Error *err);
+bool job_ports_changed(const Job *job);
