@@ -108,6 +108,18 @@ static void odd_parts(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, &c, narrowed(t, y, c.type), NULL));
 }
 
+// Each pixel's channels become four pixels, with a channel's four values side by side.
+static void pixel_shuffle(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Value *x = layer_apply(t, c, layer_input(t, c), NULL);
+    const Dim *sizes = x->shape.dims;
+    Dim two = dim(g, 2), channels = dim(g, c->outputs / 4);
+    x = permute(g, reshape(g, x, SHAPE(sizes[0], sizes[1], sizes[2], channels, two, two)), (int[]){0, 1, 4, 2, 5, 3});
+    x = reshape(g, x, SHAPE(sizes[0], dim_muli(sizes[1], 2), dim_muli(sizes[2], 2), channels));
+    test_output(t, layer_apply(t, c, x, NULL));
+}
+
 // With `skip`, the channels get shifts after the pad, so that it is not the convolution's own.
 static void explicit_pad(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -198,6 +210,7 @@ const Case map_cases[] = {
     MAP("shuffles-f16", NULL, shuffles, F16, CONV(16, 24, 4, 5)),
     MAP("odd-parts", NULL, odd_parts, I8, CONV(16, 26, 5, 6), .taps = 3),
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),
+    MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("pad", NULL, explicit_pad, I8, CONV(32, 16, 8, 9), .taps = 3, .stride = 2, .unpadded = true),
     MAP("pad-any-size", NULL, explicit_pad, I8, CONV(16, 16, 5, 6), .taps = 3, .sizes_vary = true),
     MAP("pad-shifted", NULL, explicit_pad, I8, CONV(16, 16, 14, 15), .taps = 3, .unpadded = true, .skip = true),

@@ -101,13 +101,17 @@ static Value *narrow_table(Pass *pass, Value *x) {
     return gather(g, cast(g, rows->inputs[0], x->type), rows->attributes.axis, rows->inputs[1], rows->index);
 }
 
+static Value *cast_parts(Pass *pass, Value *whole, DType type) {
+    if (value_base(whole)->op != OP_CONCAT || use_count(pass, whole) > 1) return cast(pass->g, whole, type);
+    if (whole->op == OP_VIEW) return view_like(pass->g, cast_parts(pass, whole->inputs[0], type), whole);
+    Value **parts = NEW_ARRAY(&pass->g->arena, Value *, whole->input_count);
+    for (int i = 0; i < whole->input_count; i++) parts[i] = cast_parts(pass, whole->inputs[i], type);
+    return concat(pass->g, parts, whole->input_count, whole->attributes.axis);
+}
+
 // An output that is a widened concatenation is written part by part, already wide.
 static Value *widen_output_parts(Pass *pass, Value *x) {
-    Value *whole = is_float_cast(x) && is_output(pass, pass->old) ? x->inputs[0] : NULL;
-    if (!whole || whole->op != OP_CONCAT || use_count(pass, whole) > 1) return NULL;
-    Value **parts = NEW_ARRAY(&pass->g->arena, Value *, whole->input_count);
-    for (int i = 0; i < whole->input_count; i++) parts[i] = cast(pass->g, whole->inputs[i], x->type);
-    return concat(pass->g, parts, whole->input_count, whole->attributes.axis);
+    return is_float_cast(x) && is_output(pass, pass->old) ? cast_parts(pass, x->inputs[0], x->type) : NULL;
 }
 
 void find_idioms(Compiler *compiler) {

@@ -152,8 +152,66 @@ static Value *sink_into_weights(Pass *pass, Value *x) {
     return matmul(g, rows, transposed_rows(g, x->inputs[1], step->value));
 }
 
+static bool is_in_epilogue(const Value *x, const void *context) {
+    (void)context;
+    return !is_fixed((Value *)x) && x->op == OP_POINTWISE;
+}
+
+// The convolution that x is an epilogue of, where nothing else reads either; else NULL.
+static Value *sole_convolution(Pass *pass, Value *x) {
+    enum { LONGEST = 24 };
+    Values steps = values_needed(&x, 1, is_in_epilogue, NULL, &pass->g->arena);
+    Value *source = NULL;
+    int unread = -1;
+    LIST_EACH (step, steps) {
+        unread += use_count(pass, *step);
+        for (Value **input = (*step)->inputs; input < (*step)->inputs + (*step)->input_count; input++) {
+            if (is_fixed(*input)) continue;
+            unread--;
+            if (is_in_epilogue(*input, NULL) || *input == source) continue;
+            if (source) return NULL;
+            source = *input;
+        }
+    }
+    if (!source || source->op != OP_CONV || steps.count > LONGEST) return NULL;
+    return unread + use_count(pass, source) <= 0 ? source : NULL;
+}
+
+// That epilogue, done on another convolution whose channels are as transposed_rows puts them.
+static Value *replay_transposed(Graph *g, Value *x, Value *sums, int64_t outer, Map *done) {
+    if (x->op == OP_CONV) return sums;
+    if (is_fixed(x)) return transposed_rows(g, x, outer);
+    void **known = map_slot(done, &x->id, sizeof x->id);
+    Value *operands[3];
+    for (int i = 0; !*known && i < x->input_count; i++)
+        operands[i] = replay_transposed(g, x->inputs[i], sums, outer, done);
+    return *known ?: (*known = pointwise(g, x->attributes.scalar, x->type, operands));
+}
+
+// A pixel shuffle deals a convolution's channels out to several pixels in turn. With the weights in another order, each
+// pixel's channels are neighbours, and the convolution stores them straight into place.
+static Value *sink_into_outputs(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    Value *input = x->op == OP_CONV ? x->inputs[0] : NULL;
+    if (!input || !input->inverse || x->shape.rank == MAX_RANK) return NULL;
+    Value *source = input->inputs[0], copy = *x;
+    Dim channels = input->shape.dims[x->shape.rank - 1],
+        pixels = dim_stride(stored_offset(g, input), x->shape.rank - 1);
+    if (!pixels || !dim_is_constant(pixels) || pixels->value < 2 || !dim_is_constant(channels) ||
+        source->shape.dims[source->shape.rank - 1] != dim_mul(channels, pixels))
+        return NULL;
+    const Value *maker = sole_convolution(pass, source);
+    if (!maker || maker->attributes.conv.groups > 1 || !maker->inputs[1]->constant) return NULL;
+    int last = maker->shape.rank - 1;
+    Value *w = move_axis(g, transposed_rows(g, move_axis(g, maker->inputs[1], 0, last), channels->value), last, 0);
+    Value *sums = conv(g, maker->inputs[0], w, &maker->attributes.conv, maker->shape.dims + 1);
+    Value *moved = replay_transposed(g, source, sums, channels->value, &(Map){.arena = &g->arena});
+    copy.inputs = (Value *[]){view_like(g, transposed_rows(g, moved, pixels->value), input), x->inputs[1]};
+    return graph_add(g, &copy);
+}
+
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce,
-                                 sink_through_concat, sink_through_gather,    sink_into_weights};
+    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce, sink_through_concat,
+                                 sink_through_gather, sink_into_weights,      sink_into_outputs};
     rewrite(compiler, rules, COUNT_OF(rules), find_moments(compiler->g));
 }
