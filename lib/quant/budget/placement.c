@@ -124,9 +124,11 @@ Choice *place_by_default(Quantizer *q) {
     return choices;
 }
 
+// A gate's small products stay in float, and say nothing of the map that it scales.
 static bool follows_int8_product(const Wire *wire, const Precision *precisions) {
     const Layer *kernel = wire->kernel;
-    while (kernel && !(kernel->traits & TRAIT_PRODUCT))
+    while (kernel &&
+           (!(kernel->traits & TRAIT_PRODUCT) || (wire_is_gate(kernel->outputs.items[0]) && !wire_is_gate(wire))))
         kernel = kernel->inputs.count && kernel->inputs.items[0] ? kernel->inputs.items[0]->kernel : NULL;
     return kernel && precisions[kernel->id] == PRECISION_INT8;
 }

@@ -25,26 +25,44 @@ static void read_activation(Network *network, Layer *layer, Wire *wire, int axis
     layer->role = role;
 }
 
-// One value a channel, such as a squeeze-and-excitation gate: too small to be worth rounding.
-static bool is_gate(const Wire *wire) {
+bool wire_is_gate(const Wire *wire) {
     const Shape *shape = &wire->value->shape;
     for (int k = 2; k < shape->rank; k++)
         if (!dim_is(shape->dims[k], 1)) return false;
     return true;
 }
 
-static bool is_stored_map(const Wire *wire) { return can_be_activation(wire, 1) && wire->is_map && !is_gate(wire); }
+static bool is_stored_map(const Wire *wire) {
+    return can_be_activation(wire, 1) && wire->is_map && !wire_is_gate(wire);
+}
 
-// A join runs in the epilogue of its deepest product, whose result is never stored. Its other inputs are skips.
+// Whether a join can run in the kernel that makes the tensor. That kernel cannot leave out part of its result.
+static bool can_host(const Wire *wire) {
+    if (wire->writer && (onnx_is(wire->writer->node, "Slice") || onnx_is(wire->writer->node, "Split"))) return false;
+    return wire_is_gate(wire) ||
+           (wire->kernel && (wire->kernel->product || onnx_is(wire->kernel->node, "AveragePool")));
+}
+
+static bool is_made_from(const Wire *wire, const Wire *source) {
+    return wire->kernel && wire->kernel->inputs.count && wire->kernel->inputs.items[0] == source;
+}
+
+// A pool is no deeper than its input. Of two others that are as deep, one that can host a join runs last.
+static bool comes_after(const Wire *a, const Wire *b) {
+    if (a->depth != b->depth) return a->depth > b->depth;
+    return is_made_from(a, b) || (!is_made_from(b, a) && can_host(a) && !can_host(b));
+}
+
+// A join runs in the epilogue of its deepest input, which is then never stored. Its other inputs are skips.
 static void find_skips(Network *network, Layer *join) {
-    const Wire *fused = NULL;
+    const Wire *deepest = NULL;
     LIST_EACH (input, join->inputs) {
         const Wire *wire = *input;
         if (!wire_is_data(wire)) continue;
-        if (!is_gate(wire) && !wire->is_map) return;
-        bool hosts = is_gate(wire) || (wire->kernel && wire->kernel->product);
-        if (hosts && (!fused || wire->depth > fused->depth)) fused = wire;
+        if (!wire_is_gate(wire) && !wire->is_map) return;
+        if (!deepest || comes_after(wire, deepest)) deepest = wire;
     }
+    const Wire *fused = deepest && can_host(deepest) ? deepest : NULL;
     const Wire *first = join->inputs.items[0], *last = join->inputs.items[join->inputs.count - 1];
     if (!wire_is_data(first) || !wire_is_data(last) || first->kernel == last->kernel) return;
     LIST_EACH (input, join->inputs) {

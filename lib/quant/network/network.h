@@ -114,3 +114,5 @@ double network_work(const Network *network); // of one run, as a number of a pro
 // The stages of network_open. Both fail the graph.
 void find_products(Network *network);
 void find_activations(Network *network);
+// One value a channel, such as a squeeze-and-excitation gate: too small to be worth rounding.
+bool wire_is_gate(const Wire *wire);
