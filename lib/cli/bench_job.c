@@ -2,6 +2,7 @@
 #include "cli/bench_job.h"
 #include "base/words.h"
 #include "cuda/target.h"
+#include "measure/corners.h"
 #include "measure/listing.h"
 #include "program/cost.h"
 
@@ -214,6 +215,15 @@ static void export_times(Export *export, const Timings *timings, const char *sha
                    shapes);
 }
 
+static void report_corners(const Bench *bench, const json_t *kernels, json_t *figures) {
+    json_t *corners = corners_find(kernels);
+    Text text = {.arena = bench->job->arena};
+    corners_table(&text, corners);
+    if (bench->settings->show_profile) job_say(bench->job, "%s", text.chars);
+    json_object_set_new(figures, "limit_ms", json_figure(corners_limit(kernels)));
+    json_object_set_new(figures, "corners", corners);
+}
+
 static void report_kernels(Bench *bench, const Timings *timings, json_t *figures) {
     const BenchSettings *settings = bench->settings;
     json_t *kernels = kernels_describe(bench->loaded.program, timings->sizes, timings->kernel_seconds,
@@ -231,6 +241,7 @@ static void report_kernels(Bench *bench, const Timings *timings, json_t *figures
                 text.chars);
     }
     if (timings->kernel_seconds) json_object_set(figures, "layers", kernels);
+    if (timings->kernel_seconds && bench->gpu) report_corners(bench, kernels, figures);
     json_decref(kernels);
 }
 

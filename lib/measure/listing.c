@@ -2,6 +2,7 @@
 #include "measure/listing.h"
 #include "base/json.h"
 #include "base/words.h"
+#include "measure/cubin.h"
 #include "program/cost.h"
 #include "program/inputs.h"
 #include "runtime/cuda/call.h"
@@ -36,31 +37,37 @@ static double multiply_add_rate(const Target *limits, const char *precision) {
 // The kernels from `first` that one launch runs.
 typedef struct Group {
     int first, count;
-    const char *tactic;
+    const Variant *variant; // on a GPU
     KernelCost cost;
     double seconds;
 } Group;
 
 // What passes between the kernels of one launch stays on the chip, and so is not among its arguments.
-static double named_bytes(const Program *program, const Variant *variant, const int64_t *sizes) {
+static double launch_bytes(const Program *program, const Group *group, const int64_t *sizes) {
     Arena arena = {0};
     bool *counted = NEW_ARRAY(&arena, bool, program->buffers.count);
-    double bytes = 0;
-    LIST_EACH (launch, variant->launches) {
+    double named = 0, on_chip = 0;
+    LIST_EACH (launch, group->variant->launches) {
         LIST_EACH (argument, launch->arguments) {
             if (!argument_names_buffer(argument) || counted[argument->buffer]) continue;
             counted[argument->buffer] = true;
-            bytes += sizes[program->buffers.items[argument->buffer].bytes->id];
+            named += sizes[program->buffers.items[argument->buffer].bytes->id];
         }
     }
+    for (int i = group->first; i < group->first + group->count; i++) {
+        const Kernel *kernel = &program->kernels.items[i];
+        LIST_EACH (instruction, kernel->body)
+            if (instruction->kind == DO_STORE && !counted[instruction->buffer])
+                on_chip += 2 * instruction_bytes(program, kernel, instruction, sizes);
+    }
     arena_free(&arena);
-    return bytes;
+    return group->cost.bytes > on_chip ? fmin(group->cost.bytes - on_chip, named) : named;
 }
 
 static Group find_group(const Program *program, int first, const int64_t *sizes, const double *seconds) {
     const KernelCode *code = program->kernels.items[first].code;
     const Variant *variant = code ? variant_for(code, sizes) : NULL;
-    Group group = {.first = first, .count = variant ? variant->span : 1, .tactic = variant ? variant->name : NULL};
+    Group group = {.first = first, .count = variant ? variant->span : 1, .variant = variant};
     for (int i = first; i < first + group.count; i++) {
         KernelCost cost = kernel_cost(program, &program->kernels.items[i], sizes);
         if (!group.cost.precision) group.cost.precision = cost.precision;
@@ -68,16 +75,48 @@ static Group find_group(const Program *program, int first, const int64_t *sizes,
         group.cost.bytes += cost.bytes;
         group.seconds += seconds ? seconds[i] : 0;
     }
-    if (group.count > 1) group.cost.bytes = fmin(group.cost.bytes, named_bytes(program, variant, sizes));
+    if (group.count > 1) group.cost.bytes = launch_bytes(program, &group, sizes);
     return group;
+}
+
+// A kernel gets the name of each node whose arithmetic it does.
+static bool only_moves(const Kernel *kernel) { return kernel->op == OP_POINTWISE && !kernel->origins.count; }
+
+// A launch goes by its first product, if it has one.
+static const Kernel *chief_kernel(const Program *program, const Group *group) {
+    const Kernel *kernels = &program->kernels.items[group->first];
+    for (int i = 0; i < group->count; i++)
+        if (op_is_product(kernels[i].op)) return &kernels[i];
+    return kernels;
+}
+
+// The depthwise tactic and bundles do too, but for work that is too thin or too small to gain by them.
+static bool leaves_tensor_cores_idle(const Group *group) {
+    static const char *const tactics[] = {"tiled", "direct", "warp-attention"};
+    for (int i = 0; i < COUNT_OF(tactics); i++)
+        if (!strncmp(group->variant->name, tactics[i], strlen(tactics[i]))) return true;
+    return false;
+}
+
+// What may make a launch slow, and shows without running it.
+static void add_suspicions(json_t *row, const Program *program, const Group *group) {
+    bool moves = true;
+    int64_t stack = 0;
+    for (int i = 0; i < group->count; i++) moves &= only_moves(&program->kernels.items[group->first + i]);
+    LIST_EACH (launch, group->variant->launches)
+        stack = MAX(stack, cubin_stack_bytes(&program->code->modules.items[launch->module]));
+    if (moves) json_object_set_new(row, "only_moves", json_true());
+    if (leaves_tensor_cores_idle(group)) json_object_set_new(row, "ordinary_cores", json_true());
+    if (stack) json_object_set_new(row, "stack_bytes", json_integer(stack));
 }
 
 static json_t *describe_group(const Program *program, const Group *group, const int64_t *sizes) {
     Arena arena = {0};
-    const Kernel *kernel = &program->kernels.items[group->first];
+    const Kernel *kernel = chief_kernel(program, group);
     json_t *nodes = json_array();
     for (int i = 0; i < group->count; i++)
-        LIST_EACH (origin, kernel[i].origins) json_array_append_new(nodes, json_text(*origin));
+        LIST_EACH (origin, program->kernels.items[group->first + i].origins)
+            json_array_append_new(nodes, json_text(*origin));
     const Shape *shape = kernel->body.count ? &kernel->space : &kernel->result.shape;
     json_t *row =
         json_pack("{si so ss ss ss so so so}", "kernel", group->first, "name",
@@ -85,7 +124,8 @@ static json_t *describe_group(const Program *program, const Group *group, const 
                   "precision", group->cost.precision ? group->cost.precision : stored_type(kernel), "shape",
                   sizes_text(&arena, shape, sizes), "multiply_adds", json_figure(group->cost.multiply_adds), "bytes",
                   json_figure(group->cost.bytes), "nodes", nodes);
-    record_set_text(row, "tactic", group->tactic);
+    if (group->variant) record_set_text(row, "tactic", group->variant->name);
+    if (group->variant) add_suspicions(row, program, group);
     record_set_text(row, "note", kernel->note);
     arena_free(&arena);
     return row;

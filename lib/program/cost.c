@@ -56,6 +56,12 @@ static double access_traffic(const Program *program, const Access *access, const
     return traffic(program, access->buffer, access->type, points(&access->shape, varying, sizes), sizes);
 }
 
+double instruction_bytes(const Program *program, const Kernel *kernel, const Instruction *instruction,
+                         const int64_t *sizes) {
+    return traffic(program, instruction->buffer, instruction->type, points(&kernel->space, instruction->axes, sizes),
+                   sizes);
+}
+
 KernelCost kernel_cost(const Program *program, const Kernel *kernel, const int64_t *sizes) {
     KernelCost cost = {0};
     if (op_takes_epilogue(kernel->op))
@@ -65,8 +71,7 @@ KernelCost kernel_cost(const Program *program, const Kernel *kernel, const int64
     for (int i = 0; i < kernel->operand_count; i++) cost.bytes += access_traffic(program, &kernel->operands[i], sizes);
     LIST_EACH (instruction, kernel->body)
         if (instruction_touches_memory(instruction))
-            cost.bytes += traffic(program, instruction->buffer, instruction->type,
-                                  points(&kernel->space, instruction->axes, sizes), sizes);
+            cost.bytes += instruction_bytes(program, kernel, instruction, sizes);
     return cost;
 }
 

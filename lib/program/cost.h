@@ -14,6 +14,9 @@ typedef struct KernelCost {
 } KernelCost;
 
 KernelCost kernel_cost(const Program *program, const Kernel *kernel, const int64_t *sizes);
+// What one of its loads, gathers or stores moves.
+double instruction_bytes(const Program *program, const Kernel *kernel, const Instruction *instruction,
+                         const int64_t *sizes);
 
 enum { MAX_PRECISIONS = 8 };
 
