@@ -40,6 +40,15 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 @test "a timing cache gives the same plan again, with nothing timed" { emulate && check_timing_cache; }
 @test "plan-bench splits a run into its phases, and profiles its kernels" { emulate && check_bench; }
 
+@test "a profile ends with the slow corners, which tell a copy from arithmetic" {
+    emulate
+    plan-build "$models/corners.onnx" --no-tune -o model.plan
+    run -0 --separate-stderr plan-bench model.plan --duration 0 --warm-up 0 --iterations 1 --profile
+    holds '.bench | .limit_ms > 0 and (.corners | map(.cause) | index("copy") and index("fp32"))'
+    holds '.bench.layers | map([.kind, .only_moves]) | sort == [["matmul", null], ["pointwise", null], ["pointwise", true]]'
+    contains "$stderr" "slow corners" "only moves data" "Build with --fp16"
+}
+
 @test "a context reserves the memory of the largest shapes" {
     emulate
     plan-build "$models/residual.onnx" --no-tune --opt-shapes x:2x8 --max-shapes x:40x100 -o gpu.plan
@@ -50,6 +59,12 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
     emulate
     QUENCH_TUNING_LOG=log.jsonl plan-build "$models/blocks.onnx" --min-shapes x:32 --opt-shapes x:320 --max-shapes x:960
     [[ $(jq -sc 'map(.space[0]) | unique' log.jsonl) == "[1,10,16,30]" ]]
+}
+
+@test "a plan with no shape options is timed at the batches that people run" {
+    emulate
+    QUENCH_TUNING_LOG=log.jsonl plan-build "$models/rows.onnx"
+    [[ $(jq -sc 'map(.space[0]) | unique' log.jsonl) == "[1,4,16,64]" ]]
 }
 
 @test "kernels are not timed at sizes that the model refuses" {

@@ -5,7 +5,7 @@
 #include "cuda/tactics/product/product_mix.h"
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
-#include "cuda/tune/shortlist.h"
+#include "cuda/tune/promise.h"
 #include "program/inputs.h"
 
 #include <math.h>
@@ -98,17 +98,32 @@ static void add_contested(Generator *generator, int tier, Trials *trials) {
             if (trial->candidate.span > 1) contested_end = MAX(contested_end, kernel + trial->candidate.span);
         if (list->trials.count == 1 && kernel >= contested_end && !generator->overrides.log) continue;
         LIST_EACH (trial, list->trials) {
-            if (!is_timed(generator, tier, kernel + trial->candidate.span - 1)) continue;
+            if (trial->is_reserve || !is_timed(generator, tier, kernel + trial->candidate.span - 1)) continue;
             emit(generator, trial);
             LIST_PUSH(&generator->arena, *trials, trial);
         }
     }
 }
 
+static void keep_promising(Generator *generator) {
+    Lineup lineups[MAX_CLASSES];
+    for (int tier = 0; tier < generator->class_count; tier++) {
+        const SizeClass *sizes = &generator->classes[tier];
+        Shortlist **lists = NEW_ARRAY(&generator->arena, Shortlist *, sizes->timed_end);
+        lineups[tier] = (Lineup){sizes->timed_end, lists, sizes->is_guess};
+        for (int kernel = 0; kernel < sizes->timed_end; kernel++) {
+            lists[kernel] = &generator->cells[kernel][tier].list;
+            LIST_EACH (trial, lists[kernel]->trials) emit(generator, trial);
+        }
+    }
+    drop_unpromising(&generator->arena, lineups, generator->class_count, generator->program->code->modules.count);
+}
+
 static void time_shortlists(Generator *generator) {
     Graph *g = generator->graph;
     const char *log = generator->overrides.log;
     Trials trials = {0};
+    if (!generator->overrides.length) keep_promising(generator);
     for (int tier = 0; tier < generator->class_count; tier++) add_contested(generator, tier, &trials);
     if (!tuner_time(generator->program, generator->card, generator->nvrtc, &trials, generator->timing_cache, g->err) ||
         (log && !trials_log(generator->program, &trials, log, g->err)))

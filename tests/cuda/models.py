@@ -12,6 +12,10 @@ MODELS = {
     "lookup": "(float[5, 8] table, int64[n] ids) => (float[n, 8] y) { y = Gather(table, ids) }",
     "residual": """(float[n, m] x) => (float[n, m] y) <int64 one = {1}> { s = CumSum(x, one)  y = Sub(x, s) }""",
     "softmax": "(float[96, 256] x) => (float[96, 256] y) { y = Softmax(x) }",
+    "rows": "(float[n, 32] x) => (float[n, 32] y) { y = Softmax(x) }",
+    # A product in FP32, a copy and some arithmetic, each too large to share a launch.
+    "corners": """(float[64, 256] x, float[256, 64] w, float[300, 300] a, float[90000] b)
+        => (float[64, 64] y, float[300, 300] t, float[90000] r) { y = MatMul(x, w)  t = Transpose(a)  r = Relu(b) }""",
     "blocks": """(float[n] x) => (float[m, 32] y) <int64[2] shape = {-1, 32}> {
         r = Reshape(x, shape)  y = Softmax(r) }""",
     "huge": """(float[1] x) => (float[1000000, 1000000] y) <int64[2] shape = {1000000, 1000000}> {

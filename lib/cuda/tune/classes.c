@@ -5,9 +5,15 @@
 #include <math.h>
 #include <string.h>
 
-// A symbol that may exceed UNBOUNDED has no stated limit. Its large class is GROWTH times its typical size, and at
-// least LARGE.
-enum { UNBOUNDED = 1 << 24, GROWTH = 4, LARGE = 64, TYPICAL_TIER = 1 };
+enum {
+    UNBOUNDED = 1 << 24, // a symbol that may exceed this has no stated limit
+    GROWTH = 4,          // from one class to the next, where there is none
+    LARGE_BATCH = 64,
+    MOST_GUESSED_BYTES = 1 << 29, // of a buffer, at sizes that are timed though no user asked for them
+};
+
+// The classes between the limits that a user gave.
+typedef enum Tier { SMALL, TYPICAL, MIDWAY, LARGEST, TIERS } Tier;
 
 // A power of two where one lies between them, as those are the sizes that people use and that fill whole tiles.
 static int64_t between(int64_t low, int64_t high, double fraction) {
@@ -22,6 +28,17 @@ static bool is_batch(const Program *program, const Symbol *symbol) {
     return false;
 }
 
+static bool is_input_size(const Program *program, const Symbol *symbol) {
+    LIST_EACH (input, program->inputs)
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            if (input->shape.dims[axis] == symbol->dim) return true;
+    return false;
+}
+
+static bool is_free_batch(const Program *program, const Symbol *symbol) {
+    return symbol->high > UNBOUNDED && is_batch(program, symbol);
+}
+
 // The small class is a single request of the typical size, or a smaller request if the typical batch is small already.
 static int64_t small_size(const Program *program, const Symbol *symbol) {
     if (is_batch(program, symbol)) return MIN(MAX(symbol->low, 1), symbol->typical);
@@ -30,19 +47,18 @@ static int64_t small_size(const Program *program, const Symbol *symbol) {
     return between(MAX(symbol->low, 1), symbol->typical, 0.65);
 }
 
-static int64_t class_size(const Program *program, const Symbol *symbol, int tier) {
+static int64_t class_size(const Program *program, const Symbol *symbol, Tier tier) {
     bool bounded = symbol->high <= UNBOUNDED;
-    int64_t typical = symbol->typical, high = bounded ? symbol->high : MAX(typical * GROWTH, LARGE);
+    int64_t typical = symbol->typical, high = bounded ? symbol->high : MAX(typical * GROWTH, LARGE_BATCH);
     switch (tier) {
-    case 0: return small_size(program, symbol);
-    case TYPICAL_TIER: return typical;
-    case 2: return bounded ? between(MAX(typical, 1), high, 0.5) : typical;
+    case SMALL: return small_size(program, symbol);
+    case TYPICAL: return typical;
+    case MIDWAY: return bounded ? between(MAX(typical, 1), high, 0.5) : typical;
     default: return high;
     }
 }
 
-static int runnable_kernels(Arena *arena, const Program *program, const int64_t *symbols) {
-    const int64_t *values = program_sizes(arena, program, symbols);
+static int runnable_kernels(const Program *program, const int64_t *values) {
     int end = 0;
     LIST_EACH (step, program->steps) {
         if (step->kind == STEP_CHECK && !values[step->value->id]) break;
@@ -52,26 +68,57 @@ static int runnable_kernels(Arena *arena, const Program *program, const int64_t 
     return end;
 }
 
-int size_classes(Arena *arena, const Program *program, bool only_typical, SizeClass classes[MAX_CLASSES]) {
+static bool is_modest(const Program *program, const int64_t *values) {
+    LIST_EACH (buffer, program->buffers)
+        if (buffer->kind != BUFFER_WEIGHT && values[buffer->bytes->id] > MOST_GUESSED_BYTES) return false;
+    return true;
+}
+
+// A `batch` that is not 0 takes the place of each batch that has no limit.
+static SizeClass class_at(Arena *arena, const Program *program, Tier tier, int64_t batch) {
     const DimPool *pool = program->dims;
-    int count = 0;
-    for (int tier = 0; tier < MAX_CLASSES; tier++) {
-        if (only_typical && tier != TYPICAL_TIER) continue;
-        SizeClass next = {.symbols = NEW_ARRAY(arena, int64_t, pool->symbols.count + 1)};
-        bool guessed = false;
-        LIST_EACH (symbol, pool->symbols) next.symbols[symbol->dim->value] = symbol->typical;
-        LIST_EACH (input, program->inputs) {
-            for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++) {
-                if ((*size)->kind != DIM_SYMBOL) continue;
-                const Symbol *symbol = &pool->symbols.items[(*size)->value];
-                next.symbols[(*size)->value] = class_size(program, symbol, tier);
-                guessed |= tier == MAX_CLASSES - 1 && symbol->high > UNBOUNDED;
-            }
-        }
-        next.timed_end = guessed ? 0 : runnable_kernels(arena, program, next.symbols);
-        if (count == 0 || memcmp(next.symbols, classes[count - 1].symbols, pool->symbols.count * sizeof(int64_t)) != 0)
-            classes[count++] = next;
+    SizeClass made = {.symbols = NEW_ARRAY(arena, int64_t, pool->symbols.count + 1), .is_guess = batch > 0};
+    LIST_EACH (symbol, pool->symbols) {
+        int64_t *size = &made.symbols[symbol->dim->value];
+        *size = is_input_size(program, symbol) ? class_size(program, symbol, tier) : symbol->typical;
+        if (batch && is_free_batch(program, symbol)) *size = MAX(batch, symbol->low);
+        made.is_guess |= tier == LARGEST && symbol->high > UNBOUNDED && is_input_size(program, symbol);
     }
+    const int64_t *values = program_sizes(arena, program, made.symbols);
+    made.timed_end = made.is_guess && !is_modest(program, values) ? 0 : runnable_kernels(program, values);
+    return made;
+}
+
+static double volume(const Program *program, const SizeClass *of) {
+    double product = 1;
+    for (int i = 0; i < program->dims->symbols.count; i++) product *= (double)MAX(of->symbols[i], 1);
+    return product;
+}
+
+// Keeps the classes in order of size. A guess that is within a factor of two of another class adds nothing.
+static int add_class(const Program *program, SizeClass *classes, int count, SizeClass added) {
+    double size = volume(program, &added);
+    int place = 0;
+    for (int i = 0; i < count; i++) {
+        double ratio = size / volume(program, &classes[i]);
+        bool is_same = !memcmp(added.symbols, classes[i].symbols, program->dims->symbols.count * sizeof(int64_t));
+        if (is_same || (added.is_guess && ratio > 0.5 && ratio < 2)) return count;
+        if (ratio >= 1) place = i + 1;
+    }
+    memmove(classes + place + 1, classes + place, (count - place) * sizeof *classes);
+    classes[place] = added;
+    return count + 1;
+}
+
+int size_classes(Arena *arena, const Program *program, bool only_typical, SizeClass classes[MAX_CLASSES]) {
+    int count = 0;
+    bool has_free_batch = false;
+    LIST_EACH (symbol, program->dims->symbols) has_free_batch |= is_free_batch(program, symbol);
+    for (Tier tier = SMALL; tier < TIERS; tier++)
+        if (!only_typical || tier == TYPICAL)
+            count = add_class(program, classes, count, class_at(arena, program, tier, 0));
+    for (int64_t batch = GROWTH; has_free_batch && !only_typical && batch <= LARGE_BATCH; batch *= GROWTH)
+        count = add_class(program, classes, count, class_at(arena, program, TYPICAL, batch));
     return count;
 }
 

@@ -2,13 +2,14 @@
 #pragma once
 #include "cuda/tactics/tactic.h"
 
-enum { MAX_CLASSES = 4 };
+enum { MAX_CLASSES = 7 };
 
 typedef struct SizeClass {
     int64_t *symbols;
-    // The kernels before this one can be timed. It is 0 for sizes above any that the user gave, and stops short where
+    // The kernels before this one can be timed. It is 0 for a guess that needs much memory, and stops short where
     // the model would refuse these sizes, as kernels may then stray out of their memory.
     int timed_end;
+    bool is_guess; // at what will be run, where the user set no limit
 } SizeClass;
 
 // From the smallest to the largest. A program of fixed sizes has one, and so has any with `only_typical`.

@@ -10,6 +10,7 @@ typedef struct Trial {
     const int64_t *symbols;
     Variant *variant;    // NULL until it is emitted
     double microseconds; // estimated at first
+    bool is_reserve;     // it is not timed, and is there only for sizes that come to its kernel by another way
 } Trial;
 
 typedef LIST(Trial *) Trials;
