@@ -67,7 +67,7 @@ $(BUILD)/generated/cuda/kernels.inc: $(KERNELS) $(dir $(KERNELS))
 	    sed 's/[\\"]/\\&/g; s/.*/"&\\n"/' $$file; echo '},'; done > $@
 
 $(BUILD)/lib/cuda/nvrtc.o: $(BUILD)/generated/cuda/kernels.inc
-$(BUILD)/lib/cuda/nvrtc.o: override CPPFLAGS += -DCUDA_HOME='"$(CUDA_HOME)"'
+$(BUILD)/lib/cuda/toolkit.o: override CPPFLAGS += -DCUDA_HOME='"$(CUDA_HOME)"'
 $(BUILD)/lib/cli/help.o: override CPPFLAGS += -DQUENCH_VERSION='"$(VERSION)"'
 
 # Programs are linked again when STATIC changes.

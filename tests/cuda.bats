@@ -124,6 +124,7 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 
 @test "without the toolkit, building for a GPU says what to install" {
     touch libnvrtc.so.{12,13} # which hide any real ones
-    CUDA_HOME=$PWD LD_LIBRARY_PATH=$PWD run -1 plan-build "$models/softmax.onnx" --target sm_90
+    unset VIRTUAL_ENV CONDA_PREFIX
+    PATH=$(dirname "$(command -v plan-build)"):/usr/bin:/bin HOME=$PWD CUDA_HOME=$PWD LD_LIBRARY_PATH=$PWD run -1 plan-build "$models/softmax.onnx" --target sm_90
     contains "$output" NVRTC CUDA_HOME
 }

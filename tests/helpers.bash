@@ -11,6 +11,7 @@ PYTHON=${PYTHON:-$ROOT/build/venv/bin/python}
 export PATH=${QUENCH_BIN:-$ROOT/bin}:$PATH
 export PYTHONPATH=$ROOT/tests:$ROOT/python PYTHONDONTWRITEBYTECODE=1
 export XDG_CACHE_HOME=$BATS_RUN_TMPDIR/cache
+export QUENCH_STRICT=1         # a candidate that does not compile fails the test, and does not give way
 export OMP_WAIT_POLICY=passive # spinning threads would starve the other tools of a pipeline
 
 # A suite with a setup of its own calls this from it.

@@ -9,12 +9,12 @@ emulated_harness() {
 # bats test_tags=unsanitized
 @test "each tuned kernel for Hopper agrees with the reference, with many tiles to a block" {
     QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness \
-        '^tuned-(matmul-(split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|stem-pool)$'
+        '^tuned-(matmul-(bare-norm|split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|int4-unpacked|stem-pool)$'
 }
 
 # bats test_tags=unsanitized
 @test "so does each for older cards" {
-    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-(strided|nan-transposed)|stem-pool-f16|depthwise|int4-zeros)$'
+    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-(strided|nan-transposed)|stem-pool-f16|depthwise|int4-(zeros|unpacked-zeros))$'
 }
 
 # plan_for NETWORK TARGET: lists the kernels of a small network's plan.

@@ -72,6 +72,9 @@ static const Option options[] = {
     TEXT_OPTION("timing-cache", &settings.options.timing_cache, "FILE",
                 "where kernels' times are remembered (default: in the user's cache folder)",
                 .aliases = "timingCacheFile"),
+    TEXT_OPTION(
+        "nvrtc", &settings.options.nvrtc, "12|13|FILE",
+        "the compiler of GPU code; a plan needs a driver at least as new (default: $QUENCH_NVRTC, or the best found)"),
     FLAG_OPTION("unfused", &settings.options.compile.unfused,
                 "no rewrites, and one kernel a primitive: for checking the compiler"),
     TEXT_OPTION("dump-graph", &settings.graph_path, "FILE", "write the rewritten graph as text"),

@@ -4,7 +4,7 @@
 #include "builder/pack.h"
 #include "compile/analyses/rows.h"
 #include "cuda/generate.h"
-#include "cuda/nvrtc.h"
+#include "cuda/toolkit.h"
 #include "fold/fold.h"
 
 #include <omp.h>
@@ -14,7 +14,9 @@
 bool build_device_resolve(int *device, int *sm, Error *err) {
     bool is_default = *device == DEVICE_ANY;
     if (!device_resolve(device, sm, err)) return false;
-    if (is_default && *sm && !nvrtc_is_installed()) *device = DEVICE_CPU, *sm = 0;
+    if (!is_default || !*sm || nvrtc_is_installed()) return true;
+    *device = DEVICE_CPU;
+    *sm = 0;
     return true;
 }
 
@@ -60,16 +62,33 @@ static void find_ready_weights(Program *program, bool in_place) {
     }
 }
 
+// A candidate that does not compile gives way to the next, unless QUENCH_STRICT is set, as it is in the tests.
+static Program *build_for_gpu(Graph *g, const CompileOptions *compile_options, const BuildOptions *options,
+                              Error *err) {
+    GenerateOptions generate = {options->tune, options->brief, options->timing_cache, options->nvrtc};
+    Rejects rejects = {.arena = &g->arena};
+    const char *strict = getenv("QUENCH_STRICT");
+    for (Error last;;) {
+        int known = rejects.all.count;
+        Program *program = compile(g, compile_options, err);
+        if (!program || cuda_generate(g, program, &generate, &rejects, err)) return program;
+        if (known && rejects.all.count == known) {
+            error_context(&last, "%s", err->message);
+            *err = last;
+        }
+        if (rejects.all.count == known || (strict && *strict)) return NULL;
+        last = *err;
+    }
+}
+
 Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err) {
     CompileOptions compile_options = options->compile;
     compile_options.sm = sm;
-    Program *program = compile(g, &compile_options, err);
+    Program *program = sm ? build_for_gpu(g, &compile_options, options, err) : compile(g, &compile_options, err);
     if (!program) return NULL;
     Rows rows = find_rows(g);
     for (int i = 0; i < program->inputs.count; i++) program->inputs.items[i].by_rows = rows.by_rows[i];
-    if (sm ? !cuda_generate(g, program, options->tune, options->brief, options->timing_cache, err)
-           : !compile_options.unfused && !graph_try(g, pack_weights, program, err))
-        return NULL;
+    if (!sm && !compile_options.unfused && !graph_try(g, pack_weights, program, err)) return NULL;
     find_ready_weights(program, !sm);
     return program;
 }

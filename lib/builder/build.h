@@ -8,6 +8,7 @@ typedef struct BuildOptions {
     bool tune;                // time candidate kernels, when the target's GPU is present
     bool brief;               // it will run only a few hundred times, so a quick build matters most
     const char *timing_cache; // a file, or NULL for the default
+    const char *nvrtc;        // "12", "13" or a library's path; NULL for the best that is installed
 } BuildOptions;
 
 typedef struct Targets {

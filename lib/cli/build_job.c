@@ -8,6 +8,7 @@
 #include "cli/ports.h"
 #include "data/image.h"
 #include "program/cost.h"
+#include "program/launch.h"
 #include "quant/calibrate/peaks.h"
 
 #include <math.h>
@@ -59,6 +60,18 @@ static bool check_quantized(const Build *build, Graph *g, Error *err) {
     return error_hint(err, "onnx-calib --data SAMPLES %s | onnx-qdq --int8 | plan-build", build->job->input);
 }
 
+// What the user may not expect of where the plan will run.
+static void warn_of_drivers(const Build *build, const Program *program) {
+    enum { ORIN_SM = 87, FIRST_PAST_JETPACK_6 = 13000 };
+    Error cause;
+    if (!program->sm && !build->settings->targets && driver_is_unusable(&cause))
+        job_say(build->job, "the plan is for the CPU: %s", cause.message);
+    if (program->sm == ORIN_SM && program->code->driver_version >= FIRST_PAST_JETPACK_6 &&
+        !build->settings->options.nvrtc)
+        job_say(build->job, "sm_87: JetPack 6 cannot load code from NVRTC 13; for it, pip install "
+                            "nvidia-cuda-nvrtc-cu12 and build with --nvrtc 12");
+}
+
 // The figures are those of the first target.
 static void report(const Build *build) {
     Job *job = build->job;
@@ -66,6 +79,7 @@ static void report(const Build *build) {
     Text targets = {.arena = job->arena};
     for (int i = 0; i < build->targets.count; i++) {
         text_printf(&targets, "%s%s", i ? "," : "", target_text(job->arena, build->targets.sm[i]));
+        warn_of_drivers(build, build->programs[i]);
         LIST_EACH (kernel, build->programs[i]->kernels)
             if (kernel->note)
                 job_say(job, "%s: node \"%s\": %s", target_text(job->arena, build->targets.sm[i]),

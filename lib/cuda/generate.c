@@ -2,6 +2,7 @@
 #include "cuda/generate.h"
 #include "cuda/tactics/general/loop.h"
 #include "cuda/tactics/overwrite.h"
+#include "cuda/tactics/product/int4_product.h"
 #include "cuda/tactics/product/product_mix.h"
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
@@ -24,15 +25,16 @@ typedef struct Generator {
     Program *program;
     Target target;
     const Gpu *card; // NULL when candidates are not timed
-    bool brief;
-    const char *timing_cache;
+    const GenerateOptions *options;
+    Rejects *rejects;
     const Nvrtc *nvrtc;
     Overrides overrides;
     Map modules, memo;
     UseSpan *lifetimes;
     int class_count;
     SizeClass classes[MAX_CLASSES];
-    int *following; // for each kernel, those after it in its segment
+    bool *stays_packed; // for each kernel: only its 4-bit weights are stored, as they are the faster for few rows
+    int *following;     // for each kernel, those after it in its segment
     Cell (*cells)[MAX_CLASSES];
 } Generator;
 
@@ -63,12 +65,38 @@ static Variant *emit(Generator *generator, Trial *trial) {
                               .span = candidate->span,
                               .workspace_bytes = site_int(&site, 0)};
     candidate->tactic->emit(&site, candidate->choice);
+    site.symbols = generator->classes[0].symbols;
+    for (int i = 0; i < candidate->span; i++)
+        if (generator->stays_packed[trial->kernel + i]) int4_unpack_first(&site, site.kernel + i);
     arena_free(&scratch);
     return trial->variant;
 }
 
 static bool is_timed(const Generator *generator, int tier, int kernel) {
     return generator->card && kernel < generator->classes[tier].timed_end;
+}
+
+static bool favours_int4(Generator *generator, int kernel) {
+    Site site = site_at(generator, kernel, generator->classes[0].symbols), trial = site;
+    if (!op_is_product(site.kernel->op)) return false;
+    trial.tactic = &int4_tactic;
+    int4_tactic.offer(&trial);
+    if (!trial.candidates.count) return false;
+    Shortlist list = shortlist_make(&site, &(Contest){&(Overrides){.pick = -1}, .rejects = generator->rejects});
+    LIST_EACH (best, list.trials)
+        if (best->candidate.tactic == &int4_tactic) return true;
+    return false;
+}
+
+static void make_shortlist(Generator *generator, int kernel, int tier) {
+    Site site = site_at(generator, kernel, generator->classes[tier].symbols);
+    Contest contest = {&generator->overrides, generator->rejects, is_timed(generator, tier, kernel),
+                       generator->stays_packed[kernel] ? int4_unpack_time(&site) : 0};
+    Shortlist *list = &generator->cells[kernel][tier].list;
+    *list = shortlist_make(&site, &contest);
+    if (!generator->options->brief || op_takes_epilogue(site.kernel->op)) return;
+    list->trials.items[0] = list->fallback;
+    list->trials.count = 1;
 }
 
 static void make_shortlists(Generator *generator) {
@@ -79,15 +107,11 @@ static void make_shortlists(Generator *generator) {
         for (int i = 0; step->kind == STEP_SEGMENT && i < step->count; i++)
             generator->following[step->first + i] = step->count - 1 - i;
     }
-    for (int kernel = 0; kernel < program->kernels.count; kernel++)
-        for (int tier = 0; tier < generator->class_count; tier++) {
-            Site site = site_at(generator, kernel, generator->classes[tier].symbols);
-            Shortlist *list = &generator->cells[kernel][tier].list;
-            *list = shortlist_make(&site, &generator->overrides, is_timed(generator, tier, kernel));
-            if (!generator->brief || op_takes_epilogue(site.kernel->op)) continue;
-            list->trials.items[0] = list->fallback;
-            list->trials.count = 1;
-        }
+    generator->stays_packed = NEW_ARRAY(&generator->arena, bool, program->kernels.count);
+    for (int kernel = 0; kernel < program->kernels.count; kernel++) {
+        generator->stays_packed[kernel] = favours_int4(generator, kernel);
+        for (int tier = 0; tier < generator->class_count; tier++) make_shortlist(generator, kernel, tier);
+    }
 }
 
 // A kernel's only candidate needs no timing, unless one that spans several kernels competes with it.
@@ -125,7 +149,8 @@ static void time_shortlists(Generator *generator) {
     Trials trials = {0};
     if (!generator->overrides.length) keep_promising(generator);
     for (int tier = 0; tier < generator->class_count; tier++) add_contested(generator, tier, &trials);
-    if (!tuner_time(generator->program, generator->card, generator->nvrtc, &trials, generator->timing_cache, g->err) ||
+    if (!tuner_time(generator->program, generator->card, generator->nvrtc, &trials, generator->options->timing_cache,
+                    g->err) ||
         (log && !trials_log(generator->program, &trials, log, g->err)))
         graph_raise(g);
 }
@@ -238,8 +263,8 @@ static void take_over_loops(Generator *generator) {
         if (step->kind != STEP_SEGMENT) continue;
         Site site = site_at(generator, step->first, generator->classes[tier].symbols);
         site.variant = &(Variant){.guard = site_int(&site, 1), .workspace_bytes = site_int(&site, 0)};
-        program->kernels.items[step->first].code =
-            loop_take_over(&site, (int)(step - program->steps.items), generator->cells[step->first][tier].rest);
+        double to_beat = rejects_loop(generator->rejects, step->first) ? 0 : generator->cells[step->first][tier].rest;
+        program->kernels.items[step->first].code = loop_take_over(&site, (int)(step - program->steps.items), to_beat);
     }
 }
 
@@ -255,28 +280,29 @@ static void assemble_all(Generator *generator) {
     }
 }
 
-// Leaves out the modules of candidates that lost, and compiles the rest.
+// Compiles the modules that launches use, and leaves out those of candidates that lost.
 static void finish_modules(Generator *generator) {
     Program *program = generator->program;
-    ProgramCode *all = program->code, *code = program->code = NEW(program->arena, ProgramCode);
-    int *numbers = NEW_ARRAY(&generator->arena, int, all->modules.count); // from 1
+    Module *all = program->code->modules.items;
+    int *numbers = NEW_ARRAY(&generator->arena, int, program->code->modules.count); // from 1
+    LIST(Module *) used = {0};
+    LIST(Launch *) launches = {0};
     LIST_EACH (kernel, program->kernels) {
         LIST_EACH (variant, kernel->code->variants) {
             LIST_EACH (launch, variant->launches) {
-                if (!numbers[launch->module]) {
-                    LIST_PUSH(program->arena, code->modules, all->modules.items[launch->module]);
-                    numbers[launch->module] = code->modules.count;
-                }
-                launch->module = numbers[launch->module] - 1;
+                LIST_PUSH(&generator->arena, launches, launch);
+                if (numbers[launch->module]) continue;
+                LIST_PUSH(&generator->arena, used, &all[launch->module]);
+                numbers[launch->module] = used.count;
             }
         }
     }
-    code->driver_version = nvrtc_driver_version(generator->nvrtc);
-    Module **modules = NEW_ARRAY(&generator->arena, Module *, code->modules.count);
-    for (int i = 0; i < code->modules.count; i++) modules[i] = &code->modules.items[i];
-    if (!nvrtc_finish(nvrtc_start(generator->nvrtc, program->arena, modules, code->modules.count),
-                      generator->graph->err))
+    if (!nvrtc_finish(nvrtc_start(generator->nvrtc, program->arena, used.items, used.count), generator->graph->err))
         graph_raise(generator->graph);
+    program->code = NEW(program->arena, ProgramCode);
+    program->code->driver_version = nvrtc_driver_version(generator->nvrtc);
+    LIST_EACH (module, used) LIST_PUSH(program->arena, program->code->modules, **module);
+    LIST_EACH (launch, launches) (*launch)->module = numbers[(*launch)->module] - 1;
 }
 
 // The code now stands for the body. What is left is for the listings and for naming the node of a bad index.
@@ -293,12 +319,12 @@ static void generate(Graph *g, void *context) {
     Generator *generator = context;
     Program *program = generator->program;
     if (!target_describe(program->sm, generator->card, &generator->target, g->err) ||
-        !target_check(&generator->target, program, g->err) ||
-        !(generator->nvrtc = nvrtc_open(&generator->arena, &generator->target, g->err)))
+        !(generator->nvrtc =
+              target_compiler(&generator->arena, &generator->target, program, generator->options->nvrtc, g->err)))
         graph_raise(g);
     program->code = NEW(program->arena, ProgramCode);
     mix_reorder(program);
-    generator->class_count = size_classes(&generator->arena, program, generator->brief, generator->classes);
+    generator->class_count = size_classes(&generator->arena, program, generator->options->brief, generator->classes);
     generator->lifetimes = buffer_lifetimes(&generator->arena, program);
     make_shortlists(generator);
     for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
@@ -320,12 +346,31 @@ static bool find_card(int sm, Gpu *card) {
     return false;
 }
 
-bool cuda_generate(Graph *g, Program *program, bool tune, bool brief, const char *timing_cache, Error *err) {
+// A variant that is no trial's is a loop's.
+static void note_rejects(const Generator *generator) {
+    const Program *program = generator->program;
+    for (int kernel = 0; generator->cells && kernel < program->kernels.count; kernel++) {
+        for (int tier = 0; tier < generator->class_count; tier++) {
+            const Shortlist *list = &generator->cells[kernel][tier].list;
+            rejects_note(generator->rejects, program, kernel, list->fallback.candidate.tactic, list->fallback.variant);
+            LIST_EACH (trial, list->trials)
+                rejects_note(generator->rejects, program, kernel, trial->candidate.tactic, trial->variant);
+        }
+        const KernelCode *code = program->kernels.items[kernel].code;
+        if (code) rejects_note(generator->rejects, program, kernel, NULL, code->variants.items);
+    }
+}
+
+bool cuda_generate(Graph *g, Program *program, const GenerateOptions *options, Rejects *rejects, Error *err) {
     Gpu card;
-    Generator generator = {.graph = g, .program = program, .brief = brief, .timing_cache = timing_cache};
+    Generator generator = {.graph = g, .program = program, .options = options, .rejects = rejects};
     generator.modules.arena = generator.memo.arena = &generator.arena;
-    generator.card = tune && find_card(program->sm, &card) ? &card : NULL;
+    generator.card = options->tune && find_card(program->sm, &card) ? &card : NULL;
     bool ok = overrides_read(&generator.overrides, err) && graph_try(g, generate, &generator, err);
+    if (ok)
+        rejects_annotate(rejects, program);
+    else
+        note_rejects(&generator);
     overrides_free(&generator.overrides);
     arena_free(&generator.arena);
     return ok;

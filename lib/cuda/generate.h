@@ -1,9 +1,14 @@
 // Gives a program its GPU code: picks each kernel's tactic for a few size classes, and compiles the sources.
 #pragma once
-#include "graph/graph.h"
-#include "program/program.h"
+#include "cuda/rejects.h"
 
-// Fills in Kernel.code and Program.code, and may add weights. With `tune`, and the target's GPU present, the best few
-// candidates are timed. `timing_cache` is the file that remembers their times, or NULL for the default.
-// A `brief` program runs too few times to repay much compiling, and gets as few kernels as will serve.
-bool cuda_generate(Graph *g, Program *program, bool tune, bool brief, const char *timing_cache, Error *err);
+typedef struct GenerateOptions {
+    bool tune;  // time the best few candidates, if the target's GPU is present
+    bool brief; // the program runs too few times to repay much compiling, and gets as few kernels as serve
+    const char *timing_cache; // the file that remembers the times, or NULL for the default
+    const char *nvrtc;        // the user's choice, or NULL
+} GenerateOptions;
+
+// Fills in Kernel.code and Program.code, and may add weights. It leaves out the `rejects`. When it fails and has added
+// to them, it may yet succeed with a program that is compiled anew from the same graph.
+bool cuda_generate(Graph *g, Program *program, const GenerateOptions *options, Rejects *rejects, Error *err);

@@ -1,16 +1,14 @@
-// Loads NVRTC and compiles sources, with the files of kernels/ as their headers.
+// Loads NVRTC and compiles sources, with the tactics' templates as their headers.
 #include "cuda/nvrtc.h"
 #include "base/file.h"
 #include "cuda/cache.h"
+#include "cuda/toolkit.h"
 #include "cuda/workers.h"
+#include "runtime/cuda/driver.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
-
-#ifndef CUDA_HOME
-#define CUDA_HOME "/usr/local/cuda"
-#endif
 
 static const struct {
     const char *name, *text;
@@ -33,33 +31,11 @@ struct Nvrtc {
     const char *cache, *dump;
 };
 
-// The newest on the loader's path, else the newest in the toolkit's folder. It is never unloaded.
-static void *find_library(Arena *arena) {
-    const char *home = getenv("CUDA_HOME");
-    const char *folders[] = {"", arena_printf(arena, "%s/lib64/", home ? home : CUDA_HOME)};
-    for (int i = 0; i < COUNT_OF(folders); i++)
-        for (int major = 13; major >= 12; major--) {
-            void *library =
-                dlopen(arena_printf(arena, "%slibnvrtc.so.%d", folders[i], major), RTLD_LAZY | RTLD_NODELETE);
-            if (library) return library;
-        }
-    return NULL;
-}
-
-bool nvrtc_is_installed(void) {
-    Arena arena = {0};
-    void *library = find_library(&arena);
-    arena_free(&arena);
-    return library && !dlclose(library);
-}
-
 static bool find_functions(Nvrtc *nvrtc, void *library) {
-    int (*version)(int *, int *), major, minor;
     const struct {
         void *function;
         const char *name;
-    } wanted[] = {{&version, "nvrtcVersion"},
-                  {&nvrtc->create, "nvrtcCreateProgram"},
+    } wanted[] = {{&nvrtc->create, "nvrtcCreateProgram"},
                   {&nvrtc->compile, "nvrtcCompileProgram"},
                   {&nvrtc->log_bytes, "nvrtcGetProgramLogSize"},
                   {&nvrtc->log, "nvrtcGetProgramLog"},
@@ -68,25 +44,23 @@ static bool find_functions(Nvrtc *nvrtc, void *library) {
                   {&nvrtc->destroy, "nvrtcDestroyProgram"}};
     for (int i = 0; i < COUNT_OF(wanted); i++)
         if (!(*(void **)wanted[i].function = dlsym(library, wanted[i].name))) return false;
-    if (version(&major, &minor) != 0) return false;
-    nvrtc->version = 1000 * major + 10 * minor;
     return true;
 }
 
-Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err) {
+Nvrtc *nvrtc_open(Arena *arena, const Target *target, NvrtcWish wish, Error *err) {
     Nvrtc *nvrtc = NEW(arena, Nvrtc);
     nvrtc->portable = target->sm > NEWEST_NATIVE_SM;
-    void *library = find_library(arena);
-    bool found = library && find_functions(nvrtc, library);
-    if (library) dlclose(library);
-    if (!found) {
-        error_set(err, "building for a GPU needs NVRTC 12 or 13, and no libnvrtc.so was found");
-        error_hint(err, "install the CUDA Toolkit, set CUDA_HOME to where it is, or use the CPU (--target cpu)");
+    void *library = nvrtc_find(arena, wish, &nvrtc->version, err);
+    if (!library) return NULL;
+    if (!find_functions(nvrtc, library)) {
+        error_set(err, "NVRTC %d.%d lacks a function: %s", cuda_major(nvrtc->version), cuda_minor(nvrtc->version),
+                  dlerror());
         return NULL;
     }
+    // PTX is assembled as well, or nothing would check its inline statements before the user's driver does.
     LIST_PUSH(arena, nvrtc->options,
-              arena_printf(arena, "--gpu-architecture=%s_%d%s", nvrtc->portable ? "compute" : "sm",
-                           MIN(target->sm, NEWEST_NATIVE_SM), target->hopper ? "a" : ""));
+              arena_printf(arena, "--gpu-architecture=sm_%d%s", MIN(target->sm, NEWEST_NATIVE_SM),
+                           target->hopper ? "a" : ""));
     LIST_PUSH(arena, nvrtc->options, "-std=c++17");
     LIST_PUSH(arena, nvrtc->options, "-default-device");
     if (nvrtc->version >= 12040) LIST_PUSH(arena, nvrtc->options, "--minimal");
@@ -95,6 +69,8 @@ Nvrtc *nvrtc_open(Arena *arena, const Target *target, Error *err) {
     nvrtc->dump = getenv("QUENCH_DUMP");
     return nvrtc;
 }
+
+int nvrtc_version(const Nvrtc *nvrtc) { return nvrtc->version; }
 
 // Machine code loads on any driver of the same major version; PTX needs one at least as new as its compiler.
 int nvrtc_driver_version(const Nvrtc *nvrtc) { return nvrtc->portable ? nvrtc->version : nvrtc->version / 1000 * 1000; }
@@ -125,7 +101,8 @@ const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source) {
     Headers headers = {0};
     find_headers(source, &headers);
     Text all = {.arena = arena};
-    text_printf(&all, "%d %s", nvrtc->version, cache_key(arena, source, strlen(source)));
+    text_printf(&all, "%d%s %s", nvrtc->version, nvrtc->portable ? " ptx" : "",
+                cache_key(arena, source, strlen(source)));
     LIST_EACH (option, nvrtc->options) text_printf(&all, " %s", *option);
     for (int i = 0; i < headers.count; i++)
         text_printf(&all, " %s", cache_key(arena, headers.texts[i], strlen(headers.texts[i])));
@@ -166,13 +143,24 @@ struct Compilation {
     Workers *workers;
 };
 
+// What a job gives in place of an image, so that the other jobs go on. No image starts with a zero.
+typedef struct Refusal {
+    char zero;
+    Error err;
+} Refusal;
+
 static const void *compile_missing(void *context, int number, Arena *arena, size_t *bytes, Error *err) {
     const Compilation *compilation = context;
     const Nvrtc *nvrtc = compilation->nvrtc;
     const Module *module = compilation->missing.items[number];
-    const void *image = run_compiler(nvrtc, arena, module, bytes, err);
-    if (image) cache_write(nvrtc->cache, nvrtc_key(nvrtc, arena, module->source), image, *bytes);
-    return image;
+    Refusal *refusal = NEW(arena, Refusal);
+    (void)err;
+    const void *image = run_compiler(nvrtc, arena, module, bytes, &refusal->err);
+    if (image)
+        cache_write(nvrtc->cache, nvrtc_key(nvrtc, arena, module->source), image, *bytes);
+    else
+        *bytes = sizeof *refusal;
+    return image ?: refusal;
 }
 
 // The longest go first, so that no core is left waiting for one at the end.
@@ -212,8 +200,13 @@ bool nvrtc_finish(Compilation *compilation, Error *err) {
     WorkResult *results = NEW_ARRAY(&arena, WorkResult, compilation->missing.count);
     bool ok = workers_finish(compilation->workers, compilation->images, results, err);
     for (int i = 0; i < compilation->missing.count; i++) {
-        compilation->missing.items[i]->image = results[i].data;
-        compilation->missing.items[i]->image_bytes = results[i].bytes;
+        Module *module = compilation->missing.items[i];
+        const Refusal *refusal = results[i].data;
+        module->is_refused = refusal && !*(const char *)results[i].data;
+        if (module->is_refused && ok) *err = refusal->err;
+        ok &= !module->is_refused;
+        module->image = module->is_refused ? NULL : results[i].data;
+        module->image_bytes = results[i].bytes;
     }
     if (compilation->missing.count) cache_trim(compilation->nvrtc->cache);
     LIST_EACH (module, compilation->all)

@@ -1,5 +1,6 @@
 // The figures of each kind of GPU, for the cost model.
 #include "cuda/target.h"
+#include "runtime/backend.h"
 #include "runtime/device.h"
 
 #include <stdlib.h>
@@ -24,6 +25,14 @@ static const struct Card *find_card(int sm) {
     return NULL;
 }
 
+// Code for sm_80 also loads on cards that have less.
+static int least_shared_kilobytes(const struct Card *kind) {
+    int least = kind->shared_kilobytes;
+    for (const struct Card *card = cards; card < cards + COUNT_OF(cards); card++)
+        if (cuda_runs_on(kind->sm, card->sm)) least = MIN(least, card->shared_kilobytes);
+    return least;
+}
+
 bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
     const struct Card *kind = find_card(sm);
     if (!kind) {
@@ -36,7 +45,8 @@ bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
         .sm = sm,
         .hopper = sm == 90 && !getenv("QUENCH_NO_WGMMA"),
         .multiprocessors = multiprocessors,
-        .shared_bytes = kind->shared_kilobytes << 10,
+        .shared_bytes = least_shared_kilobytes(kind) << 10,
+        .multiprocessor_shared_bytes = (kind->shared_kilobytes + 1) << 10,
         .l2_bytes = card ? gpu_attribute(card, CU_DEVICE_L2_BYTES) : (int64_t)kind->l2_megabytes << 20,
         .memory_rate = kind->gigabytes_a_second * 1e3,
         .tensor_rate = clocks * kind->tensor_rate,
@@ -55,13 +65,36 @@ static bool multiplies_fp8(const Kernel *kernel) {
            dtype_is_float(operands[1].type) && dtype_info(operands[1].type)->bits == 8;
 }
 
-bool target_check(const Target *target, const Program *program, Error *err) {
-    LIST_EACH (kernel, program->kernels) {
-        if (target->sm >= OLDEST_FP8_SM || !multiplies_fp8(kernel)) continue;
-        error_set(err, "node \"%s\" is in FP8, which sm_%d lacks: it needs sm_%d (Ada), sm_90 (Hopper) or newer",
-                  kernel->origins.count ? kernel->origins.items[0] : "", target->sm, OLDEST_FP8_SM);
-        return error_hint(err,
-                          "quantize with onnx-qdq --int8 and without --fp8, or build with --target sm_89 or sm_90");
-    }
-    return true;
+// The name of the first node that does, or NULL.
+static const char *fp8_node(const Program *program) {
+    LIST_EACH (kernel, program->kernels)
+        if (multiplies_fp8(kernel)) return kernel->origins.count ? kernel->origins.items[0] : "";
+    return NULL;
+}
+
+static bool check_fp8(const Target *target, const char *node, Error *err) {
+    if (!node || target->sm >= OLDEST_FP8_SM) return true;
+    error_set(err, "node \"%s\" is in FP8, which sm_%d lacks: it needs sm_%d (Ada), sm_90 (Hopper) or newer", node,
+              target->sm, OLDEST_FP8_SM);
+    return error_hint(err, "quantize with onnx-qdq --int8 and without --fp8, or build with --target sm_89 or sm_90");
+}
+
+// The newest CUDA that the plan is likely to meet. Orin's is that of JetPack 6.
+static int expected_major(const Target *target) {
+    enum { ORIN_SM = 87, JETPACK_6_MAJOR = 12 };
+    Gpu gpu;
+    if (gpu_find(&gpu, 0, &(Error){0}) && cuda_runs_on(target->sm, gpu.sm)) return cuda_major(gpu.driver_version);
+    return target->sm == ORIN_SM ? JETPACK_6_MAJOR : 0;
+}
+
+Nvrtc *target_compiler(Arena *arena, const Target *target, const Program *program, const char *choice, Error *err) {
+    enum { FP8_MMA_VERSION = 12040 }; // whose PTX is the first with mma.sync on FP8
+    const char *node = fp8_node(program);
+    NvrtcWish wish = {choice, expected_major(target), node && !target->hopper ? FP8_MMA_VERSION : 0};
+    Nvrtc *nvrtc = check_fp8(target, node, err) ? nvrtc_open(arena, target, wish, err) : NULL;
+    if (!nvrtc || nvrtc_version(nvrtc) >= wish.oldest) return nvrtc;
+    error_set(err, "node \"%s\" is in FP8, which for sm_%d needs NVRTC 12.4 or later, and this one is %d.%d", node,
+              target->sm, cuda_major(nvrtc_version(nvrtc)), cuda_minor(nvrtc_version(nvrtc)));
+    error_hint(err, "pip install --upgrade nvidia-cuda-nvrtc-cu12, or quantize without --fp8");
+    return NULL;
 }

@@ -62,6 +62,7 @@ typedef struct Launch {
     // So many neighbours wait for each other, and must all be on the GPU at once; else 0. The runtime may then cut the
     // grid down to any multiple of it.
     int resident_blocks;
+    bool starts_late; // only once the launch ahead of it has ended, as that writes what it takes for weights
     LIST(Argument) arguments;
     int direction; // while building: the argument, from 1, that reverses the order of its rows; 0 for none
 } Launch;
@@ -102,6 +103,7 @@ typedef struct Module {
     const char *source; // NULL in a loaded plan
     const void *image;  // machine code, or PTX with its final zero
     size_t image_bytes;
+    bool is_refused; // while building: it does not compile
 } Module;
 
 typedef struct ProgramCode {

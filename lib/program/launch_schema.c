@@ -44,6 +44,7 @@ static void launch_codec(Codec *codec, void *item) {
     codec_dim(codec, "shared_bytes", &launch->shared_bytes);
     if (CODEC_INT(codec, "resident_blocks", launch->resident_blocks, 0, INT32_MAX))
         codec_uses(codec, FEATURE_RESIDENT_BLOCKS);
+    if (CODEC_INT(codec, "starts_late", launch->starts_late, 0, 1)) codec_uses(codec, FEATURE_LATE_STARTS);
     CODEC_LIST(codec, "arguments", launch->arguments, argument_codec);
 }
 

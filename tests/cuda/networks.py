@@ -50,11 +50,18 @@ def four_bits():
     return node("Cast", node("MatMul", *halves), to=TensorProto.FLOAT)
 
 
+def odd_widths():
+    return node("MatMul", node("Relu", node("MatMul", "x", weight(1024, 1000))), weight(1000, 1024))
+
+
 name = sys.argv[1]
 image = ["n", 3, "height", "width"]
-build, shape = {"residual": (residual, image), "assorted": (assorted, image), "four-bits": (four_bits, ["n", 1024])}[
-    name
-]
+build, shape = {
+    "residual": (residual, image),
+    "assorted": (assorted, image),
+    "four-bits": (four_bits, ["n", 1024]),
+    "odd-widths": (odd_widths, ["n", 1024]),
+}[name]
 y = helper.make_tensor_value_info(build(), TensorProto.FLOAT, [None] * len(shape))
 graph = helper.make_graph(nodes, name, [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)], [y], weights)
 save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), f"{name}.onnx")

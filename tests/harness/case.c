@@ -1,6 +1,7 @@
 // Runs one case, in each of its variants and at each of its sizes.
 #include "guards.h"
 #include "harness.h"
+#include "limits.h"
 #include "reference.h"
 
 #include "builder/build.h"
@@ -195,7 +196,9 @@ static bool check_variant(Trial *trial, const char *variable, const char *value,
     if (!trial->first_variants) trial->first_variants = names;
     if (trial->settings->verbose)
         printf("# %s=%s%s\n%s%s", variable, value, unfused ? ", unfused" : "", listing, names);
-    bool passed = program && (trial->exhausted || trial->settings->target || check_program(trial, program, err));
+    bool passed = program ? launches_fit_every_card(program, err) &&
+                                (trial->exhausted || trial->settings->target || check_program(trial, program, err))
+                          : trial->settings->target && trial->sm < OLDEST_FP8_SM && strstr(err->message, "is in FP8");
     if (passed && trial->sm == 90 && trial->c->tactic && !trial->settings->tactic && !unfused &&
         !getenv("QUENCH_NO_WGMMA") && !uses_tactic(names, trial->c->tactic))
         passed = error_set(err, "no kernel uses %s", trial->c->tactic);
@@ -220,6 +223,7 @@ bool case_passes(const Case *c, uint64_t seed, const Settings *settings, Error *
     Trial trial = {{graph_new(), seed << 32, {0}, false}, c, settings, .sm = settings->target};
     int device = settings->device;
     omp_set_num_threads(1);
+    setenv("QUENCH_STRICT", "1", 1);
     const char *tactic = settings->tactic ?: c->tactic;
     if (tactic) setenv("QUENCH_TACTIC", tactic, 1);
     bool passed =

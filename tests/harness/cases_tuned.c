@@ -3,6 +3,12 @@
 
 #include <math.h>
 
+// The norm has no gain and no bias, so its columns have no terms.
+static void bare_norm(Test *t, const void *parameters) {
+    Value *y = cast(t->g, layer_apply(t, parameters, layer_input(t, parameters), NULL), TYPE_F32);
+    test_output(t, cast(t->g, test_norm(t->g, y, 1U << 1), TYPE_F16));
+}
+
 // The end of a residual block, and the start of the next. The layer is the wide one.
 typedef struct Bottleneck {
     Layer wide;
@@ -99,6 +105,7 @@ const Case tuned_cases[] = {
     CORES("matmul", I8, MATMUL(133, 640, 192), .skip = true),
     CORES("matmul-odd", U8, TYPE_I8, TYPE_F32, MATMUL(77, 203, 255)),
     CORES("matmul-f16", F16, MATMUL(70, 328, 160), .skip = true),
+    TUNED("matmul-bare-norm", "^wgmma \\+norm", bare_norm, Layer, TYPE_F16, MATMUL(70, 64, 64)),
     CORES("matmul-fp8-long", F8E4M3, .result = TYPE_F16, MATMUL(9, 8400, 64)),
     CORES("matmul-inputs", BF16, MATMUL(70, 40, 50), .weights_vary = true),
     ONE("matmul-split", "split-", I8, MATMUL(50, 1200, 96), .skip = true),
@@ -150,5 +157,7 @@ const Case tuned_cases[] = {
     ONE("depthwise-3d", "^depthwise", F32, CONV(12, 12, 4, 5, 9), .taps = 3, .dilation = 2, .groups = 12),
     TUNED("int4", "^int4", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 4096, 40), .groups = 32),
     TUNED("int4-zeros", "^int4", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 64), .groups = 35),
+    TUNED("int4-unpacked", "^(wgmma|mma) ", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 2048, 40), .groups = 32),
+    TUNED("int4-unpacked-zeros", "^tiled ", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 72), .groups = 35),
     {0}};
 // clang-format on

@@ -1,5 +1,6 @@
 // The addresses of a product's or a convolution's operands, as index expressions.
 #include "cuda/emit/contraction.h"
+#include "cuda/tactics/product/product.h"
 #include "schedule/schedule.h"
 
 static Dim product_of(DimPool *pool, const Dim *sizes, int count) {
@@ -23,6 +24,36 @@ Kernel *with_dense_weights(Site *site, const Kernel *kernel) {
     b->buffer = program_weight(site->program, b->constant);
     b->offset = site_int(site, 0);
     shape_strides(&b->shape, b->strides);
+    b->constant = NULL;
+    return copy;
+}
+
+// Padding within a filter would break up the general kernels' vectors, so the few such weights keep a copy.
+Kernel *with_shared_weights(Site *site, const Kernel *kernel) {
+    Kernel *copy = arena_copy(site->arena, kernel, sizeof *kernel);
+    Access *b = &copy->operands[1];
+    bool is_conv = kernel->op == OP_CONV;
+    if (!op_is_product(kernel->op) || !b->constant || shape_is_static(&kernel->space) ||
+        !product_types_fit(site->target->sm, kernel->operands[0].type, b->type) ||
+        (is_conv ? kernel->attributes.conv.groups > 1 : !is_shared_by_batches(b)))
+        return with_dense_weights(site, kernel);
+    Graph *g = site->graph;
+    int last = b->shape.rank - 1, first = is_conv ? 0 : last - 1, bytes = dtype_bytes(b->type);
+    Dim columns = b->shape.dims[first], channels = b->shape.dims[last];
+    Dim taps = product_of(g->dims, b->shape.dims + first + 1, last - first - 1);
+    int64_t tap_bytes = ROUND_UP(channels->value * bytes, VECTOR_BYTES);
+    if (!dim_is_constant(columns) || !dim_is_constant(channels) || !tap_bytes || !columns->value ||
+        (!dim_is(taps, 1) && tap_bytes != channels->value * bytes))
+        return with_dense_weights(site, kernel);
+    Value *w = b->constant;
+    for (int axis = 0; axis < first; axis++) w = slice(g, w, axis, dim(g, 0), dim(g, 1), dim(g, 1));
+    Product product = {.weights = reshape(g, w, SHAPE(columns, taps, channels)), .columns = columns, .b.type = b->type};
+    Shape padded = b->shape;
+    padded.dims[last] = dim(g, tap_bytes / bytes);
+    shape_strides(&padded, b->strides);
+    for (int axis = 0; axis < first; axis++) b->strides[axis] = dim(g, 0);
+    b->buffer = program_weight(site->program, product_padded_weights(site, &product, (int)tap_bytes));
+    b->offset = dim(g, 0);
     b->constant = NULL;
     return copy;
 }

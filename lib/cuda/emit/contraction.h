@@ -10,6 +10,8 @@ typedef struct Contraction {
 
 // A copy of the kernel in which constant weights are stored with k innermost, and so can be loaded as vectors.
 Kernel *with_dense_weights(Site *site, const Kernel *kernel);
+// The same, but in the very buffer that the tensor-core tactics read, where the kernel may also have such a variant.
+Kernel *with_shared_weights(Site *site, const Kernel *kernel);
 Contraction contraction_of(const Site *site, const Kernel *kernel);
 // Where element (outer, k) of operand 0 or 1 is in a layer. The caller fills in the columns and the width.
 RunPlace contraction_place(const Contraction *c, int operand, Dim layer, Dim outer, Dim k);

@@ -7,7 +7,7 @@ const char *gaps_members(Source *source, const Kernel *kernel, bool joins_groups
     bool marked = kernel->attributes.conv.has_gaps;
     if (!(marked || joins_groups) || !dtype_is_float(kernel->operands[0].type))
         return "static constexpr bool HAS_GAPS = false;\n";
-    Contraction c = contraction_of(site, with_dense_weights(site, kernel));
+    Contraction c = contraction_of(site, with_shared_weights(site, kernel));
     Dim columns = dim_mul(c.layers, c.n), split[2];
     split_position(dim_axis(AXIS_LAYER, columns), (Dim[]){c.layers, c.n}, 2, split);
     for (int operand = 0; operand < 2; operand++) {

@@ -26,7 +26,7 @@ static int find_module(Site *site, const char *entry, const char *text) {
     if (!*slot) {
         *slot = arena_copy(site->modules->arena, &code->modules.count, sizeof(int));
         LIST_PUSH(arena, code->modules,
-                  (Module){arena_printf(arena, "%s", entry), arena_printf(arena, "%s", text), NULL, 0});
+                  (Module){.entry = arena_printf(arena, "%s", entry), .source = arena_printf(arena, "%s", text)});
     }
     return *(const int *)*slot;
 }

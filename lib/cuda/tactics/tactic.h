@@ -12,7 +12,8 @@ typedef struct Target {
     int sm;
     bool hopper; // wgmma, TMA and clusters may be used: sm_90, but not as PTX
     int multiprocessors;
-    int shared_bytes; // the most that a block may have
+    int shared_bytes; // the most that a block may have, on every card that loads the code
+    int multiprocessor_shared_bytes;
     int64_t l2_bytes;
     double memory_rate;          // bytes a microsecond
     double tensor_rate;          // dense FP16 multiply-adds a microsecond, over the whole card; twice that for 8 bits
@@ -24,7 +25,7 @@ typedef struct Target {
 
 // The shared memory that each of so many blocks on a multiprocessor may have. The system takes 1 KB for each.
 static inline int shared_bytes_each(const Target *target, int blocks) {
-    return (target->shared_bytes + 1024) / blocks - 1024;
+    return MIN(target->multiprocessor_shared_bytes / blocks - 1024, target->shared_bytes);
 }
 
 typedef struct Candidate {

@@ -31,7 +31,7 @@ static int by_estimate(const void *left, const void *right) {
     return a->microseconds != b->microseconds ? (a->microseconds > b->microseconds ? 1 : -1) : strcmp(a->name, b->name);
 }
 
-static void collect_offers(Site *site) {
+static void collect_offers(Site *site, const Contest *contest) {
 #define X(name) &name##_tactic,
     static const Tactic *const tactics[] = {TACTICS(X)};
 #undef X
@@ -40,6 +40,12 @@ static void collect_offers(Site *site) {
         site->span = 1;
         tactics[i]->offer(site);
     }
+    int kept = 0, kernel = (int)(site->kernel - site->program->kernels.items);
+    LIST_EACH (candidate, site->candidates) {
+        if (candidate->tactic != &int4_tactic) candidate->microseconds += contest->unpacking;
+        if (!rejects_candidate(contest->rejects, kernel, candidate)) site->candidates.items[kept++] = *candidate;
+    }
+    site->candidates.count = kept;
     if (site->candidates.count) qsort(site->candidates.items, site->candidates.count, sizeof(Candidate), by_estimate);
 }
 
@@ -78,16 +84,17 @@ static bool makes_list(const Shortlist *list, const Candidate *candidate, const 
     return rivals < SHORTLIST_LENGTH && candidate->microseconds <= WORTH_TIMING * best;
 }
 
-Shortlist shortlist_make(Site *site, const Overrides *overrides, bool timed) {
+Shortlist shortlist_make(Site *site, const Contest *contest) {
+    const Overrides *overrides = contest->overrides;
     Shortlist list = {0};
-    collect_offers(site);
+    collect_offers(site, contest);
     LIST_EACH (candidate, site->candidates)
         if (!list.fallback.candidate.tactic && candidate->span == 1 && candidate->guard->low > 0)
             list.fallback = trial_of(site, candidate);
     if (!list.fallback.candidate.tactic) graph_fail(site->graph, "no GPU kernel does %s", op_name(site->kernel->op));
     apply_overrides(site, overrides);
     LIST_EACH (candidate, site->candidates)
-        if (makes_list(&list, candidate, overrides, timed))
+        if (makes_list(&list, candidate, overrides, contest->is_timed))
             LIST_PUSH(site->arena, list.trials, trial_of(site, candidate));
     return list;
 }

@@ -1,5 +1,6 @@
 // Collects the tactics' offers for a kernel and keeps the few that are worth timing.
 #pragma once
+#include "cuda/rejects.h"
 #include "cuda/tune/tuner.h"
 
 #include <regex.h>
@@ -21,6 +22,12 @@ typedef struct Shortlist {
     Trial fallback;     // the most promising that applies at every size
 } Shortlist;
 
-// Without `timed`, it keeps only the best candidate of each span.
-Shortlist shortlist_make(Site *site, const Overrides *overrides, bool timed);
+typedef struct Contest {
+    const Overrides *overrides;
+    const Rejects *rejects;
+    bool is_timed;    // else only the best candidate of each span is kept
+    double unpacking; // microseconds that every tactic but int4 takes besides
+} Contest;
+
+Shortlist shortlist_make(Site *site, const Contest *contest);
 bool trials_log(const Program *program, const Trials *trials, const char *path, Error *err); // appends JSON Lines

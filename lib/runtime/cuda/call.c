@@ -76,8 +76,8 @@ bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *varian
         if (!call.grid[0] || !call.grid[1] || !call.grid[2]) continue;
         if (launch->resident_blocks) fit_groups(gpu, &call, &modules[launch->module]);
         call.shared_bytes = (unsigned)values[launch->shared_bytes->id];
-        call.dependent = gpu->sm >= 90;
-        call.forgoes_cache = call.dependent && gpu->driver_version >= 12050 && is_one_wave(gpu, &call);
+        call.dependent = gpu->sm >= 90 && !launch->starts_late;
+        call.forgoes_cache = gpu->sm >= 90 && gpu->driver_version >= 12050 && is_one_wave(gpu, &call);
         call.parameter_bytes = launch_parameter_bytes(launch);
         call.parameters = arena_alloc(arena, MAX(call.parameter_bytes, 256)); // aligned for tensor maps
         LIST_PUSH(arena, *calls, call);

@@ -16,7 +16,7 @@ uint64_t calls_layout(const Calls *calls) {
         CuLaunchAttribute attributes[MOST_CALL_ATTRIBUTES] = {0};
         int count = call_attributes(call, attributes);
         hash = XXH3_64bits_withSeed(&call->launch->module, sizeof call->launch->module, hash);
-        hash = XXH3_64bits_withSeed(call->after, call->after_count * sizeof *call->after, hash);
+        hash = XXH3_64bits_withSeed(call->after, call->after_count * sizeof *call->after, hash + call->dependent);
         for (const CuLaunchAttribute *attribute = attributes; attribute < attributes + count; attribute++)
             hash = XXH3_64bits_withSeed(attribute->values, sizeof attribute->values, hash + attribute->id);
     }

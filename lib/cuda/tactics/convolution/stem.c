@@ -49,8 +49,9 @@ static bool holds_terms(const Stem *s) { return term_registers(s) <= MOST_HELD_T
 static int blocks_per_sm(const Site *site, const Stem *s) {
     int registers =
         tile_columns(s) / 2 * (s->pool.taps ? 2 : 1) + 4 * steps(s) + MIN(term_registers(s), MOST_HELD_TERMS) + 36;
-    return (int)MIN(MIN(512 / MAX(registers, 80), site->target->shared_bytes / (shared_bytes(s) + 1024)),
-                    MOST_BLOCKS_PER_SM);
+    return (int)MIN(
+        MIN(512 / MAX(registers, 80), (site->target->multiprocessor_shared_bytes - 1024) / (shared_bytes(s) + 1024)),
+        MOST_BLOCKS_PER_SM);
 }
 
 static bool describe_conv(Site *site, const Kernel *kernel, Stem *s) {

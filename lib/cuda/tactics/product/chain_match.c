@@ -4,6 +4,7 @@
 #include "cuda/tactics/join.h"
 
 enum { MOST_OPERAND_BYTES = 256, MOST_HEAD_COLUMNS = 128, MOST_TAIL_COLUMNS = 256 };
+enum { MOST_COLUMN_VALUES = 5 }; // of an epilogue; their registers are on top of two layers' sums
 
 // Each row of the result comes from one row of the input, though perhaps not from every one.
 static bool mixes_channels_only(Product *product) {
@@ -21,7 +22,8 @@ static bool suits_seat(Site *site, Product *product, ChainSeat seat) {
         kernel_gathers(product->kernel) || product->kernel->attributes.conv.has_gaps)
         return false;
     int64_t columns = product->columns->value;
-    if (columns % 64 != 0 || product->body.column_values > 5 || product_promotion_bytes(product, 1)) return false;
+    if (columns % 64 != 0 || product->body.column_values > MOST_COLUMN_VALUES || product_promotion_bytes(product, 1))
+        return false;
     if (seat == SEAT_HEAD) return columns <= MOST_HEAD_COLUMNS && ring_admits(site, product);
     if (!mixes_channels_only(product)) return false;
     return seat == SEAT_TAIL ? columns <= MOST_TAIL_COLUMNS : product->channel_bytes->value <= MOST_OPERAND_BYTES;

@@ -54,12 +54,20 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
                choice.team, choice.width);
 }
 
+// Weights are then read as they lie. Where the sizes are free, other variants would need a large second copy.
+static bool may_run_along_columns(const Site *site) {
+    const Access *b = &site->kernel->operands[1];
+    return !b->constant || shape_is_static(&site->kernel->space) ||
+           site->program->buffers.items[b->buffer].bytes->low <= site->target->shared_bytes;
+}
+
 static void offer(Site *site) {
     if (!op_is_product(site->kernel->op)) return;
     Contraction c = contraction_of(site, site->kernel);
     int widest = MIN(16 / dtype_bytes(site->kernel->operands[0].type), 8);
-    offer_choice(site, &c, (Choice){false, power_of_two_above(space_columns(&c)->high, widest), 1});
-    c = contraction_of(site, with_dense_weights(site, site->kernel));
+    if (may_run_along_columns(site))
+        offer_choice(site, &c, (Choice){false, power_of_two_above(space_columns(&c)->high, widest), 1});
+    c = contraction_of(site, with_shared_weights(site, site->kernel));
     int width = power_of_two_above(c.k->high, widest),
         team = power_of_two_above(CEIL_DIV(site_size(site, c.k), width), 32);
     offer_choice(site, &c, (Choice){true, width, team});
@@ -68,7 +76,7 @@ static void offer(Site *site) {
 
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
-    Contraction c = contraction_of(site, choice->along_k ? with_dense_weights(site, site->kernel) : site->kernel);
+    Contraction c = contraction_of(site, choice->along_k ? with_shared_weights(site, site->kernel) : site->kernel);
     Source *source = source_new(site);
     Dim rows = space_rows(&c), columns = item_columns(&c, choice);
     source_threads(source, dim_muli(dim_mul(rows, columns), choice->team), THREADS);

@@ -1,11 +1,14 @@
 // The tactic for a few FP16 rows times weights that the model keeps in 4 bits: int4_product.cu.
 //
 // The graph has an ordinary FP16 product whose constant operand is a dequantization. This packs what that reads, and
-// the FP16 weights are never stored unless another size class takes a kernel that wants them.
+// where it is the fastest for few rows, the FP16 weights are never stored: int4_unpack.cu makes them for other tactics.
+#include "cuda/tactics/product/int4_product.h"
+
 #include "compile/analyses/dequantized.h"
 #include "cuda/tactics/product/product.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { UNIT = 128, TILE_COLUMNS = 32, SMALLEST_GROUP = 32, MOST_ROW_TILES = 65535 };
 
@@ -70,13 +73,17 @@ static int ring_depth(const Site *site, const Int4Product *c, int bytes) {
     return (int)MIN(CEIL_DIV(units(c), c->warps), MIN(MAX(half / bytes, 2), whole / bytes));
 }
 
+static bool describe(Site *site, const Kernel *kernel, Int4Product *c) {
+    const Product *product = &c->product;
+    return product_describe(site, kernel, &c->product) && product->a.type == TYPE_F16 && product->weights &&
+           !product->spatial && product->groups == 1 && !kernel->attributes.conv.has_gaps &&
+           find_groups(site->graph, c);
+}
+
 static void offer(Site *site) {
     Int4Product c;
     const Product *product = &c.product;
-    if (!product_describe(site, site->kernel, &c.product) || product->a.type != TYPE_F16 || !product->weights ||
-        product->spatial || product->groups > 1 || site->kernel->attributes.conv.has_gaps ||
-        !find_groups(site->graph, &c))
-        return;
+    if (!describe(site, site->kernel, &c)) return;
     c.row_blocks = site_size(site, product->rows) > 8 ? 2 : 1;
     product_require_range(&c.product, row_tiles(&c), 0, MOST_ROW_TILES);
     for (c.warps = 8; c.warps <= 16; c.warps *= 2) {
@@ -118,6 +125,9 @@ static bool emit_weights(Source *source, const Int4Product *c) {
     bool varies = !fixed_range(g, c->zero, &low, &high) || low != high;
     source_pointer(source, "weights", TYPE_U8, program_weight(program, packed_steps(g, c)), NULL);
     source_pointer(source, "scales", TYPE_F32, program_weight(program, packed_by_group(g, c, c->scale)), NULL);
+    source_define(source, "GROUP", c->group);
+    source_define(source, "UNITS", units(c));
+    source_define(source, "LENGTH", length(c));
     source_define(source, "HAS_ZEROS", varies);
     source_real(source, "ZERO", varies ? 0 : low + nibble_offset(c));
     if (!varies) return false;
@@ -131,12 +141,9 @@ static void emit(Site *site, const void *choice) {
     const Product *product = &c->product;
     Source *source = source_new(site);
     int bytes = round_bytes(c, emit_weights(source, c)), depth = ring_depth(site, c, bytes);
-    source_define(source, "GROUP", c->group);
     source_define(source, "WARPS", c->warps);
     source_define(source, "ROW_BLOCKS", c->row_blocks);
     source_define(source, "DEPTH", depth);
-    source_define(source, "UNITS", units(c));
-    source_define(source, "LENGTH", length(c));
     source_pointer(source, "a", TYPE_U8, product->a.buffer, product->a.offset);
     source_size(source, "row_bytes", product->a.row_bytes);
     source_size(source, "columns", product->columns);
@@ -150,3 +157,49 @@ static void emit(Site *site, const void *choice) {
 }
 
 const Tactic int4_tactic = {"int4", offer, emit};
+
+// A launch, and the overlap with it that the product loses.
+double int4_unpack_time(const Site *site) {
+    const Shape *weights = &site->kernel->operands[1].shape;
+    int last = weights->rank - 1, first = site->kernel->op == OP_CONV ? 0 : last - 1;
+    double count = (double)weights->dims[first]->value * (double)weights->dims[last]->value;
+    return site_memory_time(site, count * (0.5 + 2)) + site->target->launch_time;
+}
+
+// Moves the variant's arguments from the buffer to that offset in its workspace. False if there are none.
+static bool read_from_workspace(Variant *variant, int buffer, Dim offset) {
+    bool found = false;
+    LIST_EACH (launch, variant->launches) {
+        LIST_EACH (argument, launch->arguments) {
+            if (!argument_names_buffer(argument) || argument->buffer != buffer) continue;
+            argument->buffer = MEMORY_WORKSPACE;
+            argument->value = dim_add(argument->value, offset);
+            found = true;
+        }
+    }
+    return found;
+}
+
+void int4_unpack_first(Site *site, const Kernel *kernel) {
+    enum { UNPACKING_THREADS = 128 }; // one for each vector of a unit
+    Variant *variant = site->variant;
+    Int4Product c;
+    if (!describe(site, kernel, &c)) return;
+    Value *halves = product_padded_weights(site, &c.product, (int)c.product.channel_bytes->value);
+    int buffer = program_weight(site->program, halves);
+    Dim offset = dim_muli(dim_ceil_divi(variant->workspace_bytes, BUFFER_ALIGNMENT), BUFFER_ALIGNMENT);
+    if (!read_from_workspace(variant, buffer, offset)) return;
+    variant->workspace_bytes = dim_add(offset, site->program->buffers.items[buffer].bytes);
+    variant->launches.items[0].starts_late = true;
+
+    Source *source = source_new(site);
+    emit_weights(source, &c);
+    source_define(source, "TILES", column_tiles(&c));
+    source_pointer(source, "unpacked", TYPE_F16, MEMORY_WORKSPACE, dim_divi(offset, dtype_bytes(TYPE_F16)));
+    source_block(source, UNPACKING_THREADS);
+    source->launch.grid[0] = site_int(site, halves->shape.dims[0]->value / TILE_COLUMNS * units(&c));
+    source_launch(source, "int4_unpack");
+    Launch *launches = variant->launches.items, unpack = launches[variant->launches.count - 1];
+    memmove(launches + 1, launches, (variant->launches.count - 1) * sizeof unpack);
+    launches[0] = unpack;
+}

@@ -42,7 +42,7 @@ static double estimate(Site *site, const Contraction *c, const Choice *choice) {
 
 static void offer(Site *site) {
     if (!op_is_product(site->kernel->op)) return;
-    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
+    Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     bool wide = dtype_bytes(site->kernel->operands[0].type) > 4;
     for (const Tiling *t = tilings; t < tilings + (wide ? 1 : COUNT_OF(tilings)); t++) {
         Choice whole = {t, 1}, best = {t, 2};
@@ -77,14 +77,14 @@ static Dim spreading_bytes(const Site *site, const Contraction *c, const Choice 
     const Tiling *t = choice->tiling;
     int64_t used = 2L * TILE_DEPTH * (tile_rows(t) + tile_columns(t) + 2 * TILE_RUN) * sum_bytes;
     Dim share = dim_ceil_divi(dim_muli(tile_count(c, t), choice->splits), site->target->multiprocessors);
-    Dim wanted =
-        dim_div(site_int(site, site->target->shared_bytes + 1024), dim_addi(dim_max(share, site_int(site, 1)), 1));
+    Dim wanted = dim_div(site_int(site, site->target->multiprocessor_shared_bytes),
+                         dim_addi(dim_max(share, site_int(site, 1)), 1));
     return dim_max(dim_addi(wanted, -used), site_int(site, 0));
 }
 
 static void emit(Site *site, const void *chosen) {
     const Choice *choice = chosen;
-    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
+    Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     Source *source = source_new(site);
     const Tiling *t = choice->tiling;
     Dim parts = dim_muli(tile_count(&c, t), choice->splits > 1 ? choice->splits : 0);

@@ -31,7 +31,7 @@ static void offer(Site *site) {
     if (!op_is_product(kernel->op) ||
         !product_types_fit(target->sm, kernel->operands[0].type, kernel->operands[1].type))
         return;
-    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
+    Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     RunPlace a = operand_place(&c, 0), b = operand_place(&c, 1);
     double steps = ceil((double)site_size(site, c.k) * dtype_bytes(a.type) / FETCH_BYTES);
     BodySummary body = body_summarize(site, kernel);
@@ -52,7 +52,7 @@ static void offer(Site *site) {
 
 static void emit(Site *site, const void *chosen) {
     int blocks = ((const Choice *)chosen)->blocks;
-    Contraction c = contraction_of(site, with_dense_weights(site, site->kernel));
+    Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     RunPlace a = operand_place(&c, 0), b = operand_place(&c, 1);
     Source *source = source_new(site);
     source_threads(source, dim_muli(warp_count(&c, blocks), 32), THREADS);
