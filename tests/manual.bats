@@ -7,20 +7,36 @@ load manual
 setup_file() { write_samples; }
 
 examples_of() { awk '/^```/ { inside = $0 == "```sh"; next } inside' "$1"; }
+headings_of() { sed -n 's/^##* //p' "$1" | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-'; }
 
 @test "the examples in the README and the manual run" {
     local failed=()
-    for page in "$ROOT"/{README,docs/*/*}.md; do
+    for page in "$ROOT"/{README,CONTRIBUTING,CHANGELOG,docs/*/*}.md; do
         (examples_of "$page" | run_examples) >page.log 2>&1 || { failed+=("$page") && tail page.log; }
     done
     echo "failed: ${failed[*]}"
     ((${#failed[@]} == 0))
 }
 
-@test "links between pages lead somewhere" {
-    for page in "$ROOT"/{README,docs/*/*}.md; do
-        grep -oP '\]\(\K[^):#]+(?=[)#])' "$page" | (cd "$(dirname "$page")" && xargs -r ls -d)
+@test "links lead to a file, and to a heading in it" {
+    for page in "$ROOT"/{README,CONTRIBUTING,CHANGELOG,docs/*/*}.md; do
+        while IFS='#' read -r file heading; do
+            file=$(dirname "$page")/${file:-$(basename "$page")}
+            [[ -e $file ]] || { echo "$page: no $file" && false; }
+            [[ -z $heading ]] || headings_of "$file" | grep -qx -- "$heading" || { echo "$page: no $file#$heading" && false; }
+        done < <(grep -oP '\]\(\K[^):]+(?=\))' "$page")
     done
+}
+
+@test "the README leads to every page" {
+    cd "$ROOT"
+    for page in docs/*/*.md; do contains "$(<README.md)" "($page)"; done
+}
+
+@test "the charts show the data files" {
+    cp -r "$ROOT/docs/results" .
+    "$PYTHON" "$ROOT/scripts/charts.py" results
+    diff -r results "$ROOT/docs/results"
 }
 
 @test "each example in a tool's help uses options that the tools have" {

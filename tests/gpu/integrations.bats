@@ -50,7 +50,7 @@ check_dlpack() {
 @test "CuPy's arrays are read and written through DLPack, in the order of their streams" {
     check_dlpack cupy
     plan-build "$TESTDATA/shapes/model.onnx" --no-tune -o model.plan
-    blocks python py | "$PYTHON" -
+    blocks runtime py | "$PYTHON" -
 }
 
 @test "JAX's arrays are read and written through DLPack" {

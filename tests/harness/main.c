@@ -1,6 +1,6 @@
 // The harness's command line. It prints a line for each failure, and a count.
 //
-//     harness [OPTION..] [PATTERN]                   the cases whose names match; see docs/internals/harness.md
+//     harness [OPTION..] [PATTERN]                   the cases whose names match; see docs/internals/testing.md
 //     harness --random COUNT [--seed FIRST] ..       random graphs; on the CPU, each also unfused
 #include "harness.h"
 
@@ -43,20 +43,21 @@ static bool run_tables(Session *session, const char *pattern, Error *err) {
 static bool run_session(Arena *arena, Session *session, int argc, char **argv, Error *err) {
     const char *device = "cpu", *shard = "0/1";
     int64_t candidates = 3, every = 1, random = 0, seed = 0, target = 0;
-    const Option options[] = {TEXT_OPTION("device", &device, "DEVICE", ""),
-                              INTEGER_OPTION("sm", &target, "N", ""),
-                              TEXT_OPTION("tactic", &session->settings.tactic, "PATTERN", ""),
-                              TEXT_OPTION("shard", &shard, "I/N", ""),
-                              INTEGER_OPTION("candidates", &candidates, "N", "", .low = 1),
-                              INTEGER_OPTION("every", &every, "N", "", .low = 1),
-                              INTEGER_OPTION("random", &random, "COUNT", ""),
-                              INTEGER_OPTION("seed", &seed, "FIRST", ""),
-                              FLAG_OPTION("exact", &session->settings.exact, ""),
-                              FLAG_OPTION("typical", &session->settings.typical, ""),
-                              FLAG_OPTION("unfused", &session->settings.unfused, ""),
-                              FLAG_OPTION("verbose", &session->settings.verbose, ""),
-                              FLAG_OPTION("list", &session->list, ""),
-                              {0}};
+    const Option options[] = {
+        TEXT_OPTION("device", &device, "DEVICE", "where to run"),
+        INTEGER_OPTION("sm", &target, "N", "only build, for this GPU target"),
+        TEXT_OPTION("tactic", &session->settings.tactic, "PATTERN", "in place of each case's own"),
+        TEXT_OPTION("shard", &shard, "I/N", "run every Nth case"),
+        INTEGER_OPTION("candidates", &candidates, "N", "per kernel; on the CPU, instruction sets", .low = 1),
+        INTEGER_OPTION("every", &every, "N", "take candidates this far apart", .low = 1),
+        INTEGER_OPTION("random", &random, "COUNT", "run random graphs in place of the cases"),
+        INTEGER_OPTION("seed", &seed, "FIRST", "of the random graphs"),
+        FLAG_OPTION("exact", &session->settings.exact, "no guard bytes, for a sanitizer"),
+        FLAG_OPTION("typical", &session->settings.typical, "only the typical sizes"),
+        FLAG_OPTION("unfused", &session->settings.unfused, "also build with no rewrites"),
+        FLAG_OPTION("verbose", &session->settings.verbose, "print graphs and kernels"),
+        FLAG_OPTION("list", &session->list, "name the cases"),
+        {0}};
     CommandLine line = {0};
     if (!options_parse(arena, options, argc, argv, &line, err) || !device_parse(device, &session->settings.device, err))
         return false;
