@@ -3,6 +3,11 @@
 accuracy: all python-torch
 	$(PYTHON) tests/accuracy/accuracy.py --tools $(BIN) --work $(BUILD)/accuracy $(ACCURACY_OPTIONS) $(MODELS)
 
+# `make accuracy-positions CONTEXT=512` compares a language model's FP16 plan with its FP32 plan at position 8,000.
+.PHONY: accuracy-positions
+accuracy-positions: all python-torch
+	$(PYTHON) tests/accuracy/long_positions.py --tools $(BIN) --work $(BUILD)/accuracy/positions $(CONTEXT:%=--context %)
+
 # `make bench-calibration` times onnx-calib and onnx-qdq, and ONNX Runtime's calibrator.
 .PHONY: bench-calibration
 bench-calibration: all python-torch
