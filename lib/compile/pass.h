@@ -39,6 +39,10 @@ void visit_values(Graph *g, const Block *block, void (*visit)(Value *x, void *co
 
 // Where each element is within the value that it views, or within itself, were that stored densely.
 Dim stored_offset(Graph *g, Value *x);
+static inline bool is_dense_along(Graph *g, Value *x, int axis) {
+    Dim stride = dim_stride(stored_offset(g, x), axis);
+    return stride && dim_is(stride, 1);
+}
 static inline Value *before_float_casts(Value *x) {
     while (is_float_cast(x)) x = x->inputs[0];
     return x;

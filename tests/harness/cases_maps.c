@@ -174,6 +174,34 @@ static void linear_resize(Test *t, const void *parameters) {
     test_output(t, cast(g, x, TYPE_F16));
 }
 
+// A pool over the sum of two halves of the channels.
+static void pooled_branches(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Value *x = narrowed(t, layer_input(t, parameters), TYPE_F32);
+    Shape half = x->shape;
+    half.dims[3] = dim_divi(half.dims[3], 2);
+    x = reshape(g, x, SHAPE(half.dims[0], half.dims[1], half.dims[2], dim(g, 2), half.dims[3]));
+    test_output(t, reduce(g, SCALAR_ADD, reshape(g, reduce(g, SCALAR_ADD, x, 1U << 3), half), 3U << 1));
+}
+
+// Each position weighs its window by a filter of its own. With `skip`, the table of windows is not evenly spaced.
+static void own_filters(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Value *x = layer_input(t, c);
+    int count = c->sizes[0] - c->taps + 1;
+    int64_t *positions = NEW_ARRAY(&g->arena, int64_t, (size_t)count * c->taps);
+    for (int i = 0; i < count * c->taps; i++) positions[i] = i / c->taps + i % c->taps;
+    positions[count * c->taps - 2] -= c->skip;
+    Value *table = constant(g, &(Tensor){TYPE_I64, 3, {count, 1, c->taps}, positions});
+    Shape shape = SHAPE(x->shape.dims[0], dim(g, count), x->shape.dims[2], dim(g, c->taps));
+    Dim axes[MAX_RANK];
+    shape_axes(&shape, axes);
+    Value *windows = gather(g, x, 1, broadcast(g, table, shape), axes);
+    shape.dims[2] = dim(g, 1);
+    test_output(t, matmul(g, windows, test_input(t, c->type, shape, range_of(c->type))));
+}
+
 // Each column of ids has a table of its own. The first is the shortest, and `outputs` is the largest id.
 static void tables(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -218,6 +246,9 @@ const Case map_cases[] = {
     MAP("average-f16", "^depthwise", padded_average, F16, CONV(24, 0, 8, 6), .taps = 3, .stride = 2, .sizes_vary = true),
     MAP("dilated", NULL, layer, I8, CONV(32, 16, 5, 9), .taps = 3, .dilation = 6),
     MAP("resize", NULL, linear_resize, I8, CONV(32, 0, 5, 4)),
+    MAP("pooled-branches", NULL, pooled_branches, I8, CONV(32, 0, 9, 11)),
+    MAP("own-filters", NULL, own_filters, F16, CONV(16, 0, 20), .taps = 5),
+    MAP("own-filters-uneven", NULL, own_filters, F16, CONV(16, 0, 20), .taps = 5, .skip = true),
     MAP("tables", NULL, tables, F16, MATMUL(9, 16, 8), .groups = 4),
     {"map-tables-outside", tables, &(const Layer){TYPE_F16, MATMUL(2, 16, 2), .groups = 4}, NULL, "out of range"},
     {0}};

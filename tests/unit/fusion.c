@@ -86,6 +86,25 @@ static Value *shuffled_and_back(Graph *g) {
     return reshape(g, move_axis(g, unary(g, SCALAR_EXP, y), 2, 1), x->shape);
 }
 
+static Value *pooled_branches(Graph *g) {
+    Value *x = image(g);
+    const Dim *sizes = x->shape.dims;
+    Value *halves = reshape(g, x, SHAPE(sizes[0], dim(g, 2), dim(g, CHANNELS / 2), sizes[2], sizes[3]));
+    return pooled(
+        g, reshape(g, reduce(g, SCALAR_ADD, halves, 2), SHAPE(sizes[0], dim(g, CHANNELS / 2), sizes[2], sizes[3])));
+}
+
+static Value *filtered_windows(Graph *g) {
+    static int64_t positions[] = {0, 1, 2, 1, 2, 3, 2, 3, 4, 3, 4, 5};
+    Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, 6), dim(g, CHANNELS)));
+    Shape shape = SHAPE(x->shape.dims[0], dim(g, 4), dim(g, CHANNELS), dim(g, 3));
+    Dim axes[MAX_RANK];
+    shape_axes(&shape, axes);
+    Value *table = broadcast(g, constant(g, &(Tensor){TYPE_I64, 3, {4, 1, 3}, positions}), shape);
+    shape.dims[2] = dim(g, 1);
+    return matmul(g, gather(g, x, 1, table, axes), graph_input(g, "filters", TYPE_F32, shape));
+}
+
 typedef struct Expectation {
     const char *name;
     Value *(*build)(Graph *g);
@@ -98,6 +117,8 @@ static const Expectation expectations[] = {
     {"split and concat", split_and_concat, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
     {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
     {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},
+    {"a pool over branches", pooled_branches, "reduce float32; "},
+    {"a filter for each window", filtered_windows, "reduce float32; "},
     {"reshapes that cancel", shuffled_and_back, "pointwise float32; "},
 };
 

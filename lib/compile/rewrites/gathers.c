@@ -11,6 +11,37 @@ enum {
     MOST_JOINED_ELEMENTS = 1 << 26, // as a weight is whole in memory while the plan is written
 };
 
+// The element of a constant table that is one step along `axis` from its first. With an axis of -1, the first.
+static int64_t early_entry(Graph *g, Value *table, int axis) {
+    Dim at[MAX_RANK];
+    double low = 0, high;
+    for (int i = 0; i < table->shape.rank; i++) at[i] = dim(g, i == axis);
+    fixed_range(g, view(g, table, (Shape){0}, at), &low, &high);
+    return (int64_t)low;
+}
+
+// Exporters spell sliding windows as a gather by a table of evenly spaced positions.
+Value *windows_as_view(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (x->op != OP_GATHER || is_fixed(x->inputs[0]) || !is_fixed(x->inputs[1])) return NULL;
+    unsigned varying = varying_axes(x->inputs[1]);
+    Value *table = compact(g, x->inputs[1], varying);
+    Dim size = x->inputs[0]->shape.dims[x->attributes.axis];
+    double low, high;
+    if (__builtin_popcount(varying) < 2 || !table->constant || !fixed_range(g, table, &low, &high) || low < 0 ||
+        high >= (double)size->low)
+        return NULL;
+    int64_t first = early_entry(g, table, -1);
+    Dim position = dim(g, first);
+    for (int axis = 0; axis < table->shape.rank; axis++)
+        if (!dim_is(table->shape.dims[axis], 1))
+            position = dim_add(position,
+                               dim_muli(dim_axis(axis, table->shape.dims[axis]), early_entry(g, table, axis) - first));
+    Value *misses = binary(g, SCALAR_SUB, cast(g, table, TYPE_I64), index_value(g, table->shape, position));
+    if (!fixed_is_near(g, misses, 0, 0) || !dim_known_within(position, size)) return NULL;
+    return gather(g, x->inputs[0], x->attributes.axis, index_value(g, x->shape, position), x->index);
+}
+
 // Whether a gather picks whole slices along its axis, by a constant table.
 static bool picks_slices(const Value *x) {
     Dim axes[MAX_RANK];

@@ -1,5 +1,6 @@
 // Finds the activations that exporters spell out, and replaces costly operations by cheap equals.
-#include "compile/pass.h"
+#include "compile/rewrites/gathers.h"
+#include "compile/rewrites/sums.h"
 
 #include <math.h>
 
@@ -115,7 +116,8 @@ static Value *widen_output_parts(Pass *pass, Value *x) {
 }
 
 void find_idioms(Compiler *compiler) {
-    static const Rule rules[] = {gelu,           silu,         small_power,       power_of_two_factors,
-                                 times_identity, narrow_table, widen_output_parts};
+    static const Rule rules[] = {gelu,           silu,         small_power,        power_of_two_factors,
+                                 times_identity, narrow_table, widen_output_parts, windows_as_view,
+                                 join_sums};
     rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

@@ -3,6 +3,7 @@
 // Convolutions come channels-last between two permutes. As views sink through the operations that follow, each meets
 // the next convolution's and cancels, so whole networks end up channels-last with no rule that mentions channels.
 #include "compile/rewrites/norms.h"
+#include "compile/rewrites/sums.h"
 
 #include <math.h>
 
@@ -211,7 +212,8 @@ static Value *sink_into_outputs(Pass *pass, Value *x) {
 }
 
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce, sink_through_concat,
-                                 sink_through_gather, sink_into_weights,      sink_into_outputs};
+    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce,
+                                 sink_through_concat, sink_through_gather,    sink_into_weights,
+                                 sink_into_outputs,   window_product_as_sum};
     rewrite(compiler, rules, COUNT_OF(rules), find_moments(compiler->g));
 }

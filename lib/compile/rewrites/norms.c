@@ -49,11 +49,6 @@ Map *find_moments(Graph *g) {
     return moments;
 }
 
-static bool is_dense_along(Graph *g, Value *x, int axis) {
-    Dim stride = dim_stride(stored_offset(g, x), axis);
-    return stride && dim_is(stride, 1);
-}
-
 // x as [kept.., terms], where the kept axes are those that are not summed.
 static Value *terms_last(Graph *g, Value *x, unsigned summed) {
     int order[MAX_RANK], count = 0;

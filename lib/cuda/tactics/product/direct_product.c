@@ -45,6 +45,9 @@ static void offer_choice(Site *site, const Contraction *c, Choice choice) {
            arithmetic = threads * instructions / site->target->scalar_rate;
     bool stays_in_l1 = choice.along_k && !site->bundle && site->kernel->operands[0].type == TYPE_F32;
     double traffic = threads * steps * bytes / ((stays_in_l1 ? 6 : 3) * site->target->memory_rate);
+    double results = (double)site_size(site, dim_mul(space_rows(c), space_columns(c)));
+    if (!site->bundle)
+        traffic += results * body_summarize(site, site->kernel).element_bytes / site->target->memory_rate;
     double waiting = ((steps + 4) * latency + instructions * INSTRUCTION_MICROSECONDS) *
                      ceil(threads / site->target->resident_threads);
     double starting = threads / THREADS * site->target->block_time;

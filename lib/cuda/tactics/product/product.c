@@ -136,10 +136,12 @@ static bool describe_matmul(Site *site, Product *product) {
 }
 
 // Where the pixels along a row lie end to end and no window leaves the row, a window's row is one wide pixel.
+// Hopper does better to share one load among a row's taps, where it can and the pixels fill its instructions.
 static void join_row_taps(Site *site, Product *product) {
     Graph *g = site->graph;
     ProductAxis *x = &product->axes[0];
     Dim starts = dim_addi(x->input, 1 - x->taps), last = dim_muli(dim_addi(x->output, -1), x->stride);
+    if (site->target->hopper && x->stride == 1 && product->channel_bytes->value % STEP_BYTES == 0) return;
     if (product->groups > 1 || x->dilation > 1 || x->bytes != product->channel_bytes || !dim_is(x->before, 0) ||
         product->channel_bytes->value >= 64 || !dim_known_nonnegative(dim_addi(dim_sub(starts, last), -1)))
         return;
