@@ -9,14 +9,14 @@ model() {
 
 @test "ONNX's node tests pass or are refused, in the numbers that the manual gives" {
     conformance nodes cases
-    run -0 conformance harness --may-refuse 0.02 cases/*
+    run -0 conformance harness cases/*
     contains "$(<"$ROOT/docs/reference/operators.md")" "${lines[-1]}"
 }
 
 # bats test_tags=unsanitized
 @test "they also pass with constant operands and free sizes" {
     conformance nodes cases --form dynamic
-    conformance harness --may-refuse 0.02 cases/*
+    conformance harness cases/*
 }
 
 @test "control flow, old opsets and ONNX Runtime's own operators match it at three shapes" {
@@ -29,6 +29,17 @@ model() {
     cp cases/doubles/inputs0.npz cases/doubles/inputs1.npz
     run -1 conformance harness cases/doubles
     contains "$output" "wrong: doubles"
+}
+
+@test "the harness allows only the refusal that a case names" {
+    mkdir case
+    model 20 'g (float[2] x) => (float[2] y) { y = custom.Magic (x) }'
+    mv model.onnx case/ && touch case/inputs0.npz
+    echo '{"refusal": "Sorcery"}' >case/case.json
+    run -1 conformance harness case
+    contains "$output" "0 refused, 1 failed"
+    echo '{"refusal": "Magic"}' >case/case.json
+    conformance harness case
 }
 
 @test "the manual's table is the one that the tools have" {

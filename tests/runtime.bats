@@ -5,12 +5,20 @@ load runtime/checks
 setup_file() { build_plans cpu; }
 setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
 
+# An element with no bound cannot fail, so a harness that had many would prove little.
+nearly_all_bounded() {
+    [[ $output =~ ([0-9]+)\ of\ ([0-9]+)\ elements\ had\ no\ bound ]]
+    ((BASH_REMATCH[1] * 200 < BASH_REMATCH[2]))
+}
+
 @test "every primitive and kernel agrees with the reference, on each instruction set" {
     run -0 "$UNITS/harness" --unfused
+    nearly_all_bounded
 }
 
 @test "random graphs agree with the reference, fused and unfused" {
     run -0 "$UNITS/harness" --random 500 --candidates 1
+    nearly_all_bounded
 }
 
 @test "a plan is a tar archive, and the same model gives the same bytes on any number of threads" {

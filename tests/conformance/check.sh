@@ -17,7 +17,7 @@ sets=("${@:2}")
 for set in "${sets[@]}"; do
     echo "== $set, at $SECONDS s"
     case $set in
-    nodes) check --may-refuse 0.02 --no-tune ;;
+    nodes) check --no-tune ;;
     field) "$python" field.py cases/field && check --no-tune || status=1 ;;
     shared)
         mv cases/shared . && cp -r shared/cases cases/shared && "$python" samples.py shared cases/shared || status=1

@@ -8,7 +8,7 @@ CONFORMANCE  = PATH="$(QUENCH_BIN):$$PATH" $(PYTHON) tests/conformance
 test-nodes: all python
 	for form in given constant dynamic; do \
 	    $(CONFORMANCE)/nodes.py $(CASES)/nodes-$$form --form $$form && \
-	    $(CONFORMANCE)/harness.py --target $(TARGET) --may-refuse 0.02 $(CASES)/nodes-$$form/* || exit; \
+	    $(CONFORMANCE)/harness.py --target $(TARGET) $(CASES)/nodes-$$form/* || exit; \
 	done
 
 hub-cases: python-torch

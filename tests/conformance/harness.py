@@ -1,8 +1,8 @@
 """Builds and runs folders of cases through the tools, and compares the outputs: harness.py [OPTIONS] CASE...
 
 A case is a folder with model.onnx, and an expected*.npz for each inputs*.npz. It may hold a case.json with
-`tolerance` (the fields of Tolerance), `shapes`, and `refusal` (a name that plan-run may refuse it by). Checking needs
-only NumPy, so cases can be written on one machine and checked on another.
+`tolerance` (the fields of Tolerance), `shapes`, and `refusal` (words of the one error that may refuse it). Checking
+needs only NumPy, so cases can be written on one machine and checked on another.
 """
 
 import argparse
@@ -33,7 +33,7 @@ class Tolerance:
 
 @dataclass
 class Outcome:
-    status: str  # passed, refused (by plan-build), failed (in plan-run, or by a crash) or wrong
+    status: str  # passed, refused (as the case allows), failed (by any other error, or a crash) or wrong
     detail: str = ""
 
 
@@ -112,7 +112,7 @@ def check_batch(cases, build_options):
             seen.add(data.parent)
             if error := record.get("error"):
                 named = "refusal" in record and record["refusal"] in error["message"]
-                outcome = Outcome("refused" if error["tool"] == "plan-build" or named else "failed", error["message"])
+                outcome = Outcome("refused" if named else "failed", error["message"])
             else:
                 expected = data.with_name(data.name.replace("inputs", "expected"))
                 outcome = compare(record["outputs"], expected, Tolerance(**record.get("tolerance", {})))
@@ -133,7 +133,6 @@ def main():
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--jobs", type=int)
-    parser.add_argument("--may-refuse", type=float, default=0, help="the share of cases that plan-build may refuse")
     arguments, build_options = parser.parse_known_args()
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     cases = [case for case in arguments.cases if case.is_dir()]
@@ -143,7 +142,7 @@ def main():
             print(f"{outcome.status}: {case.name}: {outcome.detail.removeprefix(str(case / 'model.onnx: '))}")
     counts = Counter(outcome.status for outcome in outcomes.values())
     print(f"{len(cases)} cases:", ", ".join(f"{counts[s]} {s}" for s in ("passed", "refused", "failed", "wrong")))
-    return not cases or counts["failed"] + counts["wrong"] > 0 or counts["refused"] > arguments.may_refuse * len(cases)
+    return not cases or counts["failed"] + counts["wrong"] > 0
 
 
 if __name__ == "__main__":

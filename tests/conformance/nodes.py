@@ -28,6 +28,8 @@ LOOSER = {
 }
 # With a free head size, attention is two products with weights rounded to FP16 between them, and is as far off.
 LOOSER_WHEN_DYNAMIC = {"test_attention_4d_causal_fp16": {"relative": 2e-3}}
+# A loop grows a sequence of mixed ranks. Beside an optional input that is left out, nothing else may be refused.
+REFUSALS = dict.fromkeys(["test_loop13_seq", "test_loop16_seq_none"], "tensors of 0 and of 1 axes cannot be stacked")
 
 
 def out_of_scope(test):
@@ -115,12 +117,14 @@ def tolerance(test, form):
     return own
 
 
-def settings(graph, arrays):
+def settings(test, arrays):
     """A sequence whose elements have no declared rank needs a shape, and an optional input must be given."""
+    graph = test.model.graph
     unranked = [port.name for port in graph.input if f"{port.name}.sizes" in arrays and not declares_rank(port)]
     shapes = ",".join(f"{name}:{'x'.join(map(str, arrays[name].shape))}" for name in unranked)
     missing = [port.name for port in graph.input if port.name not in arrays]
-    return ({"shapes": {"opt": shapes}} if shapes else {}) | ({"refusal": missing[0]} if missing else {})
+    refusal = f'no array for the input "{missing[0]}"' if missing else REFUSALS.get(test.name)
+    return ({"shapes": {"opt": shapes}} if shapes else {}) | ({"refusal": refusal} if refusal else {})
 
 
 def main():
@@ -142,7 +146,7 @@ def main():
             test.model.SerializeToString(),
             [run],
             tolerance(test, arguments.form),
-            **settings(graph, run[0]),
+            **settings(test, run[0]),
         )
     print(f"onnx {onnx.__version__}; out of scope:", ", ".join(f"{n} ({why})" for why, n in left_out.items()))
 

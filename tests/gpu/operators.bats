@@ -11,7 +11,7 @@ setup() {
 @test "ONNX's node tests pass or are refused" {
     # Each release of onnx changes some expected values, so a host with its own release uses those that were packed.
     if [[ -d $ROOT/packed-nodes ]]; then ln -s "$ROOT/packed-nodes" cases; else conformance nodes cases; fi
-    check --may-refuse 0.02 cases/*
+    check cases/*
 }
 
 @test "control flow, fused and quantized operators, and the field's models match ONNX Runtime" {

@@ -28,6 +28,7 @@ typedef struct Trial {
     Test test;
     const Case *c;
     const Settings *settings;
+    Coverage *coverage;
     int sm, size_count;
     Sample samples[SIZE_COUNT], *sample;
     const char *first_variants; // the names of those that candidate 0 chose
@@ -82,8 +83,9 @@ static Leeway leeway_for(const Trial *trial, const Program *program) {
     return leeway;
 }
 
-static bool compare(const char *name, const Tensor *got, const Expected *expected, Error *err) {
+static bool compare(const char *name, const Tensor *got, const Expected *expected, Coverage *coverage, Error *err) {
     DType type = got->type;
+    coverage->elements += expected->count;
     int64_t wrong = 0, first = 0;
     for (int64_t i = expected->count - 1; i >= 0; i--) {
         int64_t stored = 0;
@@ -92,6 +94,7 @@ static bool compare(const char *name, const Tensor *got, const Expected *expecte
         double x = number_real(type, a), y = number_real(type, expected->numbers[i]), error = expected->errors[i];
         bool same =
             dtype_is_float(type) ? a.real == b.real || (isnan(a.real) && isnan(b.real)) : a.integer == b.integer;
+        coverage->unbounded += isinf(error) != 0;
         if (!same && !isinf(error) && !(error > 0 && fabs(x - y) <= 2 * error)) wrong++, first = i;
     }
     if (!wrong) return true;
@@ -135,7 +138,7 @@ static bool check_sample(Trial *trial, const Engine *engine, Error *err) {
     if (!sample->expected && !graph_try(g, run_reference, trial, err)) return error_context(err, "the reference");
     const Tensor *outputs = run_outputs(trial, engine, err);
     for (int i = 0; outputs && i < g->output_names.count; i++)
-        if (!compare(g->output_names.items[i], &outputs[i], &sample->expected[i], err)) return false;
+        if (!compare(g->output_names.items[i], &outputs[i], &sample->expected[i], trial->coverage, err)) return false;
     return outputs && (trial->sm || sample != trial->samples || same_on_more_threads(trial, engine, outputs, err));
 }
 
@@ -219,8 +222,8 @@ static bool check_variants(Trial *trial, Error *err) {
     return !settings->unfused || check_variant(trial, variable, trial->sm ? "0" : sets[0], true, err);
 }
 
-bool case_passes(const Case *c, uint64_t seed, const Settings *settings, Error *err) {
-    Trial trial = {{graph_new(), seed << 32, {0}, false}, c, settings, .sm = settings->target};
+bool case_passes(const Case *c, uint64_t seed, const Settings *settings, Coverage *coverage, Error *err) {
+    Trial trial = {{graph_new(), seed << 32, {0}, false}, c, settings, coverage, .sm = settings->target};
     int device = settings->device;
     omp_set_num_threads(1);
     setenv("QUENCH_STRICT", "1", 1);

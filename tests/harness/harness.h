@@ -60,4 +60,9 @@ typedef struct Settings {
     bool verbose;
 } Settings;
 
-bool case_passes(const Case *c, uint64_t seed, const Settings *settings, Error *err);
+// Elements that were compared. One for which the reference has no bound passes whatever it holds.
+typedef struct Coverage {
+    int64_t elements, unbounded;
+} Coverage;
+
+bool case_passes(const Case *c, uint64_t seed, const Settings *settings, Coverage *coverage, Error *err);

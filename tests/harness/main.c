@@ -17,15 +17,26 @@ static const Case *const tables[] = {body_cases,  anchor_cases, product_cases, g
 typedef struct Session {
     Settings settings;
     int64_t shard, shards, seen, ran, failed;
+    Coverage coverage;
     bool list;
 } Session;
+
+static void print_coverage(const Coverage *coverage) {
+    printf("%lld of %lld elements had no bound\n", (long long)coverage->unbounded, (long long)coverage->elements);
+}
 
 static void run_case(Session *session, const Case *c, uint64_t seed) {
     if (session->seen++ % session->shards != session->shard) return;
     Error err;
     session->ran++;
     if (session->list || session->settings.verbose) printf("%s\n", c->name);
-    if (session->list || case_passes(c, seed, &session->settings, &err)) return;
+    if (session->list) return;
+    Coverage own = {0};
+    bool passed = case_passes(c, seed, &session->settings, &own, &err);
+    session->coverage.elements += own.elements;
+    session->coverage.unbounded += own.unbounded;
+    if (session->settings.verbose) print_coverage(&own);
+    if (passed) return;
     session->failed++;
     printf("FAILED %s: %s\n", c->name, err.message);
 }
@@ -82,6 +93,7 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     bool understood = run_session(&arena, &session, argc, argv, &err);
     arena_free(&arena);
+    if (session.coverage.elements) print_coverage(&session.coverage);
     if (!understood)
         fprintf(stderr, "harness: %s\n", err.message);
     else if (!session.list)
