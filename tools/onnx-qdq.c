@@ -17,7 +17,8 @@ static bool use_zero_points(const char *value, Error *err) {
 }
 
 static bool use_plain_rounding(const char *value, Error *err) {
-    (void)value, (void)err;
+    (void)value;
+    (void)err;
     stored->smoothing = stored->bias_correction = SWITCH_OFF;
     stored->rounding = ROUNDING_NEAREST;
     if (stored->method == UNSET) stored->method = METHOD_MAX;

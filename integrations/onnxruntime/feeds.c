@@ -12,7 +12,7 @@ static int rank_in(const ShapeRanges *ranges, const char *name) {
     return shape ? shape->rank : UNSEEN;
 }
 
-void feed_start(Feed *feed, const Settings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset) {
+void feed_start(Feed *feed, const ProviderSettings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset) {
     const OnnxShape *shape = onnx_declared_shape(declared);
     bool is_input = map_get(&settings->inputs, declared->name);
     *feed = (Feed){declared,
@@ -62,7 +62,7 @@ bool feed_takes(Feed *feed, const Tensor *given) {
 void feed_widen(Feed *feed, const Tensor *given) {
     if (feed_takes(feed, given)) return;
     feed->preset = NULL;
-    Sizes *sizes = &feed->sizes;
+    FeedShape *sizes = &feed->sizes;
     for (int axis = 0; axis < given->rank; axis++) {
         int64_t *size = &sizes->dims[axis];
         if (sizes->rank == UNSEEN || (sizes->rank == given->rank && *size == UNSEEN))

@@ -10,21 +10,21 @@
 
 enum { FREE = -1, UNSEEN = -2 };
 
-typedef struct Sizes {
+typedef struct FeedShape {
     int64_t rank;           // or UNSEEN
     int64_t dims[MAX_RANK]; // each may be FREE or UNSEEN
-} Sizes;
+} FeedShape;
 
 typedef struct Feed {
     const OnnxValueInfo *declared;
-    Sizes sizes;
+    FeedShape sizes;
     bool is_certain;          // ONNX Runtime refuses a run that does not fit
     const OnnxTensor *preset; // its default, which the plan holds as a weight, until a run overrides it
     const void *original;     // where ONNX Runtime keeps that default
     atomic_bool is_confirmed; // a run has brought it from there
 } Feed;
 
-void feed_start(Feed *feed, const Settings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset);
+void feed_start(Feed *feed, const ProviderSettings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset);
 bool feed_is_known(const Feed *feed);             // nothing of it is UNSEEN
 bool feed_takes(Feed *feed, const Tensor *given); // threads may share it
 void feed_widen(Feed *feed, const Tensor *given); // so that it takes this too

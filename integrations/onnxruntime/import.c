@@ -5,15 +5,15 @@
 
 #include <string.h>
 
-typedef struct Reader {
+typedef struct Importer {
     const Ort *ort;
     OnnxModel *model;
     Arena *arena;
     Error *err;
     bool failed;
-} Reader;
+} Importer;
 
-static bool succeeds(Reader *reader, OrtStatus *status) {
+static bool succeeds(Importer *reader, OrtStatus *status) {
     Error later;
     bool done = ort_check(reader->ort, status, reader->failed ? &later : reader->err);
     reader->failed |= !done;
@@ -47,13 +47,13 @@ static bool succeeds(Reader *reader, OrtStatus *status) {
 typedef LIST(const OrtValueInfo *) ValueInfos;
 typedef LIST(const OrtNode *) Nodes;
 
-static char *keep_text(Reader *reader, const char *text) { return arena_printf(reader->arena, "%s", text ?: ""); }
+static char *keep_text(Importer *reader, const char *text) { return arena_printf(reader->arena, "%s", text ?: ""); }
 
-static char *name_of(Reader *reader, const OrtValueInfo *value) {
+static char *name_of(Importer *reader, const OrtValueInfo *value) {
     return keep_text(reader, value ? ASK(reader, const char *, GetValueInfoName, value) : NULL);
 }
 
-static OnnxValueInfo *read_tensor_type(Reader *reader, const char *name, const OrtTensorType *type) {
+static OnnxValueInfo *read_tensor_type(Importer *reader, const char *name, const OrtTensorType *type) {
     const Ort *ort = reader->ort;
     DType element = ASK(reader, int, GetTensorElementType, type);
     if (!ort->TensorTypeAndShape_HasShape(type)) return onnx_value_info(reader->model, name, element, NULL, 0);
@@ -69,7 +69,7 @@ static OnnxValueInfo *read_tensor_type(Reader *reader, const char *name, const O
     return info;
 }
 
-static OnnxValueInfo *read_value(Reader *reader, const OrtValueInfo *value) {
+static OnnxValueInfo *read_value(Importer *reader, const OrtValueInfo *value) {
     char *name = name_of(reader, value);
     const OrtType *type = NULL;
     Error untyped;
@@ -83,7 +83,7 @@ static OnnxValueInfo *read_value(Reader *reader, const OrtValueInfo *value) {
 }
 
 // NULL for a type that has no DType. ONNX Runtime packs narrow types as files do.
-static OnnxTensor *read_tensor(Reader *reader, const OrtValue *value) {
+static OnnxTensor *read_tensor(Importer *reader, const OrtValue *value) {
     int type = 0;
     const int64_t *dims = NULL;
     size_t rank = 0;
@@ -100,7 +100,7 @@ static OnnxTensor *read_tensor(Reader *reader, const OrtValue *value) {
     return tensor;
 }
 
-static OnnxTensor *read_tensor_attribute(Reader *reader, const OrtAttribute *source) {
+static OnnxTensor *read_tensor_attribute(Importer *reader, const OrtAttribute *source) {
     OrtValue *value = ASK(reader, OrtValue *, OpAttr_GetTensorAttributeAsOrtValue, source);
     OnnxTensor *tensor = read_tensor(reader, value);
     if (tensor) tensor->raw_data.data = arena_copy(reader->arena, tensor->raw_data.data, tensor->raw_data.len);
@@ -109,7 +109,7 @@ static OnnxTensor *read_tensor_attribute(Reader *reader, const OrtAttribute *sou
 }
 
 // With a zero after them. A first call with no room fails, and tells the size.
-static ProtobufCBinaryData read_bytes(Reader *reader, const OrtAttribute *source, OrtAttributeType type) {
+static ProtobufCBinaryData read_bytes(Importer *reader, const OrtAttribute *source, OrtAttributeType type) {
     ProtobufCBinaryData bytes = {0};
     Error no_room;
     ort_check(reader->ort, reader->ort->ReadOpAttr(source, type, NULL, 0, &bytes.len), &no_room);
@@ -119,7 +119,7 @@ static ProtobufCBinaryData read_bytes(Reader *reader, const OrtAttribute *source
 }
 
 // Each ends with a zero.
-static void split_strings(Reader *reader, ProtobufCBinaryData joined, OnnxAttribute *attribute) {
+static void split_strings(Importer *reader, ProtobufCBinaryData joined, OnnxAttribute *attribute) {
     LIST(ProtobufCBinaryData) strings = {0};
     for (size_t at = 0; at < joined.len; at += strings.items[strings.count - 1].len + 1)
         LIST_PUSH(reader->arena, strings, (ProtobufCBinaryData){strlen((char *)joined.data + at), joined.data + at});
@@ -127,7 +127,7 @@ static void split_strings(Reader *reader, ProtobufCBinaryData joined, OnnxAttrib
     attribute->n_strings = strings.count;
 }
 
-static OnnxAttribute *add_attribute(Reader *reader, OnnxNode *node, const char *name, OnnxAttributeType type) {
+static OnnxAttribute *add_attribute(Importer *reader, OnnxNode *node, const char *name, OnnxAttributeType type) {
     OnnxAttribute *attribute = NEW_MESSAGE(reader, OnnxAttribute, attribute_proto);
     attribute->name = keep_text(reader, name);
     attribute->type = type;
@@ -136,7 +136,7 @@ static OnnxAttribute *add_attribute(Reader *reader, OnnxNode *node, const char *
     return attribute;
 }
 
-static void read_attribute(Reader *reader, const OrtAttribute *source, OnnxNode *node) {
+static void read_attribute(Importer *reader, const OrtAttribute *source, OnnxNode *node) {
     const char *name = keep_text(reader, ASK(reader, const char *, OpAttr_GetName, source));
     OrtAttributeType type = ASK(reader, OrtAttributeType, OpAttr_GetType, source);
     ProtobufCBinaryData bytes =
@@ -168,9 +168,9 @@ static void read_attribute(Reader *reader, const OrtAttribute *source, OnnxNode 
     reader->failed = !error_set(reader->err, "the attribute %s is of a type that is not supported", name);
 }
 
-static void read_subgraph(Reader *reader, const OrtGraph *source, OnnxGraph *graph);
+static void read_subgraph(Importer *reader, const OrtGraph *source, OnnxGraph *graph);
 
-static void read_subgraphs(Reader *reader, const OrtNode *source, OnnxNode *node) {
+static void read_subgraphs(Importer *reader, const OrtNode *source, OnnxNode *node) {
     size_t count = ASK(reader, size_t, Node_GetNumSubgraphs, source);
     const OrtGraph **graphs = NEW_ARRAY(reader->arena, const OrtGraph *, count);
     const char **names = NEW_ARRAY(reader->arena, const char *, count);
@@ -182,14 +182,14 @@ static void read_subgraphs(Reader *reader, const OrtNode *source, OnnxNode *node
     }
 }
 
-static void describe_value(Reader *reader, const OrtValueInfo *value, Map *values) {
+static void describe_value(Importer *reader, const OrtValueInfo *value, Map *values) {
     if (!value || !values) return;
     OnnxValueInfo *info = read_value(reader, value);
     map_put(values, info->name, info);
 }
 
 // `values` may be NULL.
-static OnnxNode *read_node(Reader *reader, const OrtNode *source, Map *values) {
+static OnnxNode *read_node(Importer *reader, const OrtNode *source, Map *values) {
     OnnxNode *node = NEW_MESSAGE(reader, OnnxNode, node_proto);
     node->name = keep_text(reader, ASK(reader, const char *, Node_GetName, source));
     node->op_type = keep_text(reader, ASK(reader, const char *, Node_GetOperatorType, source));
@@ -210,7 +210,7 @@ static OnnxNode *read_node(Reader *reader, const OrtNode *source, Map *values) {
 }
 
 // All of a graph but its nodes. Returns the name of an initializer whose type has no DType, or NULL.
-static const char *read_frame(Reader *reader, const OrtGraph *source, OnnxGraph *graph, Map *values) {
+static const char *read_frame(Importer *reader, const OrtGraph *source, OnnxGraph *graph, Map *values) {
     ValueInfos inputs, outputs, initializers;
     const char *unread = NULL;
     ASK_LIST(reader, inputs, Graph, Inputs, source);
@@ -237,7 +237,7 @@ static const char *read_frame(Reader *reader, const OrtGraph *source, OnnxGraph 
     return unread;
 }
 
-static void read_subgraph(Reader *reader, const OrtGraph *source, OnnxGraph *graph) {
+static void read_subgraph(Importer *reader, const OrtGraph *source, OnnxGraph *graph) {
     const char *unread = read_frame(reader, source, graph, NULL);
     if (unread)
         reader->failed = !error_set(reader->err, "the tensor \"%s\" is of a type that is not supported", unread);
@@ -246,7 +246,7 @@ static void read_subgraph(Reader *reader, const OrtGraph *source, OnnxGraph *gra
     LIST_EACH (node, nodes) ONNX_APPEND(reader->model, graph, node, read_node(reader, *node, NULL));
 }
 
-static void read_versions(Reader *reader, const OrtGraph *source, Onnx__ModelProto *proto) {
+static void read_versions(Importer *reader, const OrtGraph *source, Onnx__ModelProto *proto) {
     proto->ir_version = ASK(reader, int64_t, Graph_GetOnnxIRVersion, source);
     proto->has_ir_version = true;
     size_t count = ASK(reader, size_t, Graph_GetNumOperatorSets, source);
@@ -264,7 +264,7 @@ static void read_versions(Reader *reader, const OrtGraph *source, Onnx__ModelPro
 
 bool import_graph(const Ort *ort, const OrtGraph *graph, Imported *imported, Error *err) {
     OnnxModel *model = onnx_empty_model();
-    Reader *reader = &(Reader){ort, model, &model->arena, .err = err};
+    Importer *reader = &(Importer){ort, model, &model->arena, .err = err};
     *imported = (Imported){model, .values.arena = reader->arena};
     model->proto = NEW_MESSAGE(reader, Onnx__ModelProto, model_proto);
     model->graph = model->proto->graph = NEW_MESSAGE(reader, OnnxGraph, graph_proto);
@@ -286,7 +286,7 @@ bool import_graph(const Ort *ort, const OrtGraph *graph, Imported *imported, Err
 
 bool import_ports(const Ort *ort, const OrtNode *node, Arena *arena, OnnxNames *inputs, OnnxNames *outputs,
                   Error *err) {
-    Reader *reader = &(Reader){ort, .arena = arena, .err = err};
+    Importer *reader = &(Importer){ort, .arena = arena, .err = err};
     ValueInfos values;
     ASK_LIST(reader, values, Node, Inputs, node);
     LIST_EACH (value, values) LIST_PUSH(arena, *inputs, name_of(reader, *value));

@@ -12,7 +12,7 @@
 
 typedef struct Part {
     OrtComputation computation;
-    const Settings *settings;
+    const ProviderSettings *settings;
     OnnxModel *model; // whose arena holds the rest. Its weights outlast part_open only if the plan may change.
     OnnxNames input_names, output_names; // in ONNX Runtime's order
     Feed *feeds;                         // in the same
@@ -84,7 +84,7 @@ static bool replace_plan(Part *part, Error *err) {
 static void remember_sizes(const Part *part) {
     Arena arena = {0};
     int count = part->input_names.count;
-    Sizes *sizes = NEW_ARRAY(&arena, Sizes, count);
+    FeedShape *sizes = NEW_ARRAY(&arena, FeedShape, count);
     for (int i = 0; i < count; i++) sizes[i] = part->feeds[i].sizes;
     if (part->sizes_key) cache_write(part->settings->cache, part->sizes_key, sizes, count * sizeof *sizes);
     arena_free(&arena);
@@ -97,7 +97,7 @@ static void recall_sizes(Part *part) {
     LIST_EACH (name, part->input_names) text_printf(&identity, " %s", *name);
     part->sizes_key = cache_key(arena, identity.chars, identity.length);
     size_t bytes;
-    const Sizes *sizes = cache_read(arena, part->settings->cache, part->sizes_key, &bytes);
+    const FeedShape *sizes = cache_read(arena, part->settings->cache, part->sizes_key, &bytes);
     if (!sizes || bytes != part->input_names.count * sizeof *sizes) return;
     for (int i = 0; i < part->input_names.count; i++)
         if (!feed_is_known(&part->feeds[i])) part->feeds[i].sizes = sizes[i];
@@ -227,7 +227,10 @@ static OrtStatus *create_state(OrtComputation *computation, void *context, void 
     return NULL;
 }
 
-static void release_state(OrtComputation *computation, void *state) { (void)computation, (void)state; }
+static void release_state(OrtComputation *computation, void *state) {
+    (void)computation;
+    (void)state;
+}
 
 static bool copy_weight(void *message, void *arena) {
     OnnxTensor *tensor = message;
@@ -256,7 +259,7 @@ static bool prepare(Part *part, const Imported *imported, Error *err) {
     return !is_known || replace_plan(part, err);
 }
 
-OrtComputation *part_open(const Settings *settings, const OrtGraph *graph, const OrtNode *fused, Error *err) {
+OrtComputation *part_open(const ProviderSettings *settings, const OrtGraph *graph, const OrtNode *fused, Error *err) {
     Imported imported;
     bool done = import_graph(settings->ort, graph, &imported, err);
     Arena *arena = &imported.model->arena;

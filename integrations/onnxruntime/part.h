@@ -3,5 +3,5 @@
 #include "onnxruntime/settings.h"
 
 // `settings` must outlive it.
-OrtComputation *part_open(const Settings *settings, const OrtGraph *graph, const OrtNode *fused, Error *err);
+OrtComputation *part_open(const ProviderSettings *settings, const OrtGraph *graph, const OrtNode *fused, Error *err);
 void part_close(OrtComputation *computation); // takes NULL

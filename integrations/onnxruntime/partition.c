@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-typedef struct Partition {
+typedef struct Partitioner {
     Imported *imported;
     OnnxModel *model;
     Arena *arena;
@@ -15,21 +15,21 @@ typedef struct Partition {
     int *stages;            // by node
     Map crossing;           // the values that are read outside their producer's stage, or are results
     bool changed;
-} Partition;
+} Partitioner;
 
-static int producer_of(const Partition *p, const char *name) {
+static int producer_of(const Partitioner *p, const char *name) {
     OnnxNode **producer = map_get(&p->producers, name);
     return producer ? (int)(producer - p->model->graph->node) : -1;
 }
 
-static void refuse(Partition *p, int node, const char *reason) {
+static void refuse(Partitioner *p, int node, const char *reason) {
     if (p->imported->refusals[node]) return;
     p->imported->refusals[node] = arena_printf(&p->model->arena, "%s", reason);
     p->changed = true;
 }
 
 // A model of some of the nodes, with no inputs or outputs yet.
-static OnnxModel model_of(const Partition *p, Arena *arena, const int *nodes, int count) {
+static OnnxModel model_of(const Partitioner *p, Arena *arena, const int *nodes, int count) {
     OnnxModel model = {.proto = arena_copy(arena, p->model->proto, sizeof *model.proto)};
     model.graph = model.proto->graph = NEW(arena, OnnxGraph);
     onnx__graph_proto__init(model.graph);
@@ -43,7 +43,7 @@ static bool repeats(void *node, void *context) {
     return !lower_draws(node);
 }
 
-static void refuse_operators(Partition *p) {
+static void refuse_operators(Partitioner *p) {
     for (int node = 0; node < (int)p->model->graph->n_node; node++) {
         if (p->imported->refusals[node]) continue;
         OnnxModel alone = model_of(p, p->arena, &node, 1);
@@ -56,7 +56,7 @@ static void refuse_operators(Partition *p) {
 
 // Stages count back from the outputs. The even ones are Quench's. Each node runs as late as it can, which keeps
 // a weight's dequantization and the arithmetic on shapes beside the nodes that use them.
-static NodeGroups group_by_stage(Partition *p, Arena *arena) {
+static NodeGroups group_by_stage(Partitioner *p, Arena *arena) {
     int count = (int)p->model->graph->n_node, last = 0;
     p->stages = NEW_ARRAY(arena, int, count);
     for (int node = count - 1; node >= 0; node--) {
@@ -80,7 +80,7 @@ static NodeGroups group_by_stage(Partition *p, Arena *arena) {
 }
 
 // Returns its description, or refuses the node that would take or give it.
-static OnnxValueInfo *check_port(Partition *p, int node, const char *name) {
+static OnnxValueInfo *check_port(Partitioner *p, int node, const char *name) {
     OnnxValueInfo *info = map_get(&p->imported->values, name);
     if (value_type(info)) return info;
     refuse(p, node, arena_printf(p->arena, "\"%s\" is of a type that a plan cannot take or give", name));
@@ -88,7 +88,7 @@ static OnnxValueInfo *check_port(Partition *p, int node, const char *name) {
 }
 
 // Gives the group's model its inputs, weights and outputs. False if a node had to be refused for one.
-static bool add_ports(Partition *p, Arena *arena, NodeGroup group, OnnxGraph *graph) {
+static bool add_ports(Partitioner *p, Arena *arena, NodeGroup group, OnnxGraph *graph) {
     OnnxValues inputs = {0}, outputs = {0};
     LIST(OnnxTensor *) weights = {0};
     Map seen = {.arena = arena};
@@ -131,7 +131,7 @@ static bool knows_ranks(const OnnxGraph *graph) {
 }
 
 // A group with an input of unknown rank cannot be lowered before its first run.
-static void check_group(Partition *p, Arena *arena, NodeGroup group) {
+static void check_group(Partitioner *p, Arena *arena, NodeGroup group) {
     OnnxModel model = model_of(p, arena, group.items, group.count);
     if (!add_ports(p, arena, group, model.graph)) return;
     Error err;
@@ -148,13 +148,13 @@ NodeGroups partition(Imported *imported) {
     OnnxModel *model = imported->model;
     const OnnxGraph *graph = model->graph;
     Arena *arena = &model->arena;
-    Partition p = {imported,
-                   model,
-                   arena,
-                   NEW_ARRAY(arena, OnnxNames, graph->n_node),
-                   onnx_producers(arena, graph),
-                   onnx_weights(arena, graph),
-                   .results.arena = arena};
+    Partitioner p = {imported,
+                     model,
+                     arena,
+                     NEW_ARRAY(arena, OnnxNames, graph->n_node),
+                     onnx_producers(arena, graph),
+                     onnx_weights(arena, graph),
+                     .results.arena = arena};
     for (size_t i = 0; i < graph->n_node; i++) p.reads[i] = onnx_reads(arena, graph->node[i]);
     for (size_t i = 0; i < graph->n_output; i++) map_put(&p.results, graph->output[i]->name, graph->output[i]);
     refuse_operators(&p);

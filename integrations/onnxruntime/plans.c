@@ -18,15 +18,15 @@
 
 #define MOST_CACHED_BYTES ((int64_t)16 << 30) // a few of the largest models that one GPU holds
 
-typedef struct Order {
+typedef struct BuildOrder {
     Arena *arena;
-    const Settings *settings;
+    const ProviderSettings *settings;
     const OnnxModel *model;
     Strings words; // plan-build and its options
-} Order;
+} BuildOrder;
 
 // The user's shapes are for the whole model, and this part may take only some of its inputs.
-static void add_shapes(Order *order, const char *option, const Shapes *shapes) {
+static void add_shapes(BuildOrder *order, const char *option, const Shapes *shapes) {
     Text text = {.arena = order->arena};
     OnnxValues inputs = onnx_fed_inputs(order->arena, order->model->graph);
     LIST_EACH (input, inputs) {
@@ -39,8 +39,8 @@ static void add_shapes(Order *order, const char *option, const Shapes *shapes) {
     if (text.chars) LIST_PUSH(order->arena, order->words, text.chars);
 }
 
-static void choose_options(Order *order) {
-    const Settings *settings = order->settings;
+static void choose_options(BuildOrder *order) {
+    const ProviderSettings *settings = order->settings;
     Arena *arena = order->arena;
     LIST_PUSH(arena, order->words, settings->builder);
     LIST_PUSH(arena, order->words, arena_printf(arena, "--target=%s", target_text(arena, settings->sm)));
@@ -52,14 +52,14 @@ static void choose_options(Order *order) {
     add_shapes(order, "--max-shapes=", &settings->ranges.max);
 }
 
-static const char *key_of(const Order *order) {
+static const char *key_of(const BuildOrder *order) {
     Text text = {.arena = order->arena};
     text_printf(&text, "%s %s", onnx_hash(order->model, order->arena), order->settings->builder_key);
     for (int i = 1; i < order->words.count; i++) text_printf(&text, " %s", order->words.items[i]);
     return cache_key(order->arena, text.chars, text.length);
 }
 
-static bool write_model(const Order *order, const char *path, Error *err) {
+static bool write_model(const BuildOrder *order, const char *path, Error *err) {
     Output *output = output_open(order->arena, path, err);
     bool written = output && onnx_write(order->model, output, false, err) && output_commit(output, err);
     output_discard(output);
@@ -67,7 +67,7 @@ static bool write_model(const Order *order, const char *path, Error *err) {
 }
 
 // The last line is plan-build's summary. Those before it are notes, such as that a quantized layer runs in float.
-static void pass_on_log(const Order *order, const char *path) {
+static void pass_on_log(const BuildOrder *order, const char *path) {
     Mapping file;
     Error ignored;
     if (!file_map(path, &file, &ignored)) return;
@@ -78,7 +78,7 @@ static void pass_on_log(const Order *order, const char *path) {
 }
 
 // The manifest tells the outcome, as a program that reaps its own children may take the exit status first.
-static bool run_builder(const Order *order, const char *folder, const char *plan, Error *err) {
+static bool run_builder(const BuildOrder *order, const char *folder, const char *plan, Error *err) {
     Arena *arena = order->arena;
     const char *model = arena_printf(arena, "%s/part.onnx", folder);
     Strings words = {0};
@@ -104,7 +104,7 @@ static bool run_builder(const Order *order, const char *folder, const char *plan
     return built;
 }
 
-static QuenchPlan *load(const Order *order, const char *path, Error *err) {
+static QuenchPlan *load(const BuildOrder *order, const char *path, Error *err) {
     QuenchError error;
     QuenchPlan *plan = quench_plan_load(path, order->settings->device, &error);
     if (!plan) runtime_failure(&error, err);
@@ -126,7 +126,7 @@ static void remove_abandoned(Arena *arena, const char *shelf) {
 }
 
 // Where the cache cannot be written, the plan is built all the same, and is not kept.
-static QuenchPlan *build(const Order *order, const char *shelf, const char *kept, Error *err) {
+static QuenchPlan *build(const BuildOrder *order, const char *shelf, const char *kept, Error *err) {
     const char *folder = shelf ? folder_make_temporary(order->arena, shelf, err) : NULL;
     bool keeps = folder != NULL;
     if (!keeps) {
@@ -146,9 +146,9 @@ static QuenchPlan *build(const Order *order, const char *shelf, const char *kept
     return plan;
 }
 
-QuenchPlan *plan_for(const Settings *settings, const OnnxModel *model, Error *err) {
+QuenchPlan *plan_for(const ProviderSettings *settings, const OnnxModel *model, Error *err) {
     Arena arena = {0};
-    Order order = {&arena, settings, .model = model};
+    BuildOrder order = {&arena, settings, .model = model};
     choose_options(&order);
     const char *shelf = settings->cache ? arena_printf(&arena, "%s/plans", settings->cache) : NULL;
     const char *kept = shelf ? arena_printf(&arena, "%s/%s", shelf, key_of(&order)) : NULL;

@@ -4,4 +4,4 @@
 #include "onnxruntime/settings.h"
 #include "plugin.h"
 
-QuenchPlan *plan_for(const Settings *settings, const OnnxModel *model, Error *err);
+QuenchPlan *plan_for(const ProviderSettings *settings, const OnnxModel *model, Error *err);

@@ -13,7 +13,7 @@ typedef struct Factory {
 typedef struct Provider {
     OrtProvider base;
     Arena arena;
-    Settings settings;
+    ProviderSettings settings;
     bool has_failed; // ONNX Runtime may only log a failure to claim nodes, so it is told when it compiles them
     Error failure;
 } Provider;
@@ -24,7 +24,7 @@ static bool check_names(const Shapes *shapes, const InputSpecs *inputs, Error *e
     return true;
 }
 
-static bool note_inputs(Settings *settings, OnnxModel *model, Error *err) {
+static bool note_inputs(ProviderSettings *settings, OnnxModel *model, Error *err) {
     InputSpecs inputs = {0};
     for (size_t i = 0; i < model->graph->n_input; i++) {
         const OnnxValueInfo *input = model->graph->input[i];
@@ -39,7 +39,7 @@ static bool note_inputs(Settings *settings, OnnxModel *model, Error *err) {
            check_names(&ranges->max, &inputs, err);
 }
 
-static bool claim_groups(const Settings *settings, Imported *imported, OrtClaims *claims, Error *err) {
+static bool claim_groups(const ProviderSettings *settings, Imported *imported, OrtClaims *claims, Error *err) {
     const Ort *ort = settings->ort;
     const OnnxGraph *graph = imported->model->graph;
     Arena *arena = &imported->model->arena;
@@ -86,7 +86,7 @@ static OrtStatus *compile_parts(OrtProvider *base, const OrtGraph **graphs, cons
                                 OrtComputation **computations, OrtNode **saved) {
     (void)saved;
     Provider *provider = (Provider *)base;
-    const Settings *settings = &provider->settings;
+    const ProviderSettings *settings = &provider->settings;
     if (provider->has_failed) return ort_status(settings->ort, ORT_INVALID_ARGUMENT, &provider->failure);
     Error err;
     for (size_t i = 0; i < count; i++)
@@ -114,7 +114,9 @@ static void release_provider(OrtFactory *factory, OrtProvider *base) {
 static OrtStatus *create_provider(OrtFactory *factory, const OrtHardware *const *hardware,
                                   const OrtPairs *const *metadata, size_t count, const OrtSessionOptions *options,
                                   const OrtLogger *logger, OrtProvider **created) {
-    (void)hardware, (void)metadata, (void)count;
+    (void)hardware;
+    (void)metadata;
+    (void)count;
     const Ort *ort = &((Factory *)factory)->ort;
     Arena own = {0};
     Provider *provider = NEW(&own, Provider);
@@ -164,7 +166,8 @@ CONSTANT_ANSWER(bool, uses_streams, false)
 
 EXPORTED OrtStatus *CreateEpFactories(const char *registered_name, const OrtApiBase *api, const OrtLogger *logger,
                                       OrtFactory **factories, size_t capacity, size_t *count) {
-    (void)registered_name, (void)logger;
+    (void)registered_name;
+    (void)logger;
     Ort ort;
     OrtStatus *status = ort_open(&ort, api);
     if (status) return status;

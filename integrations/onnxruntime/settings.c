@@ -20,7 +20,7 @@ static bool parse_switch(const char *value, bool *is_on, Error *err) {
     return true;
 }
 
-static bool set_option(Settings *settings, const char *name, const char *value, Error *err) {
+static bool set_option(ProviderSettings *settings, const char *name, const char *value, Error *err) {
     enum { DEVICE, FP16, TUNE, MIN_SHAPES, OPT_SHAPES, MAX_SHAPES };
     int option;
     if (!choice_parse("device|fp16|tune|min_shapes|opt_shapes|max_shapes", name, &option, err)) return false;
@@ -35,7 +35,7 @@ static bool set_option(Settings *settings, const char *name, const char *value, 
 }
 
 // ONNX Runtime keeps a provider's options among the session's, under a prefix.
-static bool read_options(Settings *settings, const OrtSessionOptions *options, Error *err) {
+static bool read_options(ProviderSettings *settings, const OrtSessionOptions *options, Error *err) {
     static const char prefix[] = "ep." PROVIDER_NAME ".";
     const Ort *ort = settings->ort;
     OrtPairs *pairs;
@@ -73,7 +73,7 @@ static const char *find_builder(Arena *arena, Error *err) {
     return NULL;
 }
 
-bool settings_read(Settings *settings, const OrtSessionOptions *options, Error *err) {
+bool settings_read(ProviderSettings *settings, const OrtSessionOptions *options, Error *err) {
     settings->device = DEVICE_ANY;
     settings->tune = true;
     Mapping builder;

@@ -6,7 +6,7 @@
 
 #define PROVIDER_NAME "QuenchExecutionProvider"
 
-typedef struct Settings {
+typedef struct ProviderSettings {
     Arena *arena;
     const Ort *ort;
     const OrtLogger *logger;
@@ -16,7 +16,7 @@ typedef struct Settings {
     const char *builder, *builder_key; // the path of plan-build, and a hash of it
     const char *cache;                 // may be NULL
     Map inputs, symbols;               // the whole model's inputs, and the names of their free sizes
-} Settings;
+} ProviderSettings;
 
 // Fills in all that follows `logger`, but the two maps.
-bool settings_read(Settings *settings, const OrtSessionOptions *options, Error *err);
+bool settings_read(ProviderSettings *settings, const OrtSessionOptions *options, Error *err);

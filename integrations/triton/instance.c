@@ -15,12 +15,12 @@ struct Instance {
     int device, input_count, output_count;
     bool has_batch;
     Mover mover;
-    Span *joined; // by input, on the plan's device
+    Region *joined; // by input, on the plan's device
 };
 
 typedef struct Input {
     QuenchTensor shape;
-    LIST(Span) pieces;
+    LIST(Region) pieces;
 } Input;
 
 typedef struct Request {
@@ -32,14 +32,14 @@ typedef struct Request {
 } Request;
 
 // Requests that go in one run.
-typedef struct Run {
+typedef struct RequestBatch {
     Instance *instance;
     Arena *arena;
     Request **requests;
     int count;
     int64_t rows;
     uint64_t start, run_start, run_end;
-} Run;
+} RequestBatch;
 
 static uint64_t nanoseconds_now(void) { return (uint64_t)(seconds_now() * 1e9); }
 
@@ -49,7 +49,7 @@ Instance *instance_open(TritonInstance *handle, const QuenchPlan *plan, bool has
     *instance = (Instance){own, handle, plan, .device = quench_plan_device(plan), .has_batch = has_batch};
     while (quench_plan_input(plan, instance->input_count)) instance->input_count++;
     while (quench_plan_output(plan, instance->output_count)) instance->output_count++;
-    instance->joined = NEW_ARRAY(&instance->arena, Span, instance->input_count);
+    instance->joined = NEW_ARRAY(&instance->arena, Region, instance->input_count);
     for (int i = 0; i < instance->input_count; i++) instance->joined[i].device = instance->device;
     QuenchError error;
     if (((instance->context = quench_context_new(plan, &error)) || runtime_failure(&error, err)) &&
@@ -78,15 +78,15 @@ static Placement preferred(const Instance *instance) {
     return instance->device == QUENCH_CPU ? (Placement){TRITON_HOST, 0} : (Placement){TRITON_GPU, instance->device};
 }
 
-static Span span_at(const void *data, size_t bytes, Placement place) {
-    return (Span){(char *)data, bytes, place.memory == TRITON_GPU ? (int)place.gpu : QUENCH_CPU};
+static Region span_at(const void *data, size_t bytes, Placement place) {
+    return (Region){(char *)data, bytes, place.memory == TRITON_GPU ? (int)place.gpu : QUENCH_CPU};
 }
 
-static bool plan_reaches(const Instance *instance, Span span) {
+static bool plan_reaches(const Instance *instance, Region span) {
     return span.device == QUENCH_CPU || span.device == instance->device;
 }
 
-static QuenchMemory memory_of(Span span) { return span.device == QUENCH_CPU ? QUENCH_HOST : QUENCH_DEVICE; }
+static QuenchMemory memory_of(Region span) { return span.device == QUENCH_CPU ? QUENCH_HOST : QUENCH_DEVICE; }
 
 static bool read_input(const Instance *instance, Arena *arena, TritonRequest *request, const QuenchPort *port,
                        Input *input, Error *err) {
@@ -137,12 +137,12 @@ static bool read_request(const Instance *instance, Arena *arena, Request *reques
     return true;
 }
 
-static bool set_input(const Run *run, int index, Error *err) {
+static bool set_input(const RequestBatch *run, int index, Error *err) {
     Instance *instance = run->instance;
     const Input *first = &run->requests[0]->inputs[index];
     QuenchTensor tensor = first->shape;
     if (run->count > 1) tensor.dims[0] = run->rows;
-    Span whole;
+    Region whole;
     if (run->count == 1 && first->pieces.count == 1 && plan_reaches(instance, first->pieces.items[0])) {
         whole = first->pieces.items[0];
     } else {
@@ -161,7 +161,7 @@ static bool set_input(const Run *run, int index, Error *err) {
            runtime_failure(&error, err);
 }
 
-static bool add_output(const Instance *instance, Request *request, int index, const QuenchTensor *shape, Span *span,
+static bool add_output(const Instance *instance, Request *request, int index, const QuenchTensor *shape, Region *span,
                        Error *err) {
     TritonOutput *output;
     void *data = NULL;
@@ -179,7 +179,7 @@ static bool add_output(const Instance *instance, Request *request, int index, co
 }
 
 // A lone request's output is made before the run, if its shape is known then. *made is left empty otherwise.
-static bool set_output(const Run *run, int index, Span *made, Error *err) {
+static bool set_output(const RequestBatch *run, int index, Region *made, Error *err) {
     Instance *instance = run->instance;
     QuenchTensor shape;
     QuenchError error;
@@ -194,7 +194,7 @@ static bool set_output(const Run *run, int index, Span *made, Error *err) {
            runtime_failure(&error, err);
 }
 
-static bool compute(Run *run, Span *made, Error *err) {
+static bool compute(RequestBatch *run, Region *made, Error *err) {
     Instance *instance = run->instance;
     for (int i = 0; i < instance->input_count; i++)
         if (!set_input(run, i, err)) return false;
@@ -210,16 +210,16 @@ static bool compute(Run *run, Span *made, Error *err) {
 }
 
 // Copies a request's rows of each output, which start at `first_row`, unless the plan has written them in place.
-static bool deliver(const Run *run, Request *request, int64_t first_row, const Span *made, Error *err) {
+static bool deliver(const RequestBatch *run, Request *request, int64_t first_row, const Region *made, Error *err) {
     Instance *instance = run->instance;
     for (int i = 0; i < instance->output_count; i++) {
-        Span to = made[i];
+        Region to = made[i];
         if (!request->wants[i] || (to.data && plan_reaches(instance, to))) continue;
         QuenchTensor tensor;
         QuenchError error;
         if (!quench_get_output(instance->context, i, QUENCH_DEVICE, &tensor, &error))
             return runtime_failure(&error, err);
-        Span from = {tensor.data, quench_tensor_bytes(&tensor), instance->device};
+        Region from = {tensor.data, quench_tensor_bytes(&tensor), instance->device};
         if (run->count > 1) {
             size_t row_bytes = from.bytes / run->rows;
             from = span_part(from, first_row * row_bytes, request->rows * row_bytes);
@@ -233,7 +233,7 @@ static bool deliver(const Run *run, Request *request, int64_t first_row, const S
 }
 
 // Takes the error, which is NULL for success.
-static void answer(const Run *run, Request *request, TritonError *error) {
+static void answer(const RequestBatch *run, Request *request, TritonError *error) {
     triton_warn_of(TRITONBACKEND_ModelInstanceReportStatistics(
         run->instance->handle, request->handle, !error, run->start, run->run_start, run->run_end, nanoseconds_now()));
     if (request->response) triton_warn_of(TRITONBACKEND_ResponseSend(request->response, TRITON_LAST_RESPONSE, error));
@@ -242,7 +242,7 @@ static void answer(const Run *run, Request *request, TritonError *error) {
     request->handle = NULL;
 }
 
-static void answer_all(const Run *run, const Span *made) {
+static void answer_all(const RequestBatch *run, const Region *made) {
     Error err;
     TritonError **errors = NEW_ARRAY(run->arena, TritonError *, run->count);
     int64_t first_row = 0;
@@ -256,9 +256,9 @@ static void answer_all(const Run *run, const Span *made) {
 }
 
 // When a joined run fails, each of its requests runs alone, so that only the one at fault gets the error.
-static void serve_run(Run *run) {
+static void serve_run(RequestBatch *run) {
     Instance *instance = run->instance;
-    Span *made = NEW_ARRAY(run->arena, Span, instance->output_count);
+    Region *made = NEW_ARRAY(run->arena, Region, instance->output_count);
     Error err, ignored;
     if (compute(run, made, &err)) {
         answer_all(run, made);
@@ -268,7 +268,8 @@ static void serve_run(Run *run) {
     mover_wait(&instance->mover, &ignored);
     if (run->count == 1) answer(run, run->requests[0], triton_error(TRITON_INVALID_ARGUMENT, &err));
     for (int i = 0; run->count > 1 && i < run->count; i++)
-        serve_run(&(Run){instance, run->arena, &run->requests[i], 1, run->requests[i]->rows, .start = run->start});
+        serve_run(
+            &(RequestBatch){instance, run->arena, &run->requests[i], 1, run->requests[i]->rows, .start = run->start});
 }
 
 // Its rows are of the run's shape in every input, and each of its inputs has as many.
@@ -286,7 +287,7 @@ void instance_serve(Instance *instance, TritonRequest *const *handles, int count
     Arena arena = {0};
     Error err;
     Request *requests = NEW_ARRAY(&arena, Request, count);
-    Run run = {instance, &arena, NEW_ARRAY(&arena, Request *, count), .start = nanoseconds_now()};
+    RequestBatch run = {instance, &arena, NEW_ARRAY(&arena, Request *, count), .start = nanoseconds_now()};
     for (int i = 0; i < count; i++) {
         requests[i].handle = handles[i];
         if (!read_request(instance, &arena, &requests[i], &err))

@@ -13,7 +13,7 @@ bool mover_use_gpu(Mover *mover, int gpu, Error *err) {
     return gpu_check(&mover->gpu, result, "make a stream", err);
 }
 
-bool mover_copy(Mover *mover, Span to, Span from, Error *err) {
+bool mover_copy(Mover *mover, Region to, Region from, Error *err) {
     if (!from.bytes) return true;
     if (to.device == QUENCH_CPU && from.device == QUENCH_CPU) return memcpy(to.data, from.data, from.bytes);
     if (!mover_use_gpu(mover, MAX(to.device, from.device), err)) return false;
@@ -32,7 +32,7 @@ bool mover_wait(Mover *mover, Error *err) {
 }
 
 // It grows by doubling, as releasing a GPU's memory stalls every stream.
-bool mover_reserve(Mover *mover, Span *held, size_t bytes, Error *err) {
+bool mover_reserve(Mover *mover, Region *held, size_t bytes, Error *err) {
     if (held->data && bytes <= held->bytes) return true;
     bytes = MAX(MAX(bytes, 1), 2 * held->bytes);
     mover_release(mover, held);
@@ -50,7 +50,7 @@ bool mover_reserve(Mover *mover, Span *held, size_t bytes, Error *err) {
     return true;
 }
 
-void mover_release(Mover *mover, Span *held) {
+void mover_release(Mover *mover, Region *held) {
     if (held->device == QUENCH_CPU) {
         free(held->data);
     } else if (held->data) {
@@ -58,7 +58,7 @@ void mover_release(Mover *mover, Span *held) {
         mover->gpu.release((CuAddress)held->data);
         gpu_leave(visit);
     }
-    *held = (Span){.device = held->device};
+    *held = (Region){.device = held->device};
 }
 
 void mover_close(Mover *mover) {

@@ -39,15 +39,15 @@ static int least_quota(Arena *arena, const char *root, char *group, bool unified
     }
 }
 
-typedef struct Search {
+typedef struct QuotaSearch {
     Arena arena;
     const char *root;
     int least;
-} Search;
+} QuotaSearch;
 
 // A line of the list is NUMBER:CONTROLLER,..:GROUP, with no controllers for the unified hierarchy.
 static bool search_groups(void *context, Error *err) {
-    Search *search = context;
+    QuotaSearch *search = context;
     Arena *arena = &search->arena;
     (void)err;
     for (char *lines = start_of_file(arena, search->root, "proc/self/cgroup"), *line; (line = strsep(&lines, "\n"));) {
@@ -62,7 +62,7 @@ static bool search_groups(void *context, Error *err) {
 
 // A process with no memory to find out gets one thread.
 int cpu_quota(const char *root) {
-    Search search = {.root = root, .least = INT_MAX};
+    QuotaSearch search = {.root = root, .least = INT_MAX};
     bool searched = attempt(&search.arena, search_groups, &search, &(Error){0});
     arena_free(&search.arena);
     return searched ? search.least : 1;

@@ -113,7 +113,9 @@ const char *folder_make_temporary(Arena *arena, const char *parent, Error *err) 
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
+    (void)status;
+    (void)kind;
+    (void)place;
     return remove(path);
 }
 

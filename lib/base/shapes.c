@@ -68,7 +68,10 @@ static bool parse_entry(char *entry, NamedShape *shape, Error *err) {
     *colon = 0;
     char *name = trim(entry);
     size_t length = strlen(name);
-    if (length >= 2 && (*name == '\'' || *name == '"') && name[length - 1] == *name) name[length - 1] = 0, name++;
+    if (length >= 2 && (*name == '\'' || *name == '"') && name[length - 1] == *name) {
+        name[length - 1] = 0;
+        name++;
+    }
     shape->name = name;
     return parse_dims(trim(colon + 1), shape, err) || error_context(err, "the shape of \"%s\"", name);
 }

@@ -71,7 +71,10 @@ void help_print(Arena *arena, const Tool *tool, const Option *options) {
         if (option->kind == OPTION_IGNORED) text_printf(&foreign, " --%s", option->name);
         if (is_foreign(option)) continue;
         int column = printf("  %s", option_heading(arena, option));
-        if (column > HELP_COLUMN - 2) putchar('\n'), column = 0;
+        if (column > HELP_COLUMN - 2) {
+            putchar('\n');
+            column = 0;
+        }
         printf("%*s", HELP_COLUMN - column, "");
         print_wrapped(option_description(arena, option), HELP_COLUMN);
     }
@@ -87,9 +90,10 @@ void help_print(Arena *arena, const Tool *tool, const Option *options) {
 static void print_roff(const char *request, const char *text) {
     printf("%s\n\\&", request);
     for (; *text; text++) {
-        if (*text == '\n')
-            printf(text[1] == '\n' ? "\n.PP\n\\&" : "\n\\&"), text += text[1] == '\n';
-        else if (strchr("-\\'", *text))
+        if (*text == '\n') {
+            printf(text[1] == '\n' ? "\n.PP\n\\&" : "\n\\&");
+            text += text[1] == '\n';
+        } else if (strchr("-\\'", *text))
             printf("%s", *text == '-' ? "\\-" : *text == '\\' ? "\\e" : "\\(aq");
         else
             putchar(*text);

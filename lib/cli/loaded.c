@@ -46,22 +46,22 @@ Tensor *job_made_inputs(Job *job, const RunSettings *settings, const InputSpecs 
     return samples_load_raw(job->arena, inputs, settings->raw_inputs, tensors, err) ? tensors : NULL;
 }
 
-typedef struct Run {
+typedef struct PlanRun {
     Job *job;
     Context *context;
     Results *results;
     Tensor *outputs;
     int64_t inferences;
-} Run;
+} PlanRun;
 
-static bool run_one(Run *run, const Sample *sample, Error *err) {
+static bool run_one(PlanRun *run, const Sample *sample, Error *err) {
     if (!context_run(run->context, sample->tensors, run->outputs, err)) return error_context(err, "%s", sample->label);
     run->inferences++;
     progress_advance(run->job->progress, 1);
     return results_add(run->results, sample, run->outputs, err);
 }
 
-static bool run_stream(Run *run, const SampleOptions *options, const InputSpecs *inputs, Error *err) {
+static bool run_stream(PlanRun *run, const SampleOptions *options, const InputSpecs *inputs, Error *err) {
     Samples *samples = samples_open(options, inputs, err);
     const Sample *sample;
     bool running = samples;
@@ -71,7 +71,8 @@ static bool run_stream(Run *run, const SampleOptions *options, const InputSpecs 
     return running;
 }
 
-static bool run_all(Run *run, const RunSettings *settings, const char *shapes, const InputSpecs *inputs, Error *err) {
+static bool run_all(PlanRun *run, const RunSettings *settings, const char *shapes, const InputSpecs *inputs,
+                    Error *err) {
     SampleOptions options = job_sample_options(run->job, settings);
     if (shapes || settings->raw_inputs || !inputs->count) {
         Sample sample = {"the inputs", job_made_inputs(run->job, settings, inputs, shapes, err), 1, 0};
@@ -87,7 +88,7 @@ static bool run_loaded(Job *job, const RunSettings *settings, const char *shapes
                        Output *output, Error *err) {
     Strings names = {0};
     LIST_EACH (port, loaded->program->outputs) LIST_PUSH(job->arena, names, port->name);
-    Run run = {.job = job, .outputs = NEW_ARRAY(job->arena, Tensor, names.count)};
+    PlanRun run = {.job = job, .outputs = NEW_ARRAY(job->arena, Tensor, names.count)};
     bool done = (run.context = context_open(loaded->engine, err)) &&
                 (run.results = results_open(job->arena, &names, err)) &&
                 run_all(&run, settings, shapes, &loaded->inputs, err) && results_write(run.results, output, err);

@@ -61,14 +61,14 @@ void cache_write(const char *folder, const char *key, const void *data, size_t b
     arena_free(&arena);
 }
 
-typedef struct Entry {
+typedef struct CacheFile {
     const char *name;
     time_t last_use;
     off_t bytes;
-} Entry;
+} CacheFile;
 
 static int latest_first(const void *left, const void *right) {
-    const Entry *a = left, *b = right;
+    const CacheFile *a = left, *b = right;
     return (a->last_use < b->last_use) - (a->last_use > b->last_use);
 }
 
@@ -77,14 +77,14 @@ static bool is_key(const char *name) { return strspn(name, "0123456789abcdef") =
 void cache_trim_entries(const char *path, int64_t most_bytes) {
     Arena arena = {0};
     DIR *listing = opendir(path);
-    LIST(Entry) entries = {0};
+    LIST(CacheFile) entries = {0};
     struct stat status;
     for (const struct dirent *file; listing && (file = readdir(listing));)
         if (is_key(file->d_name) && fstatat(dirfd(listing), file->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
             LIST_PUSH(&arena, entries,
-                      (Entry){arena_printf(&arena, "%s", file->d_name), MAX(status.st_atime, status.st_mtime),
-                              status.st_size});
-    if (entries.count) qsort(entries.items, entries.count, sizeof(Entry), latest_first);
+                      (CacheFile){arena_printf(&arena, "%s", file->d_name), MAX(status.st_atime, status.st_mtime),
+                                  status.st_size});
+    if (entries.count) qsort(entries.items, entries.count, sizeof(CacheFile), latest_first);
     off_t bytes = 0;
     LIST_EACH (entry, entries)
         if ((bytes += entry->bytes) > most_bytes && entry > entries.items) unlinkat(dirfd(listing), entry->name, 0);

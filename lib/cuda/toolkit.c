@@ -15,16 +15,16 @@
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
 
-typedef struct Search {
+typedef struct LibrarySearch {
     Arena *arena;
     Strings folders; // each ends with a slash, but "" for the loader's path
     int oldest;
     void *library; // the best so far
     int version;
-} Search;
+} LibrarySearch;
 
 // The pattern follows a folder, whose own name is none. Higher numbers come first.
-static void add_matches(Search *search, const char *folder, const char *pattern) {
+static void add_matches(LibrarySearch *search, const char *folder, const char *pattern) {
     Text text = {.arena = search->arena};
     for (const char *c = folder; *c; c++) text_printf(&text, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
     text_printf(&text, "/%s/", pattern);
@@ -35,24 +35,25 @@ static void add_matches(Search *search, const char *folder, const char *pattern)
     globfree(&found);
 }
 
-static void add_packages(Search *search, const char *folder) { add_matches(search, folder, "nvidia/cu*/lib"); }
+static void add_packages(LibrarySearch *search, const char *folder) { add_matches(search, folder, "nvidia/cu*/lib"); }
 
-static void add_prefix(Search *search, const char *prefix) {
+static void add_prefix(LibrarySearch *search, const char *prefix) {
     add_matches(search, prefix, "lib/python3*/*-packages/nvidia/cu*/lib");
 }
 
-static void add_beside_programs(Search *search, const char *folder) {
+static void add_beside_programs(LibrarySearch *search, const char *folder) {
     add_prefix(search, arena_printf(search->arena, "%s/..", folder));
 }
 
-static void add_each(Search *search, const char *variable, void (*add)(Search *search, const char *folder)) {
+static void add_each(LibrarySearch *search, const char *variable,
+                     void (*add)(LibrarySearch *search, const char *folder)) {
     char *list = arena_printf(search->arena, "%s", getenv(variable) ?: "");
     for (const char *folder; (folder = strsep(&list, ":"));)
         if (*folder) add(search, folder);
 }
 
 // When pip has installed Quench itself.
-static void add_own_packages(Search *search) {
+static void add_own_packages(LibrarySearch *search) {
     static const char ending[] = "-packages/";
     Dl_info self;
     const char *paths[] = {dladdr((void *)nvrtc_find, &self) ? self.dli_fname : "", "/proc/self/exe"};
@@ -64,7 +65,7 @@ static void add_own_packages(Search *search) {
     }
 }
 
-static void list_folders(Search *search) {
+static void list_folders(LibrarySearch *search) {
     const char *home = getenv("CUDA_HOME"), *conda = getenv("CONDA_PREFIX"), *user = getenv("HOME");
     LIST_PUSH(search->arena, search->folders, "");
     LIST_PUSH(search->arena, search->folders, arena_printf(search->arena, "%s/lib64/", home ?: CUDA_HOME));
@@ -78,7 +79,7 @@ static void list_folders(Search *search) {
 }
 
 // NVRTC opens a second library by name alone, which the loader finds outside its path only if it is already loaded.
-static void load_builtins(Search *search, const char *path, int version) {
+static void load_builtins(LibrarySearch *search, const char *path, int version) {
     if (!strchr(path, '/')) return;
     const char *builtins = arena_printf(search->arena, "%s/libnvrtc-builtins.so.%d.%d",
                                         path_folder(search->arena, path), cuda_major(version), cuda_minor(version));
@@ -87,7 +88,7 @@ static void load_builtins(Search *search, const char *path, int version) {
 }
 
 // Returns whether the search is over.
-static bool try_library(Search *search, const char *path) {
+static bool try_library(LibrarySearch *search, const char *path) {
     int (*read_version)(int *, int *), major, minor;
     void *library = dlopen(path, RTLD_LAZY | RTLD_NODELETE);
     if (!library) return false;
@@ -101,7 +102,7 @@ static bool try_library(Search *search, const char *path) {
     return version >= search->oldest;
 }
 
-static bool try_majors(Search *search, int highest, int lowest) {
+static bool try_majors(LibrarySearch *search, int highest, int lowest) {
     LIST_EACH (folder, search->folders)
         for (int major = highest; major >= lowest; major--)
             if (try_library(search, arena_printf(search->arena, "%slibnvrtc.so.%d", *folder, major))) return true;
@@ -119,7 +120,7 @@ static bool report_none(int major, Error *err) {
                       major == OLDEST_MAJOR ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
 }
 
-static bool take_choice(Search *search, const char *choice, Error *err) {
+static bool take_choice(LibrarySearch *search, const char *choice, Error *err) {
     char *end;
     long major = strtol(choice, &end, 10);
     if (strchr(choice, '/')) {
@@ -136,7 +137,7 @@ static bool take_choice(Search *search, const char *choice, Error *err) {
 }
 
 void *nvrtc_find(Arena *arena, NvrtcWish wish, int *version, Error *err) {
-    Search search = {arena, .oldest = wish.oldest};
+    LibrarySearch search = {arena, .oldest = wish.oldest};
     const char *choice = wish.choice ?: getenv("QUENCH_NVRTC");
     list_folders(&search);
     if (choice && *choice) {

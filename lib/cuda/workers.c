@@ -11,24 +11,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-typedef struct Worker {
+typedef struct WorkerProcess {
     pid_t process;
     int file;
-} Worker;
+} WorkerProcess;
 
 struct Workers {
     int count;
     Work *job;
     void *context;
     int *next; // shared, or NULL
-    LIST(Worker) all;
+    LIST(WorkerProcess) all;
 };
 
 // It is followed by the job's bytes, or by its Error.
-typedef struct Record {
+typedef struct JobHeader {
     int number, failed;
     size_t bytes;
-} Record;
+} JobHeader;
 
 static _Noreturn void work(const Workers *workers, int file) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -37,7 +37,7 @@ static _Noreturn void work(const Workers *workers, int file) {
         Error err = {0};
         size_t bytes = 0;
         const void *data = workers->job(workers->context, number, &arena, &bytes, &err);
-        Record record = {number, !data, data ? bytes : sizeof err};
+        JobHeader record = {number, !data, data ? bytes : sizeof err};
         struct iovec parts[] = {{&record, sizeof record}, {data ? (void *)data : &err, record.bytes}};
         if (writev(file, parts, COUNT_OF(parts)) < 0 || !data)
             __atomic_store_n(workers->next, workers->count, __ATOMIC_RELAXED);
@@ -59,13 +59,13 @@ Workers *workers_start(Arena *arena, int count, Work *job, void *context) {
         if (process == 0) work(workers, file);
         if (process < 0 && file >= 0) close(file);
         if (process < 0) break;
-        LIST_PUSH(arena, workers->all, (Worker){process, file});
+        LIST_PUSH(arena, workers->all, (WorkerProcess){process, file});
     }
     return workers;
 }
 
 static bool read_results(int file, Arena *arena, WorkResult *results, Error *err) {
-    Record record;
+    JobHeader record;
     for (off_t at = 0; pread(file, &record, sizeof record, at) == sizeof record; at += (off_t)record.bytes) {
         void *data = record.failed ? err : arena_alloc(arena, record.bytes);
         at += sizeof record;

@@ -102,7 +102,10 @@ static void read_png_bytes(png_structp png, png_bytep out, size_t bytes) {
 }
 
 static void fail_png(png_structp png, const char *cause) { fail(png_get_error_ptr(png), cause); }
-static void warn_png(png_structp png, const char *cause) { (void)png, (void)cause; }
+static void warn_png(png_structp png, const char *cause) {
+    (void)png;
+    (void)cause;
+}
 
 static void read_png(Decoder *decoder, png_structp png, png_infop info) {
     png_set_read_fn(png, decoder, read_png_bytes);

@@ -40,13 +40,16 @@ static void integer_range(const InputSpecs *inputs, const Tensor *tensors, const
     *low = 0;
     if (input->index_limit && !name_has(input, "mask"))
         *end = input->index_limit;
-    else if (name_has(input, "len") && input->rank <= 1)
-        *low = sequence_length(inputs, tensors), *end = *low + 1;
-    else if (name_has(input, "mask") || !input->rank)
-        *low = 1, *end = 2;
-    else if (input->type == TYPE_U8 || input->type == TYPE_I8)
-        *low = (int64_t)dtype_info(input->type)->lowest, *end = *low + 256;
-    else
+    else if (name_has(input, "len") && input->rank <= 1) {
+        *low = sequence_length(inputs, tensors);
+        *end = *low + 1;
+    } else if (name_has(input, "mask") || !input->rank) {
+        *low = 1;
+        *end = 2;
+    } else if (input->type == TYPE_U8 || input->type == TYPE_I8) {
+        *low = (int64_t)dtype_info(input->type)->lowest;
+        *end = *low + 256;
+    } else
         *end = name_has(input, "type") ? 1 : name_has(input, "ids") || name_has(input, "token") ? USUAL_ID_LIMIT : 2;
     *end = (int64_t)MIN((double)*end, dtype_info(input->type)->highest + 1);
     *low = MIN(*low, *end - 1);

@@ -46,7 +46,10 @@ static la_ssize_t read_source(struct archive *archive, void *context, const void
 static la_int64_t seek_source(struct archive *archive, void *context, la_int64_t offset, int whence) {
     Unpacker *unpacker = context;
     (void)archive;
-    if (whence == SEEK_CUR) offset += unpacker->position, whence = SEEK_SET;
+    if (whence == SEEK_CUR) {
+        offset += unpacker->position;
+        whence = SEEK_SET;
+    }
     if (fseeko(unpacker->source, offset, whence)) return ARCHIVE_FATAL;
     return unpacker->position = ftello(unpacker->source);
 }

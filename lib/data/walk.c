@@ -107,7 +107,10 @@ FileWalk *walk_open(const char *path, const char *name, Error *err) {
         walk_close(walk);
         return NULL;
     }
-    if (name) level->entry.label = name, level->entry.kind = kind_by_name(name);
+    if (name) {
+        level->entry.label = name;
+        level->entry.kind = kind_by_name(name);
+    }
     if (level->entry.stream && !level->entry.kind) level->entry.kind = kind_by_content(level->entry.stream);
     return walk;
 }

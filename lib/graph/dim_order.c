@@ -22,26 +22,26 @@ static Dim outermost_atom(Dim a) {
 }
 
 // The claim rest + cofactor * atom >= 0.
-typedef struct Claim {
+typedef struct Inequality {
     Dim atom, cofactor, rest;
     bool rising, falling; // with the atom, where that is known
-} Claim;
+} Inequality;
 
-static bool holds_at(const Claim *claim, Dim value, int *steps) {
+static bool holds_at(const Inequality *claim, Dim value, int *steps) {
     return prove(dim_add(claim->rest, dim_mul(claim->cofactor, value)), steps);
 }
 
 // The claim is linear in the atom, so it holds between two values if it holds at both.
-static bool holds_between(const Claim *claim, Dim low, Dim high, int *steps) {
+static bool holds_between(const Inequality *claim, Dim low, Dim high, int *steps) {
     return (claim->falling || (low && holds_at(claim, low, steps))) &&
            (claim->rising || (high && holds_at(claim, high, steps)));
 }
 
 // For q = x / c, c * q lies from x - c + 1 to x; and a whole number n is not negative if c * n + c - 1 is not.
-static bool holds_for_quotient(const Claim *claim, int *steps) {
+static bool holds_for_quotient(const Inequality *claim, int *steps) {
     Dim x = claim->atom->operands[0], c = claim->atom->operands[1], below = dim_addi(c, -1);
     if (c->low < 0) return false;
-    Claim scaled = *claim;
+    Inequality scaled = *claim;
     for (int sign = -1; sign <= 1; sign += 2)
         if (claim->cofactor == dim_muli(c, sign)) { // a remainder
             scaled.cofactor = dim_int(c->pool, sign);
@@ -51,7 +51,7 @@ static bool holds_for_quotient(const Claim *claim, int *steps) {
     return holds_between(&scaled, dim_sub(x, below), x, steps);
 }
 
-static bool holds_for_extreme(const Claim *claim, int *steps) {
+static bool holds_for_extreme(const Inequality *claim, int *steps) {
     bool either = claim->atom->kind == DIM_MAX ? claim->rising : claim->falling;
     bool first = holds_at(claim, claim->atom->operands[0], steps);
     return first == either ? first : holds_at(claim, claim->atom->operands[1], steps);
@@ -60,7 +60,7 @@ static bool holds_for_extreme(const Claim *claim, int *steps) {
 static bool prove(Dim a, int *steps) {
     if (a->low >= 0) return true;
     if (a->high < 0 || --*steps < 0) return false;
-    Claim claim = {.atom = outermost_atom(a)};
+    Inequality claim = {.atom = outermost_atom(a)};
     if (!dim_split(a, claim.atom, &claim.cofactor, &claim.rest)) return false;
     claim.rising = prove(claim.cofactor, steps);
     claim.falling = !claim.rising && prove(dim_muli(claim.cofactor, -1), steps);

@@ -4,9 +4,9 @@
 #include <limits.h>
 
 typedef __int128 Wide;
-typedef struct Range {
+typedef struct WideRange {
     Wide low, high;
-} Range;
+} WideRange;
 
 int64_t rounded_down(int64_t a, int64_t b) {
     if (b == 0) return 0;
@@ -14,44 +14,47 @@ int64_t rounded_down(int64_t a, int64_t b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
-static Range range_of(Dim a) { return (Range){a->low, a->high}; }
+static WideRange range_of(Dim a) { return (WideRange){a->low, a->high}; }
 
 // A bound past the limits of int64 is as good as none. Holding it at them keeps every product within 128 bits.
 static Wide limit(Wide bound) { return MAX((Wide)INT64_MIN, MIN((Wide)INT64_MAX, bound)); }
 
-static Range range_product(Range a, Range b) {
+static WideRange range_product(WideRange a, WideRange b) {
     Wide p = a.low * b.low, q = a.low * b.high, r = a.high * b.low, s = a.high * b.high;
-    return (Range){limit(MIN(MIN(p, q), MIN(r, s))), limit(MAX(MAX(p, q), MAX(r, s)))};
+    return (WideRange){limit(MIN(MIN(p, q), MIN(r, s))), limit(MAX(MAX(p, q), MAX(r, s)))};
 }
 
 static Wide add_bounds(Wide a, Wide b, Wide none) { return a == none || b == none ? none : limit(a + b); }
 
-static Range range_quotient(Dim a, Dim b) {
-    if (b->low < 0) return (Range){INT64_MIN, INT64_MAX};
+static WideRange range_quotient(Dim a, Dim b) {
+    if (b->low < 0) return (WideRange){INT64_MIN, INT64_MAX};
     int64_t least = MAX(b->low, 1), most = MAX(b->high, 1);
-    return (Range){a->low == INT64_MIN ? INT64_MIN : rounded_down(a->low, a->low < 0 ? least : most),
-                   a->high == INT64_MAX ? INT64_MAX : rounded_down(a->high, a->high < 0 ? most : least)};
+    return (WideRange){a->low == INT64_MIN ? INT64_MIN : rounded_down(a->low, a->low < 0 ? least : most),
+                       a->high == INT64_MAX ? INT64_MAX : rounded_down(a->high, a->high < 0 ? most : least)};
 }
 
-static Range bound(Dim a) {
-    Range range = {a->value, a->value};
+static WideRange bound(Dim a) {
+    WideRange range = {a->value, a->value};
     const Dim *operands = a->operands;
     switch (a->kind) {
     case DIM_CONSTANT: return range;
     case DIM_SYMBOL: return range_of(a);
-    case DIM_AXIS: return (Range){0, MAX(a->extent->high, 1) - 1};
+    case DIM_AXIS: return (WideRange){0, MAX(a->extent->high, 1) - 1};
     case DIM_DIV: return range_quotient(operands[0], operands[1]);
-    case DIM_MIN: return (Range){MIN(operands[0]->low, operands[1]->low), MIN(operands[0]->high, operands[1]->high)};
-    case DIM_MAX: return (Range){MAX(operands[0]->low, operands[1]->low), MAX(operands[0]->high, operands[1]->high)};
+    case DIM_MIN:
+        return (WideRange){MIN(operands[0]->low, operands[1]->low), MIN(operands[0]->high, operands[1]->high)};
+    case DIM_MAX:
+        return (WideRange){MAX(operands[0]->low, operands[1]->low), MAX(operands[0]->high, operands[1]->high)};
     case DIM_PRODUCT:
-        range = (Range){1, 1};
+        range = (WideRange){1, 1};
         for (int i = 0; i < a->count; i++) range = range_product(range, range_of(operands[i]));
         return range;
     case DIM_SUM:
         for (int i = 0; i < a->count; i++) {
-            Range term = range_product(range_of(operands[i]), (Range){a->coefficients[i], a->coefficients[i]});
+            WideRange term = range_product(range_of(operands[i]), (WideRange){a->coefficients[i], a->coefficients[i]});
             if (term.low == -INT64_MAX) term.low = INT64_MIN;
-            range = (Range){add_bounds(range.low, term.low, INT64_MIN), add_bounds(range.high, term.high, INT64_MAX)};
+            range =
+                (WideRange){add_bounds(range.low, term.low, INT64_MIN), add_bounds(range.high, term.high, INT64_MAX)};
         }
     }
     return range;
@@ -115,11 +118,12 @@ static DimRecord *add_node(DimPool *pool, const struct DimNode *description) {
         node->height = MAX(node->height, node->operands[i]->height + 1);
         node->axes |= node->operands[i]->axes;
         if (node->operands[i]->axes)
-            node->depth = MAX(node->depth, node->operands[i]->depth + (node->kind < DIM_PRODUCT));
+            node->depth =
+                MAX(node->depth, node->operands[i]->depth + (node->kind != DIM_PRODUCT && node->kind != DIM_SUM));
         record->lowest_symbol = MIN(record->lowest_symbol, dim_record(node->operands[i])->lowest_symbol);
         record->highest_symbol = MAX(record->highest_symbol, dim_record(node->operands[i])->highest_symbol);
     }
-    Range range = bound(node);
+    WideRange range = bound(node);
     node->low = (int64_t)range.low;
     node->high = (int64_t)range.high;
     LIST_PUSH(pool->arena, pool->typical, dim_apply(node, pool->typical.items));

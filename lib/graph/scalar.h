@@ -78,11 +78,23 @@ typedef struct ScalarInfo {
 
 const ScalarInfo *scalar_info(Scalar op);
 static inline Class class_of(DType type) { return dtype_info(type)->class; }
-static inline bool scalar_compares(Scalar op) { return op >= SCALAR_EQUAL && op <= SCALAR_AT_MOST; }
-static inline bool scalar_is_costly(Scalar op) {
-    return (op >= SCALAR_SQRT && op <= SCALAR_GELU) || op == SCALAR_DIV || op == SCALAR_REM || op == SCALAR_POW;
+static inline bool scalar_compares(Scalar op) {
+    return op == SCALAR_EQUAL || op == SCALAR_LESS || op == SCALAR_AT_MOST;
 }
-static inline bool scalar_converts(Scalar op) { return op >= SCALAR_CAST; }
+static inline bool scalar_converts(Scalar op) {
+    return op == SCALAR_CAST || op == SCALAR_SATURATE || op == SCALAR_BITCAST;
+}
+static inline bool scalar_is_arithmetic(Scalar op) {
+    return op == SCALAR_ADD || op == SCALAR_SUB || op == SCALAR_MUL || op == SCALAR_DIV;
+}
+// Of one float, such as a root or a sine.
+static inline bool scalar_is_function(Scalar op) {
+    const ScalarInfo *info = scalar_info(op);
+    return info->arity == 1 && info->real && !info->integer;
+}
+static inline bool scalar_is_costly(Scalar op) {
+    return scalar_is_function(op) || op == SCALAR_DIV || op == SCALAR_REM || op == SCALAR_POW;
+}
 
 // Applies an operation to single numbers. `from` is the type of its last operand, and `to` of its result.
 Number scalar_apply(Scalar op, DType from, DType to, const Number *operands);

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <strings.h>
 
-typedef enum Kind {
+typedef enum ActivationKind {
     RELU,
     LEAKY_RELU,
     THRESHOLDED_RELU,
@@ -23,7 +23,7 @@ typedef enum Kind {
     SCALED_TANH,
     AFFINE,
     CLIP,
-} Kind;
+} ActivationKind;
 
 typedef struct Definition {
     const char *name;
@@ -73,7 +73,7 @@ static Value *shrink(Graph *g, Value *x, double limit, double bias) {
     return where(g, less(g, x, like(g, x, -limit)), plus(g, x, bias), above);
 }
 
-static Value *apply(Graph *g, Kind kind, Value *x, double a, double b) {
+static Value *apply(Graph *g, ActivationKind kind, Value *x, double a, double b) {
     switch (kind) {
     case RELU: return relu(g, x);
     case LEAKY_RELU: return below_zero(g, x, times(g, x, a));

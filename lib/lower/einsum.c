@@ -8,15 +8,15 @@
 enum { LABELS = MAX_RANK + 52 };
 typedef uint64_t Labels;
 
-typedef struct Term {
+typedef struct EinsumOperand {
     Value *x;
     int count, labels[MAX_RANK];
     Labels set, repeated;
-} Term;
+} EinsumOperand;
 
 static Labels bit(int label) { return (Labels)1 << label; }
 
-static void push_label(Graph *g, Term *term, int label) {
+static void push_label(Graph *g, EinsumOperand *term, int label) {
     if (term->count == MAX_RANK) graph_fail(g, "a term of the equation has more than %d axes, the limit", MAX_RANK);
     term->labels[term->count++] = label;
     term->repeated |= term->set & bit(label);
@@ -24,7 +24,7 @@ static void push_label(Graph *g, Term *term, int label) {
 }
 
 // Appends the labels of a set: those of `order` as it has them, or else all in their own order.
-static void push_labels(Graph *g, Term *term, Labels set, const Term *order) {
+static void push_labels(Graph *g, EinsumOperand *term, Labels set, const EinsumOperand *order) {
     for (int i = 0; i < (order ? order->count : LABELS); i++)
         if (set & bit(order ? order->labels[i] : i)) push_label(g, term, order ? order->labels[i] : i);
 }
@@ -36,8 +36,8 @@ static int count_letters(const char *text) {
 }
 
 // Reads up to the next comma or arrow, with an ellipsis standing for `elided` axes.
-static Term parse_term(Graph *g, const char **text, int elided) {
-    Term term = {0};
+static EinsumOperand parse_term(Graph *g, const char **text, int elided) {
+    EinsumOperand term = {0};
     for (; **text && **text != ',' && **text != '-'; ++*text) {
         char c = **text;
         if (!strncmp(*text, "...", 3)) {
@@ -52,19 +52,19 @@ static Term parse_term(Graph *g, const char **text, int elided) {
     return term;
 }
 
-static int axis_of(const Term *term, int label) {
+static int axis_of(const EinsumOperand *term, int label) {
     int axis = 0;
     while (term->labels[axis] != label) axis++;
     return axis;
 }
 
 // Broadcasts a term to the labels' full sizes, and takes the diagonal of any label that it repeats.
-static Term regular(Graph *g, Term term, const Dim *sizes) {
+static EinsumOperand regular(Graph *g, EinsumOperand term, const Dim *sizes) {
     Shape shape = {0};
     for (int k = 0; k < term.count; k++) push_size(g, &shape, sizes[term.labels[k]]);
     term.x = broadcast(g, term.x, shape);
     if (!term.repeated) return term;
-    Term diagonal = {0};
+    EinsumOperand diagonal = {0};
     Dim index[MAX_RANK];
     push_labels(g, &diagonal, term.set, NULL);
     shape.rank = 0;
@@ -75,8 +75,8 @@ static Term regular(Graph *g, Term term, const Dim *sizes) {
 }
 
 // The term with just the labels of `wanted`, in that order. The others are summed over.
-static Value *arrange(Graph *g, const Term *term, const Term *wanted) {
-    Term left = {0};
+static Value *arrange(Graph *g, const EinsumOperand *term, const EinsumOperand *wanted) {
+    EinsumOperand left = {0};
     unsigned summed = 0;
     for (int k = 0; k < term->count; k++) summed |= (unsigned)!(wanted->set & bit(term->labels[k])) << k;
     push_labels(g, &left, wanted->set, term);
@@ -86,8 +86,9 @@ static Value *arrange(Graph *g, const Term *term, const Term *wanted) {
 }
 
 // As [batch.., own, inner].
-static Value *as_matrices(Graph *g, const Term *term, const Term *order, Labels batch, Labels own, Labels inner) {
-    Term wanted = {0};
+static Value *as_matrices(Graph *g, const EinsumOperand *term, const EinsumOperand *order, Labels batch, Labels own,
+                          Labels inner) {
+    EinsumOperand wanted = {0};
     push_labels(g, &wanted, batch, order);
     int first = wanted.count;
     push_labels(g, &wanted, own, term);
@@ -96,10 +97,11 @@ static Value *as_matrices(Graph *g, const Term *term, const Term *order, Labels 
     return merge_axes(g, merge_axes(g, arrange(g, term, &wanted), middle, wanted.count), first, middle);
 }
 
-static Term contract(Graph *g, const Term *a, const Term *b, Labels needed, const Dim *sizes) {
+static EinsumOperand contract(Graph *g, const EinsumOperand *a, const EinsumOperand *b, Labels needed,
+                              const Dim *sizes) {
     Labels batch = a->set & b->set & needed, inner = a->set & b->set & ~needed;
     Labels rows = a->set & ~b->set & needed, columns = b->set & ~a->set & needed;
-    Term product = {0};
+    EinsumOperand product = {0};
     push_labels(g, &product, batch, a);
     push_labels(g, &product, rows, a);
     push_labels(g, &product, columns, b);
@@ -113,7 +115,7 @@ static Term contract(Graph *g, const Term *a, const Term *b, Labels needed, cons
 }
 
 // Fills the terms and the labels' sizes, and returns the output's labels.
-static Term parse_equation(Graph *g, const char *text, Values operands, Term *terms, Dim *sizes) {
+static EinsumOperand parse_equation(Graph *g, const char *text, Values operands, EinsumOperand *terms, Dim *sizes) {
     Labels seen = 0, twice = 0, elided = bit(MAX_RANK) - 1;
     for (int i = 0; i < operands.count; i++) {
         if (i && *text++ != ',') graph_fail(g, "the equation has fewer terms than its %d inputs", operands.count);
@@ -128,7 +130,7 @@ static Term parse_equation(Graph *g, const char *text, Values operands, Term *te
         twice |= (seen & terms[i].set) | terms[i].repeated;
         seen |= terms[i].set;
     }
-    Term output = {0};
+    EinsumOperand output = {0};
     if (!*text) push_labels(g, &output, seen & (elided | ~twice), NULL);
     if (!strncmp(text, "->", 2)) {
         text += 2;
@@ -140,14 +142,14 @@ static Term parse_equation(Graph *g, const char *text, Values operands, Term *te
 
 static Value *lower_einsum(Graph *g, Node *n) {
     Values operands = all_inputs(n);
-    Term *terms = NEW_ARRAY(&g->arena, Term, operands.count);
+    EinsumOperand *terms = NEW_ARRAY(&g->arena, EinsumOperand, operands.count);
     Dim sizes[LABELS] = {0};
-    Term output = parse_equation(g, onnx_string(n->proto, "equation", ""), operands, terms, sizes);
-    Term total = regular(g, terms[0], sizes);
+    EinsumOperand output = parse_equation(g, onnx_string(n->proto, "equation", ""), operands, terms, sizes);
+    EinsumOperand total = regular(g, terms[0], sizes);
     for (int i = 1; i < operands.count; i++) {
         Labels needed = output.set;
         for (int j = i + 1; j < operands.count; j++) needed |= terms[j].set;
-        Term next = regular(g, terms[i], sizes);
+        EinsumOperand next = regular(g, terms[i], sizes);
         total = contract(g, &total, &next, needed, sizes);
     }
     return arrange(g, &total, &output);

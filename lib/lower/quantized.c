@@ -51,22 +51,22 @@ static Value *lower_fp8_dequantize(Graph *g, Node *n) {
     return lower_dequantize(g, n);
 }
 
-typedef struct Quantized {
+typedef struct QuantizedOperand {
     Value *x, *scale, *zero;
-} Quantized;
+} QuantizedOperand;
 
-static Quantized quantize_by_range(Graph *g, Value *x) {
+static QuantizedOperand quantize_by_range(Graph *g, Value *x) {
     x = cast(g, x, TYPE_F32);
     unsigned all = axes_from(0, x->shape.rank);
     Value *low = minimum(g, drop_axes(g, reduce(g, SCALAR_MIN, x, all), all), like(g, x, 0));
     Value *high = maximum(g, drop_axes(g, reduce(g, SCALAR_MAX, x, all), all), like(g, x, 0));
     Value *scale = where(g, equal(g, low, high), like(g, x, 1), divide(g, subtract(g, high, low), like(g, x, 255)));
     Value *zero = saturate(g, unary(g, SCALAR_NEG, divide(g, low, scale)), TYPE_U8);
-    return (Quantized){quantize(g, x, scale, zero, TYPE_U8), scale, zero};
+    return (QuantizedOperand){quantize(g, x, scale, zero, TYPE_U8), scale, zero};
 }
 
 static Value *lower_dynamic_quantize(Graph *g, Node *n) {
-    Quantized y = quantize_by_range(g, input(n, 0));
+    QuantizedOperand y = quantize_by_range(g, input(n, 0));
     set_output(n, 1, y.scale);
     set_output(n, 2, y.zero);
     return y.x;
@@ -200,7 +200,7 @@ static Value *lower_matmul_integer_to_float(Graph *g, Node *n) {
 }
 
 static Value *lower_dynamic_quantize_matmul(Graph *g, Node *n) {
-    Quantized a = quantize_by_range(g, input(n, 0));
+    QuantizedOperand a = quantize_by_range(g, input(n, 0));
     Value *sums = integer_product(g, a.x, a.zero, input(n, 1), optional_input(n, 3));
     return scale_sums(g, sums, a.scale, input(n, 2), optional_input(n, 4));
 }

@@ -2,7 +2,7 @@
 #include "lower/families.h"
 #include "lower/repeat.h"
 
-typedef enum Kind { RNN, GRU, LSTM } Kind;
+typedef enum CellKind { RNN, GRU, LSTM } CellKind;
 
 static const struct {
     int gates, states, activation_count;
@@ -14,36 +14,36 @@ static const struct {
 };
 
 // One direction. A hidden state is [batch, hidden], and gates lie side by side on the last axis.
-typedef struct Cell {
+typedef struct RecurrentCell {
     const Node *node;
     Dim hidden;
     Value *driven;         // [steps, batch, gates]: the inputs' part of each gate, in the order of the steps
     Value *weights, *bias; // of the hidden state; the bias may be NULL
     Value *peepholes;      // or NULL
     Activation activations[3];
-} Cell;
+} RecurrentCell;
 
-typedef struct Layer {
-    Kind kind;
+typedef struct RecurrentLayer {
+    CellKind kind;
     int directions;
-    Cell cells[2];
+    RecurrentCell cells[2];
     Value *lengths; // I64 [batch, 1], or NULL
-} Layer;
+} RecurrentLayer;
 
-static Value *gates(Graph *g, const Cell *cell, Value *x, int axis, int first, int count) {
+static Value *gates(Graph *g, const RecurrentCell *cell, Value *x, int axis, int first, int count) {
     return span(g, x, axis, dim_muli(cell->hidden, first), dim_muli(cell->hidden, count));
 }
 
-static Value *gate(Graph *g, const Cell *cell, Value *x, int number) {
+static Value *gate(Graph *g, const RecurrentCell *cell, Value *x, int number) {
     return gates(g, cell, x, last_axis(x), number, 1);
 }
 
-static Value *from_hidden(Graph *g, const Cell *cell, Value *h, int first, int count) {
+static Value *from_hidden(Graph *g, const RecurrentCell *cell, Value *h, int first, int count) {
     Value *y = matmul(g, cast(g, h, cell->weights->type), gates(g, cell, cell->weights, 0, first, count));
     return add_optional(g, y, cell->bias ? gates(g, cell, cell->bias, 0, first, count) : NULL);
 }
 
-static Value *fire(Graph *g, const Cell *cell, int activation, Value *x) {
+static Value *fire(Graph *g, const RecurrentCell *cell, int activation, Value *x) {
     double limit = attr_real(cell->node, "clip", 0);
     return activate(g, &cell->activations[activation],
                     limit > 0 ? clip(g, x, like(g, x, -limit), like(g, x, limit)) : x);
@@ -53,7 +53,7 @@ static Value *blend(Graph *g, Value *share, Value *a, Value *b) {
     return add(g, multiply(g, share, a), multiply(g, subtract(g, like(g, share, 1), share), b));
 }
 
-static void step_gru(Graph *g, const Cell *cell, Value *x, Value **state) {
+static void step_gru(Graph *g, const RecurrentCell *cell, Value *x, Value **state) {
     bool reset_after = attr_int(cell->node, "linear_before_reset", 0);
     Value *h = state[0], *recurrent = from_hidden(g, cell, h, 0, reset_after ? 3 : 2);
     Value *update = fire(g, cell, 0, add(g, gate(g, cell, x, 0), gate(g, cell, recurrent, 0)));
@@ -63,12 +63,12 @@ static void step_gru(Graph *g, const Cell *cell, Value *x, Value **state) {
     state[0] = blend(g, update, h, fire(g, cell, 1, add(g, gate(g, cell, x, 2), recurrent)));
 }
 
-static Value *lstm_gate(Graph *g, const Cell *cell, Value *all, int number, Value *memory) {
+static Value *lstm_gate(Graph *g, const RecurrentCell *cell, Value *all, int number, Value *memory) {
     Value *peep = cell->peepholes ? multiply(g, gate(g, cell, cell->peepholes, number), memory) : NULL;
     return fire(g, cell, 0, add_optional(g, gate(g, cell, all, number), peep));
 }
 
-static void step_lstm(Graph *g, const Cell *cell, Value *x, Value **state) {
+static void step_lstm(Graph *g, const RecurrentCell *cell, Value *x, Value **state) {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
     Value *all = add(g, x, from_hidden(g, cell, state[0], 0, 4)), *memory = state[1];
     Value *admit = lstm_gate(g, cell, all, INPUT, memory), *candidate = fire(g, cell, 1, gate(g, cell, all, CANDIDATE));
@@ -81,11 +81,11 @@ static void step_lstm(Graph *g, const Cell *cell, Value *x, Value **state) {
 
 // Past its length, a sequence keeps its state and gives zeros.
 static void step_layer(Graph *g, Iteration *iteration) {
-    const Layer *layer = iteration->context;
+    const RecurrentLayer *layer = iteration->context;
     int states = kinds[layer->kind].states;
     Value *running = layer->lengths ? less(g, size_as(g, iteration->number, TYPE_I64), layer->lengths) : NULL;
     Value **state = iteration->carried.items;
-    for (const Cell *cell = layer->cells; cell < layer->cells + layer->directions; cell++, state += states) {
+    for (const RecurrentCell *cell = layer->cells; cell < layer->cells + layer->directions; cell++, state += states) {
         Value *old[] = {state[0], state[states - 1]}, *x = pick(g, cell->driven, 0, iteration->number);
         if (layer->kind == RNN) state[0] = fire(g, cell, 0, add(g, x, from_hidden(g, cell, state[0], 0, 1)));
         if (layer->kind == GRU) step_gru(g, cell, x, state);
@@ -96,7 +96,7 @@ static void step_layer(Graph *g, Iteration *iteration) {
 }
 
 // Alphas and betas are handed out in order to the activations that take them.
-static void read_activations(Graph *g, const Node *n, Layer *layer) {
+static void read_activations(Graph *g, const Node *n, RecurrentLayer *layer) {
     const OnnxAttribute *names = onnx_attribute(n->proto, "activations");
     size_t counts[2] = {0}, used[2] = {0}, each = (size_t)kinds[layer->kind].activation_count;
     const float *lists[] = {onnx_floats(n->proto, "activation_alpha", &counts[0]),
@@ -113,7 +113,7 @@ static void read_activations(Graph *g, const Node *n, Layer *layer) {
 }
 
 // One direction's part of an input that must be [directions, shape..]; NULL when it is omitted.
-static Value *direction_input(const Node *n, const Layer *layer, int at, int direction, Shape shape) {
+static Value *direction_input(const Node *n, const RecurrentLayer *layer, int at, int direction, Shape shape) {
     Graph *g = n->g;
     if (!optional_input(n, at)) return NULL;
     Value *x = ranked_input(n, at, shape.rank + 1, shape.rank + 1);
@@ -126,13 +126,13 @@ static bool runs_backwards(const Node *n, int direction) {
     return direction || ATTR_CHOICE(n, "direction", "forward", "reverse", "bidirectional") == 1;
 }
 
-static Value *in_step_order(const Node *n, const Layer *layer, int direction, Value *x) {
+static Value *in_step_order(const Node *n, const RecurrentLayer *layer, int direction, Value *x) {
     if (!runs_backwards(n, direction)) return x;
     return layer->lengths ? reverse_within(n->g, x, 0, 1, layer->lengths) : flip(n->g, x, 0);
 }
 
-static void read_cell(Graph *g, const Node *n, Layer *layer, int direction, Value *x) {
-    Cell *cell = &layer->cells[direction];
+static void read_cell(Graph *g, const Node *n, RecurrentLayer *layer, int direction, Value *x) {
+    RecurrentCell *cell = &layer->cells[direction];
     Dim hidden = last_size(ranked_input(n, 2, 3, 3)), width = dim_muli(hidden, kinds[layer->kind].gates);
     Value *bias = direction_input(n, layer, 3, direction, SHAPE(dim_muli(width, 2)));
     Value *peepholes = direction_input(n, layer, 7, direction, SHAPE(dim_muli(hidden, 3)));
@@ -154,8 +154,9 @@ static void read_cell(Graph *g, const Node *n, Layer *layer, int direction, Valu
 static Value *lower_recurrent(Graph *g, Node *n) {
     int batch_first = attr_flag(n, "layout", false), states = kinds[n->variant].states;
     Value *x = move_axis(g, ranked_input(n, 0, 3, 3), batch_first, 0), *outputs[3][2];
-    Layer layer = {.kind = n->variant,
-                   .directions = 1 + (ATTR_CHOICE(n, "direction", "forward", "reverse", "bidirectional") == 2)};
+    RecurrentLayer layer = {.kind = n->variant,
+                            .directions =
+                                1 + (ATTR_CHOICE(n, "direction", "forward", "reverse", "bidirectional") == 2)};
     if (optional_input(n, 4))
         layer.lengths = reshape(g, cast(g, input(n, 4), TYPE_I64), SHAPE(x->shape.dims[1], dim(g, 1)));
     read_activations(g, n, &layer);

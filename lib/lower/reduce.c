@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-typedef enum Reduction { SUM, PRODUCT, SMALLEST, LARGEST, MEAN, L1, L2, SUM_SQUARE, LOG_SUM, LOG_SUM_EXP } Reduction;
+typedef enum ReduceKind { SUM, PRODUCT, SMALLEST, LARGEST, MEAN, L1, L2, SUM_SQUARE, LOG_SUM, LOG_SUM_EXP } ReduceKind;
 
 static Value *finite_or_zero(Graph *g, Value *x) {
     return or_zero(g, less(g, unary(g, SCALAR_ABS, x), like(g, x, INFINITY)), x);
@@ -15,7 +15,7 @@ static Value *log_sum_exp(Graph *g, Value *x, unsigned axes) {
     return add(g, unary(g, SCALAR_LOG, sum(g, unary(g, SCALAR_EXP, subtract(g, x, shift)), axes)), shift);
 }
 
-static Value *reduce_by(Graph *g, Reduction kind, Value *x, unsigned axes) {
+static Value *reduce_by(Graph *g, ReduceKind kind, Value *x, unsigned axes) {
     switch (kind) {
     case SUM: return sum(g, x, axes);
     case PRODUCT: return reduce(g, SCALAR_MUL, x, axes);
@@ -31,7 +31,7 @@ static Value *reduce_by(Graph *g, Reduction kind, Value *x, unsigned axes) {
 }
 
 // An axis that may or may not be reduced becomes two, a kept and a reduced one, of which one has size 1.
-static Value *reduce_axis_set(Graph *g, Reduction kind, Value *x, const AxisSet *set) {
+static Value *reduce_axis_set(Graph *g, ReduceKind kind, Value *x, const AxisSet *set) {
     Shape split = {0}, kept = x->shape;
     Dim index[MAX_RANK];
     unsigned axes = 0;

@@ -3,14 +3,14 @@
 
 #include <limits.h>
 
-typedef struct Loop {
+typedef struct Repetition {
     Dim trips;
     Values initial;
     void (*build)(Graph *g, Iteration *iteration);
     void *context;
     int carried;        // the caller's; the rest of `initial` are stacks whose elements' sizes the body decides
     unsigned *changing; // for each of the caller's carried values, the axes that change
-} Loop;
+} Repetition;
 
 Values values_of(Graph *g, Value *const *values, int count) {
     Values list = {0};
@@ -38,14 +38,14 @@ Value *concat_padded(Graph *g, Values stacks) {
     return concat(g, padded.items, padded.count, 0);
 }
 
-static Iteration build_pass(Graph *g, const Loop *how, Dim number, Value *const *carried) {
+static Iteration build_pass(Graph *g, const Repetition *how, Dim number, Value *const *carried) {
     Iteration iteration = {how->context, number, values_of(g, carried, how->carried), .again = dim(g, 1)};
     how->build(g, &iteration);
     return iteration;
 }
 
 // Fails when whether to go on turns out to depend on data.
-static bool unroll(Graph *g, const Loop *how, Values *results) {
+static bool unroll(Graph *g, const Repetition *how, Values *results) {
     Iteration passes[MAX_UNROLLED];
     int count = 0;
     do {
@@ -61,7 +61,7 @@ static bool unroll(Graph *g, const Loop *how, Values *results) {
     return true;
 }
 
-static Block *open_body(Graph *g, const Loop *how) {
+static Block *open_body(Graph *g, const Repetition *how) {
     Block *body = block_open(g);
     for (int i = 0; i < how->initial.count; i++) {
         Shape shape = how->initial.items[i]->shape;
@@ -81,7 +81,7 @@ static bool sized_in_body(const Value *x, Dim counter) {
 }
 
 // Notes what a trial pass shows to change. True when that is news, and the body must be built again.
-static bool learn(Graph *g, Loop *how, const Iteration *iteration) {
+static bool learn(Graph *g, Repetition *how, const Iteration *iteration) {
     bool news = false, ragged = false;
     for (int i = 0; i < how->carried; i++) {
         const Shape *first = &how->initial.items[i]->shape, *next = &iteration->carried.items[i]->shape;
@@ -97,7 +97,7 @@ static bool learn(Graph *g, Loop *how, const Iteration *iteration) {
     return true;
 }
 
-static Values close_loop(Graph *g, const Loop *how, Block *body, const Iteration *iteration) {
+static Values close_loop(Graph *g, const Repetition *how, Block *body, const Iteration *iteration) {
     Values results = iteration->carried;
     for (int i = 0; i < iteration->stacked.count; i++) {
         Value *x = iteration->stacked.items[i];
@@ -117,8 +117,8 @@ Dim new_counter(Graph *g, Dim trips) {
 }
 
 Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context) {
-    Loop how = {trips,         values_of(g, initial.items, initial.count),       build, context,
-                initial.count, NEW_ARRAY(&g->arena, unsigned, initial.count + 1)};
+    Repetition how = {trips,         values_of(g, initial.items, initial.count),       build, context,
+                      initial.count, NEW_ARRAY(&g->arena, unsigned, initial.count + 1)};
     Values results;
     if (dim_is_constant(trips) && trips->value >= 1 && trips->value <= MAX_UNROLLED && unroll(g, &how, &results))
         return results;

@@ -4,12 +4,20 @@
 
 #include <math.h>
 
-typedef enum Transform { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, TF_NEAREST, CROP } Transform;
-typedef enum Rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL } Rounding;
+typedef enum CoordinateMode {
+    HALF_PIXEL,
+    SYMMETRIC,
+    PYTORCH,
+    ALIGN_CORNERS,
+    ASYMMETRIC,
+    TF_NEAREST,
+    CROP
+} CoordinateMode;
+typedef enum NearestMode { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL } NearestMode;
 
 typedef struct Resize {
-    Transform transform;
-    Rounding rounding;
+    CoordinateMode transform;
+    NearestMode rounding;
     Filter filter;
     bool antialias, exclude_outside;
     bool rounds_up_when_shrinking; // as opset 10 does
@@ -33,7 +41,7 @@ static Value *cropped_coordinates(Graph *g, const Scaling *s, Value *y) {
 }
 
 // Where each output position falls in the input.
-static Value *source_coordinates(Graph *g, Transform transform, const Scaling *s) {
+static Value *source_coordinates(Graph *g, CoordinateMode transform, const Scaling *s) {
     Value *y = count_up(g, s->to, TYPE_F32), *from = as_float(g, s->from), *to = as_float(g, s->to);
     Value *centres = divide(g, plus(g, y, 0.5), s->scale), *several = less(g, like(g, to, 1), to);
     switch (transform) {
@@ -47,7 +55,7 @@ static Value *source_coordinates(Graph *g, Transform transform, const Scaling *s
     }
 }
 
-static Value *round_coordinates(Graph *g, Value *x, Rounding rounding) {
+static Value *round_coordinates(Graph *g, Value *x, NearestMode rounding) {
     bool up = rounding == PREFER_FLOOR || rounding == CEIL;
     return unary(g, up ? SCALAR_CEIL : SCALAR_FLOOR, plus(g, x, rounding >= FLOOR ? 0 : up ? -0.5 : 0.5));
 }
@@ -126,7 +134,7 @@ static Value *scales_of(Graph *g, const Node *n, int count) {
                   : given_list(n, n->opset < 11 || n->variant ? 1 : 2, count);
 }
 
-static int read_scalings(Graph *g, const Node *n, Transform transform, Scaling *scalings) {
+static int read_scalings(Graph *g, const Node *n, CoordinateMode transform, Scaling *scalings) {
     const Shape *shape = &ranked_input(n, 0, 1, MAX_RANK)->shape;
     Sizes axes = checked_axes(g, sizes_operand(n, n->inputs.count, "axes"), shape->rank);
     Value *scales = scales_of(g, n, axes.count), *sizes = given_list(n, 3, axes.count);

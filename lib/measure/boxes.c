@@ -18,38 +18,38 @@ typedef struct Table {
     bool is_transposed;
 } Table;
 
-typedef struct Field {
+typedef struct TableColumns {
     Table table; // has no output when the field is absent
     int64_t first, count;
-} Field;
+} TableColumns;
 
 typedef enum Squash { SQUASH_NONE, SQUASH_SIGMOID, SQUASH_SOFTMAX } Squash;
 
 typedef struct Layout {
-    Field boxes, scores, objectness, labels, image;
+    TableColumns boxes, scores, objectness, labels, image;
     bool has_corners;      // x1, y1, x2, y2; else the centre and the size
     int64_t height, width; // of the image, when boxes are offsets from a grid and logarithms of sizes; else 0
     Squash squash;
     int64_t background; // a class, or -1
 } Layout;
 
-typedef struct Box {
+typedef struct Detection {
     double left, top, right, bottom, score;
     int64_t class, image;
-} Box;
+} Detection;
 
-typedef LIST(Box) Boxes;
+typedef LIST(Detection) Boxes;
 
 static int64_t rows_of(const Table *table, const Tensor *tensor) {
     return tensor_count(tensor) / MAX(1, table->images * table->width);
 }
 
-static const Tensor *side_of(const Field *field, bool got) {
+static const Tensor *side_of(const TableColumns *field, bool got) {
     return got ? field->table.output->got : field->table.output->expected;
 }
 
 // `row` counts through all images.
-static double read(const Field *field, bool got, int64_t row, int64_t column) {
+static double read(const TableColumns *field, bool got, int64_t row, int64_t column) {
     const Table *table = &field->table;
     const Tensor *tensor = side_of(field, got);
     int64_t rows = rows_of(table, tensor), at = field->first + column;
@@ -57,56 +57,56 @@ static double read(const Field *field, bool got, int64_t row, int64_t column) {
                                                        : row * table->width + at);
 }
 
-static int64_t all_rows(const Field *field, bool got) {
+static int64_t all_rows(const TableColumns *field, bool got) {
     return field->table.images * rows_of(&field->table, side_of(field, got));
 }
 
-typedef bool RowTest(const Field *field, int64_t row);
+typedef bool RowTest(const TableColumns *field, int64_t row);
 
-static double share_of(const Field *field, RowTest *test) {
+static double share_of(const TableColumns *field, RowTest *test) {
     int64_t rows = all_rows(field, false), passed = 0;
     for (int64_t row = 0; row < rows; row++) passed += test(field, row);
     return rows ? (double)passed / (double)rows : 1;
 }
 
-static bool has_corners(const Field *field, int64_t row) {
+static bool has_corners(const TableColumns *field, int64_t row) {
     return read(field, false, row, 2) >= read(field, false, row, 0) &&
            read(field, false, row, 3) >= read(field, false, row, 1);
 }
 
-static bool has_size(const Field *field, int64_t row) {
+static bool has_size(const TableColumns *field, int64_t row) {
     return read(field, false, row, 2) >= 0 && read(field, false, row, 3) >= 0;
 }
 
-static bool is_whole(const Field *field, int64_t row) {
+static bool is_whole(const TableColumns *field, int64_t row) {
     return read(field, false, row, 0) == rint(read(field, false, row, 0));
 }
 
-static bool is_within_unit(const Field *field, int64_t row) {
+static bool is_within_unit(const TableColumns *field, int64_t row) {
     for (int64_t column = 0; column < field->count; column++)
         if (read(field, false, row, column) < 0 || read(field, false, row, column) > 1) return false;
     return true;
 }
 
-static int64_t best_column(const Field *field, bool got, int64_t row, int64_t skipped) {
+static int64_t best_column(const TableColumns *field, bool got, int64_t row, int64_t skipped) {
     int64_t best = skipped == 0;
     for (int64_t column = best + 1; column < field->count; column++)
         if (column != skipped && read(field, got, row, column) > read(field, got, row, best)) best = column;
     return best;
 }
 
-static bool is_negative(const Field *field, int64_t row) {
+static bool is_negative(const TableColumns *field, int64_t row) {
     return read(field, false, row, best_column(field, false, row, -1)) < 0;
 }
 
-static bool sums_to_one(const Field *field, int64_t row) {
+static bool sums_to_one(const TableColumns *field, int64_t row) {
     double total = 0;
     for (int64_t column = 0; column < field->count; column++) total += read(field, false, row, column);
     return fabs(total - 1) < 1 - most_rows;
 }
 
-static bool first_is_best(const Field *field, int64_t row) { return best_column(field, false, row, -1) == 0; }
-static bool last_is_best(const Field *field, int64_t row) {
+static bool first_is_best(const TableColumns *field, int64_t row) { return best_column(field, false, row, -1) == 0; }
+static bool last_is_best(const TableColumns *field, int64_t row) {
     return best_column(field, false, row, -1) == field->count - 1;
 }
 
@@ -128,10 +128,10 @@ static bool find_separate(const Compared *outputs, int count, const Compared *bo
             tensor_span(tensor, 0, shape->rank - 1) != tensor_span(shape, 0, shape->rank - 1))
             continue;
         int64_t width = is_column ? 1 : tensor->dims[tensor->rank - 1];
-        Field field = {{other, layout->boxes.table.images, width, false}, 0, width};
+        TableColumns field = {{other, layout->boxes.table.images, width, false}, 0, width};
         bool are_labels = other->is_label || !dtype_is_float(tensor->type) ||
                           (width == 1 && layout->scores.count && share_of(&field, is_whole) == 1);
-        Field *kind = are_labels ? &layout->labels : &layout->scores;
+        TableColumns *kind = are_labels ? &layout->labels : &layout->scores;
         if (!kind->count) *kind = field;
     }
     return layout->scores.count;
@@ -146,7 +146,7 @@ static bool find_joined(const Compared *output, Layout *layout) {
     Table table = table_of(output, is_list ? output->list_axis == tensor->rank - 1 : before > 4 && before < last);
     if (table.width <= 4) return false;
     *layout = (Layout){.boxes = {table, 0, 4}, .scores = {table, 4, table.width - 4}};
-    Field lead = {table, 0, 1}, fifth = {table, 4, 1}, sixth = {table, 5, 1};
+    TableColumns lead = {table, 0, 1}, fifth = {table, 4, 1}, sixth = {table, 5, 1};
     if (table.width == 7 && share_of(&lead, is_whole) == 1 && share_of(&sixth, is_whole) == 1)
         *layout = (Layout){.image = lead, .boxes = {table, 1, 4}, .labels = sixth, .scores = {table, 6, 1}};
     else if (table.width == 6 && share_of(&sixth, is_whole) == 1)
@@ -172,7 +172,7 @@ static int64_t grid_cell(const Layout *layout, int64_t row, double *x, double *y
 }
 
 static void read_conventions(Layout *layout, const Tensor *inputs, int input_count) {
-    const Field *scores = &layout->scores;
+    const TableColumns *scores = &layout->scores;
     layout->has_corners = share_of(&layout->boxes, has_corners) >= most_rows;
     bool needs_decoding = !layout->has_corners && share_of(&layout->boxes, has_size) < 1;
     for (const Tensor *input = inputs; needs_decoding && !layout->width && input < inputs + input_count; input++) {
@@ -190,7 +190,7 @@ static void read_conventions(Layout *layout, const Tensor *inputs, int input_cou
                                                                                             : scores->count - 1;
 }
 
-static double squashed(const Layout *layout, const Field *field, bool got, int64_t row, int64_t column) {
+static double squashed(const Layout *layout, const TableColumns *field, bool got, int64_t row, int64_t column) {
     double score = read(field, got, row, column), total = 0;
     if (layout->squash == SQUASH_NONE) return score;
     if (layout->squash == SQUASH_SIGMOID || field->count == 1) return 1 / (1 + exp(-score));
@@ -198,7 +198,7 @@ static double squashed(const Layout *layout, const Field *field, bool got, int64
     return 1 / total;
 }
 
-static Box read_box(const Layout *layout, bool got, int64_t row) {
+static Detection read_box(const Layout *layout, bool got, int64_t row) {
     int64_t rows = all_rows(&layout->boxes, got) / layout->boxes.table.images;
     int64_t best = best_column(&layout->scores, got, row, layout->background);
     double v[4], x = 0, y = 0;
@@ -210,10 +210,10 @@ static Box read_box(const Layout *layout, bool got, int64_t row) {
         v[2] = exp(v[2]) * stride;
         v[3] = exp(v[3]) * stride;
     }
-    Box box =
+    Detection box =
         layout->has_corners
-            ? (Box){.left = v[0], .top = v[1], .right = v[2], .bottom = v[3]}
-            : (Box){
+            ? (Detection){.left = v[0], .top = v[1], .right = v[2], .bottom = v[3]}
+            : (Detection){
                   .left = v[0] - v[2] / 2, .top = v[1] - v[3] / 2, .right = v[0] + v[2] / 2, .bottom = v[1] + v[3] / 2};
     box.score = squashed(layout, &layout->scores, got, row, best);
     if (layout->objectness.count) box.score *= squashed(layout, &layout->objectness, got, row, 0);
@@ -222,7 +222,7 @@ static Box read_box(const Layout *layout, bool got, int64_t row) {
     return box;
 }
 
-static bool overlaps(const Box *a, const Box *b) {
+static bool overlaps(const Detection *a, const Detection *b) {
     double across = fmin(a->right, b->right) - fmax(a->left, b->left);
     double down = fmin(a->bottom, b->bottom) - fmax(a->top, b->top);
     double both = fmax(across, 0) * fmax(down, 0);
@@ -230,24 +230,24 @@ static bool overlaps(const Box *a, const Box *b) {
     return a->class == b->class && a->image == b->image && both >= same_object * either;
 }
 
-static bool has_match(const Boxes *boxes, const Box *box) {
+static bool has_match(const Boxes *boxes, const Detection *box) {
     LIST_EACH (other, *boxes)
         if (overlaps(box, other)) return true;
     return false;
 }
 
 static int by_falling_score(const void *first, const void *second) {
-    const Box *a = first, *b = second;
+    const Detection *a = first, *b = second;
     return (a->score < b->score) - (a->score > b->score);
 }
 
 static Boxes present_boxes(Arena *arena, const Layout *layout, bool got) {
     Boxes boxes = {0};
     for (int64_t row = 0, rows = all_rows(&layout->boxes, got); row < rows; row++) {
-        Box box = read_box(layout, got, row);
+        Detection box = read_box(layout, got, row);
         if (box.score >= present) LIST_PUSH(arena, boxes, box);
     }
-    if (boxes.count) qsort(boxes.items, (size_t)boxes.count, sizeof(Box), by_falling_score);
+    if (boxes.count) qsort(boxes.items, (size_t)boxes.count, sizeof(Detection), by_falling_score);
     return boxes;
 }
 
@@ -265,7 +265,7 @@ static int count_missing(Arena *arena, const Boxes *boxes, const Boxes *others, 
 }
 
 static bool has_rows_alike(const Layout *layout) {
-    const Field *others[] = {&layout->scores, &layout->labels};
+    const TableColumns *others[] = {&layout->scores, &layout->labels};
     for (int i = 0; i < COUNT_OF(others); i++)
         if (others[i]->count && all_rows(others[i], true) != all_rows(&layout->boxes, true)) return false;
     return true;

@@ -9,18 +9,18 @@
 enum { MAX_ATTRIBUTES = 1024, MAX_SUBGRAPHS = 1024, MAX_IMPORTS = 4096 }; // each is searched from its start
 
 // A node while it is being sorted.
-typedef struct Step {
+typedef struct SortedNode {
     OnnxNode *node;
     OnnxNames reads;
     int followed; // how many of `reads`
     enum { WAITING, OPEN, PLACED } state;
-    struct Step *reader; // the one that opened it
-} Step;
+    struct SortedNode *reader; // the one that opened it
+} SortedNode;
 
-typedef struct Scope {
-    const struct Scope *outer;
+typedef struct NameScope {
+    const struct NameScope *outer;
     Map names; // to the Step that defines each, or to `given`
-} Scope;
+} NameScope;
 
 // The size of a graph or function once its calls are expanded.
 typedef struct Extent {
@@ -33,14 +33,14 @@ typedef struct Checker {
     OnnxModel *model;
     Arena arena;
     const OnnxFunction *function; // the one being checked
-    Step given;                   // stands for inputs and initializers
+    SortedNode given;             // stands for inputs and initializers
     Map extents;                  // by function
     Error *err;
 } Checker;
 
-static bool check_graph(Checker *checker, OnnxGraph *graph, const Scope *outer);
+static bool check_graph(Checker *checker, OnnxGraph *graph, const NameScope *outer);
 
-static bool define(Checker *checker, Scope *scope, const char *name, Step *step) {
+static bool define(Checker *checker, NameScope *scope, const char *name, SortedNode *step) {
     if (!*name) return error_set(checker->err, "an input or initializer has no name");
     if (!text_is_utf8(name)) return error_set(checker->err, "the name of the tensor \"%s\" is not UTF-8", name);
     void **slot = map_slot(&scope->names, name, strlen(name));
@@ -49,11 +49,11 @@ static bool define(Checker *checker, Scope *scope, const char *name, Step *step)
     return true;
 }
 
-static bool is_defined(const Scope *scope, const char *name) {
+static bool is_defined(const NameScope *scope, const char *name) {
     return scope && (map_get(&scope->names, name) || is_defined(scope->outer, name));
 }
 
-static bool check_output(Checker *checker, const Scope *scope, const char *name) {
+static bool check_output(Checker *checker, const NameScope *scope, const char *name) {
     return is_defined(scope, name) || error_set(checker->err, "nothing computes the output \"%s\"", name);
 }
 
@@ -72,7 +72,7 @@ static bool import_domain(OnnxModel *model, char *domain) {
     return true;
 }
 
-static bool check_node(Checker *checker, const Scope *scope, OnnxNode *node) {
+static bool check_node(Checker *checker, const NameScope *scope, OnnxNode *node) {
     const OnnxFunction *function = checker->function;
     if (!*node->op_type) return error_set(checker->err, "it names no operator");
     if (!text_is_utf8(node->name)) return error_set(checker->err, "its name is not UTF-8");
@@ -96,7 +96,7 @@ static bool check_node(Checker *checker, const Scope *scope, OnnxNode *node) {
 }
 
 // Places `step` after all that it depends on: a depth-first search, without recursion as chains are long.
-static bool place(Checker *checker, const Scope *scope, Step *step, OnnxNode ***next) {
+static bool place(Checker *checker, const NameScope *scope, SortedNode *step, OnnxNode ***next) {
     while (step && step->state != PLACED) {
         step->state = OPEN;
         if (step->followed == step->reads.count) {
@@ -106,7 +106,7 @@ static bool place(Checker *checker, const Scope *scope, Step *step, OnnxNode ***
             continue;
         }
         const char *name = step->reads.items[step->followed++];
-        Step *producer = map_get(&scope->names, name);
+        SortedNode *producer = map_get(&scope->names, name);
         if (!producer || producer->state == PLACED) continue;
         if (producer->state == OPEN)
             return error_set(checker->err, "node \"%s\": its input \"%s\" depends on its own output, in a cycle",
@@ -117,8 +117,8 @@ static bool place(Checker *checker, const Scope *scope, Step *step, OnnxNode ***
     return true;
 }
 
-static bool check_nodes(Checker *checker, Scope *scope, OnnxNode **nodes, size_t count) {
-    Step *steps = NEW_ARRAY(&checker->arena, Step, count);
+static bool check_nodes(Checker *checker, NameScope *scope, OnnxNode **nodes, size_t count) {
+    SortedNode *steps = NEW_ARRAY(&checker->arena, SortedNode, count);
     for (size_t i = 0; i < count; i++) {
         steps[i].node = nodes[i];
         for (size_t k = 0; k < nodes[i]->n_output; k++)
@@ -149,10 +149,10 @@ static void drop_repeated_initializers(Checker *checker, OnnxGraph *graph) {
     graph->n_initializer = kept;
 }
 
-static bool check_graph(Checker *checker, OnnxGraph *graph, const Scope *outer) {
+static bool check_graph(Checker *checker, OnnxGraph *graph, const NameScope *outer) {
     drop_repeated_initializers(checker, graph);
-    Scope scope = {outer, {.arena = &checker->arena}};
-    Step *given = &checker->given;
+    NameScope scope = {outer, {.arena = &checker->arena}};
+    SortedNode *given = &checker->given;
     for (size_t i = 0; i < graph->n_initializer; i++)
         if (!define(checker, &scope, graph->initializer[i]->name, given)) return false;
     for (size_t i = 0; i < graph->n_sparse_initializer; i++)
@@ -167,7 +167,7 @@ static bool check_graph(Checker *checker, OnnxGraph *graph, const Scope *outer) 
 }
 
 static bool check_function(Checker *checker, OnnxFunction *function) {
-    Scope scope = {NULL, {.arena = &checker->arena}};
+    NameScope scope = {NULL, {.arena = &checker->arena}};
     checker->function = function;
     if (function->n_opset_import > MAX_IMPORTS || function->n_attribute_proto > MAX_ATTRIBUTES)
         return error_set(checker->err, "more opsets than the limit of %d, or attributes than that of %d", MAX_IMPORTS,

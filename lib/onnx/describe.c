@@ -45,29 +45,29 @@ static const char *type_text(Arena *arena, const OnnxType *type) {
     return type->map_type ? "map" : "of unknown type";
 }
 
-typedef struct Tally {
+typedef struct NamedCount {
     const char *name;
     int64_t amount;
-} Tally;
+} NamedCount;
 
 typedef struct Tallies {
     Map by_name;
-    LIST(Tally *) all;
+    LIST(NamedCount *) all;
     int64_t total;
 } Tallies;
 
 static void tally(Tallies *tallies, const char *name, int64_t amount) {
     void **slot = map_slot(&tallies->by_name, name, strlen(name));
     if (!*slot) {
-        *slot = arena_copy(tallies->by_name.arena, &(Tally){name, 0}, sizeof(Tally));
+        *slot = arena_copy(tallies->by_name.arena, &(NamedCount){name, 0}, sizeof(NamedCount));
         LIST_PUSH(tallies->by_name.arena, tallies->all, *slot);
     }
-    ((Tally *)*slot)->amount += amount;
+    ((NamedCount *)*slot)->amount += amount;
     tallies->total += amount;
 }
 
 static int compare_tallies(const void *left, const void *right) {
-    const Tally *a = *(Tally *const *)left, *b = *(Tally *const *)right;
+    const NamedCount *a = *(NamedCount *const *)left, *b = *(NamedCount *const *)right;
     if (a->amount == b->amount) return strcmp(a->name, b->name);
     return a->amount < b->amount ? 1 : -1;
 }
@@ -91,7 +91,7 @@ static bool tally_tensor(void *message, void *tallies) {
 static Tallies count(Arena *arena, const OnnxModel *model, const ProtobufCMessageDescriptor *kind, OnnxVisitor *visit) {
     Tallies tallies = {.by_name.arena = arena};
     onnx_visit(model->proto, kind, visit, &tallies);
-    if (tallies.all.count) qsort(tallies.all.items, tallies.all.count, sizeof(Tally *), compare_tallies);
+    if (tallies.all.count) qsort(tallies.all.items, tallies.all.count, sizeof(NamedCount *), compare_tallies);
     return tallies;
 }
 
@@ -130,7 +130,10 @@ void describe_model(Text *text, const OnnxModel *model) {
     describe_contents(text, model);
 }
 
-static bool declare(void *info, void *declared) { return map_put(declared, ((OnnxValueInfo *)info)->name, info), true; }
+static bool declare(void *info, void *declared) {
+    map_put(declared, ((OnnxValueInfo *)info)->name, info);
+    return true;
+}
 
 TypeSource type_source(Arena *arena, const OnnxModel *model, TypeFinder *find, void *context) {
     TypeSource types = {find, context, onnx_weights(arena, model->graph), {.arena = arena}};

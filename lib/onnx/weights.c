@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Loader {
+typedef struct WeightLoader {
     OnnxModel *model;
     Arena arena;
     Map files; // Mappings, by location and by resolved path
     Error *err;
-} Loader;
+} WeightLoader;
 
 static const char *resolved(Arena *arena, const char *path) {
     char buffer[PATH_MAX];
@@ -45,24 +45,29 @@ static bool climbs(const char *location) {
     return false;
 }
 
-static const char *find_file(Loader *loader, const char *location) {
+static const char *find_file(WeightLoader *loader, const char *location) {
     Arena *arena = &loader->arena;
     const char *model_path = loader->model->path;
-    if (!model_path) return error_set(loader->err, "a model in memory cannot have external weights"), NULL;
+    if (!model_path) {
+        error_set(loader->err, "a model in memory cannot have external weights");
+        return NULL;
+    }
     if (*location != '/' && !climbs(location)) {
         const char *path = arena_printf(arena, "%s/%s", path_folder(arena, model_path), location);
         const char *target = resolved(arena, path);
         if (!target) {
             error_errno(loader->err, "its weight file %s is missing", path);
-            return error_hint(loader->err, "keep a model's weight files in its folder"), NULL;
+            error_hint(loader->err, "keep a model's weight files in its folder");
+            return NULL;
         }
         if (is_confined(arena, model_path, target)) return target;
     }
     error_set(loader->err, "its weight file \"%s\" lies outside the model's folder", location);
-    return error_hint(loader->err, "if you trust the model, move the weights beside it"), NULL;
+    error_hint(loader->err, "if you trust the model, move the weights beside it");
+    return NULL;
 }
 
-static const Mapping *map_file(Loader *loader, const char *location) {
+static const Mapping *map_file(WeightLoader *loader, const char *location) {
     Mapping *file = map_get(&loader->files, arena_printf(&loader->arena, "./%s", location));
     if (file) return file;
     const char *target = find_file(loader, location);
@@ -94,7 +99,7 @@ static bool read_number(const OnnxTensor *tensor, const char *key, int64_t *numb
     return (!errno && !*end && *number >= 0) || error_set(err, "its external %s, \"%s\", is no size", key, text);
 }
 
-static bool map_external(Loader *loader, OnnxTensor *tensor) {
+static bool map_external(WeightLoader *loader, OnnxTensor *tensor) {
     Error *err = loader->err;
     const char *location = entry(tensor, "location");
     if (!*location) return error_set(err, "its data is external but it names no file");
@@ -117,7 +122,7 @@ static bool map_external(Loader *loader, OnnxTensor *tensor) {
 }
 
 static bool load_tensor(void *message, void *context) {
-    Loader *loader = context;
+    WeightLoader *loader = context;
     OnnxTensor *tensor = message;
     if ((tensor->data_location == ONNX_EXTERNAL && !map_external(loader, tensor)) ||
         !onnx_normalize_tensor(&loader->model->arena, tensor, loader->err))
@@ -129,7 +134,7 @@ static bool load_tensor(void *message, void *context) {
 }
 
 bool onnx_load_weights(OnnxModel *model, Error *err) {
-    Loader loader = {.model = model, .files.arena = &loader.arena, .err = err};
+    WeightLoader loader = {.model = model, .files.arena = &loader.arena, .err = err};
     bool loaded = onnx_visit(model->proto, &onnx__tensor_proto__descriptor, load_tensor, &loader);
     arena_free(&loader.arena);
     return loaded;

@@ -11,14 +11,14 @@ enum {
     LENGTH_BYTES = 5,                      // lengths are written at full width, to be filled in afterwards
 };
 
-typedef struct Span {
+typedef struct WireBytes {
     const uint8_t *start, *end;
-} Span;
+} WireBytes;
 
 typedef struct Field {
     uint64_t number;
     int wire_type;
-    Span tag, payload;
+    WireBytes tag, payload;
 } Field;
 
 typedef struct Outline {
@@ -29,9 +29,9 @@ typedef struct Outline {
     Error *err;
 } Outline;
 
-static size_t span_bytes(Span span) { return (size_t)(span.end - span.start); }
+static size_t span_bytes(WireBytes span) { return (size_t)(span.end - span.start); }
 
-static bool read_varint(Span *rest, uint64_t *value) {
+static bool read_varint(WireBytes *rest, uint64_t *value) {
     *value = 0;
     for (int shift = 0; shift < 64 && rest->start < rest->end; shift += 7) {
         uint8_t byte = *rest->start++;
@@ -46,7 +46,7 @@ static bool damaged(const Outline *outline, const uint8_t *at) {
                      (size_t)(at - outline->file));
 }
 
-static bool read_field(const Outline *outline, Span *rest, Field *field) {
+static bool read_field(const Outline *outline, WireBytes *rest, Field *field) {
     const uint8_t *start = rest->start;
     uint64_t tag, length = 0, ignored;
     if (!read_varint(rest, &tag) || tag < 8 || tag > UINT32_MAX) return damaged(outline, start);
@@ -65,7 +65,7 @@ static bool read_field(const Outline *outline, Span *rest, Field *field) {
                   (size_t)(start - outline->file), (unsigned long long)length, span_bytes(*rest));
         return error_hint(outline->err, "download or export it again");
     }
-    field->payload = (Span){rest->start, rest->start + length};
+    field->payload = (WireBytes){rest->start, rest->start + length};
     rest->start += length;
     return true;
 }
@@ -96,7 +96,7 @@ static bool within_limits(Outline *outline, const ProtobufCMessageDescriptor *ki
     return true;
 }
 
-static bool outline_message(Outline *outline, const ProtobufCMessageDescriptor *kind, Span rest, int depth) {
+static bool outline_message(Outline *outline, const ProtobufCMessageDescriptor *kind, WireBytes rest, int depth) {
     if (!within_limits(outline, kind, depth)) return false;
     uint64_t seen = 0; // a bit a field: protobuf-c would merge a repeat, in quadratic time
     for (Field field = {0}; rest.start < rest.end;) {
@@ -131,25 +131,33 @@ static void *allocate_terminated(void *context, size_t bytes) {
     return arena_try_alloc(unpacking->arena, bytes + 1, unpacking->err);
 }
 
-static void release_nothing(void *context, void *memory) { (void)context, (void)memory; }
+static void release_nothing(void *context, void *memory) {
+    (void)context;
+    (void)memory;
+}
 
 static bool point_into_file(void *message, void *context) {
     (void)context;
     OnnxTensor *tensor = message;
     if (!tensor->has_raw_data) return true;
-    Span span;
+    WireBytes span;
     memcpy(&span, tensor->raw_data.data, sizeof span);
     tensor->raw_data = (ProtobufCBinaryData){span_bytes(span), (uint8_t *)span.start};
     return true;
 }
 
 void *onnx_decode(Arena *arena, const ProtobufCMessageDescriptor *kind, const void *data, size_t bytes, Error *err) {
-    if (!bytes) return error_set(err, "the file is empty"), NULL;
-    Span file = {data, (const uint8_t *)data + bytes};
+    if (!bytes) {
+        error_set(err, "the file is empty");
+        return NULL;
+    }
+    WireBytes file = {data, (const uint8_t *)data + bytes};
     Outline measured = {.file = data, .err = err};
     if (!outline_message(&measured, kind, file, 0)) return NULL;
-    if (measured.length > INT32_MAX)
-        return error_set(err, "the graph passes the limit of 2 GB without its weights"), NULL;
+    if (measured.length > INT32_MAX) {
+        error_set(err, "the graph passes the limit of 2 GB without its weights");
+        return NULL;
+    }
 
     Arena scratch = {0};
     Outline outline = {.file = data, .bytes = arena_try_alloc(&scratch, measured.length, err), .err = err};

@@ -17,13 +17,13 @@ enum {
 
 typedef LIST(OnnxTensor *) Tensors;
 
-typedef struct Writer {
+typedef struct OnnxWriter {
     const OnnxModel *model;
     Arena *arena;
     const char *folder;     // the output's, resolved
     Tensors shared, copied; // the large tensors in lasting files of that folder, and the others
     size_t shared_bytes;
-} Writer;
+} OnnxWriter;
 
 typedef struct Sink {
     ProtobufCBuffer base;
@@ -80,7 +80,7 @@ static bool is_lasting(const OnnxMapping *file) {
 }
 
 static bool classify(void *message, void *context) {
-    Writer *writer = context;
+    OnnxWriter *writer = context;
     OnnxTensor *tensor = message;
     if (tensor->raw_data.len < SMALL_BYTES) return true;
     const OnnxMapping *file = onnx_weight_file(writer->model, tensor);
@@ -105,7 +105,7 @@ static void make_external(Arena *arena, OnnxTensor *tensor, const char *location
 }
 
 // Named by its content, the file never replaces weights that an earlier output refers to.
-static const char *weight_file_name(const Writer *writer, const char *model_path) {
+static const char *weight_file_name(const OnnxWriter *writer, const char *model_path) {
     XXH3_state_t state = {0};
     XXH3_128bits_reset(&state);
     LIST_EACH (tensor, writer->copied) add_to_hash(&state, (*tensor)->raw_data.data, (*tensor)->raw_data.len);
@@ -113,7 +113,7 @@ static const char *weight_file_name(const Writer *writer, const char *model_path
                         XXH3_128bits_digest(&state).low64 >> 16);
 }
 
-static bool copy_weights(const Writer *writer, const char *name, Output *file, Error *err) {
+static bool copy_weights(const OnnxWriter *writer, const char *name, Output *file, Error *err) {
     static const char padding[ALIGNMENT] = {0};
     size_t offset = 0;
     LIST_EACH (tensor, writer->copied) {
@@ -133,7 +133,7 @@ static bool write_graph(const Onnx__ModelProto *proto, Output *output, Error *er
     return output_flush(output, err);
 }
 
-static bool write_split(const Writer *writer, const Onnx__ModelProto *proto, Output *output, Error *err) {
+static bool write_split(const OnnxWriter *writer, const Onnx__ModelProto *proto, Output *output, Error *err) {
     LIST_EACH (tensor, writer->shared) {
         const OnnxMapping *file = onnx_weight_file(writer->model, *tensor);
         make_external(writer->arena, *tensor, onnx_path_within(writer->folder, file->path),
@@ -153,7 +153,7 @@ static bool write_model(Arena *arena, const OnnxModel *model, Output *output, bo
     if (!output->temporary) return write_graph(model->proto, output, err);
     char folder[PATH_MAX];
     if (!realpath(path_folder(arena, output->path), folder)) return error_errno(err, "%s", output->path);
-    Writer writer = {.model = model, .arena = arena, .folder = folder};
+    OnnxWriter writer = {.model = model, .arena = arena, .folder = folder};
     Onnx__ModelProto *proto = onnx_clone(arena, model->proto);
     onnx_visit(proto, &onnx__tensor_proto__descriptor, classify, &writer);
     if (split || writer.shared_bytes >= WORTH_SHARING || protobuf_c_message_get_packed_size(&proto->base) > INT32_MAX)

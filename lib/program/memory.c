@@ -12,16 +12,16 @@
 // Placing the largest first packs best, but takes quadratic time.
 enum { MOST_PLACED_BY_SIZE = 2000, LATE_REUSE = 8, NO_REUSE = 1 << 28 };
 
-typedef struct Finder {
+typedef struct LifetimeFinder {
     Arena *arena;
     const Program *program;
     Lifetimes lifetimes;
     int *places; // by buffer: its lifetime's number + 1
     int kernel;
-} Finder;
+} LifetimeFinder;
 
 static void note_use(void *context, int buffer, bool written) {
-    Finder *finder = context;
+    LifetimeFinder *finder = context;
     const Buffer *used = &finder->program->buffers.items[buffer];
     if (used->kind == BUFFER_WEIGHT) return;
     if (used->is_alias) note_use(finder, used->home, written);
@@ -34,26 +34,26 @@ static void note_use(void *context, int buffer, bool written) {
 }
 
 Lifetimes segment_lifetimes(Arena *arena, const Program *program, const Step *segment, int *places) {
-    Finder finder = {arena, program, {0}, places, segment->first};
+    LifetimeFinder finder = {arena, program, {0}, places, segment->first};
     for (; finder.kernel < segment->first + segment->count; finder.kernel++)
         kernel_buffers(&program->kernels.items[finder.kernel], note_use, &finder);
     LIST_EACH (lifetime, finder.lifetimes) places[lifetime->buffer] = 0;
     return finder.lifetimes;
 }
 
-typedef struct Piece {
+typedef struct ArenaPiece {
     int number, first, last;
     size_t bytes, offset;
-    struct Piece *above; // the next by offset
-} Piece;
+    struct ArenaPiece *above; // the next by offset
+} ArenaPiece;
 
 // Places the pieces in order. When that is the order of time, those that have died drop out of the search.
-static size_t place(Piece *pieces, int count, int delay, bool by_time) {
-    Piece *lowest = NULL;
+static size_t place(ArenaPiece *pieces, int count, int delay, bool by_time) {
+    ArenaPiece *lowest = NULL;
     size_t total = 0;
-    for (Piece *piece = pieces; piece < pieces + count; piece++) {
+    for (ArenaPiece *piece = pieces; piece < pieces + count; piece++) {
         piece->offset = 0;
-        for (Piece **link = &lowest, *other; (other = *link) && other->offset < piece->offset + piece->bytes;) {
+        for (ArenaPiece **link = &lowest, *other; (other = *link) && other->offset < piece->offset + piece->bytes;) {
             bool over = other->last + delay < piece->first;
             if (!over && other->first <= piece->last + delay)
                 piece->offset = MAX(piece->offset, other->offset + other->bytes);
@@ -62,7 +62,7 @@ static size_t place(Piece *pieces, int count, int delay, bool by_time) {
             else
                 link = &other->above;
         }
-        Piece **link = &lowest;
+        ArenaPiece **link = &lowest;
         while (*link && (*link)->offset < piece->offset) link = &(*link)->above;
         piece->above = *link;
         *link = piece;
@@ -72,7 +72,7 @@ static size_t place(Piece *pieces, int count, int delay, bool by_time) {
 }
 
 static int largest_first(const void *left, const void *right) {
-    const Piece *a = left, *b = right;
+    const ArenaPiece *a = left, *b = right;
     return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->number - b->number;
 }
 
@@ -80,14 +80,14 @@ size_t plan_scratch(const Arena *owner, const Program *program, const Lifetimes 
                     size_t *offsets) {
     Arena arena;
     temporary_open(&arena, owner);
-    Piece *pieces = NEW_ARRAY(&arena, Piece, lifetimes->count);
+    ArenaPiece *pieces = NEW_ARRAY(&arena, ArenaPiece, lifetimes->count);
     int count = 0;
     for (int i = 0; i < lifetimes->count; i++) {
         const Lifetime *lifetime = &lifetimes->items[i];
         const Buffer *buffer = &program->buffers.items[lifetime->buffer];
         size_t bytes = ROUND_UP((size_t)values[buffer->bytes->id], BUFFER_ALIGNMENT);
         if (buffer->kind == BUFFER_SCRATCH && !buffer->is_alias)
-            pieces[count++] = (Piece){i, lifetime->first, lifetime->last, bytes, 0, NULL};
+            pieces[count++] = (ArenaPiece){i, lifetime->first, lifetime->last, bytes, 0, NULL};
     }
     // Below this total a GPU reuses memory late or not at all, which leaves branches free to run side by side.
     const size_t slack = program->sm ? 16 << 20 : 0;
@@ -96,8 +96,8 @@ size_t plan_scratch(const Arena *owner, const Program *program, const Lifetimes 
     if (slack && total > slack) total = place(pieces, count, LATE_REUSE, true);
     if (total > slack) total = place(pieces, count, 0, true);
     if (total > slack && few) {
-        Piece *by_size = arena_copy(&arena, pieces, count * sizeof(Piece));
-        qsort(by_size, count, sizeof(Piece), largest_first);
+        ArenaPiece *by_size = arena_copy(&arena, pieces, count * sizeof(ArenaPiece));
+        qsort(by_size, count, sizeof(ArenaPiece), largest_first);
         size_t packed = place(by_size, count, 0, false);
         if (packed < total) pieces = by_size;
         total = MIN(total, packed);

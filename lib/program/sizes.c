@@ -63,9 +63,10 @@ static Dim read_symbol(const SizeTable *table, json_t *json) {
 static bool is_well_formed(const struct DimNode *node) {
     if (node->kind == DIM_AXIS)
         return node->count == 1 && node->value >= 0 && node->value < MAX_RANK && !node->operands[0]->axes;
+    if (node->kind != DIM_PRODUCT && node->kind != DIM_SUM) return node->count == 2;
     for (int i = 0; i < node->count; i++)
-        if (node->kind >= DIM_PRODUCT && node->operands[i]->kind >= node->kind) return false;
-    return node->kind >= DIM_PRODUCT ? node->count >= 1 : node->count == 2;
+        if (node->operands[i]->kind == DIM_SUM || node->operands[i]->kind == node->kind) return false;
+    return node->count >= 1;
 }
 
 static Dim read_expression(const SizeTable *table, const json_t *json) {

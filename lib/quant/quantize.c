@@ -10,16 +10,16 @@
 
 static const double default_budget = 0.08, default_int4_budget = 0.25;
 
-typedef struct Task {
+typedef struct QuantizeJob {
     Quantizer q;
     const OnnxModel *source;
     const KeptSamples *kept;
     json_t *recipe; // to replay
     Quantized *result;
-} Task;
+} QuantizeJob;
 
 // A recipe is replayed as it stands unless a budget is given too. A metric takes the place of the default budget.
-static void settle_options(Task *task) {
+static void settle_options(QuantizeJob *task) {
     QuantOptions *options = &task->q.options;
     Error *err = task->q.g->err;
     if (options->settings.effort == UNSET && isinf(options->max_error) && !options->recipe && !options->criteria.metric)
@@ -134,7 +134,7 @@ static void account(Quantizer *q, Choice *choices) {
 }
 
 static void run_stages(Graph *g, void *context) {
-    Task *task = context;
+    QuantizeJob *task = context;
     Quantizer *q = &task->q;
     settle_options(task);
     check_inputs(q);
@@ -162,10 +162,11 @@ static void run_stages(Graph *g, void *context) {
 bool quantize_network(const OnnxModel *source, Network *network, const Calibration *calibration,
                       const QuantOptions *options, Quantized *result, Error *err) {
     *result = (Quantized){0};
-    Task task = {{network, network->graph, network->arena, .options = *options, .statistics = calibration->statistics},
-                 source,
-                 &calibration->kept,
-                 .result = result};
+    QuantizeJob task = {
+        {network, network->graph, network->arena, .options = *options, .statistics = calibration->statistics},
+        source,
+        &calibration->kept,
+        .result = result};
     Quantizer *q = &task.q;
     q->settings = &q->options.settings;
     bool ok = graph_try(q->g, run_stages, &task, err);

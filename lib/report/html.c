@@ -112,7 +112,10 @@ static bool is_plotted(const Row *row) { return row->median_ms > 0 && row->error
 static double label_height(double x, double y, double (*placed)[2], int count) {
     enum { LABEL_WIDTH = 110, LINE = 13 };
     for (int i = 0; i < count; i++)
-        if (fabs(placed[i][0] - x) < LABEL_WIDTH && fabs(placed[i][1] - y) < LINE) y = placed[i][1] + LINE + 1, i = -1;
+        if (fabs(placed[i][0] - x) < LABEL_WIDTH && fabs(placed[i][1] - y) < LINE) {
+            y = placed[i][1] + LINE + 1;
+            i = -1;
+        }
     placed[count][0] = x;
     return placed[count][1] = y;
 }
@@ -120,7 +123,10 @@ static double label_height(double x, double y, double (*placed)[2], int count) {
 static void speed_against_error(Text *page, Rows rows) {
     double fastest = 0, worst = 0, (*placed)[2] = arena_alloc(page->arena, rows.count * sizeof *placed);
     LIST_EACH (row, rows)
-        if (is_plotted(row)) fastest = fmax(fastest, 1000 / row->median_ms), worst = fmax(worst, row->error);
+        if (is_plotted(row)) {
+            fastest = fmax(fastest, 1000 / row->median_ms);
+            worst = fmax(worst, row->error);
+        }
     if (fastest == 0) return;
     double up_end = axis_end(fastest * 1.05), across_end = axis_end(worst * 1.05);
     begin_chart(page, "Speed against error", "error", "runs a second", up_end);

@@ -45,14 +45,14 @@ static void binding_free(Binding *binding) {
     arena_free(&arena);
 }
 
-typedef struct Binder {
+typedef struct BindingJob {
     Context *context;
     Binding *binding;
-} Binder;
+} BindingJob;
 
 static bool bind(void *binder, Error *err) {
-    Context *context = ((Binder *)binder)->context;
-    Binding *binding = ((Binder *)binder)->binding;
+    Context *context = ((BindingJob *)binder)->context;
+    Binding *binding = ((BindingJob *)binder)->binding;
     const Step *step = &context->program->steps.items[binding->step];
     const StepUses *uses = &context->engine->steps[binding->step];
     Arena *arena = &binding->arena;
@@ -123,7 +123,7 @@ Binding *binding_find(Context *context, int step, Error *err) {
     Binding *binding = arena_try_alloc(&arena, sizeof *binding, err);
     if (!binding) return NULL;
     *binding = (Binding){arena, *bucket, hash, .step = step};
-    if (!attempt(&binding->arena, bind, &(Binder){context, binding}, err)) {
+    if (!attempt(&binding->arena, bind, &(BindingJob){context, binding}, err)) {
         binding_free(binding);
         return NULL;
     }

@@ -28,20 +28,20 @@ bool is_inline(Scheduler *s, const Value *x) {
 }
 
 // A kernel that a value could join, and where in it the value would be.
-typedef struct Candidate {
+typedef struct Opening {
     Group *group;
     Position position;
     bool per_row;
     bool direct; // it reads the group's value as it is, and not a narrowed copy that is stored anyway
-} Candidate;
+} Opening;
 
-typedef struct Candidates {
-    Candidate items[MOST_CANDIDATES];
+typedef struct Openings {
+    Opening items[MOST_CANDIDATES];
     int count;
-} Candidates;
+} Openings;
 
-static Candidate new_kernel(Scheduler *s, Op op, const Shape *space) {
-    Candidate alone = {.group = NEW(s->arena, Group)};
+static Opening new_kernel(Scheduler *s, Op op, const Shape *space) {
+    Opening alone = {.group = NEW(s->arena, Group)};
     *alone.group = (Group){.kernel = {.op = op, .space = *space}, .order = ++s->next_order, .segment = s->segment};
     alone.group->emitted.arena = s->arena;
     LIST_PUSH(s->arena, s->groups, alone.group);
@@ -49,15 +49,15 @@ static Candidate new_kernel(Scheduler *s, Op op, const Shape *space) {
     return alone;
 }
 
-static void propose_reduction(Group *group, const Value *x, Candidates *found) {
+static void propose_reduction(Group *group, const Value *x, Openings *found) {
     LIST_EACH (seen, group->reduced)
         if (found->count < MOST_CANDIDATES && shape_equal(&seen->value->shape, &x->shape)) {
-            found->items[found->count++] = (Candidate){group, seen->position, .direct = true};
+            found->items[found->count++] = (Opening){group, seen->position, .direct = true};
             return;
         }
 }
 
-static void propose(Scheduler *s, Value *x, bool direct, Candidates *found) {
+static void propose(Scheduler *s, Value *x, bool direct, Openings *found) {
     const ValueState *state = state_of(s, x);
     int first = found->count;
     if (x->op == OP_VIEW && x->inverse) {
@@ -65,20 +65,20 @@ static void propose(Scheduler *s, Value *x, bool direct, Candidates *found) {
         for (int i = first; i < found->count; i++)
             found->items[i].position = position_through(x->inverse, x->shape.rank, &found->items[i].position);
     } else if (x->op == OP_VIEW) { // perhaps a reduction's result, spread over its rows again
-        Candidates inner = {0};
+        Openings inner = {0};
         propose(s, x->inputs[0], direct, &inner);
         if (inner.count && inner.items[0].per_row && inner.items[0].group->row_wise)
             propose_reduction(inner.items[0].group, x, found);
     } else if (is_open(s, state->group) && state->position) {
         if (first < MOST_CANDIDATES)
-            found->items[found->count++] = (Candidate){state->group, *state->position, state->per_row, direct};
+            found->items[found->count++] = (Opening){state->group, *state->position, state->per_row, direct};
     } else if (is_inline(s, x))
         for (int i = x->op == OP_GATHER; i < x->input_count; i++)
             propose(s, x->inputs[i], direct && !state->cheap, found);
 }
 
 // Whether x can be computed in the candidate's kernel. Raises *ready to the order of what it would load.
-static bool fits(Scheduler *s, const Candidate *candidate, Value *x, const Position *position, int *ready) {
+static bool fits(Scheduler *s, const Opening *candidate, Value *x, const Position *position, int *ready) {
     if (x->op == OP_VIEW) {
         Position inner = position_through(x->index, x->inputs[0]->shape.rank, position);
         return fits(s, candidate, x->inputs[0], &inner, ready);
@@ -95,7 +95,7 @@ static bool fits(Scheduler *s, const Candidate *candidate, Value *x, const Posit
 }
 
 // A kernel that nothing depends on yet can wait for what the value needs.
-static bool admit(Scheduler *s, const Candidate *candidate, Value *x) {
+static bool admit(Scheduler *s, const Opening *candidate, Value *x) {
     Group *group = candidate->group;
     int ready = 0;
     if (group->kernel.body.count > LARGEST_BODY || !fits(s, candidate, x, &candidate->position, &ready)) return false;
@@ -105,20 +105,20 @@ static bool admit(Scheduler *s, const Candidate *candidate, Value *x) {
 }
 
 // The kernels that x could join, the best first.
-static Candidates candidates_for(Scheduler *s, Value *x) {
-    Candidates found = {0};
+static Openings candidates_for(Scheduler *s, Value *x) {
+    Openings found = {0};
     if (!s->options->unfused) propose(s, x, true, &found);
     for (int i = 1; i < found.count; i++)
-        for (Candidate *c = &found.items[i]; c > found.items; c--) {
+        for (Opening *c = &found.items[i]; c > found.items; c--) {
             if (c->direct == c[-1].direct ? c->group->order <= c[-1].group->order : !c->direct) break;
-            Candidate better = *c;
+            Opening better = *c;
             *c = c[-1];
             c[-1] = better;
         }
     return found;
 }
 
-static void settle(Scheduler *s, Value *x, const Candidate *where, int instruction) {
+static void settle(Scheduler *s, Value *x, const Opening *where, int instruction) {
     ValueState *state = state_of(s, x);
     state->group = where->group;
     state->position = arena_copy(s->arena, &where->position, sizeof where->position);
@@ -127,8 +127,8 @@ static void settle(Scheduler *s, Value *x, const Candidate *where, int instructi
 }
 
 static bool join(Scheduler *s, Value *x) {
-    Candidates found = candidates_for(s, x);
-    for (const Candidate *c = found.items; c < found.items + found.count; c++)
+    Openings found = candidates_for(s, x);
+    for (const Opening *c = found.items; c < found.items + found.count; c++)
         if (admit(s, c, x)) {
             settle(s, x, c, emit(s, c->group, x, &c->position));
             return true;
@@ -137,7 +137,7 @@ static bool join(Scheduler *s, Value *x) {
 }
 
 static void start_alone(Scheduler *s, Value *x) {
-    Candidate alone = new_kernel(s, OP_POINTWISE, &x->shape);
+    Opening alone = new_kernel(s, OP_POINTWISE, &x->shape);
     alone.group->feeds_sums = state_of(s, x)->summed_uses == state_of(s, x)->uses;
     settle(s, x, &alone, emit(s, alone.group, x, &alone.position));
 }
@@ -167,7 +167,7 @@ Storage stored(Scheduler *s, Value *x) {
     return state->storage;
 }
 
-static bool stores_well(Scheduler *s, const Candidate *candidate, Storage to) {
+static bool stores_well(Scheduler *s, const Opening *candidate, Storage to) {
     const Shape *space = &candidate->group->kernel.space;
     if (candidate->per_row || dim_typical(shape_count(s->g->dims, space)) < SMALL_TENSOR) return true;
     int last = space->rank - 1;
@@ -177,11 +177,11 @@ static bool stores_well(Scheduler *s, const Candidate *candidate, Storage to) {
 }
 
 // The first of the kernels that x could join that stores it well, or none.
-static Candidate writer_of(Scheduler *s, Value *x, Storage to) {
-    Candidates found = candidates_for(s, x);
-    for (const Candidate *c = found.items; c < found.items + found.count; c++)
+static Opening writer_of(Scheduler *s, Value *x, Storage to) {
+    Openings found = candidates_for(s, x);
+    for (const Opening *c = found.items; c < found.items + found.count; c++)
         if (stores_well(s, c, to) && admit(s, c, x)) return *c;
-    return (Candidate){0};
+    return (Opening){0};
 }
 
 void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
@@ -190,7 +190,7 @@ void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
         *ready = MAX(*ready, state_of(s, value_base(x))->ready);
         return;
     }
-    Candidate writer = writer_of(s, x, to);
+    Opening writer = writer_of(s, x, to);
     // The trip through a view's inverse and back may be too tangled to be known for none, as that of windows is.
     if (!writer.group && x->inverse) {
         Storage rearranged = storage_through(to, x->inverse);
@@ -285,7 +285,7 @@ bool reduction_is_row_wise(const Shape *space, unsigned reduced) {
 }
 
 // Makes the candidate's kernel reduce as x does, if it does so already or has no reduction yet.
-static bool admit_reduction(Scheduler *s, const Candidate *candidate, const Value *x) {
+static bool admit_reduction(Scheduler *s, const Opening *candidate, const Value *x) {
     Group *group = candidate->group;
     unsigned reduced = 0, kept = 0;
     for (int axis = 0; axis < x->shape.rank; axis++)
@@ -307,10 +307,10 @@ static void note_reduced(Scheduler *s, Group *group, Value *x, const Position *p
 
 static void schedule_reduce(Scheduler *s, Value *x) {
     Value *input = x->inputs[0];
-    Candidates found = candidates_for(s, input);
+    Openings found = candidates_for(s, input);
     Group *sibling = state_of(s, input)->reducer;
     if (is_open(s, sibling) && !s->options->unfused) propose_reduction(sibling, input, &found);
-    Candidate *c = found.items;
+    Opening *c = found.items;
     while (c < found.items + found.count && !admit_reduction(s, c, x)) c++;
     if (c == found.items + found.count) {
         *(c = found.items) = new_kernel(s, OP_REDUCE, &input->shape);
@@ -340,7 +340,7 @@ static void schedule_anchor(Scheduler *s, Value *x) {
         operands[i] = input ? operand_access(s, input, operand_need(s, x, i), &ready) : (Access){.buffer = -1};
     }
     const Masks *masks = computes_masks(x) ? schedule_masks(s, x) : NULL;
-    Candidate alone = new_kernel(s, x->op, &x->shape);
+    Opening alone = new_kernel(s, x->op, &x->shape);
     Kernel *kernel = &alone.group->kernel;
     kernel->attributes = x->attributes;
     kernel->masks = masks;

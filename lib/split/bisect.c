@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-typedef struct Search {
+typedef struct CulpritSearch {
     const OnnxModel *model;
-    Attempt trial;
+    FailureTest trial;
     Arena arena;
     int count;        // of the model's nodes
     OnnxNames *reads; // by node
@@ -14,16 +14,16 @@ typedef struct Search {
     bool *kept;          // the smallest set of nodes known to fail
     OnnxModel *smallest; // and its model
     Error *err;
-} Search;
+} CulpritSearch;
 
 typedef LIST(int) Positions;
 
-static int producer_of(const Search *search, const char *name) {
+static int producer_of(const CulpritSearch *search, const char *name) {
     OnnxNode **producer = map_get(&search->producers, name);
     return producer ? (int)(producer - search->model->graph->node) : -1;
 }
 
-static bool is_data(const Search *search, const char *name) {
+static bool is_data(const CulpritSearch *search, const char *name) {
     int producer = producer_of(search, name);
     return producer >= 0 ? search->on_data[producer] : map_get(&search->inputs, name) != NULL;
 }
@@ -34,7 +34,8 @@ static void note(Map *seen, OnnxNames *names, const char *name) {
 }
 
 // The inputs are the data that the set reads from outside. The outputs are what nodes outside it, or users, read.
-static void find_edges(const Search *search, Arena *arena, const bool *set, OnnxNames *inputs, OnnxNames *outputs) {
+static void find_edges(const CulpritSearch *search, Arena *arena, const bool *set, OnnxNames *inputs,
+                       OnnxNames *outputs) {
     const OnnxGraph *graph = search->model->graph;
     Map seen = {.arena = arena};
     for (int i = 0; i < search->count; i++) {
@@ -51,7 +52,7 @@ static void find_edges(const Search *search, Arena *arena, const bool *set, Onnx
 }
 
 // NULL when the types of its inputs are unknown, as they are after a node that cannot be lowered.
-static OnnxModel *make_candidate(const Search *search, const bool *set) {
+static OnnxModel *make_candidate(const CulpritSearch *search, const bool *set) {
     Arena arena = {0};
     Error ignored;
     OnnxNames inputs = {0}, outputs = {0};
@@ -62,7 +63,7 @@ static OnnxModel *make_candidate(const Search *search, const bool *set) {
 }
 
 // Keeps the set if it fails.
-static bool try_set(Search *search, const bool *set, bool *fails) {
+static bool try_set(CulpritSearch *search, const bool *set, bool *fails) {
     OnnxModel *candidate = make_candidate(search, set);
     *fails = false;
     bool ran = !candidate || search->trial.run(search->trial.context, candidate, fails, search->err);
@@ -73,7 +74,7 @@ static bool try_set(Search *search, const bool *set, bool *fails) {
     return ran;
 }
 
-static Positions members(Search *search) {
+static Positions members(CulpritSearch *search) {
     Positions positions = {0};
     for (int i = 0; i < search->count; i++)
         if (search->kept[i]) LIST_PUSH(&search->arena, positions, i);
@@ -81,7 +82,7 @@ static Positions members(Search *search) {
 }
 
 // Tries the kept nodes without positions[first] to positions[end - 1].
-static bool try_without(Search *search, Positions positions, int first, int end, bool *fails) {
+static bool try_without(CulpritSearch *search, Positions positions, int first, int end, bool *fails) {
     Arena arena = {0};
     bool *set = arena_copy(&arena, search->kept, search->count);
     for (int i = first; i < MIN(end, positions.count); i++) set[positions.items[i]] = false;
@@ -90,7 +91,7 @@ static bool try_without(Search *search, Positions positions, int first, int end,
     return ran;
 }
 
-static bool drop_the_end(Search *search) {
+static bool drop_the_end(CulpritSearch *search) {
     Positions positions = members(search);
     for (int passing = 0, failing = positions.count; failing - passing > 1;) {
         int middle = (passing + failing) / 2;
@@ -102,7 +103,7 @@ static bool drop_the_end(Search *search) {
 }
 
 // The last node is needed. Takes out runs of the others: all at once, then in halves, down to one at a time.
-static bool thin_out(Search *search) {
+static bool thin_out(CulpritSearch *search) {
     Positions others = members(search);
     for (int run = others.count - 1; run > 0; run = run > 1 ? CEIL_DIV(run, 2) : 0) {
         others = members(search);
@@ -115,9 +116,9 @@ static bool thin_out(Search *search) {
     return true;
 }
 
-OnnxModel *bisect(const OnnxModel *model, Attempt trial, Error *err) {
+OnnxModel *bisect(const OnnxModel *model, FailureTest trial, Error *err) {
     const OnnxGraph *graph = model->graph;
-    Search search = {.model = model, .trial = trial, .count = (int)graph->n_node, .err = err};
+    CulpritSearch search = {.model = model, .trial = trial, .count = (int)graph->n_node, .err = err};
     Arena *arena = search.inputs.arena = &search.arena;
     search.producers = onnx_producers(arena, graph);
     OnnxNames inputs = input_names(arena, model);

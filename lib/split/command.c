@@ -19,11 +19,11 @@ typedef struct Bisection {
 } Bisection;
 
 // The files of one run.
-typedef struct Run {
+typedef struct CommandFiles {
     Arena *arena;
     const char *folder, *model, *data, *manifest, *log;
     Output *inputs;
-} Run;
+} CommandFiles;
 
 // Paths reach the shell as its arguments, never as part of its text. Quotes that the user put round {} are dropped.
 static const char *script(Arena *arena, const char *command) {
@@ -41,7 +41,7 @@ static const char *script(Arena *arena, const char *command) {
     return text.chars;
 }
 
-static bool execute(const char *command, const Run *run, int *status, Error *err) {
+static bool execute(const char *command, const CommandFiles *run, int *status, Error *err) {
     const char *words[] = {"bash",   "-o",       "pipefail", "-c", script(run->arena, command),
                            "bisect", run->model, run->data,  NULL};
     if (!process_run(&(Process){words, .input = run->manifest, .output = run->log}, status, err)) return false;
@@ -49,12 +49,12 @@ static bool execute(const char *command, const Run *run, int *status, Error *err
 }
 
 static Output *open_data(void *context, const char *suffix, Error *err) {
-    Run *run = context;
+    CommandFiles *run = context;
     run->data = arena_printf(run->arena, "%s/inputs%s", run->folder, suffix);
     return run->inputs = output_open(run->arena, run->data, err);
 }
 
-static bool write_manifest(const Run *run, Error *err) {
+static bool write_manifest(const CommandFiles *run, Error *err) {
     json_t *record = json_pack("{s:s}", "name", "candidate");
     record_set_text(record, "model", run->model);
     record_set_text(record, "data", run->data);
@@ -65,24 +65,24 @@ static bool write_manifest(const Run *run, Error *err) {
     return written;
 }
 
-static bool write_candidate(const Run *run, const OnnxModel *candidate, Error *err) {
+static bool write_candidate(const CommandFiles *run, const OnnxModel *candidate, Error *err) {
     Output *output = output_open(run->arena, run->model, err);
     bool written = output && onnx_write(candidate, output, false, err) && output_commit(output, err);
     output_discard(output);
     return written && write_manifest(run, err);
 }
 
-static Run name_files(const Bisection *bisection, const char *name) {
+static CommandFiles name_files(const Bisection *bisection, const char *name) {
     Arena *arena = bisection->arena;
     const char *folder = arena_printf(arena, "%s/%s", bisection->folder, name);
-    return (Run){.arena = arena,
-                 .folder = folder,
-                 .model = arena_printf(arena, "%s/candidate.onnx", folder),
-                 .manifest = arena_printf(arena, "%s/manifest.jsonl", folder),
-                 .log = arena_printf(arena, "%s/log", folder)};
+    return (CommandFiles){.arena = arena,
+                          .folder = folder,
+                          .model = arena_printf(arena, "%s/candidate.onnx", folder),
+                          .manifest = arena_printf(arena, "%s/manifest.jsonl", folder),
+                          .log = arena_printf(arena, "%s/log", folder)};
 }
 
-static bool make_inputs(const Bisection *bisection, const OnnxModel *candidate, Run *run, Error *err) {
+static bool make_inputs(const Bisection *bisection, const OnnxModel *candidate, CommandFiles *run, Error *err) {
     bool made =
         feed_cut(bisection->model, candidate, &bisection->source, (SampleSink){open_data, run, run->folder}, err) &&
         output_commit(run->inputs, err);
@@ -90,7 +90,7 @@ static bool make_inputs(const Bisection *bisection, const OnnxModel *candidate, 
     return made;
 }
 
-static bool read_log(const Bisection *bisection, const Run *run, Error *err) {
+static bool read_log(const Bisection *bisection, const CommandFiles *run, Error *err) {
     enum { KEPT_BYTES = 64 << 10 };
     Mapping log;
     if (!file_map(run->log, &log, err)) return false;
@@ -101,7 +101,7 @@ static bool read_log(const Bisection *bisection, const Run *run, Error *err) {
     return true;
 }
 
-static bool run_command(const Bisection *bisection, const OnnxModel *candidate, const Run *run, int *status,
+static bool run_command(const Bisection *bisection, const OnnxModel *candidate, const CommandFiles *run, int *status,
                         Error *err) {
     bisection->culprit->runs++;
     progress_advance(bisection->options->progress, 1);
@@ -111,7 +111,7 @@ static bool run_command(const Bisection *bisection, const OnnxModel *candidate, 
 // A candidate whose inputs cannot be computed is passed over, and so is one that fails in another way than the model.
 static bool run_trial(void *context, const OnnxModel *candidate, bool *fails, Error *err) {
     const Bisection *bisection = context;
-    Run run = name_files(bisection, "trial");
+    CommandFiles run = name_files(bisection, "trial");
     int status = 0;
     bool ran = !make_inputs(bisection, candidate, &run, err) || run_command(bisection, candidate, &run, &status, err);
     *fails = status == bisection->status;
@@ -122,7 +122,7 @@ static bool run_trial(void *context, const OnnxModel *candidate, bool *fails, Er
 
 // Also saves the samples, which may come from a pipe, for the trials to start from.
 static bool run_whole(Bisection *bisection, Error *err) {
-    Run run = name_files(bisection, "whole");
+    CommandFiles run = name_files(bisection, "whole");
     if (!make_inputs(bisection, bisection->model, &run, err) ||
         !run_command(bisection, bisection->model, &run, &bisection->status, err) || !read_log(bisection, &run, err))
         return false;
@@ -140,7 +140,7 @@ bool bisect_command(Arena *arena, const OnnxModel *model, const BisectOptions *o
     if (!folder) return false;
     Bisection bisection = {arena, model, options, folder, options->source, 0, culprit};
     progress_begin(options->progress, "runs", 0);
-    if (run_whole(&bisection, err)) culprit->model = bisect(model, (Attempt){run_trial, &bisection}, err);
+    if (run_whole(&bisection, err)) culprit->model = bisect(model, (FailureTest){run_trial, &bisection}, err);
     progress_end(options->progress);
     if (culprit->model) culprit->inputs = feed_cut(model, culprit->model, &bisection.source, options->inputs, err);
     folder_remove(folder);

@@ -16,14 +16,14 @@ enum {
 };
 static const double LEEWAY = 0.3; // how far from an even division a cut may fall, as a fraction of a part
 
-typedef struct Item Item;
-typedef LIST(Item *) Items;
+typedef struct Vertex Vertex;
+typedef LIST(Vertex *) Vertices;
 
 // A tensor, or a node.
-struct Item {
+struct Vertex {
     const char *name;
     bool is_data;   // a tensor that is given or computed once, and may cross
-    Items needs;    // of a node, what it reads; of a floating tensor, its node
+    Vertices needs; // of a node, what it reads; of a floating tensor, its node
     int64_t bytes;  // in a part's files
     int users;      // within the run of nodes being weighed
     int made, last; // the first cut that lies after its making, and the last before a reading
@@ -33,10 +33,10 @@ typedef struct Partition {
     Arena *arena;
     const OnnxModel *model;
     Map tensors; // Items
-    Items data, nodes, floating;
+    Vertices data, nodes, floating;
     double *crossing; // bytes, for the cut before each node
     int64_t held;     // by the run being weighed
-    Items pending;
+    Vertices pending;
 } Partition;
 
 static bool reads_only_shape(const OnnxNode *node) { return onnx_is(node, "Shape") || onnx_is(node, "Size"); }
@@ -55,9 +55,9 @@ static void make_shapes_constant(Graph *g, void *context) {
     }
 }
 
-static Item *add_tensor(Partition *p, const char *name, bool is_data) {
-    Item *item = NEW(p->arena, Item);
-    *item = (Item){.name = name, .is_data = is_data, .made = p->nodes.count, .last = -1};
+static Vertex *add_tensor(Partition *p, const char *name, bool is_data) {
+    Vertex *item = NEW(p->arena, Vertex);
+    *item = (Vertex){.name = name, .is_data = is_data, .made = p->nodes.count, .last = -1};
     map_put(&p->tensors, name, item);
     if (is_data) LIST_PUSH(p->arena, p->data, item);
     return item;
@@ -75,12 +75,12 @@ static bool is_repeatable(void *message, void *context) {
 }
 
 static void add_node(Partition *p, const OnnxNode *node) {
-    Item *item = NEW(p->arena, Item);
-    *item = (Item){.name = onnx_node_name(node), .bytes = stored_bytes(node), .last = -1};
+    Vertex *item = NEW(p->arena, Vertex);
+    *item = (Vertex){.name = onnx_node_name(node), .bytes = stored_bytes(node), .last = -1};
     bool on_data = !onnx_visit(node, &onnx__node_proto__descriptor, is_repeatable, NULL);
     OnnxNames reads = onnx_reads(p->arena, node);
     LIST_EACH (name, reads) {
-        Item *read = map_get(&p->tensors, *name);
+        Vertex *read = map_get(&p->tensors, *name);
         LIST_PUSH(p->arena, item->needs, read);
         on_data |= read->is_data && !reads_only_shape(node);
     }
@@ -90,14 +90,14 @@ static void add_node(Partition *p, const OnnxNode *node) {
         LIST_PUSH(p->arena, p->floating, item);
     for (size_t i = 0; i < node->n_output; i++) {
         if (!*node->output[i]) continue;
-        Item *output = add_tensor(p, node->output[i], on_data);
+        Vertex *output = add_tensor(p, node->output[i], on_data);
         if (on_data) continue;
         LIST_PUSH(p->arena, output->needs, item);
         LIST_PUSH(p->arena, p->floating, output);
     }
 }
 
-static void note_reads(const Item *reader, int position) {
+static void note_reads(const Vertex *reader, int position) {
     LIST_EACH (need, reader->needs) (*need)->last = MAX((*need)->last, position);
 }
 
@@ -126,14 +126,16 @@ static void weigh_crossings(Partition *p, const Graph *types) {
     long double *change = NEW_ARRAY(p->arena, long double, p->nodes.count + 1), sum = 0;
     int *barring = NEW_ARRAY(p->arena, int, p->nodes.count + 1), barred = 0;
     LIST_EACH (each, p->data) {
-        const Item *item = *each;
+        const Vertex *item = *each;
         if (item->last < item->made) continue;
         const Value *value = map_get(&types->named, item->name);
         double bytes = value ? dtype_bytes(value->type) : 0;
         for (int axis = 0; value && axis < value->shape.rank; axis++)
             bytes *= (double)MAX(dim_typical(value->shape.dims[axis]), 1);
-        change[item->made] += bytes, change[item->last + 1] -= bytes;
-        barring[item->made] += !value, barring[item->last + 1] -= !value;
+        change[item->made] += bytes;
+        change[item->last + 1] -= bytes;
+        barring[item->made] += !value;
+        barring[item->last + 1] -= !value;
     }
     p->crossing = NEW_ARRAY(p->arena, double, p->nodes.count + 1);
     for (int cut = 0; cut < p->nodes.count; cut++) {
@@ -144,10 +146,10 @@ static void weigh_crossings(Partition *p, const Graph *types) {
 }
 
 // Adds a node to the run being weighed (+1), or takes it out (-1), with all that no other node of the run needs.
-static void weigh(Partition *p, Item *node, int change) {
+static void weigh(Partition *p, Vertex *node, int change) {
     LIST_PUSH(p->arena, p->pending, node);
     while (p->pending.count) {
-        Item *item = p->pending.items[--p->pending.count];
+        Vertex *item = p->pending.items[--p->pending.count];
         item->users += change;
         if (item->users != (change > 0)) continue;
         p->held += change * item->bytes;
@@ -186,7 +188,10 @@ static bool cut_evenly(Partition *p, int parts, Cuts *cuts, Error *err) {
             if (excess == best_excess &&
                 (p->crossing[cut] > p->crossing[best] || (p->crossing[cut] == p->crossing[best] && off >= best_off)))
                 continue;
-            best = cut, best_passed = passed, best_off = off, best_excess = excess;
+            best = cut;
+            best_passed = passed;
+            best_off = off;
+            best_excess = excess;
         }
         LIST_PUSH(p->arena, *cuts, previous = best);
         possible -= best_passed;
@@ -195,12 +200,14 @@ static bool cut_evenly(Partition *p, int parts, Cuts *cuts, Error *err) {
 }
 
 // The best way to reach a cut.
-typedef struct Route {
+typedef struct CutRoute {
     int parts, from;
     double crossing;
-} Route;
+} CutRoute;
 
-static bool is_better(Route a, Route b) { return a.parts != b.parts ? a.parts < b.parts : a.crossing < b.crossing; }
+static bool is_better(CutRoute a, CutRoute b) {
+    return a.parts != b.parts ? a.parts < b.parts : a.crossing < b.crossing;
+}
 
 static int64_t fixed_bytes(const OnnxModel *model) {
     Onnx__ModelProto shell = *model->proto;
@@ -211,7 +218,7 @@ static int64_t fixed_bytes(const OnnxModel *model) {
 // The fewest parts, and of those the least crossing. `queue` holds the cuts within reach that may yet be the best.
 static bool cut_under(Partition *p, int64_t max_bytes, Cuts *cuts, Error *err) {
     int count = p->nodes.count, *queue = NEW_ARRAY(p->arena, int, count + 1), front = 0, back = 1, start = 0;
-    Route *routes = NEW_ARRAY(p->arena, Route, count + 1);
+    CutRoute *routes = NEW_ARRAY(p->arena, CutRoute, count + 1);
     p->held = fixed_bytes(p->model);
     for (int cut = 1; cut <= count; cut++) {
         weigh(p, p->nodes.items[cut - 1], 1);
@@ -222,8 +229,8 @@ static bool cut_under(Partition *p, int64_t max_bytes, Cuts *cuts, Error *err) {
                              bytes_text(p->arena, max_bytes), p->nodes.items[cut - 1]->name,
                              bytes_text(p->arena, p->held), front == back ? " and the nodes before it" : "");
         if (!isfinite(p->crossing[cut])) continue;
-        Route best = routes[queue[front]];
-        routes[cut] = (Route){best.parts + 1, queue[front], best.crossing + p->crossing[cut]};
+        CutRoute best = routes[queue[front]];
+        routes[cut] = (CutRoute){best.parts + 1, queue[front], best.crossing + p->crossing[cut]};
         while (front < back && !is_better(routes[queue[back - 1]], routes[cut])) back--;
         queue[back++] = cut;
     }

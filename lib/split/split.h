@@ -49,13 +49,13 @@ Output *feed_cut(const OnnxModel *model, const OnnxModel *cut, const SampleOptio
 // bisect.c
 
 // Whether the failure shows on a candidate. Returns false when it cannot tell and the search must stop.
-typedef struct Attempt {
+typedef struct FailureTest {
     bool (*run)(void *context, const OnnxModel *candidate, bool *fails, Error *err);
     void *context;
-} Attempt;
+} FailureTest;
 
 // Searches a model that fails for a small subgraph that still does, which is returned as by cut_model.
-OnnxModel *bisect(const OnnxModel *model, Attempt trial, Error *err);
+OnnxModel *bisect(const OnnxModel *model, FailureTest trial, Error *err);
 
 // command.c
 

@@ -102,14 +102,16 @@ static Term parse_term(Parser *parser) {
     const char *word = read_word(parser);
     if (isdigit((unsigned char)word[0]))
         term.number = minus ? 0 - parse_number(word) : parse_number(word);
-    else if (word[0] == '%' && isdigit((unsigned char)word[1]))
-        term.kind = TERM_OPERAND, term.index = (int)strtol(word + 1, NULL, 10);
-    else if (word[0] == '%')
-        term.kind = TERM_SPECIAL,
+    else if (word[0] == '%' && isdigit((unsigned char)word[1])) {
+        term.kind = TERM_OPERAND;
+        term.index = (int)strtol(word + 1, NULL, 10);
+    } else if (word[0] == '%') {
+        term.kind = TERM_SPECIAL;
         term.index = find_name(special_names, COUNT_OF(special_names), word + (word[1] == '%'));
-    else if (strcmp(word, "_") != 0)
-        term.kind = TERM_LOCAL,
+    } else if (strcmp(word, "_") != 0) {
+        term.kind = TERM_LOCAL;
         term.index = find_name(parser->assembly->locals.items, parser->assembly->locals.count, word);
+    }
     if (accept(parser, "+")) {
         Term offset = parse_term(parser);
         term.number += read_term(&(Call){.operands = parser->operands}, &offset);
@@ -167,7 +169,8 @@ static void parse_opcode(Statement *statement) {
         for (const Opcode *row = tables[i]; row->prefix; row++) {
             size_t length = strlen(row->prefix);
             if (strncmp(opcode, row->prefix, length) != 0 || (opcode[length] && opcode[length] != '.')) continue;
-            statement->run = row->run, statement->variant = row->variant;
+            statement->run = row->run;
+            statement->variant = row->variant;
             return;
         }
     fail("no table in tests/emulator has the PTX instruction %s", opcode);

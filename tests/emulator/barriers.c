@@ -23,7 +23,8 @@ static void named_barrier(Call *call) {
     Barrier *barrier = &self->block->barriers[name];
     if (barrier->arrived && barrier->expected != expected) fail("threads disagree on the size of barrier %u", name);
     uint64_t generation = barrier->generation;
-    barrier->expected = expected, barrier->arrived++;
+    barrier->expected = expected;
+    barrier->arrived++;
     if (votes) barrier->votes += !get(call, argument_count(call) - 1, 0) == has(call, "and");
     barrier_settle(barrier, self->block->live);
     if (!has(call, "arrive") && barrier->generation == generation) sleep_until_changed(&barrier->generation);
@@ -33,7 +34,8 @@ static void named_barrier(Call *call) {
 static void cluster_barrier(Call *call) {
     Cluster *cluster = self->block->cluster;
     if (has(call, "arrive")) {
-        self->cluster_generation = cluster->barrier.generation, cluster->barrier.arrived++;
+        self->cluster_generation = cluster->barrier.generation;
+        cluster->barrier.arrived++;
         barrier_settle(&cluster->barrier, cluster->live);
     } else if (self->cluster_generation == cluster->barrier.generation) {
         sleep_until_changed(&cluster->barrier.generation);
@@ -51,8 +53,12 @@ static void mbarrier_update(uint32_t address, unsigned arrivals, int bytes) {
     // Copies that hardware could have finished by now are the only excuse for arriving at a full barrier.
     if (arrivals > barrier->pending) queue_finish(&shared_block(address)->arriving, address, address + 1);
     if (arrivals > barrier->pending) fail("too many arrivals at the mbarrier at %#x", address);
-    barrier->pending -= arrivals, barrier->bytes += bytes;
-    if (!barrier->pending && !barrier->bytes) barrier->phase ^= 1, barrier->pending = barrier->expected;
+    barrier->pending -= arrivals;
+    barrier->bytes += bytes;
+    if (!barrier->pending && !barrier->bytes) {
+        barrier->phase ^= 1;
+        barrier->pending = barrier->expected;
+    }
 }
 
 void mbarrier_complete(uint32_t barrier, int bytes) { mbarrier_update(barrier, 0, -bytes); }

@@ -59,19 +59,34 @@ int cuDriverGetVersion(int *version) {
 }
 
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
-int cuDeviceGetCount(int *count) { return *count = 1, 0; }
-int cuDeviceGet(int *device, int ordinal) { return *device = 0, cuInit(ordinal); }
-int cuDeviceGetName(char *name, int capacity, int device) {
-    return snprintf(name, capacity, "emulated GPU"), cuInit(device);
+int cuDeviceGetCount(int *count) {
+    *count = 1;
+    return 0;
 }
-int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = &allocated, cuInit(device); }
-int cuCtxPushCurrent_v2(const void *context) { return context_depth++, context == &allocated ? 0 : INVALID_VALUE; }
+int cuDeviceGet(int *device, int ordinal) {
+    *device = 0;
+    return cuInit(ordinal);
+}
+int cuDeviceGetName(char *name, int capacity, int device) {
+    snprintf(name, capacity, "emulated GPU");
+    return cuInit(device);
+}
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    *context = &allocated;
+    return cuInit(device);
+}
+int cuCtxPushCurrent_v2(const void *context) {
+    context_depth++;
+    return context == &allocated ? 0 : INVALID_VALUE;
+}
 int cuCtxPopCurrent_v2(void **context) {
     if (context) *context = &allocated;
     return context_depth-- ? 0 : INVALID_VALUE;
 }
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
-    return *available = memory_bytes() - allocated, *total = memory_bytes(), 0;
+    *available = memory_bytes() - allocated;
+    *total = memory_bytes();
+    return 0;
 }
 
 int cuGetErrorString(int result, const char **text) {
@@ -88,7 +103,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
         [CU_DEVICE_MAJOR] = emulated_sm() / 10,    [CU_DEVICE_MINOR] = emulated_sm() % 10,
         [CU_DEVICE_SHARED_BYTES] = shared_limit(), [CU_DEVICE_PCI_BUS] = 0x1b};
     REQUIRE(device == 0 && attribute >= 0 && attribute < COUNT_OF(values));
-    return *value = values[attribute], 0;
+    *value = values[attribute];
+    return 0;
 }
 
 static size_t mapped_bytes(size_t bytes) { return ROUND_UP(bytes, MARGIN) + 2UL * MARGIN; }
@@ -146,7 +162,8 @@ int cuModuleLoadData(Module **loaded, const void *image) {
 
 int cuModuleGetFunction(Function **found, Module *module, const char *name) {
     Function *function = *found = NEW(&module->arena, Function);
-    function->name = arena_printf(&module->arena, "%s", name), function->shared_limit = 48 * 1024;
+    function->name = arena_printf(&module->arena, "%s", name);
+    function->shared_limit = 48 * 1024;
     function->entry = dlsym(module->library, arena_printf(&module->arena, "entry_%s", name));
     return function->entry ? 0 : NOT_FOUND;
 }

@@ -32,8 +32,10 @@ static char *path_of(Program *program, const char *name) {
 
 static bool save(Program *program, const char *name, const char *text) {
     char *path = path_of(program, name);
-    for (char *slash = path + strlen(program->folder); (slash = strchr(slash + 1, '/')); *slash = '/')
-        *slash = 0, mkdir(path, 0700);
+    for (char *slash = path + strlen(program->folder); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = 0;
+        mkdir(path, 0700);
+    }
     FILE *file = fopen(path, "we");
     return file && (fputs(text, file) >= 0) + !fclose(file) == 2;
 }
@@ -48,7 +50,11 @@ static Contents load(Program *program, const char *name) {
     return (Contents){bytes, size + 1};
 }
 
-int nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 99, 0; } // no real one's, so caches stay apart
+int nvrtcVersion(int *major, int *minor) {
+    *major = 13;
+    *minor = 99; // no real one's, so caches stay apart
+    return 0;
+}
 
 int nvrtcCreateProgram(Program **created, const char *source, const char *name, int count, const char *const *headers,
                        const char *const *header_names) {
@@ -75,28 +81,41 @@ int nvrtcCompileProgram(Program *program, int count, const char *const *options)
     int status = 1;
     if (!posix_spawnp(&child, fixed[0], &actions, NULL, (char **)arguments, environ)) waitpid(child, &status, 0);
     posix_spawn_file_actions_destroy(&actions);
-    program->log = load(program, "log"), program->image = load(program, "module.so");
+    program->log = load(program, "log");
+    program->image = load(program, "module.so");
     return status ? COMPILATION_FAILED : 0;
 }
 
-int nvrtcGetProgramLogSize(const Program *program, size_t *size) { return *size = program->log.size, 0; }
-int nvrtcGetProgramLog(const Program *program, char *log) {
-    return memcpy(log, program->log.bytes, program->log.size), 0;
+int nvrtcGetProgramLogSize(const Program *program, size_t *size) {
+    *size = program->log.size;
+    return 0;
 }
-int nvrtcGetCUBINSize(const Program *program, size_t *size) { return *size = program->image.size, 0; }
+int nvrtcGetProgramLog(const Program *program, char *log) {
+    memcpy(log, program->log.bytes, program->log.size);
+    return 0;
+}
+int nvrtcGetCUBINSize(const Program *program, size_t *size) {
+    *size = program->image.size;
+    return 0;
+}
 int nvrtcGetCUBIN(const Program *program, char *image) {
-    return memcpy(image, program->image.bytes, program->image.size), 0;
+    memcpy(image, program->image.bytes, program->image.size);
+    return 0;
 }
 int nvrtcGetPTXSize(const Program *program, size_t *size) { return nvrtcGetCUBINSize(program, size); }
 int nvrtcGetPTX(const Program *program, char *image) { return nvrtcGetCUBIN(program, image); }
 
 static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    return (void)status, (void)kind, (void)place, remove(path);
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
 }
 
 int nvrtcDestroyProgram(Program **program) {
     nftw((*program)->folder, remove_one, 4, FTW_DEPTH | FTW_PHYS);
     arena_free(&(*program)->arena);
     free(*program);
-    return *program = NULL, 0;
+    *program = NULL;
+    return 0;
 }

@@ -45,7 +45,8 @@ static int encode(TensorMap *map, const Layout *layout, unsigned row_elements) {
     for (unsigned axis = 0; axis < layout->rank; axis++) {
         REQUIRE(layout->sizes[axis] >= 1 && layout->sizes[axis] <= UINT32_MAX);
         REQUIRE(layout->steps[axis] >= 1 && layout->steps[axis] <= 8);
-        map->sizes[axis] = layout->sizes[axis], map->steps[axis] = layout->steps[axis];
+        map->sizes[axis] = layout->sizes[axis];
+        map->steps[axis] = layout->steps[axis];
         if (axis) map->strides[axis] = layout->strides[axis - 1];
         REQUIRE(!axis || (map->strides[axis] % 16 == 0 && map->strides[axis] < 1ULL << 40));
     }
@@ -77,7 +78,8 @@ int cuTensorMapEncodeIm2col(TensorMap *map, unsigned type, unsigned rank, void *
     for (unsigned i = 0; i < rank - 2; i++) {
         REQUIRE(lower[i] >= -limit && lower[i] < limit && upper[i] >= -limit && upper[i] < limit);
         REQUIRE((int64_t)sizes[i + 1] + upper[i] > lower[i]);
-        map->lower[i] = (int16_t)lower[i], map->upper[i] = (int16_t)upper[i];
+        map->lower[i] = (int16_t)lower[i];
+        map->upper[i] = (int16_t)upper[i];
     }
     map->pixels = pixels;
     return 0;

@@ -47,7 +47,8 @@ static void switch_out(void) {
 }
 
 void sleep_until_changed(const uint64_t *word) {
-    self->watched = word, self->seen = *word;
+    self->watched = word;
+    self->seen = *word;
     switch_out();
     self->watched = NULL;
 }
@@ -76,7 +77,8 @@ static void fiber_main(void) {
     for (;;) {
         running->entry->call(running->parameters);
         finish_thread();
-        self->fiber->next = idle_fibers, idle_fibers = self->fiber;
+        self->fiber->next = idle_fibers;
+        idle_fibers = self->fiber;
         switch_out();
     }
 }
@@ -94,10 +96,14 @@ static _Noreturn void start_fiber(void) {
 }
 
 static void resume(Thread *thread) {
-    self = thread, emulated_place = &thread->place;
+    self = thread;
+    emulated_place = &thread->place;
     if (_setjmp(scheduler)) return;
     if (!self->fiber && !idle_fibers) start_fiber();
-    if (!self->fiber) self->fiber = idle_fibers, idle_fibers = idle_fibers->next;
+    if (!self->fiber) {
+        self->fiber = idle_fibers;
+        idle_fibers = idle_fibers->next;
+    }
     _longjmp(self->fiber->context, 1);
 }
 
@@ -110,7 +116,9 @@ static void start_block(Cluster *cluster, unsigned rank) {
     EmulatedIndex outer = unflatten(cluster->number, (EmulatedIndex){grid.x / size.x, grid.y / size.y, 1});
     EmulatedIndex place = {outer.x * size.x + inner.x, outer.y * size.y + inner.y, outer.z * size.z + inner.z};
     Block *block = &cluster->blocks[rank];
-    block->cluster = cluster, block->rank = rank, block->live = volume(running->block);
+    block->cluster = cluster;
+    block->rank = rank;
+    block->live = volume(running->block);
     block->shared = aligned_alloc(1024, WINDOW_BYTES);
     block->shared_used = SHARED_START + running->shared_bytes + GUARD_BYTES;
     memset(block->shared, POISON, block->shared_used);
@@ -126,7 +134,9 @@ static void start_block(Cluster *cluster, unsigned rank) {
 
 static Cluster *start_cluster(unsigned number, Cluster *next) {
     Cluster *cluster = calloc(1, sizeof *cluster);
-    cluster->next = next, cluster->number = number, cluster->size = volume(running->cluster);
+    cluster->next = next;
+    cluster->number = number;
+    cluster->size = volume(running->cluster);
     cluster->live = cluster->size * volume(running->block);
     cluster->blocks = calloc(cluster->size, sizeof(Block));
     cluster->threads = malloc(cluster->live * sizeof(Thread));
@@ -137,7 +147,9 @@ static Cluster *start_cluster(unsigned number, Cluster *next) {
 static void free_cluster(Cluster *cluster) {
     for (unsigned rank = 0; rank < cluster->size; rank++) free(cluster->blocks[rank].shared);
     arena_free(&cluster->arena);
-    free(cluster->blocks), free(cluster->threads), free(cluster);
+    free(cluster->blocks);
+    free(cluster->threads);
+    free(cluster);
 }
 
 // Gives each thread a turn, backward in odd clusters so that a race has two chances to show. True if any got further.
@@ -172,15 +184,20 @@ static void run_clusters(void) {
         if (!active || idle > IDLE_ROUNDS) {
             if (started == count || (active && resident * volume(running->cluster) >= running->resident_blocks))
                 report_deadlock(active);
-            active = start_cluster(started++, active), resident++, idle = 0;
+            active = start_cluster(started++, active);
+            resident++;
+            idle = 0;
         }
         for (Cluster **link = &active; *link;) {
             Cluster *cluster = *link;
             while (run_round(cluster)) idle = 0;
             if (cluster->live)
                 link = &cluster->next;
-            else
-                *link = cluster->next, free_cluster(cluster), resident--;
+            else {
+                *link = cluster->next;
+                free_cluster(cluster);
+                resident--;
+            }
         }
     }
 }
@@ -210,7 +227,9 @@ void *emulated_shared(const void *key, unsigned long bytes, unsigned long alignm
 void queue_add(Queue *queue, Pending *pending, uint64_t tag) {
     Pending **link = &queue->first;
     while (*link) link = &(*link)->next;
-    *link = pending, pending->next = NULL, pending->tag = tag;
+    *link = pending;
+    pending->next = NULL;
+    pending->tag = tag;
 }
 
 void queue_finish(Queue *queue, uint64_t first_tag, uint64_t end_tag) {

@@ -9,7 +9,8 @@ void warp_together(Call *call, unsigned mask, void (*work)(Call **lanes, unsigne
     Warp *warp = own_warp();
     unsigned own = self->number % WARP_SIZE;
     if (!(mask >> own & 1)) fail("the thread is not in its own mask");
-    warp->calls[own] = call, warp->waiting |= 1U << own;
+    warp->calls[own] = call;
+    warp->waiting |= 1U << own;
     for (; warp->waiting >> own & 1; sleep_until_changed(&warp->released[own])) {
         unsigned members = mask & warp->live, here = 0;
         if (members & ~warp->waiting) continue;
@@ -48,7 +49,10 @@ static void vote_lanes(Call **lanes, unsigned mask) {
 
 static void elect_lane(Call **lanes, unsigned mask) {
     unsigned leader = __builtin_ctz(mask);
-    EACH_LANE(lane, mask) put(lanes[lane], 0, 0, leader), put(lanes[lane], 0, 1, lane == leader);
+    EACH_LANE(lane, mask) {
+        put(lanes[lane], 0, 0, leader);
+        put(lanes[lane], 0, 1, lane == leader);
+    }
 }
 
 // Lanes 8i to 8i + 7 give the addresses of the rows of 8x8 matrix i. A lane holds two neighbours of row lane / 4.

@@ -5,7 +5,10 @@ int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         Mapping file;
         Error err;
-        if (!file_map(argv[i], &file, &err)) return fprintf(stderr, "%s\n", err.message), 1;
+        if (!file_map(argv[i], &file, &err)) {
+            fprintf(stderr, "%s\n", err.message);
+            return 1;
+        }
         puts(argv[i]);
         fflush(stdout);
         LLVMFuzzerTestOneInput(file.data, file.bytes);

@@ -25,7 +25,10 @@ static void every_operation(Test *t, const void *parameters) {
 static void every_conversion(Test *t, const void *parameters) {
     DType from = *(const DType *)parameters;
     Range range = special_range(from);
-    if (dtype_is_float(from)) range.low = from == TYPE_F8E8M0 ? 0.01 : -300, range.high = 300;
+    if (dtype_is_float(from)) {
+        range.low = from == TYPE_F8E8M0 ? 0.01 : -300;
+        range.high = 300;
+    }
     Value *x = test_input(t, from, SIZES(t->g, 333), range);
     for (DType to = 0; to < TYPE_COUNT; to++) {
         if (!dtype_name(to) || to == from || to == TYPE_F8E8M0 || to == TYPE_F4E2M1) continue;

@@ -190,7 +190,9 @@ static Value *convolve(Maker *m, Value *x) {
     Dim sizes[MAX_SPATIAL];
     int stride = ONE_OF(m, 1, 1, 1, 2), spread = stride == 1 && chance(m, 10) ? 2 : 1, dilation = ONE_OF(m, 1, 1, 1, 2);
     for (int i = 0; i < rank - 2; i++) {
-        window.stride[i] = stride, window.spread[i] = spread, window.dilation[i] = dilation;
+        window.stride[i] = stride;
+        window.spread[i] = spread;
+        window.dilation[i] = dilation;
         window.before[i] = dim(m->g, (taps - 1) * dilation / 2);
         filters.dims[filters.rank++] = dim(m->g, taps);
         sizes[i] = dim_ceil_divi(dim_muli(x->shape.dims[2 + i], spread), stride);

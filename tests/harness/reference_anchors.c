@@ -73,7 +73,8 @@ static void scan(const Reference *r, Scalar op, const Expected *x, Expected *out
     for (int64_t line = 0; line < x->shape.dims[0] * inner; line++) {
         Sum sum = {0};
         for (int64_t i = 0, at = line / inner * length * inner + line % inner; i < length; i++, at += inner) {
-            out->numbers[at] = x->numbers[at], out->errors[at] = x->errors[at];
+            out->numbers[at] = x->numbers[at];
+            out->errors[at] = x->errors[at];
             sum_add(&sum, x, at, NULL, 0);
             if (op == SCALAR_ADD)
                 sum_store(r, &sum, out, at);
@@ -106,27 +107,35 @@ static void sort(const Reference *r, bool descending, const Expected *x, Expecte
     int64_t length = x->shape.dims[1], kept = out->shape.dims[1], *positions = NEW_ARRAY(r->arena, int64_t, length);
     for (int64_t row = 0; row < x->shape.dims[0]; row++) {
         bool exact = true;
-        for (int64_t i = 0; i < length; i++) positions[i] = i, exact &= x->errors[row * length + i] == 0;
+        for (int64_t i = 0; i < length; i++) {
+            positions[i] = i;
+            exact &= x->errors[row * length + i] == 0;
+        }
         qsort_r(positions, length, sizeof *positions, compare_positions,
                 &(Order){x->shape.type, x->numbers + row * length, descending});
-        for (int64_t i = 0; i < kept; i++)
-            out->numbers[row * kept + i].integer = positions[i], out->errors[row * kept + i] = exact ? 0 : INFINITY;
+        for (int64_t i = 0; i < kept; i++) {
+            out->numbers[row * kept + i].integer = positions[i];
+            out->errors[row * kept + i] = exact ? 0 : INFINITY;
+        }
     }
 }
 
 static void scatter(const Reference *r, Scalar op, const Expected *const *operands, Expected *out) {
     const Expected *positions = operands[1], *updates = operands[2];
-    for (int64_t i = 0; i < out->count; i++)
-        out->numbers[i] = operands[0]->numbers[i], out->errors[i] = operands[0]->errors[i];
+    for (int64_t i = 0; i < out->count; i++) {
+        out->numbers[i] = operands[0]->numbers[i];
+        out->errors[i] = operands[0]->errors[i];
+    }
     for (int64_t i = 0, position[MAX_RANK]; i < updates->count; i++) {
         position_of(&updates->shape, i, position);
         position[1] = positions->numbers[i].integer;
         if (position[1] < 0 || position[1] >= out->shape.dims[1])
             graph_fail(r->g, "an index of a scatter is out of range");
         int64_t at = index_of(&out->shape, position);
-        if (op == SCALAR_CAST)
-            out->numbers[at] = updates->numbers[i], out->errors[at] = updates->errors[i];
-        else
+        if (op == SCALAR_CAST) {
+            out->numbers[at] = updates->numbers[i];
+            out->errors[at] = updates->errors[i];
+        } else
             combine(r, op, out, at, updates, i);
     }
 }
@@ -162,7 +171,8 @@ static void conv(Reference *r, const Conv *window, const Expected *x, const Expe
     for (int64_t at = 0; at < out->count; at++) {
         Sum sum = {0};
         position_of(&out->shape, at, output);
-        input[0] = output[0], input[last] = output[last] / (filters / window->groups) * channels;
+        input[0] = output[0];
+        input[last] = output[last] / (filters / window->groups) * channels;
         for (int64_t start = output[last] * filter; start < (output[last] + 1) * filter; start += channels) {
             position_of(&w->shape, start, tap);
             if (!locate_tap(window, before, &x->shape, output, tap, input)) continue;

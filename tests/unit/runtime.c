@@ -171,7 +171,10 @@ static void soak(void) {
         uint64_t hash = run(context, number);
         check(!hashes[number] || hashes[number] == hash, "the same input gave different bits");
         hashes[number] = hash;
-        if (i == runs / 3) host = host_megabytes(), gpu = gpu_megabytes();
+        if (i == runs / 3) {
+            host = host_megabytes();
+            gpu = gpu_megabytes();
+        }
     }
     double host_end = host_megabytes(), gpu_end = gpu_megabytes();
     printf("{\"runs\": %ld, \"host_mb\": [%.2f, %.2f], \"gpu_mb\": [%.1f, %.1f]}\n", runs, host, host_end, gpu,

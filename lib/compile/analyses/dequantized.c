@@ -13,7 +13,7 @@ bool is_widened_byte(const Value *x) {
 bool is_reading_of_bytes(const Value *x) {
     for (int depth = 0; depth < DEEPEST && free_operand(x) >= 0 && !is_widened_byte(x); depth++) {
         Scalar op = x->attributes.scalar;
-        if (op != SCALAR_CAST && (op < SCALAR_ADD || op > SCALAR_DIV)) return false;
+        if (op != SCALAR_CAST && !scalar_is_arithmetic(op)) return false;
         x = value_base(x->inputs[free_operand(x)]);
     }
     return is_widened_byte(x);

@@ -23,7 +23,8 @@ static bool storage_order(Graph *g, const Value *x, int *order) {
         at[axis] = dim(g, last);
         double span = (double)dim_typical(dim_substitute(offset, at)) - (double)dim_typical(offset);
         // A roll ends beside where it starts, but an axis with no one stride is still no closer than a dense one.
-        steps[axis] = stride ? fabs((double)dim_typical(stride)) : fmax(fabs(span) / (double)last, 1.5);
+        const double past_dense = 1.5;
+        steps[axis] = stride ? fabs((double)dim_typical(stride)) : fmax(fabs(span) / (double)last, past_dense);
         moving[count++] = axis;
         for (int i = count - 1; i > 0 && steps[axis] > steps[order[moving[i - 1]]]; i--) {
             order[moving[i]] = order[moving[i - 1]];

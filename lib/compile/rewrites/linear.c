@@ -9,6 +9,8 @@
 #include <float.h>
 
 enum { MOST_TERMS = 4, LONGEST_CHAIN = 16 };
+// Parts of a step, and a ratio of scales, that are too small to change what a value rounds to.
+static const double CLAMP_MARGIN = 0.25, SHIFT_MARGIN = 0.1, SCALE_MARGIN = 1e-3;
 
 // shift + the sum of value * scale over the terms. The constants are F32.
 typedef struct Linear {
@@ -112,8 +114,7 @@ Value *one_multiply_add(Pass *pass, Value *x) {
     Graph *g = pass->g;
     Scalar op = x->attributes.scalar;
     Linear form;
-    if (x->op != OP_POINTWISE || op < SCALAR_ADD || op > SCALAR_DIV || dtype_info(x->type)->class != CLASS_F32)
-        return NULL;
+    if (x->op != OP_POINTWISE || !scalar_is_arithmetic(op) || dtype_info(x->type)->class != CLASS_F32) return NULL;
     if (!follows_sums(x) || !as_linear(pass, x, real(g, TYPE_F32, 1), real(g, TYPE_F32, 0), 1, &form)) return NULL;
     return is_sums(form.terms[0].value) ? cast(g, from_linear(g, &form), x->type) : NULL;
 }
@@ -133,8 +134,9 @@ static Value *write_steps(Pass *pass, const Linear *form, DType type, bool may_d
         return from_linear(g, form);
     Value *limit = binary(g, SCALAR_ADD, times(g, clamp->inputs[!free], scale), form->shift);
     double low, high;
-    bool idle = may_drop && fixed_range(g, limit, &low, &high) &&
-                (lower ? high < dtype_info(type)->lowest + 0.25 : low > dtype_info(type)->highest - 0.25);
+    bool idle =
+        may_drop && fixed_range(g, limit, &low, &high) &&
+        (lower ? high < dtype_info(type)->lowest + CLAMP_MARGIN : low > dtype_info(type)->highest - CLAMP_MARGIN);
     Value *steps = write_steps(pass, &inner, type, may_drop, depth + 1);
     return idle ? steps : binary(g, clamp->attributes.scalar, steps, limit);
 }
@@ -142,8 +144,8 @@ static Value *write_steps(Pass *pass, const Linear *form, DType type, bool may_d
 static bool undoes_dequantizing(Graph *g, const Linear *form, Value *zero, DType type) {
     const Value *read = form->terms[0].value;
     return form->count == 1 && is_widened_byte(read) && read->inputs[0]->type == type &&
-           fixed_is_near(g, form->terms[0].scale, 1, 1e-3) &&
-           fixed_is_near(g, binary(g, SCALAR_ADD, form->shift, zero), 0, dtype_is_float(type) ? 0 : 0.1);
+           fixed_is_near(g, form->terms[0].scale, 1, SCALE_MARGIN) &&
+           fixed_is_near(g, binary(g, SCALAR_ADD, form->shift, zero), 0, dtype_is_float(type) ? 0 : SHIFT_MARGIN);
 }
 
 // quantize() spells saturate(steps), or saturate(round(steps) + zero).

@@ -126,10 +126,10 @@ static void list_operands(Graph *g, Value *x, Scalar op, Values *list) {
 }
 
 // The parts of the masks that all heads share, and so are worth mapping.
-typedef struct Parts {
+typedef struct SharedMasks {
     Values keeps, biases;
     bool has_all_keeps, has_all_biases;
-} Parts;
+} SharedMasks;
 
 static bool list_shared(Graph *g, Value *x, Scalar op, Values *shared) {
     Values all = {0};

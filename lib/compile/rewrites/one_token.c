@@ -1,13 +1,13 @@
 // Where only one token of each sequence is read, as a classifier reads the first, the last layer computes no other.
 #include "compile/analyses/tokens.h"
 
-typedef struct Choice {
+typedef struct ChosenToken {
     Tokens tokens;
     Thinning how;
     Dim place; // of the token in its sequence
-} Choice;
+} ChosenToken;
 
-static void note_read(Choice *choice, const Value *reader, int operand, Value *x) {
+static void note_read(ChosenToken *choice, const Value *reader, int operand, Value *x) {
     const Tokens *tokens = &choice->tokens;
     bool *thinned = &tokens->thinned[value_base(x)->id];
     bool passes_on = reader && tokens->thinned[reader->id] && (reader->op != OP_ATTENTION || operand == ATTENTION_Q);
@@ -18,31 +18,35 @@ static void note_read(Choice *choice, const Value *reader, int operand, Value *x
 }
 
 static Value *select_token(void *context, Value *x, unsigned axes) {
-    const Choice *choice = context;
+    const ChosenToken *choice = context;
     const Tokens *tokens = &choice->tokens;
     Shape shape = thin_shape(tokens, &choice->how, x->shape, axes);
     Dim index[MAX_RANK];
     shape_axes(&shape, index);
     Dim token = dim_add(dim_mul(index[0], tokens->length), choice->place);
     for (int axis = shape.rank - 1; axis > 0; axis--)
-        if (axes >> axis & 1)
-            index[axis] = dim_mod(token, x->shape.dims[axis]), token = dim_div(token, x->shape.dims[axis]);
+        if (axes >> axis & 1) {
+            index[axis] = dim_mod(token, x->shape.dims[axis]);
+            token = dim_div(token, x->shape.dims[axis]);
+        }
     index[0] = token;
     return view(tokens->g, x, shape, index);
 }
 
 static Value *spread_token(void *context, Value *twin, const Shape *whole) {
-    const Tokens *tokens = &((Choice *)context)->tokens;
+    const Tokens *tokens = &((ChosenToken *)context)->tokens;
     Dim index[MAX_RANK], token = dim(tokens->g, 0);
     shape_axes(whole, index);
-    for (unsigned axes = token_axes(tokens, whole), axis = 0; axes >> axis; axis++)
-        token = dim_add(dim_mul(token, whole->dims[axis]), index[axis]), index[axis] = dim(tokens->g, 0);
+    for (unsigned axes = token_axes(tokens, whole), axis = 0; axes >> axis; axis++) {
+        token = dim_add(dim_mul(token, whole->dims[axis]), index[axis]);
+        index[axis] = dim(tokens->g, 0);
+    }
     index[0] = dim_div(token, tokens->length);
     return view(tokens->g, twin, *whole, index);
 }
 
 static Value *attend_once(void *context, const Value *x) {
-    const Choice *choice = context;
+    const ChosenToken *choice = context;
     Value *inputs[ATTENTION_KEEP + 1];
     for (int i = 0; i < COUNT_OF(inputs); i++)
         inputs[i] = !x->inputs[i] || i == ATTENTION_K || i == ATTENTION_V
@@ -58,7 +62,7 @@ void keep_one_token(Compiler *compiler) {
     LIST_EACH (x, values)
         if ((*x)->op == OP_ATTENTION) last = *x;
     if (!last || dim_typical(last->shape.dims[1]) == 1) return;
-    Choice choice = {tokens_of(g, last, &values), {false, select_token, spread_token, attend_once, &choice}, NULL};
+    ChosenToken choice = {tokens_of(g, last, &values), {false, select_token, spread_token, attend_once, &choice}, NULL};
     choice.tokens.thinned[last->id] = true;
     LIST_EACH (output, g->top->results) note_read(&choice, NULL, 0, *output);
     for (int at = values.count - 1; at >= 0; at--) {

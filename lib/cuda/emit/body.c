@@ -61,15 +61,15 @@ BodySummary body_summarize_in(Site *site, const Kernel *kernel, Plane plane) {
 }
 
 // The struct's text: each stage is a struct and the function that fills it.
-typedef struct Stages {
+typedef struct BodyText {
     Emitter emitter;
     const BodyOptions *options;
     const bool *hoisted;
     const char **names; // of what earlier stages hand to `compute`
     Text text, fields, statements;
-} Stages;
+} BodyText;
 
-static void begin_stage(Stages *stages, bool has_column) {
+static void begin_stage(BodyText *stages, bool has_column) {
     Emitter *e = &stages->emitter;
     stages->fields = stages->statements = (Text){.arena = stages->text.arena};
     text_printf(&stages->fields, " ");
@@ -81,12 +81,12 @@ static void begin_stage(Stages *stages, bool has_column) {
         text_printf(e->out, "constexpr int count = 1;\n");
 }
 
-static void end_stage(Stages *stages, const char *type, const char *function, const char *parameters) {
+static void end_stage(BodyText *stages, const char *type, const char *function, const char *parameters) {
     text_printf(&stages->text, "struct %s {%s};\nDEVICE %s %s(const Parameters &p, %s) {\n%s out;\n%sreturn out;\n}\n",
                 type, stages->fields.chars, type, function, parameters, type, stages->statements.chars);
 }
 
-static void hoist(Stages *stages, bool by_row) {
+static void hoist(BodyText *stages, bool by_row) {
     Emitter *e = &stages->emitter;
     begin_stage(stages, !by_row);
     if (!by_row && stages->options->waits) emitter_await_inputs(e, BY_ROW);
@@ -110,7 +110,7 @@ static void hoist(Stages *stages, bool by_row) {
 }
 
 // Adds a Packed field for a load or store, and gives its name.
-static const char *add_packed(Stages *stages, int at, const char *prefix, int number) {
+static const char *add_packed(BodyText *stages, int at, const char *prefix, int number) {
     const Emitter *e = &stages->emitter;
     const char *name = arena_printf(stages->text.arena, "%s%d", prefix, number);
     text_printf(&stages->fields, "Packed<%s, %d> %s; ", source_type_name(emitter_instruction(e, at)->type),
@@ -120,7 +120,7 @@ static const char *add_packed(Stages *stages, int at, const char *prefix, int nu
 
 static bool is_own(unsigned mask, int number) { return number < 32 && mask >> number & 1; }
 
-static void write_load(Stages *stages) {
+static void write_load(BodyText *stages) {
     Emitter *e = &stages->emitter;
     Arena *arena = stages->text.arena;
     begin_stage(stages, true);
@@ -136,7 +136,7 @@ static void write_load(Stages *stages) {
     end_stage(stages, "Loads", "load", "const Row &by_row, ColumnIndex column");
 }
 
-static void write_compute(Stages *stages) {
+static void write_compute(BodyText *stages) {
     Emitter *e = &stages->emitter;
     begin_stage(stages, true);
     text_printf(e->out, "const RowIndex row = by_row.row;\n");
@@ -153,7 +153,7 @@ static void write_compute(Stages *stages) {
               "const Row &by_row, const Column &by_column, const Loads &loads, ColumnIndex column, const Anchor *sums");
 }
 
-static void write_store(Stages *stages) {
+static void write_store(BodyText *stages) {
     Emitter *e = &stages->emitter;
     begin_stage(stages, true);
     for (int at = 0, number = 0; at < e->kernel->body.count; at++) {
@@ -180,10 +180,10 @@ void body_emit(Source *source, const BodyOptions *options) {
     Site *site = source->site;
     const Kernel *kernel = options->kernel ?: site->kernel;
     Plane plane = options->plane ? *options->plane : matrix_plane(site, kernel);
-    Stages stages = {.emitter = emitter_make(site, source, kernel, plane, options->width, 0),
-                     .options = options,
-                     .names = NEW_ARRAY(site->arena, const char *, kernel->body.count),
-                     .text = {.arena = site->arena}};
+    BodyText stages = {.emitter = emitter_make(site, source, kernel, plane, options->width, 0),
+                       .options = options,
+                       .names = NEW_ARRAY(site->arena, const char *, kernel->body.count),
+                       .text = {.arena = site->arena}};
     stages.hoisted = find_hoisted(site->arena, &stages.emitter);
     hoist(&stages, false);
     hoist(&stages, true);

@@ -44,7 +44,7 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane pla
         }
         if (instruction->kind == DO_REDUCE) value->varies = reduced ? BY_ELEMENT & ~reduced : BY_ROW;
         if (instruction->kind == DO_ANCHOR || (instruction->kind == DO_STORE && !reduced)) value->varies = BY_ELEMENT;
-        if (instruction->kind == DO_ANCHOR || instruction->kind >= DO_REDUCE)
+        if (instruction->kind == DO_ANCHOR || instruction->kind == DO_REDUCE || instruction->kind == DO_STORE)
             value->steady = value->varies & BY_COLUMN ? 1 : WIDEST_RUN;
     }
     return e;
@@ -52,8 +52,8 @@ Emitter emitter_make(Site *site, Source *source, const Kernel *kernel, Plane pla
 
 int instruction_cost(const Kernel *kernel, const Instruction *instruction) {
     if (instruction->kind != DO_SCALAR) return instruction->kind != DO_ANCHOR;
-    if (instruction->scalar >= SCALAR_SQRT && instruction->scalar <= SCALAR_GELU) return kernel->approximate ? 5 : 20;
-    return instruction->scalar >= SCALAR_DIV && instruction->scalar <= SCALAR_POW ? 10 : 1;
+    if (scalar_is_function(instruction->scalar)) return kernel->approximate ? 5 : 20;
+    return scalar_is_costly(instruction->scalar) ? 10 : 1;
 }
 
 // The narrowest tensor moves 16 bytes at a time, unless the widest would then move more than 32.

@@ -35,7 +35,10 @@ Plane plane_make(DimPool *pool, const Shape *space, unsigned column_axes, int fa
 }
 
 static bool steps_by(const RunPlace *place, Dim value, int step, Dim *start) {
-    if (!(value->axes & BY_COLUMN)) return *start = value, step == 0;
+    if (!(value->axes & BY_COLUMN)) {
+        *start = value;
+        return step == 0;
+    }
     Dim stride = dim_run_stride(value, AXIS_COLUMN, place->columns, place->width, start);
     return stride && dim_is(stride, step);
 }

@@ -116,7 +116,10 @@ DEVICE void finish_run(const P &p, Row row, Column column, const typename Body::
     typename Body::Anchor mended[Body::WIDTH];
     if constexpr (Body::HAS_GAPS) {
         u32 spoilt = 0;
-        LANES(Body::WIDTH) mended[i] = sums[i], spoilt |= !is_finite(sums[i]) << i;
+        LANES(Body::WIDTH) {
+            mended[i] = sums[i];
+            spoilt |= !is_finite(sums[i]) << i;
+        }
         _Pragma("unroll 1") for (; spoilt; spoilt &= spoilt - 1) {
             const int at = __ffs(spoilt) - 1;
             const float sum = Body::true_sum(p, row, column + at);

@@ -51,7 +51,10 @@ const char *scalar_conversion(Source *source, Scalar op, DType from, DType to, c
                             source_type_name(from), operand);
     if (op == SCALAR_CAST || to == TYPE_BOOL) return arena_printf(arena, "convert<%s>(%s)", name, operand);
     if (!info->is_float) return arena_printf(arena, "saturate_integer<%s, %d>(%s)", name, info->bits, operand);
-    if (to == TYPE_F64) operand = arena_printf(arena, "(double)%s", operand), from = to;
+    if (to == TYPE_F64) {
+        operand = arena_printf(arena, "(double)%s", operand);
+        from = to;
+    }
     const char *lowest = source_number(source, from, (Number){.real = info->lowest});
     const char *highest = source_number(source, from, (Number){.real = info->highest});
     return arena_printf(arena, "convert<%s>(clamp_or_nan(%s, %s, %s))", name, operand, lowest, highest);

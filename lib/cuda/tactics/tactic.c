@@ -72,8 +72,9 @@ double site_memory_time(const Site *site, double bytes) {
 }
 
 double overlapped_time(const Site *site, double moving, double computing, double waiting) {
-    return site->target->launch_time + 0.8 * MAX(moving, MAX(computing, waiting)) +
-           0.2 * (moving + computing + waiting);
+    const double side_by_side = 0.8, in_turn = 0.2; // fitted shares of the work
+    return site->target->launch_time + side_by_side * MAX(moving, MAX(computing, waiting)) +
+           in_turn * (moving + computing + waiting);
 }
 
 int power_of_two_above(int64_t value, int limit) {

@@ -74,7 +74,10 @@ DEVICE void multiply_tiles(Sum (&sums)[ROWS][COLUMNS], LoadA load_left, LoadB lo
     Fetch<Right, WIDTH, RIGHT_ALONG_K> right;
     int turn = 0;
     _Pragma("unroll 1") for (Step k = first;; k += DEPTH, turn ^= 1) {
-        if (k < end) left.load(load_left, row, k), right.load(load_right, column, k);
+        if (k < end) {
+            left.load(load_left, row, k);
+            right.load(load_right, column, k);
+        }
         if (k > first) multiply(sums, a[turn ^ 1], b[turn ^ 1]);
         if (k >= end) break;
         left.put(a[turn]);

@@ -44,7 +44,8 @@ static int64_t small_size(const Program *program, const Symbol *symbol) {
     if (is_batch(program, symbol)) return MIN(MAX(symbol->low, 1), symbol->typical);
     LIST_EACH (other, program->dims->symbols)
         if (is_batch(program, other) && other->typical >= GROWTH * MAX(other->low, 1)) return symbol->typical;
-    return between(MAX(symbol->low, 1), symbol->typical, 0.65);
+    const double of_the_way = 0.65; // by ratio: a typical 128 gives 32
+    return between(MAX(symbol->low, 1), symbol->typical, of_the_way);
 }
 
 static int64_t class_size(const Program *program, const Symbol *symbol, Tier tier) {

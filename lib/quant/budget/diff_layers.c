@@ -19,7 +19,7 @@ typedef struct Comparison {
     int *device;
 } Comparison;
 
-typedef struct Stretch {
+typedef struct LayerStretch {
     const Comparison *comparison;
     LayerDiff *layers;
     int count;
@@ -28,7 +28,7 @@ typedef struct Stretch {
     OnnxModel *model;       // that is cut
     Graph *cut;
     Runner floats, totals, owns;
-} Stretch;
+} LayerStretch;
 
 // Pointwise nodes and views count as part of the layer after them, unless they end the model.
 static const Wire *result_of(const Layer *layer) {
@@ -53,7 +53,7 @@ static void find_layers(Comparison *comparison, LayerDiffs *layers) {
     }
 }
 
-static void find_given(Stretch *stretch, const Map *producers) {
+static void find_given(LayerStretch *stretch, const Map *producers) {
     Arena *arena = &stretch->model->arena;
     Map seen = {.arena = arena};
     OnnxNames waiting = {0};
@@ -74,7 +74,7 @@ static void find_given(Stretch *stretch, const Map *producers) {
 }
 
 // Gives the name to a new input, and returns the name that the producer's output takes in its place.
-static const char *cut_at(Stretch *stretch, const Map *producers, const Wire *wire) {
+static const char *cut_at(LayerStretch *stretch, const Map *producers, const Wire *wire) {
     OnnxModel *model = stretch->model;
     const Value *twin = map_get(&stretch->comparison->whole->named, wire->name);
     const char *own = set_output_aside(model, *(OnnxNode **)map_get(producers, wire->name), wire->name);
@@ -86,7 +86,7 @@ static const char *cut_at(Stretch *stretch, const Map *producers, const Wire *wi
     return own;
 }
 
-static bool cut_model(Stretch *stretch, Error *err) {
+static bool cut_model(LayerStretch *stretch, Error *err) {
     OnnxModel *model = stretch->model = onnx_copy(stretch->comparison->quantized);
     Map producers = onnx_producers(&model->arena, model->graph), renamed = {.arena = &model->arena};
     find_given(stretch, &producers);
@@ -104,7 +104,7 @@ static bool cut_model(Stretch *stretch, Error *err) {
 }
 
 static void want_floats(Graph *g, void *context) {
-    const Stretch *stretch = context;
+    const LayerStretch *stretch = context;
     for (int i = 0; i < stretch->count; i++)
         runner_want(g, without_padding(stretch->comparison->network, stretch->layers[i].result->value, NAN));
     LIST_EACH (wire, stretch->given) runner_want(g, cast(g, (*wire)->value, TYPE_F32));
@@ -113,16 +113,16 @@ static void want_floats(Graph *g, void *context) {
 static void want_named(Graph *g, const char *name) { runner_want(g, cast(g, map_get(&g->named, name), TYPE_F32)); }
 
 static void want_totals(Graph *g, void *context) {
-    const Stretch *stretch = context;
+    const LayerStretch *stretch = context;
     for (int i = 0; i < stretch->count; i++) want_named(g, stretch->layers[i].result->name);
 }
 
 static void want_owns(Graph *g, void *context) {
-    const Stretch *stretch = context;
+    const LayerStretch *stretch = context;
     for (int i = 0; i < stretch->count; i++) want_named(g, stretch->own_names[i]);
 }
 
-static bool compare_inference(Stretch *stretch, const Tensor *inputs, Error *err) {
+static bool compare_inference(LayerStretch *stretch, const Tensor *inputs, Error *err) {
     const Comparison *comparison = stretch->comparison;
     if (!runner_run(&stretch->floats, inputs, err) || !runner_run(&stretch->totals, inputs, err)) return false;
     int own_count = comparison->network->inputs.count, count = own_count + stretch->given.count;
@@ -144,7 +144,7 @@ static bool compare_inference(Stretch *stretch, const Tensor *inputs, Error *err
 
 static bool compare_stretch(const Comparison *comparison, LayerDiff *layers, int count, Inferences inferences,
                             Error *err) {
-    Stretch stretch = {.comparison = comparison, .layers = layers, .count = count};
+    LayerStretch stretch = {.comparison = comparison, .layers = layers, .count = count};
     bool ok =
         cut_model(&stretch, err) &&
         runner_open(&stretch.floats, comparison->network->graph, want_floats, &stretch, comparison->device, err) &&

@@ -3,18 +3,18 @@
 
 #include "quant/network/sets.h"
 
-typedef struct Joiner {
+typedef struct FamilyJoiner {
     int *first;                  // by activation: the number of its first channel
     int *activations, *channels; // disjoint sets
-} Joiner;
+} FamilyJoiner;
 
-static void join(Joiner *joiner, const Activation *part, const Activation *whole, int64_t offset) {
+static void join(FamilyJoiner *joiner, const Activation *part, const Activation *whole, int64_t offset) {
     sets_join(joiner->activations, part->id, whole->id);
     for (int c = 0; c < part->channels; c++)
         sets_join(joiner->channels, joiner->first[part->id] + c, joiner->first[whole->id] + (int)offset + c);
 }
 
-static void join_carrier(Joiner *joiner, const Layer *carrier) {
+static void join_carrier(FamilyJoiner *joiner, const Layer *carrier) {
     bool gathers = onnx_is(carrier->node, "Concat");
     const Wires *parts = gathers ? &carrier->inputs : &carrier->outputs;
     const Activation *whole = (gathers ? carrier->outputs : carrier->inputs).items[0]->activation;
@@ -28,8 +28,8 @@ static void join_carrier(Joiner *joiner, const Layer *carrier) {
 
 Family **find_families(Arena *arena, const Network *network) {
     int activation_count = network->activations.count, channel_count = 0;
-    Joiner joiner = {.first = NEW_ARRAY(arena, int, activation_count),
-                     .activations = sets_new(arena, activation_count)};
+    FamilyJoiner joiner = {.first = NEW_ARRAY(arena, int, activation_count),
+                           .activations = sets_new(arena, activation_count)};
     for (int id = 0; id < activation_count; id++) {
         joiner.first[id] = channel_count;
         channel_count += (int)network->activations.items[id]->channels;

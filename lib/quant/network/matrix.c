@@ -11,10 +11,10 @@
 enum { MOST_PERMUTED = 6, FEWEST_OUTPUTS = 16, DEEPEST_SCORES = 12 };
 
 // An order of a tensor's axes, and its shape in that order.
-typedef struct Order {
+typedef struct AxisOrder {
     int axes[MAX_RANK];
     Shape shape;
-} Order;
+} AxisOrder;
 
 // The product as x [rows, groups, length] times weights [groups, columns, length], giving y [rows, groups, columns].
 typedef struct Factors {
@@ -83,7 +83,7 @@ static Factors find_factors(Graph *g, Value *product, int constant_side) {
     return factors;
 }
 
-static bool try_orders(Graph *g, Value *x, const Value *wanted, Order *order, int placed, unsigned used) {
+static bool try_orders(Graph *g, Value *x, const Value *wanted, AxisOrder *order, int placed, unsigned used) {
     if (placed == x->shape.rank) {
         Value *moved = permute(g, x, order->axes);
         order->shape = moved->shape;
@@ -97,7 +97,7 @@ static bool try_orders(Graph *g, Value *x, const Value *wanted, Order *order, in
 }
 
 // Finds the order of x's axes in which it is a reshape of `wanted`.
-static bool find_order(Graph *g, Value *x, const Value *wanted, Order *order) {
+static bool find_order(Graph *g, Value *x, const Value *wanted, AxisOrder *order) {
     return x->shape.rank <= MOST_PERMUTED && value_count(g, x) == value_count(g, wanted) &&
            try_orders(g, x, wanted, order, 0, 0);
 }
@@ -165,15 +165,15 @@ static bool find_row_shape(Graph *g, const Factors *factors, const Shape *ordere
     return rest == width;
 }
 
-typedef struct Plan {
+typedef struct MatrixForm {
     Factors factors;
     int input_at;
-    Order x, weights, y;
+    AxisOrder x, weights, y;
     Shape rows;
     double factor;
-} Plan;
+} MatrixForm;
 
-static void rewrite_node(const Restatement *at, const Plan *plan) {
+static void rewrite_node(const Restatement *at, const MatrixForm *plan) {
     static const int swapped[] = {0, 2, 1};
     Graph *g = at->g;
     OnnxNode *node = at->node;
@@ -207,7 +207,7 @@ static void rewrite_node(const Restatement *at, const Plan *plan) {
     last->output[0] = result;
 }
 
-static bool find_plan(const Restatement *at, Value *y, Plan *plan) {
+static bool find_plan(const Restatement *at, Value *y, MatrixForm *plan) {
     Graph *g = at->g;
     Value *product = value_base(y);
     int constant_side = is_fixed(product->inputs[1]);
@@ -225,7 +225,7 @@ bool restate_as_matrix(const Restatement *at) {
     Graph *g = at->g;
     const OnnxNode *node = at->node;
     if (node->n_input != 2 || node->n_output != 1 || !at->inputs[0] || !at->inputs[1]) return false;
-    Plan plan = {.input_at = is_fixed(at->inputs[0]), .factor = 1};
+    MatrixForm plan = {.input_at = is_fixed(at->inputs[0]), .factor = 1};
     const Value *weights = at->inputs[!plan.input_at];
     if (!is_fixed((Value *)weights) || !dtype_is_float(weights->type)) return false;
     bool is_plain = onnx_is(node, "MatMul") || onnx_is(node, "Gemm");

@@ -6,10 +6,10 @@
 enum { LARGEST_PACKED = 1 << 14, PACKED = -1 };
 
 // Where a wanted value is among the engine's outputs.
-typedef struct Slot {
+typedef struct OutputPlace {
     int output;     // or PACKED, which is the last
     int64_t offset; // in that
-} Slot;
+} OutputPlace;
 
 int runner_want(Graph *g, Value *value) {
     int place = g->top->results.count;
@@ -21,7 +21,7 @@ int runner_want(Graph *g, Value *value) {
 static void pack_outputs(Graph *g, void *context) {
     Runner *runner = context;
     runner->wanted = g->top->results;
-    runner->places = NEW_ARRAY(&g->arena, Slot, runner->wanted.count);
+    runner->places = NEW_ARRAY(&g->arena, OutputPlace, runner->wanted.count);
     g->top->results = (Values){0};
     g->output_names = (Names){0};
     Values parts = {0};
@@ -30,10 +30,10 @@ static void pack_outputs(Graph *g, void *context) {
         Value *x = runner->wanted.items[i];
         Dim count = value_count(g, x);
         if (x->type != TYPE_F32 || !shape_is_static(&x->shape) || count->value > LARGEST_PACKED) {
-            runner->places[i] = (Slot){.output = runner_want(g, x)};
+            runner->places[i] = (OutputPlace){.output = runner_want(g, x)};
             continue;
         }
-        runner->places[i] = (Slot){PACKED, offset};
+        runner->places[i] = (OutputPlace){PACKED, offset};
         LIST_PUSH(&g->arena, parts, reshape(g, x, SHAPE(count)));
         offset += count->value;
     }
@@ -42,7 +42,7 @@ static void pack_outputs(Graph *g, void *context) {
 
 static void unpack_outputs(Runner *runner) {
     for (int i = 0; i < runner->wanted.count; i++) {
-        const Slot *slot = &runner->places[i];
+        const OutputPlace *slot = &runner->places[i];
         if (slot->output != PACKED) {
             runner->outputs[i] = runner->fetched[slot->output];
             continue;

@@ -6,7 +6,7 @@
 typedef struct Runner {
     Graph *graph;
     Values wanted;
-    struct Slot *places;
+    struct OutputPlace *places;
     Values results; // of the engine
     Names names;
     int *device;

@@ -58,7 +58,10 @@ bool activation_can_shift(const Quantizer *q, const Activation *activation, Shif
 static double clipped_together(const Quantizer *q, const Activation *activation) {
     double positions = q->profiles[activation->id].count / (double)MAX(1, q->statistics->samples),
            side = sqrt(positions);
-    return activation->wire->is_map ? fmin(5 * side, fmax(10, 250 / side)) : 5 * side;
+    // Fitted on the models of `make accuracy`. A map's count peaks at a side of 7, and is level from 25.
+    const double for_each_side = 5, of_a_detail = 10, over_a_maps_side = 250;
+    double together = for_each_side * side;
+    return activation->wire->is_map ? fmin(together, fmax(of_a_detail, over_a_maps_side / side)) : together;
 }
 
 static void cover_member(const Quantizer *q, Classes *classes, const Member *member) {

@@ -7,16 +7,16 @@
 enum { MAX_CANDIDATES = 16 };
 static const double worthwhile = 0.9; // smoothing has to leave at most this much of the noise
 
-typedef struct Candidates {
+typedef struct StepChoices {
     float *steps[MAX_CANDIDATES]; // the first is the same for every class
     int count;
-} Candidates;
+} StepChoices;
 
-static float *add_candidate(Quantizer *q, Candidates *candidates, int class_count) {
+static float *add_candidate(Quantizer *q, StepChoices *candidates, int class_count) {
     return candidates->steps[candidates->count++] = NEW_ARRAY(&q->scratch, float, class_count);
 }
 
-static float *quietest(const Candidates *candidates, const NoiseModel *model) {
+static float *quietest(const StepChoices *candidates, const NoiseModel *model) {
     double noise[MAX_CANDIDATES];
 #pragma omp parallel for schedule(dynamic) if (model->class_count >= 256)
     for (int i = 0; i < candidates->count; i++)
@@ -32,7 +32,7 @@ static double balanced_step(const NoiseModel *model, int k) {
 // Candidates run from one step for all, through balanced steps, to each class's least.
 static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseModel *model) {
     static const float floors[] = {1, 0.5F, 0.25F, 0.125F, 0}, balances[] = {0.7F, 1, 1.4F, 2, 3, 5};
-    Candidates candidates = {0};
+    StepChoices candidates = {0};
     float widest = largest_of(classes->least, classes->count);
     for (int i = 0; i < COUNT_OF(floors); i++) {
         float *steps = add_candidate(q, &candidates, classes->count);
@@ -115,7 +115,7 @@ static void code_int4(Quantizer *q, const Activation *activation, Coding *coding
         signal += model->signal[k] / count;
         importance += model->importance[k] / count;
     }
-    Candidates candidates = {0};
+    StepChoices candidates = {0};
     for (int i = 0; i < 12; i++) {
         float *steps = add_candidate(q, &candidates, count);
         int signal_power = i % 4, weight_power = i / 4; // in tenths and fifths

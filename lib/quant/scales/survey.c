@@ -54,13 +54,13 @@ static void want_survey(Graph *g, void *context) {
     }
 }
 
-typedef struct Candidate {
+typedef struct CostlyLayer {
     const Layer *layer;
     double work;
-} Candidate;
+} CostlyLayer;
 
 static int by_work(const void *first, const void *second) {
-    const Candidate *a = first, *b = second;
+    const CostlyLayer *a = first, *b = second;
     return a->work != b->work ? (a->work > b->work) - (a->work < b->work) : a->layer->id - b->layer->id;
 }
 
@@ -77,13 +77,13 @@ static Moments *twin_moments(const Quantizer *q, const Layer *layer) {
 // The cheapest layers come first: small ones gain as much from compensated rounding as large ones do.
 static void pick_moments(Survey *survey) {
     Quantizer *q = survey->q;
-    LIST(Candidate) candidates = {0};
+    LIST(CostlyLayer) candidates = {0};
     blas_use_one_thread();
     LIST_EACH (layer, q->network->layers) {
         if ((*layer)->role != ROLE_PRODUCT || !q->profiles[(*layer)->activations.items[0]->id].detailed) continue;
-        LIST_PUSH(q->arena, candidates, (Candidate){*layer, moments_work_for(*layer, survey->samples)});
+        LIST_PUSH(q->arena, candidates, (CostlyLayer){*layer, moments_work_for(*layer, survey->samples)});
     }
-    if (candidates.count) qsort(candidates.items, (size_t)candidates.count, sizeof(Candidate), by_work);
+    if (candidates.count) qsort(candidates.items, (size_t)candidates.count, sizeof(CostlyLayer), by_work);
     double work = moments_work[q->settings->effort], bytes = moments_bytes;
     LIST_EACH (candidate, candidates) {
         const Layer *layer = candidate->layer;

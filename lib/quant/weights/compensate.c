@@ -11,23 +11,23 @@
 
 enum { PANEL = 32, STRIP = 64 }; // columns that one matrix product serves, and rows that one thread rounds together
 
-typedef struct Column {
+typedef struct WeightColumn {
     float variance, factor;
     float pivot; // its entry on the diagonal of L
     int at;      // in a row of weights
-} Column;
+} WeightColumn;
 
 // One group of a product's outputs.
-typedef struct Group {
+typedef struct OutputGroup {
     int length;
-    Column *columns; // weakest first: the strongest are rounded first, with the most left to make up for them
-    float *factored; // [length, length]: L, with each column divided by its diagonal entry
+    WeightColumn *columns; // weakest first: the strongest are rounded first, with the most left to make up for them
+    float *factored;       // [length, length]: L, with each column divided by its diagonal entry
     bool is_factored;
-} Group;
+} OutputGroup;
 
 typedef struct Strip {
     Matrix *matrix;
-    const Group *group;
+    const OutputGroup *group;
     int64_t first_row;
     int rows;
     float (*errors)[STRIP];    // for each column
@@ -35,22 +35,23 @@ typedef struct Strip {
 } Strip;
 
 static int by_variance(const void *first, const void *second) {
-    const Column *a = first, *b = second;
+    const WeightColumn *a = first, *b = second;
     return a->variance != b->variance ? (a->variance > b->variance) - (a->variance < b->variance) : a->at - b->at;
 }
 
-static bool factor_covariance(Group *group, const float *sums, int64_t rows_seen) {
+static bool factor_covariance(OutputGroup *group, const float *sums, int64_t rows_seen) {
     int length = group->length;
     // Few rows show correlations that are not there, so those are trusted less.
     double scarcity = (double)length * length / ((double)rows_seen * (double)rows_seen), mean = 0;
     for (int i = 0; i < length; i++) mean += group->columns[i].variance / (double)length;
     if (!(mean > 0) || !isfinite(mean)) return false;
-    double trust = (0.995 - 0.5 * scarcity / (1 + scarcity)) / (double)rows_seen / mean;
+    const double most_trust = 0.995, most_doubt = 0.5; // short of 1, so that the matrix can always be factored
+    double trust = (most_trust - most_doubt * scarcity / (1 + scarcity)) / (double)rows_seen / mean;
 #pragma omp taskloop grainsize(STRIP) if (length > STRIP)
     for (int64_t i = 0; i < length; i++) {
-        const Column *a = &group->columns[i];
+        const WeightColumn *a = &group->columns[i];
         for (int64_t j = 0; j < i; j++) {
-            const Column *b = &group->columns[j];
+            const WeightColumn *b = &group->columns[j];
             float sum = sums[(int64_t)MAX(a->at, b->at) * length + MIN(a->at, b->at)];
             group->factored[i * length + j] = (float)(trust * sum * a->factor * b->factor);
         }
@@ -64,7 +65,7 @@ static bool factor_covariance(Group *group, const float *sums, int64_t rows_seen
     return true;
 }
 
-static void prepare_group(Group *group, int64_t number, const Moments *moments, const Coding *coding,
+static void prepare_group(OutputGroup *group, int64_t number, const Moments *moments, const Coding *coding,
                           const Profile *profile) {
     const WeightedProduct *product = moments->layer->product;
     int64_t length = group->length;
@@ -73,9 +74,9 @@ static void prepare_group(Group *group, int64_t number, const Moments *moments, 
         int64_t channel = number * product->channels + at / product->taps;
         float factor = coding->factors ? coding->factors[channel] : 1;
         float variance = fmaxf(sums[at * length + at] / (float)moments->rows, profile->variance[channel]);
-        group->columns[at] = (Column){.variance = variance * factor * factor, .factor = factor, .at = at};
+        group->columns[at] = (WeightColumn){.variance = variance * factor * factor, .factor = factor, .at = at};
     }
-    qsort(group->columns, (size_t)length, sizeof(Column), by_variance);
+    qsort(group->columns, (size_t)length, sizeof(WeightColumn), by_variance);
     group->is_factored = factor_covariance(group, sums, moments->rows);
 }
 
@@ -110,7 +111,7 @@ static void round_panel(Strip *strip, int first, int end) {
     }
 }
 
-static void round_strip(Matrix *matrix, const Group *group, int64_t first_row, int64_t rows) {
+static void round_strip(Matrix *matrix, const OutputGroup *group, int64_t first_row, int64_t rows) {
     Arena arena = {0};
     Strip strip = {matrix, group, first_row, (int)rows,
                    .errors = arena_alloc(&arena, sizeof(float[STRIP]) * (size_t)group->length)};
@@ -122,10 +123,10 @@ void round_compensated(Matrix *matrix, const Moments *moments, const Coding *cod
     if (!moments->rows) return;
     int64_t count = moments->layer->product->groups, rows = matrix->rows / count, length = matrix->length;
     Arena arena = {0};
-    Group *groups = NEW_ARRAY(&arena, Group, count);
+    OutputGroup *groups = NEW_ARRAY(&arena, OutputGroup, count);
     for (int64_t i = 0; i < count; i++)
-        groups[i] = (Group){(int)length, NEW_ARRAY(&arena, Column, length),
-                            .factored = NEW_ARRAY(&arena, float, length *length)};
+        groups[i] = (OutputGroup){(int)length, NEW_ARRAY(&arena, WeightColumn, length),
+                                  .factored = NEW_ARRAY(&arena, float, length *length)};
 #pragma omp parallel
     {
 #pragma omp for

@@ -11,12 +11,12 @@ void spotrf_(const char *triangle, const blasint *order, float *matrix, const bl
 
 enum { BAND = 256 };
 
-typedef struct Block {
+typedef struct StridedWeights {
     float *start;
     int stride;
-} Block;
+} StridedWeights;
 
-static float *row_of(Block block, int row) { return block.start + (size_t)row * block.stride; }
+static float *row_of(StridedWeights block, int row) { return block.start + (size_t)row * block.stride; }
 
 void blas_use_one_thread(void) {
     int threads = omp_get_max_threads();
@@ -26,7 +26,8 @@ void blas_use_one_thread(void) {
 
 // Adds `sign` times A times A transposed, where A [order, depth] is `terms`, transposed if `layout` says so.
 // The longest bands start first.
-static void add_square(Block sums, int order, Block terms, CBLAS_TRANSPOSE layout, int depth, float sign) {
+static void add_square(StridedWeights sums, int order, StridedWeights terms, CBLAS_TRANSPOSE layout, int depth,
+                       float sign) {
 #pragma omp taskloop grainsize(1) if (order > BAND)
     for (int first = (order - 1) / BAND * BAND; first >= 0; first -= BAND) {
         int rows = MIN(BAND, order - first);
@@ -39,22 +40,22 @@ static void add_square(Block sums, int order, Block terms, CBLAS_TRANSPOSE layou
 }
 
 void symmetric_add_products(float *sums, int order, const float *vectors, int count, int stride) {
-    add_square((Block){sums, order}, order, (Block){(float *)vectors, stride}, CblasTrans, count, 1);
+    add_square((StridedWeights){sums, order}, order, (StridedWeights){(float *)vectors, stride}, CblasTrans, count, 1);
 }
 
 bool symmetric_factor(float *matrix, int order) {
     for (int first = 0; first < order; first += BAND) {
         blasint size = MIN(BAND, order - first), stride = order, info = 0;
-        Block corner = {matrix + (size_t)first * order + first, order};
+        StridedWeights corner = {matrix + (size_t)first * order + first, order};
         spotrf_("U", &size, corner.start, &stride, &info, 1); // LAPACK's upper triangle is this layout's lower one
         int rest = order - first - size;
         if (info || !rest) return !info;
-        Block below = {row_of(corner, size), order};
+        StridedWeights below = {row_of(corner, size), order};
 #pragma omp taskloop grainsize(1)
         for (int row = 0; row < rest; row += BAND)
             cblas_strsm(CblasRowMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit, MIN(BAND, rest - row), size, 1,
                         corner.start, order, row_of(below, row), order);
-        add_square((Block){below.start + size, order}, rest, below, CblasNoTrans, size, -1);
+        add_square((StridedWeights){below.start + size, order}, rest, below, CblasNoTrans, size, -1);
     }
     return true;
 }

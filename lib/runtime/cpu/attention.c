@@ -55,14 +55,14 @@ void *attention_bind(Binder *binder, const Kernel *kernel) {
     return heads;
 }
 
-typedef struct Span {
+typedef struct KeyRange {
     int64_t first, end;
-} Span;
+} KeyRange;
 
 // The keys that a query attends to: all of them, or those of its own packed sequence.
-static Span keys_of(const Heads *heads, const Run *run, int64_t query) {
+static KeyRange keys_of(const Heads *heads, const Run *run, int64_t query) {
     const Strided *at = &heads->counts.at;
-    if (!at->type) return (Span){0, heads->key_count};
+    if (!at->type) return (KeyRange){0, heads->key_count};
     const int32_t *ends = (const int32_t *)operand_data(&heads->counts, run) + (at->extents[1] - 1) * at->strides[1];
     int64_t low = 0, high = at->extents[0];
     while (low < high) {
@@ -73,7 +73,7 @@ static Span keys_of(const Heads *heads, const Run *run, int64_t query) {
             low = middle + 1;
     }
     int64_t first = low ? ends[(low - 1) * at->strides[0]] : 0;
-    return (Span){first, low < at->extents[0] ? ends[low * at->strides[0]] : first};
+    return (KeyRange){first, low < at->extents[0] ? ends[low * at->strides[0]] : first};
 }
 
 // Some queries of one head, and the thread's memory.
@@ -82,7 +82,7 @@ typedef struct Queries {
     const Run *run;
     int64_t head, first;
     int count;
-    Span keys;
+    KeyRange keys;
     char *sums, *scores;
     float scales[QUERY_ROWS][LANES]; // 1 over each row's sum, in every lane
 } Queries;
@@ -101,7 +101,7 @@ static const void *element_at(View rows, int row, int64_t column) {
 }
 
 // One tile of columns of rows x panels.
-static void multiply(const Queries *queries, const char **rows, const Panels *panels, Span depth, int64_t column,
+static void multiply(const Queries *queries, const char **rows, const Panels *panels, KeyRange depth, int64_t column,
                      View out) {
     static const float zeros[TILE_COLUMNS];
     char *sums[QUERY_ROWS];
@@ -123,12 +123,12 @@ static void multiply(const Queries *queries, const char **rows, const Panels *pa
 static void score(Queries *queries) {
     const Heads *heads = queries->heads;
     const char *rows[QUERY_ROWS];
-    const Span own = queries->keys;
+    const KeyRange own = queries->keys;
     View q = rows_of(queries, &heads->queries), bias = rows_of(queries, &heads->bias),
          keep = rows_of(queries, &heads->keep);
     for (int row = 0; row < queries->count; row++) rows[row] = element_at(q, row, 0);
     for (int64_t key = queries->keys.first / LANES * LANES; key < queries->keys.end; key += TILE_COLUMNS)
-        multiply(queries, rows, &heads->keys, (Span){0, heads->keys.steps}, key,
+        multiply(queries, rows, &heads->keys, (KeyRange){0, heads->keys.steps}, key,
                  (View){queries->scores + key * sizeof(float), (ptrdiff_t)heads->score_bytes, 0});
     for (int row = 0; row < queries->count; row++) {
         float *scores = (float *)(queries->scores + row * heads->score_bytes);

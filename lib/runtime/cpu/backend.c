@@ -26,7 +26,8 @@ typedef struct CpuBinding {
 } CpuBinding;
 
 static void *device_open(const Program *program, int gpu, Error *err) {
-    (void)gpu, (void)err;
+    (void)gpu;
+    (void)err;
     return (void *)program;
 }
 
@@ -62,7 +63,9 @@ static void queue_close(void *queue) {
 }
 
 static bool queue_begin(void *queue, void *stream, Error *err) {
-    (void)queue, (void)stream, (void)err;
+    (void)queue;
+    (void)stream;
+    (void)err;
     return true;
 }
 
@@ -72,13 +75,16 @@ static StreamTraits stream_traits(const void *queue) {
 }
 
 static bool queue_copy(void *queue, void *to, const void *from, size_t bytes, CopyKind kind, Error *err) {
-    (void)queue, (void)kind, (void)err;
+    (void)queue;
+    (void)kind;
+    (void)err;
     if (bytes) memcpy(to, from, bytes);
     return true;
 }
 
 static bool queue_wait(void *queue, Error *err) {
-    (void)queue, (void)err;
+    (void)queue;
+    (void)err;
     return true;
 }
 

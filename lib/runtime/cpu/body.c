@@ -196,15 +196,25 @@ static void run_tiles(const void *kernel, const Run *run, int thread, int64_t fi
     state_open(&state, body, run, run->workspace + thread * body->state_bytes);
     int64_t across = body->tiles[COLUMNS], down = body->tiles[ROWS];
     int64_t column = 0, row = 0, outer = 0;
-    if (first) column = first % across, row = first / across % down, outer = first / across / down;
+    if (first) {
+        column = first % across;
+        row = first / across % down;
+        outer = first / across / down;
+    }
     for (int64_t task = first; task < end; task++) {
         move_to_tile(&state, COLUMNS, column * tiling->tile[COLUMNS]);
         move_to_tile(&state, ROWS, row * tiling->tile[ROWS]);
         move_to_tile(&state, OUTER, outer);
         bool is_dead = has_dead_rows(tiling, run, COLUMNS) && state.count[COLUMNS] <= 0;
         if (!is_dead && !run_passes(&state)) return;
-        if (++column == across) column = 0, row++;
-        if (row == down) row = 0, outer++;
+        if (++column == across) {
+            column = 0;
+            row++;
+        }
+        if (row == down) {
+            row = 0;
+            outer++;
+        }
     }
 }
 

@@ -22,7 +22,12 @@ static LinkKind link_kind(const Simd *simd, const Operation *operation) {
     return LINK_NONE;
 }
 
-static bool is_binary(LinkKind kind) { return kind >= LINK_ADD && kind <= LINK_DIV_INTO; }
+// Of the kinds that link_kind gives.
+static bool is_binary(LinkKind kind) {
+    return kind == LINK_ADD || kind == LINK_MUL || kind == LINK_MIN || kind == LINK_MAX || kind == LINK_SUB ||
+           kind == LINK_DIV;
+}
+static bool is_load(LinkKind kind) { return kind == LINK_LOAD_I8 || kind == LINK_LOAD_U8 || kind == LINK_LOAD_F16; }
 
 // Whether an operation can leave its work to its only reader.
 static bool can_join(const Body *body, const int *readers, int number, const Operation *reader) {
@@ -53,7 +58,7 @@ static Link bound_by_constant(const Body *body, Link link) {
 // The side whose chain an operation goes on with, or -1.
 static int side_to_continue(const Body *body, const int *readers, const Operation *operation, LinkKind kind) {
     const int *x = operation->operands;
-    if (kind <= LINK_LOAD_F16 || (is_binary(kind) && x[0] == x[1])) return -1;
+    if (is_load(kind) || (is_binary(kind) && x[0] == x[1])) return -1;
     for (int side = 0; side <= is_binary(kind); side++) {
         const Operation *operand = &body->operations.items[x[side]];
         if (can_join(body, readers, x[side], operation) && operand->bytes == 4 && operand->links.count < MAX_LINKS - 1)
@@ -80,18 +85,21 @@ static void link_operation(Arena *arena, Body *body, const int *readers, int num
     int side = side_to_continue(body, readers, operation, kind);
     if (side >= 0)
         take_links(operation, &operations[x[side]], number);
-    else if (kind > LINK_LOAD_F16)
+    else if (!is_load(kind))
         LIST_PUSH(arena, operation->links, (Link){LINK_LOAD, 4, .operand = x[0]});
     Link link = {kind, 4, .operand = number};
-    if (kind <= LINK_LOAD_F16) link = (Link){kind, operations[x[0]].bytes, .operand = x[0]};
+    if (is_load(kind)) link = (Link){kind, operations[x[0]].bytes, .operand = x[0]};
     if (is_binary(kind)) link.operand = x[side == 1 ? 0 : 1];
     if (side == 1 && (kind == LINK_SUB || kind == LINK_DIV))
         link.kind = kind == LINK_SUB ? LINK_SUB_FROM : LINK_DIV_INTO;
     if (kind == LINK_MIN || kind == LINK_MAX) link = bound_by_constant(body, link);
-    if (kind == LINK_SATURATE) link.low = constant_at(body, x[1]), link.high = constant_at(body, x[2]);
-    if (kind > LINK_STORE) link.bytes = operation->bytes;
+    if (kind == LINK_SATURATE) {
+        link.low = constant_at(body, x[1]);
+        link.high = constant_at(body, x[2]);
+    }
+    if (link_stores(kind)) link.bytes = operation->bytes;
     add_link(arena, operation, link);
-    if (kind < LINK_STORE) LIST_PUSH(arena, operation->links, (Link){LINK_STORE, 4, .operand = number});
+    if (!link_stores(kind)) LIST_PUSH(arena, operation->links, (Link){LINK_STORE, 4, .operand = number});
 }
 
 void body_link(Arena *arena, Body *body, const int *readers) {

@@ -22,13 +22,13 @@ static void *plain_bind(Binder *binder, const Kernel *kernel) {
 
 static void plain_run(const void *body, const Run *run) { body_run(body, run); }
 
-typedef struct Kind {
+typedef struct KernelFunctions {
     void *(*bind)(Binder *binder, const Kernel *kernel);
     void (*run)(const void *bound, const Run *run);
-} Kind;
+} KernelFunctions;
 
-static const Kind depthwise = {depthwise_bind, depthwise_run};
-static const Kind kinds[OP_COUNT] = {
+static const KernelFunctions depthwise = {depthwise_bind, depthwise_run};
+static const KernelFunctions kinds[OP_COUNT] = {
     [OP_POINTWISE] = {plain_bind, plain_run},      [OP_REDUCE] = {plain_bind, plain_run},
     [OP_SCAN] = {dense_bind, dense_run},           [OP_SORT] = {dense_bind, dense_run},
     [OP_SCATTER] = {dense_bind, dense_run},        [OP_HISTOGRAM] = {dense_bind, dense_run},
@@ -41,7 +41,7 @@ enum { CACHE_LINE = 64 };
 CpuKernel *cpu_bind(Arena *arena, const Kernel *kernel, const int64_t *values, const Team *team) {
     Binder binder = {arena, values, team->size, 0};
     CpuKernel *bound = NEW(arena, CpuKernel);
-    const Kind *kind = conv_is_depthwise(kernel) ? &depthwise : &kinds[kernel->op];
+    const KernelFunctions *kind = conv_is_depthwise(kernel) ? &depthwise : &kinds[kernel->op];
     bound->run = kind->run;
     bound->bound = kind->bind(&binder, kernel);
     bound->workspace_bytes = binder.workspace_bytes + CACHE_LINE;

@@ -6,10 +6,10 @@
 enum { MOST_CHANNELS = 256, BLOCK_ELEMENTS = 6144, MOST_PIXELS = 96, SUMS_BYTES = 4 * BLOCK_ELEMENTS };
 
 // Output position p reads the input at p * stride - before + tap * dilation.
-typedef struct Window {
+typedef struct WindowAxis {
     int64_t outputs, inputs, taps, stride, dilation, before;
     ptrdiff_t input_step, weight_step; // bytes
-} Window;
+} WindowAxis;
 
 // A line is the pixels along the last axis, and a task is a block of pixels by channels.
 typedef struct Channels {
@@ -17,7 +17,7 @@ typedef struct Channels {
     Arithmetic arithmetic;
     Operand input, weights; // [batch, spatial.., channels] and [taps.., 1, channels]
     int rank;
-    Window windows[MAX_SPATIAL];
+    WindowAxis windows[MAX_SPATIAL];
     int64_t first_inner, end_inner; // the pixels of a line that have all their taps along it
     int64_t pixels, count;
     int block_pixels, block_channels;
@@ -61,15 +61,15 @@ static void bind_operands(Binder *binder, Channels *channels, const Kernel *kern
 static void bind_windows(Channels *channels, const Conv *conv, const Nest *nest) {
     const Strided *x = &channels->input.at, *weights = &channels->weights.at;
     for (int axis = 0; axis < channels->rank; axis++)
-        channels->windows[axis] = (Window){nest->extents[axis + 1],
-                                           x->extents[axis + 1],
-                                           weights->extents[axis],
-                                           conv->stride[axis],
-                                           conv->dilation[axis],
-                                           nest->values[conv->before[axis]->id],
-                                           x->strides[axis + 1] * dtype_bytes(x->type),
-                                           weights->strides[axis] * dtype_bytes(weights->type)};
-    const Window *line = &channels->windows[channels->rank - 1];
+        channels->windows[axis] = (WindowAxis){nest->extents[axis + 1],
+                                               x->extents[axis + 1],
+                                               weights->extents[axis],
+                                               conv->stride[axis],
+                                               conv->dilation[axis],
+                                               nest->values[conv->before[axis]->id],
+                                               x->strides[axis + 1] * dtype_bytes(x->type),
+                                               weights->strides[axis] * dtype_bytes(weights->type)};
+    const WindowAxis *line = &channels->windows[channels->rank - 1];
     channels->first_inner = steps_below(-line->before, 0, line->stride);
     channels->end_inner = steps_below((line->taps - 1) * line->dilation - line->before, line->inputs, line->stride);
 }
@@ -109,16 +109,16 @@ void *depthwise_bind(Binder *binder, const Kernel *kernel) {
     return channels;
 }
 
-typedef struct Taps {
+typedef struct TapRun {
     int64_t count;
     ptrdiff_t input_offset, weight_offset; // of the first
-} Taps;
+} TapRun;
 
-static Taps taps_inside(const Window *window, int64_t position) {
+static TapRun taps_inside(const WindowAxis *window, int64_t position) {
     int64_t start = position * window->stride - window->before, first = steps_below(start, 0, window->dilation),
             end = steps_below(start, window->inputs, window->dilation);
-    return (Taps){MAX(MIN(end, window->taps) - first, 0), (start + first * window->dilation) * window->input_step,
-                  first * window->weight_step};
+    return (TapRun){MAX(MIN(end, window->taps) - first, 0), (start + first * window->dilation) * window->input_step,
+                    first * window->weight_step};
 }
 
 // Lists the lines of the input that an output line reads, and returns how many there are.
@@ -126,9 +126,9 @@ static int64_t list_lines(const Channels *channels, int64_t line, TapLine *lines
     int64_t count = 1;
     TapLine corner = {0};
     lines[0] = corner;
-    for (const Window *window = channels->windows + channels->rank - 1; window-- > channels->windows;
+    for (const WindowAxis *window = channels->windows + channels->rank - 1; window-- > channels->windows;
          line /= window->outputs) {
-        Taps taps = taps_inside(window, line % window->outputs);
+        TapRun taps = taps_inside(window, line % window->outputs);
         for (int64_t i = count; i < taps.count * count; i++)
             lines[i] = (TapLine){lines[i - count].input_offset + window->dilation * window->input_step,
                                  lines[i - count].weight_offset + window->weight_step};
@@ -146,10 +146,10 @@ static int64_t list_lines(const Channels *channels, int64_t line, TapLine *lines
 
 // The pixels at the ends go one by one, and those between together.
 static void sum_line(const Channels *channels, const Depthwise *line, int64_t first, int64_t end) {
-    const Window *window = &channels->windows[channels->rank - 1];
+    const WindowAxis *window = &channels->windows[channels->rank - 1];
     Depthwise job = *line;
     for (int64_t x = first; x < end; x += job.pixels, job.sums.data += job.pixels * job.sums.row_step) {
-        Taps taps = taps_inside(window, x);
+        TapRun taps = taps_inside(window, x);
         job.pixels =
             x >= channels->first_inner && x < channels->end_inner ? (int)(MIN(end, channels->end_inner) - x) : 1;
         job.input = line->input + taps.input_offset;
@@ -161,7 +161,7 @@ static void sum_line(const Channels *channels, const Depthwise *line, int64_t fi
 
 static void run_blocks(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
     const Channels *channels = kernel;
-    const Window *window = &channels->windows[channels->rank - 1];
+    const WindowAxis *window = &channels->windows[channels->rank - 1];
     char *memory = run->workspace + channels->home + thread * channels->thread_bytes;
     TapLine *lines = (TapLine *)(memory + SUMS_BYTES + channels->epilogue->state_bytes);
     const View sums = {memory, 4L * ROUND_UP(channels->block_channels, LANES), 4L * LANES};

@@ -78,15 +78,15 @@ Panels panels_bind(Binder *binder, const Strided *source, int column_axis, bool 
 }
 
 // One tap of one panel.
-typedef struct Block {
+typedef struct PanelTap {
     const char *from;
     char *to;
     ptrdiff_t column_step, depth_step; // bytes
     int64_t columns, depth;
-} Block;
+} PanelTap;
 
 // Moves `bytes` at a time, of which `per_step` make a column's share of a step.
-static inline __attribute__((always_inline)) void pack_block(Block block, ptrdiff_t bytes, int per_step) {
+static inline __attribute__((always_inline)) void pack_block(PanelTap block, ptrdiff_t bytes, int per_step) {
     for (int64_t k = 0; k < block.depth; k++) {
         char *to = block.to + (k / per_step * LANES * per_step + k % per_step) * bytes;
         const char *from = block.from + k * block.depth_step;
@@ -95,8 +95,12 @@ static inline __attribute__((always_inline)) void pack_block(Block block, ptrdif
     }
 }
 
-static void pack_tap(const Simd *simd, Block block, int bytes) {
-    if (bytes == 1 && block.depth_step == 1 && block.depth % 4 == 0) bytes = 4, block.depth /= 4, block.depth_step = 4;
+static void pack_tap(const Simd *simd, PanelTap block, int bytes) {
+    if (bytes == 1 && block.depth_step == 1 && block.depth % 4 == 0) {
+        bytes = 4;
+        block.depth /= 4;
+        block.depth_step = 4;
+    }
     if (bytes == 4 && block.depth_step == 4 && block.columns == LANES && block.depth >= LANES)
         simd->transpose(block.to, (ptrdiff_t)4 * LANES, block.from, block.column_step, LANES, (int)block.depth);
     else if (bytes == 4 && block.column_step == 4)
@@ -117,12 +121,12 @@ static void pack(const void *kernel, const Run *run, int thread, int64_t first, 
     for (int64_t task = first; task < end; task++) {
         int64_t column = task % panels->panel_count * LANES;
         int64_t offset = strided_offset(source, 0, axis, task / panels->panel_count) + column * source->strides[axis];
-        Block block = {NULL,
-                       run->workspace + panels->home + task * panels->panel_bytes,
-                       source->strides[axis] * bytes,
-                       source->strides[last] * bytes,
-                       MIN(LANES, source->extents[axis] - column),
-                       source->extents[last]};
+        PanelTap block = {NULL,
+                          run->workspace + panels->home + task * panels->panel_bytes,
+                          source->strides[axis] * bytes,
+                          source->strides[last] * bytes,
+                          MIN(LANES, source->extents[axis] - column),
+                          source->extents[last]};
         if (block.columns < LANES || block.depth % elements_per_step(source->type))
             memset(block.to, 0, panels->panel_bytes);
         for (int64_t tap = 0; tap < panels->tap_count; tap++, block.to += panels->steps * panels->step_bytes) {

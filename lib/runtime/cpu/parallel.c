@@ -33,17 +33,17 @@ typedef struct Worker {
 } Worker;
 
 // A thread reads it only while it holds one of its slices.
-typedef struct Job {
+typedef struct SlicedWork {
     Tasks *tasks;
     const void *kernel;
     const Run *run;
     int64_t count;
-} Job;
+} SlicedWork;
 
 typedef struct Crew {
     int started;
     pid_t process; // a forked child has none of the threads
-    OWN_CACHE_LINE Job job;
+    OWN_CACHE_LINE SlicedWork job;
     OWN_CACHE_LINE atomic_uint announced; // the job's number, and HAS_SLEEPERS
     atomic_int job_threads;
     atomic_bool closing;
@@ -84,7 +84,7 @@ static void take_slices(Crew *crew, int owner, int thread) {
     int done = 0;
     for (Share share = atomic_load(shared); share.slices_left && thread < share.threads;) {
         if (!atomic_compare_exchange_weak(shared, &share, ((Share){share.slices_left - 1, share.threads}))) continue;
-        const Job *job = &crew->job;
+        const SlicedWork *job = &crew->job;
         int slices = share.threads * SLICES_PER_THREAD, slice = (owner + 1) * SLICES_PER_THREAD - share.slices_left--;
         int64_t first = job->count * slice / slices, end = job->count * (slice + 1) / slices;
         if (first < end) job->tasks(job->kernel, job->run, thread, first, end);
@@ -162,7 +162,7 @@ void run_tasks(Tasks *tasks, const void *kernel, const Run *run, int threads, in
     }
     Crew *crew = run->team->crew;
     crew_grow(crew, threads);
-    crew->job = (Job){tasks, kernel, run, count};
+    crew->job = (SlicedWork){tasks, kernel, run, count};
     atomic_store_explicit(&crew->unfinished, threads * SLICES_PER_THREAD, memory_order_relaxed);
     for (int i = 0; i < threads; i++)
         atomic_store_explicit(&crew->workers[i].share, ((Share){SLICES_PER_THREAD, threads}), memory_order_release);

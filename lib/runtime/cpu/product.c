@@ -3,7 +3,7 @@
 
 #include "runtime/cpu/subnormals.h"
 
-typedef struct Block {
+typedef struct ProductBlock {
     int64_t first_row, matrix, group, first_column; // the row counts over all batches, the column within its group
     int rows, columns;
     bool backwards; // on every other run, so that a loop starts on the weights that are still in the cache
@@ -11,7 +11,7 @@ typedef struct Block {
     int64_t phases[BLOCK_ROWS];
     View sums;
     char *sum_rows[BLOCK_ROWS];
-} Block;
+} ProductBlock;
 
 static const char zeros[sizeof(int64_t) * TILE_COLUMNS] __attribute__((aligned(64)));
 
@@ -32,7 +32,7 @@ static const char *locate_row(const CpuProduct *product, const char *address, in
 }
 
 // Along the last axis, rows `spread` apart share a phase and are evenly spaced.
-static void locate_rows(const CpuProduct *product, const char *origin, Block *block) {
+static void locate_rows(const CpuProduct *product, const char *origin, ProductBlock *block) {
     const RowAxis last = product->axes[product->axis_count - 1];
     for (int64_t start = 0, end = last.extent - block->first_row % last.extent; start < block->rows;
          start = end, end += last.extent)
@@ -94,7 +94,7 @@ static const Phase *find_phase(const CpuProduct *product, int64_t number) {
 }
 
 // Takes some rows of a block across its columns, a tile at a time.
-static void multiply_rows(const CpuProduct *product, const Block *block, Multiply *job, const Phase *phase) {
+static void multiply_rows(const CpuProduct *product, const ProductBlock *block, Multiply *job, const Phase *phase) {
     job->panel_step = product->panels.panel_bytes;
     job->flip = product->flip;
     for (int tile = 0, tiles = CEIL_DIV(block->columns, TILE_COLUMNS); tile < tiles; tile++) {
@@ -107,7 +107,7 @@ static void multiply_rows(const CpuProduct *product, const Block *block, Multipl
 }
 
 // The rows of each phase are multiplied together.
-static void multiply_phases(const CpuProduct *product, Block *block) {
+static void multiply_phases(const CpuProduct *product, ProductBlock *block) {
     const char *rows[BLOCK_ROWS];
     char *sums[BLOCK_ROWS];
     for (int first = 0, done = 0; done < block->rows; first++) {
@@ -126,7 +126,7 @@ static void multiply_phases(const CpuProduct *product, Block *block) {
 }
 
 // A plain matrix is read a few rows at a time, from side to side, which the processor fetches ahead.
-static void multiply_plain(const CpuProduct *product, const Block *block) {
+static void multiply_plain(const CpuProduct *product, const ProductBlock *block) {
     enum { STEPS_AT_ONCE = 16 };
     const Panels *panels = &product->panels;
     Stretch stretch = {.row_step = sizeof(float)};
@@ -145,7 +145,7 @@ static void multiply_plain(const CpuProduct *product, const Block *block) {
     }
 }
 
-static void multiply_block(const CpuProduct *product, const Run *run, Block *block) {
+static void multiply_block(const CpuProduct *product, const Run *run, ProductBlock *block) {
     block->panels = panels_data(&product->panels, run, block->matrix, block->first_column);
     if (product->transposed)
         multiply_phases(product, block);
@@ -166,7 +166,7 @@ static Grid grid_of(const CpuProduct *product, const Run *run) {
     return (Grid){rows, CEIL_DIV(rows, product->block_rows), CEIL_DIV(product->columns, product->block_columns)};
 }
 
-static void place_block(const CpuProduct *product, const Grid *grid, int64_t task, Block *block) {
+static void place_block(const CpuProduct *product, const Grid *grid, int64_t task, ProductBlock *block) {
     int64_t tiles = grid->across * product->groups, batch = task / (tiles * grid->down),
             within = task % (tiles * grid->down);
     int64_t tile = product->rows_inner ? within / grid->down : within % tiles;
@@ -184,7 +184,7 @@ static void run_blocks(const void *kernel, const Run *run, int thread, int64_t f
     const Grid grid = grid_of(product, run);
     char *memory = run->workspace + product->home + thread * product->thread_bytes;
     ptrdiff_t block_step = sum_bytes(product) * LANES;
-    Block block;
+    ProductBlock block;
     block.backwards = run->is_odd;
     block.sums = (View){memory, block_step * CEIL_DIV(product->block_columns, LANES), block_step};
     for (int row = 0; row < product->block_rows; row++) block.sum_rows[row] = memory + row * block.sums.row_step;

@@ -121,7 +121,10 @@ static void bind_grouped(Binder *binder, CpuProduct *product, const Kernel *kern
 
     strided_split(&grouped, 0, conv->groups);
     int64_t joined = kernel->operands[1].packed && conv_joins_taps(kernel) ? grouped.extents[grouped.rank - 2] : 1;
-    if (joined > 1) grouped.extents[grouped.rank - 2] = 1, grouped.extents[grouped.rank - 1] *= joined;
+    if (joined > 1) {
+        grouped.extents[grouped.rank - 2] = 1;
+        grouped.extents[grouped.rank - 1] *= joined;
+    }
     product->panels = panels_bind(binder, &grouped, 1, kernel->operands[1].packed, false);
     for (int64_t tap = 0; tap < product->panels.tap_count; tap++) {
         int64_t phase;
@@ -157,7 +160,11 @@ static void choose_block(CpuProduct *product) {
             double blocks = matrices * ceil((double)product->rows / rows) * ceil((double)product->columns / columns);
             int cost = (rows + ROWS_FOR_A_TILE) * CEIL_DIV(columns, TILE_COLUMNS) + ROWS_FOR_A_BLOCK;
             double time = ceil(blocks / product->threads) * cost;
-            if (time < least) least = time, product->block_rows = rows, product->block_columns = columns;
+            if (time < least) {
+                least = time;
+                product->block_rows = rows;
+                product->block_columns = columns;
+            }
         }
 }
 

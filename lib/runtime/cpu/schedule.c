@@ -40,7 +40,8 @@ static void fill_pass(Arena *arena, Body *body, Usage *usage, int traversal) {
             if (operations[i].operands[k] >= 0) usage[operations[i].operands[k]].seen = traversal + 1;
     }
     for (int i = 0; i < body->operations.count; i++) {
-        if (usage[i].seen != traversal + 1 || operations[i].kind <= TILE_ANCHOR) continue;
+        if (usage[i].seen != traversal + 1 || operations[i].kind == TILE_CONSTANT || operations[i].kind == TILE_ANCHOR)
+            continue;
         usage[i].passes++;
         LIST_PUSH(arena, body->passes[traversal], i);
     }
@@ -97,6 +98,10 @@ typedef struct Register {
     int busy_until;
 } Register;
 
+static bool is_part_of_reduction(OperationKind kind) {
+    return kind == TILE_ACCUMULATE || kind == TILE_FOLD_ROWS || kind == TILE_WINDOWS || kind == TILE_POOL;
+}
+
 // An operation that one pass needs anew on every tile gives its register back after its last reader.
 static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
     unsigned moving = 0;
@@ -110,7 +115,7 @@ static void assign_registers(Arena *arena, Body *body, const Usage *usage) {
         bool in_registers = operation->joined_to && body->operations.items[operation->joined_to].kind != TILE_STORE;
         if (!usage[i].passes || !bytes || in_registers) continue;
         operation->temporary =
-            usage[i].passes == 1 && operation->kind < TILE_ACCUMULATE && (operation->varies & moving) == moving;
+            usage[i].passes == 1 && !is_part_of_reduction(operation->kind) && (operation->varies & moving) == moving;
         Register *spare = NULL;
         LIST_EACH (candidate, shared)
             if (!spare && operation->temporary && candidate->bytes == bytes && candidate->busy_until < i)

@@ -52,6 +52,10 @@ typedef enum LinkKind {
 } LinkKind;
 // clang-format on
 
+static inline bool link_stores(LinkKind kind) {
+    return kind == LINK_STORE || kind == LINK_STORE_BYTES || kind == LINK_STORE_F16 || kind == LINK_STORE_SATURATED;
+}
+
 typedef struct Link {
     LinkKind kind;
     int bytes;   // of the view's elements

@@ -18,6 +18,12 @@ static inline void restore_subnormals(const Run *run, unsigned mode) {
     if (run->has_tiny_weights) _mm_setcsr(mode);
 }
 #else
-static inline unsigned flush_subnormals(const Run *run) { return (void)run, 0; }
-static inline void restore_subnormals(const Run *run, unsigned mode) { (void)run, (void)mode; }
+static inline unsigned flush_subnormals(const Run *run) {
+    (void)run;
+    return 0;
+}
+static inline void restore_subnormals(const Run *run, unsigned mode) {
+    (void)run;
+    (void)mode;
+}
 #endif

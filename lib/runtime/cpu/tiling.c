@@ -94,6 +94,9 @@ static CpuTiling merge_axes(const Nest *nest, const int *order, int count) {
     return tiling;
 }
 
+// Rough costs, beside 1 for an element that is gathered.
+static const double STRIDED_LOAD = 1.2, STRIDED_STORE = 2, FOLDING_A_ROW = 20, ADDRESSING_A_ROW = 6;
+
 // Roughly the cycles that a point takes with this axis as the columns.
 static double column_cost(const Nest *nest, int axis, int64_t extent) {
     double blocks = ceil((double)extent / LANES) / (double)extent, per_row = 1 / (double)extent, cost = 0;
@@ -101,14 +104,14 @@ static double column_cost(const Nest *nest, int axis, int64_t extent) {
         const Instruction *instruction = &nest->body[i];
         const Offset *offset = &nest->offsets[i];
         cost += blocks + per_row;
-        if (instruction->kind == DO_REDUCE && is_reduced(nest, axis)) cost += 20 * per_row;
+        if (instruction->kind == DO_REDUCE && is_reduced(nest, axis)) cost += FOLDING_A_ROW * per_row;
         if (!instruction_touches_memory(instruction)) continue;
         bool indexed = instruction->kind == DO_GATHER && nest->body[instruction->operands[0]].axes >> axis & 1;
         if (indexed || offset->irregular >> axis & 1)
             cost += 1;
         else if ((uint64_t)offset->strides[axis] > 1)
-            cost += instruction->kind == DO_STORE ? 2 : 1.2;
-        cost += 6 * per_row;
+            cost += instruction->kind == DO_STORE ? STRIDED_STORE : STRIDED_LOAD;
+        cost += ADDRESSING_A_ROW * per_row;
     }
     return cost;
 }
@@ -118,7 +121,10 @@ static int choose_columns(const Nest *nest, const CpuTiling *tiling) {
     double least = INFINITY;
     for (int axis = 0; axis < nest->rank; axis++) {
         double cost = tiling->extents[axis] > 1 ? column_cost(nest, axis, tiling->extents[axis]) : INFINITY;
-        if (cost <= least) least = cost, best = axis;
+        if (cost <= least) {
+            least = cost;
+            best = axis;
+        }
     }
     return best;
 }

@@ -113,7 +113,10 @@ static int cast(Translator *t, int x, Class from, DType to) {
 
 static int saturate(Translator *t, int x, Class from, DType to) {
     const DTypeInfo *info = dtype_info(to);
-    if (info->bits > 16 && to != TYPE_F32) x = convert(t, x, from, CLASS_F64), from = CLASS_F64;
+    if (info->bits > 16 && to != TYPE_F32) {
+        x = convert(t, x, from, CLASS_F64);
+        from = CLASS_F64;
+    }
     int low = real(t, from, info->lowest), high = real(t, from, info->highest);
     if (!info->is_float && from == CLASS_F32)
         return add(t, (Operation){TILE_SATURATE, varies(t, x), 4, .operands = {x, low, high}});
@@ -137,7 +140,9 @@ static int translate_scalar(Translator *t, const Instruction *instruction) {
     default: break;
     }
     int result = scalar(t, op, class, x[0], x[1]);
-    return op >= SCALAR_MIN && op != SCALAR_SHL ? result : wrapped(t, result, to);
+    bool picks_bits = op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR || op == SCALAR_SHR;
+    bool stays_in_range = picks_bits || op == SCALAR_MIN || op == SCALAR_MAX || scalar_compares(op);
+    return stays_in_range ? result : wrapped(t, result, to);
 }
 
 // sum + x * factor, where -1 stands for 0.

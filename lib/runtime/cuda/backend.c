@@ -231,23 +231,23 @@ static double queue_between(void *opened, int from, int to) {
     return milliseconds * 1e-3;
 }
 
-typedef struct Binder {
+typedef struct SegmentBinder {
     GpuQueue *queue;
     Arena *arena;
     const Segment *segment;
     size_t workspace_bytes;
     GpuBinding *binding;
-} Binder;
+} SegmentBinder;
 
 static bool bind(void *context, Error *err) {
-    Binder *binder = context;
+    SegmentBinder *binder = context;
     binder->binding = segment_bind(binder->queue, binder->arena, binder->segment, &binder->workspace_bytes, err);
     return binder->binding != NULL;
 }
 
 // The attempt is its own, so that the thread leaves the GPU even if memory runs out.
 static void *queue_bind(void *opened, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err) {
-    Binder binder = {opened, arena, .segment = segment};
+    SegmentBinder binder = {opened, arena, .segment = segment};
     ON_GPU(binder.queue->gpu, attempt(arena, bind, &binder, err));
     *workspace_bytes = binder.workspace_bytes;
     return binder.binding;

@@ -5,13 +5,13 @@
 
 enum { WINDOW = 96 }; // a task is taken to depend on all that are further back than this
 
-typedef struct Range {
+typedef struct MemoryRange {
     const char *start, *end;
     bool written;
-} Range;
+} MemoryRange;
 
 typedef struct Footprint {
-    LIST(Range) ranges;
+    LIST(MemoryRange) ranges;
     int done[LANE_COUNT]; // the last task on each lane that has ended when this one has, or -1
 } Footprint;
 
@@ -24,7 +24,7 @@ static void collect_ranges(Arena *arena, Footprint *footprint, const Variant *va
             const char *start = buffers[argument->buffer];
             if (buffer->kind != BUFFER_WEIGHT)
                 LIST_PUSH(arena, footprint->ranges,
-                          (Range){start, start + values[buffer->bytes->id], argument->written});
+                          (MemoryRange){start, start + values[buffer->bytes->id], argument->written});
         }
     }
 }

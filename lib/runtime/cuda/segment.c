@@ -94,14 +94,14 @@ static Replay *find_replay(GpuBinding *binding, uint64_t addresses) {
 }
 
 // One run of a binding.
-typedef struct Runner {
+typedef struct BoundRun {
     GpuQueue *queue;
     GpuBinding *binding;
     const SegmentRun *run;
     Arena scratch;
-} Runner;
+} BoundRun;
 
-static bool place_task(const Runner *runner, const Task *task, Error *err) {
+static bool place_task(const BoundRun *runner, const Task *task, Error *err) {
     const GpuQueue *queue = runner->queue;
     GpuBinding *binding = runner->binding;
     if (task == binding->tasks.items || task->pass != task[-1].pass) sweep_enter(&binding->sweep, task->pass);
@@ -116,7 +116,7 @@ static bool place_task(const Runner *runner, const Task *task, Error *err) {
 }
 
 // Gives the calls the run's addresses, if they lack them. Each task that `starts` does so as soon as it has its own.
-static bool place_calls(const Runner *runner, bool starts, Error *err) {
+static bool place_calls(const BoundRun *runner, bool starts, Error *err) {
     const GpuQueue *queue = runner->queue;
     GpuBinding *binding = runner->binding;
     bool has_moved = binding->placed != binding->current->key.addresses;
@@ -147,7 +147,7 @@ static void link_calls(GpuBinding *binding, const Task *task) {
 
 // Says which calls wait for which. One that changes its lane has to be placed again.
 static bool order_calls(void *context, Error *err) {
-    Runner *runner = context;
+    BoundRun *runner = context;
     GpuBinding *binding = runner->binding;
     const Program *program = runner->queue->device->program;
     const Task *before = arena_copy(&runner->scratch, binding->tasks.items, binding->tasks.count * sizeof(Task));
@@ -165,7 +165,7 @@ static bool order_calls(void *context, Error *err) {
 }
 
 // Gives the current replay a graph, if there is room.
-static bool take_graph(Runner *runner, uint64_t since, Error *err) {
+static bool take_graph(BoundRun *runner, uint64_t since, Error *err) {
     GpuQueue *queue = runner->queue;
     GpuBinding *binding = runner->binding;
     Replay *replay = binding->current;
@@ -179,7 +179,7 @@ static bool take_graph(Runner *runner, uint64_t since, Error *err) {
 }
 
 // Running a kernel many times changes at most the values that it stores in place, and never a size or an index.
-static bool profile(const Runner *runner, Error *err) {
+static bool profile(const BoundRun *runner, Error *err) {
     const GpuQueue *queue = runner->queue;
     const GpuBinding *binding = runner->binding;
     if (!place_calls(runner, false, err)) return false;
@@ -194,7 +194,7 @@ static bool profile(const Runner *runner, Error *err) {
 }
 
 // A caller who is capturing gets the kernels in its own graph. A graph's nodes would not keep to a part of the GPU.
-static bool may_use_graph(const Runner *runner) {
+static bool may_use_graph(const BoundRun *runner) {
     const GpuQueue *queue = runner->queue;
     return runner->binding->calls.count > FEW_CALLS && !runner->run->no_graph && !queue->is_captured &&
            queue->part.multiprocessors == queue->gpu->multiprocessors;
@@ -203,7 +203,7 @@ static bool may_use_graph(const Runner *runner) {
 // New addresses change few of a graph's nodes, so that is done at once. Making a graph, or changing all of one, takes
 // longer: the kernels start one by one first, and the graph is ready for the next run by the time that they end.
 bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
-    Runner runner = {queue, binding, .run = run};
+    BoundRun runner = {queue, binding, .run = run};
     if (run->moved || !binding->current) binding->current = find_replay(binding, addresses_key(binding, run));
     if (run->seconds) return profile(&runner, err);
     Replay *replay = binding->current;

@@ -10,7 +10,10 @@
 
 enum { SMALL = 1 << 18 };
 
-static bool is_no_loop(void *node, void *context) { return (void)context, !onnx_is(node, "Loop"); }
+static bool is_no_loop(void *node, void *context) {
+    (void)context;
+    return !onnx_is(node, "Loop");
+}
 
 static bool is_small(Arena *arena, const Program *program) {
     LIST_EACH (kernel, program->kernels) {

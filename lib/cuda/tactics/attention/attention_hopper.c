@@ -95,7 +95,8 @@ static bool offer_tile(Site *site, Dim applies, AttentionTile tile) {
     if (!fit_stages(site, &c)) return false;
     Dim keys = attention_length(site->kernel, K);
     Dim guard = tile.one_key_tile ? dim_mul(applies, dim_less(keys, site_int(site, tile.keys + 1))) : applies;
-    site_offer(site, attention_microseconds(site, &c.tile, tile.one_key_tile ? 0.65 : 0.67), guard, &c, sizeof c,
+    const double efficiency = tile.one_key_tile ? 0.65 : 0.67; // of the tensor cores, fitted
+    site_offer(site, attention_microseconds(site, &c.tile, efficiency), guard, &c, sizeof c,
                "%dx%d, %d a multiprocessor%s", 64 * tile.groups, tile.keys, tile.blocks,
                tile.one_key_tile ? ", one tile" : "");
     return true;

@@ -13,7 +13,7 @@ enum { BATCH, HEAD, QUERY, KEY, LANE, LOWER_QUERY };
 enum { MOST_HELD_REGISTERS = 16 };
 static const int64_t MOST_TOKENS = INT32_MAX / 4; // the tensor-core tactics' guard allows no more
 
-typedef struct Writer {
+typedef struct MaskWriter {
     Source *source;
     const Kernel *kernel;
     Dim axes[MAX_RANK]; // of the score in hand
@@ -24,16 +24,16 @@ typedef struct Writer {
     Map values, loads;
     int count; // of the variables so far
     // What `hold` loads: its fields, and its statements. NULL when nothing is held.
-    struct Writer *holder;
+    struct MaskWriter *holder;
     Text fields;
     int held_registers;
-} Writer;
+} MaskWriter;
 
-static const Instruction *instruction_at(const Writer *w, int at) { return &w->kernel->body.items[at]; }
-static Dim offset_of(const Writer *w, int at) { return dim_substitute(instruction_at(w, at)->offset, w->axes); }
+static const Instruction *instruction_at(const MaskWriter *w, int at) { return &w->kernel->body.items[at]; }
+static Dim offset_of(const MaskWriter *w, int at) { return dim_substitute(instruction_at(w, at)->offset, w->axes); }
 
 // Arithmetic on positions runs in 32 bits where their bounds allow.
-static DType working_type(const Writer *w, int at) {
+static DType working_type(const MaskWriter *w, int at) {
     const Instruction *instruction = instruction_at(w, at);
     if (instruction->type != TYPE_I64) return instruction->type;
     if (instruction->kind == DO_INDEX) return source_is_narrow(offset_of(w, at)) ? TYPE_I32 : TYPE_I64;
@@ -48,13 +48,13 @@ static DType working_type(const Writer *w, int at) {
     return narrow ? TYPE_I32 : TYPE_I64;
 }
 
-static const char *declare(Writer *w, const char *type, const char *value) {
+static const char *declare(MaskWriter *w, const char *type, const char *value) {
     text_printf(w->out, "const %s v%d = %s;\n", type, w->count, value);
     return FORMAT(w, "v%d", w->count++);
 }
 
 // An address as a pointer that many scores share, and a constant.
-static const char *address(Writer *w, const Instruction *load, Dim offset) {
+static const char *address(MaskWriter *w, const Instruction *load, Dim offset) {
     int64_t fixed = offset->kind == DIM_SUM || dim_is_constant(offset) ? offset->value : 0;
     Dim moving = dim_addi(offset, -fixed);
     int key[] = {-1 - load->buffer, load->type, moving->id};
@@ -68,32 +68,32 @@ static const char *address(Writer *w, const Instruction *load, Dim offset) {
 }
 
 // Whether the score's key exists, for an instruction that depends on it.
-static const char *key_exists(Writer *w, int at) {
+static const char *key_exists(MaskWriter *w, int at) {
     if (!w->in_tiles || !(instruction_at(w, at)->axes >> KEY & 1)) return "true";
     return FORMAT(w, "(!EDGE || %s < p.keys)", source_index(&w->scope, w->axes[KEY]));
 }
 
 // Whether the next key's element comes next in memory, in a pair that is aligned and that exists if this one does.
-static bool starts_pair(const Writer *w, int at, Dim offset) {
-    Writer next = *w;
+static bool starts_pair(const MaskWriter *w, int at, Dim offset) {
+    MaskWriter next = *w;
     next.axes[KEY] = dim_addi(w->axes[KEY], 1);
     return w->in_tiles && dim_known_multiple(w->axes[KEY], 2) && dim_known_multiple(w->keys, 2) &&
            dim_known_multiple(offset, 2) && offset_of(&next, at) == dim_addi(offset, 1);
 }
 
-static void **load_slot(Writer *w, const Instruction *load, Dim offset) {
+static void **load_slot(MaskWriter *w, const Instruction *load, Dim offset) {
     int key[] = {load->buffer, load->type, offset->id};
     return map_slot(&w->loads, key, sizeof key);
 }
 
 // Keys come in order, so the first score to ask for an element exists if any that shares it does.
-static const char *load(Writer *w, int at) {
+static const char *load(MaskWriter *w, int at) {
     const Instruction *instruction = instruction_at(w, at);
     Dim offset = offset_of(w, at);
     if (*load_slot(w, instruction, offset)) return *load_slot(w, instruction, offset);
     int count = starts_pair(w, at, offset) ? 2 : 1;
     const char *type = FORMAT(w, "Packed<%s, %d>", source_type_name(instruction->type), count);
-    Writer *loader = w->holder && !(offset->axes >> KEY & 1) ? w->holder : w;
+    MaskWriter *loader = w->holder && !(offset->axes >> KEY & 1) ? w->holder : w;
     if (loader != w) {
         memcpy(loader->axes, w->axes, sizeof w->axes);
         loader->axes[KEY] = dim_substitute(w->axes[KEY], (Dim[MAX_RANK]){[KEY] = dim_int(offset->pool, 0)});
@@ -111,10 +111,10 @@ static const char *load(Writer *w, int at) {
     return *load_slot(w, instruction, offset);
 }
 
-static const char *value(Writer *w, int at);
+static const char *value(MaskWriter *w, int at);
 
 // A stray position is reported at the end: a store here would keep the loads from being in flight together.
-static const char *gathered(Writer *w, int at) {
+static const char *gathered(MaskWriter *w, int at) {
     const Instruction *instruction = instruction_at(w, at);
     const char *position = value(w, instruction->operands[0]), *exists = key_exists(w, at);
     const char *valid =
@@ -128,7 +128,7 @@ static const char *gathered(Writer *w, int at) {
                           source_type_name(instruction->type), address(w, instruction, offset_of(w, at)), step));
 }
 
-static const char *operation(Writer *w, int at) {
+static const char *operation(MaskWriter *w, int at) {
     const Instruction *instruction = instruction_at(w, at);
     const char *operands[3];
     int last = instruction_arity(instruction) - 1;
@@ -149,7 +149,7 @@ static const char *operation(Writer *w, int at) {
 }
 
 // An expression for the instruction at the score in hand.
-static const char *value(Writer *w, int at) {
+static const char *value(MaskWriter *w, int at) {
     const Instruction *instruction = instruction_at(w, at);
     if (instruction->kind == DO_NUMBER) return source_number(w->source, working_type(w, at), instruction->number);
     if (instruction->kind == DO_LOAD) return load(w, at);
@@ -166,12 +166,12 @@ static const char *value(Writer *w, int at) {
     return name;
 }
 
-static Writer *writer_new(Source *source, bool in_tiles) {
+static MaskWriter *writer_new(Source *source, bool in_tiles) {
     static const char *const tile_axes[] = {"at.batch", "at.head", "at.upper", "tile", "threadIdx.x % 4", "at.lower"};
     static const char *const point_axes[] = {"batch", "head", "query", "key"};
     Arena *arena = source->site->arena;
-    Writer *w = NEW(arena, Writer);
-    *w = (Writer){source, source->site->kernel->masks->kernel, .in_tiles = in_tiles, .out = NEW(arena, Text)};
+    MaskWriter *w = NEW(arena, MaskWriter);
+    *w = (MaskWriter){source, source->site->kernel->masks->kernel, .in_tiles = in_tiles, .out = NEW(arena, Text)};
     w->out->arena = w->values.arena = w->loads.arena = w->fields.arena = arena;
     text_printf(w->out, "\n");
     text_printf(&w->fields, "\n");
@@ -181,7 +181,7 @@ static Writer *writer_new(Source *source, bool in_tiles) {
     return w;
 }
 
-static const char *statements(Writer *w) {
+static const char *statements(MaskWriter *w) {
     bool gathers = false;
     LIST_EACH (instruction, w->kernel->body) gathers |= instruction->kind == DO_GATHER;
     if (!gathers) return w->out->chars;
@@ -192,8 +192,8 @@ static const char *statements(Writer *w) {
 static Dim bounded(Dim size) { return dim_min(size, dim_int(size->pool, MOST_TOKENS)); }
 
 // The body of a method that hands `apply` one instruction's value for each of a thread's scores.
-static const char *tile_method(Source *source, int result, int keys, Writer *holder) {
-    Writer *w = writer_new(source, true);
+static const char *tile_method(Source *source, int result, int keys, MaskWriter *holder) {
+    MaskWriter *w = writer_new(source, true);
     Dim queries = bounded(w->kernel->space.dims[QUERY]), lane = dim_axis(LANE, site_int(source->site, 4));
     Dim first = dim_add(dim_muli(dim_axis(KEY, dim_ceil_divi(bounded(w->keys), keys)), keys), dim_muli(lane, 2));
     w->holder = holder;
@@ -214,7 +214,7 @@ int masks_held_registers(Site *site, int keys) {
     trial.arena = program.arena = &scratch;
     trial.program = &program;
     trial.variant = &(Variant){.span = 1};
-    Writer *holder = writer_new(source_new(&trial), true);
+    MaskWriter *holder = writer_new(source_new(&trial), true);
     tile_method(holder->source, site->kernel->masks->bias, keys, holder);
     int registers = holder->held_registers;
     arena_free(&scratch);
@@ -231,7 +231,7 @@ static const Masks *define_presence(Source *source) {
 void masks_emit_tiles(Source *source, int keys, bool holds) {
     const Masks *masks = define_presence(source);
     if (!masks) return;
-    Writer *holder = writer_new(source, true);
+    MaskWriter *holder = writer_new(source, true);
     const char *bias = tile_method(source, masks->bias, keys, holds ? holder : NULL);
     const char *keep = tile_method(source, masks->keep, keys, NULL);
     const char *start = "template <bool EDGE, class Place, class Apply>\nMETHOD void";
@@ -244,7 +244,7 @@ void masks_emit_tiles(Source *source, int keys, bool holds) {
 
 static void emit_point(Source *source, const char *type, const char *name, int result) {
     if (result < 0) return;
-    Writer *w = writer_new(source, false);
+    MaskWriter *w = writer_new(source, false);
     text_printf(w->out, "const %s result = %s;\n", type, value(w, result));
     const char *body = statements(w);
     text_printf(&source->code,

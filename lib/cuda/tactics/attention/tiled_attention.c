@@ -108,9 +108,13 @@ static void offer_warp(Site *site) {
     if (kernel->op != OP_ATTENTION || kernel_counts(kernel)) return;
     double threads = 32.0 * (double)site_size(site, warp_count(kernel));
     double steps = ceil((double)site_size(site, kernel->operands[ATTENTION_K].shape.dims[ROW]) / TILE_RUN);
-    double instructions = steps * (150 + 60.0 * (double)site_size(site, warp_spans(kernel, ATTENTION_Q)));
+    const double step_instructions = 150, span_instructions = 60, step_microseconds = 0.1,
+                 late_step_loads = 1.6; // fitted
+    double instructions =
+        steps * (step_instructions + span_instructions * (double)site_size(site, warp_spans(kernel, ATTENTION_Q)));
     // The loads of the first steps are in flight together, and later ones each wait for their own.
-    double thread = fmax((steps + 1) * (target->latency / 2 + 0.1), (steps - 2) * 1.6 * target->latency);
+    double thread =
+        fmax((steps + 1) * (target->latency / 2 + step_microseconds), (steps - 2) * late_step_loads * target->latency);
     double waiting = ceil(threads / target->resident_threads) * thread;
     int warp = 32;
     site_offer(site, target->launch_time + fmax(waiting, threads * instructions / target->scalar_rate), NULL, &warp,

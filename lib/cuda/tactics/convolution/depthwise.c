@@ -13,14 +13,14 @@ enum {
     MOST_ROW_TAPS = 33, // which are unrolled
 };
 
-typedef struct Depthwise {
+typedef struct DepthwiseChoice {
     Product conv;
     int width, strip;
     bool eager;
-} Depthwise;
+} DepthwiseChoice;
 
-static Dim strips(const Depthwise *d) { return dim_ceil_divi(d->conv.axes[0].output, d->strip); }
-static int channels(const Depthwise *d) { return ROUND_UP(d->conv.groups, d->width); }
+static Dim strips(const DepthwiseChoice *d) { return dim_ceil_divi(d->conv.axes[0].output, d->strip); }
+static int channels(const DepthwiseChoice *d) { return ROUND_UP(d->conv.groups, d->width); }
 
 // The rows of one image's result.
 static Dim lines(const Product *conv) {
@@ -29,25 +29,27 @@ static Dim lines(const Product *conv) {
     return count;
 }
 
-static Dim threads(const Depthwise *d) {
+static Dim threads(const DepthwiseChoice *d) {
     return dim_muli(dim_mul(dim_mul(strips(d), lines(&d->conv)), d->conv.images), channels(d) / d->width);
 }
 
-static double microseconds(const Site *site, const Depthwise *d) {
+static double microseconds(const Site *site, const DepthwiseChoice *d) {
     const Product *conv = &d->conv;
     const ProductAxis *x = &conv->axes[0];
     double loads = fmin((d->strip - 1) * x->stride + (x->taps - 1) * x->dilation + 1, d->strip * x->taps);
     double rows = (double)conv->taps / x->taps, outputs = (double)d->strip * d->width;
-    double instructions = 80 + rows * (loads * (3 + 1.25 * d->width) + x->taps * (outputs + 2.0 * d->width)) +
+    // Fitted, in instructions.
+    const double to_start = 80, to_load = 3, to_convert = 1.25, in_a_microsecond = d->eager ? 2500 : 1500;
+    double instructions = to_start +
+                          rows * (loads * (to_load + to_convert * d->width) + x->taps * (outputs + 2.0 * d->width)) +
                           outputs * (conv->body.element_operations + 2);
     double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
-    return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work +
-           instructions / (d->eager ? 2500 : 1500);
+    return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work + instructions / in_a_microsecond;
 }
 
 static void offer(Site *site) {
     static const int shapes[][2] = {{4, 8}, {4, 7}, {8, 4}, {4, 4}, {4, 2}, {4, 1}};
-    Depthwise d;
+    DepthwiseChoice d;
     const Product *conv = &d.conv;
     if (site->kernel->op != OP_CONV || !product_describe_layout(site, site->kernel, &d.conv) || !conv->spatial) return;
     int bytes = dtype_bytes(conv->a.type);
@@ -56,7 +58,8 @@ static void offer(Site *site) {
         conv->axes[0].stride > MOST_TAPS || (dtype_is_float(conv->a.type) ? bytes > 4 : bytes > 1))
         return;
     for (int i = 0; i < COUNT_OF(shapes); i++) {
-        d.width = shapes[i][0], d.strip = shapes[i][1];
+        d.width = shapes[i][0];
+        d.strip = shapes[i][1];
         Product guarded = d.conv;
         product_require_range(&guarded, threads(&d), 0, INT32_MAX);
         d.eager = conv->body.column_is_constant && conv->taps * d.width <= MOST_HELD_WEIGHTS &&
@@ -67,7 +70,7 @@ static void offer(Site *site) {
     }
 }
 
-static Value *packed_weights(Graph *g, const Depthwise *d) {
+static Value *packed_weights(Graph *g, const DepthwiseChoice *d) {
     const Product *conv = &d->conv;
     Value *w = move_axis(g, reshape(g, conv->weights, SHAPE(conv->columns, dim(g, conv->taps))), 0, 1);
     Value *rows = cast(g, w, TYPE_F32);
@@ -81,7 +84,7 @@ static Value *packed_weights(Graph *g, const Depthwise *d) {
 }
 
 static void emit(Site *site, const void *choice) {
-    const Depthwise *d = choice;
+    const DepthwiseChoice *d = choice;
     const Product *conv = &d->conv;
     Source *source = source_new(site);
     product_emit_window(source, conv, conv->axes[0].output);

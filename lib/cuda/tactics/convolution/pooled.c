@@ -150,7 +150,8 @@ bool pooled_describe(Site *site, const Product *conv, const Kernel *pool, Pooled
     if (windows < 0) return false;
     Kernel *joined = &pooled->kernel;
     *joined = *conv->kernel;
-    joined->body.items = NULL, joined->body.count = joined->body.capacity = 0;
+    joined->body.items = NULL;
+    joined->body.count = joined->body.capacity = 0;
     joined->space = SHAPE(conv->images, pool_size(pool, AT_Y), pool_size(pool, AT_X), conv->columns);
     joined->approximate &= pool->approximate;
     int stored = append_conv(site, joined, conv->kernel);

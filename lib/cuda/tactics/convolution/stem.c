@@ -83,13 +83,15 @@ static double microseconds(const Site *site, const Stem *s) {
     double results = (double)s->tile_height * tile_width(s) * tile_columns(s),
            sums = 64.0 * conv_rows(s) * tile_columns(s);
     double bytes = patch * (s->input ? 12 : VECTOR_BYTES) + results * s->conv.body.element_bytes;
-    double tensor = sums * steps(s) * 16 / target->tensor_rate * (target->hopper ? 1 : 1.6);
-    double scalar =
-        (patch * 30 + results * (s->conv.body.element_operations + !holds_terms(s)) + sums * 2) / target->scalar_rate;
+    double tensor = sums * steps(s) * 16 / target->tensor_rate * (target->hopper ? 1 : MMA_SLOWNESS);
+    // Fitted: a pixel's instructions, the microseconds of a row and of a batch of loads, and the waiting that shows.
+    const double to_stage = 30, row_time = 0.2, batch_time = 0.6, batch_pixels = 1280, exposed = 0.2;
+    double scalar = (patch * to_stage + results * (s->conv.body.element_operations + !holds_terms(s)) + sums * 2) /
+                    target->scalar_rate;
     double rounds = ceil(count / target->multiprocessors / blocks_per_sm(site, s));
-    double latency = rounds * (0.2 * conv_rows(s) + 0.6 * ceil(patch / 1280));
+    double latency = rounds * (row_time * conv_rows(s) + batch_time * ceil(patch / batch_pixels));
     return site_memory_time(site, 0) + fmax(count * fmax(bytes / target->memory_rate, tensor + scalar), latency) +
-           0.2 * latency;
+           exposed * latency;
 }
 
 static void offer_heights(Site *site, Stem s) {

@@ -8,22 +8,22 @@ enum { GRAPH_KERNELS = 256 }; // beside which starting a graph costs little
 // The steps of such a loop, around its body at 0:
 //     -2  counter = 0      -1  leave unless counter < trips      0  the body      1..  copy the carried values
 //     then: counter += 1, a test that always goes on, and a jump back to -1
-typedef struct Loop {
+typedef struct CountedLoop {
     Dim counter, trips;
     Step *copies, *increment;
-} Loop;
+} CountedLoop;
 
 static bool mentions(Dim a, Dim counter) {
     return dim_mentions_symbol(a, (int)counter->value, (int)counter->value + 1);
 }
 
-static bool find_loop(Program *program, int body, Loop *loop) {
+static bool find_loop(Program *program, int body, CountedLoop *loop) {
     Step *steps = program->steps.items, *end = steps + program->steps.count;
     if (body < 2 || steps[body - 2].kind != STEP_SET || !dim_is(steps[body - 2].value, 0) ||
         steps[body - 1].kind != STEP_JUMP)
         return false;
     Dim counter = program->dims->symbols.items[steps[body - 2].first].dim;
-    *loop = (Loop){counter, dim_add(steps[body - 1].value, counter), &steps[body + 1], &steps[body + 1]};
+    *loop = (CountedLoop){counter, dim_add(steps[body - 1].value, counter), &steps[body + 1], &steps[body + 1]};
     for (; loop->increment < end && loop->increment->kind == STEP_COPY; loop->increment++)
         if (!dim_is(loop->increment->offset, 0) || mentions(loop->increment->value, counter)) return false;
     const Step *tail = loop->increment;
@@ -33,7 +33,7 @@ static bool find_loop(Program *program, int body, Loop *loop) {
 }
 
 // The same number, over AXIS_PASS in place of the counter.
-static Dim by_pass(const Loop *loop, Dim a) {
+static Dim by_pass(const CountedLoop *loop, Dim a) {
     if (!a || !mentions(a, loop->counter)) return a;
     if (a == loop->counter) return dim_axis(AXIS_PASS, loop->trips);
     Dim total = dim_int(a->pool, a->kind == DIM_PRODUCT ? 1 : a->value);
@@ -48,7 +48,7 @@ static Dim by_pass(const Loop *loop, Dim a) {
     return total;
 }
 
-static void restate(Site *site, const Loop *loop, Kernel *kernel) {
+static void restate(Site *site, const CountedLoop *loop, Kernel *kernel) {
     kernel->body.items = arena_copy(site->arena, kernel->body.items, kernel->body.count * sizeof(Instruction));
     LIST_EACH (instruction, kernel->body) {
         instruction->offset = by_pass(loop, instruction->offset);
@@ -87,7 +87,7 @@ static int stand_in(Program *program, Kernel *kernels, int count, int buffer) {
 }
 
 // What the loop carries is copied in before it and out after it, so that it can stay in shared memory in between.
-static Stages loop_stages(Site *site, const Loop *loop) {
+static Stages loop_stages(Site *site, const CountedLoop *loop) {
     int span = site->following + 1, carried = (int)(loop->increment - loop->copies), count = span + 3 * carried;
     Kernel *kernels = NEW_ARRAY(site->arena, Kernel, count), *body = kernels + carried;
     Stages stages = {kernels, count, .passes = loop->trips, .outside = carried,
@@ -108,7 +108,7 @@ static Stages loop_stages(Site *site, const Loop *loop) {
 }
 
 // A pass makes a stacked result's size that of all the passes so far, unless the size is fixed beforehand.
-static bool has_fixed_sizes(const Program *program, const Loop *loop, const Kernel *kernel) {
+static bool has_fixed_sizes(const Program *program, const CountedLoop *loop, const Kernel *kernel) {
     for (int axis = 0; axis < kernel->space.rank; axis++)
         if (mentions(kernel->space.dims[axis], loop->counter)) return false;
     LIST_EACH (instruction, kernel->body)
@@ -117,7 +117,7 @@ static bool has_fixed_sizes(const Program *program, const Loop *loop, const Kern
     return kernel->body.count || !mentions(program->buffers.items[kernel->result.buffer].bytes, loop->counter);
 }
 
-static bool absorb(Site *site, const Loop *loop, double microseconds) {
+static bool absorb(Site *site, const CountedLoop *loop, double microseconds) {
     int span = site->following + 1;
     for (int i = 0; i < span; i++)
         if (site->kernel[i].body.count == 0) return false;
@@ -147,7 +147,7 @@ static bool body_reads(const Site *site, int buffer) {
 }
 
 // After an even number of passes, a value whose buffers trade places is already where the next pass reads it.
-static Repeat repeat_passes(Site *site, const Loop *loop) {
+static Repeat repeat_passes(Site *site, const CountedLoop *loop) {
     const Buffer *buffers = site->program->buffers.items;
     int most = MIN(MAX(GRAPH_KERNELS / (site->following + 1) / 2 * 2, 2), MOST_PASSES);
     Repeat repeat = {.passes = dim_min(dim_sub(loop->trips, loop->counter), site_int(site, most)),
@@ -164,7 +164,7 @@ static Repeat repeat_passes(Site *site, const Loop *loop) {
 }
 
 KernelCode *loop_take_over(Site *site, int step, double microseconds) {
-    Loop loop;
+    CountedLoop loop;
     if (!find_loop(site->program, step, &loop)) return NULL;
     for (int i = 0; i <= site->following; i++)
         if (!has_fixed_sizes(site->program, &loop, &site->kernel[i])) return NULL;

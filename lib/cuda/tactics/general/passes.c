@@ -11,7 +11,10 @@ Passes passes_find(Arena *arena, const Emitter *e) {
         int *level = &passes.levels[at];
         for (int k = 0; k < instruction_arity(instruction); k++)
             *level = MAX(*level, passes.levels[instruction->operands[k]]);
-        if (instruction->kind == DO_REDUCE) ++*level, passes.reductions++;
+        if (instruction->kind == DO_REDUCE) {
+            ++*level;
+            passes.reductions++;
+        }
         if (instruction->kind == DO_STORE && repeats(e, at)) last_store = MAX(last_store, *level);
         passes.count = MAX(passes.count, *level);
     }

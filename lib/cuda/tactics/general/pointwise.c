@@ -8,14 +8,14 @@
 
 enum { THREADS = 256, SECTOR_BYTES = 32 };
 
-typedef struct Choice {
+typedef struct PointwiseChoice {
     int first_column_axis, fastest_row;
     int by_image; // 1: the first axis numbers columns too
     int width, rows_each;
     int across; // in a transposition, the runs that a block covers in each of its rows; else 0
-} Choice;
+} PointwiseChoice;
 
-static Plane choice_plane(const Site *site, const Choice *choice) {
+static Plane choice_plane(const Site *site, const PointwiseChoice *choice) {
     unsigned column_axes = ~0u << choice->first_column_axis | choice->by_image;
     return plane_make(site->program->dims, &site->kernel->space, column_axes, choice->fastest_row);
 }
@@ -49,7 +49,7 @@ static int find_transposed_axis(const Kernel *kernel) {
 }
 
 // The cycles for which a warp's access to one run keeps L1 busy: one for each line that each instruction touches.
-static double cache_cycles(const RunPlace *place, unsigned varies, const Choice *choice) {
+static double cache_cycles(const RunPlace *place, unsigned varies, const PointwiseChoice *choice) {
     int piece = place_piece(place), bytes = place->width * dtype_bytes(place->type);
     if (!(varies & BY_COLUMN) || place->width == 1) return 1;
     if (!piece) return place->width * (choice->across ? choice->across : MIN(2 + bytes / 2, 32));
@@ -58,16 +58,17 @@ static double cache_cycles(const RunPlace *place, unsigned varies, const Choice 
 }
 
 // Stores that leave gaps in a sector cost more than their bytes, the more so when the gaps are small and many.
-static double store_penalty(const RunPlace *place, const Choice *choice) {
+static double store_penalty(const RunPlace *place, const PointwiseChoice *choice) {
+    const double small_gaps = 2.5, large_gaps = 1.5; // fitted
     int piece = place_piece(place), size = dtype_bytes(place->type);
     if (place->width == 1 || (!piece && choice->across)) return 1;
     if (MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2)))
-        return 2.5;
-    return piece < place->width * size && choice->across ? 1.5 : 1;
+        return small_gaps;
+    return piece < place->width * size && choice->across ? large_gaps : 1;
 }
 
 // The memory, the cores, L1 and the waves of threads waiting on their loads each take some time, and overlap in part.
-static double estimate(Site *site, const Emitter *e, const Choice *choice) {
+static double estimate(Site *site, const Emitter *e, const PointwiseChoice *choice) {
     const Target *target = site->target;
     double rows = (double)site_size(site, e->plane.rows), instructions = dim_is(e->plane.rows, 1) ? 4 : 10, cycles = 0;
     double threads = ceil(rows / choice->rows_each) * ceil((double)site_size(site, e->plane.columns) / e->width);
@@ -87,15 +88,15 @@ static double estimate(Site *site, const Emitter *e, const Choice *choice) {
     return overlapped_time(site, moving * gaps, computing, waiting) - target->latency;
 }
 
-typedef struct Option {
-    Choice choice;
+typedef struct PricedChoice {
+    PointwiseChoice choice;
     double microseconds;
-} Option;
+} PricedChoice;
 
-typedef LIST(Option) Options;
+typedef LIST(PricedChoice) Options;
 
 // A small kernel gets one width, which spreads it over the GPU. A large one may trade width for rows.
-static void add_widths(Site *site, Choice choice, Options *options) {
+static void add_widths(Site *site, PointwiseChoice choice, Options *options) {
     Emitter e = emitter_make(site, NULL, site->kernel, choice_plane(site, &choice), 1, 0);
     bool flat = dim_is(e.plane.rows, 1);
     double most = (double)e.plane.rows->high * (double)e.plane.columns->high,
@@ -107,12 +108,12 @@ static void add_widths(Site *site, Choice choice, Options *options) {
         for (choice.rows_each = 1; choice.rows_each <= (large && !flat && !across ? 4 : 1); choice.rows_each *= 4) {
             choice.width = e.width;
             choice.across = across ? power_of_two_above(dim_ceil_divi(e.plane.columns, e.width)->high, across) : 0;
-            LIST_PUSH(site->arena, *options, (Option){choice, estimate(site, &e, &choice)});
+            LIST_PUSH(site->arena, *options, (PricedChoice){choice, estimate(site, &e, &choice)});
         }
 }
 
 static int by_time(const void *left, const void *right) {
-    const Option *a = left, *b = right;
+    const PricedChoice *a = left, *b = right;
     if (a->microseconds != b->microseconds) return a->microseconds > b->microseconds ? 1 : -1;
     return memcmp(&a->choice, &b->choice, sizeof a->choice);
 }
@@ -126,15 +127,16 @@ static void offer(Site *site) {
     int last = kernel->space.rank - 1, transposed = find_transposed_axis(kernel);
     Options options = {0};
     for (int across = 4; transposed >= 0 && across <= 8; across *= 2)
-        add_widths(site, (Choice){.first_column_axis = last, .fastest_row = transposed, .across = across}, &options);
+        add_widths(site, (PointwiseChoice){.first_column_axis = last, .fastest_row = transposed, .across = across},
+                   &options);
     bool is_long = site_size(site, kernel->space.dims[last]) >= 8;
     for (int axis = 0; axis <= last && (transposed < 0 || !is_long); axis++)
-        add_widths(site, (Choice){.first_column_axis = axis, .fastest_row = -1}, &options);
+        add_widths(site, (PointwiseChoice){.first_column_axis = axis, .fastest_row = -1}, &options);
     if (transposed < 0 && has_image_terms(site))
-        add_widths(site, (Choice){.first_column_axis = last, .fastest_row = -1, .by_image = true}, &options);
-    qsort(options.items, options.count, sizeof(Option), by_time);
+        add_widths(site, (PointwiseChoice){.first_column_axis = last, .fastest_row = -1, .by_image = true}, &options);
+    qsort(options.items, options.count, sizeof(PricedChoice), by_time);
     for (int i = 0; i < MIN(options.count, options.items[0].microseconds < worth_tuning ? 1 : 4); i++) {
-        const Choice *choice = &options.items[i].choice;
+        const PointwiseChoice *choice = &options.items[i].choice;
         if (i > 0 && memcmp(choice, &options.items[i - 1].choice, sizeof *choice) == 0) continue;
         site_offer(site, options.items[i].microseconds, NULL, choice, sizeof *choice, "axis %d%s, %dx%d%s",
                    choice->first_column_axis, choice->by_image ? " by image" : "", choice->rows_each, choice->width,
@@ -143,7 +145,7 @@ static void offer(Site *site) {
 }
 
 static void emit(Site *site, const void *chosen) {
-    const Choice *choice = chosen;
+    const PointwiseChoice *choice = chosen;
     Plane plane = choice_plane(site, choice);
     int across = MAX(choice->across, 1), down = choice->across ? THREADS / across : 1;
     Dim tiles = dim_ceil_divi(plane.columns, (int64_t)choice->width * across);

@@ -8,12 +8,14 @@ enum { HELD_ELEMENTS = 32, LARGEST_WINDOW = 27, MOST_SPLITS = 512, PARTIAL_BYTES
 // The first two keep a thread's share of the terms in registers.
 typedef enum Mode { HELD, STREAMED, LOOPED, SPLIT } Mode;
 
+static bool holds_row(Mode mode) { return mode == HELD || mode == STREAMED; }
+
 // See reduce.cuh.
-typedef struct Choice {
+typedef struct ReduceChoice {
     int width, team, inner, runs;
     Mode mode;
     bool crowded; // so many small teams that starting their blocks would take longer than their work
-} Choice;
+} ReduceChoice;
 
 // The kernel as a matrix whose columns hold its last axis.
 typedef struct Reduction {
@@ -57,16 +59,16 @@ static int choose_width(Site *site) {
     return e.width;
 }
 
-static int block_threads(const Choice *choice) {
+static int block_threads(const ReduceChoice *choice) {
     return ROUND_UP(choice->crowded ? 512 : 128, choice->team * choice->inner);
 }
 
-static Dim team_threads(const Reduction *r, const Choice *choice) {
+static Dim team_threads(const Reduction *r, const ReduceChoice *choice) {
     return dim_muli(dim_ceil_divi(r->items, choice->inner), (int64_t)choice->inner * choice->team);
 }
 
 // Enough to fill the GPU, while each still has a few chunks.
-static Dim split_count(const Site *site, const Reduction *r, const Choice *choice) {
+static Dim split_count(const Site *site, const Reduction *r, const ReduceChoice *choice) {
     if (choice->mode != SPLIT) return site_int(site, 1);
     Dim filling = dim_div(site_int(site, 1024L * site->target->multiprocessors), team_threads(r, choice));
     Dim useful = dim_divi(r->steps, 2L * choice->team * choice->runs);
@@ -98,40 +100,44 @@ static RunCost run_cost(const Emitter *e) {
 }
 
 // The blocks of a stream that fit a multiprocessor's registers; 0 when a thread would need too many.
-static int stream_blocks(const Reduction *r, const Choice *choice) {
+static int stream_blocks(const Reduction *r, const ReduceChoice *choice) {
     RunCost cost = run_cost(&r->emitter);
     int registers = 40 + choice->runs * choice->width * (4 + cost.fixed_bytes + 2 * cost.row_bytes) / 4;
     return registers > 200 ? 0 : MIN(REGISTERS / ROUND_UP(registers, 8), 1024) / block_threads(choice);
 }
 
 // The memory, the cores and the waves of threads waiting on their loads each take some time, and overlap in part.
-static double estimate(Site *site, const Reduction *r, const Choice *choice) {
+static double estimate(Site *site, const Reduction *r, const ReduceChoice *choice) {
     const Target *target = site->target;
-    const double barrier = 0.05, shuffle = 0.015;
+    // Fitted: microseconds, the loads that a stream waits for, and the threads' worth of registers that one takes.
+    const double barrier = 0.05, shuffle = 0.015, streamed_loads = 0.3, own_room = 1.5, fixed_bytes_a_room = 12;
+    // Also fitted: the share of L2 that stays, the time of its bytes and of a stream's, and the launches of a split
+    // pass.
+    const double kept_in_l2 = 0.6, cached_slowness = 0.5, streamed_slowness = 1.2, split_launches = 1.5;
     RunCost cost = run_cost(&r->emitter);
     bool streams = choice->mode == STREAMED;
     double splits = (double)site_size(site, split_count(site, r, choice));
     double threads = (double)site_size(site, team_threads(r, choice)) * splits;
     double chunks = ceil((double)site_size(site, r->steps) / (splits * choice->team * choice->runs));
-    double passes = choice->mode <= STREAMED ? 1 : r->passes.count + r->passes.has_tail, levels = log2(choice->team);
+    double passes = holds_row(choice->mode) ? 1 : r->passes.count + r->passes.has_tail, levels = log2(choice->team);
     double instructions = chunks * choice->runs * (cost.instructions + !streams * cost.fixed_instructions) +
                           r->passes.reductions * (r->along ? 1 : choice->width) * 3 * levels + 30;
-    double loads = streams ? 0.3 : passes * chunks + (cost.fixed_bytes > 0);
+    double loads = streams ? streamed_loads : passes * chunks + (cost.fixed_bytes > 0);
     double thread = loads * target->latency + instructions * INSTRUCTION_MICROSECONDS +
                     r->passes.reductions * (shuffle * levels + (choice->team * choice->inner > 32) * barrier);
     double resident = streams ? (double)stream_blocks(r, choice) * block_threads(choice) * target->multiprocessors
-                              : target->resident_threads / (1.5 + cost.fixed_bytes / 12.0);
+                              : target->resident_threads / (own_room + cost.fixed_bytes / fixed_bytes_a_room);
     double waiting = thread * fmax(threads / resident, 1), computing = threads * instructions / target->scalar_rate;
     double bytes = emitter_traffic(site, &r->emitter),
            cached = threads * chunks * choice->runs * choice->width * cost.fixed_bytes;
-    double slowness = bytes < 0.6 * (double)target->l2_bytes ? 0.5 : streams ? 1.2 : 1;
+    double slowness = bytes < kept_in_l2 * (double)target->l2_bytes ? cached_slowness : streams ? streamed_slowness : 1;
     double moving = bytes * slowness * (1 + passes) / 2 / target->memory_rate;
     if (!streams) computing = fmax(computing, 2 * cached / target->scalar_rate); // L1 gives half a byte an instruction
     return overlapped_time(site, moving, computing, waiting) +
-           (choice->mode == SPLIT) * r->passes.count * 1.5 * target->launch_time;
+           (choice->mode == SPLIT) * r->passes.count * split_launches * target->launch_time;
 }
 
-static void offer_choice(Site *site, const Reduction *r, Choice choice, Mode mode) {
+static void offer_choice(Site *site, const Reduction *r, ReduceChoice choice, Mode mode) {
     static const char *const modes[] = {"held", "streamed", "looped", "split"};
     choice.mode = mode;
     if (mode == STREAMED && !stream_blocks(r, &choice)) return;
@@ -139,14 +145,15 @@ static void offer_choice(Site *site, const Reduction *r, Choice choice, Mode mod
     double starting =
         (double)site_size(site, team_threads(r, &choice)) / block_threads(&choice) * site->target->block_time;
     double microseconds = estimate(site, r, &choice);
-    choice.crowded = mode != STREAMED && choice.team * choice.inner <= 32 && starting > 0.7 * microseconds;
-    Dim guard = mode <= STREAMED ? dim_less(r->steps, site_int(site, (int64_t)choice.team * choice.runs + 1)) : NULL;
+    const double most_starting = 0.7; // of the time, fitted; past it, blocks are made larger
+    choice.crowded = mode != STREAMED && choice.team * choice.inner <= 32 && starting > most_starting * microseconds;
+    Dim guard = holds_row(mode) ? dim_less(r->steps, site_int(site, (int64_t)choice.team * choice.runs + 1)) : NULL;
     site_offer(site, microseconds, guard, &choice, sizeof choice, "%s %dx%d threads, %dx%d %s%s",
                r->along ? "along" : "across", choice.team, choice.inner, choice.runs, choice.width, modes[mode],
                choice.crowded ? ", crowded" : "");
 }
 
-static void offer_team(Site *site, const Reduction *r, Choice choice) {
+static void offer_team(Site *site, const Reduction *r, ReduceChoice choice) {
     int64_t runs = MAX(CEIL_DIV(site_size(site, r->steps), choice.team), 1);
     int most = r->passes.count + r->passes.has_tail > 1 ? HELD_ELEMENTS / choice.width
                : choice.team == 1                       ? LARGEST_WINDOW
@@ -170,15 +177,15 @@ static void offer_width(Site *site, int width, int most_inner) {
     int smallest = r.along && steps > 4 ? power_of_two_above(steps, width > 1 ? 8 : 16) : 1;
     for (int team = smallest; team * inner <= (site->bundle ? 32 : 1024) && (team == smallest || team < 2 * steps);
          team *= 2)
-        offer_team(site, &r, (Choice){.width = width, .team = team, .inner = team == 1 ? 1 : inner});
+        offer_team(site, &r, (ReduceChoice){.width = width, .team = team, .inner = team == 1 ? 1 : inner});
     // A pool over planes: adjacent threads have overlapping windows.
     if (smallest > 1 && !site->bundle && steps <= LARGEST_WINDOW && __builtin_popcount(site->kernel->reduced) > 1)
-        offer_team(site, &r, (Choice){.width = width, .team = 1, .inner = 1});
+        offer_team(site, &r, (ReduceChoice){.width = width, .team = 1, .inner = 1});
     // Whole warps that divide a row better than a power of two does.
     for (int runs = 1; runs <= 3 && r.along && !site->bundle && dim_is_constant(r.steps); runs++) {
         int64_t team = ROUND_UP(CEIL_DIV(steps, runs), 32);
         if (team <= 1024 && team & (team - 1))
-            offer_team(site, &r, (Choice){.width = width, .team = (int)team, .inner = 1});
+            offer_team(site, &r, (ReduceChoice){.width = width, .team = (int)team, .inner = 1});
     }
 }
 
@@ -195,7 +202,7 @@ static void offer(Site *site) {
         offer_width(site, width, 8);
 }
 
-static void launch_stream(Source *source, Reduction *r, const Choice *choice) {
+static void launch_stream(Source *source, Reduction *r, const ReduceChoice *choice) {
     int blocks = stream_blocks(r, choice);
     Dim *grid = source->launch.grid;
     *grid = dim_min(*grid, site_int(source->site, (int64_t)blocks * source->site->target->multiprocessors));
@@ -205,7 +212,7 @@ static void launch_stream(Source *source, Reduction *r, const Choice *choice) {
     source_launch(source, "stream");
 }
 
-static void emit_phase(Site *site, const Choice *choice, int phase) {
+static void emit_phase(Site *site, const ReduceChoice *choice, int phase) {
     Source *source = source_new(site);
     Reduction r = describe(site, source, choice->width);
     Dim splits = split_count(site, &r, choice);
@@ -237,7 +244,7 @@ static void emit_phase(Site *site, const Choice *choice, int phase) {
 }
 
 static void emit(Site *site, const void *chosen) {
-    const Choice *choice = chosen;
+    const ReduceChoice *choice = chosen;
     int last = choice->mode == SPLIT ? describe(site, NULL, choice->width).passes.count : 0;
     for (int phase = 0; phase <= last; phase++) emit_phase(site, choice, phase);
 }

@@ -88,7 +88,8 @@ static Dim rows_passed_over(Site *site, const Kernel *kernel, const BodyTensor *
     for (const ProductAxis *axis = reader.axes; axis < reader.axes + reader.spatial; axis++) {
         if (!dim_is(axis->before, 0) || axis->bytes != pitch) return NULL;
         unread = dim_add(unread, dim_mod(dim_mod(rest, axis->input), site_int(site, axis->stride)));
-        rest = dim_div(rest, axis->input), pitch = dim_mul(pitch, axis->input);
+        rest = dim_div(rest, axis->input);
+        pitch = dim_mul(pitch, axis->input);
     }
     return dim_is(reader.images, 1) || reader.a.row_bytes == pitch ? unread : NULL;
 }

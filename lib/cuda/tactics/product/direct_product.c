@@ -7,18 +7,18 @@
 enum { THREADS = 256 };
 
 // See direct_product.cu.
-typedef struct Choice {
+typedef struct DirectChoice {
     bool along_k;
     int width, team;
-} Choice;
+} DirectChoice;
 
 static Dim space_rows(const Contraction *c) { return c->grouped ? c->m : dim_mul(c->layers, c->m); }
 static Dim space_columns(const Contraction *c) { return c->grouped ? dim_mul(c->layers, c->n) : c->n; }
-static Dim item_columns(const Contraction *c, const Choice *choice) {
+static Dim item_columns(const Contraction *c, const DirectChoice *choice) {
     return dim_ceil_divi(space_columns(c), choice->along_k ? 1 : choice->width);
 }
 
-static RunPlace operand_place(const Contraction *c, const Choice *choice, int operand) {
+static RunPlace operand_place(const Contraction *c, const DirectChoice *choice, int operand) {
     Dim row = dim_axis(AXIS_ROW, space_rows(c));
     Dim column = dim_axis(choice->along_k ? AXIS_LAYER : AXIS_COLUMN, space_columns(c));
     Dim k = dim_axis(choice->along_k ? AXIS_COLUMN : AXIS_LAYER, c->k), split[2];
@@ -30,7 +30,7 @@ static RunPlace operand_place(const Contraction *c, const Choice *choice, int op
     return place;
 }
 
-static void offer_choice(Site *site, const Contraction *c, Choice choice) {
+static void offer_choice(Site *site, const Contraction *c, DirectChoice choice) {
     double latency = site->target->latency / 4; // of one step, when a few are in flight
     double threads = (double)site_size(site, dim_mul(space_rows(c), item_columns(c, &choice))) * choice.team;
     double steps = ceil((double)site_size(site, c->k) / (choice.team * (choice.along_k ? choice.width : 1)));
@@ -69,16 +69,16 @@ static void offer(Site *site) {
     Contraction c = contraction_of(site, site->kernel);
     int widest = MIN(16 / dtype_bytes(site->kernel->operands[0].type), 8);
     if (may_run_along_columns(site))
-        offer_choice(site, &c, (Choice){false, power_of_two_above(space_columns(&c)->high, widest), 1});
+        offer_choice(site, &c, (DirectChoice){false, power_of_two_above(space_columns(&c)->high, widest), 1});
     c = contraction_of(site, with_shared_weights(site, site->kernel));
     int width = power_of_two_above(c.k->high, widest),
         team = power_of_two_above(CEIL_DIV(site_size(site, c.k), width), 32);
-    offer_choice(site, &c, (Choice){true, width, team});
-    if (team > 4) offer_choice(site, &c, (Choice){true, width, team / 4});
+    offer_choice(site, &c, (DirectChoice){true, width, team});
+    if (team > 4) offer_choice(site, &c, (DirectChoice){true, width, team / 4});
 }
 
 static void emit(Site *site, const void *chosen) {
-    const Choice *choice = chosen;
+    const DirectChoice *choice = chosen;
     Contraction c = contraction_of(site, choice->along_k ? with_shared_weights(site, site->kernel) : site->kernel);
     Source *source = source_new(site);
     Dim rows = space_rows(&c), columns = item_columns(&c, choice);

@@ -93,11 +93,12 @@ static double microseconds(Site *site, const Fed *f) {
         runs * run_instructions(&e, f) + f->tile_columns / 2.0 * (f->product.body.element_operations + 2);
     double issuing = instructions * TEAM_THREADS / clock;
     double multiplying = (double)(batches(f) * batch_weight_bytes(f)) * TILE_ROWS / 2 * target->multiprocessors /
-                         target->tensor_rate * (target->hopper ? 1 : 1.6);
+                         target->tensor_rate * (target->hopper ? 1 : MMA_SLOWNESS);
     double alone = issuing + multiplying + (double)(batches(f) + 1) * target->latency / 2;
     double waiting = ceil(tiles / blocks / f->teams) * alone;
+    const double stalls = 1.3; // fitted
     double computing =
-        ceil(tiles * (double)column_tiles(f) / target->multiprocessors) * fmax(1.3 * issuing, multiplying);
+        ceil(tiles * (double)column_tiles(f) / target->multiprocessors) * fmax(stalls * issuing, multiplying);
     double operand = (double)site_size(site, f->product.rows) * (double)f->product.channel_bytes->value;
     double bytes = emitter_traffic(site, &e) + product_memory_bytes(site, &f->product) - 2 * operand;
     double moving = bytes / target->memory_rate / (2 * bytes < (double)target->l2_bytes ? cached_rate : 1);

@@ -10,6 +10,8 @@ enum {
     WEIGHT_ROW_BLOCK = 64 // packed weights have a multiple of this many rows
 };
 
+#define MMA_SLOWNESS 1.6 // mma.sync's time over that of wgmma for the same product, fitted
+
 // One spatial axis of a convolution.
 typedef struct ProductAxis {
     Dim input, output, before;

@@ -69,7 +69,8 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
 
     // WHOLE says that no tile passes the last column.
     template <bool WHOLE> METHOD void start(const Parameters &p, int tile_column, int columns) {
-        first_column = tile_column + threadIdx.x % 4 * WIDTH, column_count = columns;
+        first_column = tile_column + threadIdx.x % 4 * WIDTH;
+        column_count = columns;
         UNROLL for (int run = 0; run < RUNS_AHEAD && run < RUNS; run++) load<WHOLE>(p, run);
     }
 
@@ -80,9 +81,12 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
     METHOD void finish(const Parameters &p, const Sum (&sums)[ROW_BLOCKS][SUM_COLUMNS / 2], Terms terms,
                        Keep keep = {}) {
         u32 spoilt = 0;
-        UNROLL for (int slot = 0; Body::HAS_GAPS && slot < ROWS;
-                    slot++) if (live[slot] && !is_finite(sums[slot / 2][slot % 2 * 2])) spoilt |= 1 << slot,
-            live[slot] = false;
+        UNROLL for (int slot = 0; Body::HAS_GAPS && slot < ROWS; slot++) {
+            if (live[slot] && !is_finite(sums[slot / 2][slot % 2 * 2])) {
+                spoilt |= 1 << slot;
+                live[slot] = false;
+            }
+        }
         finish_live<WHOLE>(p, sums, terms, keep);
         if constexpr (Body::HAS_GAPS) finish_spoilt(p, spoilt);
     }

@@ -93,7 +93,8 @@ int norm_table_bytes(const ProductNorm *norm, int tile_columns, int width) {
 Kernel with_wide_store(Arena *arena, const Kernel *product, int number) {
     Kernel copy = *product;
     Instruction wide = {0};
-    copy.body.items = NULL, copy.body.count = copy.body.capacity = 0;
+    copy.body.items = NULL;
+    copy.body.count = copy.body.capacity = 0;
     LIST_EACH (instruction, product->body) {
         LIST_PUSH(arena, copy.body, *instruction);
         if (instruction->kind == DO_STORE && number-- == 0) wide = *instruction;

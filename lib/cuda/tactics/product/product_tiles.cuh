@@ -30,7 +30,8 @@ struct Share {
 
     METHOD Share(const Parameters &p) {
         const int rank = SPLIT > 1 ? cluster_rank() : 0;
-        first = rank * p.stages / SPLIT, count = (rank + 1) * p.stages / SPLIT - first;
+        first = rank * p.stages / SPLIT;
+        count = (rank + 1) * p.stages / SPLIT - first;
     }
 };
 
@@ -85,9 +86,10 @@ DEVICE void run_roles(const Parameters &p) {
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (HAS_LIVE_ROWS && (wait_for_inputs(), blockIdx.x / CLUSTER >= tile_count(p))) return;
     if (warp == 0) ring.initialize();
-    if (CLUSTER > 1)
-        cluster_arrive(), cluster_wait();
-    else
+    if (CLUSTER > 1) {
+        cluster_arrive();
+        cluster_wait();
+    } else
         __syncthreads();
 
     if (warp >= 4 * CONSUMERS) {

@@ -15,10 +15,10 @@ typedef struct Tiling {
 static const Tiling tilings[] = {{16, 1, 1, 0.52}, {16, 2, 1, 0.6}, {16, 2, 2, 0.7},
                                  {8, 1, 1, 0.48},  {4, 1, 1, 0.36}, {32, 1, 1, 0.46}};
 
-typedef struct Choice {
+typedef struct TiledChoice {
     const Tiling *tiling;
     int splits;
-} Choice;
+} TiledChoice;
 
 static int tile_rows(const Tiling *t) { return TILE_THREADS / t->team * TILE_RUN * t->down; }
 static int tile_columns(const Tiling *t) { return t->team * TILE_RUN * t->across; }
@@ -30,7 +30,7 @@ static Dim tile_count(const Contraction *c, const Tiling *t) {
 static Dim share_steps(const Contraction *c, int splits) { return dim_ceil_divi(c->k, (int64_t)TILE_DEPTH * splits); }
 
 // A step takes the cores' time for all of a multiprocessor's blocks, or that of a load for each two in turn.
-static double estimate(Site *site, const Contraction *c, const Choice *choice) {
+static double estimate(Site *site, const Contraction *c, const TiledChoice *choice) {
     const Target *target = site->target;
     const Tiling *t = choice->tiling;
     double blocks = ceil((double)site_size(site, tile_count(c, t)) * choice->splits / target->multiprocessors);
@@ -45,11 +45,11 @@ static void offer(Site *site) {
     Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     bool wide = dtype_bytes(site->kernel->operands[0].type) > 4;
     for (const Tiling *t = tilings; t < tilings + (wide ? 1 : COUNT_OF(tilings)); t++) {
-        Choice whole = {t, 1}, best = {t, 2};
+        TiledChoice whole = {t, 1}, best = {t, 2};
         site_offer(site, estimate(site, &c, &whole), NULL, &whole, sizeof whole, "%dx%d", tile_rows(t),
                    tile_columns(t));
         int64_t most = MIN(site_size(site, share_steps(&c, FEWEST_SHARE_STEPS)), MOST_SPLITS);
-        for (Choice next = {t, 3}; next.splits <= most; next.splits++)
+        for (TiledChoice next = {t, 3}; next.splits <= most; next.splits++)
             if (estimate(site, &c, &next) < estimate(site, &c, &best)) best = next;
         if (most >= 2 && t->across == 1)
             site_offer(site, estimate(site, &c, &best), dim_less(tile_count(&c, t), site_int(site, MOST_SPLIT_TILES)),
@@ -73,7 +73,7 @@ static void add_loader(Source *source, const Contraction *c, int operand) {
 
 // Blocks start while the kernel ahead still holds some multiprocessors, and would crowd onto the others. Shared memory
 // that they never use leaves no room for more than their share.
-static Dim spreading_bytes(const Site *site, const Contraction *c, const Choice *choice, int sum_bytes) {
+static Dim spreading_bytes(const Site *site, const Contraction *c, const TiledChoice *choice, int sum_bytes) {
     const Tiling *t = choice->tiling;
     int64_t used = 2L * TILE_DEPTH * (tile_rows(t) + tile_columns(t) + 2 * TILE_RUN) * sum_bytes;
     Dim share = dim_ceil_divi(dim_muli(tile_count(c, t), choice->splits), site->target->multiprocessors);
@@ -83,7 +83,7 @@ static Dim spreading_bytes(const Site *site, const Contraction *c, const Choice 
 }
 
 static void emit(Site *site, const void *chosen) {
-    const Choice *choice = chosen;
+    const TiledChoice *choice = chosen;
     Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     Source *source = source_new(site);
     const Tiling *t = choice->tiling;

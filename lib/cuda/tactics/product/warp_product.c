@@ -8,9 +8,9 @@
 enum { THREADS = 128, TILE_ROWS = 16, BLOCK_COLUMNS = 8, FETCH_BYTES = 64 };
 
 // A warp's tile has `blocks` blocks of columns.
-typedef struct Choice {
+typedef struct WarpChoice {
     int blocks;
-} Choice;
+} WarpChoice;
 
 static RunPlace operand_place(const Contraction *c, int operand) {
     RunPlace place = contraction_place(c, operand, dim_axis(AXIS_LAYER, c->layers),
@@ -46,12 +46,12 @@ static void offer(Site *site) {
         double traffic = threads * (fetched / 2 + 8.0 * blocks * body.element_bytes) / target->memory_rate;
         site_offer(site,
                    target->launch_time + fmax(waiting, fmax(threads * instructions / target->scalar_rate, traffic)),
-                   NULL, &(Choice){blocks}, sizeof(Choice), "%dx%d", TILE_ROWS, BLOCK_COLUMNS * blocks);
+                   NULL, &(WarpChoice){blocks}, sizeof(WarpChoice), "%dx%d", TILE_ROWS, BLOCK_COLUMNS * blocks);
     }
 }
 
 static void emit(Site *site, const void *chosen) {
-    int blocks = ((const Choice *)chosen)->blocks;
+    int blocks = ((const WarpChoice *)chosen)->blocks;
     Contraction c = contraction_of(site, with_shared_weights(site, site->kernel));
     RunPlace a = operand_place(&c, 0), b = operand_place(&c, 1);
     Source *source = source_new(site);

@@ -98,26 +98,29 @@ static bool keeps_link_on_chip(const Site *site, const Chain *chain, const Chain
 // A warpgroup does one thing at a time, so only other warpgroups hide its waits.
 static double microseconds(const Site *site, const ChainChoice *c) {
     const Target *target = site->target;
+    const double unread_share = 0.75; // of the pixels, at a stride of 2
+    // Fitted: a chunk's wait in microseconds, what slows the memory and the work, and the overlap that is missed.
+    const double chunk_wait = 0.08, memory_slowness = 1.1, alone = 0.1, each_ahead = 0.01, missed = 0.15;
     double bytes = 0, multiplies = 0, operations = 0, waits = 0;
     EACH_LAYER(layer, &c->chain) {
         const Product *product = &layer->product;
         double columns = (double)product->columns->value;
         bytes += columns * product->body.element_bytes;
         if (layer->reads_memory || layer == c->chain.layers) bytes += (double)product->input_bytes->value;
-        if (layer == &c->chain.layers[SEAT_MAIN] && !dim_is(c->chain.unread, 0)) bytes -= 0.75 * columns;
+        if (layer == &c->chain.layers[SEAT_MAIN] && !dim_is(c->chain.unread, 0)) bytes -= unread_share * columns;
         if (keeps_link_on_chip(site, &c->chain, layer))
             bytes -= columns * dtype_bytes(product->body.stores.items[layer->link].type) *
                      (layer == &c->chain.layers[SEAT_SIDE] ? 2 : 1);
         multiplies += columns * product->taps * (double)product->channel_bytes->value / 2;
         operations += columns * (product->body.element_operations + 2);
-        waits += 0.08 * columns / CHUNK;
+        waits += chunk_wait * columns / CHUNK;
     }
     double rows = (double)site_size(site, tiled_rows(c)), card_rows = 64.0 * target->multiprocessors;
     double busy = card_rows * (multiplies / target->tensor_rate + operations / target->scalar_rate);
     double tiles = ceil(rows / card_rows), work = fmax(tiles * busy, ceil(tiles / c->consumers) * (busy + waits));
-    double memory = 1.1 * rows * bytes / target->memory_rate;
-    work *= 1 + 0.1 / c->consumers + 0.01 * c->ahead;
-    return site_memory_time(site, 0) + fmax(work, memory) + 0.15 * fmin(work, memory);
+    double memory = memory_slowness * rows * bytes / target->memory_rate;
+    work *= 1 + alone / c->consumers + each_ahead * c->ahead;
+    return site_memory_time(site, 0) + fmax(work, memory) + missed * fmin(work, memory);
 }
 
 static void offer_chain(Site *site, ChainChoice c) {

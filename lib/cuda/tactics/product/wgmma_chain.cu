@@ -204,7 +204,8 @@ DEVICE void prefetch_tile(const Parameters &p, int index) {
     if (threadIdx.x % 128 >= 32 || index >= p.tiles || !elect_one()) return;
     int first = tile_row(p, index), end = lesser(first + 64, p.rows);
 #if HAS_HEAD
-    first = rows_before(p, first), end = rows_before(p, end);
+    first = rows_before(p, first);
+    end = rows_before(p, end);
 #endif
 #define PREFETCH_ROWS(name, row_bytes) bulk_prefetch(p.name + (i64)first * row_bytes, (end - first) * row_bytes);
     if (end > first) {
@@ -255,7 +256,10 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void wgmma_chain(const __gri
     const u32 weights_full = WeightBarrierMemory::address<8, 8>();
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     start_next_kernel();
-    if (threadIdx.x == 0) barrier_init(weights_full, 1), barrier_init_fence();
+    if (threadIdx.x == 0) {
+        barrier_init(weights_full, 1);
+        barrier_init_fence();
+    }
 #if HAS_HEAD
     if (warp == 0) Ring{shared_address(shared_memory())}.initialize();
 #endif

@@ -100,7 +100,10 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     ColumnTable table = {
         (ColumnSlot<Body> *)(ColumnMemory::array<char, CONSUMERS * COLUMN_TABLE_BYTES>() + group * COLUMN_TABLE_BYTES)};
     if (!CONSTANT_COLUMNS) wait_for_inputs();
-    if (STAGED_COLUMNS) table.fetch(p, locate_tile(p, index)), table.publish(locate_tile(p, index), group);
+    if (STAGED_COLUMNS) {
+        table.fetch(p, locate_tile(p, index));
+        table.publish(locate_tile(p, index), group);
+    }
     HeldColumns<Body, TILE_RUNS / 4> held;
     if (HELD_COLUMNS) held.load(p, locate_tile(p, index).column, p.columns);
     if (CONSTANT_COLUMNS) wait_for_inputs();

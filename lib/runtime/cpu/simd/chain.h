@@ -46,7 +46,7 @@ INLINE Floats clamped(Floats x, const Link *link) {
 
 // Asks for the memory that a group stores to, which then arrives while a function is worked out.
 INLINE void prefetch_results(const Link *link, ptrdiff_t row, ptrdiff_t column, int count) {
-    while (link->kind < LINK_STORE) link++;
+    while (!link_stores(link->kind)) link++;
     if (count > 1 && link->kind == LINK_STORE) EACH_VECTOR(__builtin_prefetch(at, 1));
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "runtime/cpu/simd/vector.h"
 
-enum { TILE_ROWS = 6, NARROW_ROWS = 10, STEP_BYTES = 4 * LANES, WIDEST = TILE_VECTORS / BLOCK_VECTORS };
+enum { TILE_ROWS = 6, NARROW_ROWS = 10, PANEL_STEP_BYTES = 4 * LANES, WIDEST = TILE_VECTORS / BLOCK_VECTORS };
 enum { ROW_VECTORS = VECTOR_LANES == 8 ? 8 : TILE_VECTORS }; // of a lone row, enough to hide the sums' latency
 enum { SECOND_LEVEL = 2 };                                   // of the caches, as __builtin_prefetch numbers them
 
@@ -25,7 +25,7 @@ INLINE Words panel_vector(Arithmetic arithmetic, const char *step, ptrdiff_t num
 
 INLINE ptrdiff_t step_bytes_of(const Multiply *job, Arithmetic arithmetic) {
     if (arithmetic == PLAIN_PANELS) return job->plain_step;
-    return arithmetic == E4M3_PANELS ? LANES : arithmetic == HALF_PANELS ? 2 * LANES : STEP_BYTES;
+    return arithmetic == E4M3_PANELS ? LANES : arithmetic == HALF_PANELS ? 2 * LANES : PANEL_STEP_BYTES;
 }
 
 INLINE char *sums_of(const Multiply *job, int row) { return job->sums[row] + job->sums_offset; }
@@ -34,7 +34,7 @@ INLINE char *sums_of(const Multiply *job, int row) { return job->sums[row] + job
 INLINE void multiply_tile(const Multiply *job, Arithmetic arithmetic, int first_row, int rows, int first_panel,
                           int vectors) {
     Words sums[NARROW_ROWS][ROW_VECTORS], flip = job->flip + (Words){0};
-    ptrdiff_t first_byte = (ptrdiff_t)first_panel * STEP_BYTES, panel_step = job->panel_step;
+    ptrdiff_t first_byte = (ptrdiff_t)first_panel * PANEL_STEP_BYTES, panel_step = job->panel_step;
     ptrdiff_t step_bytes = step_bytes_of(job, arithmetic);
     ptrdiff_t ahead = job->ahead + first_row / TILE_ROWS % WIDEST * panel_step; // each tile fetches one panel
     UNROLLED for (int r = 0; r < rows; r++) {
@@ -115,9 +115,9 @@ INLINE void multiply_wide_tile(const Multiply *job, bool is_signed, int first_ro
     Words sums[TILE_ROWS][TILE_VECTORS] = {0};
     for (const Stretch *stretch = job->stretches; stretch < job->stretches + job->stretch_count; stretch++) {
         const char *panel = job->panels + column / LANES * job->panel_step + column % LANES * 4 + stretch->panel_offset;
-        const char *end = panel + (ptrdiff_t)stretch->steps * STEP_BYTES;
+        const char *end = panel + (ptrdiff_t)stretch->steps * PANEL_STEP_BYTES;
         for (ptrdiff_t at = stretch->row_offset, step = stretch->row_step; panel < end;
-             at += step, panel += STEP_BYTES) {
+             at += step, panel += PANEL_STEP_BYTES) {
             Words columns[TILE_VECTORS];
             UNROLLED for (int v = 0; v < TILE_VECTORS; v++) columns[v] =
                 bytes_to_shorts(panel + v * VECTOR_BYTES / 2, is_signed);
