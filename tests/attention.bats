@@ -5,11 +5,6 @@ load cuda/cases
 
 attentions='map(select(.kind == "attention"))'
 
-emulate() {
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
-    export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator
-}
-
 @test "each export of BERT, ViT and GPT-2 has one attention kernel a layer, and seven kernels a layer in all" {
     check "$TESTDATA"/attention/*.onnx -- --target cpu
     plans=(*.plan)

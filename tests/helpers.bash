@@ -30,6 +30,12 @@ need_nvrtc() {
         [[ $(/sbin/ldconfig -p) == *libnvrtc.so.1[23]* ]] || skip "no CUDA Toolkit"
 }
 
+# From here on, GPU plans run on the emulator.
+emulate() {
+    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
+    export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator
+}
+
 # contains TEXT PART..: fails, showing the text, unless it holds every part.
 contains() {
     local part

@@ -43,7 +43,7 @@ model() {
 }
 
 @test "the manual's table is the one that the tools have" {
-    diff <(onnx-info --operators) <(sed -n '/^| operator | family |/,$p' "$ROOT/docs/reference/operators.md")
+    diff <(onnx-info --list-operators) <(sed -n '/^| operator | family |/,$p' "$ROOT/docs/reference/operators.md")
 }
 
 @test "every unsupported node is listed at once, those in subgraphs too" {

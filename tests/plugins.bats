@@ -7,10 +7,15 @@ setup_file() { "$PYTHON" "$ROOT/tests/plugins/cases.py" "$BATS_FILE_TMPDIR"; }
     conformance harness "$BATS_FILE_TMPDIR"/*
 }
 
+@test "ONNX Runtime's masks, grouped attention and packed tables, and withdrawn operators, give its results" {
+    "$PYTHON" "$ROOT/tests/plugins/contrib.py" cases
+    conformance harness cases/*
+}
+
 # bats test_tags=unsanitized
 @test "the suppression kernels give the same on the emulator" {
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
-    LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator conformance harness --target sm_90 --no-tune \
+    emulate
+    conformance harness --target sm_90 --no-tune \
         "$BATS_FILE_TMPDIR"/{efficient,efficient_long,efficient_longest,efficient_many_slots,standard_nms}
 }
 

@@ -115,7 +115,8 @@ static const Option options[] = {
     TEXT_OPTION("node", &settings.node, "NAME", "describe the node that has this name or output"),
     FLAG_OPTION("nodes", &settings.nodes, "describe every node"),
     FLAG_OPTION("files", &settings.files, "list the model's file and its weight files, one a line"),
-    CALL_OPTION("operators", print_operators, NULL, "print the table of supported operators, and exit"),
+    CALL_OPTION("list-operators", print_operators, NULL,
+                "print the table of built-in operators, and exit; so does --operators alone"),
     {0}};
 
 static const Example examples[] = {{"see what a model takes and whether it builds", "onnx-info model.onnx"},
@@ -123,6 +124,7 @@ static const Example examples[] = {{"see what a model takes and whether it build
                                    {0}};
 
 int main(int argc, char **argv) {
+    if (argc == 2 && !strcmp(argv[1], "--operators")) argv[1] = "--list-operators";
     return tool_main(&(Tool){.name = "onnx-info",
                              .summary = "describe a model, and say whether it builds",
                              .description = "Prints each model's inputs, outputs, opsets, sizes and operator counts, "

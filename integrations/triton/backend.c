@@ -40,7 +40,10 @@ static const QuenchPlan *plan_on(Model *model, int device, Error *err) {
         if (loaded->asked == device) plan = loaded->plan;
     if (!plan && (plan = load(model, device, err))) LIST_PUSH(&model->arena, model->plans, (Loaded){device, plan});
     pthread_mutex_unlock(&model->lock);
-    return plan;
+    if (!plan || !quench_plan_state(plan, 0)) return plan;
+    error_set(err, "the plan keeps a state, which one client's request would pass to another's");
+    error_hint(err, "a plan built without --state");
+    return NULL;
 }
 
 static void model_close(Model *model) {

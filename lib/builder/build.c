@@ -87,7 +87,8 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     Program *program = sm ? build_for_gpu(g, &compile_options, options, err) : compile(g, &compile_options, err);
     if (!program) return NULL;
     Rows rows = find_rows(g);
-    for (int i = 0; i < program->inputs.count; i++) program->inputs.items[i].by_rows = rows.by_rows[i];
+    for (int i = 0; i < program->inputs.count && !program->states.count; i++)
+        program->inputs.items[i].by_rows = rows.by_rows[i];
     if (!sm && !compile_options.unfused && !graph_try(g, pack_weights, program, err)) return NULL;
     find_ready_weights(program, !sm);
     return program;

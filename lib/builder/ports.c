@@ -4,7 +4,7 @@
 #include "compile/rewrites/rebatch.h"
 #include "data/image.h"
 #include "graph/build.h"
-#include "lower/lower.h"
+#include "lower/states.h"
 
 #include <string.h>
 
@@ -238,6 +238,11 @@ static void change_batch(Graph *g, void *context) {
     }
 }
 
+static void settle_states(Graph *g, void *context) {
+    const PortRequest *request = ((const Porter *)context)->request;
+    describe_states(g, &request->wishes.states, request->wishes.state_capacity, &request->ranges.opt);
+}
+
 static bool adapt(Porter *porter, Graph *g, Error *err) {
     if (porter->inputs.rows.high && !graph_try(g, change_batch, porter, err)) {
         error_context(err, "the model's fixed batch cannot be changed");
@@ -245,12 +250,12 @@ static bool adapt(Porter *porter, Graph *g, Error *err) {
         return error_misused(err);
     }
     g->block = g->top; // which a new batch has replaced
-    return graph_try(g, convert_outputs, porter, err);
+    return graph_try(g, convert_outputs, porter, err) && graph_try(g, settle_states, porter, err);
 }
 
 Graph *lower_as_requested(Arena *arena, const OnnxModel *model, const PortRequest *request, PortRequest *settled,
                           Error *err) {
-    Porter porter = {arena, model, request, .inputs.ranges = request->ranges};
+    Porter porter = {arena, model, request, .inputs = {request->ranges, .wishes = request->wishes}};
     *settled = (PortRequest){0};
     Graph *g = settle_batch(&porter, err) || error_misused(err) ? lower_with_inputs(model, &porter.inputs, err) : NULL;
     if (!g) return NULL;
@@ -267,6 +272,6 @@ Graph *lower_as_requested(Arena *arena, const OnnxModel *model, const PortReques
     }
     if (porter.inputs.rows.high || request->inputs || request->outputs)
         *settled = (PortRequest){request->ranges, request->batch, formats_text(arena, &porter.inputs.formats),
-                                 formats_text(arena, &porter.outputs), porter.image};
+                                 formats_text(arena, &porter.outputs), .image = porter.image};
     return g;
 }

@@ -2,6 +2,7 @@
 #include "cli/bench_job.h"
 #include "base/words.h"
 #include "cuda/target.h"
+#include "data/feeds.h"
 #include "measure/corners.h"
 #include "measure/listing.h"
 #include "program/cost.h"
@@ -59,10 +60,36 @@ static Tensor *first_sample(Job *job, const SampleOptions *options, const InputS
     return tensors;
 }
 
+// The input of a decoder's tokens, or NULL for any other plan.
+static const InputSpec *decoder_tokens(const Bench *bench) {
+    LIST_EACH (state, bench->loaded.program->states)
+        LIST_EACH (input, bench->loaded.inputs)
+            if (state_is_cache(&state->form) && feed_is_tokens(input)) return input;
+    return NULL;
+}
+
+// Random tokens, with the mask and the positions that follow those that are cached.
+static Tensor *step_inputs(Bench *bench, const InputSpec *tokens, const char *shapes, Error *err) {
+    const InputSpecs *inputs = &bench->loaded.inputs;
+    Tensor *tensors = job_made_inputs(bench->job, &bench->settings->run, inputs, shapes, err);
+    if (!tensors) return NULL;
+    const int64_t *sizes = tensors[tokens - inputs->items].dims;
+    DecoderStep step = {sizes[0], bench->settings->timing.cached, sizes[1]};
+    for (int i = 0; i < inputs->count; i++) {
+        if (feed_of(&inputs->items[i]) == FEED_GIVEN) continue;
+        tensors[i] = feed_shape(&inputs->items[i], step);
+        tensors[i].data = arena_alloc(bench->job->arena, tensor_bytes(&tensors[i]));
+        feed_fill(&inputs->items[i], step, &tensors[i]);
+    }
+    return tensors;
+}
+
 static Tensor *pick_inputs(Bench *bench, const char *shapes, bool one_row, Error *err) {
     Job *job = bench->job;
     const RunSettings *settings = &bench->settings->run;
     InputSpecs inputs = bench->loaded.inputs;
+    const InputSpec *tokens = settings->data || settings->raw_inputs ? NULL : decoder_tokens(bench);
+    if (tokens) return step_inputs(bench, tokens, shapes, err);
     if (!settings->data && !wants_record_samples(bench, shapes))
         return job_made_inputs(job, settings, &inputs, shapes, err);
     SampleOptions options = job_sample_options(job, settings);

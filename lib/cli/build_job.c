@@ -6,6 +6,7 @@
 #include "cli/figures.h"
 #include "cli/model.h"
 #include "cli/ports.h"
+#include "cli/wishes.h"
 #include "data/image.h"
 #include "program/cost.h"
 #include "program/launch.h"
@@ -91,6 +92,7 @@ static void report(const Build *build) {
     job_say(job, "built for %s in %.2f s: %d kernel%s%s, %s of weights, %s of activations", targets.chars, seconds,
             program->kernels.count, plural(program->kernels.count), describe_shares(job->arena, &cost, shares),
             bytes_text(job->arena, (int64_t)cost.weight_bytes), bytes_text(job->arena, (int64_t)cost.activation_bytes));
+    job_say_states(job, program);
     record_set_text(job->record, "plan", build->plan->path);
     json_object_set_new(job->record, "build",
                         json_pack("{sssfsisos{sIsI}}", "target", targets.chars, "seconds", seconds, "kernels",
@@ -142,7 +144,8 @@ bool build_job(Job *job, const BuildSettings *settings, Error *err) {
     ports.image = job_setting(job, "image", ports.image);
     OnnxModel *model =
         targets_parse(settings->targets, &build.targets, err) ? job_open_model(job, job->input, err) : NULL;
-    bool ready = model && (build.plan = job_output(job, ".plan", err)) &&
+    bool ready = model && job_wishes(job, model, &build.targets, settings->max_state, &ports.wishes, err) &&
+                 (build.plan = job_output(job, ".plan", err)) &&
                  (!settings->graph_path || (build.listing = job_output_at(job, settings->graph_path, err)));
     Graph *g = ready ? job_lower(job, model, ports, err) : NULL;
     bool done = g && build_graph(&build, model, g, err);

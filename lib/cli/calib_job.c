@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "builder/build.h"
 #include "cli/model.h"
+#include "quant/network/stepper.h"
 #include "runtime/device.h"
 
 bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
@@ -12,6 +13,15 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err) {
     if (settings->data && settings->random) return error_set(err, "--data and --random both give the samples");
     return device_parse(settings->device, &device, err) &&
            (!settings->image || image_spec_parse(settings->image, &image, err));
+}
+
+static bool open_states(Job *job, JobModel *model, Error *err) {
+    StatePairs *pairs = NEW(job->arena, StatePairs);
+    if (!job_state_pairs(job, model->source, pairs, err)) return false;
+    if (!pairs->count) return true;
+    model->stepper = stepper_open(model->source, pairs, false, &model->device, err);
+    if (model->stepper) model->other_outputs = stepper_other_outputs(model->stepper);
+    return model->stepper;
 }
 
 bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model, Error *err) {
@@ -23,11 +33,13 @@ bool job_model_open(Job *job, const CalibrateSettings *settings, JobModel *model
         !build_device_resolve(&model->device, &model->sm, err) ||
         !(model->source = job_open_model(job, job->input, err)) || !(model->network = network_open(model->source, err)))
         return false;
+    if (!open_states(job, model, err)) return false;
     if (model->keeps_padding) padding_keep(model->network);
     return shapes_check(&model->shapes.max, &model->network->inputs, err) || error_misused(err);
 }
 
 void job_model_close(JobModel *model) {
+    stepper_close(model->stepper);
     network_close(model->network);
     onnx_close(model->source);
 }
@@ -49,6 +61,7 @@ static bool read_options(Job *job, const CalibrateSettings *settings, JobModel *
     if (inputs_have_rows(&model->network->inputs)) options->samples.batch = 0; // they run one at a time
     options->samples.shard = settings->shard;
     options->samples.shard_count = settings->shard_count;
+    options->samples.completer = stepper_completer(model->stepper);
     if (settings->random || settings->merged.count) options->samples.path = settings->data;
     if (!options->samples.path && !options->random && !options->merged.count) {
         error_set(err, "there are no samples to calibrate on");

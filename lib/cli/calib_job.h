@@ -34,7 +34,9 @@ bool calibrate_settings_check(const CalibrateSettings *settings, Error *err);
 typedef struct JobModel {
     OnnxModel *source;
     Network *network;
-    ShapeRanges shapes; // the manifest's
+    struct Stepper *stepper;   // for a model with --state; else NULL
+    const char *other_outputs; // a pattern for those that are no state; or NULL
+    ShapeRanges shapes;        // the manifest's
     bool keeps_padding;
     int device, sm; // the first becomes the CPU if the GPU, whose capability is `sm`, cannot run the model
 } JobModel;

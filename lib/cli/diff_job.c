@@ -6,6 +6,7 @@
 #include "cli/ports.h"
 #include "quant/budget/diff.h"
 #include "quant/network/padding.h"
+#include "quant/network/stepper.h"
 
 #include <math.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@ typedef struct Diff {
     LoadedPlan loaded;
     OnnxModel *source, *quantized;
     Network *network;
+    Stepper *stepper;
     Criteria criteria;
     int device; // of the float model
     OutputDiff outputs;
@@ -126,15 +128,30 @@ static bool read_criteria(Diff *diff, Error *err) {
            error_misused(err);
 }
 
+// The plan's own states, or else those that the record names.
+static bool open_states(Diff *diff, Error *err) {
+    Job *job = diff->job;
+    StatePairs *pairs = NEW(job->arena, StatePairs);
+    LIST_EACH (state, diff->loaded.program->states)
+        LIST_PUSH(job->arena, *pairs, (StatePair){state->before.name, state->after.name});
+    if (!pairs->count && !job_state_pairs(job, diff->source, pairs, err)) return false;
+    if (!pairs->count) return true;
+    diff->stepper = stepper_open(diff->source, pairs, true, &diff->device, err);
+    if (!diff->stepper) return error_context(err, "%s", diff->against);
+    if (!diff->criteria.outputs) diff->criteria.outputs = stepper_other_outputs(diff->stepper);
+    return true;
+}
+
 static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
     Job *job = diff->job;
     if (!read_criteria(diff, err) || !loaded_plan_open(job, &diff->settings->run, &diff->loaded, err)) return false;
     diff->source = job_open_model(job, diff->against, err);
     if (!diff->source) return false;
     diff->device = engine_device(diff->loaded.engine);
+    if (!open_states(diff, err)) return false;
     Graph *g = job_lower_as_plan(job, diff->source, err);
     diff->outputs = (OutputDiff){judge_open(g, &diff->criteria, &diff->device, err), diff->loaded.engine,
-                                 .most_kept = (int)diff->settings->layer_samples};
+                                 .most_kept = (int)diff->settings->layer_samples, .stepper = diff->stepper};
     if (!diff->outputs.judge) return error_context(err, "%s", diff->against);
     if (!diff_outputs(job->arena, &diff->outputs, samples, &diff->loaded.inputs, err)) return false;
     Ruling ruling = verdict_ruling(diff->outputs.verdict);
@@ -167,6 +184,7 @@ bool job_diff(Job *job, const DiffSettings *settings, Error *err) {
     json_decref(diff.report);
     verdict_close(diff.outputs.verdict);
     judge_close(diff.outputs.judge);
+    stepper_close(diff.stepper);
     network_close(diff.network);
     onnx_close(diff.quantized);
     onnx_close(diff.source);

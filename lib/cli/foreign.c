@@ -3,7 +3,7 @@
 
 static const char NO_DLA[] = "plans run on the GPU or the CPU, never on a DLA";
 static const char NO_LIBRARIES[] =
-    "TensorRT's plugin libraries are not loaded; onnx-info lists any node that is not built in";
+    "TensorRT's plugin libraries are not loaded; the common plugins are built in, and --operators defines others";
 
 // trtexec writes a value after an equals sign, which any accepted option may have.
 static const Option trtexec[] = {
@@ -44,7 +44,7 @@ static const Option trtexec[] = {
                    .aliases = "allowGPUFallback layerDeviceTypes buildDLAStandalone uint8AsymmetricQuantizationDLA "
                               "reportCapabilityDLA adjustForDLA"),
     REFUSED_OPTION("staticPlugins", NO_LIBRARIES,
-                   .aliases = "plugins dynamicPlugins setPluginsToSerialize safetyPlugins enablePluginOverride"),
+                   .aliases = "dynamicPlugins setPluginsToSerialize safetyPlugins enablePluginOverride"),
     REFUSED_OPTION("safe", "there is no safety-certified runtime",
                    .aliases = "consistency restricted dumpKernelText remoteAutoTuningConfig"),
     REFUSED_OPTION("stripWeights", "a plan always holds its weights", .aliases = "stripAllWeights weightless"),

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 static bool check_record(const json_t *record, Error *err) {
-    static const char *const texts[] = {"name", "model", "source", "data", "image", "calib", "samples", "plan"};
+    static const char *const texts[] = {"name",    "model", "source",    "data",    "image", "calib",
+                                        "samples", "plan",  "operators", "plugins", "state"};
     if (!json_is_object(record)) return error_set(err, "a record is an object such as {\"model\": \"m.onnx\"}");
     const json_t *version = json_object_get(record, "manifest_version");
     if (version && json_number_value(version) != MANIFEST_VERSION)

@@ -67,6 +67,11 @@ static uint64_t job_hash(Job *job) {
         free(value);
     }
     text_printf(&text, "%s\n", job_input_stamp(job, record_text(job->record, "calib")));
+    if (record_text(job->record, "state")) text_printf(&text, "%s\n", record_text(job->record, "state"));
+    static const char *const files[] = {"operators", "plugins"};
+    for (int i = 0; i < COUNT_OF(files); i++)
+        if (record_text(job->record, files[i]))
+            text_printf(&text, "%s\n", job_input_stamp(job, record_text(job->record, files[i])));
     if (reads_samples(invocation->tool))
         text_printf(&text, "%s", job_input_stamp(job, record_text(job->record, "data")));
     return XXH3_64bits(text.chars, text.length);

@@ -15,6 +15,7 @@ typedef struct Invocation {
     const Tool *tool;
     CommandLine line;
     const char *output, *out_dir;
+    const char *operators, *plugins, *state; // every tool takes these, and passes them on
     Strings files;
     InputFiles inputs; // `files`
     Map written;       // the paths of the outputs so far

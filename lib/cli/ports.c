@@ -71,7 +71,7 @@ static void say_shapes(Job *job, const Shapes *shapes) {
 
 static void take_sample_shapes(Job *job, const OnnxModel *model, PortRequest *request) {
     ShapeRanges *ranges = &request->ranges;
-    if (ranges->min.count || ranges->opt.count || ranges->max.count ||
+    if (ranges->min.count || ranges->opt.count || ranges->max.count || request->wishes.states.count ||
         !path_can_be_read_again(record_text(job->record, "data")))
         return;
     Graph *g = lower_model(model, NULL, &(Error){0});

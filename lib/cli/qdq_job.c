@@ -151,7 +151,7 @@ static bool quantize_into(Job *job, const QdqSettings *settings, JobModel *model
     if (!recipe || !find_calibration(job, settings, model, &calibration, err)) return false;
     QuantOptions options = settings->options;
     options.device = &model->device;
-    options.criteria.outputs = job_setting(job, "judged", options.criteria.outputs);
+    options.criteria.outputs = job_setting(job, "judged", options.criteria.outputs) ?: model->other_outputs;
     options.shapes = model->shapes;
     options.criteria.keeps_padding = model->keeps_padding;
     options.progress = job->progress;

@@ -27,6 +27,14 @@ static const Option *all_options(Arena *arena, Invocation *invocation, Questions
         LIST_PUSH(arena, options,
                   (Option)LIST_OPTION(tool->input_key, &invocation->files, "FILE", "the same as a file argument",
                                       .aliases = tool->input_aliases));
+    const Option passed_on[] = {
+        PATH_OPTION("operators", &invocation->operators, "FILE",
+                    "ONNX functions that define operators which are not built in"),
+        PATH_OPTION("plugins", &invocation->plugins, "FILE", "CUDA source with your own kernels for defined operators"),
+        TEXT_OPTION("state", &invocation->state, "IN=OUT,..|auto",
+                    "the inputs and outputs that carry a state from run to run"),
+    };
+    for (int i = 0; i < COUNT_OF(passed_on); i++) LIST_PUSH(arena, options, passed_on[i]);
     const Option writing[] = {
         TEXT_OPTION("output", &invocation->output, "FILE", "the file to write, for one model",
                     .aliases = arena_printf(arena, "o %s", tool->output_aliases ? tool->output_aliases : "")),
@@ -83,6 +91,9 @@ static bool run_step(Job *job, Error *err) {
         error_set(err, "%s: the record has no \"%s\"", job->name, tool->input_key);
         return strcmp(tool->input_key, "plan") ? false : error_hint(err, "plan-build before %s", tool->name);
     }
+    job_setting(job, "operators", job->state->invocation->operators);
+    job_setting(job, "plugins", job->state->invocation->plugins);
+    if (job->state->invocation->state) record_set_text(job->record, "state", job->state->invocation->state);
     job_protect_inputs(job);
     bool done = tool->step(job, err) && job_commit(job, err);
     progress_end(job->progress);

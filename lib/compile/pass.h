@@ -61,6 +61,7 @@ void fold_pads(Compiler *compiler);
 void find_quantized_products(Compiler *compiler);
 void find_attention(Compiler *compiler);
 void use_fp16(Compiler *compiler);
+void narrow_states(Compiler *compiler);
 void restate_convolutions(Compiler *compiler);
 void lay_out(Compiler *compiler);
 void route_channels(Compiler *compiler);

@@ -24,6 +24,7 @@ struct Samples {
     SampleOptions options;
     const InputSpecs *inputs;
     SampleSource *source;
+    Samples *given; // in its place, for a completer
     Sample sample;
     const char *first_label; // of the rows that the sample gathers
     Column *columns;
@@ -45,8 +46,15 @@ Samples *samples_open(const SampleOptions *options, const InputSpecs *inputs, Er
     samples->inputs = inputs;
     samples->columns = NEW_ARRAY(&samples->arena, Column, inputs->count);
     samples->sample = (Sample){options->path, NEW_ARRAY(&samples->arena, Tensor, inputs->count), 1, 0};
-    samples->source = source_open(&samples->options, inputs, err);
-    if (samples->source) return samples;
+    if (options->completer) {
+        SampleOptions plain = *options;
+        plain.completer = NULL;
+        options->completer->restart(options->completer);
+        samples->given = samples_open(&plain, &options->completer->given, err);
+    } else {
+        samples->source = source_open(&samples->options, inputs, err);
+    }
+    if (samples->source || samples->given) return samples;
     samples_close(samples);
     return NULL;
 }
@@ -324,6 +332,7 @@ static void pad_tensor(Tensor *tensor, int64_t rows) {
 bool samples_next(Samples *samples, const Sample **out, Error *err) {
     Sample *sample = &samples->sample;
     *out = NULL;
+    if (samples->given) return samples->options.completer->next(samples->options.completer, samples->given, out, err);
     if (!samples->inputs->count) { // such a model runs once
         if (!samples->ended) *out = sample;
         return samples->ended = true;
@@ -345,6 +354,7 @@ bool samples_next(Samples *samples, const Sample **out, Error *err) {
 
 void samples_close(Samples *samples) {
     if (!samples) return;
+    samples_close(samples->given);
     source_close(samples->source);
     for (int i = 0; i < samples->inputs->count; i++) free(samples->columns[i].buffer);
     arena_free(&samples->label_arena);

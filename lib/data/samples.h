@@ -19,6 +19,7 @@ typedef struct SampleOptions {
     bool refuse_nan;            // NaN or infinity is an error that names the sample
     TensorParser *parse_tensor; // NULL refuses .pb files
     Strings frozen;             // inputs whose defaults have become constants, so that a value for one is an error
+    struct SampleCompleter *completer; // makes the inferences from samples of other inputs; or NULL
     // Hears, at the end, of the files that were passed over. May be NULL.
     void (*tell)(void *listener, const char *note);
     void *listener;
@@ -33,6 +34,12 @@ typedef struct Sample {
 } Sample;
 
 typedef struct Samples Samples;
+
+typedef struct SampleCompleter {
+    InputSpecs given; // what the files hold
+    void (*restart)(struct SampleCompleter *completer);
+    bool (*next)(struct SampleCompleter *completer, Samples *given, const Sample **sample, Error *err);
+} SampleCompleter;
 
 // `options` is copied; `inputs` must outlive the stream.
 Samples *samples_open(const SampleOptions *options, const InputSpecs *inputs, Error *err);

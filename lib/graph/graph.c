@@ -178,7 +178,7 @@ Value *graph_add(Graph *g, const Value *description) {
     wanted.block = wanted.constant ? NULL : g->block;
     size_t bytes = wanted.op == OP_CONSTANT ? shape_count(g->dims, &wanted.shape)->value * dtype_bytes(wanted.type) : 0;
     size_t small_bytes = bytes <= SMALL_CONSTANT ? bytes : 0;
-    bool unique = wanted.op == OP_INPUT || op_is_host_step(wanted.op);
+    bool unique = wanted.op == OP_INPUT || wanted.op == OP_PLUGIN || op_is_host_step(wanted.op);
     void **twin = unique ? NULL : twin_slot(g, &wanted, small_bytes);
     Value *value = twin ? *twin : NULL;
     if (!value) {

@@ -4,6 +4,7 @@
 // builders never return NULL and their callers check nothing.
 #pragma once
 #include "graph/primitive.h"
+#include "graph/state.h"
 
 #include <setjmp.h>
 
@@ -62,6 +63,7 @@ typedef struct Graph {
     DimPool *dims;
     Block *top, *block;              // the outermost block, and the one that new values go to
     Names input_names, output_names; // of top's parameters and results
+    LIST(GraphState) states;         // the pairs of those that a context keeps
     Map named;                       // the model's top-level tensors by name, as lowered; rewrites leave it behind
     const char *origin;              // given to new values
     int value_count;
@@ -100,6 +102,10 @@ static inline Value *value_base(Value *value) { return value->op == OP_VIEW ? va
 static inline bool value_is(const Value *value, Scalar op) {
     return value->op == OP_POINTWISE && value->attributes.scalar == op;
 }
+
+const GraphState *graph_state_of(const Graph *g, const Value *input); // NULL unless it is a state's input
+bool block_reads(Graph *g, const Block *block, const Value *x);       // x is no view, and from outside the block
+bool view_keeps_order(Graph *g, const Value *x);                      // it is a reshape
 
 void graph_verify(Graph *g); // fails on a graph that breaks a rule of primitive.h
 const char *graph_text(Graph *g);

@@ -30,6 +30,9 @@ typedef enum Op {
     // F32. The slots left over hold -1 and zeros.
     OP_SUPPRESS,
 
+    // A user's own GPU kernel, with dense operands. Its result holds the call's outputs: see plugin.h.
+    OP_PLUGIN,
+
     // Each of these is a kernel with strided operands and a fused epilogue. Sums and results are I32 for 8-bit
     // integers (signed or not, in any mix), F32 for floats of up to 32 bits, and else of the operands' type.
     OP_MATMUL,    // (a[batch.., m, k], b[batch.., n, k]) -> [batch.., m, n]
@@ -98,4 +101,5 @@ typedef struct Attributes {
     Conv conv;
     Attention attention;
     Suppression suppression;
+    const struct PluginCall *plugin; // until the kernel has its code
 } Attributes;

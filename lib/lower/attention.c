@@ -1,13 +1,12 @@
 // Attention operators, as plain products and a softmax: the compiler recognises attention in any spelling.
+#include "lower/attention.h"
 #include "lower/families.h"
 #include "lower/repeat.h"
 
 #include <math.h>
 
-static Value *split_heads(Graph *g, Value *x, int heads) {
-    return move_axis(g, split_axis(g, x, 2, dim(g, heads)), 2, 1);
-}
-static Value *join_heads(Graph *g, Value *x) { return merge_axes(g, move_axis(g, x, 1, 2), 2, 4); }
+Value *split_heads(Graph *g, Value *x, int heads) { return move_axis(g, split_axis(g, x, 2, dim(g, heads)), 2, 1); }
+Value *join_heads(Graph *g, Value *x) { return merge_axes(g, move_axis(g, x, 1, 2), 2, 4); }
 
 // As [batch, heads, length, size], from that or from [batch, length, heads * size].
 static Value *heads_input(const Node *n, int at, const char *heads) {
@@ -24,11 +23,16 @@ static Value *apply_scale(Graph *g, const Node *n, Value *x, Dim head_size) {
     return divide(g, x, unary(g, SCALAR_SQRT, size_as(g, head_size, x->type)));
 }
 
-static Value *scaled_scores(Graph *g, const Node *n, Value *q, Value *k) {
+Value *scaled_scores(Graph *g, const Node *n, Value *q, Value *k) {
     return apply_scale(g, n, matmul(g, q, repeat_each(g, k, 1, q->shape.dims[1])), last_size(q));
 }
 
-static Value *weigh_values(Graph *g, Value *weights, Value *v) {
+Value *soft_capped(Graph *g, const Node *n, Value *scores) {
+    double cap = attr_real(n, "softcap", 0);
+    return cap > 0 ? times(g, unary(g, SCALAR_TANH, times(g, scores, 1 / cap)), cap) : scores;
+}
+
+Value *weigh_values(Graph *g, Value *weights, Value *v) {
     return cast(g, matrix_product(g, cast(g, weights, v->type), repeat_each(g, v, 1, weights->shape.dims[1])), v->type);
 }
 
@@ -72,9 +76,7 @@ static Value *lower_attention(Graph *g, Node *n) {
     Value *q = heads_input(n, 0, "q_num_heads"), *new_keys = heads_input(n, 1, "kv_num_heads");
     Value *k = after_past(g, optional_input(n, 4), new_keys);
     Value *v = after_past(g, optional_input(n, 5), heads_input(n, 2, "kv_num_heads"));
-    Value *scores = scaled_scores(g, n, q, k), *capped = scores;
-    double cap = attr_real(n, "softcap", 0);
-    if (cap > 0) capped = times(g, unary(g, SCALAR_TANH, times(g, scores, 1 / cap)), cap);
+    Value *scores = scaled_scores(g, n, q, k), *capped = soft_capped(g, n, scores);
     Value *masked = apply_masks(g, n, capped, dim_sub(k->shape.dims[2], new_keys->shape.dims[2]));
     Value *weights = softmax(g, masked, 1U << 3);
     if (optional_input(n, 3) || optional_input(n, 6) || has_attr(n, "left_window_size")) {
@@ -88,14 +90,38 @@ static Value *lower_attention(Graph *g, Node *n) {
     return input(n, 0)->shape.rank == 3 ? join_heads(g, y) : y;
 }
 
-// ONNX Runtime's masks: the keys' lengths, or flags [batch, (queries,) keys].
+// The keys' lengths, alone or before the two lists of where packed rows start, which add nothing to them.
+static Value *within_lengths(Graph *g, Value *mask, const Value *scores) {
+    Dim batch = scores->shape.dims[0], count = last_size(mask);
+    require(g, dim_max(dim_equal(count, batch), dim_equal(count, dim_addi(dim_muli(batch, 3), 2))),
+            "a mask of one axis must have a length for each row, or 3 * rows + 2 numbers; it has %s for %s rows",
+            dim_text(count), dim_text(batch));
+    return less(g, count_up(g, last_size(scores), mask->type), along_axis(g, span(g, mask, 0, dim(g, 0), batch), 0, 4));
+}
+
+// ONNX Runtime's masks: lengths, flags [batch, (queries,) keys], or a table of flags [batch, 1, longest, longest] of
+// which the last queries' rows apply.
 static Value *padding_mask(Graph *g, Value *mask, const Value *scores) {
-    Dim batch = scores->shape.dims[0];
-    if (mask->shape.rank == 2) mask = insert_axis(g, mask, 1);
-    if (mask->shape.rank == 3) return insert_axis(g, less(g, like(g, mask, 0), mask), 1);
-    if (mask->shape.rank != 1) graph_fail(g, "a mask of %d axes is not supported", mask->shape.rank);
-    Value *keys = count_up(g, last_size(scores), mask->type);
-    return less(g, keys, along_axis(g, reshape(g, mask, SHAPE(batch)), 0, 4));
+    Dim queries = scores->shape.dims[2], keys = last_size(scores);
+    int rank = mask->shape.rank;
+    if (rank == 1) return within_lengths(g, mask, scores);
+    if (rank < 1 || rank > 4) graph_fail(g, "the mask has %d axes, and must have 1 to 4", rank);
+    if (rank == 4) {
+        require(g,
+                dim_min(dim_at_most(queries, keys), dim_at_most(keys, dim_min(mask->shape.dims[2], last_size(mask)))),
+                "a mask of four axes is %s, and must be as long and as wide as the %s keys",
+                shape_text(g->dims, &mask->shape), dim_text(keys));
+        mask = span(g, span(g, mask, 2, dim_sub(keys, queries), queries), 3, dim(g, 0), keys);
+    }
+    while (mask->shape.rank < 4) mask = insert_axis(g, mask, 1);
+    for (int axis = 0; axis < 4; axis++)
+        if (!dim_is(mask->shape.dims[axis], 1))
+            require_same(g, mask->shape.dims[axis], scores->shape.dims[axis],
+                         (const char *[]){"the mask's and the input's batch sizes",
+                                          "the mask's and the input's numbers of heads",
+                                          "the mask's length and the number of queries",
+                                          "the mask's width and the number of keys, past ones included,"}[axis]);
+    return less(g, like(g, mask, 0), mask);
 }
 
 // As in ONNX Runtime, the first query follows the past, and the last sees every key however many those are.
@@ -117,14 +143,22 @@ static Value *attend_masked(Graph *g, const Node *n, Value *const *qkv, Value *m
     return join_heads(g, weigh_values(g, softmax(g, scores, 1U << 3), qkv[2]));
 }
 
+// The query, key or value, where all three or the last two may be packed as [batch, length, heads, parts, size].
+static Value *unpacked_heads(Graph *g, const Node *n, int which) {
+    int first = input(n, 0)->shape.rank == 5 ? 0 : input(n, 1)->shape.rank == 5 ? 1 : 3;
+    if (which < first) return heads_input(n, which, "num_heads");
+    require_same(g, input(n, first)->shape.dims[3], dim(g, 3 - first), "the numbers of parts packed and needed");
+    return move_axis(g, pick(g, input(n, first), 3, dim(g, which - first)), 2, 1);
+}
+
 static Value *lower_multi_head_attention(Graph *g, Node *n) {
     if (optional_input(n, 8)) graph_fail(g, "past_sequence_length is not supported");
     Value *qkv[3], *bias = optional_input(n, 3);
     Dim start = dim(g, 0);
     for (int i = 0; i < 3; i++) {
-        qkv[i] = heads_input(n, i, "num_heads");
+        qkv[i] = unpacked_heads(g, n, i);
         Dim heads = qkv[i]->shape.dims[1], size = last_size(qkv[i]), width = dim_mul(heads, size);
-        if (bias && input(n, i)->shape.rank == 3) {
+        if (bias && (!optional_input(n, i) || input(n, i)->shape.rank != 4)) {
             require(g, dim_at_most(dim_add(start, width), value_count(g, bias)), "the bias is too short");
             qkv[i] =
                 add(g, qkv[i], reshape(g, span(g, flatten(g, bias), 0, start, width), SHAPE(heads, dim(g, 1), size)));
@@ -136,8 +170,7 @@ static Value *lower_multi_head_attention(Graph *g, Node *n) {
     return attend_masked(g, n, qkv, optional_input(n, 4), optional_input(n, 5), past);
 }
 
-// Turns pairs on the last axis of x [batch, heads, length, size] by angles [batch, length, pairs].
-static Value *rotate(Graph *g, Value *x, Value *cosines, Value *sines, bool interleaved) {
+Value *rotate(Graph *g, Value *x, Value *cosines, Value *sines, bool interleaved) {
     Dim pairs = last_size(cosines), turned = dim_muli(pairs, 2);
     require(g, dim_at_most(turned, last_size(x)), "the caches are wider than half a head");
     int pair_axis = interleaved ? 4 : 3;
@@ -241,7 +274,6 @@ const Operator attention_operators[] = {
     OPERATOR(MICROSOFT "RotaryEmbedding", lower_fused_rotary_embedding, .note = "without packed batches"),
     OPERATOR(MICROSOFT "Attention", lower_by_parts, .note = "without do_rotary or a shared past buffer"),
     OPERATOR(MICROSOFT "QAttention", lower_by_parts, .note = "without do_rotary or a shared past buffer"),
-    OPERATOR(MICROSOFT "MultiHeadAttention", lower_multi_head_attention,
-             .note = "without packed inputs or a shared past buffer"),
+    OPERATOR(MICROSOFT "MultiHeadAttention", lower_multi_head_attention, .note = "without a shared past buffer"),
     {0},
 };

@@ -27,6 +27,7 @@
     X(quantized,   "Quantization")                                                                                     \
     X(packed,      "Quantization")                                                                                     \
     X(attention,   "Attention")                                                                                        \
+    X(grouped,     "Attention")                                                                                        \
     X(recurrent,   "Recurrence")                                                                                       \
     X(signal,      "Signals")                                                                                          \
     X(ngram,       "Text")                                                                                             \

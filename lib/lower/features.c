@@ -1,4 +1,4 @@
-// The steps that scikit-learn's exporter puts around a network's products.
+// The steps that scikit-learn's exporter and old converters put around a network's products.
 #include "lower/families.h"
 
 // Picks along the last axis. A vector counts as one row.
@@ -17,5 +17,12 @@ static Value *lower_scaler(Graph *g, Node *n) {
 const Operator features_operators[] = {
     OPERATOR(MACHINE_LEARNING "ArrayFeatureExtractor", lower_extractor),
     OPERATOR(MACHINE_LEARNING "Scaler", lower_scaler),
+    OPERATOR("ImageScaler", lower_by_parts, .note = "withdrawn at opset 10"),
+    OPERATOR("Scale", lower_by_parts, .note = "withdrawn at opset 10"),
+    OPERATOR("Affine", lower_by_parts, .note = "withdrawn at opset 10"),
+    OPERATOR("ScaledTanh", lower_by_parts, .note = "withdrawn at opset 10"),
+    OPERATOR("ParametricSoftplus", lower_by_parts, .note = "withdrawn at opset 10"),
+    OPERATOR("DynamicSlice", lower_by_parts, .note = "withdrawn at opset 10"),
+    OPERATOR("Crop", lower_by_parts, .note = "withdrawn at opset 10"),
     {0},
 };

@@ -1,6 +1,7 @@
 // Lowers a whole model: checks that every node is supported, then walks them from the inputs to the outputs.
 #include "lower/lower.h"
 #include "lower/ports.h"
+#include "lower/states.h"
 #include "lower/ties.h"
 #include "lower/walk.h"
 
@@ -19,7 +20,9 @@ static void refuse_unsupported(Graph *g, const OnnxModel *model) {
     for (int i = 0; i < MIN(nodes.count, MOST_LISTED); i++)
         text_printf(&list, "\n  node \"%s\": %s", onnx_node_name(nodes.items[i].node), nodes.items[i].reason);
     error_set(g->err, "%d %s not supported:%s", nodes.count, nodes.count == 1 ? "node is" : "nodes are", list.chars);
-    error_hint(g->err, "onnx-info lists them all, and onnx-split --from and --to cut a model around them");
+    error_hint(
+        g->err,
+        "--operators to define them; onnx-info lists them all, and onnx-split --from and --to cut a model around them");
     graph_raise(g);
 }
 
@@ -28,7 +31,11 @@ static void lower_graph(Graph *g, void *context) {
     Walk *w = &lowering->walk;
     const OnnxGraph *graph = w->model->graph;
     refuse_unsupported(g, w->model);
-    Items results = run_frames(w, graph_frame(w, NULL, graph, add_inputs(g, w->model, lowering->inputs)));
+    const Wishes *wishes = &lowering->inputs->request->wishes;
+    Items inputs = add_inputs(g, w->model, lowering->inputs);
+    name_states(g, &wishes->states);
+    w->plugins = &wishes->plugins;
+    Items results = run_frames(w, graph_frame(w, NULL, graph, inputs));
     g->origin = NULL;
     add_outputs(g, graph, results);
     LIST_EACH (tensor, w->exposed) map_put(&g->named, tensor->name, tensor->value);

@@ -3,9 +3,17 @@
 #include "base/formats.h"
 #include "base/shapes.h"
 #include "graph/graph.h"
-#include "onnx/model.h"
+#include "graph/plugin.h"
+#include "onnx/pairs.h"
 
 enum { LOWER_OLDEST_OPSET = 7, LOWER_NEWEST_OPSET = 29 };
+
+// What a plan is to have besides the model's own behaviour.
+typedef struct Wishes {
+    StatePairs states;
+    int64_t state_capacity; // 0 for the usual
+    Plugins plugins;        // only for a graph that a GPU alone will run
+} Wishes;
 
 // `ranges` may be NULL: the graph then takes any shape that the model does. The graph reads the model's weights in
 // place, so it is freed (graph_free) before the model is closed. Errors do not repeat the model's path.
@@ -23,6 +31,7 @@ typedef struct InputRequest {
     ShapeRanges ranges;
     PortFormats formats; // each with its input's name
     InputAxis rows;      // when free, the first symbol: one for a batch that is to change
+    Wishes wishes;       // the graph's states are only named: see states.h
 } InputRequest;
 
 Graph *lower_with_inputs(const OnnxModel *model, const InputRequest *request, Error *err);
@@ -45,6 +54,7 @@ typedef struct Unsupported {
 } Unsupported;
 typedef LIST(Unsupported) UnsupportedNodes;
 
+bool lower_has_operator(const OnnxNode *node); // it is built in
 // Every node that has no lowering, those of subgraphs and called functions included.
 UnsupportedNodes lower_unsupported(Arena *arena, const OnnxModel *model);
 

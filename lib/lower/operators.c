@@ -31,6 +31,8 @@ const Operator *find_operator(const char *domain, const char *op_type) {
     return find_row(domain, op_type) ?: find_row("*", op_type);
 }
 
+bool lower_has_operator(const OnnxNode *node) { return find_operator(node->domain, node->op_type); }
+
 typedef struct Search {
     Arena *arena;
     const OnnxModel *model;

@@ -161,11 +161,49 @@ static Value *lower_matmul_n_bits(Graph *g, Node *n) {
     return add_optional(g, cast(g, y, a->type), optional_input(n, 5));
 }
 
+// Picks rows of a table that has one for each `every` of the data's.
+static Value *pick_rows(Graph *g, Value *table, int axis, Value *positions, int every) {
+    if (dim_is(table->shape.dims[axis], 1)) positions = multiply(g, positions, like(g, positions, 0));
+    return take(g, table, axis, every > 1 ? divide(g, positions, like(g, positions, every)) : positions);
+}
+
+static Value *unpacked(Graph *g, Value *bytes, int bits, Dim count) {
+    return bits == 8 ? bytes : span(g, split_words(g, bytes, 8, bits), last_axis(bytes), dim(g, 0), count);
+}
+
+// A position outside the table gives zeros.
+static Value *lower_gather_block_quantized(Graph *g, Node *n) {
+    Value *data = ranked_input(n, 0, 1, MAX_RANK), *ids = cast(g, input(n, 1), TYPE_I64), *zero = optional_input(n, 3);
+    int rank = data->shape.rank, picked = attr_axis(n, "gather_axis", 0, rank),
+        blocked = attr_axis(n, "quantize_axis", 1, rank);
+    int bits = data->type == TYPE_U8 ? attr_count(n, "bits", 4) : 8;
+    Value *scales = ranked_input(n, 2, rank, rank);
+    if (bits != 2 && bits != 4 && bits != 8) graph_fail(g, "bits is %d, and must be 2, 4 or 8", bits);
+    if (bits < 8 && picked == rank - 1) graph_fail(g, "it gathers along the axis that is packed");
+    Dim width = dim_muli(last_size(data), 8 / bits), length = blocked == rank - 1 ? width : data->shape.dims[blocked];
+    int block = attr_int(n, "block_size", 128) ? attr_count(n, "block_size", 128) : INT32_MAX;
+    require_same(g, scales->shape.dims[blocked], dim_ceil_divi(length, block), "the numbers of scales and of blocks");
+    ids = from_end(g, ids, data->shape.dims[picked]);
+    Value *inside = within(g, ids, data->shape.dims[picked]), *parameters[] = {scales, zero};
+    ids = or_zero(g, inside, ids);
+    int axis = blocked > picked ? blocked + ids->shape.rank - 1 : blocked;
+    for (int i = 0; i < 2 && parameters[i]; i++) {
+        Value *x = pick_rows(g, parameters[i], picked, ids, blocked == picked ? block : 1);
+        if (i) x = unpacked(g, x, bits, last_size(scales));
+        parameters[i] = blocked == picked ? x : remap_axis(g, x, axis, length, dim_divi(dim_axis(axis, length), block));
+    }
+    if (!zero && data->type == TYPE_U8) parameters[1] = integer(g, TYPE_U8, 1 << (bits - 1));
+    Value *y = dequantize(g, unpacked(g, take(g, data, picked, ids), bits, width), parameters[0], parameters[1]);
+    for (int k = picked + 1; k < rank; k++) inside = insert_axis(g, inside, inside->shape.rank);
+    return cast(g, or_zero(g, inside, y), scales->type);
+}
+
 const Operator packed_operators[] = {
     OPERATOR("Pack", lower_pack),
     OPERATOR("Unpack", lower_unpack),
     OPERATOR("DequantizePacked", lower_dequantize_packed,
              .note = "the formats q4_0, q4_1, q5_0, q5_1, q8_0, q8_1, iq4_nl and mxfp4"),
     OPERATOR(MICROSOFT "MatMulNBits", lower_matmul_n_bits, .note = "without g_idx"),
+    OPERATOR(MICROSOFT "GatherBlockQuantized", lower_gather_block_quantized),
     {0},
 };

@@ -37,12 +37,13 @@ static Value *reflect(Graph *g, Value *position, Dim size, bool corners) {
     return plus(g, minimum(g, phase, subtract(g, period, phase)), edge);
 }
 
-typedef enum Outside { ZEROS, BORDER, REFLECTION } Outside;
-
-static Value *sample_grid(Graph *g, const Node *n, Interpolation kind, Outside padding, bool corners) {
+static Value *lower_grid_sample(Graph *g, Node *n) {
+    static const Interpolation kinds[] = {LINEAR, LINEAR, NEAREST, CUBIC, CUBIC};
+    enum { ZEROS, BORDER, REFLECTION };
     Value *x = ranked_input(n, 0, 3, MAX_RANK), *grid = widen(g, ranked_input(n, 1, x->shape.rank, x->shape.rank));
-    Filter filter = {kind, -0.75, NULL};
-    int rank = x->shape.rank - 2;
+    Filter filter = {kinds[ATTR_CHOICE(n, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic")], -0.75, NULL};
+    int rank = x->shape.rank - 2, padding = ATTR_CHOICE(n, "padding_mode", "zeros", "border", "reflection");
+    bool corners = attr_flag(n, "align_corners", false);
     require_same(g, last_size(grid), dim(g, rank), "the grid's last size and the number of spatial axes");
     require_same(g, grid->shape.dims[0], x->shape.dims[0], "the batch sizes");
     if (x->type == TYPE_F64) grid = cast(g, grid, TYPE_F64);
@@ -57,21 +58,6 @@ static Value *sample_grid(Graph *g, const Node *n, Interpolation kind, Outside p
         samples = add_axis(g, samples, along, size);
     }
     return channels_first(g, cast(g, sample(g, channels_last(g, x), samples), x->type));
-}
-
-static Value *lower_grid_sample(Graph *g, Node *n) {
-    static const Interpolation kinds[] = {LINEAR, LINEAR, NEAREST, CUBIC, CUBIC};
-    return sample_grid(g, n, kinds[ATTR_CHOICE(n, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic")],
-                       ATTR_CHOICE(n, "padding_mode", "zeros", "border", "reflection"),
-                       attr_flag(n, "align_corners", false));
-}
-
-// The modes are numbered as in PyTorch.
-static Value *lower_grid_sampler(Graph *g, Node *n) {
-    static const Interpolation kinds[] = {LINEAR, NEAREST, CUBIC};
-    return sample_grid(g, n, kinds[plugin_int(n, "interpolation_mode", 0, 0, 2)],
-                       plugin_int(n, "padding_mode", ZEROS, ZEROS, REFLECTION),
-                       plugin_int(n, "align_corners", 0, 0, 1));
 }
 
 // One coordinate's taps, [images, queries, heads, levels, points, 2], in maps whose sizes are data.
@@ -148,69 +134,24 @@ static Taps deformed_samples(Graph *g, const Window *window, Value *offsets, Sha
     return samples;
 }
 
-// The operands of a deformable convolution, with x and w channels last. The mask and the bias may be NULL.
-typedef struct Deformation {
-    Value *x, *w, *offsets, *mask, *bias;
-    Window window;
-    int groups, offset_groups;
-} Deformation;
-
-static Value *convolve_deformed(Graph *g, const Deformation *d) {
-    Value *x = d->x, *w = d->w, *mask = d->mask;
-    Window window = d->window;
-    Dim groups = dim(g, d->groups), offset_groups = dim(g, d->offset_groups);
+static Value *lower_deform_conv(Graph *g, Node *n) {
+    Value *x = input(n, 0), *w = input(n, 1), *mask = optional_input(n, 4);
+    Window window = conv_operands(n, &x, &w);
+    Dim groups = dim(g, attr_count(n, "group", 1)), offset_groups = dim(g, attr_count(n, "offset_group", 1));
     Shape output = SHAPE(x->shape.dims[0]);
     for (int k = 0; k < window.rank; k++) push_size(g, &output, window.output[k]);
     Shape shape = SHAPE(x->shape.dims[0], offset_groups, size_product(g, &w->shape, 1, last_axis(w)),
                         size_product(g, &output, 1, output.rank));
     Value *images = move_axis(g, split_axis(g, x, last_axis(x), offset_groups), last_axis(x), 1);
-    Value *columns = sample(g, images, deformed_samples(g, &window, widen(g, d->offsets), shape));
+    Value *columns = sample(g, images, deformed_samples(g, &window, widen(g, input(n, 2)), shape));
     if (mask) columns = multiply(g, columns, insert_axis(g, reshape(g, widen(g, mask), shape), 4));
     // From [n, offset groups, taps, outputs, c] to [groups, n * outputs, taps * c / groups].
     columns = merge_axes(g, merge_axes(g, permute(g, columns, (int[]){0, 3, 2, 1, 4}), 3, 5), 0, 2);
     columns = merge_axes(g, move_axis(g, split_axis(g, columns, 2, groups), 2, 0), 2, 4);
     Value *y = matmul(g, cast(g, columns, w->type), split_axis(g, merge_axes(g, w, 1, w->shape.rank), 0, groups));
     push_size(g, &output, w->shape.dims[0]);
-    y = add_optional(g, reshape(g, move_axis(g, y, 0, 1), output), d->bias);
+    y = add_optional(g, reshape(g, move_axis(g, y, 0, 1), output), optional_input(n, 3));
     return channels_first(g, cast(g, y, x->type));
-}
-
-static Value *lower_deform_conv(Graph *g, Node *n) {
-    Deformation d = {input(n, 0),
-                     input(n, 1),
-                     input(n, 2),
-                     optional_input(n, 4),
-                     optional_input(n, 3),
-                     .groups = attr_count(n, "group", 1),
-                     .offset_groups = attr_count(n, "offset_group", 1)};
-    d.window = conv_operands(n, &d.x, &d.w);
-    return convolve_deformed(g, &d);
-}
-
-// A setting for one of two axes, where one number stands for both.
-static int planar_setting(const Node *n, const char *name, int axis, int least) {
-    return attr_ints(n, name).count > 1 ? window_attribute(n, name, axis, 2, least)
-                                        : plugin_int(n, name, least, least, 1 << 24);
-}
-
-static Value *lower_modulated_deform_conv(Graph *g, Node *n) {
-    Deformation d = {channels_last(g, ranked_input(n, 0, 4, 4)),
-                     channels_last(g, ranked_input(n, 3, 4, 4)),
-                     input(n, 1),
-                     input(n, 2),
-                     optional_input(n, 4),
-                     .window.rank = 2};
-    d.groups = plugin_int(n, "groups", plugin_number(n, "group", 1), 1, 1 << 24);
-    d.offset_groups = plugin_int(n, "deform_groups", plugin_number(n, "deformable_group", 1), 1, 1 << 24);
-    for (int k = 0; k < 2; k++) {
-        d.window.input[k] = d.x->shape.dims[1 + k];
-        d.window.taps[k] = d.w->shape.dims[1 + k];
-        d.window.stride[k] = planar_setting(n, "stride", k, 1);
-        d.window.dilation[k] = planar_setting(n, "dilation", k, 1);
-        d.window.before[k] = d.window.after[k] = dim(g, planar_setting(n, "padding", k, 0));
-        count_windows(g, &d.window, k, false);
-    }
-    return convolve_deformed(g, &d);
 }
 
 static Value *region_edge(Graph *g, const Node *n, int column) {
@@ -293,8 +234,8 @@ const Operator sample_operators[] = {
     OPERATOR("RoiAlign", lower_roi_align),
     OPERATOR("MaxRoiPool", lower_max_roi_pool),
     OPERATOR(MICROSOFT "GridSample", lower_grid_sample),
-    PLUGIN("MMCVModulatedDeformConv2d", lower_modulated_deform_conv),
-    PLUGIN("grid_sampler", lower_grid_sampler),
+    PLUGIN("MMCVModulatedDeformConv2d", lower_by_parts),
+    PLUGIN("grid_sampler", lower_by_parts),
     PLUGIN("MultiscaleDeformableAttnPlugin_TRT", lower_deformable_attention),
     {0},
 };

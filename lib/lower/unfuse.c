@@ -226,6 +226,102 @@ static bool unfuse_quantized_attention(Chain *chain) {
     return attend(chain, 5, 8, NULL);
 }
 
+static const char *like_input(const Chain *chain, Tensor value) {
+    return step(chain, "CastLike", small_constant(chain, value), chain->fused->input[0]);
+}
+
+static const char *float_attribute(const Chain *chain, const char *name, float otherwise) {
+    return like_input(chain, (Tensor){TYPE_F32, .data = &(float){onnx_float(chain->fused, name, otherwise)}});
+}
+
+// The first step comes before any constant that is added, so it cannot read one.
+static void start_scaled(Chain *chain, const char *attribute) {
+    start_with(chain, "Identity", 1, false);
+    follow_with(chain, "Mul", float_attribute(chain, attribute, 1), NULL);
+}
+
+static bool unfuse_scaler(Chain *chain) {
+    size_t count = 0;
+    const float *bias = onnx_floats(chain->fused, "bias", &count);
+    const char *term = bias ? like_input(chain, (Tensor){TYPE_F32, 3, {(int64_t)count, 1, 1}, (void *)bias}) : NULL;
+    start_scaled(chain, "scale");
+    return !term || follow_with(chain, "Add", term, NULL);
+}
+
+static bool unfuse_affine(Chain *chain) {
+    const char *term = float_attribute(chain, "beta", 0);
+    start_scaled(chain, "alpha");
+    return follow_with(chain, "Add", term, NULL);
+}
+
+// alpha * f(beta * x)
+static bool unfuse_scaled_activation(Chain *chain) {
+    const char *factor = float_attribute(chain, "alpha", 1);
+    start_scaled(chain, "beta");
+    follow_with(chain, strcmp(chain->fused->op_type, "ScaledTanh") ? "Softplus" : "Tanh", NULL, NULL);
+    return follow_with(chain, "Mul", factor, NULL);
+}
+
+static bool unfuse_dynamic_slice(Chain *chain) {
+    start_with(chain, "Slice", 4, false);
+    return true;
+}
+
+// The border is left, top, right and bottom. `scale`, if it is given, is the height and width to keep.
+static bool unfuse_crop(Chain *chain) {
+    size_t border_count = 0, kept_count = 0;
+    const int64_t *border = onnx_ints(chain->fused, "border", &border_count),
+                  *kept = onnx_ints(chain->fused, "scale", &kept_count);
+    if (border_count != 4 || (kept && kept_count != 2))
+        return error_set(chain->err, "border must have 4 numbers, and scale 2");
+    int64_t lists[3][2] = {{border[1], border[0]}, {0, 0}, {2, 3}};
+    for (int k = 0; k < 2; k++)
+        lists[1][k] = kept                ? MIN(lists[0][k], INT32_MAX) + MIN(kept[k], INT32_MAX)
+                      : border[3 - k] > 0 ? -border[3 - k]
+                                          : INT64_MAX;
+    const char *names[COUNT_OF(lists)];
+    for (int i = 0; i < COUNT_OF(lists); i++) names[i] = small_constant(chain, (Tensor){TYPE_I64, 1, {2}, lists[i]});
+    start_with(chain, "Identity", 1, false);
+    onnx_set_input(chain->model, follow_with(chain, "Slice", names[0], names[1]), 3, names[2]);
+    return true;
+}
+
+// A plugin's setting for each of two axes, where one number stands for both.
+static void copy_pair(const Chain *chain, const char *from, const char *to, size_t count) {
+    size_t given = 0;
+    const int64_t *numbers = onnx_ints(chain->fused, from, &given);
+    int64_t values[4];
+    for (size_t i = 0; i < count; i++) values[i] = numbers ? numbers[i % given] : onnx_int(chain->fused, from, 0);
+    if (onnx_attribute(chain->fused, from)) onnx_set_ints(chain->model, chain->last, to, values, count);
+}
+
+static bool unfuse_modulated_deform_conv(Chain *chain) {
+    static const size_t places[] = {0, 3, 1, 4, 2}; // of the input, the weights, the offsets, the bias and the mask
+    const OnnxNode *fused = chain->fused;
+    start_with(chain, "DeformConv", 0, false);
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (onnx_input(fused, places[i])) onnx_set_input(chain->model, chain->last, i, fused->input[places[i]]);
+    copy_pair(chain, "stride", "strides", 2);
+    copy_pair(chain, "dilation", "dilations", 2);
+    copy_pair(chain, "padding", "pads", 4);
+    with_int(chain, chain->last, "group", onnx_int(fused, "groups", onnx_int(fused, "group", 1)));
+    return with_int(chain, chain->last, "offset_group",
+                    onnx_int(fused, "deform_groups", onnx_int(fused, "deformable_group", 1)));
+}
+
+// The modes are numbered as in PyTorch.
+static bool unfuse_grid_sampler(Chain *chain) {
+    static const char *const modes[] = {"linear", "nearest", "cubic"}, *const paddings[] = {"zeros", "border",
+                                                                                            "reflection"};
+    int64_t mode = onnx_int(chain->fused, "interpolation_mode", 0), padding = onnx_int(chain->fused, "padding_mode", 0);
+    if (mode < 0 || mode >= COUNT_OF(modes) || padding < 0 || padding >= COUNT_OF(paddings))
+        return error_set(chain->err, "interpolation_mode and padding_mode must each be 0, 1 or 2");
+    start_with(chain, "GridSample", 2, false);
+    onnx_set_string(chain->model, chain->last, "mode", modes[mode]);
+    onnx_set_string(chain->model, chain->last, "padding_mode", paddings[padding]);
+    return with_int(chain, chain->last, "align_corners", onnx_int(chain->fused, "align_corners", 0));
+}
+
 typedef struct Fusion {
     const char *op_type;
     bool (*unfuse)(Chain *chain);
@@ -243,10 +339,32 @@ static const Fusion fusions[] = {
     {"QAttention", unfuse_quantized_attention, 2},
 };
 
-static const Fusion *find_fusion(const OnnxNode *node) {
-    for (int row = 0; row < COUNT_OF(fusions) && !strcmp(node->domain, "com.microsoft"); row++)
-        if (!strcmp(node->op_type, fusions[row].op_type)) return &fusions[row];
+// ONNX withdrew these at opset 10. ONNX Runtime still runs them.
+static const Fusion withdrawn[] = {
+    {"ImageScaler", unfuse_scaler, 1},
+    {"Scale", unfuse_scaler, 1},
+    {"Affine", unfuse_affine, 1},
+    {"ScaledTanh", unfuse_scaled_activation, 1},
+    {"ParametricSoftplus", unfuse_scaled_activation, 1},
+    {"DynamicSlice", unfuse_dynamic_slice, 3},
+    {"Crop", unfuse_crop, 1},
+};
+
+static const Fusion plugins[] = {
+    {"MMCVModulatedDeformConv2d", unfuse_modulated_deform_conv, 4},
+    {"grid_sampler", unfuse_grid_sampler, 2},
+};
+
+static const Fusion *find_among(const Fusion *rows, int count, const OnnxNode *node) {
+    for (int row = 0; row < count; row++)
+        if (!strcmp(node->op_type, rows[row].op_type)) return &rows[row];
     return NULL;
+}
+
+static const Fusion *find_fusion(const OnnxNode *node) {
+    const Fusion *plugin = find_among(plugins, COUNT_OF(plugins), node);
+    if (!*node->domain) return plugin ?: find_among(withdrawn, COUNT_OF(withdrawn), node);
+    return plugin || strcmp(node->domain, "com.microsoft") != 0 ? plugin : find_among(fusions, COUNT_OF(fusions), node);
 }
 
 bool is_fused_node(const OnnxNode *node) { return find_fusion(node); }

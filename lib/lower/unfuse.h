@@ -1,5 +1,5 @@
-// Takes ONNX Runtime's fused nodes apart into simpler ones. This is their one definition: lowering goes through the
-// parts, and the quantizer writes them to its file.
+// Takes ONNX Runtime's fused nodes, withdrawn operators and some plugins apart into simpler ones. This is their one
+// definition: lowering goes through the parts, and the quantizer writes them to its file.
 #pragma once
 #include "graph/graph.h"
 #include "onnx/edit.h"

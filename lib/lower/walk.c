@@ -1,5 +1,6 @@
 // Lowers nodes in order, keeping a frame for each graph and function that is part way through.
 #include "lower/walk.h"
+#include "lower/plugin.h"
 
 #include <string.h>
 
@@ -146,6 +147,10 @@ static void end_frame(Walk *w) {
     w->frame = frame->caller;
     if (!w->frame) return;
     w->node = frame->call;
+    if (!frame->graph && w->plugins) {
+        Items inputs = look_up_all(w, frame->scope, function->input, function->n_input);
+        w->results = apply_plugin(w->g, w->plugins, function, frame->call, inputs, w->results);
+    }
     bind_outputs(w, w->frame->scope, frame->call, w->results);
 }
 
@@ -177,6 +182,9 @@ const OnnxGraph *attr_graph(const Node *n, const char *name) {
 
 void add_node_context(const Walk *w, Error *err) {
     if (w->node) error_context(err, "node \"%s\" (%s)", onnx_node_name(w->node), w->node->op_type);
+    for (const Frame *frame = w->frame; frame; frame = frame->caller)
+        if (!frame->graph)
+            error_context(err, "node \"%s\", in the function %s", onnx_node_name(frame->call), frame->call->op_type);
 }
 
 Values all_tensors(Graph *g, Items items) {

@@ -1,5 +1,6 @@
 // The walk over a model's nodes, into its subgraphs and functions, and the scopes that give names their values.
 #pragma once
+#include "graph/plugin.h"
 #include "lower/exposed.h"
 #include "lower/node.h"
 
@@ -34,6 +35,7 @@ typedef struct Assumption {
 typedef struct Walk {
     Graph *g;
     const OnnxModel *model;
+    const Plugins *plugins; // may be NULL
     Scope *top;
     Frame *frame;         // an operator may push one, or end them all by setting `results` and NULL here
     Items results;        // of the outermost frame

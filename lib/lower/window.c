@@ -48,7 +48,7 @@ static void pad_to_same(Window *window, int k, AutoPad mode) {
     window->after[k] = dim_sub(total, window->before[k]);
 }
 
-void count_windows(Graph *g, Window *window, int k, bool round_up) {
+static void count_windows(Graph *g, Window *window, int k, bool round_up) {
     int stride = window->stride[k];
     Dim filled_end = dim_add(window->input[k], window->before[k]);
     Dim room = dim_sub(dim_add(filled_end, window->after[k]), window_extent(window, k));

@@ -17,7 +17,6 @@ int window_attribute(const Node *n, const char *name, int at, int count, int lea
 // Fills all but the output sizes. With no `taps`, they are the attribute kernel_shape.
 Window read_window(const Node *n, const Dim *input, const Dim *taps, int rank);
 Window sliding_window(const Node *n, const Dim *input, const Dim *taps, int rank); // the output sizes too
-void count_windows(Graph *g, Window *window, int axis, bool round_up);             // sets an output size from the rest
 
 Dim window_extent(const Window *window, int axis);
 Dim window_position(const Window *window, int axis, Dim output, Dim tap); // in the input; may be outside it

@@ -211,6 +211,19 @@ static json_t *describe_free_sizes(Arena *arena, const Program *program) {
     return sizes;
 }
 
+static json_t *describe_states(const Program *program) {
+    json_t *states = json_array();
+    LIST_EACH (state, program->states) {
+        json_t *one = describe_ports(&state->before, 1), *entry = json_array_get(one, 0);
+        record_set_text(entry, "output", state->after.name);
+        json_object_set_new(entry, "in_place", json_boolean(state->before.buffer == state->after.buffer));
+        if (state->form.length_axis >= 0) json_object_set_new(entry, "capacity", json_integer(state->form.capacity));
+        json_array_extend(states, one);
+        json_decref(one);
+    }
+    return states;
+}
+
 static json_t *describe_program(const Program *program) {
     Arena arena = {0};
     const int64_t *sizes = program_sizes(&arena, program, NULL);
@@ -225,6 +238,7 @@ static json_t *describe_program(const Program *program) {
         "multiply_adds", json_figure(cost.multiply_adds), "share", share, "memory", "weights",
         (json_int_t)cost.weight_bytes, "activations", (json_int_t)cost.activation_bytes, "inputs_and_outputs",
         (json_int_t)cost.port_bytes, "kernels", kernels_describe(program, sizes, NULL, NULL));
+    if (program->states.count) json_object_set_new(description, "states", describe_states(program));
     int driver = program->code ? program->code->driver_version : 0;
     if (driver)
         record_set_text(description, "oldest_driver",
@@ -261,6 +275,7 @@ static void add_program(Text *text, const json_t *program) {
                 driver ? driver : "");
     add_ports(text, "input", json_object_get(program, "inputs"));
     add_ports(text, "output", json_object_get(program, "outputs"));
+    add_ports(text, "state", json_object_get(program, "states"));
     json_object_foreach (json_object_get(program, "sizes"), key, value)
         text_printf(
             text, "  %-13s %s: from %.0f%s, tuned and listed at %.0f\n", "size", key, record_number(value, "min"),

@@ -42,7 +42,7 @@ static bool warm_up(Stream *stream, const Engine *engine, const Tensor *inputs) 
     const Program *program = engine_program(engine);
     const TimingSettings *settings = stream->settings;
     stream->context = context_open(engine, &stream->err);
-    stream->failed = !stream->context;
+    stream->failed = !stream->context || !context_state_pretend(stream->context, settings->cached, &stream->err);
     for (int i = 0; !stream->failed && i < program->inputs.count; i++)
         stream->failed = !context_set_input(stream->context, i, &inputs[i], ON_HOST, &stream->err);
     Measurement last;

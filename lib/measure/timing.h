@@ -9,6 +9,7 @@ typedef struct TimingSettings {
     int64_t iterations;          // the fewest measurements on each stream
     int64_t repeats;             // runs back to back in each; 0 picks enough to hide the start of the first
     int64_t streams;
+    int64_t cached;    // the positions that appended states hold
     bool transfers;    // every measurement copies the inputs in and the outputs out
     bool no_transfers; // copies are not even timed apart
     bool no_graph;

@@ -61,6 +61,7 @@ OnnxModel *onnx_copy(const OnnxModel *model) {
     copy->graph = copy->proto->graph;
     LIST_EACH (mapping, model->mappings) LIST_PUSH(&copy->arena, copy->mappings, *mapping);
     copy->borrowed = copy->mappings.count;
+    copy->whole_calls = model->whole_calls;
     if (model->editing) onnx_set_scratch_folder(copy, model->editing->scratch_folder);
     return copy;
 }

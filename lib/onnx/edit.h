@@ -8,7 +8,6 @@ OnnxModel *onnx_copy(const OnnxModel *model);
 // Rewrites nodes for `opset`, when the model's own is older. Nodes and tensors keep their names; new ones may be added.
 // Whatever the opset, functions are inlined, initializers stop being listed as inputs, and the model is tidied.
 bool onnx_upgrade(OnnxModel *model, int64_t opset, Error *err);
-bool onnx_inline_functions(OnnxModel *model, Error *err);
 
 // A name that no tensor or node of the model has: the formatted one, with a number after it if need be.
 char *onnx_unique_name(OnnxModel *model, const char *format, ...) PRINTF_LIKE(2);

@@ -9,10 +9,13 @@ typedef struct Call {
     const OnnxNode *node;
     const OnnxFunction *function;
     Map renamed; // the body's tensor names, to the model's
+    Map *opsets;
 } Call;
 
 typedef struct Inliner {
     OnnxModel *model;
+    Map *opsets;
+    bool keeps_calls;
     Error *err;
 } Inliner;
 
@@ -36,6 +39,9 @@ static bool rename_weights(void *message, void *call) {
 static bool rename_node(void *message, void *context) {
     Call *call = context;
     OnnxNode *node = message;
+    int64_t opset = onnx_opset_in(call->function->opset_import, call->function->n_opset_import, "");
+    if (opset)
+        *map_slot(call->opsets, (void *)&node, sizeof(void *)) = arena_copy(call->opsets->arena, &opset, sizeof opset);
     node->name = onnx_unique_name(call->model, "%s/%s", onnx_node_name(call->node), onnx_node_name(node));
     for (size_t i = 0; i < node->n_input; i++) rename_tensor(call, &node->input[i]);
     for (size_t i = 0; i < node->n_output; i++) rename_tensor(call, &node->output[i]);
@@ -96,12 +102,21 @@ static bool expand(Call *call, OnnxGraph *graph, Error *err) {
 }
 
 static bool inline_graph(void *message, void *context) {
-    const Inliner *inliner = context;
+    Inliner *inliner = context;
     OnnxGraph *graph = message;
     size_t kept = 0;
     for (size_t i = 0; i < graph->n_node; i++) {
         Arena arena = {0};
-        Call call = {inliner->model, graph->node[i], onnx_function(inliner->model, graph->node[i]), {.arena = &arena}};
+        Call call = {inliner->model,
+                     graph->node[i],
+                     onnx_function(inliner->model, graph->node[i]),
+                     {.arena = &arena},
+                     inliner->opsets};
+        LIST_EACH (name, inliner->model->whole_calls) {
+            if (!call.function || strcmp(*name, call.function->name) != 0) continue;
+            call.function = NULL;
+            inliner->keeps_calls = true;
+        }
         if (!call.function) graph->node[kept++] = graph->node[i];
         bool expanded = !call.function || expand(&call, graph, inliner->err);
         arena_free(&arena);
@@ -111,7 +126,7 @@ static bool inline_graph(void *message, void *context) {
     return true;
 }
 
-bool onnx_inline_functions(OnnxModel *model, Error *err) {
+bool onnx_inline_functions(OnnxModel *model, Map *opsets, Error *err) {
     Onnx__ModelProto *proto = model->proto;
     if (!proto->n_functions) return true;
     for (size_t i = 0; i < proto->n_functions; i++) {
@@ -120,7 +135,8 @@ bool onnx_inline_functions(OnnxModel *model, Error *err) {
             if (!onnx_opset(model, function->opset_import[k]->domain))
                 ONNX_APPEND(model, proto, opset_import, function->opset_import[k]);
     }
-    if (!onnx_visit(model->graph, &onnx__graph_proto__descriptor, inline_graph, &(Inliner){model, err})) return false;
-    proto->n_functions = 0;
+    Inliner inliner = {model, opsets, false, err};
+    if (!onnx_visit(model->graph, &onnx__graph_proto__descriptor, inline_graph, &inliner)) return false;
+    if (!inliner.keeps_calls) proto->n_functions = 0;
     return onnx_check(model, err);
 }

@@ -9,6 +9,9 @@ void *onnx_decode(Arena *arena, const ProtobufCMessageDescriptor *kind, const vo
 // Copies a message and those within it. Strings, bytes and lists of numbers are shared.
 void *onnx_clone(Arena *arena, const void *message);
 
+OnnxModel *onnx_open_functions(const char *path, Error *err); // as onnx_open, but the file may lack a graph
+// Notes in `opsets`, by its address, the default domain's opset of each node that comes from a function: an int64_t.
+bool onnx_inline_functions(OnnxModel *model, Map *opsets, Error *err);
 bool onnx_load_weights(OnnxModel *model, Error *err);
 const char *onnx_path_within(const char *folder, const char *path); // the rest of `path`, or NULL; both are resolved
 OnnxEntry *onnx_make_entry(Arena *arena, const char *key, const char *value);

@@ -46,9 +46,18 @@ static bool check_sparse(void *message, void *err) {
     return ((OnnxSparseTensor *)message)->values || error_set(err, "a sparse tensor has no values");
 }
 
-static bool load(OnnxModel *model, const void *data, size_t bytes, Error *err) {
+// A file of functions alone needs neither a graph nor opsets of its own.
+static void complete_functions_file(OnnxModel *model, Onnx__ModelProto *proto) {
+    if (!proto->graph) onnx__graph_proto__init(proto->graph = NEW(&model->arena, OnnxGraph));
+    if (proto->n_opset_import || !proto->n_functions) return;
+    proto->opset_import = proto->functions[0]->opset_import;
+    proto->n_opset_import = proto->functions[0]->n_opset_import;
+}
+
+static bool load(OnnxModel *model, const void *data, size_t bytes, bool for_functions, Error *err) {
     Onnx__ModelProto *proto = onnx_decode(&model->arena, &onnx__model_proto__descriptor, data, bytes, err);
     if (!proto) return false;
+    if (for_functions && proto->n_functions) complete_functions_file(model, proto);
     if (!proto->graph) return error_set(err, "not an ONNX model: it has no graph");
     if (!proto->n_opset_import) {
         if (proto->ir_version >= FIRST_IR_WITH_OPSETS)
@@ -74,7 +83,7 @@ OnnxModel *onnx_empty_model(void) {
 
 OnnxModel *onnx_parse(const void *data, size_t bytes, Error *err) {
     OnnxModel *model = onnx_empty_model();
-    if (load(model, data, bytes, err)) return model;
+    if (load(model, data, bytes, false, err)) return model;
     onnx_close(model);
     return NULL;
 }
@@ -104,21 +113,25 @@ static void explain_other_format(Mapping file, Error *err) {
     }
 }
 
-OnnxModel *onnx_open(const char *path, Error *err) {
+static OnnxModel *open_file(const char *path, bool for_functions, Error *err) {
     Mapping file;
     if (!file_map(path, &file, err)) return NULL;
     OnnxModel *model = onnx_empty_model();
     model->path = arena_printf(&model->arena, "%s", path);
     LIST_PUSH(&model->arena, model->mappings, (OnnxMapping){.file = file});
-    if (load(model, file.data, file.bytes, err)) return model;
+    if (load(model, file.data, file.bytes, for_functions, err)) return model;
     if (!model->proto) explain_other_format(file, err);
     error_context(err, "%s", path);
     onnx_close(model);
     return NULL;
 }
 
+OnnxModel *onnx_open(const char *path, Error *err) { return open_file(path, false, err); }
+OnnxModel *onnx_open_functions(const char *path, Error *err) { return open_file(path, true, err); }
+
 void onnx_close(OnnxModel *model) {
     if (!model) return;
+    onnx_close(model->definitions);
     onnx_end_editing(model);
     for (int i = model->borrowed; i < model->mappings.count; i++) file_unmap(&model->mappings.items[i].file);
     Arena arena = model->arena;

@@ -48,10 +48,12 @@ typedef struct OnnxModel {
     Arena arena; // holds everything but the weights
     const char *path;
     Onnx__ModelProto *proto;
-    OnnxGraph *graph;            // proto->graph
-    LIST(OnnxMapping) mappings;  // the model's file, its weight files, and scratch space
-    int borrowed;                // how many of them belong to the model that this one is a copy of
-    struct OnnxEditing *editing; // private to edit.c
+    OnnxGraph *graph;              // proto->graph
+    LIST(OnnxMapping) mappings;    // the model's file, its weight files, and scratch space
+    int borrowed;                  // how many of them belong to the model that this one is a copy of
+    struct OnnxModel *definitions; // the file that some of its functions came from, which it closes; or NULL
+    Strings whole_calls;           // the functions that are never inlined, as a user's kernel may stand in for them
+    struct OnnxEditing *editing;   // private to edit.c
 } OnnxModel;
 
 // Reads and checks a model and maps its weights. Errors start with `path`. Once it is open:

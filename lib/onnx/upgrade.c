@@ -14,6 +14,7 @@ typedef struct Upgrade {
     bool only_float32; // no other float type occurs in the model
     Map ranks;         // OnnxShapes, of the tensors that the file describes
     Map constants;     // OnnxTensors
+    const Map *opsets; // of the nodes that came from functions, which may have their own
     Error *err;
 } Upgrade;
 
@@ -131,28 +132,6 @@ static bool upgrade_mean_variance_norm(const Upgrade *up, OnnxNode *node) {
     node->n_attribute = 0;
     onnx_set_ints(up->model, node, "axes", (int64_t[]){0, 2, 3}, 3);
     return true;
-}
-
-// Makes the node the sum of its input times `factor`, and `term`.
-static bool make_affine(const Upgrade *up, OnnxNode *node, const char *factor, const char *term) {
-    node->input[0] = helper(up, node, "Mul", NAMES(node->input[0], factor))->output[0];
-    node->op_type = "Add";
-    node->n_attribute = 0;
-    onnx_set_input(up->model, node, 1, term);
-    return true;
-}
-
-static bool upgrade_affine(const Upgrade *up, OnnxNode *node) {
-    const char *factor = float_attribute(up, node, "alpha", 1);
-    return make_affine(up, node, factor, float_attribute(up, node, "beta", 0));
-}
-
-static bool upgrade_image_scaler(const Upgrade *up, OnnxNode *node) {
-    size_t count = 0;
-    const float *bias = onnx_floats(node, "bias", &count);
-    Tensor by_channel = {TYPE_F32, 3, {bias ? (int64_t)count : 1, 1, 1}, bias ? (void *)bias : &(float){0}};
-    const char *factor = float_attribute(up, node, "scale", 1);
-    return make_affine(up, node, factor, floats(up, node, "bias", by_channel));
 }
 
 // Whether the scales are a constant, and then whether any shrinks and any enlarges.
@@ -281,13 +260,6 @@ static const struct Change {
 } changes[] = {
     {9, "Scan", refuse},
     {9, "MeanVarianceNormalization", upgrade_mean_variance_norm},
-    {10, "Affine", upgrade_affine},
-    {10, "ImageScaler", upgrade_image_scaler},
-    {10, "Crop", refuse},
-    {10, "DynamicSlice", refuse},
-    {10, "ParametricSoftplus", refuse},
-    {10, "Scale", refuse},
-    {10, "ScaledTanh", refuse},
     {10, "Dropout", upgrade_dropout_mask},
     {10, "Slice", upgrade_slice},
     {10, "TopK", upgrade_top_k},
@@ -322,7 +294,11 @@ static const struct Change {
     {21, "GroupNormalization", upgrade_group_norm},
 };
 
-static bool upgrade_node(const Upgrade *up, OnnxNode *node) {
+static bool upgrade_node(const Upgrade *whole, OnnxNode *node) {
+    const int64_t *own_opset = map_find(whole->opsets, (void *)&node, sizeof(void *));
+    Upgrade own = *whole;
+    const Upgrade *up = &own;
+    if (own_opset) own.from = *own_opset;
     for (const struct Change *change = changes; change < changes + COUNT_OF(changes); change++) {
         if (change->opset <= up->from || change->opset > up->to || !onnx_is(node, change->op_type)) continue;
         if (!node->n_input || !node->n_output) return error_set(up->err, "it has no input or no output");
@@ -400,53 +376,40 @@ static void set_versions(OnnxModel *model, int64_t opset) {
     }
 }
 
-typedef struct OpsetGap {
-    int64_t older, newer;
-    Error *err;
-} OpsetGap;
-
-static bool keeps_meaning(void *message, void *context) {
-    const OpsetGap *gap = context;
-    for (const struct Change *change = changes; change < changes + COUNT_OF(changes); change++)
-        if (change->opset > gap->older && change->opset <= gap->newer && onnx_is(message, change->op_type))
-            return error_set(gap->err, "its %s differs between opsets %" PRId64 " and %" PRId64, change->op_type,
-                             gap->older, gap->newer);
-    return true;
-}
-
-// A function's nodes come to be read at the model's opset.
-static bool check_functions(const OnnxModel *model, Error *err) {
-    int64_t outer = onnx_opset(model, "");
+static int64_t newest_opset(const OnnxModel *model) {
+    int64_t newest = onnx_opset(model, "");
     for (size_t i = 0; i < model->proto->n_functions; i++) {
         const OnnxFunction *function = model->proto->functions[i];
-        int64_t own = onnx_opset_in(function->opset_import, function->n_opset_import, "");
-        OpsetGap gap = {MIN(own, outer), MAX(own, outer), err};
-        if (!gap.older || onnx_visit(function, &onnx__node_proto__descriptor, keeps_meaning, &gap)) continue;
-        error_context(err, "function \"%s\" has another opset than the model", function->name);
-        return error_hint(err, "inline it with onnx.inliner.inline_local_functions(model, convert_version=True)");
+        newest = MAX(newest, onnx_opset_in(function->opset_import, function->n_opset_import, ""));
     }
-    return true;
+    return newest;
 }
 
-bool onnx_upgrade(OnnxModel *model, int64_t opset, Error *err) {
-    if (!check_functions(model, err) || !onnx_inline_functions(model, err)) return false;
+static bool inline_and_upgrade(Arena *arena, OnnxModel *model, int64_t opset, Error *err) {
+    Map opsets = {.arena = arena};
+    opset = MAX(opset, newest_opset(model));
+    if (!onnx_inline_functions(model, &opsets, err)) return false;
     int64_t from = onnx_opset(model, "");
     if (from && from < OLDEST_OPSET) {
         error_set(err, "its opset, %" PRId64 ", is older than %d", from, OLDEST_OPSET);
         return error_hint(err, "convert it with onnx.version_converter");
     }
-    Arena arena = {0};
     OnnxGraph *graph = model->graph;
-    Upgrade up = {model, graph, from, MAX(from, opset), true, {.arena = &arena}, {.arena = &arena}, err};
+    Upgrade up = {model, graph, from, opset, true, {.arena = arena}, {.arena = arena}, &opsets, err};
     onnx_visit(graph, &onnx__tensor_proto__descriptor, survey_tensor, &up);
     onnx_visit(graph, &onnx__node_proto__descriptor, survey_node, &up);
     onnx_visit(graph, &onnx__value_info_proto__descriptor, survey_value, &up);
     note_ranks(&up, graph->input, graph->n_input);
     note_ranks(&up, graph->output, graph->n_output);
     note_ranks(&up, graph->value_info, graph->n_value_info);
-    bool upgraded = onnx_visit(graph, &onnx__graph_proto__descriptor, upgrade_graph, &up);
-    arena_free(&arena);
-    if (!upgraded) return false;
+    if (!onnx_visit(graph, &onnx__graph_proto__descriptor, upgrade_graph, &up)) return false;
     set_versions(model, up.to);
     return onnx_tidy(model, err);
+}
+
+bool onnx_upgrade(OnnxModel *model, int64_t opset, Error *err) {
+    Arena arena = {0};
+    bool upgraded = inline_and_upgrade(&arena, model, opset, err);
+    arena_free(&arena);
+    return upgraded;
 }

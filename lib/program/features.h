@@ -11,7 +11,9 @@
     X(ALIASES,         "aliases")         /* a scratch buffer lies where another does */                               \
     X(LATE_STARTS,     "late_starts")     /* a launch may not overlap the one before it */                             \
     X(RESIDENT_BLOCKS, "resident_blocks") /* a launch's blocks wait for each other */                                  \
-    X(SUPPRESSION,     "suppression")     /* a kernel does non-maximum suppression */
+    X(SUPPRESSION,     "suppression")     /* a kernel does non-maximum suppression */                                  \
+    X(PLUGINS,         "plugins")         /* a kernel is a user's own */                                               \
+    X(STATE,           "state")           /* a context keeps tensors from run to run */
 // clang-format on
 
 #define X(constant, name) FEATURE_##constant,

@@ -1,6 +1,7 @@
 // A program: what the compiler makes of a graph for one target, and what a plan stores and the runtime runs.
 #pragma once
 #include "graph/primitive.h"
+#include "graph/state.h"
 
 enum { MAX_OPERANDS = 7, BUFFER_ALIGNMENT = 256 };
 
@@ -153,12 +154,20 @@ typedef struct Port {
     bool by_rows;        // an input whose first axis is a batch of rows that are proved independent
 } Port;
 
+// An input and an output that a context keeps, in kept buffers. Where the two have one buffer, a run changes it in
+// place.
+typedef struct State {
+    Port before, after;
+    StateForm form;
+} State;
+
 typedef struct Program {
     Arena *arena;
     DimPool *dims;
     int sm;                 // the GPU's compute capability, such as 90; 0 for the CPU
     const char *model_file; // that it was built from, without its folder, for plan-diff to find; may be NULL
     LIST(Port) inputs, outputs;
+    LIST(State) states;
     LIST(Buffer) buffers; // one that nothing uses is neither stored nor allocated
     Map weights;          // while it is built: each constant's buffer
     LIST(Kernel) kernels;

@@ -134,6 +134,7 @@ static void check_kernel(Codec *codec, const Kernel *kernel) {
                               : i >= required[kernel->op],
                       "operand %d of a %s is malformed", i, name);
     }
+    codec_require(codec, kernel->op != OP_PLUGIN || kernel->code, "a plugin has no GPU code");
     if (kernel->op == OP_SUPPRESS && !kernel->code) check_suppression(codec, kernel);
     if (op_takes_epilogue(kernel->op))
         codec_require(codec, kernel->space.rank == rank && kernel->operands[1].shape.rank == rank,
@@ -210,6 +211,7 @@ static void origin_codec(Codec *codec, void *item) { codec_string(codec, NULL, i
 void kernel_codec(Codec *codec, void *item) {
     Kernel *kernel = item;
     kernel->op = codec_choice(codec, "op", kernel->op, kernel_kind, OP_COUNT);
+    if (kernel->op == OP_PLUGIN) codec_uses(codec, FEATURE_PLUGINS);
     CODEC_LIST(codec, "origins", kernel->origins, origin_codec);
     codec_optional_string(codec, "note", &kernel->note);
     codec_shape(codec, "space", &kernel->space);
@@ -281,6 +283,42 @@ static void check_buffers(Codec *codec, const Program *program) {
     }
 }
 
+static const char *state_kind(int kind) {
+    static const char *const names[] = {[STATE_REPLACED] = "replaced",
+                                        [STATE_APPENDED] = "appended",
+                                        [STATE_WRITTEN] = "written",
+                                        [STATE_HELD] = "held"};
+    return names[kind];
+}
+
+static void check_state(Codec *codec, const State *state) {
+    const Buffer *buffers = codec_program(codec)->buffers.items;
+    const StateForm *form = &state->form;
+    int rank = state->before.shape.rank;
+    bool is_valid = buffers[state->before.buffer].kind == BUFFER_KEPT &&
+                    buffers[state->after.buffer].kind == BUFFER_KEPT && state->after.type == state->before.type &&
+                    state->after.shape.rank == rank && form->initial.rank == rank &&
+                    (form->kind != STATE_APPENDED || (form->length_axis >= 0 && form->length_axis != form->row_axis));
+    for (int axis = 0; is_valid && axis < rank; axis++)
+        is_valid = state->before.shape.dims[axis]->kind <= DIM_SYMBOL && form->initial.dims[axis]->kind <= DIM_SYMBOL &&
+                   form->initial.dims[axis]->low >= 0;
+    codec_require(codec, is_valid, "the state \"%s\" is malformed", state->before.name);
+}
+
+static void state_codec(Codec *codec, void *item) {
+    State *state = item;
+    StateForm *form = &state->form;
+    codec_uses(codec, FEATURE_STATE);
+    codec_struct(codec, "before", &state->before, port_codec);
+    codec_struct(codec, "after", &state->after, port_codec);
+    form->kind = codec_choice(codec, "kind", form->kind, state_kind, STATE_HELD + 1);
+    CODEC_INT(codec, "row_axis", form->row_axis, -1, state->before.shape.rank - 1);
+    CODEC_INT(codec, "length_axis", form->length_axis, -1, state->before.shape.rank - 1);
+    CODEC_INT(codec, "capacity", form->capacity, 0, INT32_MAX);
+    codec_shape(codec, "initial", &form->initial);
+    if (codec_reading(codec)) check_state(codec, state);
+}
+
 void program_codec(Codec *codec, void *item) {
     Program *program = item;
     CODEC_INT(codec, "sm", program->sm, 0, 999);
@@ -288,6 +326,7 @@ void program_codec(Codec *codec, void *item) {
     CODEC_LIST(codec, "buffers", program->buffers, buffer_codec);
     CODEC_LIST(codec, "inputs", program->inputs, port_codec);
     CODEC_LIST(codec, "outputs", program->outputs, port_codec);
+    CODEC_LIST(codec, "states", program->states, state_codec);
     if (program->sm) cuda_program_codec(codec, &program->code);
     CODEC_LIST(codec, "kernels", program->kernels, kernel_codec);
     CODEC_LIST(codec, "steps", program->steps, step_codec);

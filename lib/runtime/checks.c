@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-static bool is_too_large(const Tensor *tensor) {
+bool tensor_is_too_large(const Tensor *tensor) {
     double bytes = dtype_bytes(tensor->type);
     for (int axis = 0; axis < tensor->rank; axis++) bytes *= (double)MAX(tensor->dims[axis], 1);
     return bytes > (double)LARGEST_BUFFER;
@@ -30,7 +30,7 @@ bool input_fits(const Port *port, const Tensor *tensor, Error *err) {
     if (!dtype_name(tensor->type) || tensor->rank < 0 || tensor->rank > MAX_RANK)
         return error_set(err, "input \"%s\" is given type number %d and rank %d", port->name, tensor->type,
                          tensor->rank);
-    if (tensor->type == port->type && input_takes(&spec, tensor->rank, tensor->dims) && !is_too_large(tensor))
+    if (tensor->type == port->type && input_takes(&spec, tensor->rank, tensor->dims) && !tensor_is_too_large(tensor))
         return tensor->data || !tensor_count(tensor) || error_set(err, "input \"%s\" is given no data", port->name);
     Misfit misfit = {.spec = &spec, .tensor = tensor};
     attempt(&misfit.arena, report_misfit, &misfit, err);
@@ -68,5 +68,5 @@ bool context_take_shapes(Context *context, Error *err) {
                 *symbol = given;
             }
         }
-    return true;
+    return states_take_shapes(context, err);
 }

@@ -24,6 +24,7 @@ static bool context_fill(void *opened, Error *err) {
         context->attachments[program->inputs.items[i].buffer] = &context->inputs[i];
     for (int i = 0; i < program->outputs.count; i++)
         context->attachments[program->outputs.items[i].buffer] = &context->outputs[i];
+    context->states.items = NEW_ARRAY(arena, HeldState, program->states.count);
     context->queue = engine->backend->queue_open(engine->device, err);
     return context->queue != NULL;
 }
@@ -51,6 +52,7 @@ void context_close(Context *context) {
     for (const Retired *retired = context->retired; retired; retired = retired->next)
         backend->release(context->engine->device, retired->address);
     for (int i = 0; i < context->program->outputs.count; i++) free(context->outputs[i].on_host.address);
+    states_close(context);
     backend->queue_close(context->queue);
     Arena arena = context->arena;
     arena_free(&arena);
@@ -166,16 +168,18 @@ static bool begin(Context *context, void *stream, Error *err) {
     if (traits.partition != context->partition) bindings_clear(context);
     context->partition = traits.partition;
     context->was_captured |= traits.is_captured;
-    return true;
+    return states_begin(context, traits.is_captured, err);
 }
 
 bool context_enqueue(Context *context, void *stream, Error *err) {
     return begin(context, stream, err) && copy_inputs(context, false, err) &&
-           context_execute(context, &(Timing){0}, err) && copy_outputs(context, false, err);
+           context_execute(context, &(Timing){0}, err) && copy_outputs(context, false, err) &&
+           states_advance(context, err);
 }
 
 bool context_wait(Context *context, Error *err) {
     if (context->backend->wait(context->queue, err)) return true;
+    context->states.is_lost = context->program->states.count;
     return context->has_run = false;
 }
 

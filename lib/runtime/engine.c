@@ -69,9 +69,15 @@ static void find_uses(Engine *engine, Arena *scratch) {
     needs_begin(&finder, &engine->output_needs);
     LIST_EACH (output, program->outputs)
         for (int axis = 0; axis < output->shape.rank; axis++) needs_add(&finder, output->shape.dims[axis]);
+    LIST_EACH (state, program->states)
+        for (int axis = 0; axis < state->after.shape.rank; axis++) needs_add(&finder, state->after.shape.dims[axis]);
     bool *from_inputs = NEW_ARRAY(scratch, bool, engine->symbol_count);
     LIST_EACH (input, program->inputs)
         for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++)
+            if ((*size)->kind == DIM_SYMBOL) from_inputs[(*size)->value] = true;
+    LIST_EACH (state, program->states)
+        for (const Dim *size = state->before.shape.dims; size < state->before.shape.dims + state->before.shape.rank;
+             size++)
             if ((*size)->kind == DIM_SYMBOL) from_inputs[(*size)->value] = true;
     engine->data_dependent = NEW_ARRAY(&engine->arena, unsigned, program->outputs.count);
     for (int i = 0; i < program->outputs.count; i++)

@@ -36,6 +36,16 @@ bool context_output(Context *context, int index, Place place, Tensor *tensor, Er
 // A whole run on host tensors, each in the order of the program's ports. The outputs are valid until the next run.
 bool context_run(Context *context, const Tensor *inputs, Tensor *outputs, Error *err);
 
+// States. A tensor that is read or written is on the host, and one that is read is valid until the next of these calls.
+enum { ALL_ROWS = -1 };
+bool context_state_reset(Context *context, int row, Error *err);
+bool context_state_cut(Context *context, int row, int64_t length, Error *err);
+int64_t context_state_length(const Context *context, int row);
+bool context_state_read(Context *context, int index, int row, Tensor *tensor, Error *err);
+bool context_state_write(Context *context, int index, const Tensor *tensor, Error *err);
+// For timing, which leaves the states as they are: appended ones begin with so many positions of zeros.
+bool context_state_pretend(Context *context, int64_t length, Error *err);
+
 typedef struct Timing {
     // Set by the caller.
     int repeats;            // runs back to back between the two copies, at least 1; `enqueue` and `compute` are means

@@ -81,6 +81,7 @@ static bool run_segment(Context *context, int step, const Timing *timing, Error 
 // Goes as far as the inputs' shapes settle the steps.
 void context_reserve_largest(Context *context) {
     const Program *program = context->program;
+    if (program->states.count) return;
     LIST_EACH (input, program->inputs) {
         for (const Dim *size = input->shape.dims; size < input->shape.dims + input->shape.rank; size++) {
             if ((*size)->high >= INT32_MAX) return;

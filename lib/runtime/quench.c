@@ -13,7 +13,7 @@ _Static_assert((int)QUENCH_CPU == (int)DEVICE_CPU && (int)QUENCH_ANY_DEVICE == (
 struct QuenchPlan {
     Plan *plan; // whose arena holds the rest
     Engine *engine;
-    QuenchPort *inputs, *outputs;
+    QuenchPort *inputs, *outputs, *states;
 };
 
 // Hands a failure to the caller.
@@ -65,6 +65,9 @@ static bool load(void *context, Error *err) {
     *loader->loaded = (QuenchPlan){.plan = loader->plan, .engine = loader->engine};
     loader->loaded->inputs = list_ports(arena, program->inputs.items, program->inputs.count);
     loader->loaded->outputs = list_ports(arena, program->outputs.items, program->outputs.count);
+    loader->loaded->states = NEW_ARRAY(arena, QuenchPort, program->states.count);
+    for (int i = 0; i < program->states.count; i++)
+        loader->loaded->states[i] = *list_ports(arena, &program->states.items[i].before, 1);
     return true;
 }
 
@@ -156,4 +159,36 @@ bool quench_get_output(QuenchContext *context, int index, QuenchMemory memory, Q
     bool done = context_output((Context *)context, index, place_of(memory), &inner, &err);
     if (done) memcpy(tensor, &inner, sizeof inner);
     return outcome(done, &err, error);
+}
+
+const QuenchPort *quench_plan_state(const QuenchPlan *plan, int index) {
+    return index >= 0 && index < engine_program(plan->engine)->states.count ? &plan->states[index] : NULL;
+}
+
+bool quench_state_reset(QuenchContext *context, int row, QuenchError *error) {
+    Error err;
+    return outcome(context_state_reset((Context *)context, row, &err), &err, error);
+}
+
+int64_t quench_state_length(const QuenchContext *context, int row) {
+    return context_state_length((const Context *)context, row);
+}
+
+bool quench_state_cut(QuenchContext *context, int row, int64_t length, QuenchError *error) {
+    Error err;
+    return outcome(context_state_cut((Context *)context, row, length, &err), &err, error);
+}
+
+bool quench_state_read(QuenchContext *context, int index, int row, QuenchTensor *tensor, QuenchError *error) {
+    Error err;
+    Tensor inner;
+    bool done = context_state_read((Context *)context, index, row, &inner, &err);
+    if (done) memcpy(tensor, &inner, sizeof inner);
+    return outcome(done, &err, error);
+}
+
+bool quench_state_write(QuenchContext *context, int index, const QuenchTensor *tensor, QuenchError *error) {
+    Error err;
+    Tensor inner = inner_tensor(tensor);
+    return outcome(context_state_write((Context *)context, index, &inner, &err), &err, error);
 }

@@ -99,6 +99,24 @@ bool quench_run(QuenchContext *context, QuenchError *error);
 bool quench_get_output(QuenchContext *context, int index, QuenchMemory memory, QuenchTensor *tensor,
                        QuenchError *error);
 
+// A plan built with --state keeps some tensors in each context, from one run to the next. They are not among its inputs
+// and outputs. A state starts as zeros, or empty. `row` is a row of the batch, or QUENCH_ALL_ROWS.
+enum { QUENCH_ALL_ROWS = -1 };
+
+const QuenchPort *quench_plan_state(const QuenchPlan *plan,
+                                    int index); // named as the model's input; NULL past the last
+// Starts a row again while the others go on. After all rows are reset, the batch may have another size.
+bool quench_state_reset(QuenchContext *context, int row, QuenchError *error);
+// How many positions a row has in the states that runs append to; for all rows, the most. -1 if there is no such row.
+// The rows end together, so a shorter one starts with positions that the caller's mask must hide.
+int64_t quench_state_length(const QuenchContext *context, int row);
+// Keeps at most the first `length` of those positions.
+bool quench_state_cut(QuenchContext *context, int row, int64_t length, QuenchError *error);
+// A copy in host memory, valid until the next call on the context's states. Waits for the runs so far.
+bool quench_state_read(QuenchContext *context, int index, int row, QuenchTensor *tensor, QuenchError *error);
+// Gives a state new sizes and contents for all rows, from host memory.
+bool quench_state_write(QuenchContext *context, int index, const QuenchTensor *tensor, QuenchError *error);
+
 #ifdef __cplusplus
 }
 #endif

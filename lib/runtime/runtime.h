@@ -4,7 +4,7 @@
 #include "program/memory.h"
 #include "program/uses.h"
 #include "runtime/backend.h"
-#include "runtime/engine.h"
+#include "runtime/states.h"
 
 typedef struct StepUses {
     Needs needs;
@@ -82,6 +82,7 @@ struct Context {
     Holding scratch;
     Attachment *inputs, *outputs;
     Attachment **attachments; // by buffer
+    HeldStates states;
     BindingCache cache;
     bool has_run;
     int partition;     // of the stream that the bindings were made for
@@ -99,6 +100,7 @@ void bindings_clear(Context *context);
 bool context_reserve(Context *context, int buffer, int64_t bytes, Error *err);
 bool context_execute(Context *context, const Timing *timing, Error *err); // the program's steps
 bool context_take_shapes(Context *context, Error *err);                   // sets the symbols from the inputs
+bool tensor_is_too_large(const Tensor *tensor);
 bool input_fits(const Port *port, const Tensor *tensor, Error *err);
 
 // Far above any device's memory, and far below where sums of sizes overflow.

@@ -53,6 +53,8 @@ typedef struct ValueState {
     Storage *parts; // CONCAT: each part's place; IF, LOOP: each result's
     Storage source; // GATHER: where it reads at position 0
     Dim source_stride;
+    const State *appended; // the state whose buffer it extends
+    State **arms_append;   // IF: the same for each result, or NULL
 } ValueState;
 
 typedef struct Scheduler {
@@ -66,6 +68,12 @@ typedef struct Scheduler {
     int next_order, segment, segment_start;
     bool has_products;
 } Scheduler;
+
+// states.c
+// Adds the state to the program. Gives its input's storage, and sets its output's place.
+Storage plan_state(Scheduler *s, const Values *values, const GraphState *planned, Storage *place);
+Storage appended_place(Scheduler *s, const State *state, const Value *x); // of a value that the state becomes
+Step state_check(Scheduler *s, const State *state, const Value *x);       // that there is room for it
 
 // order.c
 void hasten_side_outputs(Graph *g, Values *values);

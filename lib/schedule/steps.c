@@ -58,9 +58,10 @@ static void write_dense(Scheduler *s, Value *x, int buffer, Dim start) {
 
 static void schedule_values(Scheduler *s, const Values *values, const Values *results, const Storage *places);
 
-static void schedule_block(Scheduler *s, const Block *block) {
+// A place whose offset is NULL is none.
+static void schedule_block(Scheduler *s, const Block *block, const Storage *places) {
     Values values = block_values(block, s->arena);
-    schedule_values(s, &values, &block->results, NULL);
+    schedule_values(s, &values, &block->results, places);
 }
 
 static void schedule_read(Scheduler *s, const Value *step) {
@@ -75,16 +76,35 @@ static Storage *prepare_control(Scheduler *s, const Value *step) {
     const Block *block = step->control->blocks[0];
     for (int i = block->parameters.count; i < step->input_count; i++) stored(s, step->inputs[i]);
     Storage *results = state_of(s, step)->parts = NEW_ARRAY(s->arena, Storage, block->results.count);
+    State *const *appended = state_of(s, step)->arms_append;
     for (int i = 0; i < block->results.count; i++) {
+        if (appended && appended[i]) {
+            results[i] = appended_place(s, appended[i], &(Value){.shape = step->control->result_shapes[i]});
+            continue;
+        }
         results[i] = new_storage(s, block->results.items[i]->type, &step->control->result_shapes[i], false);
         s->program->buffers.items[results[i].buffer].kind = BUFFER_KEPT;
     }
     return results;
 }
 
-static void schedule_branch(Scheduler *s, const Control *control, int number, const Storage *results) {
+// Has a branch append to its states in place.
+static Storage *places_in_states(Scheduler *s, const Block *block, State *const *appended) {
+    Storage *places = NEW_ARRAY(s->arena, Storage, block->results.count);
+    for (int i = 0; appended && i < block->results.count; i++) {
+        Value *x = block->results.items[i];
+        if (!appended[i] || x->op != OP_CONCAT || x->block != block) continue;
+        places[i] = appended_place(s, appended[i], x);
+        state_of(s, x)->appended = appended[i];
+    }
+    return places;
+}
+
+static void schedule_branch(Scheduler *s, const Value *step, int number, const Storage *results) {
+    const Control *control = step->control;
     const Block *block = control->blocks[number];
-    schedule_block(s, block);
+    State *const *appended = state_of(s, step)->arms_append;
+    schedule_block(s, block, places_in_states(s, block, appended));
     for (int i = 0; i < block->results.count; i++) {
         Value *x = block->results.items[i];
         for (int axis = 0; axis < x->shape.rank; axis++) {
@@ -92,7 +112,12 @@ static void schedule_branch(Scheduler *s, const Control *control, int number, co
             if (size->kind == DIM_SYMBOL && size->value >= control->first_symbol)
                 add_step(s, set_symbol(size, x->shape.dims[axis]));
         }
-        write_dense(s, x, results[i].buffer, dim(s->g, 0));
+        if (!appended || !appended[i]) {
+            write_dense(s, x, results[i].buffer, dim(s->g, 0));
+            continue;
+        }
+        if (!state_of(s, x)->appended) add_step(s, state_check(s, appended[i], x));
+        write_value(s, x, appended_place(s, appended[i], x), &(int){0});
     }
     close_segment(s);
 }
@@ -101,10 +126,10 @@ static void schedule_if(Scheduler *s, const Value *step) {
     const Storage *results = prepare_control(s, step);
     close_segment(s);
     int to_else = jump_unless(s, step->control->condition);
-    schedule_branch(s, step->control, 0, results);
+    schedule_branch(s, step, 0, results);
     int to_end = jump_unless(s, dim(s->g, 0));
     land(s, to_else);
-    schedule_branch(s, step->control, 1, results);
+    schedule_branch(s, step, 1, results);
     land(s, to_end);
 }
 
@@ -159,7 +184,7 @@ static void schedule_loop(Scheduler *s, const Value *step) {
     close_segment(s);
     add_step(s, set_symbol(control->counter, dim(s->g, 0)));
     int head = jump_unless(s, dim_sub(dim_max(control->trips, dim(s->g, 0)), control->counter));
-    schedule_block(s, body);
+    schedule_block(s, body, NULL);
     finish_pass(s, control, results);
     Dim again = snapshot(s, control->condition);
     resize_carried(s, body, body->results.items);
@@ -175,6 +200,7 @@ static void schedule_values(Scheduler *s, const Values *values, const Values *re
     defer_masks(s, values);
     LIST_EACH (next, *values) {
         Value *x = *next;
+        if (x->op == OP_CONCAT && state_of(s, x)->appended) add_step(s, state_check(s, state_of(s, x)->appended, x));
         switch (x->op) {
         case OP_READ: schedule_read(s, x); break;
         case OP_IF: schedule_if(s, x); break;
@@ -231,9 +257,11 @@ static Scheduler new_scheduler(Graph *g, const ScheduleOptions *options, Arena *
         .g = g, .options = options, .arena = arena, .program = program, .states.arena = arena, .copies.arena = arena};
 }
 
-static Program *schedule_outputs(Scheduler *s, const Values *values, const Values *results, const char **names) {
-    Storage *places = NEW_ARRAY(s->arena, Storage, results->count);
-    for (int i = 0; i < results->count; i++) places[i] = add_port(s, BUFFER_OUTPUT, names[i], results->items[i]);
+// A result that has no place yet becomes an output.
+static Program *schedule_outputs(Scheduler *s, const Values *values, const Values *results, const char **names,
+                                 Storage *places) {
+    for (int i = 0; i < results->count; i++)
+        if (!places[i].offset) places[i] = add_port(s, BUFFER_OUTPUT, names[i], results->items[i]);
     schedule_values(s, values, results, places);
     for (int i = 0, ready = 0; i < results->count; i++) write_value(s, results->items[i], places[i], &ready);
     close_segment(s);
@@ -249,11 +277,16 @@ Program *schedule_graph(Graph *g, const ScheduleOptions *options) {
     Scheduler s = new_scheduler(g, options, &g->arena);
     for (int i = 0; i < g->top->parameters.count; i++) {
         const Value *input = g->top->parameters.items[i];
-        give_storage(&s, input, add_port(&s, BUFFER_INPUT, g->input_names.items[i], input));
+        if (!graph_state_of(g, input))
+            give_storage(&s, input, add_port(&s, BUFFER_INPUT, g->input_names.items[i], input));
     }
     Values values = block_values(g->top, &g->arena);
     hasten_side_outputs(g, &values);
-    return schedule_outputs(&s, &values, &g->top->results, g->output_names.items);
+    Storage *places = NEW_ARRAY(&g->arena, Storage, g->top->results.count);
+    LIST_EACH (state, g->states)
+        give_storage(&s, g->top->parameters.items[state->input],
+                     plan_state(&s, &values, state, &places[state->output]));
+    return schedule_outputs(&s, &values, &g->top->results, g->output_names.items, places);
 }
 
 static bool lacks_data(const Value *x, const void *context) {
@@ -266,5 +299,6 @@ Program *schedule_constant(Graph *g, Value *constant, Arena *arena) {
     Scheduler s = new_scheduler(g, &options, arena);
     s.folding = true;
     Values values = values_needed(&constant, 1, lacks_data, NULL, arena);
-    return schedule_outputs(&s, &values, &(Values){.items = &constant, .count = 1}, (const char *[]){""});
+    return schedule_outputs(&s, &values, &(Values){.items = &constant, .count = 1}, (const char *[]){""},
+                            &(Storage){0});
 }

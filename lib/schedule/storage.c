@@ -216,7 +216,7 @@ void plan_storage(Scheduler *s, const Values *values, const Values *results, con
     for (int i = 0; i < results->count; i++) {
         Value *x = results->items[i];
         state_of(s, value_base(x))->uses++;
-        if (places) offer_place(s, x, places[i], state_of(s, x)->phase, x->block);
+        if (places && places[i].offset) offer_place(s, x, places[i], state_of(s, x)->phase, x->block);
     }
     for (int i = values->count - 1; i >= 0; i--)
         if (values->items[i]->op == OP_CONCAT) plan_parts(s, values->items[i]);

@@ -47,6 +47,12 @@ def _device_number(device: str | None) -> int:
     raise ValueError(f'"{device}" is no device: give cpu, cuda or cuda:N')
 
 
+def _row_number(row: int | None) -> int:
+    if row is not None and not 0 <= row < 2**31:
+        raise Error(f"there is no row {row}")
+    return -1 if row is None else row
+
+
 def _free_with(owner: object, free: Callable[[int], None], pointer: int) -> None:
     """Not at exit, when a daemon thread may still be in a run."""
     weakref.finalize(owner, free, pointer).atexit = False
@@ -78,6 +84,7 @@ class _Loaded:
         self.device: int = library.quench_plan_device(self.pointer)
         self.inputs = self._ports(library.quench_plan_input)
         self.outputs = self._ports(library.quench_plan_output)
+        self.states = self._ports(library.quench_plan_state)
 
     def _ports(self, port_at: Any) -> tuple[Port, ...]:
         pointers = itertools.takewhile(bool, (port_at(self.pointer, index) for index in itertools.count()))
@@ -122,6 +129,53 @@ class Context:
         with self._exclusive:
             self._wait()
 
+    def reset(self, row: int | None = None) -> None:
+        """Starts a row's state again, or that of all rows."""
+        with self._exclusive:
+            self._check(library.quench_state_reset(self._pointer, _row_number(row), self._error))
+
+    def length(self, row: int | None = None) -> int:
+        """The positions that a row has in the states that runs append to. With no row, the most that any has."""
+        with self._exclusive:
+            length: int = library.quench_state_length(self._pointer, _row_number(row))
+        if length < 0:
+            raise Error(f"there is no row {row}")
+        return length
+
+    def cut(self, length: int, row: int | None = None) -> None:
+        """Keeps at most the first `length` of those positions, in a row or in each."""
+        with self._exclusive:
+            self._check(library.quench_state_cut(self._pointer, _row_number(row), length, self._error))
+
+    def read_state(self, name: str, row: int | None = None) -> Any:
+        """A NumPy copy of a state, or of one of its rows."""
+        index = self._state_index(name)
+        with self._exclusive:
+            self._check(library.quench_state_read(self._pointer, index, _row_number(row), self._tensor, self._error))
+            return self._host.copy(self._tensor_shape(), self._plan.states[index].dtype, self._tensor.data)
+
+    def write_state(self, name: str, value: Any) -> None:
+        """Gives a state the shape and contents of a NumPy array."""
+        index = self._state_index(name)
+        with self._exclusive:
+            _held = self._describe(self._host, value)
+            self._check(library.quench_state_write(self._pointer, index, self._tensor, self._error))
+
+    def _state_index(self, name: str) -> int:
+        names = [port.name for port in self._plan.states]
+        if name not in names:
+            raise Error(f'the plan has no state "{name}"; it has {names}')
+        return names.index(name)
+
+    def _describe(self, arrays: _Arrays, value: Any) -> Any:
+        """Sets the C tensor to the value. Returns the array that holds its data."""
+        tensor = self._tensor
+        array, tensor.data = arrays.take(value)
+        shape = array.shape
+        tensor.type, tensor.rank = type_number(array.dtype), len(shape)
+        tensor.dims[: len(shape)] = shape
+        return array
+
     def _run(self, inputs: Mapping[str, Any], wait: bool) -> dict[str, Any]:
         arrays, stream = self._set_inputs(inputs)
         outputs = self._set_outputs(arrays)
@@ -161,10 +215,7 @@ class Context:
         tensor, self._in_use = self._tensor, []
         for index, (value, owner) in enumerate(zip(values, owners)):
             arrays = on_gpu if owner else self._host
-            array, tensor.data = arrays.take(value)
-            shape = array.shape
-            tensor.type, tensor.rank = type_number(array.dtype), len(shape)
-            tensor.dims[: len(shape)] = shape
+            array = self._describe(arrays, value)
             self._check(library.quench_set_input(self._pointer, index, tensor, arrays.memory, self._error))
             self._in_use.append(array)
         makes_none = isinstance(on_gpu, DlpackArrays) and not on_gpu.library
@@ -179,7 +230,7 @@ class Context:
     def _set_outputs(self, arrays: _Arrays) -> dict[str, Any]:
         """Makes the outputs whose shapes are known before the run, for it to write in place."""
         shapes = [array.shape for array in self._in_use]
-        if self._shapes is None or self._shapes[0] != shapes:
+        if self._shapes is None or self._shapes[0] != shapes or self._plan.states:
             self._shapes = shapes, [self._output_size(index) for index in range(len(self._plan.outputs))]
         outputs = {}
         for index, (port, (shape, size)) in enumerate(zip(self._plan.outputs, self._shapes[1])):
@@ -198,6 +249,7 @@ class Plan:
         self.device = "cpu" if self._loaded.device == CPU else f"cuda:{self._loaded.device}"
         self.inputs = self._loaded.inputs
         self.outputs = self._loaded.outputs
+        self.states = self._loaded.states
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Context.run, in a context of the calling thread's own."""

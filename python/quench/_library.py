@@ -47,6 +47,12 @@ def _load() -> ctypes.CDLL:
         (loaded.quench_enqueue, c_bool, c_void_p, c_void_p, error),
         (loaded.quench_wait, c_bool, c_void_p, error),
         (loaded.quench_get_output, c_bool, c_void_p, c_int, c_int, tensor, error),
+        (loaded.quench_plan_state, POINTER(CPort), c_void_p, c_int),
+        (loaded.quench_state_reset, c_bool, c_void_p, c_int, error),
+        (loaded.quench_state_length, c_int64, c_void_p, c_int),
+        (loaded.quench_state_cut, c_bool, c_void_p, c_int, c_int64, error),
+        (loaded.quench_state_read, c_bool, c_void_p, c_int, c_int, tensor, error),
+        (loaded.quench_state_write, c_bool, c_void_p, c_int, tensor, error),
     )
     for function, result, *arguments in signatures:
         function.restype, function.argtypes = result, arguments

@@ -30,4 +30,4 @@ conformance-pack: all python-torch $(if $(filter hub,$(SETS)),hub-cases)
 
 operator-table: all
 	sed -i '/^| operator | family |/,$$d' docs/reference/operators.md
-	$(BIN)/onnx-info --operators >> docs/reference/operators.md
+	$(BIN)/onnx-info --list-operators >> docs/reference/operators.md

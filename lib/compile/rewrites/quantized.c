@@ -278,8 +278,9 @@ static Value *quantized_product(Pass *pass, Value *x) {
     Side a, b;
     if (!read_side(g, x, 0, left, &a))
         return stay_in_float(pass, x, "its input's scale or zero point changes along an axis that it sums over", true);
-    if (!read_side(g, x, 1, right, &b))
-        return stay_in_float(pass, x, "its weights' scale or zero point changes along an axis that it sums over", true);
+    if (!read_side(g, x, 1, right, &b)) // quantizers give a ConvTranspose such scales, along the axis that suits a Conv
+        return stay_in_float(pass, x, "its weights' scale or zero point changes along an axis that it sums over",
+                             x->op != OP_CONV);
     int64_t longest = dtype_is_float(a.steps->type) ? INT64_MAX : longest_sum(x, &a, &b);
     if (x->inputs[1]->shape.dims[x->shape.rank - 1]->high > longest && !weights_keep_sums_small(g, x, &a, &b))
         return in_parts(pass, x, longest);

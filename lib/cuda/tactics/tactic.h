@@ -71,7 +71,7 @@ typedef struct Tactic {
 // clang-format off
 #define TACTICS(X) \
     X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) \
-    X(suppress) X(warp_product) X(warp_attention) X(bundle) \
+    X(suppress) X(plugin) X(warp_product) X(warp_attention) X(bundle) \
     X(wgmma) X(mma) X(chain) X(attention_hopper) X(attention_ampere) X(stem) X(depthwise) X(fed) X(int4)
 // clang-format on
 

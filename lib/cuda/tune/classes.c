@@ -75,6 +75,26 @@ static bool is_modest(const Program *program, const int64_t *values) {
     return true;
 }
 
+// A decoder's mask spans its past and its new tokens, and its cache has room for both. Its largest class is a prompt.
+static void fit_to_caches(const Program *program, Tier tier, int64_t *symbols) {
+    enum { USUAL_PROMPT = 512 };
+    LIST_EACH (state, program->states) {
+        const StateForm *form = &state->form;
+        if (!form->tokens || form->tokens->kind != DIM_SYMBOL || form->length_axis < 0) continue;
+        int64_t *tokens = &symbols[form->tokens->value], past = 0;
+        Dim length = state->before.shape.dims[form->length_axis];
+        if (tier == LARGEST && form->tokens->high > UNBOUNDED) *tokens = USUAL_PROMPT;
+        *tokens = MIN(*tokens, form->capacity);
+        if (form->total) past = dim_typical(form->total) - dim_typical(form->tokens);
+        if (form->kind != STATE_WRITTEN) past = dim_typical(length);
+        past = tier == LARGEST ? 0 : MIN(past, form->capacity - *tokens);
+        if (form->kind != STATE_WRITTEN && length->kind == DIM_SYMBOL) symbols[length->value] = past;
+        if (form->total && form->total->kind == DIM_SYMBOL) symbols[form->total->value] = past + *tokens;
+        LIST_EACH (symbol, program->dims->symbols)
+            if (tier == LARGEST && is_free_batch(program, symbol)) symbols[symbol->dim->value] = symbol->typical;
+    }
+}
+
 // A `batch` that is not 0 takes the place of each batch that has no limit.
 static SizeClass class_at(Arena *arena, const Program *program, Tier tier, int64_t batch) {
     const DimPool *pool = program->dims;
@@ -85,6 +105,7 @@ static SizeClass class_at(Arena *arena, const Program *program, Tier tier, int64
         if (batch && is_free_batch(program, symbol)) *size = MAX(batch, symbol->low);
         made.is_guess |= tier == LARGEST && symbol->high > UNBOUNDED && is_input_size(program, symbol);
     }
+    fit_to_caches(program, tier, made.symbols);
     const int64_t *values = program_sizes(arena, program, made.symbols);
     made.timed_end = made.is_guess && !is_modest(program, values) ? 0 : runnable_kernels(program, values);
     return made;
@@ -92,7 +113,10 @@ static SizeClass class_at(Arena *arena, const Program *program, Tier tier, int64
 
 static double volume(const Program *program, const SizeClass *of) {
     double product = 1;
-    for (int i = 0; i < program->dims->symbols.count; i++) product *= (double)MAX(of->symbols[i], 1);
+    bool is_decoder = program->states.count && program->states.items[0].form.tokens;
+    LIST_EACH (symbol, program->dims->symbols)
+        if (!is_decoder || is_batch(program, symbol) || symbol->dim == program->states.items[0].form.tokens)
+            product *= (double)MAX(of->symbols[symbol->dim->value], 1);
     return product;
 }
 

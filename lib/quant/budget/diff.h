@@ -9,6 +9,7 @@ typedef struct OutputDiff {
     Judge *judge;
     const Engine *plan;
     int most_kept;
+    struct Stepper *stepper; // which completes the samples, for a model with states; or NULL
     // Results.
     Verdict *verdict; // which the caller closes
     Inferences kept;  // the first few

@@ -119,7 +119,7 @@ static bool restate_node(Graph *g, const Round *round, OnnxGraph *graph, OnnxNod
         at.inputs[i] = map_get(round->own, node->input[i]);
         if (onnx_input(node, i) && !map_get(&g->named, node->input[i])) return false;
     }
-    if (is_fused_node(node)) {
+    if (is_fused_node(node) && !onnx_function(round->model, node)) {
         if (!unfuse_node(round->model, graph, node, at.inputs, g->err)) graph_raise(g);
         return true;
     }

@@ -163,7 +163,7 @@ static void scatter_slabs(const void *kernel, const Run *run, int thread, int64_
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
     int64_t bytes = dtype_bytes(x->type), size = x->extents[1] * x->extents[2] * bytes;
-    if (size)
+    if (size && x->buffer != dense->result.buffer)
         memcpy(strided_data(&dense->result, run) + first * size, strided_data(x, run) + first * size,
                (end - first) * size);
     if (dense->attributes.scalar != SCALAR_CAST) bytes = 0;

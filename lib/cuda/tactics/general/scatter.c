@@ -38,13 +38,20 @@ static void emit(Site *site, const void *choice) {
     ScatterWay way = *(const int *)choice;
     Dim elements = element_count(x), updates = element_count(positions);
     Dim threads[] = {elements, way == SERIAL ? dim_min(line_count(x), updates) : updates, updates};
-    if (way == REPLACING) site->variant->workspace_bytes = dim_muli(elements, sizeof(uint64_t));
+    // In a state's own buffer there is nothing to copy, and only several steps can name one element.
+    bool in_place = x->buffer == kernel->result.buffer;
+    Dim contested = dim_less(site_int(site, 1), positions->shape.dims[1]);
+    if (in_place) threads[0] = way == REPLACING ? dim_mul(contested, updates) : site_int(site, 0);
+    if (in_place && way == REPLACING) threads[1] = threads[0];
+    if (way == REPLACING)
+        site->variant->workspace_bytes = dim_muli(in_place ? dim_mul(contested, elements) : elements, sizeof(uint64_t));
     if (way == SORTED) sort_steps(site);
     for (int phase = 0; phase < 2 + (way == REPLACING); phase++) {
         Source *source = dense_source(site, x, &kernel->result);
         source_threads(source, dim_max(elements, updates), THREADS);
         source->launch.grid[0] = dim_ceil_divi(threads[phase], THREADS);
         source_define(source, "REPLACES", way == REPLACING);
+        source_define(source, "IN_PLACE", in_place);
         source_define(source, "SORTED", way == SORTED);
         source_define(source, "SHARED_ORDER", dim_is(positions->strides[2], 0));
         scalar_combiner(source, "Combine", kernel->attributes.scalar, x->type);

@@ -3,7 +3,7 @@
 // Phase 0 copies x. With REPLACES, phase 1 finds the last step that names each element and phase 2 lets that one write.
 // With SORTED, p.order lists each line's steps by their positions, or with SHARED_ORDER those of all the lines at one
 // outer place, and in phase 1 the first to name an element applies all that do. With neither, in phase 1 one thread
-// applies all the steps of a line.
+// applies all the steps of a line. With IN_PLACE, out is x, and phase 0 only clears what phase 1 will need.
 
 struct Line {
     Index outer, inner;
@@ -29,9 +29,11 @@ DEVICE void replace(const Parameters &p, Line line, Index step) {
     const i64 position = line.position(p, step);
     if (!checked(position, p.length, p.fault)) return;
     const i64 element = line.element(p, position);
-    if (p.phase == 1)
+    if (p.phase == 0)
+        p.winners[element] = 0;
+    else if (p.phase == 1)
         atomicMax(&p.winners[element], (u64)step);
-    else if (p.winners[element] == (u64)step)
+    else if ((IN_PLACE && p.steps.value == 1) || p.winners[element] == (u64)step)
         p.out[element] = line.update(p, step);
 }
 
@@ -72,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) scatter(const __grid_const
     const Line line = {thread / p.inner / p.steps, thread % p.inner};
     begin_kernel();
     if (thread >= p.threads) return;
-    if (p.phase == 0) {
+    if (p.phase == 0 && !IN_PLACE) {
         p.out[thread] = p.x[thread];
         if (REPLACES) p.winners[thread] = 0;
     } else if (REPLACES) {

@@ -1,0 +1,16 @@
+# Plans with a state on this machine's GPU.
+load ../helpers
+load ../state/checks
+
+setup_file() {
+    need_gpu
+    write_forms
+}
+
+@test "each form of cache gives what ONNX Runtime does, with rows that start again" {
+    stepped 1e-2 "${ALL_CHECKS[@]}" -- --target "$(gpu_target)" --fp16 --no-tune
+}
+
+@test "a full cache is an error, after which the state is whole" {
+    stepped 1e-2 full:past -- --target "$(gpu_target)" --max-state 8
+}

@@ -1,0 +1,48 @@
+# With --state, a context keeps a model's caches from run to run.
+load helpers
+load state/checks
+
+setup_file() { write_forms; }
+
+program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] | $2" /dev/stdin; }
+
+@test "each form of cache gives what ONNX Runtime does, with rows that start again, and none is copied" {
+    stepped 1e-4 "${ALL_CHECKS[@]}" -- --target cpu
+    for form in past grouped static; do program_holds $form.plan '.states | length == 4 and all(.in_place)'; done
+    program_holds merged.plan '.states | map(select(.in_place).name | test("decoder")) == [true, true, true, true]'
+}
+
+@test "a full cache is an error, after which the state is whole" {
+    stepped 1e-4 full:past -- --target cpu --max-state 8
+}
+
+@test "a plan built without --state has its caches as inputs and outputs" {
+    plan-build "$forms/past.onnx" --target cpu -o plain.plan
+    program_holds plain.plan '(.inputs | length) == 7 and (.outputs | length) == 5 and .states == null'
+}
+
+@test "names that are no state are refused with the cause" {
+    refused() {
+        run ! plan-build --target cpu "$forms/past.onnx" "${@:2}"
+        contains "$output" "$1"
+    }
+    refused past_key_values.0.key --state past_key_value.0.key=present.0.key
+    refused "not IN=OUT" --state logits
+    refused "cannot be fed back" --state past_key_values.0.key=logits
+    refused "none is named" --max-state 8
+    run -2 plan-build --target cpu "$TESTDATA/shapes/model.onnx" --state auto
+    contains "$output" IN=OUT
+}
+
+@test "token ids alone take a decoder through the pipeline, and only its logits are judged" {
+    jq -nc 'range(12) as $row | {input_ids: [[range(9 + $row) | (. * . + 31 * $row) % 200]]}' >ids.jsonl
+    onnx-calib "$forms/past.onnx" --state auto --data ids.jsonl --max-shapes input_ids:1x32 | onnx-qdq --int8 --max-error 0.1 | plan-build --target cpu |
+        plan-diff --max-error 0.15 | plan-bench --cached 20 --duration 0 --warm-up 0 >done.jsonl
+    holds '.build.share.int8 > 0.5 and .bench.median_ms > 0 and (.diff.outputs | map(.name)) == ["logits"]' done.jsonl
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, caches are appended to and written in place" {
+    emulate
+    stepped 1e-2 moved:{past,static} -- --fp16 --no-tune
+}
