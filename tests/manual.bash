@@ -9,11 +9,13 @@ write_samples() {
 run_examples() {
     cd "$(mktemp -d -p .)" || return
     cp -r "$BATS_FILE_TMPDIR"/files/* .
-    ln -s "$ROOT"/{bin,pipelines,testdata} .
+    ln -s "$ROOT"/{bin,examples,pipelines,testdata} .
     {
         # shellcheck disable=SC2016
         echo 'plan-bench() { command plan-bench "$@" --duration 0 --warm-up 0; }'
+        # shellcheck disable=SC2016
+        echo 'python() { "$PYTHON" "$@"; }'
         cat
     } >examples.sh
-    bash -euxo pipefail examples.sh </dev/null
+    PYTHON=$PYTHON QUENCH_LIBRARY=$UNITS/../../libquench.so bash -euxo pipefail examples.sh </dev/null
 }

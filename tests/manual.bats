@@ -1,12 +1,19 @@
 #!/usr/bin/env bats
-# Runs the examples in the README and the manual: each page's `sh` blocks in order, in a folder of its own.
+# Runs the examples in the README and the manual: each page's `sh` and `python run` blocks, in a folder of its own.
 # Blocks that need a GPU, a large model or this very test run are marked `shell`.
 load helpers
 load manual
 
 setup_file() { write_samples; }
 
-examples_of() { awk '/^```/ { inside = $0 == "```sh"; next } inside' "$1"; }
+examples_of() {
+    awk '/^```/ {
+        if (kind == "```python run") print "END"
+        kind = $0
+        if (kind == "```python run") print "python - <<\\END"
+        next
+    } kind == "```sh" || kind == "```python run"' "$1"
+}
 headings_of() { sed -n 's/^##* //p' "$1" | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-'; }
 
 @test "the examples in the README and the manual run" {

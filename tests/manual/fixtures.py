@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import PIL.Image
+from state.models import WORDS, past
 
 testdata = Path(sys.argv[1])
 random = np.random.default_rng(0)
@@ -33,6 +34,13 @@ def write_encoder():
             print(json.dumps({"input_ids": [ids], "attention_mask": [[1] * length]}), file=file)
 
 
+def write_decoder():
+    onnx.save(past(), "decoder.onnx")
+    with open("ids.jsonl", "w") as file:
+        for length in range(8, 24):
+            print(json.dumps({"input_ids": [random.integers(0, WORDS, length).tolist()]}), file=file)
+
+
 def write_detector():
     """Scores 16 fixed boxes for 16 classes, and keeps the best."""
     model = onnx.parser.parse_model("""
@@ -55,4 +63,5 @@ def write_detector():
 
 write_classifier()
 write_encoder()
+write_decoder()
 write_detector()
