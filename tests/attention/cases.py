@@ -119,6 +119,14 @@ def merged_heads():
     return b.finish(b.merge(b.Reshape(b.MatMul(weights, v), [3, 3, 70, 32])))
 
 
+def channels_first():
+    """As convolutional networks have it, with the values on the left of the weights."""
+    b = Builder()
+    q, k, v = (b.input(name, b.noise(3, 2, size, 70)) for name, size in zip("qkv", (32, 32, 64)))
+    weights = b.Softmax(b.Mul(b.MatMul(b.Transpose(q, perm=[0, 1, 3, 2]), k), 0.2))
+    return b.finish(b.MatMul(v, b.Transpose(weights, perm=[0, 1, 3, 2])))
+
+
 def encoder(reading, masking="guarded"):
     b, width = Builder(), 64
     ids = b.input("ids", b.random.integers(0, 50, (6, 200)), "batch", "length")
@@ -186,6 +194,7 @@ KERNELS = {
     "position": partial(positional, shared_queries=True),
     "two-products": partial(positional, shared_queries=False),
     "merged-heads": merged_heads,
+    "channels-first": channels_first,
 }
 ENCODERS = {
     "mean": partial(encoder, ["mean"]),

@@ -1,4 +1,4 @@
-// Finds attention among the primitives: a product whose left factor is a softmax of scaled and masked products.
+// Finds attention among the primitives: a product of which one factor is a softmax of scaled and masked products.
 //
 // Every step looks through views, so it does not matter how an exporter reshapes, permutes or broadcasts on the way.
 #include "compile/pass.h"
@@ -281,14 +281,25 @@ static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *resu
                    *result);
 }
 
-Value *as_attention(Graph *g, Value *x) {
-    if (x->op != OP_MATMUL || x->type != TYPE_F32 || x->shape.rank + 1 > MAX_RANK) return NULL;
-    Value *guarded = uncast(g, x->inputs[0]), *weights = unguarded(g, guarded), *input = softmax_input(g, weights);
+// The product of `guarded`, if those are an attention's weights, and of values [batch.., d, n].
+static Value *weigh_values(Graph *g, Value *guarded, Value *values) {
+    Value *weights = unguarded(g, guarded), *input = softmax_input(g, weights);
     Scores scores;
     if (!input || input->type != TYPE_F32 || !read_scores(g, input, &scores, 0)) return NULL;
     simplify_masks(g, &scores);
-    int last = x->shape.rank - 1;
-    return attend(g, &scores, move_axis(g, x->inputs[1], last, last - 1), &x->shape, weights != guarded);
+    int last = values->shape.rank - 1;
+    Shape result = guarded->shape;
+    result.dims[last] = values->shape.dims[last - 1];
+    return attend(g, &scores, move_axis(g, values, last, last - 1), &result, weights != guarded);
+}
+
+// Networks that keep their channels first have the values on the left, and get the result transposed.
+Value *as_attention(Graph *g, Value *x) {
+    if (x->op != OP_MATMUL || x->type != TYPE_F32 || x->shape.rank + 1 > MAX_RANK) return NULL;
+    Value *result = weigh_values(g, uncast(g, x->inputs[0]), x->inputs[1]);
+    if (result) return result;
+    result = weigh_values(g, uncast(g, x->inputs[1]), x->inputs[0]);
+    return result ? move_axis(g, result, x->shape.rank - 1, x->shape.rank - 2) : NULL;
 }
 
 static Value *fuse_attention(Pass *pass, Value *x) { return as_attention(pass->g, x); }
