@@ -202,6 +202,17 @@ static void own_filters(Test *t, const void *parameters) {
     test_output(t, matmul(g, windows, test_input(t, c->type, shape, range_of(c->type))));
 }
 
+// A filter that takes each frame of a clip by itself.
+static void frames(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Dim pad = dim(g, c->taps / 2);
+    Conv window = {.groups = 1, .stride = {1, 2, 2}, .dilation = {1, 1, 1}, .before = {dim(g, 0), pad, pad}};
+    Value *w = test_constant(t, c->type, SIZES(g, c->outputs, 1, c->taps, c->taps, c->channels), range_of(c->type));
+    Value *sums = conv(g, layer_input(t, c), w, &window, SIZES(g, c->sizes[0], c->sizes[1] / 2, c->sizes[2] / 2).dims);
+    test_output(t, layer_epilogue(t, c, sums, c->taps * c->taps * c->channels, NULL));
+}
+
 // Each column of ids has a table of its own. The first is the shortest, and `outputs` is the largest id.
 static void tables(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -249,6 +260,12 @@ const Case map_cases[] = {
     MAP("pooled-branches", NULL, pooled_branches, I8, CONV(32, 0, 9, 11)),
     MAP("own-filters", NULL, own_filters, F16, CONV(16, 0, 20), .taps = 5),
     MAP("own-filters-uneven", NULL, own_filters, F16, CONV(16, 0, 20), .taps = 5, .skip = true),
+    MAP("thin-frames", "^stem ", frames, I8, CONV(3, 16, 3, 8, 10), .taps = 5),
+    MAP("thin-clip", NULL, layer, I8, CONV(3, 16, 5, 6, 7), .taps = 5, .stride = 2, .planes = true),
+    MAP("thin-large-filter", NULL, layer, F16, CONV(3, 16, 13, 15), .taps = 9, .planes = true),
+    MAP("joined", NULL, layer, I8, CONV(16, 16, 64, 128), .taps = 3, .skip = true),
+    MAP("joined-f16", NULL, layer, F16, CONV(16, 16, 4096), .taps = 5),
+    MAP("joined-few-outputs", NULL, layer, U8, TYPE_I8, TYPE_F32, CONV(32, 3, 8200), .taps = 9, .unpadded = true),
     MAP("tables", NULL, tables, F16, MATMUL(9, 16, 8), .groups = 4),
     {"map-tables-outside", tables, &(const Layer){TYPE_F16, MATMUL(2, 16, 2), .groups = 4}, NULL, "out of range"},
     {0}};

@@ -133,6 +133,7 @@ const Case tuned_cases[] = {
     CORES("conv-audio", F16, CONV(1, 32, 203), .taps = 10, .stride = 5),
     TUNED("conv-residuals", "^(wgmma|mma) ", residuals, Layer, TYPE_I8, CONV(32, 32, 9, 11), .taps = 3),
     SPOILT("grouped", "^(wgmma|mma) ", F16, CONV(72, 72, 9, 11), .taps = 3, .groups = 9),
+    SPOILT("joined", "^(wgmma|mma) ", F16, CONV(16, 16, 4096), .taps = 3),
     SPOILT("depthwise", "^(wgmma|mma) ", BF16, CONV(46, 46, 90), .taps = 7, .groups = 46),
     SPOILT("fp8", "^(wgmma|mma) ", F8E4M3, CONV(96, 64, 9, 11), .groups = 2),
     SPOILT("transposed", "^(wgmma|mma) ", F16, CONV(16, 8, 9, 7), .taps = 4, .spread = 2),

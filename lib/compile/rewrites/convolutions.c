@@ -1,31 +1,12 @@
 // Restates the convolutions that tensor cores would do badly as ones that they do well.
-#include "compile/pass.h"
-#include "compile/tensor_cores.h"
+#include "compile/rewrites/thin.h"
 
 enum {
-    FEW_CHANNEL_BYTES = 8,
-    STEM_TAPS = 56, // the 2-D filters over few channels that have a kernel of their own
-    STEM_COLUMNS = 128,
-    SMALL_WINDOW_BYTES = 128,
-    MOST_OVERLAP = 4,
     MOST_PHASES = 64,
-    MOST_JOINED_OUTPUTS = 256,
     MOST_BANDS = 3,
 };
 // What pays for two more launches with smaller tiles: a share of the multiply-adds, and some 5 microseconds of them.
 static const double LEAST_SAVED_SHARE = 0.25, LEAST_SAVED_WORK = 3e9;
-
-static bool is_tensor_core_conv(const Value *x) {
-    return x->op == OP_CONV && dtype_bytes(x->inputs[0]->type) <= 2 && x->inputs[1]->constant && x->shape.rank <= 5;
-}
-
-static int64_t taps_along(const Value *x, int axis) { return x->inputs[1]->shape.dims[1 + axis]->value; }
-
-static int64_t phase_count(const Value *x) {
-    int64_t phases = 1;
-    for (int i = 0; i < x->shape.rank - 2; i++) phases *= MAX(x->attributes.conv.spread[i], 1);
-    return phases;
-}
 
 // Gives the weights' `axis` of taps a filter for each phase, as two axes: the phases, then their taps. Sets the window.
 static Value *split_taps(Graph *g, const Value *x, int spatial, Value *w, int axis, Conv *window) {
@@ -84,72 +65,6 @@ static Value *transposed_as_phases(Pass *pass, Value *x) {
     }
     filters.dims[0] = dim_muli(filters.dims[0], phase_count(x));
     return interleave_phases(g, x, conv(g, x->inputs[0], reshape(g, w, filters), &window, sizes));
-}
-
-// Whether it pays to write out each window as a row: there are few channels, and windows are small or overlap little.
-static bool wants_rows(const Value *x) {
-    const Conv *window = &x->attributes.conv;
-    int spatial = x->shape.rank - 2;
-    int64_t bytes = x->inputs[1]->shape.dims[spatial + 1]->value * dtype_bytes(x->inputs[0]->type), taps = 1,
-            strides = 1;
-    bool is_stem = spatial == 2 && x->inputs[1]->shape.dims[0]->value <= STEM_COLUMNS;
-    for (int i = 0; i < spatial; i++) {
-        taps *= taps_along(x, i), strides *= window->stride[i];
-        is_stem &= window->dilation[i] == 1;
-    }
-    if (window->groups > 1 || phase_count(x) > 1 || bytes > FEW_CHANNEL_BYTES || taps == 1) return false;
-    return !(is_stem && taps <= STEM_TAPS) && (taps * bytes <= SMALL_WINDOW_BYTES || taps <= MOST_OVERLAP * strides);
-}
-
-// Such as a vision transformer's patches. A row has each channel's window in turn, as an image's planes have them.
-static Value *windows_as_rows(Pass *pass, Value *x) {
-    Graph *g = pass->g;
-    if (!is_tensor_core_conv(x) || !wants_rows(x)) return NULL;
-    const Conv *window = &x->attributes.conv;
-    int spatial = x->shape.rank - 2;
-    Value *input = x->inputs[0], *w = move_axis(g, x->inputs[1], spatial + 1, 1);
-    Shape shape = x->shape;
-    shape.rank = 2 * spatial + 2;
-    for (int i = 0; i <= spatial; i++) shape.dims[spatial + 1 + i] = w->shape.dims[1 + i];
-    Dim axes[MAX_RANK], index[MAX_RANK];
-    shape_axes(&shape, axes);
-    index[0] = axes[0], index[spatial + 1] = axes[spatial + 1];
-    for (int i = 0; i < spatial; i++) {
-        Dim end = dim_addi(dim_muli(dim_addi(shape.dims[1 + i], -1), window->stride[i]),
-                           (taps_along(x, i) - 1) * window->dilation[i] + 1);
-        Dim after = dim_max(dim_sub(end, dim_add(window->before[i], input->shape.dims[1 + i])), dim(g, 0));
-        input = pad(g, input, 1 + i, window->before[i], after, real(g, input->type, 0));
-        index[1 + i] =
-            dim_add(dim_muli(axes[1 + i], window->stride[i]), dim_muli(axes[spatial + 2 + i], window->dilation[i]));
-    }
-    Shape rows = x->shape;
-    rows.dims[spatial + 1] = dim_div(value_count(g, w), w->shape.dims[0]);
-    return matmul(g, reshape(g, view(g, input, shape, index), rows),
-                  reshape(g, w, SHAPE(w->shape.dims[0], rows.dims[spatial + 1])));
-}
-
-// TMA and the tensor cores take thin pixels as slowly as those of 32 bytes. So where a convolution only
-// mixes channels, neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros
-// to spread.
-static Value *join_thin_pixels(Pass *pass, Value *x) {
-    Graph *g = pass->g;
-    if (!is_tensor_core_conv(x) || x->type != TYPE_I32 || x->attributes.conv.groups > 1) return NULL;
-    Value *input = x->inputs[0], *w = x->inputs[1];
-    int last = x->shape.rank - 1;
-    for (int i = 1; i < last; i++)
-        if (taps_along(x, i - 1) > 1 || x->attributes.conv.stride[i - 1] > 1 || phase_count(x) > 1 ||
-            !dim_is(x->attributes.conv.before[i - 1], 0) || x->shape.dims[i] != input->shape.dims[i])
-            return NULL;
-    int64_t channels = w->shape.dims[last]->value, outputs = w->shape.dims[0]->value;
-    int64_t joined = channels > 0 && STEP_BYTES % channels == 0 ? STEP_BYTES / channels : 1;
-    if (joined == 1 || joined * outputs > MOST_JOINED_OUTPUTS || !dim_known_multiple(x->shape.dims[last - 1], joined))
-        return NULL;
-    Shape wide = input->shape, filters = w->shape;
-    wide.dims[last - 1] = dim_divi(wide.dims[last - 1], joined);
-    wide.dims[last] = filters.dims[last] = dim(g, STEP_BYTES);
-    filters.dims[0] = dim(g, joined * outputs);
-    w = block_diagonal(g, w, filters, outputs);
-    return reshape(g, conv(g, reshape(g, input, wide), w, &x->attributes.conv, wide.dims + 1), x->shape);
 }
 
 // Outputs along an axis that meet the input with the same taps.
@@ -211,6 +126,7 @@ static Value *skip_outside_taps(Pass *pass, Value *x) {
 }
 
 void restate_convolutions(Compiler *compiler) {
-    static const Rule rules[] = {transposed_as_phases, skip_outside_taps, windows_as_rows, join_thin_pixels};
+    static const Rule rules[] = {transposed_as_phases, skip_outside_taps, frames_as_images,
+                                 windows_as_channels,  join_thin_pixels,  join_filtered_pixels};
     if (compiler->options->sm >= 80) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

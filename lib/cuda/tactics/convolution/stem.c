@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { MOST_CHANNEL_BYTES = 8, MOST_STEPS = 16, MOST_COLUMNS = 128, MOST_BLOCKS_PER_SM = 6, MOST_HELD_TERMS = 32 };
+enum { MOST_BLOCKS_PER_SM = 6, MOST_HELD_TERMS = 32 };
 
 typedef struct Stem {
     const Kernel *input; // the kernel that makes the convolution's input, or NULL
@@ -18,8 +18,10 @@ typedef struct Stem {
 
 static const Kernel *last_kernel(const Stem *s) { return s->pool.taps ? &s->pool.kernel : s->conv.kernel; }
 static int pixel_words(const Stem *s) { return (int)CEIL_DIV(s->conv.channel_bytes->value, 4); }
-static int row_quads(const Stem *s) { return CEIL_DIV(s->conv.axes[0].taps * pixel_words(s), 4); }
-static int steps(const Stem *s) { return CEIL_DIV(row_quads(s) * s->conv.axes[1].taps, 2); }
+static int row_quads(const Stem *s) { return stem_row_quads(s->conv.axes[0].taps, s->conv.channel_bytes->value); }
+static int steps(const Stem *s) {
+    return stem_steps(s->conv.axes[1].taps, s->conv.axes[0].taps, s->conv.channel_bytes->value);
+}
 static int tile_width(const Stem *s) { return 4 * (s->pool.taps ? 10 - s->pool.taps : 16); }
 static Dim tiles_across(const Stem *s) { return dim_ceil_divi(last_kernel(s)->space.dims[2], tile_width(s)); }
 static Dim tiles_down(const Stem *s) { return dim_ceil_divi(last_kernel(s)->space.dims[1], s->tile_height); }
@@ -57,9 +59,9 @@ static int blocks_per_sm(const Site *site, const Stem *s) {
 static bool describe_conv(Site *site, const Kernel *kernel, Stem *s) {
     const Product *conv = &s->conv;
     if (kernel->op != OP_CONV || !product_describe(site, kernel, &s->conv) || conv->spatial != 2) return false;
-    return conv->groups == 1 && !kernel->attributes.conv.has_gaps && conv->channel_bytes->value <= MOST_CHANNEL_BYTES &&
-           conv->columns->value <= MOST_COLUMNS && conv->axes[0].dilation == 1 && conv->axes[1].dilation == 1 &&
-           steps(s) <= MOST_STEPS;
+    return conv->groups == 1 && !kernel->attributes.conv.has_gaps && conv->channel_bytes->value <= STEM_CHANNEL_BYTES &&
+           conv->columns->value <= STEM_COLUMNS && conv->axes[0].dilation == 1 && conv->axes[1].dilation == 1 &&
+           steps(s) <= STEM_STEPS;
 }
 
 // Whether the kernel's only work is to write the convolution's input, a pixel to a row.

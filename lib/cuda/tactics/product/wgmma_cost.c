@@ -12,7 +12,7 @@ static const double LAUNCH_CYCLES = 2500, CLUSTER_CYCLES = 650, WHOLE_SM_CYCLES 
 // Paid for each tile or stage.
 static const double TILE_CYCLES = 420, STAGE_CYCLES = 54, LOAD_LATENCY = 870, NORM_MEETING_CYCLES = 1800;
 static const double SM_BYTES_A_CYCLE = 107, L2_BYTES_A_CYCLE = 5560, RESIDENT_BYTES_A_CYCLE = 34;
-static const double CYCLES_A_ROW = 1.1, CYCLES_A_PIXEL = 3.5, CYCLES_A_PARTIAL_SUM = 0.35;
+static const double CYCLES_A_ROW = 1.1, CYCLES_A_PARTIAL_SUM = 0.35;
 static const double MULTICAST_TRAFFIC = 0.8, MULTICAST_DELAY = 1.1;
 
 // Of units that work side by side: near the longest time, and more when others come close to it.
@@ -28,11 +28,9 @@ static double tile_elements(const Site *site, const WgmmaChoice *c) {
     return ring_tile_rows(&c->ring) * columns / ceil(columns / c->ring.tile_columns) / c->split;
 }
 
-// An instruction waits for the tensor cores or, when it is narrow, for A and B to leave shared memory.
 static double product_cycles(const Site *site, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
-    double slices = tile_slices(site, c), width = ring_instruction_width(ring);
-    double each = fmax(width / 2, 16 + width / 4);
+    double slices = tile_slices(site, c), each = wgmma_step_cycles(ring_instruction_width(ring));
     double steps = slices * ring->shared_taps * ring_used_bytes(&c->product, ring) / STEP_BYTES;
     return (steps * ring->blocks * ring->team * each + slices / ring->slices * STAGE_CYCLES) *
            (ring->multicast > 1 ? MULTICAST_DELAY : 1);

@@ -1,0 +1,21 @@
+// The rules for convolutions over few channels, and what they share with the other rules for convolutions.
+#pragma once
+#include "compile/pass.h"
+#include "compile/tensor_cores.h"
+
+static inline bool is_tensor_core_conv(const Value *x) {
+    return x->op == OP_CONV && dtype_bytes(x->inputs[0]->type) <= 2 && x->inputs[1]->constant && x->shape.rank <= 5;
+}
+
+static inline int64_t taps_along(const Value *x, int axis) { return x->inputs[1]->shape.dims[1 + axis]->value; }
+
+static inline int64_t phase_count(const Value *x) {
+    int64_t phases = 1;
+    for (int i = 0; i < x->shape.rank - 2; i++) phases *= MAX(x->attributes.conv.spread[i], 1);
+    return phases;
+}
+
+Value *frames_as_images(Pass *pass, Value *x);
+Value *windows_as_channels(Pass *pass, Value *x);
+Value *join_thin_pixels(Pass *pass, Value *x);
+Value *join_filtered_pixels(Pass *pass, Value *x);
