@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-static const double lone_sample_margin = 2; // the squared errors of single samples are seldom further off
-
 void ratio_add(Ratio *ratio, double above, double below) {
     ratio->samples++;
     ratio->above += above;
@@ -27,6 +25,8 @@ double ratio_uncertainty(const Ratio *ratio) {
 // Student's t at 90%, within 4% for any degrees of freedom.
 static double student(double freedom) { return 1.28 + 0.8 / freedom + 1 / pow(freedom, 2.3); }
 
+// A few samples may agree by chance, so their own spread is not all that counts: one sample has a margin of 2.
 double ratio_margin(const Ratio *ratio) {
-    return ratio->samples < 2 ? lone_sample_margin : 1 + student(ratio->samples - 1) * ratio_uncertainty(ratio);
+    double count = fmax(ratio->samples, 1), least = 1 / (count * sqrt(count));
+    return 1 + (count < 2 ? least : fmax(least, student(count - 1) * ratio_uncertainty(ratio)));
 }

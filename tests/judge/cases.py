@@ -180,6 +180,8 @@ CASES = [
 def open_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    onnxruntime.InferenceSession(model, options)  # it has to load under the default options
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate without VNNI
     return onnxruntime.InferenceSession(model, options)
 
 

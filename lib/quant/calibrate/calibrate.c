@@ -4,13 +4,14 @@
 #include "data/convert.h"
 #include "measure/difference.h"
 #include "quant/calibrate/lengths.h"
+#include "quant/calibrate/loudness.h"
 #include "quant/calibrate/observe.h"
 
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_JOINED = 16 };
+enum { FEWEST_JOINED = 8, JOINED_TOKENS = 8192 };
 static const double joined_work = 2e12; // operations
 
 typedef struct Calibrator {
@@ -168,22 +169,34 @@ static bool merge_shard(Calibrator *calibrator, Arena *arena, const char *path, 
     return true;
 }
 
-// Joined samples bring no new data, so they add to the ranges and not to the count of samples.
-static bool count_joined(Calibrator *calibrator, Error *err) {
-    Network *network = calibrator->observer.network;
-    if (!network_has_length(network)) return true;
-    Arena arena = {0};
-    KeptSamples kept;
-    JoinRequest request = {.counted = true, .most = MOST_JOINED, .work = joined_work};
-    bool ok = reservoir_load(calibrator->reservoir, &arena, &kept, err) &&
-              join_samples(network, &kept, calibrator->options->max_shapes, &request, 1, err);
-    for (int i = 0; ok && i < request.joined.count; i++) {
-        ok = observer_count(&calibrator->observer, request.joined.items[i].tensors, err);
-        if (ok) continue;
-        error_context(err, "samples joined to a length of %lld", (long long)request.length);
-        error_hint(err, "--max-shapes, with the largest inputs that the plan will get");
-    }
+static bool count_joined(Calibrator *calibrator, const KeptSamples *kept, KeptSamples *joined, Error *err) {
+    JoinRequest request = {.counted = true, .fewest = FEWEST_JOINED, .tokens = JOINED_TOKENS, .work = joined_work};
+    if (!join_samples(calibrator->observer.network, kept, calibrator->options->max_shapes, &request, 1, err))
+        return false;
+    *joined = request.joined;
     calibrator->census->joined_length = request.length;
+    LIST_EACH (sample, request.joined) {
+        if (observer_count(&calibrator->observer, sample->tensors, err)) continue;
+        error_context(err, "samples joined to a length of %lld", (long long)request.length);
+        return error_hint(err, "--max-shapes, with the largest inputs that the plan will get");
+    }
+    return true;
+}
+
+// Longer and louder samples are made from the kept ones. They bring no new data, so they add to the ranges and not to
+// the count of samples.
+static bool count_made_samples(Calibrator *calibrator, Error *err) {
+    Observer *observer = &calibrator->observer;
+    bool needs_louder = needs_louder_samples(observer->statistics->samples);
+    observer->counts_made = true;
+    if (!needs_louder && !network_has_length(observer->network)) return true;
+    Arena arena = {0};
+    KeptSamples kept, joined;
+    bool ok =
+        reservoir_load(calibrator->reservoir, &arena, &kept, err) && count_joined(calibrator, &kept, &joined, err);
+    KeptSamples louder =
+        ok && needs_louder ? louder_samples(&arena, observer->network, &kept, &joined) : (KeptSamples){0};
+    LIST_EACH (sample, louder) observer_try(observer, sample->tensors);
     arena_free(&arena);
     return ok;
 }
@@ -198,7 +211,7 @@ static bool gather_samples(Calibrator *calibrator, Error *err) {
     }
     if ((options->samples.path && !read_samples(calibrator, err)) || !make_noise(calibrator, err)) return false;
     return options->samples.shard_count > 1 ||
-           (reservoir_settle(calibrator->reservoir, calibrator->total, err) && count_joined(calibrator, err));
+           (reservoir_settle(calibrator->reservoir, calibrator->total, err) && count_made_samples(calibrator, err));
 }
 
 bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, Census *census,

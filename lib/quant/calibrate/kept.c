@@ -9,7 +9,8 @@
 #include <xxhash.h>
 
 enum { KEPT_VERSION = 1, INDEX_HEAD = 2, FEWEST_KEPT = 8, MOST_KEPT = 288, MOST_HELD = 32, KEPT_BYTES = 96 << 20 };
-enum { FEWEST_HELD = 2 }; // one alone says nothing of how the error varies
+enum { LOADED_BYTES = 12 << 20 }; // at once, so that memory does not grow with the samples
+enum { FEWEST_HELD = 2 };         // one alone says nothing of how the error varies
 
 typedef struct Entry {
     KeptSample sample; // whose tensors have no data
@@ -183,9 +184,14 @@ KeptSamples reservoir_samples(const Reservoir *reservoir) {
 }
 
 bool reservoir_load(Reservoir *reservoir, Arena *arena, KeptSamples *samples, Error *err) {
-    *samples = reservoir_samples(reservoir);
-    for (int i = 0; i < samples->count; i++)
-        if (!(samples->items[i].tensors = load(reservoir, &reservoir->entries.items[i], arena, err))) return false;
+    *samples = (KeptSamples){0};
+    LIST_EACH (entry, reservoir->entries) {
+        if (samples->count >= MAX(FEWEST_KEPT, LOADED_BYTES / reservoir->largest_bytes)) break;
+        if (!entry->sample.counted) continue;
+        KeptSample sample = {entry->sample.hash, true, load(reservoir, entry, arena, err)};
+        if (!sample.tensors) return false;
+        LIST_PUSH(arena, *samples, sample);
+    }
     return true;
 }
 

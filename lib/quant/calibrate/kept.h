@@ -32,6 +32,6 @@ void reservoir_expect(Reservoir *reservoir, int64_t sample_bytes); // as if a sa
 // Counts all but the held-out share of `total` samples. A shard skips this, and leaves the choice to the merge.
 bool reservoir_settle(Reservoir *reservoir, int64_t total, Error *err);
 KeptSamples reservoir_samples(const Reservoir *reservoir);                                 // without their data
-bool reservoir_load(Reservoir *reservoir, Arena *arena, KeptSamples *samples, Error *err); // with it
+bool reservoir_load(Reservoir *reservoir, Arena *arena, KeptSamples *samples, Error *err); // some counted ones
 bool reservoir_write(Reservoir *reservoir, Output *output, Error *err);
 void reservoir_close(Reservoir *reservoir); // takes NULL

@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum {
-    OPEN_LENGTH = 2048,       // to try on a model that sets no limit, unless twice the longest sample is more
+    OPEN_LENGTH = 2048, // to try on a model that sets no limit, unless twice the longest sample is more
+    MOST_JOINED = 64,
     LARGEST_JOINED = 32 << 20 // bytes
 };
 static const double long_enough = 0.8, long_share = 0.25; // so many samples at so much of the length need no others
@@ -21,9 +22,11 @@ typedef enum Joining {
     JOIN_LENGTH,   // holds the number of tokens
 } Joining;
 
+typedef LIST(int64_t) Positions;
+
 typedef struct Part {
     const KeptSample *sample;
-    LIST(int64_t) tokens; // its real positions along the leading axis
+    Positions tokens; // its real positions along the leading axis
 } Part;
 
 typedef struct Joiner {
@@ -32,8 +35,10 @@ typedef struct Joiner {
     Values values; // of the model
     int *axes;     // by input: of length, or -1
     Joining *joinings;
-    int lead; // the input whose length is the sample's
+    bool *are_totals; // by input: its axis runs over a cache and then the new tokens, as a decoder's mask does
+    int lead;         // the input whose length is the sample's
     LIST(Part) parts;
+    bool opens, closes; // every sample starts, or ends, with the same token, which a real long one has only once
     int device;
     Runner runner;
 } Joiner;
@@ -76,7 +81,18 @@ static int length_axis(Network *network, const Values *values, int input) {
     return found;
 }
 
-// Returns whether there are any.
+// After the first; or -1.
+static int only_free_axis(const InputSpec *input) {
+    int found = -1;
+    for (int axis = 1; axis < input->rank; axis++) {
+        if (input->axes[axis].low == input->axes[axis].high) continue;
+        if (found > 0) return -1;
+        found = axis;
+    }
+    return found;
+}
+
+// Returns whether there are any. Where one input is a sequence, others with a free size go along with it.
 static bool find_length_axes(Network *network, int *axes) {
     Values values = block_values(network->graph->top, network->arena);
     bool has_later_axis = false, has_any = false;
@@ -87,7 +103,7 @@ static bool find_length_axes(Network *network, int *axes) {
         has_any |= axes[i] >= 0;
     }
     for (int i = 0; has_later_axis && i < network->inputs.count; i++)
-        if (!axes[i]) axes[i] = -1;
+        if (axes[i] <= 0) axes[i] = only_free_axis(&network->inputs.items[i]);
     return has_any;
 }
 
@@ -143,6 +159,21 @@ static bool holds_length(const Joiner *joiner, int input) {
     return is_likely;
 }
 
+static int64_t end_token(const Joiner *joiner, const Part *part, bool is_last) {
+    const Tensor *tensor = &part->sample->tensors[joiner->lead];
+    int64_t position = part->tokens.items[is_last ? part->tokens.count - 1 : 0];
+    return tensor_count(tensor) ? integer_at(tensor, position * inner_count(tensor, joiner->axes[joiner->lead])) : 0;
+}
+
+static bool has_marker(const Joiner *joiner, bool is_last) {
+    if (dtype_is_float(joiner->network->inputs.items[joiner->lead].type) || joiner->parts.count < 2) return false;
+    LIST_EACH (part, joiner->parts)
+        if (part->tokens.count <= 2 ||
+            end_token(joiner, part, is_last) != end_token(joiner, joiner->parts.items, is_last))
+            return false;
+    return true;
+}
+
 static void choose_joinings(Joiner *joiner) {
     for (int i = 0; i < joiner->network->inputs.count; i++) {
         DType type = joiner->network->inputs.items[i].type;
@@ -155,6 +186,8 @@ static void choose_joinings(Joiner *joiner) {
                 part->tokens.count = (int)MIN(part->tokens.count, largest_integer(&part->sample->tensors[i]));
         }
     }
+    joiner->opens = has_marker(joiner, false);
+    joiner->closes = has_marker(joiner, true);
 }
 
 // What can fail at a length is a check or a lookup, so only those run. The masks come first.
@@ -206,59 +239,98 @@ static bool find_parts(Joiner *joiner, const KeptSamples *kept, Error *err) {
 // The parts of a joined sample, with how many tokens each gives.
 typedef LIST(Part) Chain;
 
+static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+
+static Part some_tokens(Part part, int first, int count) {
+    part.tokens.items += first;
+    part.tokens.count = count;
+    return part;
+}
+
+// Held parts that are too few for one sample are eked out with counted ones, as a text that repeats is unlike any real
+// one.
+static Chain usable_parts(Joiner *joiner, bool counted, int64_t length) {
+    Chain usable = {0};
+    LIST_EACH (part, joiner->parts) {
+        if (part->sample->counted != counted) continue;
+        LIST_PUSH(&joiner->arena, usable, *part);
+        length -= part->tokens.count;
+    }
+    LIST_EACH (part, joiner->parts) {
+        if (counted || !part->sample->counted || length <= 0) continue;
+        LIST_PUSH(&joiner->arena, usable, *part);
+        length -= part->tokens.count;
+    }
+    return usable;
+}
+
 static Chain chain_of(Joiner *joiner, bool counted, int number, int64_t length) {
-    Chain usable = {0}, chain = {0};
-    LIST_EACH (part, joiner->parts)
-        if (part->sample->counted == counted) LIST_PUSH(&joiner->arena, usable, *part);
+    Chain usable = usable_parts(joiner, counted, length), chain = {0};
     // Each sample starts at a part of its own, and the golden ratio spreads the starts evenly.
     int next = (int)(fmod(number * 0.6180339887498949, 1) * usable.count);
-    for (int64_t left = length; usable.count && left > 0; next = (next + 1) % usable.count) {
+    if (!usable.count) return chain;
+    int stride = 1 + number; // and goes through them all in an order of its own
+    while (common_divisor(stride, usable.count) > 1) stride++;
+    Part first = usable.items[next];
+    if (joiner->opens) LIST_PUSH(&joiner->arena, chain, some_tokens(first, 0, 1));
+    for (int64_t left = length - joiner->opens - joiner->closes; left > 0; next = (next + stride) % usable.count) {
         Part part = usable.items[next];
-        if (chain.count && !joins_with(joiner, chain.items[0].sample, part.sample)) continue;
-        part.tokens.count = (int)MIN(part.tokens.count, left);
-        left -= part.tokens.count;
-        LIST_PUSH(&joiner->arena, chain, part);
+        if (!joins_with(joiner, first.sample, part.sample)) continue;
+        int count = (int)MIN(part.tokens.count - joiner->opens - joiner->closes, left);
+        LIST_PUSH(&joiner->arena, chain, some_tokens(part, joiner->opens, count));
+        left -= count;
     }
+    if (joiner->closes) LIST_PUSH(&joiner->arena, chain, some_tokens(first, first.tokens.count - 1, 1));
     return chain;
 }
 
-// An axis that is not as long as the leading one has tokens of its own, and gives all of them.
-static bool has_own_tokens(const Joiner *joiner, const Part *part, int input) {
-    return length_of(joiner, part->sample, input) != length_of(joiner, part->sample, joiner->lead);
+// What an input's axis has beyond the leading one's tokens. A cache comes once, and other tokens with each part.
+static int64_t tokens_apart(const Joiner *joiner, const Part *part, int input) {
+    int64_t own = length_of(joiner, part->sample, input), lead = length_of(joiner, part->sample, joiner->lead);
+    return joiner->are_totals[input] ? own - lead : own == lead ? 0 : own;
 }
 
-static int64_t tokens_given(const Joiner *joiner, const Part *part, int input) {
-    return has_own_tokens(joiner, part, input) ? length_of(joiner, part->sample, input) : part->tokens.count;
+// Those along the input's axis that a part gives.
+static Positions positions_given(Joiner *joiner, const Part *part, int input, bool is_first) {
+    Positions positions = {0};
+    int64_t apart = tokens_apart(joiner, part, input);
+    for (int64_t i = 0; i < apart && (is_first || !joiner->are_totals[input]); i++)
+        LIST_PUSH(&joiner->arena, positions, i);
+    if (apart == length_of(joiner, part->sample, input)) return positions;
+    LIST_EACH (token, part->tokens) LIST_PUSH(&joiner->arena, positions, apart + *token);
+    return positions;
 }
 
-static void append_part(const Joiner *joiner, const Part *part, int input, Tensor *joined, int64_t start) {
-    const Tensor *from = &part->sample->tensors[input];
-    int axis = joiner->axes[input];
-    int64_t bytes = inner_count(from, axis) * dtype_bytes(from->type), count = tokens_given(joiner, part, input);
-    int64_t rows = count && bytes ? (int64_t)tensor_bytes(from) / (from->dims[axis] * bytes) : 0;
+static void append_part(const Tensor *from, int axis, const Positions *positions, Tensor *joined, int64_t start) {
+    int64_t bytes = inner_count(from, axis) * dtype_bytes(from->type);
+    int64_t rows = positions->count && bytes ? (int64_t)tensor_bytes(from) / (from->dims[axis] * bytes) : 0;
     for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < count; i++) {
-            int64_t position = has_own_tokens(joiner, part, input) ? i : part->tokens.items[i];
+        for (int64_t i = 0; i < positions->count; i++)
             memcpy((char *)joined->data + (row * joined->dims[axis] + start + i) * bytes,
-                   (const char *)from->data + (row * from->dims[axis] + position) * bytes, (size_t)bytes);
-        }
+                   (const char *)from->data + (row * from->dims[axis] + positions->items[i]) * bytes, (size_t)bytes);
 }
 
-static Tensor join_input(const Joiner *joiner, Arena *arena, const Chain *chain, int input, int64_t length) {
+static Tensor end_to_end(Joiner *joiner, Arena *arena, const Chain *chain, int input) {
+    int axis = joiner->axes[input];
     Tensor joined = chain->items[0].sample->tensors[input];
+    Positions *positions = NEW_ARRAY(&joiner->arena, Positions, chain->count);
+    joined.dims[axis] = 0;
+    for (int i = 0; i < chain->count; i++) {
+        positions[i] = positions_given(joiner, &chain->items[i], input, !i);
+        joined.dims[axis] += positions[i].count;
+    }
+    joined.data = arena_alloc(arena, tensor_bytes(&joined));
+    for (int64_t i = 0, start = 0; i < chain->count; start += positions[i++].count)
+        append_part(&chain->items[i].sample->tensors[input], axis, &positions[i], &joined, start);
+    return joined;
+}
+
+static Tensor join_input(Joiner *joiner, Arena *arena, const Chain *chain, int input, int64_t length) {
     Joining joining = joiner->joinings[input];
     int axis = joiner->axes[input];
-    if (axis >= 0) {
-        joined.dims[axis] = 0;
-        LIST_EACH (part, *chain) joined.dims[axis] += tokens_given(joiner, part, input);
-    }
-    joined.data =
-        axis < 0 ? arena_copy(arena, joined.data, tensor_bytes(&joined)) : arena_alloc(arena, tensor_bytes(&joined));
-    int64_t start = 0, count = tensor_count(&joined);
-    for (int i = 0; axis >= 0 && i < chain->count; i++) {
-        append_part(joiner, &chain->items[i], input, &joined, start);
-        start += tokens_given(joiner, &chain->items[i], input);
-    }
+    Tensor joined = axis < 0 ? chain->items[0].sample->tensors[input] : end_to_end(joiner, arena, chain, input);
+    if (axis < 0) joined.data = arena_copy(arena, joined.data, tensor_bytes(&joined));
+    int64_t count = tensor_count(&joined);
     for (int64_t i = 0; joining >= JOIN_COUNTING && i < count; i++) {
         int64_t value =
             joining == JOIN_LENGTH ? length : integer_at(&joined, 0) + i / inner_count(&joined, axis) % length;
@@ -270,7 +342,7 @@ static Tensor join_input(const Joiner *joiner, Arena *arena, const Chain *chain,
 // Returns NULL if there are no parts, or if the model does not take the result.
 static Tensor *join_sample(Joiner *joiner, Arena *arena, bool counted, int number, int64_t length) {
     Chain chain = chain_of(joiner, counted, number, length);
-    if (!chain.count) return NULL;
+    if (!chain.count || length < joiner->opens + joiner->closes) return NULL;
     Tensor *tensors = NEW_ARRAY(arena, Tensor, joiner->network->inputs.count);
     for (int i = 0; i < joiner->network->inputs.count; i++) tensors[i] = join_input(joiner, arena, &chain, i, length);
     Error refusal;
@@ -294,8 +366,6 @@ static int64_t longest_taken(Joiner *joiner, int64_t low, int64_t high, int64_t 
     }
     return low;
 }
-
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 // What the samples' lengths are like.
 typedef struct Reach {
@@ -329,7 +399,8 @@ static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, E
 static void fill_request(Joiner *joiner, const Reach *reach, JoinRequest *request) {
     Network *network = joiner->network;
     double work = request->work;
-    for (int number = 0; number < request->most && (!request->joined.count || work > 0); number++) {
+    int64_t most = request->fewest ? MAX(request->fewest, MIN(request->tokens / reach->aim, MOST_JOINED)) : 0;
+    for (int number = 0; number < most && (!request->joined.count || work > 0); number++) {
         int64_t length = (int64_t)(length_shares[number % COUNT_OF(length_shares)] * (double)reach->aim);
         length = length == reach->aim || length <= reach->longest ? reach->aim : length - length % reach->step;
         Tensor *tensors = join_sample(joiner, network->arena, request->counted, number, length);
@@ -342,12 +413,38 @@ static void fill_request(Joiner *joiner, const Reach *reach, JoinRequest *reques
     }
 }
 
-static int leading_input(const Joiner *joiner, const KeptSample *sample) {
-    int lead = -1;
-    for (int i = 0; i < joiner->network->inputs.count; i++)
-        if (joiner->axes[i] >= 0 && (lead < 0 || length_of(joiner, sample, i) > length_of(joiner, sample, lead)))
-            lead = i;
-    return lead;
+// Whether one input is always as long as two others together, neither of which is always empty.
+static bool is_sum(const Joiner *joiner, const KeptSamples *kept, int total, int first, int second) {
+    if (joiner->axes[total] < 0 || joiner->axes[first] < 0 || joiner->axes[second] < 0) return false;
+    bool has_both = false;
+    LIST_EACH (sample, *kept) {
+        int64_t one = length_of(joiner, sample, first), other = length_of(joiner, sample, second);
+        if (length_of(joiner, sample, total) != one + other) return false;
+        has_both |= one && other;
+    }
+    return has_both;
+}
+
+// The first input with tokens leads, unless it spans a cache too. A cache stays as it is.
+static void choose_lead(Joiner *joiner, const KeptSamples *kept) {
+    const Values *inputs = &joiner->network->graph->top->parameters;
+    bool *are_caches = NEW_ARRAY(&joiner->arena, bool, inputs->count);
+    for (int lead = 0; lead < inputs->count; lead++) {
+        if (joiner->axes[lead] < 0) continue;
+        bool spans = false;
+        for (int i = 0; i < inputs->count * inputs->count && !spans; i++)
+            spans = is_sum(joiner, kept, lead, i / inputs->count, i % inputs->count);
+        joiner->lead = lead;
+        if (!spans && length_of(joiner, kept->items, lead)) break;
+    }
+    Dim length = inputs->items[joiner->lead]->shape.dims[joiner->axes[joiner->lead]];
+    for (int total = 0; total < inputs->count; total++)
+        for (int cache = 0; cache < inputs->count; cache++)
+            if (is_sum(joiner, kept, total, joiner->lead, cache) &&
+                inputs->items[cache]->shape.dims[joiner->axes[cache]] != length)
+                joiner->are_totals[total] = are_caches[cache] = true;
+    for (int i = 0; i < inputs->count; i++)
+        if (are_caches[i]) joiner->axes[i] = -1;
 }
 
 bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_shapes, JoinRequest *requests, int count,
@@ -356,7 +453,8 @@ bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_s
                      .joinings = NEW_ARRAY(network->arena, Joining, network->inputs.count), .device = DEVICE_CPU};
     if (!kept->count || !find_length_axes(network, joiner.axes)) return true;
     joiner.values = block_values(network->graph->top, network->arena);
-    joiner.lead = leading_input(&joiner, kept->items);
+    joiner.are_totals = NEW_ARRAY(&joiner.arena, bool, network->inputs.count);
+    choose_lead(&joiner, kept);
     Reach reach = {0};
     bool ok = runner_open(&joiner.runner, network->graph, want_probes, &joiner, &joiner.device, err) &&
               find_parts(&joiner, kept, err);

@@ -7,9 +7,10 @@
 bool network_has_length(Network *network);
 
 typedef struct JoinRequest {
-    bool counted; // joins the samples that are in the statistics, or else those that are held out
-    int most;     // samples to make
-    double work;  // operations that running them may take; one is made whatever it costs
+    bool counted;   // joins the samples that are in the statistics, or else those that are held out
+    int fewest;     // samples to make
+    int64_t tokens; // more are made while they have fewer than this in all
+    double work;    // operations that running them may take, which comes first; one is made whatever it costs
     // Results.
     KeptSamples joined; // the longest first; none when the samples are long enough
     int64_t length;     // of that one

@@ -101,10 +101,18 @@ static void add_peak(Observation *seen, const Tensor *output) {
         if (!(fabsf(values[i]) <= seen->peak)) seen->peak = isnan(values[i]) ? INFINITY : fabsf(values[i]);
 }
 
-static void add_activation(Observation *seen, const Tensor *outputs) {
+static void add_activation(Observation *seen, const Tensor *outputs, bool is_made) {
     int64_t count = *(const int64_t *)outputs[COUNT].data;
     if (!count) return;
     const float *low = outputs[LOW].data, *high = outputs[HIGH].data;
+    add_peak(seen, &outputs[LOW]);
+    add_peak(seen, &outputs[HIGH]);
+    histogram_add(seen->histogram, &outputs[HISTOGRAM]);
+    seen->histogram[float_to_bits(NAN) >> 16] = 0; // padding
+    if (is_made) {
+        for (int64_t c = 0; seen->count && c < seen->channels; c++) extremes_widen(&seen->extremes[c], low[c], high[c]);
+        return;
+    }
     const float *sums = outputs[SUM].data, *squares = outputs[SQUARES].data;
     for (int64_t c = 0; c < seen->channels; c++) {
         extremes_add(&seen->extremes[c], low[c], high[c]);
@@ -112,27 +120,38 @@ static void add_activation(Observation *seen, const Tensor *outputs) {
         sum_add(&seen->squares[c], squares[c]);
     }
     seen->count += count;
-    add_peak(seen, &outputs[LOW]);
-    add_peak(seen, &outputs[HIGH]);
-    histogram_add(seen->histogram, &outputs[HISTOGRAM]);
-    seen->histogram[float_to_bits(NAN) >> 16] = 0; // padding
 }
 
-bool observer_count(Observer *observer, const Tensor *inputs, Error *err) {
+static bool run_sample(Observer *observer, const Tensor *inputs, Error *err) {
     Runner *runner = &observer->runner;
     if (!runner->context) {
         network_expect(observer->network, inputs);
         if (!runner_open(runner, observer->network->graph, want_statistics, observer, observer->device, err))
             return false;
     }
-    if (!runner_run(runner, inputs, err)) return false;
+    return runner_run(runner, inputs, err);
+}
+
+static void count_run(Observer *observer) {
+    const Runner *runner = &observer->runner;
 #pragma omp parallel for schedule(dynamic, 8)
     for (int i = 0; i < observer->probes.count; i++) {
         const Probe *probe = &observer->probes.items[i];
         if (probe->peak >= 0) add_peak(probe->seen, &runner->outputs[probe->peak]);
-        if (probe->wire->activation) add_activation(probe->seen, &runner->outputs[probe->activation]);
+        if (probe->wire->activation)
+            add_activation(probe->seen, &runner->outputs[probe->activation], observer->counts_made);
     }
+}
+
+bool observer_count(Observer *observer, const Tensor *inputs, Error *err) {
+    if (!run_sample(observer, inputs, err)) return false;
+    count_run(observer);
     return true;
+}
+
+void observer_try(Observer *observer, const Tensor *inputs) {
+    Error refusal;
+    if (run_sample(observer, inputs, &refusal) && !observer_poisoned(observer)) count_run(observer);
 }
 
 const char *observer_poisoned(const Observer *observer) {

@@ -9,6 +9,7 @@ typedef struct Observer {
     Network *network;
     Statistics *statistics;
     int *device;
+    bool counts_made; // the samples from here on were made from earlier ones, so they only widen ranges
     Runner runner;
     LIST(struct Probe) probes;
 } Observer;
@@ -16,6 +17,8 @@ typedef struct Observer {
 void observer_prepare(Observer *observer); // adds the empty observations
 bool observer_count(Observer *observer, const Tensor *inputs, Error *err);
 const char *observer_poisoned(const Observer *observer); // an activation that was not finite in that run, or NULL
+// Counts a sample that the user never gave, if the model takes it and its activations stay finite.
+void observer_try(Observer *observer, const Tensor *inputs);
 void observer_close(Observer *observer);
 
 // Whether a tensor's peak is recorded. That of any other follows from its node's inputs.

@@ -23,6 +23,17 @@ void extremes_add(Extremes *extremes, float low, float high) {
     extremes->high[0] = MAX(extremes->high[0], high) + 0.0F;
 }
 
+void extremes_widen(Extremes *extremes, float low, float high) {
+    if (low < extremes->low[0] && isfinite(low)) {
+        extremes->low[1] += low - extremes->low[0];
+        extremes->low[0] = low;
+    }
+    if (high > extremes->high[0] && isfinite(high)) {
+        extremes->high[1] += high - extremes->high[0];
+        extremes->high[0] = high;
+    }
+}
+
 Statistics *statistics_new(Arena *arena) {
     Statistics *statistics = NEW(arena, Statistics);
     *statistics = (Statistics){.arena = arena, .by_name = {.arena = arena}};

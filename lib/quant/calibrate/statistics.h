@@ -19,6 +19,8 @@ typedef struct Extremes {
 } Extremes;
 
 void extremes_add(Extremes *extremes, float low, float high); // of one more sample
+// For a sample that was made from the others, and so says nothing of new ones: each pair moves, and keeps its gap.
+void extremes_widen(Extremes *extremes, float low, float high);
 
 // One tensor. The fields after `channels` leave padding tokens out, and are there only for an activation.
 typedef struct Observation {

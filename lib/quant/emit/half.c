@@ -50,6 +50,14 @@ static const char *layer_misfit(Quantizer *q, const Layer *layer, const Precisio
 
 static bool fuses(const Layer *layer) { return layer->traits & (TRAIT_POINTWISE | TRAIT_VIEW); }
 
+// ONNX Runtime's optimizer crashes on an FP16 Transpose that several float MatMuls read.
+static bool is_shared_transpose(const Layer *layer, const Precision *precisions) {
+    int products = 0;
+    LIST_EACH (reader, layer->outputs.items[0]->readers)
+        products += onnx_is((*reader)->node, "MatMul") && !is_rounded(*reader, precisions);
+    return onnx_is(layer->node, "Transpose") && products > 1;
+}
+
 // Whether a float tensor next to the layer has to be stored. What is not stored may as well stay FP32.
 static bool needs_storage(const Layer *layer, const Precision *precisions) {
     if (!fuses(layer)) return true;
@@ -89,7 +97,7 @@ bool *pick_half(Quantizer *q, const Precision *precisions, const char **why_not)
     for (int id = 0; id < layers.count; id++) {
         if (!is_candidate(q, layers.items[id], precisions)) continue;
         const char *why = layer_misfit(q, layers.items[id], precisions);
-        half[id] = !why;
+        half[id] = !why && !is_shared_transpose(layers.items[id], precisions);
         if (why_not) why_not[id] = why;
     }
     drop_idle_regions(q, precisions, half);

@@ -1,0 +1,102 @@
+// Takes the samples' sizes to be log-normal, and raises the loudest to the largest size to expect.
+#include "quant/calibrate/loudness.h"
+
+#include "measure/difference.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { FEWEST_TO_TELL = 4, MOST_COPIES = 8 };
+enum { ENOUGH_SAMPLES = 1000 }; // the largest of so many is as far out as is covered
+static const double covered_deviations = 3.1;
+static const double least_gain = 1.2, most_gain = 2.5; // over the middle sample; ranges cover the first anyway
+
+typedef struct Loudness {
+    const KeptSample *sample;
+    double level; // a logarithm
+} Loudness;
+
+typedef LIST(Loudness) Levels;
+
+bool needs_louder_samples(int64_t counted_samples) {
+    return counted_samples >= FEWEST_TO_TELL && counted_samples < ENOUGH_SAMPLES;
+}
+
+static int by_falling_level(const void *first, const void *second) {
+    const Loudness *a = first, *b = second;
+    return a->level != b->level ? (a->level < b->level) - (a->level > b->level)
+                                : (a->sample > b->sample) - (a->sample < b->sample);
+}
+
+static double size_of(const Tensor *tensor, bool by_peak) {
+    double peak = 0, squares = 0;
+    int64_t count = tensor_count(tensor);
+    for (int64_t i = 0; i < count; i++) {
+        double value = tensor_element(tensor, i);
+        peak = MAX(peak, fabs(value));
+        squares += value * value;
+    }
+    return by_peak ? peak : sqrt(squares / (double)MAX(count, 1));
+}
+
+static Levels levels_of(Arena *arena, const KeptSamples *samples, int input, bool by_peak) {
+    Levels levels = {0};
+    LIST_EACH (sample, *samples) {
+        double size = size_of(&sample->tensors[input], by_peak);
+        if (size > 0 && isfinite(size)) LIST_PUSH(arena, levels, (Loudness){sample, log(size)});
+    }
+    if (levels.count) qsort(levels.items, (size_t)levels.count, sizeof(Loudness), by_falling_level);
+    return levels;
+}
+
+static double median_of(const Levels *levels) {
+    return (levels->items[(levels->count - 1) / 2].level + levels->items[levels->count / 2].level) / 2;
+}
+
+// How far above the middle sample to go. Only the louder half says that: there may be a long tail of quiet ones.
+static double reach_of(const Levels *levels) {
+    if (levels->count < FEWEST_TO_TELL) return 0;
+    int louder = levels->count / 2;
+    double squares = 0, widening = 1 + 2.5 / levels->count; // as Student's t has over the normal, this far out
+    for (int i = 0; i < louder; i++) squares += pow(levels->items[i].level - median_of(levels), 2);
+    return covered_deviations * widening * sqrt(squares / louder);
+}
+
+static Tensor amplified(Arena *arena, Tensor tensor, double gain) {
+    void *data = arena_alloc(arena, tensor_bytes(&tensor));
+    double highest = dtype_info(tensor.type)->highest;
+    for (int64_t i = 0, count = tensor_count(&tensor); i < count; i++)
+        number_store(tensor.type, data, i,
+                     (Number){.real = fmax(-highest, fmin(gain * tensor_element(&tensor, i), highest))});
+    tensor.data = data;
+    return tensor;
+}
+
+// Each kind of sample is raised from its own middle: joined ones have no padding, so their sizes are not the others'.
+static void add_copies(Arena *arena, const Network *network, const Levels *levels, int input, double reach,
+                       KeptSamples *louder) {
+    double level = levels->count ? median_of(levels) + reach : 0;
+    for (int i = 0; i < MIN(MOST_COPIES, levels->count); i++) {
+        const Loudness *own = &levels->items[i];
+        if (own->level >= level) continue;
+        Tensor *tensors = arena_copy(arena, own->sample->tensors, sizeof(Tensor) * (size_t)network->inputs.count);
+        tensors[input] = amplified(arena, tensors[input], exp(level - own->level));
+        LIST_PUSH(arena, *louder, (KeptSample){.counted = true, .tensors = tensors});
+    }
+}
+
+KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSamples *samples,
+                           const KeptSamples *joined) {
+    KeptSamples louder = {0};
+    for (int input = 0; input < network->inputs.count; input++) {
+        const Wire *wire = map_get(&network->wires_by_name, network->inputs.items[input].name);
+        if (!wire_is_float(wire) || !wire->is_signal) continue;
+        Levels levels = levels_of(arena, samples, input, false), peaks = levels_of(arena, samples, input, true);
+        if (fmin(reach_of(&levels), reach_of(&peaks)) < log(least_gain)) continue;
+        double reach = fmin(reach_of(&levels), log(most_gain));
+        Levels long_ones = levels_of(arena, joined, input, false);
+        add_copies(arena, network, &levels, input, reach, &louder);
+        add_copies(arena, network, &long_ones, input, reach, &louder);
+    }
+    return louder;
+}

@@ -1,0 +1,10 @@
+// Some inputs, such as sound, have no limit, and are louder in some samples than in others. A few samples seldom
+// include the loudest that the model will meet, so calibration also counts louder copies of its loudest.
+#pragma once
+#include "quant/calibrate/kept.h"
+#include "quant/network/network.h"
+
+bool needs_louder_samples(int64_t counted_samples);
+// Of the samples and of those that were joined from them, in the arena. None where the samples' peaks reach a common
+// limit, as pictures' do.
+KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSamples *samples, const KeptSamples *joined);
