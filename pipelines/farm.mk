@@ -3,7 +3,7 @@
 
 # Names this common may be in the environment for other reasons, so only a makefile or the command line sets them.
 stages := SPLIT CALIB QDQ BUILD DIFF BENCH
-$(foreach name,$(stages) DATA IMAGE MODEL TARGET PRECISION,\
+$(foreach name,$(stages) DATA IMAGE MODEL TARGET PRECISION METRIC MAX_LOSS OUTPUTS,\
   $(if $(filter environment,$(origin $(name))),$(eval undefine $(name))))
 
 PRECISIONS ?= int8
@@ -19,9 +19,9 @@ SRUN_GPU   ?= srun --gpus=1
 # The stages. Each reads a manifest and writes one, and may use $(OUTPUT), $(MODEL), $(PRECISION) and $(TARGET).
 SPLIT ?= onnx-split --out-dir $(dir $(OUTPUT))
 CALIB ?= onnx-calib -o $(OUTPUT).stats
-QDQ   ?= onnx-qdq $(addprefix --,$(subst +, ,$(PRECISION))) -o $(OUTPUT).onnx
+QDQ   ?= onnx-qdq $(addprefix --,$(subst +, ,$(PRECISION))) $(criteria) -o $(OUTPUT).onnx
 BUILD ?= plan-build $(addprefix --target ,$(filter-out native,$(TARGET))) $(if $(filter no,$(TUNE)),--no-tune) -o $(OUTPUT).plan
-DIFF  ?= plan-diff
+DIFF  ?= plan-diff $(criteria)
 BENCH ?= plan-bench --profile
 
 MAKEFLAGS += --no-builtin-rules
@@ -30,6 +30,8 @@ farm_home := $(dir $(lastword $(MAKEFILE_LIST)))
 quote      = '$(subst ','\'',$1)'
 setting    = $(or $($1.$(MODEL)),$($1))
 settings   = $(foreach name,$1,$(name)=$(call quote,$(call setting,$(name))))
+option     = $(if $(strip $(call setting,$2)),--$1=$(call quote,$(strip $(call setting,$2))))
+criteria   = $(call option,metric,METRIC) $(call option,max-loss,MAX_LOSS) $(call option,outputs,OUTPUTS)
 farm       = $(call settings,FARM LAUNCHER SRUN_CPU SRUN_GPU CPU_HOSTS GPU_HOSTS GPUS) bash $(farm_home)farm/main.sh
 
 # Make sees each model only by an id of harmless characters, never by its path.
@@ -44,7 +46,7 @@ endif
 
 shape_keys    := MIN_SHAPES OPT_SHAPES MAX_SHAPES
 record_keys   := DATA SCORE_DATA IMAGE PRECISION TARGET $(shape_keys)
-for_one_model := PRECISIONS TARGETS DATA SCORE_DATA IMAGE $(shape_keys) $(stages) $(stages:=_FLAGS)
+for_one_model := PRECISIONS TARGETS DATA SCORE_DATA IMAGE METRIC MAX_LOSS OUTPUTS $(shape_keys) $(stages) $(stages:=_FLAGS)
 strays        := $(filter-out $(foreach id,$(farm_ids),$(for_one_model:=.$(id))),$(filter $(for_one_model:=.%),$(.VARIABLES)))
 ifneq ($(strays),)
 $(error $(strays) names no model; the models are: $(farm_ids))

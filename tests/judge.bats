@@ -46,6 +46,7 @@ check() {
     for case in true_at_padding:mask three_levels:attention_mask unnamed_causal:input_1 infinite_mask:bias; do
         check "${case%:*}"
         contains "$said" "the input \"${case#*:}\" marks" "as padding"
+        [[ $case == true_at_padding:* ]] || holds '.quant.raised == 0' run.json
     done
 }
 
@@ -88,8 +89,10 @@ check() {
 }
 
 @test "onnx-qdq gives the shares that plan-build gives" {
-    judged "$CASES/true_at_padding" samples fresh
-    holds '.quant.share == .build.share and (.quant.share | length) > 1' run.json
+    judged "$CASES/unnamed_causal" samples fresh
+    holds '.quant.share == .build.share and .quant.attention == .build.attention' run.json
+    holds '.quant.attention - 1 / 9 | fabs < 1e-5' run.json # for each token, 2 x 12 x 32 beside 6 x 32 x 32
+    contains "$said" "(11.1% of all) ->" "(11.1% of all), "
 }
 
 @test "an infinity that reaches a product is an error that names the sample" {
@@ -101,4 +104,8 @@ check() {
 @test "a low share comes with its cause and what to try" {
     judged "$CASES/filled_logits" samples fresh --max-error 0.005
     contains "$said" "under half of the work" '"y" has an error' '"fragile" adds the most' "try: --outputs"
+}
+
+@test "random graphs are within the budget in ONNX Runtime, on fresh inputs" {
+    PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/random_graphs.py" --count 20
 }

@@ -6,9 +6,7 @@
 
 static DiffSettings settings = {.criteria.max_loss = -1, .max_error = INFINITY, .layer_samples = 8, .shown = 10};
 
-static bool check(Error *err) {
-    return run_settings_check(&settings.run, err) && criteria_check(&settings.criteria, err);
-}
+static bool check(Error *err) { return run_settings_check(&settings.run, err); }
 static bool compare(Job *job, Error *err) { return job_diff(job, &settings, err); }
 
 static const Option options[] = {

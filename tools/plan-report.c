@@ -67,7 +67,8 @@ static const Option options[] = {
     PATH_OPTION("against", &settings.against, "FILE", "an earlier run's manifests: exit 1 on a regression",
                 .aliases = "baseline"),
     REAL_OPTION("max-slowdown", &settings.slower, "PERCENT", "how much longer a median may be (default: 10)"),
-    REAL_OPTION("max-error-growth", &settings.worse, "PERCENT", "how much larger an error may be (default: 10)"),
+    REAL_OPTION("max-error-growth", &settings.worse, "PERCENT",
+                "how much larger an error or a loss may be (default: 10)"),
     {0}};
 
 static const Example examples[] = {

@@ -88,16 +88,15 @@ static void report(const Build *build) {
     }
     ProgramCost cost = program_cost(program, program_sizes(job->arena, program, NULL));
     double seconds = round((seconds_now() - build->start) * 1e3) / 1e3;
-    json_t *shares = json_object();
+    json_t *figures =
+        json_pack("{sssfsis{sIsI}}", "target", targets.chars, "seconds", seconds, "kernels", program->kernels.count,
+                  "memory", "weights", (json_int_t)cost.weight_bytes, "activations", (json_int_t)cost.activation_bytes);
     job_say(job, "built for %s in %.2f s: %d kernel%s%s, %s of weights, %s of activations", targets.chars, seconds,
-            program->kernels.count, plural(program->kernels.count), describe_shares(job->arena, &cost, shares),
+            program->kernels.count, plural(program->kernels.count), describe_shares(job->arena, &cost, figures),
             bytes_text(job->arena, (int64_t)cost.weight_bytes), bytes_text(job->arena, (int64_t)cost.activation_bytes));
     job_say_states(job, program);
     record_set_text(job->record, "plan", build->plan->path);
-    json_object_set_new(job->record, "build",
-                        json_pack("{sssfsisos{sIsI}}", "target", targets.chars, "seconds", seconds, "kernels",
-                                  program->kernels.count, "share", shares, "memory", "weights",
-                                  (json_int_t)cost.weight_bytes, "activations", (json_int_t)cost.activation_bytes));
+    json_object_set_new(job->record, "build", figures);
 }
 
 // A Q/DQ model keeps the names of its source's tensors, so the source's statistics serve it too.

@@ -123,6 +123,7 @@ static bool read_criteria(Diff *diff, Error *err) {
     criteria->outputs = job_setting(job, "judged", criteria->outputs);
     const char *metric = record_text(json_object_get(job->record, "quant"), "metric");
     if (!criteria->metric && metric_named(metric) != METRIC_COMMAND) criteria->metric = metric;
+    if (!criteria_check(criteria, err)) return error_misused(err);
     if (criteria->max_loss < 0) criteria->max_loss = INFINITY;
     return padding_parse(job_setting(job, "padding", diff->settings->padding), &criteria->keeps_padding, err) ||
            error_misused(err);
@@ -155,7 +156,7 @@ static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
     if (!diff->outputs.judge) return error_context(err, "%s", diff->against);
     if (!diff_outputs(job->arena, &diff->outputs, samples, &diff->loaded.inputs, err)) return false;
     Ruling ruling = verdict_ruling(diff->outputs.verdict);
-    if (!verdict_add_loss(diff->outputs.verdict, &ruling, err)) return false;
+    if (!verdict_rule_on_loss(diff->outputs.verdict, &ruling, err)) return false;
     report_outputs(diff, &ruling);
     runner_close(&diff->outputs.judge->runner);
     if (!compare_layers(diff, err)) return false;
@@ -163,6 +164,7 @@ static bool compare(Diff *diff, const SampleOptions *samples, Error *err) {
     double error = ruling.error.value;
     if (!isfinite(error))
         return error_set(err, "an output holds NaN or infinity, or has another shape than the float model's");
+    if (isnan(ruling.loss) && isfinite(diff->criteria.max_loss)) return refuse_empty_loss(diff->criteria.metric, err);
     if (ruling.loss > diff->criteria.max_loss)
         return error_set(err, "the loss, %.3g, is over --max-loss %g", ruling.loss, diff->criteria.max_loss);
     return error <= diff->settings->max_error ||

@@ -11,19 +11,32 @@ bool criteria_check(const Criteria *criteria, Error *err) {
     return error_hint(err, "--metric " METRIC_NAMES "|COMMAND, or --max-error");
 }
 
-const char *describe_shares(Arena *arena, const ProgramCost *cost, json_t *shares) {
+static json_t *json_share(double fraction) { return json_real(round(fraction * 1e6) / 1e6); }
+
+const char *describe_shares(Arena *arena, const ProgramCost *cost, json_t *report) {
     Text text = {.arena = arena};
+    json_t *shares = json_object();
+    json_object_set_new(report, "share", shares);
     text_printf(&text, "%s", "");
     for (int i = 0; i < cost->share_count; i++) {
-        json_object_set_new(shares, cost->shares[i].precision, json_real(round(cost->shares[i].fraction * 1e6) / 1e6));
+        json_object_set_new(shares, cost->shares[i].precision, json_share(cost->shares[i].fraction));
         text_printf(&text, ", %.1f%% %s", 100 * cost->shares[i].fraction, cost->shares[i].precision);
     }
+    if (!cost->attention_precision) return text.chars;
+    json_object_set_new(report, "attention", json_share(cost->attention));
+    text_printf(&text, ", besides attention in %s (%.1f%% of all)", cost->attention_precision, 100 * cost->attention);
     return text.chars;
 }
 
 const char *estimate_text(Arena *arena, Estimate estimate) {
     return estimate.uncertainty > 0 ? arena_printf(arena, "%.3g +- %.2g", estimate.value, estimate.uncertainty)
                                     : arena_printf(arena, "%.3g", estimate.value);
+}
+
+bool refuse_empty_loss(const char *metric, Error *err) {
+    error_set(err, "--metric %s has nothing to count: the float model gives no %s on these samples", metric,
+              metric_named(metric) == METRIC_BOXES ? "confident box" : "row");
+    return error_hint(err, "samples like the real inputs, and prepared as those are");
 }
 
 void report_loss(Job *job, json_t *report, const char *metric, double loss, double max_loss, int64_t samples) {

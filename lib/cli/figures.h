@@ -14,8 +14,10 @@
 
 bool criteria_check(const Criteria *criteria, Error *err);
 
-// Fills in `shares`, and returns them as text, each led by a comma.
-const char *describe_shares(Arena *arena, const ProgramCost *cost, json_t *shares);
+// Sets the shares' keys in `report`, and returns them as text, each led by a comma.
+const char *describe_shares(Arena *arena, const ProgramCost *cost, json_t *report);
 const char *estimate_text(Arena *arena, Estimate estimate); // such as "0.041 +- 0.003"
+// Fails, for a loss that had nothing to count.
+bool refuse_empty_loss(const char *metric, Error *err);
 // Says the loss, and sets its keys in `report`.
 void report_loss(Job *job, json_t *report, const char *metric, double loss, double max_loss, int64_t samples);

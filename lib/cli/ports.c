@@ -69,25 +69,23 @@ static void say_shapes(Job *job, const Shapes *shapes) {
             shapes->count > MOST_NAMED ? ",.." : "");
 }
 
-static void take_sample_shapes(Job *job, const OnnxModel *model, PortRequest *request) {
-    ShapeRanges *ranges = &request->ranges;
-    if (ranges->min.count || ranges->opt.count || ranges->max.count || request->wishes.states.count ||
+bool job_take_sample_shapes(Job *job, const OnnxModel *model, ShapeRanges *ranges) {
+    if (ranges->min.count || ranges->opt.count || ranges->max.count ||
         !path_can_be_read_again(record_text(job->record, "data")))
-        return;
+        return false;
     Graph *g = lower_model(model, NULL, &(Error){0});
-    if (!g) return;
+    if (!g) return false;
     Shapes shapes = sample_shapes(job, g);
     InputSpecs inputs = graph_input_specs(g);
-    if (shapes.count && shape_ranges_apply(&(ShapeRanges){.opt = shapes}, &inputs, &(Error){0})) {
-        ranges->opt = shapes;
-        say_shapes(job, &shapes);
-    }
+    if (shapes.count && shape_ranges_apply(&(ShapeRanges){.opt = shapes}, &inputs, &(Error){0})) ranges->opt = shapes;
     graph_free(g);
+    return ranges->opt.count;
 }
 
 Graph *job_lower(Job *job, const OnnxModel *model, PortRequest request, Error *err) {
     PortRequest settled;
-    take_sample_shapes(job, model, &request);
+    if (!request.wishes.states.count && job_take_sample_shapes(job, model, &request.ranges))
+        say_shapes(job, &request.ranges.opt);
     Graph *g = lower_as_requested(job->arena, model, &request, &settled, err);
     json_object_del(job->record, "ports");
     if (g && settled.inputs)

@@ -3,6 +3,8 @@
 #include "builder/ports.h"
 #include "cli/tool.h"
 
+// Where there are no shapes, takes those of the record's samples as the sizes to tune for. Returns whether it did.
+bool job_take_sample_shapes(Job *job, const OnnxModel *model, ShapeRanges *ranges);
 // Lowers the model for plan-build. Where the request has no shapes, kernels are tuned for the sizes of the record's
 // samples. What was changed of the ports goes in the record.
 Graph *job_lower(Job *job, const OnnxModel *model, PortRequest request, Error *err);

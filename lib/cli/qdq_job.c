@@ -2,6 +2,7 @@
 #include "cli/qdq_job.h"
 
 #include "base/words.h"
+#include "cli/ports.h"
 #include "measure/metric.h"
 #include "onnx/edit.h"
 
@@ -55,14 +56,14 @@ static bool write_recipe(const json_t *recipe, Output *output, Error *err) {
     return output_write(output, "\n", 1, err);
 }
 
-static void set_keys(Job *job, const Quantized *result, json_t *share, const Output *model, const Output *recipe) {
+static void set_keys(Job *job, const Quantized *result, const Output *model, const Output *recipe) {
     bool checked = result->checked_samples > 0;
     json_t *quant =
-        json_pack("{so so so so so si si so}", "recipe", json_text(recipe->path), "error",
+        json_pack("{so so so so so si si}", "recipe", json_text(recipe->path), "error",
                   json_figure(checked ? result->error.value : NAN), "uncertainty",
                   json_figure(checked ? result->error.uncertainty : NAN), "output_error",
                   json_figure(checked ? result->output_error : NAN), "max_error", json_figure(result->max_error),
-                  "checked_samples", result->checked_samples, "raised", result->raised, "share", share);
+                  "checked_samples", result->checked_samples, "raised", result->raised);
     if (result->padding_error > 0) json_object_set_new(quant, "padding_error", json_figure(result->padding_error));
     if (result->checked_length) json_object_set_new(quant, "checked_length", json_integer(result->checked_length));
     record_set_text(job->record, "source", job->input);
@@ -115,9 +116,8 @@ static void explain_low_share(Job *job, const QuantOptions *options, const Quant
 
 static void summarize(Job *job, const QuantOptions *options, const Quantized *result, const char *device,
                       const Output *model, const Output *recipe) {
-    json_t *share = json_object();
-    const char *shares = describe_shares(job->arena, &result->cost, share);
-    set_keys(job, result, share, model, recipe);
+    set_keys(job, result, model, recipe);
+    const char *shares = describe_shares(job->arena, &result->cost, json_object_get(job->record, "quant"));
     job_say(job, "multiply-adds: %s -> %s", *shares ? shares + strlen(", ") : "none", model->path);
     if (result->checked_samples)
         say_error(job, result, device);
@@ -134,6 +134,7 @@ static bool check_budget(const QuantOptions *options, const Quantized *result, E
         error_set(err, "--metric needs samples, and these statistics have none beside them");
         return error_hint(err, "--data PATH");
     }
+    if (options->criteria.metric && isnan(result->loss)) return refuse_empty_loss(options->criteria.metric, err);
     if (!result->checked_samples || quantized_is_within_budget(result)) return true;
     if (result->loss > result->max_loss) {
         error_set(err, "the loss is %.3g, over the budget of %g, with every layer raised that may be", result->loss,
@@ -153,6 +154,7 @@ static bool quantize_into(Job *job, const QdqSettings *settings, JobModel *model
     options.device = &model->device;
     options.criteria.outputs = job_setting(job, "judged", options.criteria.outputs) ?: model->other_outputs;
     options.shapes = model->shapes;
+    job_take_sample_shapes(job, model->source, &options.shapes);
     options.criteria.keeps_padding = model->keeps_padding;
     options.progress = job->progress;
     options.scratch_folder = path_folder(job->arena, output->path);

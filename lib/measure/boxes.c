@@ -33,6 +33,8 @@ typedef struct Layout {
     int64_t background; // a class, or -1
 } Layout;
 
+typedef LIST(Layout) Layouts;
+
 typedef struct Detection {
     double left, top, right, bottom, score;
     int64_t class, image;
@@ -116,6 +118,8 @@ static Table table_of(const Compared *output, bool is_transposed) {
                    is_transposed};
 }
 
+static bool may_be_labels(const TableColumns *field) { return field->count == 1 && share_of(field, is_whole) == 1; }
+
 // Boxes in an output of their own. The others that have a row for each are its scores and its labels.
 static bool find_separate(const Compared *outputs, int count, const Compared *boxes, Layout *layout) {
     const Tensor *shape = boxes->expected;
@@ -129,8 +133,14 @@ static bool find_separate(const Compared *outputs, int count, const Compared *bo
             continue;
         int64_t width = is_column ? 1 : tensor->dims[tensor->rank - 1];
         TableColumns field = {{other, layout->boxes.table.images, width, false}, 0, width};
-        bool are_labels = other->is_label || !dtype_is_float(tensor->type) ||
-                          (width == 1 && layout->scores.count && share_of(&field, is_whole) == 1);
+        if (dtype_is_float(tensor->type) && !layout->labels.count && layout->scores.count &&
+            may_be_labels(&layout->scores) && !may_be_labels(&field)) {
+            layout->labels = layout->scores;
+            layout->scores = field;
+            continue;
+        }
+        bool are_labels =
+            other->is_label || !dtype_is_float(tensor->type) || (layout->scores.count && may_be_labels(&field));
         TableColumns *kind = are_labels ? &layout->labels : &layout->scores;
         if (!kind->count) *kind = field;
     }
@@ -171,16 +181,27 @@ static int64_t grid_cell(const Layout *layout, int64_t row, double *x, double *y
     return 0;
 }
 
-static void read_conventions(Layout *layout, const Tensor *inputs, int input_count) {
-    const TableColumns *scores = &layout->scores;
-    layout->has_corners = share_of(&layout->boxes, has_corners) >= most_rows;
-    bool needs_decoding = !layout->has_corners && share_of(&layout->boxes, has_size) < 1;
-    for (const Tensor *input = inputs; needs_decoding && !layout->width && input < inputs + input_count; input++) {
+// Whether the rows are the cells of whole grids over one of the inputs.
+static bool find_grids(Layout *layout, const Tensor *inputs, int input_count) {
+    int64_t rows = all_rows(&layout->boxes, false) / layout->boxes.table.images;
+    for (const Tensor *input = inputs; input < inputs + input_count; input++) {
         if (input->rank != 4) continue;
         int first = input->dims[3] < input->dims[1] ? 1 : 2;
         layout->height = input->dims[first];
         layout->width = input->dims[first + 1];
+        double x, y;
+        if (grid_cell(layout, rows - 1, &x, &y) != grid_cell(layout, rows, &x, &y)) return true;
     }
+    layout->height = layout->width = 0;
+    return false;
+}
+
+// Returns whether the values bear the layout out.
+static bool read_conventions(Layout *layout, const Tensor *inputs, int input_count) {
+    const TableColumns *scores = &layout->scores;
+    layout->has_corners = share_of(&layout->boxes, has_corners) >= most_rows;
+    double sized = layout->has_corners ? 1 : share_of(&layout->boxes, has_size);
+    if (sized < 1 && !find_grids(layout, inputs, input_count) && sized < most_rows) return false;
     if (share_of(scores, is_within_unit) < most_rows)
         layout->squash = scores->count == 1 || share_of(scores, is_negative) > 0.5 ? SQUASH_SIGMOID : SQUASH_SOFTMAX;
     bool has_background = scores->count > 1 && !layout->objectness.count &&
@@ -188,6 +209,7 @@ static void read_conventions(Layout *layout, const Tensor *inputs, int input_cou
     layout->background = !has_background                                                    ? -1
                          : share_of(scores, first_is_best) > share_of(scores, last_is_best) ? 0
                                                                                             : scores->count - 1;
+    return true;
 }
 
 static double squashed(const Layout *layout, const TableColumns *field, bool got, int64_t row, int64_t column) {
@@ -241,12 +263,13 @@ static int by_falling_score(const void *first, const void *second) {
     return (a->score < b->score) - (a->score > b->score);
 }
 
-static Boxes present_boxes(Arena *arena, const Layout *layout, bool got) {
+static Boxes present_boxes(Arena *arena, const Layouts *layouts, bool got) {
     Boxes boxes = {0};
-    for (int64_t row = 0, rows = all_rows(&layout->boxes, got); row < rows; row++) {
-        Detection box = read_box(layout, got, row);
-        if (box.score >= present) LIST_PUSH(arena, boxes, box);
-    }
+    LIST_EACH (layout, *layouts)
+        for (int64_t row = 0, rows = all_rows(&layout->boxes, got); row < rows; row++) {
+            Detection box = read_box(layout, got, row);
+            if (box.score >= present) LIST_PUSH(arena, boxes, box);
+        }
     if (boxes.count) qsort(boxes.items, (size_t)boxes.count, sizeof(Detection), by_falling_score);
     return boxes;
 }
@@ -271,21 +294,29 @@ static bool has_rows_alike(const Layout *layout) {
     return true;
 }
 
-bool boxes_compare(const Compared *outputs, int count, const Tensor *inputs, int input_count, Ratio *loss, Error *err) {
-    Layout layout;
-    bool found = false;
-    for (int i = 0; i < count && !found; i++) found = find_separate(outputs, count, &outputs[i], &layout);
-    for (int i = 0; i < count && !found; i++) found = find_joined(&outputs[i], &layout);
-    if (!found || !has_rows_alike(&layout)) {
-        error_set(err, "--metric boxes: no output holds boxes with their scores");
-        return error_hint(err, "--metric COMMAND, with a script that reads this model's outputs");
+// A head may come in several outputs of one width, one for each level.
+static Layouts find_layouts(Arena *arena, const Compared *outputs, int count, const Tensor *inputs, int input_count) {
+    Layouts layouts = {0};
+    for (int i = 0; i < 2 * count && (i != count || !layouts.count); i++) {
+        Layout layout;
+        bool found =
+            i < count ? find_separate(outputs, count, &outputs[i], &layout) : find_joined(&outputs[i - count], &layout);
+        if (found && (!layouts.count || layout.scores.count == layouts.items->scores.count) &&
+            has_rows_alike(&layout) && read_conventions(&layout, inputs, input_count))
+            LIST_PUSH(arena, layouts, layout);
     }
-    read_conventions(&layout, inputs, input_count);
+    return layouts;
+}
+
+bool boxes_compare(const Compared *outputs, int count, const Tensor *inputs, int input_count, Ratio *loss, Error *err) {
     Arena arena = {0};
-    Boxes expected = present_boxes(&arena, &layout, false), got = present_boxes(&arena, &layout, true);
+    Layouts layouts = find_layouts(&arena, outputs, count, inputs, input_count);
+    Boxes expected = present_boxes(&arena, &layouts, false), got = present_boxes(&arena, &layouts, true);
     int wanted, given, lost = count_missing(&arena, &expected, &got, &wanted);
     int invented = count_missing(&arena, &got, &expected, &given);
     ratio_add(loss, MAX(lost, invented), MAX(wanted, invented));
     arena_free(&arena);
-    return true;
+    if (layouts.count) return true;
+    error_set(err, "--metric boxes: no output holds boxes with their scores");
+    return error_hint(err, "--metric COMMAND, with a script that reads this model's outputs");
 }

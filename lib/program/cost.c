@@ -110,15 +110,20 @@ static void count_memory(ProgramCost *total, const Program *program, const int64
 
 ProgramCost program_cost(const Program *program, const int64_t *sizes) {
     ProgramCost total = {0};
-    double products = 0;
+    double products = 0, largest_attention = 0;
     LIST_EACH (kernel, program->kernels) {
         KernelCost cost = kernel_cost(program, kernel, sizes);
         total.multiply_adds += cost.multiply_adds;
+        if (kernel->op == OP_ATTENTION && cost.multiply_adds > largest_attention) {
+            largest_attention = cost.multiply_adds;
+            total.attention_precision = cost.precision;
+        }
         if (!op_is_product(kernel->op) || cost.multiply_adds <= 0) continue;
         products += cost.multiply_adds;
         add_share(&total, cost);
     }
     for (int i = 0; i < total.share_count; i++) total.shares[i].fraction /= products;
+    if (largest_attention > 0) total.attention = 1 - products / total.multiply_adds;
     count_memory(&total, program, sizes);
     return total;
 }

@@ -26,7 +26,9 @@ typedef struct ProgramCost {
     struct {
         const char *precision;
         double fraction;
-    } shares[MAX_PRECISIONS]; // of the multiply-adds of products and convolutions, largest first
+    } shares[MAX_PRECISIONS];        // of the multiply-adds of products and convolutions, largest first
+    double attention;                // its fraction of all multiply-adds, which the shares leave out
+    const char *attention_precision; // of its largest kernel
     size_t weight_bytes;
     size_t activation_bytes; // scratch as planned, and kept buffers
     size_t port_bytes;       // inputs and outputs

@@ -14,6 +14,8 @@ typedef struct Row {
     const char *model, *precision, *target, *device, *shapes;
     const char *failure;
     double median_ms, p99_ms, throughput, error;
+    const char *metric;
+    double loss;                // by that metric
     double narrow_share;        // of the multiply-adds, those in 8 bits or fewer
     double speedup;             // over the model's widest float plan on the same device, at the same shapes
     LayerFigures times, errors; // as plan-bench and plan-diff list them

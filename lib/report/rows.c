@@ -7,6 +7,7 @@
 #include <string.h>
 
 static const double ERROR_NOISE = 1e-5; // float plans' errors differ by this much for no reason
+static const double LOSS_NOISE = 1e-3;  // a near tie that falls the other way
 
 typedef LIST(Row *) RowGroup;
 
@@ -60,6 +61,7 @@ static Row read_row(Arena *arena, const json_t *record) {
     const json_t *bench = json_object_get(record, "bench"), *build = json_object_get(record, "build");
     const json_t *quant = json_object_get(record, "quant"), *diff = json_object_get(record, "diff");
     const json_t *error = json_object_get(record, "error");
+    const json_t *scored = json_object_get(diff, "metric") ? diff : quant;
     Row row = {.model = text_of(record, "name"),
                .precision = text_of(record, "precision"),
                .target = *text_of(record, "target") ? text_of(record, "target") : text_of(build, "target"),
@@ -70,6 +72,8 @@ static Row read_row(Arena *arena, const json_t *record) {
                .p99_ms = figure_of(bench, "p99_ms"),
                .throughput = figure_of(bench, "throughput"),
                .error = figure_of(diff ? diff : quant, "error"),
+               .metric = text_of(scored, "metric"),
+               .loss = figure_of(scored, "loss"),
                .speedup = NAN,
                .times = layers_of(arena, json_object_get(bench, "layers"), "ms"),
                .errors = layers_of(arena, json_object_get(diff, "layers"), "error")};
@@ -144,6 +148,10 @@ static void compare(Arena *arena, const char *name, const Row *now, const Row *b
         LIST_PUSH(arena, *found,
                   arena_printf(arena, "%s: the error grew from %s to %s", name, figure_text(arena, before->error),
                                figure_text(arena, now->error)));
+    if (!strcmp(now->metric, before->metric) && now->loss > before->loss * (1 + allowed.error) + LOSS_NOISE)
+        LIST_PUSH(arena, *found,
+                  arena_printf(arena, "%s: the loss by %s grew from %s to %s", name, now->metric,
+                               figure_text(arena, before->loss), figure_text(arena, now->loss)));
     if (isnan(now->error) > isnan(before->error) || isnan(now->median_ms) > isnan(before->median_ms))
         LIST_PUSH(arena, *found, arena_printf(arena, "%s: its time or its error is no longer a number", name));
 }

@@ -19,8 +19,8 @@ import subjects
 from scipy.stats import gmean
 from subjects import PLAIN_INT4, SUBJECTS
 
-MOST_CALIBRATED, TEXT_BATCH = 256, 16
-MOST_LOGIT_ERROR, MOST_MEAN_RATIO = 0.1, 0.4
+MOST_CALIBRATED, TEXT_BATCH, MOST_LONG = 256, 16, 16
+MOST_LOGIT_ERROR, MOST_MEAN_RATIO, MOST_SHARE_BEHIND = 0.1, 0.4, 0.05
 
 
 def say(*words):
@@ -36,6 +36,18 @@ def save_batches(folder, batches):
 def text_batches(subject, samples):
     tokenize, texts = subjects.tokenizer(subject), [text for sample in samples for text in sample]
     return [tokenize(texts[first : first + TEXT_BATCH]) for first in range(0, len(texts), TEXT_BATCH)]
+
+
+def joined_batches(subject, samples, length, most):
+    """One text of the sentences, cut into pieces of this many tokens."""
+    tokenize, words = subjects.tokenizer(subject), " ".join(text for sample in samples for text in sample).split()
+    pieces = [tokenize([" ".join(words[first : first + length])]) for first in range(0, len(words) - length, length)]
+    return [{name: cut_to(array, length) for name, array in piece.items()} for piece in pieces[:most]]
+
+
+def cut_to(array, length):
+    """Keeps the last token, which may mark the end."""
+    return np.concatenate([array[:, : length - 1], array[:, -1:]], 1)
 
 
 def with_head(subject, source, path):
@@ -57,13 +69,21 @@ def prepare(subject, folder):
     scored = [i for i in range(len(samples)) if i % 5]
     model, is_text = folder / "model.onnx", isinstance(samples[0], tuple)
     if not subject.hub_class:
-        model.write_bytes((subjects.SHARED / "models" / subject.source).read_bytes())
-    if is_text:
+        onnx.save(subject.edit(onnx.load(subjects.SHARED / "models" / subject.source)), model)
+    if subject.lengths:
+        short, long = ([samples[i] for i in part] for part in (fifths if subject.lengths[0] else calibrated, scored))
+        parts = [
+            joined_batches(subject, short, subject.lengths[0], MOST_CALIBRATED)
+            if subject.lengths[0]
+            else text_batches(subject, short),
+            joined_batches(subject, long, subject.lengths[1], MOST_LONG),
+        ]
+    elif is_text:
         scored.sort(key=lambda i: max(map(len, samples[i])))  # so that little is padding
         parts = [text_batches(subject, [samples[i] for i in part]) for part in (calibrated, scored)]
     else:
         name = "pixel_values" if subject.hub_class else onnx.load(model).graph.input[0].name
-        parts = [[{name: samples[i][None]} for i in part] for part in (calibrated, scored)]
+        parts = [[{name: samples[i][None]} | subject.other_inputs for i in part] for part in (calibrated, scored)]
     if subject.hub_class:
         subjects.export(subject, parts[0][0], model)
     save_batches(folder / "calibration", parts[0])
@@ -75,7 +95,8 @@ def prepare(subject, folder):
 def score(subject, folder, outputs):
     kept = dict(np.load(folder / "float.npz"))
     labels, expected = kept.pop("labels"), list(kept.values())
-    return {"score": subject.measure(expected, outputs, labels), "error": subjects.output_error(expected, outputs)}
+    error = np.nan if subject.has_lists else subjects.output_error(expected, outputs)
+    return {"score": subject.measure(expected, outputs, labels), "error": error}
 
 
 def tool(*words, record):
@@ -92,9 +113,9 @@ def score_ours(subject, folder, calibrated, variant, known):
     scored = {"model": str(with_head(subject, record["model"], folder / "scored.onnx"))}
     scored = tool("plan-build", "-o", folder / "scored.plan", record=scored)
     scored = tool("plan-run", "--data", folder / "test", "-o", folder / "outputs.npz", record=scored)
-    share = record["quant"]["share"]
+    share = sum(record["quant"]["share"].get(precision, 0) for precision in ("int4", "int8", "fp8"))
     result = score(subject, folder, list(np.load(scored["outputs"]).values()))
-    known[digest] = result | {"share": sum(share.get(precision, 0) for precision in ("int4", "int8", "fp8"))}
+    known[digest] = result | {"share": share * (1 - record["quant"].get("attention", 0))}
     return known[digest]
 
 
@@ -127,8 +148,11 @@ def misses(subject, variant, results, theirs):
         yield "worse than ONNX Runtime"
 
 
-def score_subject(subject, folder, with_peer):
-    """Prints its rows. Returns what it misses, and its error over the peer's if it is one of the small models."""
+def score_subject(subject, folder, with_peer, shares):
+    """Prints its rows. Returns what it misses, and its error over the peer's if it is one of the small models.
+
+    `shares` collects the subjects' default shares.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "float.npz").exists():
         prepare(subject, folder)
@@ -136,12 +160,16 @@ def score_subject(subject, folder, with_peer):
     record = tool("onnx-calib", "--data", folder / "calibration", "-o", folder / "model.calib", record=record)
     known = {}
     results = {variant: score_ours(subject, folder, record, variant, known) for variant in subject.variants}
-    theirs = score_peer(subject, folder) if with_peer and "--int4" not in results else None
+    has_peer = "--int4" not in results and not subject.lengths and subject.unit != "% boxes lost"
+    theirs = score_peer(subject, folder) if with_peer and has_peer else None
     beside = f"{theirs['score']:.3g} ({theirs['method']})" if theirs else ""
     for variant, result in results.items():
         cells = [f"`{variant}`", subject.unit, f"{result['score']:.4g}", f"{result['error']:.3f}"]
         print("|", " | ".join([subject.name, *cells, f"{result['share']:.1%}", beside]), "|", flush=True)
     missed = [f"{subject.name} {v}: {miss}" for v in results for miss in misses(subject, v, results, theirs)]
+    shares[subject.name] = results.get("--int8", {}).get("share")
+    if subject.keeps_up_with in shares and shares[subject.name] < shares[subject.keeps_up_with] - MOST_SHARE_BEHIND:
+        missed.append(f"{subject.name}: the share is over {MOST_SHARE_BEHIND:.0%} behind {subject.keeps_up_with}'s")
     is_compared = theirs and not subject.hub_class
     return missed, [result["score"] / theirs["score"] for result in results.values() if is_compared]
 
@@ -156,9 +184,9 @@ def main():
     os.environ["PATH"] = f"{options.tools.resolve()}:{os.environ['PATH']}"
     named = {subject.name: subject for subject in SUBJECTS}
     print("| model | options | measure | Quench | output error | quantized | ONNX Runtime |\n" + "| --- " * 7 + "|")
-    missed, ratios = [], []
+    missed, ratios, shares = [], [], {}
     for name in options.models or named:
-        more_missed, more_ratios = score_subject(named[name], options.work / name, not options.no_peer)
+        more_missed, more_ratios = score_subject(named[name], options.work / name, not options.no_peer, shares)
         missed += more_missed
         ratios += more_ratios
     if ratios:

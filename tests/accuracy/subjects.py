@@ -4,9 +4,10 @@ import csv
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import detectors
 import numpy as np
 from PIL import Image
 from scipy.stats import spearmanr
@@ -59,6 +60,12 @@ class Subject:
     variants: dict[str, float]  # onnx-qdq's options, and the least share of 8-bit multiply-adds with them
     hub_class: str = ""
     head: str = ""
+    lengths: tuple[int, int] | None = None  # texts are joined: to calibrate, unless that is 0, and to score
+    outputs: tuple[str, ...] = ("y",)  # names for the first so many of a model from the hub
+    other_inputs: dict = field(default_factory=dict)  # beside an image
+    edit: Callable = lambda model: model  # of one of the shared models
+    has_lists: bool = False  # whose rows may come in any order, so that they have no plain error
+    keeps_up_with: str = ""  # another subject, whose default share its own has to be near
 
 
 def output_error(expected, got, _labels=None):
@@ -161,12 +168,31 @@ def small(name, load):
     return Subject(name, f"{name}.onnx", load, output_error, "output error", np.inf, variants)
 
 
+def detector(name, source, prepare, read, variants, **more):
+    return Subject(
+        name, source, lambda: photos(prepare), detectors.boxes_lost(read), "% boxes lost", 3.0, variants, **more
+    )
+
+
 SUBJECTS = [
     small("espcn-x3", lambda: photos(luminance)),
     small("yolox-nano", lambda: photos(letterboxed)),
     small("ultraface-rfb-320", lambda: photos(lambda image: planes(image.resize((320, 240)), 127, 128, 1))),
     small("ppocr-det", lambda: text_crops(320, 192, *IMAGENET)),
     small("ppocr-rec-en", lambda: text_crops(320, 32, 0.5, 0.5)),
+    detector("yolox", "yolox-nano.onnx", letterboxed, detectors.read_yolox, {"--int8": 0.0, "--metric boxes": 0.9}),
+    detector(
+        "yolox-nms", "yolox-nano.onnx", letterboxed, detectors.read_lists, {"--int8": 0.0},
+        head=detectors.WITH_COUNT, edit=detectors.with_nms, has_lists=True, keeps_up_with="yolox",
+    ),
+    detector(
+        "deimv2", "deimv2-atto.onnx", lambda image: planes(image.resize((320, 320))), detectors.read_deim,
+        {"--metric boxes": 0.9}, other_inputs={"orig_target_sizes": np.int64([[320, 320]])}, has_lists=True,
+    ),
+    detector(
+        "detr", "facebook/detr-resnet-50", lambda image: planes(image.resize((320, 320)), *IMAGENET),
+        detectors.read_detr, {"--metric boxes": 0.9}, hub_class="AutoModelForObjectDetection", outputs=("y", "boxes"),
+    ),
     classifier("resnet18", "timm/resnet18.a1_in1k", "timm"),
     classifier("resnet50", "microsoft/resnet-50", "AutoModelForImageClassification"),
     classifier("vit-b", "google/vit-base-patch16-224", "AutoModelForImageClassification", (0.5, 0.5), TRANSFORMER),
@@ -186,6 +212,15 @@ SUBJECTS = [
         "gpt2", "openai-community/gpt2", lambda: first_sentences("en-test"),
         perplexity_gained, "% perplexity gained", np.inf, {"--int4": 0.0, PLAIN_INT4: 0.0}, "AutoModelForCausalLM",
         NEXT_TOKEN_LOSS,
+    ),
+    Subject(
+        "minilm-long", "sentence-transformers/all-MiniLM-L6-v2", lambda: first_sentences("en-test"),
+        output_error, "error at 384 tokens", 0.10, {"--int8": 0.75}, "AutoModel", lengths=(0, 384),
+    ),
+    Subject(
+        "distilgpt2-long", "distilbert/distilgpt2", lambda: first_sentences("en-test", "en-dev"),
+        perplexity_gained, "% perplexity gained at 768 tokens", 3.0, {"--int8": 0.0}, "AutoModelForCausalLM",
+        NEXT_TOKEN_LOSS, (48, 768),
     ),
 ]  # fmt: skip
 
@@ -216,7 +251,7 @@ def export(subject, example, path):
         def forward(self, *inputs):
             if subject.hub_class == "timm":
                 return self.model(*inputs)
-            return self.model(**dict(zip(example, inputs, strict=True)))[0]
+            return self.model(**dict(zip(example, inputs, strict=True)))[: len(subject.outputs)]
 
     if subject.hub_class == "timm":
         model = timm.create_model(f"hf_hub:{subject.source}", pretrained=True)
@@ -227,5 +262,6 @@ def export(subject, example, path):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             Wrapper(model).eval(), tuple(map(torch.from_numpy, example.values())), str(path),
-            input_names=list(example), output_names=["y"], dynamic_axes=axes, opset_version=17, dynamo=False,
+            input_names=list(example), output_names=subject.outputs, dynamic_axes=axes, opset_version=17,
+            dynamo=False,
         )  # fmt: skip

@@ -309,7 +309,7 @@ static double share_of(double figure, double limit) { return figure > 0 && isfin
 
 // How many times over its limit the judge finds the worst squared error, or loss.
 static double excess(const Search *search, double budget) {
-    double most = 0;
+    double most = share_of(pow(search->rulings.extra.bound, 2), budget);
     for (int i = 0; i < search->q->trials->group_count; i++) {
         const Ruling *held = &search->rulings.held[i];
         most = fmax(most, share_of(pow(fmax(held->bound, search->rulings.fresh[i].error.value), 2), budget));
@@ -361,7 +361,7 @@ static void report(const Search *search) {
     }
     const Group *given = &trials->groups[GIVEN];
     result->checked_samples = given->samples.count - first_fresh_sample(trials, given);
-    result->loss_samples = given->samples.count - given->first_held;
+    result->loss_samples = given->samples.count - given->first_held + trials->extra.count;
     result->padding = search->rulings.padding;
     result->padding_error = search->rulings.held[GIVEN].padding_error;
     LIST_EACH (climber, search->climbers) result->raised += climber->rung != RUNG_DEFAULT;

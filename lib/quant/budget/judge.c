@@ -87,7 +87,10 @@ static void want_outputs(Graph *g, void *context) {
         if (real) output->real_at = runner_want(g, real);
     }
     LIST_EACH (set, places.sets) {
-        for (int i = 0; set->real && i < g->top->parameters.count; i++)
+        bool is_new = set->real != NULL;
+        for (const TokenSet *earlier = places.sets.items; earlier < set; earlier++)
+            is_new &= earlier->real != set->real;
+        for (int i = 0; is_new && i < g->top->parameters.count; i++)
             if (g->top->parameters.items[i] == set->input)
                 LIST_PUSH(&g->arena, judge->masks, (JudgedMask){g->input_names.items[i], runner_want(g, set->real)});
     }

@@ -55,7 +55,7 @@ typedef struct Ruling {
     const char *worst;
     double bound;            // the largest of any output
     double padding_error;    // of the outputs at padding tokens, which `error` leaves out
-    double loss, loss_bound; // NaN without a metric
+    double loss, loss_bound; // NaN without a metric, or with nothing for it to count
 } Ruling;
 
 // Takes over the graph of the user's model, or NULL if that did not lower. The model and `device` must outlive it.
@@ -68,9 +68,10 @@ bool judge_run(Judge *judge, const Tensor *inputs, Error *err); // the float mod
 Verdict *verdict_open(Arena *arena, const Judge *judge, Error *err);
 // Compares outputs with those of the judge's last run, which was on these inputs.
 bool verdict_add(Verdict *verdict, const Tensor *inputs, const Tensor *outputs, Error *err);
+bool verdict_add_losses(Verdict *verdict, const Tensor *inputs, const Tensor *outputs, Error *err); // but no errors
 Estimate verdict_error(const Verdict *verdict, int output);
-Ruling verdict_ruling(const Verdict *verdict);                             // of the errors alone
-bool verdict_add_loss(const Verdict *verdict, Ruling *ruling, Error *err); // may run the metric's command
+Ruling verdict_ruling(const Verdict *verdict);                                 // of the errors alone
+bool verdict_rule_on_loss(const Verdict *verdict, Ruling *ruling, Error *err); // may run the metric's command
 // Says which inputs mark how many tokens as padding. NULL when none does.
 const char *verdict_padding_text(const Verdict *verdict);
 void verdict_close(Verdict *verdict); // takes NULL

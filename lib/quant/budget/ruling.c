@@ -6,8 +6,27 @@ typedef struct Session {
     Quantizer *q;
     Arena arena;
     Runner plan;
-    Verdict *held[MOST_GROUPS], *fresh[MOST_GROUPS];
+    Verdict *held[MOST_GROUPS], *fresh[MOST_GROUPS], *extra;
 } Session;
+
+static bool run_both(Session *session, const Tensor *inputs, Error *err) {
+    return judge_run(session->q->judge, inputs, err) && runner_run(&session->plan, inputs, err);
+}
+
+// Their errors are kept apart from the held samples', which they would flatter. Their losses add to those.
+static bool hear_extra(Session *session, Rulings *rulings, Error *err) {
+    const KeptSamples *samples = &session->q->trials->extra;
+    if (!samples->count) return true;
+    if (!(session->extra = verdict_open(&session->arena, session->q->judge, err))) return false;
+    session->extra->usual = session->held[GIVEN];
+    LIST_EACH (sample, *samples)
+        if (!run_both(session, sample->tensors, err) ||
+            !verdict_add(session->extra, sample->tensors, session->plan.outputs, err) ||
+            !verdict_add_losses(session->held[GIVEN], sample->tensors, session->plan.outputs, err))
+            return false;
+    rulings->extra = verdict_ruling(session->extra);
+    return true;
+}
 
 static bool hear_group(Session *session, int number, Rulings *rulings, Error *err) {
     Judge *judge = session->q->judge;
@@ -21,14 +40,14 @@ static bool hear_group(Session *session, int number, Rulings *rulings, Error *er
     held->usual = fresh->usual = session->held[GIVEN];
     for (int i = group->first_held; i < group->samples.count; i++) {
         const Tensor *inputs = group->samples.items[i].tensors;
-        if (!judge_run(judge, inputs, err) || !runner_run(&session->plan, inputs, err) ||
-            !verdict_add(held, inputs, session->plan.outputs, err) ||
+        if (!run_both(session, inputs, err) || !verdict_add(held, inputs, session->plan.outputs, err) ||
             (fresh != held && i >= first_fresh && !verdict_add(fresh, inputs, session->plan.outputs, err)))
             return false;
     }
     rulings->held[number] = verdict_ruling(held);
     rulings->fresh[number] = verdict_ruling(fresh);
-    return verdict_add_loss(held, &rulings->held[number], err);
+    return (number != GIVEN || hear_extra(session, rulings, err)) &&
+           verdict_rule_on_loss(held, &rulings->held[number], err);
 }
 
 Rulings judge_trial(Quantizer *q) {
@@ -47,6 +66,7 @@ Rulings judge_trial(Quantizer *q) {
         verdict_close(session.held[i]);
         verdict_close(session.fresh[i]);
     }
+    verdict_close(session.extra);
     runner_close(&session.plan);
     graph_free(g);
     arena_free(&session.arena);

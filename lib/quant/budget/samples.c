@@ -4,7 +4,8 @@
 
 #include <math.h>
 
-enum { MOST_RANKING = 8, MOST_JOINED = 4 };
+enum { MOST_RANKING = 8, FEWEST_JOINED = 4, JOINED_TOKENS = 1024 };
+enum { FEW_HELD = 16, MOST_EXTRA = 32, MOST_SCORED = 128 };
 // Operations to spend on each trial, by effort, and on each pass over the layers.
 static const double check_work[] = {[EFFORT_THOROUGH] = 1e12, [EFFORT_QUICK] = 5e10};
 static const double harm_work = 5e12;
@@ -36,14 +37,25 @@ void select_samples(Quantizer *q, const KeptSamples *kept, Quantized *result) {
     append(q, &all, &q->counted, q->counted.count);
     append(q, &all, &q->held, q->held.count);
     double work = check_work[q->settings->effort];
-    JoinRequest requests[] = {
-        {.counted = true, .most = MOST_JOINED, .work = work},
-        {.counted = !q->held.count, .most = q->options.unchecked ? 0 : MOST_JOINED, .work = work}};
+    JoinRequest requests[] = {{.counted = true, .fewest = FEWEST_JOINED, .work = work},
+                              {.counted = !q->held.count,
+                               .fewest = q->options.unchecked ? 0 : FEWEST_JOINED,
+                               .tokens = JOINED_TOKENS,
+                               .work = work}};
     must(q, join_samples(q->network, &all, &q->options.shapes.max, requests, COUNT_OF(requests), q->g->err));
     q->long_counted = requests[0].joined;
     q->long_held = requests[1].joined;
     result->checked_length = requests[1].length;
     expect_typical_sample(q->network, &all);
+}
+
+// A few held samples can miss a heavy tail, and are too few to count rare losses on.
+static int extra_count(const Quantizer *q, const Quantized *result, int checked) {
+    int wanted = q->options.criteria.metric                          ? MOST_SCORED - checked
+                 : checked < FEW_HELD && isfinite(result->max_error) ? MOST_EXTRA
+                                                                     : 0;
+    double affordable = check_work[q->settings->effort] / network_work(q->network) - checked;
+    return (int)fmax(0, fmin(MIN(wanted, q->counted.count), affordable));
 }
 
 // At most a quarter of the held samples rank the layers, so that the others can say how well that went. Counted ones
@@ -61,5 +73,7 @@ void group_samples(Quantizer *q, Quantized *result) {
     append(q, &given->samples, &q->counted, given->first_held);
     append(q, &given->samples, held, checked);
     if (q->long_held.count)
-        q->trials->groups[q->trials->group_count++] = (Group){.samples = q->long_held, .ranking = 1};
+        q->trials->groups[q->trials->group_count++] =
+            (Group){.samples = q->long_held, .ranking = MAX(1, q->long_held.count / 4)};
+    if (!result->checked_on_counted) append(q, &q->trials->extra, &q->counted, extra_count(q, result, checked));
 }

@@ -29,6 +29,7 @@ typedef struct Trials {
     bool has_inner_pieces; // which are no outputs
     Group groups[MOST_GROUPS];
     int group_count;
+    KeptSamples extra; // in the statistics; only the judge hears them, beside the given ones
     bool have_ranked;
     OnnxModel *pinned; // the trial, with its picks as inputs
     Graph *graph;      // lowered from it
@@ -48,7 +49,8 @@ void trials_unload(Quantizer *q);
 
 // The judge's rulings on q->trial, by group.
 typedef struct Rulings {
-    Ruling held[MOST_GROUPS], fresh[MOST_GROUPS];
+    Ruling held[MOST_GROUPS], fresh[MOST_GROUPS]; // the loss of the given samples includes the extra ones
+    Ruling extra;
     const char *padding; // as verdict_padding_text has it
 } Rulings;
 

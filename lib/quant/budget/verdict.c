@@ -131,7 +131,7 @@ static void count_padding(Verdict *verdict) {
     }
 }
 
-bool verdict_add(Verdict *verdict, const Tensor *inputs, const Tensor *outputs, Error *err) {
+static Hearing open_hearing(Verdict *verdict, const Tensor *outputs) {
     const Judge *judge = verdict->judge;
     const Tensor *floats = judge->runner.outputs;
     Hearing hearing = {.verdict = verdict};
@@ -143,14 +143,25 @@ bool verdict_add(Verdict *verdict, const Tensor *inputs, const Tensor *outputs, 
                   (Compared){&floats[i], &outputs[i], output->real_at < 0 ? NULL : floats[output->real_at].data,
                              output->discreteness.list_axis, output->discreteness.is_label});
     }
+    return hearing;
+}
+
+bool verdict_add_losses(Verdict *verdict, const Tensor *inputs, const Tensor *outputs, Error *err) {
+    Hearing hearing = open_hearing(verdict, outputs);
+    bool ok = add_losses(&hearing, inputs, err);
+    arena_free(&hearing.arena);
+    return ok;
+}
+
+bool verdict_add(Verdict *verdict, const Tensor *inputs, const Tensor *outputs, Error *err) {
+    Hearing hearing = open_hearing(verdict, outputs);
     hearing.is_done = NEW_ARRAY(&hearing.arena, bool, hearing.outputs.count);
     for (int i = 0; i < hearing.outputs.count; i++)
         if (!hearing.is_done[i]) compare_output(&hearing, i);
     count_padding(verdict);
     verdict->inferences++;
-    bool ok = add_losses(&hearing, inputs, err);
     arena_free(&hearing.arena);
-    return ok;
+    return verdict_add_losses(verdict, inputs, outputs, err);
 }
 
 // Padding is held to being finite, since a NaN would spread through a mask's zeros. It counts in full where the real
@@ -183,7 +194,7 @@ Ruling verdict_ruling(const Verdict *verdict) {
     return ruling;
 }
 
-bool verdict_add_loss(const Verdict *verdict, Ruling *ruling, Error *err) {
+bool verdict_rule_on_loss(const Verdict *verdict, Ruling *ruling, Error *err) {
     const Judge *judge = verdict->judge;
     if (judge->metric == METRIC_COMMAND) {
         bool ok = metric_run_command(judge->criteria.metric, verdict->expected, verdict->got, &ruling->loss, err);
@@ -192,6 +203,7 @@ bool verdict_add_loss(const Verdict *verdict, Ruling *ruling, Error *err) {
     }
     for (int i = 0; judge->metric != METRIC_NONE && i < judge->outputs.count; i++) {
         const Ratio *loss = &verdict->findings[i].loss;
+        if (!(loss->below > 0)) continue;
         ruling->loss = fmax(ruling->loss, ratio_value(loss));
         ruling->loss_bound = fmax(ruling->loss_bound, ratio_value(loss) * ratio_margin(loss));
     }
