@@ -67,6 +67,13 @@ emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
     [[ $(jq -sc 'map(.space[0]) | unique' log.jsonl) == "[1,4,16,64]" ]]
 }
 
+@test "a gather by a constant table is timed with positions that stay inside" {
+    emulate
+    QUENCH_TUNING_LOG=log.jsonl plan-build "$models/picked.onnx" -o gpu.plan
+    holds '.measured_us >= 0' log.jsonl
+    matches_cpu gpu.plan "$models/picked.onnx" "$models/picked.npz"
+}
+
 @test "kernels are not timed at sizes that the model refuses" {
     emulate
     QUENCH_TUNING_LOG=log.jsonl plan-build "$models/blocks.onnx" --min-shapes x:16 --opt-shapes x:320 --max-shapes x:1000

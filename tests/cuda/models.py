@@ -16,6 +16,8 @@ MODELS = {
     # A product in FP32, a copy and some arithmetic, each too large to share a launch.
     "corners": """(float[64, 256] x, float[256, 64] w, float[300, 300] a, float[90000] b)
         => (float[64, 64] y, float[300, 300] t, float[90000] r) { y = MatMul(x, w)  t = Transpose(a)  r = Relu(b) }""",
+    "picked": """(float[40, 6] x) => (float[40, 5] y) <int64[5] picks = {3, 0, 5, 5, 1}> {
+        y = Gather<axis = 1>(x, picks) }""",
     "blocks": """(float[n] x) => (float[m, 32] y) <int64[2] shape = {-1, 32}> {
         r = Reshape(x, shape)  y = Softmax(r) }""",
     "huge": """(float[1] x) => (float[1000000, 1000000] y) <int64[2] shape = {1000000, 1000000}> {
@@ -46,6 +48,7 @@ def normal(*shape):
 
 
 np.savez("branches.npz", x=normal(9, 40))
+np.savez("picked.npz", x=np.arange(240, dtype=np.float32).reshape(40, 6))
 np.savez("softmax.npz", x=normal(96, 256))
 a, b = np.arange(70000).reshape(-1, 1) % 251, np.arange(65000).reshape(1, -1) % 241
 np.savez("outer.npz", a=a, b=b)

@@ -82,6 +82,12 @@ static int counts_buffer(const Tuner *tuner, const Trial *trial) {
     return counts ? counts->buffer : -1;
 }
 
+// Whether the weight may be a table of positions, which a kernel need not check. It cannot hold noise either.
+static bool may_hold_positions(const Tuner *tuner, int buffer) {
+    const Value *constant = tuner->program->buffers.items[buffer].constant;
+    return constant && (constant->type == TYPE_I32 || constant->type == TYPE_I64);
+}
+
 // Gives each of the trial's buffers a place in the pool, and counts their bytes. The workspace comes first.
 static void lay_out(Tuner *tuner, Pending *pending) {
     const Variant *variant = pending->trial->variant;
@@ -98,7 +104,8 @@ static void lay_out(Tuner *tuner, Pending *pending) {
                 int64_t bytes = pending->values[tuner->program->buffers.items[argument->buffer].bytes->id];
                 if (!placing)
                     *address = NULL;
-                else if (!*address && (argument->written || argument->buffer == counts))
+                else if (!*address && (argument->written || argument->buffer == counts ||
+                                       may_hold_positions(tuner, argument->buffer)))
                     *address = written + take(&pending->written_bytes, bytes);
                 else if (!*address)
                     *address = read + take(&pending->read_bytes, bytes);
@@ -164,13 +171,26 @@ static CuResult count_all_tokens(Tuner *tuner, const Pending *pending) {
     return tuner->gpu.copy((CuAddress)tuner->buffers[buffer], (CuAddress)counts, bytes, tuner->stream);
 }
 
+static CuResult zero_positions(Tuner *tuner, const Pending *pending) {
+    CuResult result = 0;
+    LIST_EACH (launch, pending->trial->variant->launches) {
+        LIST_EACH (argument, launch->arguments) {
+            if (result || !argument_names_buffer(argument) || !may_hold_positions(tuner, argument->buffer)) continue;
+            size_t bytes = pending->values[tuner->program->buffers.items[argument->buffer].bytes->id];
+            result = tuner->gpu.fill((CuAddress)tuner->buffers[argument->buffer], 0, bytes, tuner->stream);
+        }
+    }
+    return result;
+}
+
 static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *err) {
     const Gpu *gpu = &tuner->gpu;
     const Variant *variant = pending->trial->variant;
     LIST_EACH (launch, variant->launches)
         if (!module_load(gpu, tuner->program->code, launch, tuner->loaded, err)) return false;
     lay_out(tuner, pending);
-    if (!gpu_check(gpu, count_all_tokens(tuner, pending), "fill GPU memory", err)) return false;
+    if (!gpu_check(gpu, zero_positions(tuner, pending) ?: count_all_tokens(tuner, pending), "fill GPU memory", err))
+        return false;
     Addresses addresses = {.buffers = tuner->buffers,
                            .workspace =
                                (char *)tuner->pool + RESERVED_BYTES + tuner->read_bytes, // NOLINT(*-int-to-ptr)
