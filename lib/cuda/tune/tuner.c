@@ -183,6 +183,20 @@ static CuResult zero_positions(Tuner *tuner, const Pending *pending) {
     return result;
 }
 
+// Another process's turn on the card looks like a very slow kernel. So a time far past its estimate is taken again.
+static bool time_undisturbed(const Tuner *tuner, const Calls *calls, double estimate, double *seconds, Error *err) {
+    enum { MOST_TRIES = 3, SUSPECT_RATIO = 2 };
+    *seconds = INFINITY;
+    for (int tries = 0; tries < MOST_TRIES && (!tries || *seconds * 1e6 > SUSPECT_RATIO * estimate); tries++) {
+        double taken;
+        if (!calls_time(&tuner->gpu, calls->items, calls->count, tuner->stream, &taken, err)) return false;
+        bool agrees = taken > 0.9 * *seconds && 0.9 * taken < *seconds;
+        *seconds = fmin(*seconds, taken);
+        if (agrees) break;
+    }
+    return true;
+}
+
 static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *err) {
     const Gpu *gpu = &tuner->gpu;
     const Variant *variant = pending->trial->variant;
@@ -200,7 +214,7 @@ static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *er
     if (!calls_add(&calls, &tuner->arena, gpu, variant, tuner->loaded, pending->values, err)) return false;
     LIST_EACH (call, calls)
         if (!call_place(gpu, call, &addresses, err)) return false;
-    return calls_time(gpu, calls.items, calls.count, tuner->stream, seconds, err);
+    return time_undisturbed(tuner, &calls, pending->trial->microseconds, seconds, err);
 }
 
 static bool run_trials(Tuner *tuner, json_t *times, Error *err) {
