@@ -103,6 +103,16 @@ load quant/setup
     holds '.error < 0.002 and .types.FLOAT16 > 0' facts.json
 }
 
+@test "a recurrent layer runs in FP16, unless its state comes from the data" {
+    for name in recurrent:fp16 streaming:fp32; do
+        model=$FIXTURES/${name%:*}
+        onnx-qdq "$model.onnx" --fp16 --data "$model.npz" -o q.onnx >manifest.json
+        holds ".layers.steps.precision == \"${name#*:}\"" "$(jq -r .quant.recipe manifest.json)"
+        "$PYTHON" "$ROOT/tests/quant/inspect_model.py" q.onnx "$model.onnx" "$model-test.npz" >facts.json
+        holds '.error < 0.002' facts.json
+    done
+}
+
 @test "one planted sensitive layer is the only one raised, and plan-diff ranks it first" {
     quantize planted
     [[ $(raised) == "planted=fp16" ]]

@@ -141,6 +141,15 @@ def normalizing():
     return b.model(ROWS, {"y": b.linear(y, "after")})
 
 
+def recurrent(*, given_state):
+    """One step of an LSTM, which starts from zeros or from the data."""
+    b = Builder()
+    x = b.node("Unsqueeze", "x", b.integers(0))
+    weights = [b.normal(1, 4 * WIDTH, WIDTH, scale=0.1) for _ in range(2)]
+    results = b.node("LSTM", x, *weights, *["", "", x, x] * given_state, name="steps", outputs=3, hidden_size=WIDTH)
+    return b.model(ROWS, {"y": b.linear(b.node("Squeeze", results[1], b.integers(0)), "after")})
+
+
 def gated():
     """Most channels of its GELU are idle, just below zero, all through most samples."""
     b = Builder()
@@ -236,6 +245,8 @@ def main(folder):
         "picker": (picked, rows, 300),
         "overflowing": (overflowing(), rows, 100),
         "normalizing": (normalizing(), rows, 20),
+        "recurrent": (recurrent(given_state=False), rows, 20),
+        "streaming": (recurrent(given_state=True), rows, 20),
         "speech": (speech(), utterances, 50),
         "fused": (fused(), captioned_pixels, 50),
         "gated": (gated(), level_tokens, 1),

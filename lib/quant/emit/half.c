@@ -24,6 +24,14 @@ static const Wire *result_of(const Layer *layer, const Precision *precisions) {
     return layer->product && is_rounded(layer, precisions) ? layer->product->result : layer->outputs.items[0];
 }
 
+// A state that comes from the data may go round from run to run, and would be rounded each time.
+static bool is_given_state(const Layer *recurrent) {
+    enum { FIRST_STATE = 5 };
+    for (int i = FIRST_STATE; i < recurrent->inputs.count; i++)
+        if (recurrent->inputs.items[i] && recurrent->inputs.items[i]->is_signal) return true;
+    return false;
+}
+
 // A layer's inputs and result share a type in ONNX, so a product rounds a result whose digits matter, as it does its
 // inputs.
 static bool is_candidate(const Quantizer *q, const Layer *layer, const Precision *precisions) {
@@ -31,7 +39,10 @@ static bool is_candidate(const Quantizer *q, const Layer *layer, const Precision
     if (!(layer->traits & TRAIT_HALF) || (precision != PRECISION_FP16 && precision != PRECISION_INT4)) return false;
     const Wire *result = layer->outputs.items[0];
     if (is_rounded(layer->absorbed_by, precisions) || !result || !result->depth || !wire_is_float(result)) return false;
-    if (result->value->type != TYPE_F32 || (layer->outputs.count > 1 && !(layer->traits & TRAIT_VIEW))) return false;
+    if (result->value->type != TYPE_F32) return false;
+    if (layer->traits & TRAIT_RECURRENT ? is_given_state(layer)
+                                        : layer->outputs.count > 1 && !(layer->traits & TRAIT_VIEW))
+        return false;
     if (layer->was_quantized) return false;
     if (layer->traits & TRAIT_PRODUCT) return need_of(q, result_of(layer, precisions)) != NEED_RANGE;
     LIST_EACH (input, layer->inputs)

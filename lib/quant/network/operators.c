@@ -14,7 +14,7 @@ static const struct {
     unsigned traits;
 } table[] = {
     {" Conv ConvTranspose Gemm MatMul Einsum Attention MultiHeadAttention FusedMatMul ", TRAIT_HALF | TRAIT_PRODUCT},
-    {" LSTM GRU RNN ", TRAIT_PRODUCT},
+    {" LSTM GRU RNN ", TRAIT_HALF | TRAIT_PRODUCT | TRAIT_RECURRENT},
     {" Add Sub Mul Sum ", ARITHMETIC | TRAIT_JOIN},
     {" Div BatchNormalization PRelu Elu Selu Softplus Clip Min Max ", ARITHMETIC},
     {" Relu LeakyRelu Gelu QuickGelu HardSwish Swish Mish Neg Abs Where ", ARITHMETIC | TRAIT_BOUNDED},

@@ -17,6 +17,7 @@ typedef enum Trait {
     TRAIT_PICK = 1 << 11,      // picks positions, so a small error can change its result altogether
     TRAIT_QUANTIZED = 1 << 12, // belongs to a model that is quantized already
     TRAIT_EMBEDS = 1 << 13,    // looks tokens up in tables of its own
+    TRAIT_RECURRENT = 1 << 14, // its outputs are all of one type, and its inputs from the sixth on start its state
 } Trait;
 
 unsigned operator_traits(const OnnxNode *node);
