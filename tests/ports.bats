@@ -26,6 +26,38 @@ matches() {
     for name in no_import repeated counter; do matches $name; done
 }
 
+@test "an input with a default takes the value that is given, and else its default, in batches too" {
+    for name in tempered overridden; do
+        matches $name
+        matches $name --max-shapes x:8x32
+    done
+    QUENCH_LIBRARY=$UNITS/../../libquench.so numpy "import quench
+plan = quench.Plan('model.plan')
+assert [[port.name for port in ports] for ports in (plan.inputs, plan.optional_inputs)] == [['x'], ['gain', 'k']]
+x = {'x': np.ones((1, 32), 'f')}
+usual, given, again = plan.run(x), plan.run(x | {'gain': np.float32([2]), 'k': np.array([3])}), plan.run(x)
+assert (given['y'] == 2 * usual['y']).all() and (again['y'] == usual['y']).all()
+assert (given['best'].shape, again['best'].shape) == ((1, 3), (1, 2))"
+}
+
+@test "it stays an input through the quantizer" {
+    onnx-split tempered.onnx | onnx-calib --data tempered.in.npz --device cpu | onnx-qdq --int8 --max-error inf | build >manifest
+    holds '.build.share.int8 == 1' manifest
+    for name in tempered overridden; do
+        plan-run model.plan --data $name.in.npz -o got.npz
+        same got.npz $name.out.npz 0.05
+    done
+    plan-diff --data overridden.in.npz <manifest
+    run -0 --separate-stderr onnx-qdq tempered.onnx --data tempered.in.npz --device cpu --int8 --max-error 0.004
+    holds '.quant.raised == 1'
+}
+
+@test "weights that an exporter lists as inputs stay constants, and a value for one is an error" {
+    matches listed
+    run -1 plan-run model.plan --data reweighted.in.npz
+    contains "$output" '"w_a"' "built in as a weight"
+}
+
 @test "sizes of one name may differ where the graph lets them" {
     for name in cross cache merged square; do matches $name; done
     matches cross --max-shapes queries:2x3x4,memory:2x9x4

@@ -89,6 +89,8 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     Rows rows = find_rows(g);
     for (int i = 0; i < program->inputs.count && !program->states.count; i++)
         program->inputs.items[i].by_rows = rows.by_rows[i];
+    LIST_EACH (input, program->inputs) input->fallback = map_get(&g->defaults, input->name);
+    LIST_EACH (name, g->frozen) LIST_PUSH(program->arena, program->frozen, *name);
     if (!sm && !compile_options.unfused && !graph_try(g, pack_weights, program, err)) return NULL;
     find_ready_weights(program, !sm);
     return program;

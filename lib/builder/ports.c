@@ -182,6 +182,7 @@ static bool settle_format(Porter *porter, Graph *g, const InputSpec *port, PortF
 
 static bool settle_formats(Porter *porter, Graph *g, bool is_input, PortFormats *formats, Error *err) {
     InputSpecs ports = is_input ? graph_input_specs(g) : (InputSpecs){0};
+    ports.count = inputs_required(&ports);
     for (int i = 0; !is_input && i < g->top->results.count; i++) {
         const Value *x = g->top->results.items[i];
         LIST_PUSH(porter->arena, ports,

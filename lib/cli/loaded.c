@@ -71,10 +71,12 @@ static bool run_stream(PlanRun *run, const SampleOptions *options, const InputSp
     return running;
 }
 
-static bool run_all(PlanRun *run, const RunSettings *settings, const char *shapes, const InputSpecs *inputs,
+static bool run_all(PlanRun *run, const RunSettings *settings, const char *shapes, const LoadedPlan *loaded,
                     Error *err) {
+    const InputSpecs *inputs = &loaded->inputs;
     SampleOptions options = job_sample_options(run->job, settings);
-    if (shapes || settings->raw_inputs || !inputs->count) {
+    options.frozen = loaded->program->frozen;
+    if (shapes || settings->raw_inputs || !inputs->count || (!options.path && !inputs_required(inputs))) {
         Sample sample = {"the inputs", job_made_inputs(run->job, settings, inputs, shapes, err), 1, 0};
         return sample.tensors && run_one(run, &sample, err);
     }
@@ -90,8 +92,8 @@ static bool run_loaded(Job *job, const RunSettings *settings, const char *shapes
     LIST_EACH (port, loaded->program->outputs) LIST_PUSH(job->arena, names, port->name);
     PlanRun run = {.job = job, .outputs = NEW_ARRAY(job->arena, Tensor, names.count)};
     bool done = (run.context = context_open(loaded->engine, err)) &&
-                (run.results = results_open(job->arena, &names, err)) &&
-                run_all(&run, settings, shapes, &loaded->inputs, err) && results_write(run.results, output, err);
+                (run.results = results_open(job->arena, &names, err)) && run_all(&run, settings, shapes, loaded, err) &&
+                results_write(run.results, output, err);
     results_close(run.results);
     context_close(run.context);
     if (!done) return false;

@@ -68,7 +68,7 @@ static bool multiplies_fp8(const Kernel *kernel) {
 // The name of the first node that does, or NULL.
 static const char *fp8_node(const Program *program) {
     LIST_EACH (kernel, program->kernels)
-        if (multiplies_fp8(kernel)) return kernel->origins.count ? kernel->origins.items[0] : "";
+        if (multiplies_fp8(kernel)) return kernel_origin(kernel);
     return NULL;
 }
 

@@ -110,7 +110,9 @@ static void check_shape(Graph *g, const Shape *shape) {
 }
 
 static bool is_constant(const Value *value) {
-    if (value->op == OP_INPUT || value->op >= OP_READ || !shape_is_static(&value->shape)) return false;
+    if (value->op == OP_INPUT || value->op == OP_RESULT || op_is_host_step(value->op) ||
+        !shape_is_static(&value->shape))
+        return false;
     for (int i = 0; i < value->input_count; i++)
         if (value->inputs[i] && !value->inputs[i]->constant) return false;
     for (int i = 0; i < value_index_count(value); i++)

@@ -64,6 +64,8 @@ typedef struct Graph {
     Block *top, *block;              // the outermost block, and the one that new values go to
     Names input_names, output_names; // of top's parameters and results
     LIST(GraphState) states;         // the pairs of those that a context keeps
+    Map defaults;                    // by name: the Tensor that an input has unless it is given. Such inputs come last.
+    Names frozen;                    // the model's inputs whose defaults have become constants
     Map named;                       // the model's top-level tensors by name, as lowered; rewrites leave it behind
     const char *origin;              // given to new values
     int value_count;

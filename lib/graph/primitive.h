@@ -54,10 +54,17 @@ typedef enum Op {
 } Op;
 
 const char *op_name(Op op);
-static inline bool op_takes_epilogue(Op op) { return op >= OP_MATMUL && op <= OP_ATTENTION; }
+static inline bool op_takes_epilogue(Op op) { return op == OP_MATMUL || op == OP_CONV || op == OP_ATTENTION; }
 static inline bool op_is_product(Op op) { return op == OP_MATMUL || op == OP_CONV; }
-static inline bool op_is_anchor(Op op) { return op >= OP_SCAN && op <= OP_ATTENTION; }
-static inline bool op_is_host_step(Op op) { return op >= OP_READ && op <= OP_LOOP; }
+static inline bool op_is_anchor(Op op) {
+    return op_takes_epilogue(op) || op == OP_SCAN || op == OP_SORT || op == OP_SCATTER || op == OP_HISTOGRAM ||
+           op == OP_SUPPRESS || op == OP_PLUGIN;
+}
+// A kernel makes its elements, where others' are given, or are those of another value.
+static inline bool op_is_computed(Op op) {
+    return op == OP_POINTWISE || op == OP_CONCAT || op == OP_GATHER || op == OP_REDUCE || op_is_anchor(op);
+}
+static inline bool op_is_host_step(Op op) { return op == OP_READ || op == OP_CHECK || op == OP_IF || op == OP_LOOP; }
 
 // Output position p and tap t read input position (p * stride + t * dilation - before) / spread, and zero where that
 // is outside the input or no whole number. A spread above 1 makes a transposed convolution.

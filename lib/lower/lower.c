@@ -56,15 +56,26 @@ static Graph *lower_once(const OnnxModel *model, InputChoices *inputs, Map *own,
 
 // Where names of sizes repeat, a trial with each size apart shows which must be equal. If the model does not lower so,
 // they all are.
-static Graph *lower_whole(const OnnxModel *model, const InputRequest *request, Map *own, const char **culprit,
-                          Error *err) {
+static Graph *lower_tied(const OnnxModel *model, InputChoices untied, Map *own, const char **culprit, Error *err) {
     Arena arena = {0};
     Map ties = {.arena = &arena};
-    InputChoices inputs = {request, .ties = &ties};
+    InputChoices inputs = untied;
+    inputs.ties = &ties;
     Graph *g;
     while ((g = lower_once(model, &inputs, own, culprit, err)) && inputs.names_repeat && find_ties(g, &ties))
         graph_free(g);
-    if (!g && inputs.names_repeat) g = lower_once(model, &(InputChoices){.request = request}, own, culprit, err);
+    if (!g && inputs.names_repeat) g = lower_once(model, &untied, own, culprit, err);
+    arena_free(&arena);
+    return g;
+}
+
+// Some operands have to be constants. Where an input with a default is one of those, all defaults become constants.
+static Graph *lower_whole(const OnnxModel *model, const InputRequest *request, Map *own, const char **culprit,
+                          Error *err) {
+    Arena arena = {0};
+    Graph *g = lower_tied(model, (InputChoices){.request = request}, own, culprit, err);
+    if (!g && onnx_defaults(&arena, model).open.count)
+        g = lower_tied(model, (InputChoices){request, .freezes = true}, own, culprit, err);
     arena_free(&arena);
     return g;
 }

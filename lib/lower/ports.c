@@ -106,11 +106,44 @@ static Value *add_input(Graph *g, const InputSpec *spec, Shape shape, const Port
     return cast(g, x, spec->type);
 }
 
+// One that declares no shape has its default's.
+static InputSpec input_with_default(Graph *g, const OnnxValueInfo *info, const OnnxTensor *proto) {
+    Tensor *tensor = NEW(&g->arena, Tensor);
+    if (!onnx_tensor(&g->arena, proto, tensor, g->err)) graph_raise(g);
+    bool has_shape = onnx_declared_shape(info);
+    InputSpec spec = {.name = info->name, .type = tensor->type, .rank = tensor->rank};
+    if (has_shape) spec = declared_input(g, info, &(ShapeRanges){0});
+    for (int k = 0; k < MIN(spec.rank, tensor->rank); k++) {
+        if (!has_shape) spec.axes[k] = fixed_axis(tensor->dims[k]);
+        if (spec.axes[k].low != spec.axes[k].high) spec.axes[k].typical = MAX(tensor->dims[k], 1);
+    }
+    if (spec.type != tensor->type || !input_takes(&spec, tensor->rank, tensor->dims))
+        graph_fail(g, "the default of input \"%s\" does not fit it", info->name);
+    map_put(&g->defaults, info->name, tensor);
+    spec.fallback = tensor;
+    return spec;
+}
+
+static void add_defaults(Graph *g, const OnnxModel *model, bool freezes, InputSpecs *specs) {
+    OnnxDefaults defaults = onnx_defaults(&g->arena, model);
+    g->defaults.arena = &g->arena;
+    LIST_EACH (info, defaults.frozen) LIST_PUSH(&g->arena, g->frozen, (*info)->name);
+    if (!defaults.open.count) return;
+    Map weights = onnx_weights(&g->arena, model->graph);
+    LIST_EACH (info, defaults.open) {
+        if (freezes)
+            LIST_PUSH(&g->arena, g->frozen, (*info)->name);
+        else
+            LIST_PUSH(&g->arena, *specs, input_with_default(g, *info, map_get(&weights, (*info)->name)));
+    }
+}
+
 Items add_inputs(Graph *g, const OnnxModel *model, InputChoices *choices) {
     const ShapeRanges *ranges = &choices->request->ranges;
     OnnxValues fed = onnx_fed_inputs(&g->arena, model->graph);
     InputSpecs specs = {0};
     LIST_EACH (info, fed) LIST_PUSH(&g->arena, specs, declared_input(g, *info, ranges));
+    add_defaults(g, model, choices->freezes, &specs);
     if (choices->ties) choices->names_repeat = rename_sizes(&g->arena, &specs, choices->ties);
     if (!shape_ranges_apply(ranges, &specs, g->err)) graph_raise(g);
     Map symbols = {.arena = &g->arena};
@@ -120,7 +153,7 @@ Items add_inputs(Graph *g, const OnnxModel *model, InputChoices *choices) {
     for (int i = 0; i < specs.count; i++) {
         Item item = {.tensor = add_input(g, &specs.items[i], input_shape(g, &specs.items[i], &symbols),
                                          &choices->request->formats)};
-        if (is_sequence(fed.items[i])) {
+        if (i < fed.count && is_sequence(fed.items[i])) {
             if (!item.tensor->shape.rank)
                 graph_fail(g, "input \"%s\" is a sequence, not a scalar", specs.items[i].name);
             Shape rows = SHAPE(item.tensor->shape.dims[0], dim(g, last_axis(item.tensor)));
@@ -146,7 +179,9 @@ InputSpecs graph_input_specs(Graph *g) {
     InputSpecs specs = {0};
     for (int i = 0; i < g->top->parameters.count; i++) {
         const Value *x = g->top->parameters.items[i];
-        LIST_PUSH(&g->arena, specs, input_spec(g->input_names.items[i], x->type, &x->shape));
+        InputSpec spec = input_spec(g->input_names.items[i], x->type, &x->shape);
+        spec.fallback = map_get(&g->defaults, spec.name);
+        LIST_PUSH(&g->arena, specs, spec);
     }
     return specs;
 }

@@ -58,9 +58,14 @@ Frame *graph_frame(Walk *w, Scope *outer, const OnnxGraph *graph, Items argument
         bind_name(w, frame->scope, tensor->values->name, (Item){.tensor = sparse_constant(g, tensor)});
     }
     OnnxValues fed = onnx_fed_inputs(&g->arena, graph);
-    if (fed.count != arguments.count)
+    int defaults = outer ? 0 : (int)g->defaults.count;
+    if (fed.count + defaults != arguments.count)
         graph_fail(g, "its graph takes %d inputs, and is given %d", fed.count, arguments.count);
     for (int i = 0; i < fed.count; i++) bind_name(w, frame->scope, fed.items[i]->name, arguments.items[i]);
+    for (int i = 0; i < defaults; i++) {
+        const char *name = g->input_names.items[g->input_names.count - defaults + i];
+        bind_name(w, frame->scope, name, arguments.items[fed.count + i]);
+    }
     return frame;
 }
 

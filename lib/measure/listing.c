@@ -119,11 +119,10 @@ static json_t *describe_group(const Program *program, const Group *group, const 
             json_array_append_new(nodes, json_text(*origin));
     const Shape *shape = kernel->body.count ? &kernel->space : &kernel->result.shape;
     json_t *row =
-        json_pack("{si so ss ss ss so so so}", "kernel", group->first, "name",
-                  json_text(kernel->origins.count ? kernel->origins.items[0] : ""), "kind", op_name(kernel->op),
-                  "precision", group->cost.precision ? group->cost.precision : stored_type(kernel), "shape",
-                  sizes_text(&arena, shape, sizes), "multiply_adds", json_figure(group->cost.multiply_adds), "bytes",
-                  json_figure(group->cost.bytes), "nodes", nodes);
+        json_pack("{si so ss ss ss so so so}", "kernel", group->first, "name", json_text(kernel_origin(kernel)), "kind",
+                  op_name(kernel->op), "precision", group->cost.precision ? group->cost.precision : stored_type(kernel),
+                  "shape", sizes_text(&arena, shape, sizes), "multiply_adds", json_figure(group->cost.multiply_adds),
+                  "bytes", json_figure(group->cost.bytes), "nodes", nodes);
     if (group->variant) record_set_text(row, "tactic", group->variant->name);
     if (group->variant) add_suspicions(row, program, group);
     record_set_text(row, "note", kernel->note);

@@ -2,6 +2,7 @@
 #include "onnx/model.h"
 
 enum { FIRST_IR_WITH_DEFAULTS = 4 }; // before it, every initializer had to be listed
+enum { MOST_OPEN = 8 };              // more are an exporter's list, and no person's choice
 
 // The number of its elements if it has two axes longer than 1; else 0.
 static double matrix_elements(const OnnxTensor *tensor) {
@@ -31,5 +32,6 @@ OnnxDefaults onnx_defaults(Arena *arena, const OnnxModel *model) {
         LIST_PUSH(arena, listed, graph->input[i]);
         in_listed += matrix_elements(tensor);
     }
-    return 2 * in_listed > in_all ? (OnnxDefaults){.frozen = listed} : (OnnxDefaults){.open = listed};
+    bool are_weights = 2 * in_listed > in_all || listed.count > MOST_OPEN;
+    return are_weights ? (OnnxDefaults){.frozen = listed} : (OnnxDefaults){.open = listed};
 }

@@ -107,7 +107,7 @@ typedef LIST(OnnxValueInfo *) OnnxValues;
 OnnxNames onnx_reads(Arena *arena, const OnnxNode *node);
 OnnxValues onnx_fed_inputs(Arena *arena, const OnnxGraph *graph); // the inputs that are not initializers too
 // From IR version 4, an input that has an initializer may be given another value. Some exporters list every weight so.
-// Where most of a model's matrices are listed, all such inputs are `frozen`: they stay constants. Else they are `open`.
+// Where many, or most of a model's matrices, are listed, they are all `frozen` as constants. Else they are `open`.
 typedef struct OnnxDefaults {
     OnnxValues open, frozen;
 } OnnxDefaults;

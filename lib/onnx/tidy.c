@@ -13,19 +13,20 @@
         (message)->n_##field = kept;                                                                                   \
     } while (0)
 
-static void prune(OnnxGraph *graph);
+static void prune(OnnxGraph *graph, OnnxValues kept);
 
 static void prune_subgraphs(const OnnxNode *node) {
     OnnxGraph *graph;
-    for (size_t i = 0; (graph = onnx_subgraph(node, i)); i++) prune(graph);
+    for (size_t i = 0; (graph = onnx_subgraph(node, i)); i++) prune(graph, (OnnxValues){0});
 }
 
-static void prune(OnnxGraph *graph) {
+static void prune(OnnxGraph *graph, OnnxValues kept) {
     Arena arena = {0};
     Map producers = onnx_producers(&arena, graph), weights = onnx_weights(&arena, graph), needed = {.arena = &arena};
     bool *live = NEW_ARRAY(&arena, bool, graph->n_node);
     OnnxNames pending = {0};
     for (size_t i = 0; i < graph->n_output; i++) LIST_PUSH(&arena, pending, graph->output[i]->name);
+    LIST_EACH (info, kept) LIST_PUSH(&arena, pending, (*info)->name);
     while (pending.count) {
         const char *name = pending.items[--pending.count];
         map_put(&needed, name, name);
@@ -45,6 +46,6 @@ static void prune(OnnxGraph *graph) {
 }
 
 bool onnx_tidy(OnnxModel *model, Error *err) {
-    prune(model->graph);
+    prune(model->graph, onnx_defaults(&model->arena, model).open);
     return onnx_check(model, err);
 }

@@ -311,6 +311,8 @@ static bool upgrade_graph(void *message, void *context) {
     Upgrade *up = context;
     OnnxGraph *graph = up->graph = message;
     OnnxValues inputs = onnx_fed_inputs(&up->model->arena, graph);
+    OnnxValues open = graph == up->model->graph ? onnx_defaults(&up->model->arena, up->model).open : (OnnxValues){0};
+    LIST_EACH (info, open) LIST_PUSH(&up->model->arena, inputs, *info);
     graph->input = inputs.items;
     graph->n_input = inputs.count;
     if (!*graph->name) graph->name = "graph";

@@ -9,6 +9,7 @@
     X(SHARED_HEADS,    "shared_heads")    /* attention has fewer heads of keys than of queries */                      \
     X(CAPPED_SCORES,   "capped_scores")   /* attention passes its scores through tanh */                               \
     X(ALIASES,         "aliases")         /* a scratch buffer lies where another does */                               \
+    X(DEFAULTS,        "defaults")        /* an input has a default value */                                           \
     X(LATE_STARTS,     "late_starts")     /* a launch may not overlap the one before it */                             \
     X(RESIDENT_BLOCKS, "resident_blocks") /* a launch's blocks wait for each other */                                  \
     X(SUPPRESSION,     "suppression")     /* a kernel does non-maximum suppression */                                  \

@@ -54,6 +54,7 @@ InputSpecs program_input_specs(Arena *arena, const Program *program) {
     LIST_EACH (port, program->inputs) {
         InputSpec input = input_spec(port->name, port->type, &port->shape);
         input.by_rows = port->by_rows;
+        input.fallback = port->fallback;
         if (!dtype_is_float(port->type))
             input.index_limit = program->code ? port->index_limit : shortest_table(arena, program, port->buffer);
         LIST_PUSH(arena, inputs, input);

@@ -66,7 +66,9 @@ typedef struct Instruction {
 } Instruction;
 
 static inline int instruction_arity(const Instruction *instruction) {
-    return instruction->kind == DO_SCALAR ? scalar_info(instruction->scalar)->arity : instruction->kind > DO_LOAD;
+    InstructionKind kind = instruction->kind;
+    return kind == DO_SCALAR ? scalar_info(instruction->scalar)->arity
+                             : kind == DO_GATHER || kind == DO_REDUCE || kind == DO_STORE;
 }
 
 static inline bool instruction_touches_memory(const Instruction *instruction) {
@@ -104,6 +106,10 @@ typedef struct Kernel {
     const Masks *masks;      // or NULL; until it has GPU code
     struct KernelCode *code; // a GPU's launches: see cuda/
 } Kernel;
+
+static inline const char *kernel_origin(const Kernel *kernel) {
+    return kernel->origins.count ? kernel->origins.items[0] : "";
+}
 
 static inline const Access *kernel_operand(const Kernel *kernel, int number) { // NULL when it is absent
     return number < kernel->operand_count && kernel->operands[number].buffer >= 0 ? &kernel->operands[number] : NULL;
@@ -150,8 +156,9 @@ typedef struct Port {
     DType type;
     Shape shape;
     int buffer;
-    int64_t index_limit; // in a GPU's program: the length of the shortest table that an input indexes, or 0
-    bool by_rows;        // an input whose first axis is a batch of rows that are proved independent
+    int64_t index_limit;    // in a GPU's program: the length of the shortest table that an input indexes, or 0
+    bool by_rows;           // an input whose first axis is a batch of rows that are proved independent
+    const Tensor *fallback; // an input's default value, or NULL. The inputs that have one come last.
 } Port;
 
 // An input and an output that a context keeps, in kept buffers. Where the two have one buffer, a run changes it in
@@ -166,8 +173,10 @@ typedef struct Program {
     DimPool *dims;
     int sm;                 // the GPU's compute capability, such as 90; 0 for the CPU
     const char *model_file; // that it was built from, without its folder, for plan-diff to find; may be NULL
+    const char *settings;   // those that it was built with, as JSON, for a refit; may be NULL
     LIST(Port) inputs, outputs;
     LIST(State) states;
+    Strings frozen;       // the model's inputs whose defaults have become constants
     LIST(Buffer) buffers; // one that nothing uses is neither stored nor allocated
     Map weights;          // while it is built: each constant's buffer
     LIST(Kernel) kernels;

@@ -9,7 +9,7 @@ NAMES(buffer_kind, "input", "output", "weight", "scratch", "kept")
 NAMES(instruction_kind, "number", "index", "anchor", "load", "gather", "scalar", "reduce", "store")
 NAMES(step_kind, "segment", "read", "set", "check", "jump", "copy")
 static const char *kernel_kind(int op) {
-    return op == OP_POINTWISE || (op >= OP_REDUCE && op <= OP_ATTENTION) ? op_name(op) : NULL;
+    return op == OP_POINTWISE || op == OP_REDUCE || op_is_anchor(op) ? op_name(op) : NULL;
 }
 static const char *scalar_name(int op) { return scalar_info(op)->name; }
 
@@ -26,6 +26,25 @@ static void buffer_codec(Codec *codec, void *item) {
     codec_buffer(codec, "alias", &buffer->home);
 }
 
+// The copy that is read outlives the plan's file.
+static void default_codec(Codec *codec, Port *port) {
+    Arena *arena = codec_program(codec)->arena;
+    Tensor tensor = port->fallback ? *port->fallback : (Tensor){.type = port->type, .rank = port->shape.rank};
+    int sizes[MAX_RANK];
+    for (int axis = 0; axis < tensor.rank; axis++) sizes[axis] = (int)tensor.dims[axis];
+    size_t bytes = tensor_bytes(&tensor);
+    const void *data = tensor.data ?: "";
+    codec_uses(codec, FEATURE_DEFAULTS);
+    codec_ints(codec, "default_sizes", sizes, tensor.rank, 0, INT32_MAX);
+    codec_blob(codec, "default", &data, &bytes);
+    if (!codec_reading(codec)) return;
+    double needed = dtype_bytes(tensor.type);
+    for (int axis = 0; axis < tensor.rank; axis++) needed *= (double)(tensor.dims[axis] = sizes[axis]);
+    codec_require(codec, needed == (double)bytes, "the default of \"%s\" is not of its size", port->name);
+    tensor.data = arena_copy(arena, data, bytes);
+    port->fallback = arena_copy(arena, &tensor, sizeof tensor);
+}
+
 static void port_codec(Codec *codec, void *item) {
     Port *port = item;
     codec_string(codec, "name", &port->name);
@@ -34,6 +53,7 @@ static void port_codec(Codec *codec, void *item) {
     codec_buffer(codec, "buffer", &port->buffer);
     CODEC_INT(codec, "index_limit", port->index_limit, 0, INT64_MAX);
     CODEC_INT(codec, "by_rows", port->by_rows, 0, 1);
+    if (codec_has(codec, "default", port->fallback != NULL)) default_codec(codec, port);
 }
 
 static void access_codec(Codec *codec, void *item) {
@@ -206,13 +226,13 @@ static void check_groups(Codec *codec, const Kernel *kernel) {
     }
 }
 
-static void origin_codec(Codec *codec, void *item) { codec_string(codec, NULL, item); }
+static void name_codec(Codec *codec, void *item) { codec_string(codec, NULL, item); }
 
 void kernel_codec(Codec *codec, void *item) {
     Kernel *kernel = item;
     kernel->op = codec_choice(codec, "op", kernel->op, kernel_kind, OP_COUNT);
     if (kernel->op == OP_PLUGIN) codec_uses(codec, FEATURE_PLUGINS);
-    CODEC_LIST(codec, "origins", kernel->origins, origin_codec);
+    CODEC_LIST(codec, "origins", kernel->origins, name_codec);
     codec_optional_string(codec, "note", &kernel->note);
     codec_shape(codec, "space", &kernel->space);
     CODEC_INT(codec, "reduced", kernel->reduced, 0, (1 << kernel->space.rank) - 1);
@@ -254,13 +274,17 @@ static void step_codec(Codec *codec, void *item) {
                   "a copy's target is not a kept buffer");
 }
 
+static bool is_bare(Dim size) { return size->kind == DIM_CONSTANT || size->kind == DIM_SYMBOL; }
+
 static void check_ports(Codec *codec, const Port *ports, int count, BufferKind kind, bool *taken) {
     for (const Port *port = ports; port < ports + count; port++) {
         codec_require(codec, codec_program(codec)->buffers.items[port->buffer].kind == kind && !taken[port->buffer],
                       "\"%s\" has no buffer of its own", port->name);
         taken[port->buffer] = true;
+        codec_require(codec, port == ports || port->fallback || !port[-1].fallback,
+                      "\"%s\" comes after an input with a default", port->name);
         for (int axis = 0; kind == BUFFER_INPUT && axis < port->shape.rank; axis++)
-            codec_require(codec, port->shape.dims[axis]->kind <= DIM_SYMBOL && port->shape.dims[axis]->low >= 0,
+            codec_require(codec, is_bare(port->shape.dims[axis]) && port->shape.dims[axis]->low >= 0,
                           "input \"%s\" has a malformed size", port->name);
     }
 }
@@ -300,7 +324,7 @@ static void check_state(Codec *codec, const State *state) {
                     state->after.shape.rank == rank && form->initial.rank == rank &&
                     (form->kind != STATE_APPENDED || (form->length_axis >= 0 && form->length_axis != form->row_axis));
     for (int axis = 0; is_valid && axis < rank; axis++)
-        is_valid = state->before.shape.dims[axis]->kind <= DIM_SYMBOL && form->initial.dims[axis]->kind <= DIM_SYMBOL &&
+        is_valid = is_bare(state->before.shape.dims[axis]) && is_bare(form->initial.dims[axis]) &&
                    form->initial.dims[axis]->low >= 0;
     codec_require(codec, is_valid, "the state \"%s\" is malformed", state->before.name);
 }
@@ -323,9 +347,11 @@ void program_codec(Codec *codec, void *item) {
     Program *program = item;
     CODEC_INT(codec, "sm", program->sm, 0, 999);
     codec_optional_string(codec, "model_file", &program->model_file);
+    codec_optional_string(codec, "settings", &program->settings);
     CODEC_LIST(codec, "buffers", program->buffers, buffer_codec);
     CODEC_LIST(codec, "inputs", program->inputs, port_codec);
     CODEC_LIST(codec, "outputs", program->outputs, port_codec);
+    CODEC_LIST(codec, "frozen", program->frozen, name_codec);
     CODEC_LIST(codec, "states", program->states, state_codec);
     if (program->sm) cuda_program_codec(codec, &program->code);
     CODEC_LIST(codec, "kernels", program->kernels, kernel_codec);

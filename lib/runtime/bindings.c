@@ -28,7 +28,7 @@ static bool check_sizes(const Program *program, const Step *step, const Lifetime
          kernel < program->kernels.items + step->first + step->count; kernel++) {
         if (kernel_has_negative_size(kernel, values))
             return error_set(err, "node \"%s\": at these input sizes a tensor would have a negative size",
-                             kernel->origins.count ? kernel->origins.items[0] : "");
+                             kernel_origin(kernel));
     }
     LIST_EACH (lifetime, *lifetimes) {
         Dim size = program->buffers.items[lifetime->buffer].bytes;

@@ -25,6 +25,8 @@ static bool context_fill(void *opened, Error *err) {
     for (int i = 0; i < program->outputs.count; i++)
         context->attachments[program->outputs.items[i].buffer] = &context->outputs[i];
     context->states.items = NEW_ARRAY(arena, HeldState, program->states.count);
+    for (int i = 0; i < program->inputs.count; i++)
+        if (program->inputs.items[i].fallback && !context_set_input(context, i, NULL, ON_HOST, err)) return false;
     context->queue = engine->backend->queue_open(engine->device, err);
     return context->queue != NULL;
 }
@@ -76,7 +78,11 @@ bool context_set_input(Context *context, int index, const Tensor *tensor, Place 
     const Program *program = context->program;
     if (!check_port("input", index, program->inputs.count, err)) return false;
     context->inputs[index].is_set = false;
-    if (!input_fits(&program->inputs.items[index], tensor, err)) return false;
+    const Port *port = &program->inputs.items[index];
+    if (!tensor) place = ON_HOST;
+    tensor = tensor ?: port->fallback;
+    if (!tensor) return error_set(err, "input \"%s\" has no default", port->name);
+    if (!input_fits(port, tensor, err)) return false;
     context->inputs[index] = (Attachment){*tensor, tensor_bytes(tensor), place, .is_set = true};
     return true;
 }

@@ -13,6 +13,7 @@ _Static_assert((int)QUENCH_CPU == (int)DEVICE_CPU && (int)QUENCH_ANY_DEVICE == (
 struct QuenchPlan {
     Plan *plan; // whose arena holds the rest
     Engine *engine;
+    int required; // of the inputs
     QuenchPort *inputs, *outputs, *states;
 };
 
@@ -64,6 +65,7 @@ static bool load(void *context, Error *err) {
     loader->loaded = NEW(arena, QuenchPlan);
     *loader->loaded = (QuenchPlan){.plan = loader->plan, .engine = loader->engine};
     loader->loaded->inputs = list_ports(arena, program->inputs.items, program->inputs.count);
+    LIST_EACH (input, program->inputs) loader->loaded->required += !input->fallback;
     loader->loaded->outputs = list_ports(arena, program->outputs.items, program->outputs.count);
     loader->loaded->states = NEW_ARRAY(arena, QuenchPort, program->states.count);
     for (int i = 0; i < program->states.count; i++)
@@ -90,7 +92,12 @@ void quench_plan_free(QuenchPlan *plan) {
 int quench_plan_device(const QuenchPlan *plan) { return engine_device(plan->engine); }
 
 const QuenchPort *quench_plan_input(const QuenchPlan *plan, int index) {
-    return index >= 0 && index < engine_program(plan->engine)->inputs.count ? &plan->inputs[index] : NULL;
+    return index >= 0 && index < plan->required ? &plan->inputs[index] : NULL;
+}
+
+const QuenchPort *quench_plan_optional_input(const QuenchPlan *plan, int index) {
+    int count = engine_program(plan->engine)->inputs.count - plan->required;
+    return index >= 0 && index < count ? &plan->inputs[plan->required + index] : NULL;
 }
 
 const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index) {
@@ -99,8 +106,8 @@ const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index) {
 
 int quench_plan_batch(const QuenchPlan *plan) {
     const Program *program = engine_program(plan->engine);
-    int64_t most = program->inputs.count ? INT32_MAX : 0;
-    LIST_EACH (input, program->inputs) {
+    int64_t most = plan->required ? INT32_MAX : 0;
+    for (const Port *input = program->inputs.items; input < program->inputs.items + plan->required; input++) {
         if (!input->by_rows || !input->shape.rank || dim_is_constant(input->shape.dims[0])) return 0;
         most = MIN(most, input->shape.dims[0]->high);
     }
@@ -120,8 +127,9 @@ void quench_context_free(QuenchContext *context) { context_close((Context *)cont
 bool quench_set_input(QuenchContext *context, int index, const QuenchTensor *tensor, QuenchMemory memory,
                       QuenchError *error) {
     Error err;
-    Tensor inner = inner_tensor(tensor);
-    return outcome(context_set_input((Context *)context, index, &inner, place_of(memory), &err), &err, error);
+    Tensor inner = tensor ? inner_tensor(tensor) : (Tensor){0};
+    return outcome(context_set_input((Context *)context, index, tensor ? &inner : NULL, place_of(memory), &err), &err,
+                   error);
 }
 
 bool quench_output_shape(QuenchContext *context, int index, QuenchTensor *tensor, QuenchError *error) {

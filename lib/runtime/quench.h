@@ -66,8 +66,10 @@ size_t quench_tensor_bytes(const QuenchTensor *tensor);
 QuenchPlan *quench_plan_load(const char *path, int device, QuenchError *error);
 void quench_plan_free(QuenchPlan *plan); // after its contexts
 int quench_plan_device(const QuenchPlan *plan);
-const QuenchPort *quench_plan_input(const QuenchPlan *plan, int index);  // NULL past the last
-const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index); // NULL past the last
+const QuenchPort *quench_plan_input(const QuenchPlan *plan, int index); // NULL past the last
+// The inputs that have a default value, and so need not be set. For quench_set_input their numbers follow the others'.
+const QuenchPort *quench_plan_optional_input(const QuenchPlan *plan, int index); // NULL past the last
+const QuenchPort *quench_plan_output(const QuenchPlan *plan, int index);         // NULL past the last
 // The most rows that one run takes, if the first axis of every input and output is a free batch whose rows are proved
 // independent. Callers may then join requests into one run. Else 0. INT32_MAX when nothing bounds the batch.
 int quench_plan_batch(const QuenchPlan *plan);
@@ -76,7 +78,7 @@ QuenchContext *quench_context_new(const QuenchPlan *plan, QuenchError *error);
 void quench_context_free(QuenchContext *context);
 
 // Gives an input its shape and data, for every run until it is set again. Each run reads the data anew, so it must
-// stay valid until the run has finished.
+// stay valid until the run has finished. A NULL tensor gives an optional input its default again.
 bool quench_set_input(QuenchContext *context, int index, const QuenchTensor *tensor, QuenchMemory memory,
                       QuenchError *error);
 // The type and shape that an output will have for the inputs now set. A size that depends on their values is -1.

@@ -159,7 +159,7 @@ Access dense_access(const Value *x, Storage storage) {
 static void offer_place(Scheduler *s, Value *x, Storage place, int phase, const Block *block) {
     Value *base = value_base(x);
     ValueState *state = state_of(s, base);
-    bool computed = base->op >= OP_POINTWISE && base->op <= OP_ATTENTION && base->block == block && !is_weight(s, base);
+    bool computed = op_is_computed(base->op) && base->block == block && !is_weight(s, base);
     if (!computed || state->has_storage || state->phase != phase) return;
     if (x != base) {
         Dim in_order = layout_of(s, x->type, &x->shape, false);

@@ -83,6 +83,7 @@ class _Loaded:
         _free_with(self, library.quench_plan_free, self.pointer)
         self.device: int = library.quench_plan_device(self.pointer)
         self.inputs = self._ports(library.quench_plan_input)
+        self.optional_inputs = self._ports(library.quench_plan_optional_input)
         self.outputs = self._ports(library.quench_plan_output)
         self.states = self._ports(library.quench_plan_state)
 
@@ -110,6 +111,7 @@ class Context:
         self._host = HostArrays()
         self._tensor = CTensor()
         self._names = {port.name for port in self._plan.inputs}
+        self._optional_names = {port.name for port in self._plan.optional_inputs}
         self._in_use: list[Any] = []
         self._shapes: tuple[list[Any], list[Any]] | None = None  # the last inputs' shapes, and their outputs' sizes
 
@@ -119,7 +121,7 @@ class Context:
         PyTorch's tensors run on its current stream. Without `wait`, such a run returns once it is queued, and `wait()`
         reports a failure in it.
         """
-        if inputs.keys() != self._names:
+        if inputs.keys() != self._names and inputs.keys() - self._optional_names != self._names:
             raise Error(f"the plan takes the inputs {sorted(self._names)}, and was given {sorted(inputs)}")
         with self._exclusive:
             return self._run(inputs, wait)
@@ -206,6 +208,7 @@ class Context:
     def _set_inputs(self, inputs: Mapping[str, Any]) -> tuple[_Arrays, int | None]:
         """Returns the kind of the outputs, and the stream to run on."""
         values = [inputs[port.name] for port in self._plan.inputs]
+        values += [inputs.get(port.name) for port in self._plan.optional_inputs]
         owners = [cuda_owner(value) for value in values]
         on_gpu: _Arrays = self._host
         if "dlpack" in owners:
@@ -215,6 +218,10 @@ class Context:
         tensor, self._in_use = self._tensor, []
         for index, (value, owner) in enumerate(zip(values, owners)):
             arrays = on_gpu if owner else self._host
+            if value is None and index >= len(self._names):
+                self._check(library.quench_set_input(self._pointer, index, None, arrays.memory, self._error))
+                self._in_use.append(None)
+                continue
             array = self._describe(arrays, value)
             self._check(library.quench_set_input(self._pointer, index, tensor, arrays.memory, self._error))
             self._in_use.append(array)
@@ -229,7 +236,7 @@ class Context:
 
     def _set_outputs(self, arrays: _Arrays) -> dict[str, Any]:
         """Makes the outputs whose shapes are known before the run, for it to write in place."""
-        shapes = [array.shape for array in self._in_use]
+        shapes = [None if array is None else array.shape for array in self._in_use]
         if self._shapes is None or self._shapes[0] != shapes or self._plan.states:
             self._shapes = shapes, [self._output_size(index) for index in range(len(self._plan.outputs))]
         outputs = {}
@@ -248,6 +255,7 @@ class Plan:
         self._local = threading.local()
         self.device = "cpu" if self._loaded.device == CPU else f"cuda:{self._loaded.device}"
         self.inputs = self._loaded.inputs
+        self.optional_inputs = self._loaded.optional_inputs
         self.outputs = self._loaded.outputs
         self.states = self._loaded.states
 

@@ -38,6 +38,7 @@ def _load() -> ctypes.CDLL:
         (loaded.quench_plan_free, None, c_void_p),
         (loaded.quench_plan_device, c_int, c_void_p),
         (loaded.quench_plan_input, POINTER(CPort), c_void_p, c_int),
+        (loaded.quench_plan_optional_input, POINTER(CPort), c_void_p, c_int),
         (loaded.quench_plan_output, POINTER(CPort), c_void_p, c_int),
         (loaded.quench_context_new, c_void_p, c_void_p, error),
         (loaded.quench_context_free, None, c_void_p),

@@ -67,6 +67,17 @@ model = parse("""merged (float[N,T,4] x, float[N,T,4] past, bool[1] cached) => (
 }""")
 save(model, x=noise(2, 3, 4), past=noise(2, 0, 4), cached=np.array([False]))
 
+model = parse("""tempered (float[N,32] x, float[1] gain, int64[1] k, float[32,32] w_a) => (float[] y, float[] best)
+<float[1] gain = {1}, int64[1] k = {2}> { h = MatMul(x, w_a)  y = Mul(h, gain)  best, places = TopK(y, k) }""")
+rows = noise(20, 32)
+save(model, x=rows)
+save(model, "overridden", x=rows, gain=np.float32([3]), k=np.array([5]))
+
+model = parse("listed (float[N,4] x, float[4,4] w_a) => (float[] y) { y = MatMul(x, w_a) }")
+model.graph.input.append(onnx.helper.make_tensor_value_info("w_a", onnx.TensorProto.FLOAT, [4, 4]))
+save(model, x=noise(2, 4))
+save(model, "reweighted", x=noise(2, 4), w_a=noise(4, 4))
+
 model = parse("square (float[S,S] x) => (float[] y) { y = Softmax(x) }")
 save(model, x=noise(2, 5))
 

@@ -266,7 +266,7 @@ static void follow_block(ValueRanges *ranges, const Block *block) {
         for (int i = 0; i < 2 && x->control && x->control->blocks[i]; i++) follow_block(ranges, x->control->blocks[i]);
         if (x->op == OP_INPUT && block == ranges->g->top) record(ranges, x, input_range(ranges, x));
         if (x->op == OP_RESULT) record(ranges, x, result_range(ranges, x));
-        if (x->op > OP_VIEW && x->op <= OP_ATTENTION) record(ranges, x, derive(ranges, x));
+        if (op_is_computed(x->op)) record(ranges, x, derive(ranges, x));
     }
 }
 

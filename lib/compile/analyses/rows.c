@@ -183,7 +183,8 @@ static const Value *prove(Proof *proof) {
     bool is_one_row = batch_fixed_rows(proof->batch) == 1;
     for (int i = 0; i < top->parameters.count; i++) {
         const Value *x = top->parameters.items[i];
-        bool counts = x->shape.rank && batch_counts_rows(proof->batch, x->shape.dims[0]);
+        bool has_default = map_get(&proof->g->defaults, proof->g->input_names.items[i]);
+        bool counts = !has_default && x->shape.rank && batch_counts_rows(proof->batch, x->shape.dims[0]);
         proof->by_rows[i] = counts;
         if (!is_one_row && !batch_fits(proof->batch, &x->shape, counts ? first_axis : shared)) return x;
     }

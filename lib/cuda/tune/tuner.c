@@ -61,7 +61,8 @@ static const char *trial_key(Tuner *tuner, const Trial *trial, const int64_t *va
         describe_dims(&text, launch->grid, 3, values);
         describe_dims(&text, &launch->shared_bytes, 1, values);
         LIST_EACH (argument, launch->arguments) {
-            if (argument->kind < ARGUMENT_F32) describe_dims(&text, &argument->value, 1, values);
+            if (argument->kind != ARGUMENT_F32 && !argument_is_memory(argument))
+                describe_dims(&text, &argument->value, 1, values);
             if (argument->map) describe_dims(&text, argument->map->sizes, argument->map->rank, values);
             if (argument->map) describe_dims(&text, argument->map->strides, argument->map->rank, values);
         }

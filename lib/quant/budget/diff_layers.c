@@ -127,8 +127,9 @@ static bool compare_inference(LayerStretch *stretch, const Tensor *inputs, Error
     if (!runner_run(&stretch->floats, inputs, err) || !runner_run(&stretch->totals, inputs, err)) return false;
     int own_count = comparison->network->inputs.count, count = own_count + stretch->given.count;
     Tensor *all = NEW_ARRAY(&stretch->model->arena, Tensor, count);
-    for (int i = 0; i < count; i++)
-        all[i] = i < own_count ? inputs[i] : stretch->floats.outputs[stretch->count + i - own_count];
+    int required = inputs_required(&comparison->network->inputs), added = stretch->given.count;
+    for (int i = 0; i < own_count; i++) all[i < required ? i : i + added] = inputs[i]; // those with a default come last
+    for (int i = 0; i < added; i++) all[required + i] = stretch->floats.outputs[stretch->count + i];
     if (!stretch->owns.context) {
         graph_expect(stretch->cut, all);
         if (!runner_open(&stretch->owns, stretch->cut, want_owns, stretch, comparison->device, err)) return false;

@@ -66,6 +66,7 @@ bool diff_outputs(Arena *arena, OutputDiff *diff, const SampleOptions *options, 
     diff->verdict = verdict_open(arena, diff->judge, err);
     Context *plan = diff->verdict ? context_open(diff->plan, err) : NULL;
     Tensor *outputs = NEW_ARRAY(arena, Tensor, diff->judge->outputs.count);
+    completed.frozen = engine_program(diff->plan)->frozen;
     Samples *samples = plan ? samples_open(&completed, inputs, err) : NULL;
     const Sample *sample = NULL;
     bool ok = samples && samples_next(samples, &sample, err);

@@ -150,14 +150,16 @@ static void want_pieces(Graph *g, void *context) {
     }
 }
 
-// A sample's inputs, then the gates, then the picks.
+// A sample's inputs, with the gates and then the picks ahead of those that have a default.
 static Tensor *trial_inputs(Quantizer *q, const Group *group, int sample, const Tensor *gates) {
     const Trials *trials = q->trials;
     int own = q->network->inputs.count, count = trials->graph->top->parameters.count, picks = trials->picks.count;
     Tensor *inputs = NEW_ARRAY(&q->scratch, Tensor, count);
-    for (int i = 0; i < own; i++) inputs[i] = group->samples.items[sample].tensors[i];
-    if (gates) inputs[own] = *gates;
-    for (int i = 0; i < picks; i++) inputs[count - picks + i] = group->references[sample][trials->pieces.count + i];
+    int required = inputs_required(&q->network->inputs), added = count - own;
+    for (int i = 0; i < own; i++) inputs[i < required ? i : i + added] = group->samples.items[sample].tensors[i];
+    if (gates) inputs[required] = *gates;
+    for (int i = 0; i < picks; i++)
+        inputs[required + added - picks + i] = group->references[sample][trials->pieces.count + i];
     return inputs;
 }
 

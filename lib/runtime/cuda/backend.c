@@ -198,8 +198,7 @@ static bool check_faults(GpuQueue *queue, Error *err) {
         kernel = kernel ?: culprit(program, i);
     }
     if (!kernel) return true;
-    error_set(err, "node \"%s\": an index in the data is out of range",
-              kernel->origins.count ? kernel->origins.items[0] : "");
+    error_set(err, "node \"%s\": an index in the data is out of range", kernel_origin(kernel));
     return error_hint(err, "check the token ids and other indices among the inputs; a CPU plan shows the index");
 }
 

@@ -28,8 +28,6 @@ bool fit_check_card(const Gpu *gpu, const Program *program, Error *err) {
                       cuda_major(gpu->driver_version));
 }
 
-static const char *node_name(const Kernel *kernel) { return kernel->origins.count ? kernel->origins.items[0] : ""; }
-
 // The first whose blocks wait for each other and cannot all run at once, or NULL.
 static const Launch *crowded_launch(const Gpu *gpu, const Variant *variant, const Loaded *modules) {
     LIST_EACH (launch, variant->launches)
@@ -39,8 +37,8 @@ static const Launch *crowded_launch(const Gpu *gpu, const Variant *variant, cons
 }
 
 static bool report_crowding(const Gpu *gpu, const Kernel *kernel, const Launch *launch, Error *err) {
-    error_set(err, "node \"%s\" needs %d blocks to run at once, which do not fit %d multiprocessors", node_name(kernel),
-              launch->resident_blocks, gpu->multiprocessors);
+    error_set(err, "node \"%s\" needs %d blocks to run at once, which do not fit %d multiprocessors",
+              kernel_origin(kernel), launch->resident_blocks, gpu->multiprocessors);
     return error_hint(err,
                       "give the run more of the GPU, or build the plan again where plan-build sees only this part");
 }
@@ -50,8 +48,8 @@ static bool check_shared_memory(const Gpu *gpu, const Kernel *kernel, const Load
         LIST_EACH (launch, variant->launches) {
             int limit = modules[launch->module].shared_limit;
             if (launch->shared_bytes->low <= limit) continue;
-            error_set(err, "node \"%s\" needs %lld bytes of shared memory, and the %s has %d for it", node_name(kernel),
-                      (long long)launch->shared_bytes->low, gpu->name, limit);
+            error_set(err, "node \"%s\" needs %lld bytes of shared memory, and the %s has %d for it",
+                      kernel_origin(kernel), (long long)launch->shared_bytes->low, gpu->name, limit);
             return build_for_card(gpu, err);
         }
     }
@@ -76,6 +74,6 @@ const Variant *fit_variant(const Gpu *gpu, const Kernel *kernel, const Loaded *m
     if (crowded)
         report_crowding(gpu, kernel, crowded, err);
     else
-        error_set(err, "the plan has no code for node \"%s\" at these sizes", node_name(kernel));
+        error_set(err, "the plan has no code for node \"%s\" at these sizes", kernel_origin(kernel));
     return NULL;
 }
