@@ -78,6 +78,9 @@ static const Option options[] = {
     TEXT_OPTION(
         "nvrtc", &settings.options.nvrtc, "12|13|FILE",
         "the compiler of GPU code; a plan needs a driver at least as new (default: $QUENCH_NVRTC, or the best found)"),
+    PATH_OPTION("refit", &settings.refit, "PLAN",
+                "take the settings and the code of this plan, for a model that has only new weights and scales",
+                .is_needless_alone = true),
     FLAG_OPTION("unfused", &settings.options.compile.unfused,
                 "no rewrites, and one kernel a primitive: for checking the compiler"),
     TEXT_OPTION("dump-graph", &settings.graph_path, "FILE", "write the rewritten graph as text"),
@@ -96,6 +99,7 @@ int main(int argc, char **argv) {
         {"Build for this machine", "plan-build model.onnx -o model.plan"},
         {"Build for two kinds of GPU, on a machine with none", "plan-build model.onnx --target sm_87,sm_90 --fp16"},
         {"Tune for some shapes", "plan-build encoder.onnx --opt-shapes ids:16x128 --max-shapes ids:128x512"},
+        {"Give a plan new weights, with no compiler", "plan-build new.onnx --refit old.plan -o new.plan"},
         {0}};
     return tool_main(
         &(Tool){

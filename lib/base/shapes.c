@@ -15,6 +15,16 @@ const char *dims_text(Arena *arena, int rank, const int64_t *dims) {
     return rank ? text.chars : "scalar";
 }
 
+const char *shapes_text(Arena *arena, const Shapes *shapes) {
+    Text text = {.arena = arena};
+    LIST_EACH (shape, *shapes) {
+        const char *quote = !strpbrk(shape->name, ", '\"") ? "" : strchr(shape->name, '"') ? "'" : "\"";
+        text_printf(&text, "%s%s%s%s:%s", text.chars ? "," : "", quote, shape->name, quote,
+                    dims_text(arena, shape->rank, shape->dims));
+    }
+    return text.chars;
+}
+
 const char *input_text(Arena *arena, const InputSpec *input) {
     Text text = {.arena = arena};
     text_printf(&text, "%s %s", dtype_name(input->type), input->rank ? "[" : "scalar");

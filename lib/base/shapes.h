@@ -67,4 +67,5 @@ bool shape_ranges_read(Arena *arena, json_t *record, const char *min, const char
 bool shape_ranges_apply(const ShapeRanges *ranges, InputSpecs *inputs, Error *err);
 
 const char *dims_text(Arena *arena, int rank, const int64_t *dims); // 1x3x224x224, or scalar
+const char *shapes_text(Arena *arena, const Shapes *shapes);        // as shapes_parse takes them; NULL for none
 const char *input_text(Arena *arena, const InputSpec *input);       // float32 [batch 1..8, 3, 224, 224]

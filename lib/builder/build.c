@@ -3,6 +3,7 @@
 
 #include "builder/pack.h"
 #include "compile/analyses/rows.h"
+#include "compile/likeness.h"
 #include "cuda/generate.h"
 #include "cuda/toolkit.h"
 #include "fold/fold.h"
@@ -65,7 +66,8 @@ static void find_ready_weights(Program *program, bool in_place) {
 // A candidate that does not compile gives way to the next, unless QUENCH_STRICT is set, as it is in the tests.
 static Program *build_for_gpu(Graph *g, const CompileOptions *compile_options, const BuildOptions *options,
                               Error *err) {
-    GenerateOptions generate = {options->tune, options->brief, options->timing_cache, options->nvrtc};
+    GenerateOptions generate = {options->tune, options->brief, options->timing_cache, options->nvrtc,
+                                .former = options->former};
     Rejects rejects = {.arena = &g->arena};
     const char *strict = getenv("QUENCH_STRICT");
     for (Error last;;) {
@@ -92,6 +94,7 @@ Program *build_program(Graph *g, int sm, const BuildOptions *options, Error *err
     LIST_EACH (input, program->inputs) input->fallback = map_get(&g->defaults, input->name);
     LIST_EACH (name, g->frozen) LIST_PUSH(program->arena, program->frozen, *name);
     if (!sm && !compile_options.unfused && !graph_try(g, pack_weights, program, err)) return NULL;
+    if (!sm && options->former && !programs_are_alike(options->former, program, err)) return NULL;
     find_ready_weights(program, !sm);
     return program;
 }

@@ -9,6 +9,7 @@ typedef struct BuildOptions {
     bool brief;               // it will run only a few hundred times, so a quick build matters most
     const char *timing_cache; // a file, or NULL for the default
     const char *nvrtc;        // "12", "13" or a library's path; NULL for the best that is installed
+    const Program *former;    // to refit: an earlier plan's program for the same target, which outlives the new one
 } BuildOptions;
 
 typedef struct Targets {

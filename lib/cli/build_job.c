@@ -6,6 +6,7 @@
 #include "cli/figures.h"
 #include "cli/model.h"
 #include "cli/ports.h"
+#include "cli/refit.h"
 #include "cli/wishes.h"
 #include "data/image.h"
 #include "program/cost.h"
@@ -18,6 +19,8 @@
 typedef struct Build {
     Job *job;
     const BuildSettings *settings;
+    const Plan *former;     // to refit, or NULL
+    const char *remembered; // the settings, for the plan
     Targets targets;
     Output *plan, *listing;
     Program *programs[MAX_TARGETS];
@@ -73,6 +76,23 @@ static void warn_of_drivers(const Build *build, const Program *program) {
                             "nvidia-cuda-nvrtc-cu12 and build with --nvrtc 12");
 }
 
+// A note is given for its first few nodes, and then counted.
+static void say_notes(Job *job, const Program *program) {
+    enum { MOST_NAMED = 3 };
+    const char *target = target_text(job->arena, program->sm);
+    Map counts = {.arena = job->arena};
+    Strings frequent = {0};
+    LIST_EACH (kernel, program->kernels) {
+        if (!kernel->note) continue;
+        int *count = map_get(&counts, kernel->note) ?: NEW(job->arena, int);
+        map_put(&counts, kernel->note, count);
+        if (++*count <= MOST_NAMED) job_say(job, "%s: node \"%s\": %s", target, kernel_origin(kernel), kernel->note);
+        if (*count == MOST_NAMED + 1) LIST_PUSH(job->arena, frequent, kernel->note);
+    }
+    LIST_EACH (note, frequent)
+        job_say(job, "%s: and %d more: %s", target, *(const int *)map_get(&counts, *note) - MOST_NAMED, *note);
+}
+
 // The figures are those of the first target.
 static void report(const Build *build) {
     Job *job = build->job;
@@ -81,10 +101,7 @@ static void report(const Build *build) {
     for (int i = 0; i < build->targets.count; i++) {
         text_printf(&targets, "%s%s", i ? "," : "", target_text(job->arena, build->targets.sm[i]));
         warn_of_drivers(build, build->programs[i]);
-        LIST_EACH (kernel, build->programs[i]->kernels)
-            if (kernel->note)
-                job_say(job, "%s: node \"%s\": %s", target_text(job->arena, build->targets.sm[i]),
-                        kernel->origins.count ? kernel->origins.items[0] : "", kernel->note);
+        say_notes(job, build->programs[i]);
     }
     ProgramCost cost = program_cost(program, program_sizes(job->arena, program, NULL));
     double seconds = round((seconds_now() - build->start) * 1e3) / 1e3;
@@ -121,10 +138,13 @@ static bool build_graph(Build *build, const OnnxModel *model, Graph *g, Error *e
     for (int i = 0; i < build->targets.count; i++) {
         const char *listing = NULL;
         options.compile.listing = build->listing ? &listing : NULL;
+        if (build->former && !(options.former = plan_program_for(build->former, build->targets.sm[i], err)))
+            return false;
         build->programs[i] = build_program(g, build->targets.sm[i], &options, err);
         if (!build->programs[i] || (listing && !output_write(build->listing, listing, strlen(listing), err)))
             return false;
         build->programs[i]->model_file = path_base(build->job->input);
+        build->programs[i]->settings = build->remembered;
     }
     if (!build_write(g, build->programs, build->targets.count, build->plan->stream, err)) {
         output_flush(build->plan, err); // names the file, if that is what failed
@@ -134,8 +154,8 @@ static bool build_graph(Build *build, const OnnxModel *model, Graph *g, Error *e
     return true;
 }
 
-bool build_job(Job *job, const BuildSettings *settings, Error *err) {
-    Build build = {job, settings, .start = seconds_now()};
+static bool build_model(Job *job, const BuildSettings *settings, const Plan *former, Error *err) {
+    Build build = {job, settings, former, .start = seconds_now()};
     PortRequest ports = settings->ports;
     if (!shape_ranges_read(job->arena, job->record, settings->min_shapes, settings->opt_shapes, settings->max_shapes,
                            &ports.ranges, err))
@@ -146,9 +166,19 @@ bool build_job(Job *job, const BuildSettings *settings, Error *err) {
     bool ready = model && job_wishes(job, model, &build.targets, settings->max_state, &ports.wishes, err) &&
                  (build.plan = job_output(job, ".plan", err)) &&
                  (!settings->graph_path || (build.listing = job_output_at(job, settings->graph_path, err)));
-    Graph *g = ready ? job_lower(job, model, ports, err) : NULL;
+    Graph *g = ready ? job_lower(job, model, &ports, !former, err) : NULL;
+    build.remembered = settings_remember(job, settings, &ports.ranges);
     bool done = g && build_graph(&build, model, g, err);
     if (g) graph_free(g);
     if (model) onnx_close(model);
+    return done;
+}
+
+bool build_job(Job *job, const BuildSettings *settings, Error *err) {
+    if (!settings->refit) return build_model(job, settings, NULL, err);
+    BuildSettings recalled = *settings;
+    Plan *former = plan_load(settings->refit, err);
+    bool done = former && settings_recall(job, former, &recalled, err) && build_model(job, &recalled, former, err);
+    plan_free(former);
     return done;
 }

@@ -8,6 +8,7 @@ typedef struct BuildSettings {
     BuildOptions options;
     PortRequest ports; // without its ranges
     const char *targets, *min_shapes, *opt_shapes, *max_shapes, *shapes, *graph_path;
+    const char *refit; // a plan, or NULL
     int64_t max_state;
     bool no_tune, int8, fp16, bf16;
 } BuildSettings;

@@ -136,6 +136,7 @@ static bool parse_option(Arena *arena, const Option *options, char **words, int 
     }
     const char *next = words[*at + 1];
     if (!value && next && option->optional && is_listed(option->optional, next, strlen(next))) value = words[++*at];
+    if (option->is_needless_alone && !value && (!next || is_option(next))) return true;
     if (value && !option->value && !option->optional && option->kind != OPTION_IGNORED)
         return error_set(err, "%s takes no value", typed);
     do {

@@ -33,10 +33,11 @@ typedef struct Option {
     OptionKind kind;
     const char *name; // without dashes
     void *target;
-    const char *value;    // what the help calls its value
-    const char *help;     // a phrase in lower case, with the default
-    const char *aliases;  // other names, separated by spaces; one letter takes one dash
-    const char *optional; // without `value`: the words, separated by spaces, that are its value if they follow it
+    const char *value;      // what the help calls its value
+    const char *help;       // a phrase in lower case, with the default
+    const char *aliases;    // other names, separated by spaces; one letter takes one dash
+    const char *optional;   // without `value`: the words, separated by spaces, that are its value if they follow it
+    bool is_needless_alone; // with no value it is another tool's flag, which asks for nothing new
     int64_t low, high;
     bool (*call)(const char *value, Error *err);
 } Option;

@@ -82,11 +82,11 @@ bool job_take_sample_shapes(Job *job, const OnnxModel *model, ShapeRanges *range
     return ranges->opt.count;
 }
 
-Graph *job_lower(Job *job, const OnnxModel *model, PortRequest request, Error *err) {
+Graph *job_lower(Job *job, const OnnxModel *model, PortRequest *request, bool may_sample, Error *err) {
     PortRequest settled;
-    if (!request.wishes.states.count && job_take_sample_shapes(job, model, &request.ranges))
-        say_shapes(job, &request.ranges.opt);
-    Graph *g = lower_as_requested(job->arena, model, &request, &settled, err);
+    if (may_sample && !request->wishes.states.count && job_take_sample_shapes(job, model, &request->ranges))
+        say_shapes(job, &request->ranges.opt);
+    Graph *g = lower_as_requested(job->arena, model, request, &settled, err);
     json_object_del(job->record, "ports");
     if (g && settled.inputs)
         json_object_set_new(job->record, "ports",

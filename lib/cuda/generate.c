@@ -1,5 +1,7 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
+#include "compile/likeness.h"
+#include "cuda/refit.h"
 #include "cuda/tactics/general/loop.h"
 #include "cuda/tactics/overwrite.h"
 #include "cuda/tactics/product/int4_product.h"
@@ -88,10 +90,17 @@ static bool favours_int4(Generator *generator, int kernel) {
     return false;
 }
 
+static const KernelCode *former_code(const Generator *generator, int kernel) {
+    const Program *former = generator->options->former;
+    return former ? former->kernels.items[kernel].code : NULL;
+}
+
 static void make_shortlist(Generator *generator, int kernel, int tier) {
     Site site = site_at(generator, kernel, generator->classes[tier].symbols);
+    const KernelCode *former = former_code(generator, kernel);
     Contest contest = {&generator->overrides, generator->rejects, is_timed(generator, tier, kernel),
-                       generator->stays_packed[kernel] ? int4_unpack_time(&site) : 0};
+                       generator->stays_packed[kernel] ? int4_unpack_time(&site) : 0,
+                       .former = former && tier < former->winners.count ? &former->winners.items[tier] : NULL};
     Shortlist *list = &generator->cells[kernel][tier].list;
     *list = shortlist_make(&site, &contest);
     if (!generator->options->brief || op_takes_epilogue(site.kernel->op)) return;
@@ -212,6 +221,23 @@ static void drop_stray_spans(Generator *generator, int tier) {
     }
 }
 
+static void pick_anew(Generator *generator) {
+    for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
+    if (generator->card) time_shortlists(generator);
+    for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
+}
+
+static void pick_as_before(Generator *generator) {
+    for (int kernel = 0; kernel < generator->program->kernels.count; kernel++) {
+        for (Cell *cell = generator->cells[kernel]; cell < generator->cells[kernel] + generator->class_count; cell++) {
+            cell->best = &cell->list.former;
+            if (cell->best->candidate.tactic) continue;
+            refuse_refit(&generator->program->kernels.items[kernel], generator->graph->err);
+            graph_raise(generator->graph);
+        }
+    }
+}
+
 static bool same_choice(const Candidate *a, const Candidate *b) {
     return strcmp(a->name, b->name) == 0 && a->guard == b->guard && a->span == b->span;
 }
@@ -264,6 +290,8 @@ static void take_over_loops(Generator *generator) {
         Site site = site_at(generator, step->first, generator->classes[tier].symbols);
         site.variant = &(Variant){.guard = site_int(&site, 1), .workspace_bytes = site_int(&site, 0)};
         double to_beat = rejects_loop(generator->rejects, step->first) ? 0 : generator->cells[step->first][tier].rest;
+        const KernelCode *former = former_code(generator, step->first);
+        if (former) to_beat = loop_is_one_launch(former) ? INFINITY : 0;
         program->kernels.items[step->first].code = loop_take_over(&site, (int)(step - program->steps.items), to_beat);
     }
 }
@@ -276,6 +304,11 @@ static void assemble_all(Generator *generator) {
         bool starts_segment = kernel == 0 || generator->following[kernel - 1] == 0;
         if (code->variants.count == 0 && (starts_segment || reached[kernel])) assemble(generator, kernel, code);
         LIST_EACH (variant, code->variants) reached[kernel + variant->span] = true;
+        for (int tier = 0; tier < generator->class_count; tier++) {
+            const Candidate *best = &generator->cells[kernel][tier].best->candidate;
+            LIST_PUSH(program->arena, code->winners,
+                      (Winner){arena_printf(program->arena, "%s", best->name), best->span});
+        }
         program->kernels.items[kernel].code = code;
     }
 }
@@ -297,10 +330,16 @@ static void finish_modules(Generator *generator) {
             }
         }
     }
-    if (!nvrtc_finish(nvrtc_start(generator->nvrtc, program->arena, used.items, used.count), generator->graph->err))
+    LIST_EACH (module, used) (*module)->key = source_key(program->arena, (*module)->source);
+    const Program *former = generator->options->former;
+    Error *err = generator->graph->err;
+    if (former ? !take_former_code(former, program, err)
+               : !nvrtc_finish(nvrtc_start(generator->nvrtc, program->arena, used.items, used.count), err))
         graph_raise(generator->graph);
     program->code = NEW(program->arena, ProgramCode);
-    program->code->driver_version = nvrtc_driver_version(generator->nvrtc);
+    program->code->driver_version = former ? former->code->driver_version : nvrtc_driver_version(generator->nvrtc);
+    program->code->multiprocessors = generator->target.multiprocessors;
+    program->code->l2_bytes = generator->target.l2_bytes;
     LIST_EACH (module, used) LIST_PUSH(program->arena, program->code->modules, **module);
     LIST_EACH (launch, launches) (*launch)->module = numbers[(*launch)->module] - 1;
 }
@@ -315,21 +354,26 @@ static void keep_only_traffic(Arena *arena, Kernel *kernel) {
     kernel->body = traffic;
 }
 
+static bool find_target(Generator *generator, Error *err) {
+    const GenerateOptions *options = generator->options;
+    if (options->former) return target_recall(options->former, &generator->target, err);
+    if (!target_describe(generator->program->sm, generator->card, &generator->target, err)) return false;
+    generator->nvrtc = target_compiler(&generator->arena, &generator->target, generator->program, options->nvrtc, err);
+    return generator->nvrtc;
+}
+
 static void generate(Graph *g, void *context) {
     Generator *generator = context;
     Program *program = generator->program;
-    if (!target_describe(program->sm, generator->card, &generator->target, g->err) ||
-        !(generator->nvrtc =
-              target_compiler(&generator->arena, &generator->target, program, generator->options->nvrtc, g->err)))
-        graph_raise(g);
+    const Program *former = generator->options->former;
+    if (!find_target(generator, g->err)) graph_raise(g);
     program->code = NEW(program->arena, ProgramCode);
     mix_reorder(program);
+    if (former && !programs_are_alike(former, program, g->err)) graph_raise(g);
     generator->class_count = size_classes(&generator->arena, program, generator->options->brief, generator->classes);
     generator->lifetimes = buffer_lifetimes(&generator->arena, program);
     make_shortlists(generator);
-    for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
-    if (generator->card) time_shortlists(generator);
-    for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
+    (former ? pick_as_before : pick_anew)(generator);
     for (int tier = 0; tier < generator->class_count; tier++) orient_launches(generator, tier);
     take_over_loops(generator);
     assemble_all(generator);
@@ -365,7 +409,7 @@ bool cuda_generate(Graph *g, Program *program, const GenerateOptions *options, R
     Gpu card;
     Generator generator = {.graph = g, .program = program, .options = options, .rejects = rejects};
     generator.modules.arena = generator.memo.arena = &generator.arena;
-    generator.card = options->tune && find_card(program->sm, &card) ? &card : NULL;
+    generator.card = options->tune && !options->former && find_card(program->sm, &card) ? &card : NULL;
     bool ok = overrides_read(&generator.overrides, err) && graph_try(g, generate, &generator, err);
     if (ok)
         rejects_annotate(rejects, program);

@@ -7,6 +7,7 @@ typedef struct GenerateOptions {
     bool brief; // the program runs too few times to repay much compiling, and gets as few kernels as serve
     const char *timing_cache; // the file that remembers the times, or NULL for the default
     const char *nvrtc;        // the user's choice, or NULL
+    const Program *former;    // for a refit: the choices and the code are its, and nothing is timed or compiled
 } GenerateOptions;
 
 // Fills in Kernel.code and Program.code, and may add weights. It leaves out the `rejects`. When it fails and has added

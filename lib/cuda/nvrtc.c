@@ -97,15 +97,20 @@ static void find_headers(const char *text, Headers *headers) {
     }
 }
 
-const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source) {
+const char *source_key(Arena *arena, const char *source) {
     Headers headers = {0};
     find_headers(source, &headers);
     Text all = {.arena = arena};
-    text_printf(&all, "%d%s %s", nvrtc->version, nvrtc->portable ? " ptx" : "",
-                cache_key(arena, source, strlen(source)));
-    LIST_EACH (option, nvrtc->options) text_printf(&all, " %s", *option);
+    text_printf(&all, "%s", cache_key(arena, source, strlen(source)));
     for (int i = 0; i < headers.count; i++)
         text_printf(&all, " %s", cache_key(arena, headers.texts[i], strlen(headers.texts[i])));
+    return cache_key(arena, all.chars, all.length);
+}
+
+const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source) {
+    Text all = {.arena = arena};
+    text_printf(&all, "%d%s %s", nvrtc->version, nvrtc->portable ? " ptx" : "", source_key(arena, source));
+    LIST_EACH (option, nvrtc->options) text_printf(&all, " %s", *option);
     return cache_key(arena, all.chars, all.length);
 }
 

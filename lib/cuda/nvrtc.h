@@ -7,7 +7,8 @@ typedef struct Nvrtc Nvrtc;
 
 Nvrtc *nvrtc_open(Arena *arena, const Target *target, NvrtcWish wish, Error *err);
 int nvrtc_version(const Nvrtc *nvrtc);
-int nvrtc_driver_version(const Nvrtc *nvrtc); // the oldest driver that loads what it makes
+int nvrtc_driver_version(const Nvrtc *nvrtc);             // the oldest driver that loads what it makes
+const char *source_key(Arena *arena, const char *source); // names it together with its headers
 // Names a source's compiled form: it covers the headers, the options and the compiler's version.
 const char *nvrtc_key(const Nvrtc *nvrtc, Arena *arena, const char *source);
 

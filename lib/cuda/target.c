@@ -33,13 +33,14 @@ static int least_shared_kilobytes(const struct Card *kind) {
     return least;
 }
 
-bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
+// Zeros stand for the figures of the usual card.
+static bool describe(int sm, int multiprocessors, int64_t l2_bytes, Target *target, Error *err) {
     const struct Card *kind = find_card(sm);
     if (!kind) {
         error_set(err, "sm_%d is not a GPU target", sm);
         return error_hint(err, "use sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, a newer one such as sm_120, or cpu");
     }
-    int multiprocessors = card ? card->multiprocessors : kind->multiprocessors;
+    multiprocessors = multiprocessors ?: kind->multiprocessors;
     double clocks = (double)multiprocessors * kind->megahertz;
     *target = (Target){
         .sm = sm,
@@ -47,7 +48,7 @@ bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
         .multiprocessors = multiprocessors,
         .shared_bytes = least_shared_kilobytes(kind) << 10,
         .multiprocessor_shared_bytes = (kind->shared_kilobytes + 1) << 10,
-        .l2_bytes = card ? gpu_attribute(card, CU_DEVICE_L2_BYTES) : (int64_t)kind->l2_megabytes << 20,
+        .l2_bytes = l2_bytes ?: (int64_t)kind->l2_megabytes << 20,
         .memory_rate = kind->gigabytes_a_second * 1e3,
         .tensor_rate = clocks * kind->tensor_rate,
         .scalar_rate = clocks * kind->scalar_rate,
@@ -57,6 +58,15 @@ bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
         .resident_threads = 1536 * multiprocessors,
     };
     return true;
+}
+
+bool target_describe(int sm, const Gpu *card, Target *target, Error *err) {
+    return describe(sm, card ? card->multiprocessors : 0, card ? gpu_attribute(card, CU_DEVICE_L2_BYTES) : 0, target,
+                    err);
+}
+
+bool target_recall(const Program *program, Target *target, Error *err) {
+    return describe(program->sm, program->code->multiprocessors, program->code->l2_bytes, target, err);
 }
 
 static bool multiplies_fp8(const Kernel *kernel) {

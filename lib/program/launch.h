@@ -90,17 +90,25 @@ typedef struct Repeat {
     LIST(Carried) carried; // whose buffers trade places after each pass, so that nothing is copied
 } Repeat;
 
+// What won a kernel at one size class.
+typedef struct Winner {
+    const char *name;
+    int span;
+} Winner;
+
 // The first variant that applies, and whose resident blocks fit, runs. The last one always applies.
 // A kernel that others always span has none.
 typedef struct KernelCode {
     LIST(Variant) variants;
-    Repeat repeat; // of the segment that the kernel starts
+    LIST(Winner) winners; // by size class, for a refit
+    Repeat repeat;        // of the segment that the kernel starts
 } KernelCode;
 
 // One compiled source, with one entry point.
 typedef struct Module {
     const char *entry;
     const char *source; // NULL in a loaded plan
+    const char *key;    // a hash of the source and its headers, for a refit; may be NULL
     const void *image;  // machine code, or PTX with its final zero
     size_t image_bytes;
     bool is_refused; // while building: it does not compile
@@ -108,5 +116,7 @@ typedef struct Module {
 
 typedef struct ProgramCode {
     LIST(Module) modules;
-    int driver_version; // the oldest driver that loads them, as CUDA numbers it: 13000
+    int driver_version;  // the oldest driver that loads them, as CUDA numbers it: 13000
+    int multiprocessors; // of the card that the kernels were chosen for, for a refit
+    int64_t l2_bytes;    // likewise
 } ProgramCode;

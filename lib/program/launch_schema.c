@@ -67,9 +67,16 @@ static void carried_codec(Codec *codec, void *item) {
                   "a loop's buffers cannot trade places");
 }
 
+static void winner_codec(Codec *codec, void *item) {
+    Winner *winner = item;
+    codec_string(codec, "name", &winner->name);
+    CODEC_INT(codec, "span", winner->span, 1, 1 << 20);
+}
+
 static void kernel_code_codec(Codec *codec, void *item) {
     KernelCode *code = item;
     CODEC_LIST(codec, "variants", code->variants, variant_codec);
+    CODEC_LIST(codec, "winners", code->winners, winner_codec);
     codec_optional_dim(codec, "passes", &code->repeat.passes);
     if (!code->repeat.passes) return;
     codec_dim(codec, "counter", &code->repeat.counter);
@@ -82,6 +89,7 @@ void cuda_kernel_codec(Codec *codec, KernelCode **code) { CODEC_POINTER(codec, "
 static void module_codec(Codec *codec, void *item) {
     Module *module = item;
     codec_string(codec, "entry", &module->entry);
+    codec_optional_string(codec, "key", &module->key);
     codec_blob(codec, "image", &module->image, &module->image_bytes);
     codec_require(codec, module->image_bytes > 0, "a module is empty");
 }
@@ -89,6 +97,8 @@ static void module_codec(Codec *codec, void *item) {
 static void program_code_codec(Codec *codec, void *item) {
     ProgramCode *code = item;
     CODEC_INT(codec, "driver_version", code->driver_version, 0, INT32_MAX);
+    CODEC_INT(codec, "multiprocessors", code->multiprocessors, 0, 1 << 16);
+    CODEC_INT(codec, "l2_bytes", code->l2_bytes, 0, INT64_C(1) << 40);
     CODEC_LIST(codec, "modules", code->modules, module_codec);
 }
 

@@ -146,10 +146,18 @@ static const char *conversion(Emitter *e, const Instruction *instruction, const 
     return scalar_conversion(e->source, instruction->scalar, from, to, operand);
 }
 
+// A sum or a product gains nothing from a literal, as it reads a parameter for free.
+static const char *operand_value(Emitter *e, const Instruction *reader, int at) {
+    const Instruction *operand = emitter_instruction(e, at);
+    bool is_term = reader->scalar == SCALAR_ADD || reader->scalar == SCALAR_SUB || reader->scalar == SCALAR_MUL;
+    if (operand->kind != DO_NUMBER || !is_term) return emitter_value(e, at);
+    return source_term(e->source, operand->type, operand->number);
+}
+
 static const char *operation(Emitter *e, const Instruction *instruction) {
     const char *operands[3] = {0};
     int last = instruction_arity(instruction) - 1;
-    for (int k = 0; k <= last; k++) operands[k] = emitter_value(e, instruction->operands[k]);
+    for (int k = 0; k <= last; k++) operands[k] = operand_value(e, instruction, instruction->operands[k]);
     if (scalar_converts(instruction->scalar)) return conversion(e, instruction, operands[0]);
     DType type = emitter_instruction(e, instruction->operands[last])->type;
     bool approximate = e->kernel->approximate;

@@ -242,13 +242,20 @@ const char *source_buffer(Source *source, DType type, int buffer, Dim offset) {
 
 const char *source_constant(Source *source, DType type, Number number) {
     enum { LAST_DIGITS = 0xfff };
-    int32_t bits = (int32_t)float_to_bits((float)number.real);
-    if (dtype_info(type)->class != CLASS_F32 || !isfinite(number.real) || !(bits & LAST_DIGITS))
+    bool has_many_digits = class_of(type) == CLASS_F32 && float_to_bits((float)number.real) & LAST_DIGITS;
+    return (has_many_digits ? source_term : source_number)(source, type, number);
+}
+
+const char *source_term(Source *source, DType type, Number number) {
+    bool is_float = class_of(type) == CLASS_F32;
+    double size = fabs(is_float ? number.real : (double)number.integer);
+    if ((!is_float && class_of(type) != CLASS_I32) || !isfinite(size) || size == 0 || (is_float && size == 1))
         return source_number(source, type, number);
+    int32_t bits = is_float ? (int32_t)float_to_bits((float)number.real) : (int32_t)number.integer;
     source = source->site->bundle ?: source;
     bool is_new;
-    const char *name = source_once(source, &is_new, "number", "number %d", bits);
-    if (is_new)
-        add_field(source, "float", name, (Argument){.kind = ARGUMENT_F32, .value = site_int(source->site, bits)});
+    const char *name = source_once(source, &is_new, "number", "number %d %d", is_float, bits);
+    Argument argument = {.kind = is_float ? ARGUMENT_F32 : ARGUMENT_I32, .value = site_int(source->site, bits)};
+    if (is_new) add_field(source, source_class_name(type), name, argument);
     return arena_printf(source->site->arena, "p.%s", name);
 }

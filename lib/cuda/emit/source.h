@@ -83,6 +83,9 @@ const char *source_class_name(DType type);                            // the C t
 const char *source_number(Source *source, DType type, Number number); // a literal of that C type
 // The same, but a float with many digits, such as a scale, is a field of `p`: layers that differ only in it share code.
 const char *source_constant(Source *source, DType type, Number number);
+// A field too, unless it is 0 or 1, for a number that may be a weight, a scale or a zero point. A refit can change
+// those.
+const char *source_term(Source *source, DType type, Number number);
 // As source_pointer, but gives an expression such as `p.tensor3`, and adds each pointer once.
 const char *source_buffer(Source *source, DType type, int buffer, Dim offset);
 // An identifier that stands for the formatted key. It is numbered by order of first use, so equal code stays equal.

@@ -92,6 +92,10 @@ Shortlist shortlist_make(Site *site, const Contest *contest) {
         if (!list.fallback.candidate.tactic && candidate->span == 1 && candidate->guard->low > 0)
             list.fallback = trial_of(site, candidate);
     if (!list.fallback.candidate.tactic) graph_fail(site->graph, "no GPU kernel does %s", op_name(site->kernel->op));
+    LIST_EACH (candidate, site->candidates)
+        if (contest->former && !list.former.candidate.tactic && candidate->span == contest->former->span &&
+            !strcmp(candidate->name, contest->former->name))
+            list.former = trial_of(site, candidate);
     apply_overrides(site, overrides);
     LIST_EACH (candidate, site->candidates)
         if (makes_list(&list, candidate, overrides, contest->is_timed))

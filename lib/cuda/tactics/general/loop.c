@@ -3,6 +3,10 @@
 #include "cuda/emit/emitter.h"
 #include "cuda/tactics/general/bundle.h"
 
+#include <string.h>
+
+#define LOOP_NAME "loop of "
+
 enum { GRAPH_KERNELS = 256 }; // beside which starting a graph costs little
 
 // The steps of such a loop, around its body at 0:
@@ -124,7 +128,7 @@ static bool absorb(Site *site, const CountedLoop *loop, double microseconds) {
     if (site->target->sm < 80 || span + 3 * (loop->increment - loop->copies) > MOST_STAGES) return false;
     Stages stages = loop_stages(site, loop);
     if (!(bundle_best_slices(site, &stages) < microseconds)) return false;
-    site->variant->name = arena_printf(site->program->arena, "loop of %d kernels in %lld slices", span,
+    site->variant->name = arena_printf(site->program->arena, LOOP_NAME "%d kernels in %lld slices", span,
                                        (long long)dim_typical(stages.slices));
     site->span = site->variant->span = span;
     bundle_emit(site, &stages);
@@ -174,4 +178,8 @@ KernelCode *loop_take_over(Site *site, int step, double microseconds) {
     else
         code->repeat = repeat_passes(site, &loop);
     return code;
+}
+
+bool loop_is_one_launch(const KernelCode *code) {
+    return code->variants.count && !strncmp(code->variants.items[0].name, LOOP_NAME, strlen(LOOP_NAME));
 }

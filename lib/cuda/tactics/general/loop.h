@@ -7,3 +7,4 @@
 //
 // The code is a bundle that repeats, which the site's variant is used for; or else it has only its `repeat` set.
 KernelCode *loop_take_over(Site *site, int step, double microseconds);
+bool loop_is_one_launch(const KernelCode *code); // of a segment's first kernel
