@@ -29,7 +29,10 @@ save(
     "lookup.onnx",
     """lookup (int64[n] ids, float[n] scores) => (float[n, 4] rows, int64[1, found] positions) {
         rows = Gather(table, ids)
-        positions = NonZero(scores)
+        numbers = Cast<to = 1>(ids)
+        zeros = Sub(numbers, numbers)
+        paired = Add(scores, zeros)
+        positions = NonZero(paired)
     }""",
     table=(10, 4),
 )
