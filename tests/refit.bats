@@ -29,6 +29,14 @@ as_fresh() {
     as_fresh tokens-{1,2}.q.onnx --target "$EVERY_TARGET,cpu"
 }
 
+@test "a recipe settles which inputs are smoothed, so that new weights get the old form" {
+    for smoothed in true false; do
+        jq "(.layers[].smoothed // empty)[] = $smoothed" "$BATS_FILE_TMPDIR/maps-1.q.recipe.json" >old.json
+        onnx-qdq maps-2.onnx --data maps.npy --device cpu --recipe old.json --unchecked -o new.onnx
+        holds ".layers.inner.smoothed == [$smoothed]" new.recipe.json
+    done
+}
+
 @test "a plan remembers its precision, formats and shapes" {
     as_fresh maps-{1,2}.onnx --target sm_90,cpu --fp16 --input-formats uint8:hwc --image imagenet --shapes x:2x3x16x16
     as_fresh tokens-{1,2}.onnx --target sm_80 --bf16 --max-shapes x:4x64x64

@@ -1,6 +1,6 @@
 """Times the first runs at new shapes through Python, on an encoder of BERT-base's size with random weights.
 
-bench_shapes.py write MODEL [LAYERS]; bench_shapes.py time PLAN
+bench_shapes.py write MODEL [LAYERS [SEED]]; bench_shapes.py time PLAN
 """
 
 import json
@@ -35,7 +35,7 @@ def layer(n, weights):
     """
 
 
-def write(path, layers="12"):
+def write(path, layers="12", seed="0"):
     import onnx
 
     weights = {"words": (VOCABULARY, WIDTH), "gain": (WIDTH,), "bias": (WIDTH,)}
@@ -47,7 +47,7 @@ def write(path, layers="12"):
             {" ".join(layer(n, weights) for n in range(int(layers)))}
             y = Gather<axis = 1>(x{layers}, zero)
         }}""")
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(int(seed))
     for name, shape in weights.items():
         values = (name == "gain") + 0.03 * random.standard_normal(shape, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
@@ -68,4 +68,5 @@ def time(path):
     print(json.dumps({"median": np.median(new, 0).round(2).tolist(), "worst": new.max(0).round(2).tolist()}))
 
 
-{"write": write, "time": time}[sys.argv[1]](*sys.argv[2:])
+if __name__ == "__main__":
+    {"write": write, "time": time}[sys.argv[1]](*sys.argv[2:])

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/words.h"
+#include "quant/network/family.h"
 
 #include <string.h>
 
@@ -86,6 +87,28 @@ bool recipe_read_settings(const json_t *recipe, QuantOptions *options, Error *er
     return true;
 }
 
+static void read_smoothing(const json_t *smoothed, Quantizer *q, const Layer *layer) {
+    for (int i = 0; i < layer->activations.count; i++) {
+        const json_t *value = json_array_get(smoothed, i);
+        if (json_is_boolean(value))
+            q->families[layer->activations.items[i]->id]->smoothing =
+                json_is_true(value) ? SMOOTHING_ALWAYS : SMOOTHING_NEVER;
+    }
+}
+
+// For each input, whether its family has factors; null for one that is not in INT8.
+static json_t *describe_smoothing(const Quantizer *q, const Layer *layer) {
+    json_t *smoothed = json_array();
+    Coding *const *codings = q->codings[PRECISION_INT8];
+    LIST_EACH (input, layer->activations) {
+        bool is_coded = codings[(*input)->id], has_factors = false;
+        LIST_EACH (member, q->families[(*input)->id]->members)
+            has_factors |= codings[member->activation->id] && codings[member->activation->id]->factors;
+        json_array_append_new(smoothed, is_coded ? json_boolean(has_factors) : json_null());
+    }
+    return smoothed;
+}
+
 // An entry is a precision, or an object with one.
 static bool read_layer(const json_t *entry, Quantizer *q, const Layer *layer, Choice *choice, Error *err) {
     int precision;
@@ -94,6 +117,7 @@ static bool read_layer(const json_t *entry, Quantizer *q, const Layer *layer, Ch
         return false;
     const char *obstacle = precision_obstacle(q, layer, precision), *reason = record_text(entry, "reason");
     if (obstacle) return error_set(err, "cannot be %s: %s", precision_name(precision), obstacle);
+    read_smoothing(json_object_get(entry, "smoothed"), q, layer);
     if (!choice->fixed)
         *choice = (Choice){precision, arena_printf(q->arena, "%s", reason ? reason : "set by a recipe"), .fixed = true};
     return true;
@@ -137,9 +161,11 @@ json_t *recipe_make(const Quantizer *q, const Choice *choices) {
         bool is_set_apart = choice->fixed && (layer->role == ROLE_NONE ? choice->precision == PRECISION_FP32
                                                                        : choice->precision != PRECISION_INT8);
         if (!(layer->traits & TRAIT_PRODUCT) && layer->role != ROLE_READER && !is_set_apart) continue;
+        bool may_smooth = choice->precision == PRECISION_INT8 && q->settings->smoothing == SWITCH_ON;
         json_object_set_new(layers, layer->name,
-                            json_pack("{so ss so}", "operator", json_text(layer->node->op_type), "precision",
-                                      precision_name(choice->precision), "reason", json_text(choice->reason)));
+                            json_pack("{so ss so so*}", "operator", json_text(layer->node->op_type), "precision",
+                                      precision_name(choice->precision), "reason", json_text(choice->reason),
+                                      "smoothed", may_smooth ? describe_smoothing(q, layer) : NULL));
     }
     return json_pack("{si so so so}", "version", RECIPE_VERSION, "precisions", precisions, "settings", settings,
                      "layers", layers);

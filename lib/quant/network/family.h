@@ -8,9 +8,13 @@ typedef struct Member {
     int *classes; // of its channels
 } Member;
 
+// A recipe settles it, so that new weights get the same form.
+typedef enum Smoothing { SMOOTHING_IF_WORTHWHILE, SMOOTHING_ALWAYS, SMOOTHING_NEVER } Smoothing;
+
 typedef struct Family {
     LIST(Member) members;
     int class_count;
+    Smoothing smoothing;
 } Family;
 
 Family **find_families(Arena *arena, const Network *network); // by activation

@@ -2,7 +2,9 @@
 // position for zero, which becomes a zero point or shifts.
 #include "quant/scales/classes.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
 enum { MAX_CANDIDATES = 16 };
 static const double worthwhile = 0.9; // smoothing has to leave at most this much of the noise
@@ -16,11 +18,13 @@ static float *add_candidate(Quantizer *q, StepChoices *candidates, int class_cou
     return candidates->steps[candidates->count++] = NEW_ARRAY(&q->scratch, float, class_count);
 }
 
-static float *quietest(const StepChoices *candidates, const NoiseModel *model) {
+static float *quietest(const StepChoices *candidates, const NoiseModel *model, bool must_smooth) {
     double noise[MAX_CANDIDATES];
 #pragma omp parallel for schedule(dynamic) if (model->class_count >= 256)
     for (int i = 0; i < candidates->count; i++)
         noise[i] = noise_for(model, candidates->steps[i]) * (i ? 1 : worthwhile);
+    for (int i = 0; must_smooth && i < candidates->count; i++)
+        if (!memcmp(candidates->steps[i], candidates->steps[0], model->class_count * sizeof(float))) noise[i] = DBL_MAX;
     return candidates->steps[least_of(noise, candidates->count)];
 }
 
@@ -30,7 +34,7 @@ static double balanced_step(const NoiseModel *model, int k) {
 }
 
 // Candidates run from one step for all, through balanced steps, to each class's least.
-static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseModel *model) {
+static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseModel *model, Smoothing smoothing) {
     static const float floors[] = {1, 0.5F, 0.25F, 0.125F, 0}, balances[] = {0.7F, 1, 1.4F, 2, 3, 5};
     StepChoices candidates = {0};
     float widest = largest_of(classes->least, classes->count);
@@ -38,7 +42,7 @@ static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseM
         float *steps = add_candidate(q, &candidates, classes->count);
         for (int k = 0; k < classes->count; k++) steps[k] = fmaxf(classes->least[k], floors[i] * widest);
     }
-    if (!classes->smooths) return candidates.steps[0];
+    if (!classes->smooths || smoothing == SMOOTHING_NEVER) return candidates.steps[0];
     double overlap = 0, norm = 1e-300;
     for (int k = 0; k < classes->count; k++) {
         overlap += model->importance[k] * balanced_step(model, k) * classes->least[k];
@@ -50,7 +54,7 @@ static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseM
             steps[k] =
                 fmaxf(classes->least[k], (float)fmin(balances[i] * overlap / norm * balanced_step(model, k), widest));
     }
-    return quietest(&candidates, model);
+    return quietest(&candidates, model, smoothing == SMOOTHING_ALWAYS);
 }
 
 static float *member_factors(Quantizer *q, const Member *member, const float *steps, float scale) {
@@ -67,7 +71,7 @@ static void code_int8(Quantizer *q, const Family *family) {
     const NoiseModel *model = noise_model(q, family, PRECISION_INT8);
     Classes classes = cover_family(q, family, model);
     bool has_zero_point = q->settings->symmetry == WITH_ZERO_POINTS;
-    const float *steps = pick_int8_steps(q, &classes, model);
+    const float *steps = pick_int8_steps(q, &classes, model, family->smoothing);
     bool is_unsigned = has_zero_point && classes.is_nonnegative;
     Coding shared = {.type = is_unsigned ? TYPE_U8 : TYPE_I8,
                      .scale = largest_of(steps, classes.count),
@@ -123,7 +127,7 @@ static void code_int4(Quantizer *q, const Activation *activation, Coding *coding
             steps[k] = (float)(pow(model->signal[k] / signal + 1e-2, 0.1 * signal_power) /
                                pow(model->importance[k] / importance + 1e-2, 0.2 * weight_power));
     }
-    coding->factors = member_factors(q, family->members.items, quietest(&candidates, model), 1);
+    coding->factors = member_factors(q, family->members.items, quietest(&candidates, model, false), 1);
 }
 
 const Coding *activation_coding(Quantizer *q, const Activation *activation, Precision precision) {
