@@ -131,6 +131,15 @@ static void permute_bytes(Call *call) {
     put(call, 0, 0, result);
 }
 
+static void add_dot_product(Call *call) {
+    Type left = type_of(call, 0), right = type_of(call, 1);
+    left.bits = right.bits = 8;
+    uint64_t a = get(call, 1, 0), b = get(call, 2, 0), sum = get(call, 3, 0);
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += decode_integer(left, a >> shift) * decode_integer(right, b >> shift);
+    put(call, 0, 0, (uint32_t)sum);
+}
+
 static void look_up_bits(Call *call) {
     uint64_t a = get(call, 1, 0), b = get(call, 2, 0), c = get(call, 3, 0), table = get(call, 4, 0);
     uint32_t result = 0;
@@ -140,19 +149,12 @@ static void look_up_bits(Call *call) {
 }
 
 const Opcode arithmetic_opcodes[] = {
-    {"sub", compute, SUB},
-    {"min", compute, LEAST},
-    {"max", compute, MOST},
-    {"ex2", compute, EX2},
-    {"rcp", compute, RCP},
-    {"sqrt", compute, SQRT},
-    {"tanh", compute, TANH},
-    {"cvt.pack", convert_and_pack, 0},
-    {"cvt", convert, 0},
-    {"mov", move, 0},
-    {"setp", compare, 0},
-    {"selp", select_one, 0},
-    {"prmt", permute_bytes, 0},
-    {"lop3", look_up_bits, 0},
-    {0},
+    {"sub", compute, SUB},      {"min", compute, LEAST},
+    {"max", compute, MOST},     {"ex2", compute, EX2},
+    {"rcp", compute, RCP},      {"sqrt", compute, SQRT},
+    {"tanh", compute, TANH},    {"cvt.pack", convert_and_pack, 0},
+    {"cvt", convert, 0},        {"mov", move, 0},
+    {"setp", compare, 0},       {"selp", select_one, 0},
+    {"prmt", permute_bytes, 0}, {"dp4a", add_dot_product, 0},
+    {"lop3", look_up_bits, 0},  {0},
 };

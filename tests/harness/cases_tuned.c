@@ -154,6 +154,7 @@ const Case tuned_cases[] = {
     ONE("depthwise", "^depthwise", I8, CONV(58, 58, 7, 19), .taps = 3, .groups = 58, .skip = true),
     ONE("depthwise-strided", "^depthwise", U8, CONV(40, 40, 14, 23), .taps = 5, .stride = 2, .groups = 40),
     ONE("depthwise-any-size", "^depthwise", I8, CONV(24, 24, 6, 9), .taps = 3, .groups = 24, .sizes_vary = true),
+    ONE("depthwise-dilated", "^depthwise", I8, TYPE_U8, CONV(12, 12, 9, 21), .taps = 7, .dilation = 2, .groups = 12),
     ONE("depthwise-1d", "^depthwise", F16, CONV(72, 72, 77), .taps = 15, .groups = 72),
     ONE("depthwise-3d", "^depthwise", F32, CONV(12, 12, 4, 5, 9), .taps = 3, .dilation = 2, .groups = 12),
     TUNED("int4", "^int4", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 4096, 40), .groups = 32),

@@ -7,7 +7,8 @@
 
 enum {
     THREADS = 128,
-    MOST_TAPS = 128, // whose integer sums stay within 2^23 of where they start
+    MOST_TAPS = 128,
+    DOT_TAPS = 4, // the bytes in one dot product
     MOST_HELD_WEIGHTS = 100,
     EAGER_THREADS_AN_SM = 512,
     MOST_ROW_TAPS = 33, // which are unrolled
@@ -21,6 +22,10 @@ typedef struct DepthwiseChoice {
 
 static Dim strips(const DepthwiseChoice *d) { return dim_ceil_divi(d->conv.axes[0].output, d->strip); }
 static int channels(const DepthwiseChoice *d) { return ROUND_UP(d->conv.groups, d->width); }
+
+static int step_taps(const Product *conv) { return dtype_is_float(conv->a.type) ? 1 : DOT_TAPS; }
+static int row_steps(const Product *conv) { return CEIL_DIV(conv->axes[0].taps, step_taps(conv)); }
+static int filter_rows(const Product *conv) { return conv->taps / conv->axes[0].taps; }
 
 // The rows of one image's result.
 static Dim lines(const Product *conv) {
@@ -37,11 +42,12 @@ static double microseconds(const Site *site, const DepthwiseChoice *d) {
     const Product *conv = &d->conv;
     const ProductAxis *x = &conv->axes[0];
     double loads = fmin((d->strip - 1) * x->stride + (x->taps - 1) * x->dilation + 1, d->strip * x->taps);
-    double rows = (double)conv->taps / x->taps, outputs = (double)d->strip * d->width;
+    double rows = filter_rows(conv), outputs = (double)d->strip * d->width;
     // Fitted, in instructions.
     const double to_start = 80, to_load = 3, to_convert = 1.25, in_a_microsecond = d->eager ? 2500 : 1500;
-    double instructions = to_start +
-                          rows * (loads * (to_load + to_convert * d->width) + x->taps * (outputs + 2.0 * d->width)) +
+    const double to_multiply = step_taps(conv) > 1 ? 1.4 : 1; // dot products have half the rate, but not the same units
+    double step = to_multiply * outputs + 2.0 * d->width;
+    double instructions = to_start + rows * (loads * (to_load + to_convert * d->width) + row_steps(conv) * step) +
                           outputs * (conv->body.element_operations + 2);
     double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
     return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work + instructions / in_a_microsecond;
@@ -55,14 +61,15 @@ static void offer(Site *site) {
     int bytes = dtype_bytes(conv->a.type);
     if (conv->groups == 1 || conv->group_columns != 1 || !dim_is(conv->channel_bytes, bytes) ||
         conv->taps > MOST_TAPS || conv->axes[0].taps > MOST_ROW_TAPS || conv->axes[0].dilation > MOST_TAPS ||
-        conv->axes[0].stride > MOST_TAPS || (dtype_is_float(conv->a.type) ? bytes > 4 : bytes > 1))
+        conv->axes[0].stride > MOST_TAPS ||
+        (dtype_is_float(conv->a.type) ? bytes > 4 : bytes > 1 || dtype_bytes(conv->b.type) > 1))
         return;
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         d.width = shapes[i][0];
         d.strip = shapes[i][1];
         Product guarded = d.conv;
         product_require_range(&guarded, threads(&d), 0, INT32_MAX);
-        d.eager = conv->body.column_is_constant && conv->taps * d.width <= MOST_HELD_WEIGHTS &&
+        d.eager = conv->body.column_is_constant && filter_rows(conv) * row_steps(conv) * d.width <= MOST_HELD_WEIGHTS &&
                   site_size(site, threads(&d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
         if (d.width * bytes <= VECTOR_BYTES)
             site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d%s", d.strip, d.width,
@@ -72,15 +79,12 @@ static void offer(Site *site) {
 
 static Value *packed_weights(Graph *g, const DepthwiseChoice *d) {
     const Product *conv = &d->conv;
-    Value *w = move_axis(g, reshape(g, conv->weights, SHAPE(conv->columns, dim(g, conv->taps))), 0, 1);
-    Value *rows = cast(g, w, TYPE_F32);
-    if (!dtype_is_float(w->type)) {
-        Value *shift = integer(g, TYPE_I32, conv->a.type == TYPE_I8 ? 128 : 0);
-        Value *excess = binary(g, SCALAR_MUL, reduce(g, SCALAR_ADD, cast(g, w, TYPE_I32), 1), shift);
-        Value *start = bitcast(g, binary(g, SCALAR_SUB, integer(g, TYPE_I32, 1 << 23), excess), TYPE_F32);
-        rows = concat(g, (Value *[]){rows, start}, 2, 0);
-    }
-    return padded_to(g, rows, 1, channels(d));
+    int taps = conv->axes[0].taps, step = step_taps(conv);
+    Value *w = reshape(g, conv->weights, SHAPE(conv->columns, dim(g, filter_rows(conv)), dim(g, taps)));
+    w = pad(g, w, 2, dim(g, row_steps(conv) * step - taps), dim(g, 0), real(g, w->type, 0));
+    w = reshape(g, w, SHAPE(conv->columns, dim(g, (int64_t)filter_rows(conv) * row_steps(conv)), dim(g, step)));
+    w = padded_to(g, move_axis(g, w, 0, 1), 1, channels(d));
+    return step == 1 ? cast(g, w, TYPE_F32) : w;
 }
 
 static void emit(Site *site, const void *choice) {
@@ -90,12 +94,18 @@ static void emit(Site *site, const void *choice) {
     product_emit_window(source, conv, conv->axes[0].output);
     product_emit_input_sizes(source, conv);
     source_type(source, "In", conv->a.type);
+    DType word = step_taps(conv) == 1 ? TYPE_F32 : TYPE_I32;
+    source_type(source, "Word", word);
+    source_define(source, "STEP_TAPS", step_taps(conv));
+    source_define(source, "STEPS", row_steps(conv));
+    text_printf(&source->definitions, "#define SIGNS \"%c32.%c32\"\n", conv->a.type == TYPE_U8 ? 'u' : 's',
+                conv->b.type == TYPE_U8 ? 'u' : 's');
     source_block(source, THREADS);
     source_define(source, "STRIP", d->strip);
     source_define(source, "EAGER", d->eager);
     source_define(source, "CHANNELS", channels(d));
     source_pointer(source, "a", TYPE_U8, conv->a.buffer, conv->a.offset);
-    source_pointer(source, "weights", TYPE_F32, program_weight(site->program, packed_weights(site->graph, d)), NULL);
+    source_pointer(source, "weights", word, program_weight(site->program, packed_weights(site->graph, d)), NULL);
     source_size(source, "image_bytes", conv->a.row_bytes);
     source_direction(source);
     source_int(source, "images", conv->images);

@@ -1,42 +1,66 @@
 // A depthwise convolution, with the generated body as its epilogue. A thread sums a run of Body::WIDTH channels for
 // STRIP outputs along a row, so that each input is loaded and converted once for all the taps that use it.
-// The weights are floats, [taps][CHANNELS], and for integers a last row holds the bits that each sum starts from.
 //
-// Integers are summed as floats too, which is twice as fast and exact: the bits of a float below 2^-125 count in steps
-// of 2^-149, so an unsigned byte is such a float as it stands, and so is a sum that starts from 2^23 steps.
+// A row of the filter takes STEPS steps, and the weights are [rows][STEPS][CHANNELS] words. For floats a step is a tap.
+// For bytes it is four taps in one dot product, and zeros before the row's first tap fill its first step.
 //
 // An EAGER kernel, for small images, takes all its weights into registers while the kernel ahead still runs.
 constexpr int WIDTH = Body::WIDTH, SPAN = (STRIP - 1) * STRIDE_0 + (TAPS_0 - 1) * DILATION_0 + 1;
-constexpr bool INTEGERS = SAME<Body::Anchor, i32>;
-constexpr int TAPS = TAPS_0 * TAPS_1 * TAPS_2, ROW_UNROLL = EAGER ? TAPS : TAPS <= 9 ? 3 : 1;
+constexpr int ROWS = TAPS_1 * TAPS_2, ROW_UNROLL = EAGER ? ROWS : ROWS * STEPS <= 9 ? 3 : 1;
 using Run = Packed<In, WIDTH>;
-using Weights = Packed<F32, WIDTH>;
+using Weights = Packed<Word, WIDTH>;
+using Sum = Word::Value;
 
-// Signed bytes are moved up by 128, which the sums' starting values make up for.
-DEVICE float decode(const Run &run, int i) {
-    if constexpr (!INTEGERS) return run[i];
-    return bit_cast<float>(__byte_perm(run.words[i / 4] ^ (SAME<In, I8> ? 0x80808080 : 0), 0, 0x4440 + i % 4));
+DEVICE Weights load_weights(const Parameters &p, int step, int channel) {
+    return Weights::load(p.weights + step * CHANNELS + channel);
 }
 
-DEVICE Weights load_weights(const Parameters &p, int tap, int channel) {
-    return Weights::load(p.weights + tap * CHANNELS + channel);
+#if STEP_TAPS == 1
+template <class Filter>
+DEVICE void add_inputs(Sum (&sums)[STRIP][WIDTH], const Run (&inputs)[SPAN], Filter weights_of) {
+    UNROLL for (int t = 0; t < STEPS; t++) {
+        const Weights weights = weights_of(t);
+        UNROLL for (int i = 0; i < STRIP * WIDTH; i++) {
+            Sum &sum = sums[i / WIDTH][i % WIDTH];
+            sum = fmaf(inputs[i / WIDTH * STRIDE_0 + t * DILATION_0][i % WIDTH], weights[i % WIDTH], sum);
+        }
+    }
 }
+#else
+DEVICE int add_dot_product(int sum, u32 inputs, u32 weights) {
+    asm("dp4a." SIGNS " %0, %1, %2, %0;" : "+r"(sum) : "r"(inputs), "r"(weights));
+    return sum;
+}
+
+// A window is a channel's four bytes that end at an input. Each is the one before it with one byte shifted in.
+template <class Filter>
+DEVICE void add_inputs(Sum (&sums)[STRIP][WIDTH], const Run (&inputs)[SPAN], Filter weights_of) {
+    u32 windows[SPAN][WIDTH];
+    UNROLL for (int x = 0; x < SPAN; x++) {
+        LANES(WIDTH)
+        windows[x][i] = __byte_perm(x < DILATION_0 ? 0 : windows[x < DILATION_0 ? 0 : x - DILATION_0][i],
+                                    inputs[x].words[i / 4], 0x4321 + i % 4 * 0x1000);
+    }
+    UNROLL for (int step = 0; step < STEPS; step++) {
+        const Weights weights = weights_of(step);
+        const int end = (TAPS_0 - 1 - (STEPS - 1 - step) * STEP_TAPS) * DILATION_0;
+        UNROLL for (int i = 0; i < STRIP * WIDTH; i++) {
+            Sum &sum = sums[i / WIDTH][i % WIDTH];
+            sum = add_dot_product(sum, windows[i / WIDTH * STRIDE_0 + end][i % WIDTH], weights.words[i % WIDTH]);
+        }
+    }
+}
+#endif
 
 // Adds one row of the filter. `row` is the input's, or null where that is padding.
 template <class Filter>
-DEVICE void add_row(const Parameters &p, float (&sums)[STRIP][WIDTH], const u8 *row, int left, Filter weights_of) {
+DEVICE void add_row(const Parameters &p, Sum (&sums)[STRIP][WIDTH], const u8 *row, int left, Filter weights_of) {
     Run inputs[SPAN];
     UNROLL for (int x = 0; x < SPAN; x++) {
         const bool inside = row && (u32)(left + x) < (u32)p.input_0;
         inputs[x] = inside ? Run::load((const In::Stored *)(row + (i64)left * p.bytes_0 + (i64)x * p.bytes_0)) : Run{};
     }
-    UNROLL for (int t = 0; t < TAPS_0; t++) {
-        const Weights weights = weights_of(t);
-        UNROLL for (int i = 0; i < STRIP * WIDTH; i++) {
-            float &sum = sums[i / WIDTH][i % WIDTH];
-            sum = fmaf(decode(inputs[i / WIDTH * STRIDE_0 + t * DILATION_0], i % WIDTH), weights[i % WIDTH], sum);
-        }
-    }
+    add_inputs(sums, inputs, weights_of);
 }
 
 // Threads go by channel, then down the image, so that a block's threads share rows of the input.
@@ -44,18 +68,16 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
     const u32 index = (p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * THREADS + threadIdx.x;
     const int channel = index % (CHANNELS / WIDTH) * WIDTH, place = index / (CHANNELS / WIDTH);
     const int line = place % p.lines, first = place / p.lines % p.strips * STRIP, image = place / p.lines / p.strips;
-    float sums[STRIP][WIDTH];
-    const Weights start = INTEGERS ? load_weights(p, TAPS, channel) : Weights{};
-    UNROLL for (int i = 0; i < STRIP * WIDTH; i++) sums[i / WIDTH][i % WIDTH] = start[i % WIDTH];
+    Sum sums[STRIP][WIDTH] = {};
     start_next_kernel();
-    Weights held[TAPS];
+    Weights held[ROWS * STEPS];
     Body::Column terms;
-    UNROLL for (int tap = 0; EAGER && tap < TAPS; tap++) held[tap] = load_weights(p, tap, channel);
+    UNROLL for (int step = 0; EAGER && step < ROWS * STEPS; step++) held[step] = load_weights(p, step, channel);
     if (EAGER) terms = Body::column(p, channel);
     wait_for_inputs();
     if (image >= p.images) return;
 
-    _Pragma("unroll ROW_UNROLL") for (int tap = 0; tap < TAPS_1 * TAPS_2; tap++) {
+    _Pragma("unroll ROW_UNROLL") for (int tap = 0; tap < ROWS; tap++) {
         const u8 *row = p.a + (i64)image * p.image_bytes + channel * sizeof(In::Stored);
         int rest = line, rest_tap = tap;
         bool inside = true;
@@ -67,17 +89,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
     }
         EACH_AXIS(PLACE_AXIS)
         add_row(p, sums, inside ? row : nullptr, first * STRIDE_0 - p.before_0,
-                [&](int t) { return EAGER ? held[tap * TAPS_0 + t] : load_weights(p, tap * TAPS_0 + t, channel); });
+                [&](int t) { return EAGER ? held[tap * STEPS + t] : load_weights(p, tap * STEPS + t, channel); });
     }
 
     if (!EAGER) terms = Body::column(p, channel);
     UNROLL for (int x = 0; x < STRIP; x++) {
         if (first + x >= p.output_0.value) return;
-        Body::Anchor totals[WIDTH];
-        UNROLL for (int i = 0; i < WIDTH; i++) totals[i] =
-            INTEGERS ? bit_cast<Body::Anchor>(bit_cast<i32>(sums[x][i]) - (1 << 23))
-                     : bit_cast<Body::Anchor>(sums[x][i]);
         const Body::Row row = Body::row(p, (image * (int)p.lines.value + line) * (int)p.output_0.value + first + x);
-        Body::store(p, row, channel, Body::compute(p, row, terms, Body::load(p, row, channel), channel, totals));
+        Body::store(p, row, channel, Body::compute(p, row, terms, Body::load(p, row, channel), channel, sums[x]));
     }
 }
