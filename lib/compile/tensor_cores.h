@@ -4,6 +4,8 @@
 
 enum { STEP_BYTES = 32 }; // the part of a sum that one tensor-core instruction does
 
+enum { MAX_HEAD_SIZE = 512 }; // of an attention on the tensor cores
+
 // In cycles of a Hopper multiprocessor, fitted as wgmma_cost.c says: what TMA takes for a pixel of up to 128 bytes, and
 // one instruction, which waits for the tensor cores or, when it is narrow, for A and B to leave shared memory.
 static const double CYCLES_A_PIXEL = 3.5;

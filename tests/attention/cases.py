@@ -127,6 +127,14 @@ def channels_first():
     return b.finish(b.MatMul(v, b.Transpose(weights, perm=[0, 1, 3, 2])))
 
 
+def head_factors():
+    """Cosine attention has a temperature for each head."""
+    b = Builder()
+    q, k, v = (b.heads(b.input(name, b.noise(3, 64, 96)), 32) for name in "qkv")
+    scores = b.Mul(b.products(q, k), np.array([0.3, 0.02, 0.1], np.float32).reshape(3, 1, 1))
+    return b.finish(b.merge(b.MatMul(b.Softmax(b.Add(scores, b.noise(3, 64, 64))), v)))
+
+
 def encoder(reading, masking="guarded"):
     b, width = Builder(), 64
     ids = b.input("ids", b.random.integers(0, 50, (6, 200)), "batch", "length")
@@ -194,6 +202,7 @@ KERNELS = {
     "position": partial(positional, shared_queries=True),
     "two-products": partial(positional, shared_queries=False),
     "merged-heads": merged_heads,
+    "head-factors": head_factors,
     "channels-first": channels_first,
 }
 ENCODERS = {

@@ -2,6 +2,7 @@
 //
 // Every step looks through views, so it does not matter how an exporter reshapes, permutes or broadcasts on the way.
 #include "compile/pass.h"
+#include "compile/tensor_cores.h"
 
 #include <math.h>
 
@@ -129,6 +130,21 @@ static bool read_sum(Graph *g, Value *x, Scores *scores, int depth) {
     return true;
 }
 
+// A constant for each head, as cosine attention has, goes into the queries. Its peak goes into the scale, so that no
+// query grows.
+static bool read_head_factor(Graph *g, Value *x, Scores *scores, int depth) {
+    int free = free_operand(value_base(x)), rows = x->shape.rank - 2;
+    Value *factor = free < 0 ? NULL : viewed_operand(g, x, !free);
+    double low, high;
+    if (!factor || varying_axes(factor) >> rows || !fixed_range(g, factor, &low, &high) || !(low > 0) || isinf(high) ||
+        !read_scores(g, viewed_operand(g, x, free), scores, depth) || scores->bias || scores->keep || scores->cap)
+        return false;
+    factor = binary(g, SCALAR_DIV, widened(g, compact(g, factor, varying_axes(factor))), real(g, TYPE_F32, high));
+    scores->q = cast(g, binary(g, SCALAR_MUL, widened(g, scores->q), factor), scores->q->type);
+    scores->scale *= high;
+    return true;
+}
+
 static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
     if (++depth > DEEPEST || x->constant) return false;
     x = uncast(g, x);
@@ -150,6 +166,7 @@ static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
         if (scores->bias) scores->bias = binary(g, SCALAR_MUL, widened(g, scores->bias), real(g, TYPE_F32, factor));
         return true;
     }
+    if (computes(x, SCALAR_MUL)) return read_head_factor(g, x, scores, depth);
     inner = unmasked(g, x, &keep, &fill);
     if (!inner || !read_scores(g, inner, scores, depth) || !absorb_keep(g, scores)) return false;
     scores->keep = keep;
@@ -302,7 +319,15 @@ Value *as_attention(Graph *g, Value *x) {
     return result ? move_axis(g, result, x->shape.rank - 1, x->shape.rank - 2) : NULL;
 }
 
-static Value *fuse_attention(Pass *pass, Value *x) { return as_attention(pass->g, x); }
+// Attention among channels has heads as long as a map. Its scores are few, and two products keep the tensor cores.
+static Value *fuse_attention(Pass *pass, Value *x) {
+    Value *fused = as_attention(pass->g, x);
+    const Value *whole = fused ? value_base(fused) : NULL;
+    for (int i = ATTENTION_K; whole && whole->op == OP_ATTENTION && pass->compiler->options->sm && i <= ATTENTION_V;
+         i++)
+        if (dim_typical(whole->inputs[i]->shape.dims[3]) > MAX_HEAD_SIZE) return NULL;
+    return fused;
+}
 
 void find_attention(Compiler *compiler) { rewrite(compiler, (const Rule[]){fuse_attention}, 1, NULL); }
 

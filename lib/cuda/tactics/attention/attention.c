@@ -1,11 +1,12 @@
 // Says when attention can run on tensor cores, estimates its time, and emits what its two kernels have in common.
 #include "cuda/tactics/attention/attention.h"
 
+#include "compile/tensor_cores.h"
 #include "cuda/tactics/attention/masks.h"
 
 #include <math.h>
 
-enum { MAX_HEAD_SIZE = 512, WIDEST_PANEL = 256, ALIGNED_ELEMENTS = 8, WIDEST_RUN = 8 };
+enum { WIDEST_PANEL = 256, ALIGNED_ELEMENTS = 8, WIDEST_RUN = 8 };
 enum { SECTION_WAVES = 4 }; // of tasks in a section of heads, so that its short ones level its long ones
 
 static const Access *operand(const Site *site, int number) { return &site->kernel->operands[number]; }
