@@ -21,16 +21,16 @@ static const char *lowered_type(Arena *arena, const char *name, void *context) {
     return arena_printf(arena, "%s %s", dtype_name(value->type), shape_text(graph->dims, &value->shape));
 }
 
-typedef struct Search {
+typedef struct NodeSearch {
     Text *text;
     TypeSource types;
     Nearest nearest;
     int found;
-} Search;
+} NodeSearch;
 
 static bool describe_if_named(void *message, void *context) {
     const OnnxNode *node = message;
-    Search *search = context;
+    NodeSearch *search = context;
     bool named = settings.nodes || !strcmp(node->name, settings.node);
     for (size_t i = 0; i < node->n_output && !named; i++) named = !strcmp(node->output[i], settings.node);
     if (named) describe_node(search->text, node, search->types);
@@ -42,7 +42,7 @@ static bool describe_if_named(void *message, void *context) {
 // Sizes come from lowering. Where that fails, they are those that the file declares.
 static bool describe_nodes(Job *job, Text *text, const OnnxModel *model, Error *err) {
     Graph *graph = lower_model(model, NULL, err);
-    Search search = {text, type_source(job->arena, model, lowered_type, graph), {.typed = settings.node}, 0};
+    NodeSearch search = {text, type_source(job->arena, model, lowered_type, graph), {.typed = settings.node}, 0};
     onnx_visit(model->proto, &onnx__node_proto__descriptor, describe_if_named, &search);
     if (graph) graph_free(graph);
     if (search.found || settings.nodes) return true;

@@ -12,14 +12,15 @@ static int rank_in(const ShapeRanges *ranges, const char *name) {
     return shape ? shape->rank : UNSEEN;
 }
 
-void feed_start(Feed *feed, const ProviderSettings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset) {
+void feed_start(HostFeed *feed, const ProviderSettings *settings, const OnnxValueInfo *declared,
+                const OnnxTensor *preset) {
     const OnnxShape *shape = onnx_declared_shape(declared);
     bool is_input = map_get(&settings->inputs, declared->name);
-    *feed = (Feed){declared,
-                   {.rank = shape ? (int)shape->n_dim : rank_in(&settings->ranges, declared->name)},
-                   .is_certain = is_input && shape,
-                   .preset = preset,
-                   .original = preset ? preset->raw_data.data : NULL};
+    *feed = (HostFeed){declared,
+                       {.rank = shape ? (int)shape->n_dim : rank_in(&settings->ranges, declared->name)},
+                       .is_certain = is_input && shape,
+                       .preset = preset,
+                       .original = preset ? preset->raw_data.data : NULL};
     for (int axis = 0; axis < feed->sizes.rank; axis++) {
         const OnnxDimension *size = shape ? shape->dim[axis] : NULL;
         if (size && size->has_dim_value)
@@ -29,13 +30,13 @@ void feed_start(Feed *feed, const ProviderSettings *settings, const OnnxValueInf
     }
 }
 
-bool feed_is_known(const Feed *feed) {
+bool feed_is_known(const HostFeed *feed) {
     bool known = feed->sizes.rank != UNSEEN;
     for (int axis = 0; axis < feed->sizes.rank; axis++) known &= feed->sizes.dims[axis] != UNSEEN;
     return known || feed->preset;
 }
 
-static bool is_preset(Feed *feed, const Tensor *given) {
+static bool is_preset(HostFeed *feed, const Tensor *given) {
     const OnnxTensor *preset = feed->preset;
     if (preset->n_dims != (size_t)given->rank) return false;
     for (int axis = 0; axis < given->rank; axis++)
@@ -51,7 +52,7 @@ static bool is_preset(Feed *feed, const Tensor *given) {
     return true;
 }
 
-bool feed_takes(Feed *feed, const Tensor *given) {
+bool feed_takes(HostFeed *feed, const Tensor *given) {
     if (feed->preset) return is_preset(feed, given);
     if (feed->sizes.rank != given->rank) return false;
     for (int axis = 0; axis < given->rank; axis++)
@@ -59,7 +60,7 @@ bool feed_takes(Feed *feed, const Tensor *given) {
     return true;
 }
 
-void feed_widen(Feed *feed, const Tensor *given) {
+void feed_widen(HostFeed *feed, const Tensor *given) {
     if (feed_takes(feed, given)) return;
     feed->preset = NULL;
     FeedShape *sizes = &feed->sizes;
@@ -73,11 +74,11 @@ void feed_widen(Feed *feed, const Tensor *given) {
     sizes->rank = given->rank;
 }
 
-void feed_fix(Feed *feed, const Tensor *given) {
+void feed_fix(HostFeed *feed, const Tensor *given) {
     if (!feed->is_certain) memcpy(feed->sizes.dims, given->dims, given->rank * sizeof *given->dims);
 }
 
-OnnxValueInfo *feed_describe(const Feed *feed, OnnxModel *model) {
+OnnxValueInfo *feed_describe(const HostFeed *feed, OnnxModel *model) {
     const OnnxValueInfo *declared = feed->declared;
     OnnxValueInfo *info =
         onnx_value_info(model, declared->name, value_type(declared), feed->sizes.dims, (int)feed->sizes.rank);

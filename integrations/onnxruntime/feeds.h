@@ -15,18 +15,19 @@ typedef struct FeedShape {
     int64_t dims[MAX_RANK]; // each may be FREE or UNSEEN
 } FeedShape;
 
-typedef struct Feed {
+typedef struct HostFeed {
     const OnnxValueInfo *declared;
     FeedShape sizes;
     bool is_certain;          // ONNX Runtime refuses a run that does not fit
     const OnnxTensor *preset; // its default, which the plan holds as a weight, until a run overrides it
     const void *original;     // where ONNX Runtime keeps that default
     atomic_bool is_confirmed; // a run has brought it from there
-} Feed;
+} HostFeed;
 
-void feed_start(Feed *feed, const ProviderSettings *settings, const OnnxValueInfo *declared, const OnnxTensor *preset);
-bool feed_is_known(const Feed *feed);             // nothing of it is UNSEEN
-bool feed_takes(Feed *feed, const Tensor *given); // threads may share it
-void feed_widen(Feed *feed, const Tensor *given); // so that it takes this too
-void feed_fix(Feed *feed, const Tensor *given);   // so that it takes only this, if its sizes were guesses
-OnnxValueInfo *feed_describe(const Feed *feed, OnnxModel *model);
+void feed_start(HostFeed *feed, const ProviderSettings *settings, const OnnxValueInfo *declared,
+                const OnnxTensor *preset);
+bool feed_is_known(const HostFeed *feed);             // nothing of it is UNSEEN
+bool feed_takes(HostFeed *feed, const Tensor *given); // threads may share it
+void feed_widen(HostFeed *feed, const Tensor *given); // so that it takes this too
+void feed_fix(HostFeed *feed, const Tensor *given);   // so that it takes only this, if its sizes were guesses
+OnnxValueInfo *feed_describe(const HostFeed *feed, OnnxModel *model);

@@ -15,7 +15,7 @@ typedef struct Part {
     const ProviderSettings *settings;
     OnnxModel *model; // whose arena holds the rest. Its weights outlast part_open only if the plan may change.
     OnnxNames input_names, output_names; // in ONNX Runtime's order
-    Feed *feeds;                         // in the same
+    HostFeed *feeds;                     // in the same
     const char *sizes_key;               // under which the cache remembers the feeds' sizes; NULL when all are certain
 
     pthread_rwlock_t plan_lock;        // runs read what follows, and the feeds
@@ -44,7 +44,7 @@ static OnnxModel *current_model(const Part *part) {
     OnnxGraph *graph = model->graph;
     Map fed = {.arena = &model->arena};
     graph->n_input = 0;
-    for (const Feed *feed = part->feeds; feed < part->feeds + part->input_names.count; feed++) {
+    for (const HostFeed *feed = part->feeds; feed < part->feeds + part->input_names.count; feed++) {
         if (feed->preset) continue;
         ONNX_APPEND(model, graph, input, feed_describe(feed, model));
         map_put(&fed, feed->declared->name, feed);
@@ -125,14 +125,14 @@ static bool plan_takes(Part *part, const OrtCall *call) {
     Tensor given;
     Error ignored;
     for (int i = 0; part->plan && i < part->input_names.count; i++) {
-        Feed *feed = &part->feeds[i];
+        HostFeed *feed = &part->feeds[i];
         if (feed->is_certain && !feed->preset) continue;
         if (!read_input(part, call, i, &given, &ignored) || !feed_takes(feed, &given)) return false;
     }
     return part->plan != NULL;
 }
 
-static bool change_feeds(Part *part, const OrtCall *call, void (*change)(Feed *, const Tensor *), Error *err) {
+static bool change_feeds(Part *part, const OrtCall *call, void (*change)(HostFeed *, const Tensor *), Error *err) {
     Tensor given;
     for (int i = 0; i < part->input_names.count; i++) {
         if (!read_input(part, call, i, &given, err)) return false;
@@ -241,14 +241,14 @@ static bool copy_weight(void *message, void *arena) {
 static bool prepare(Part *part, const Imported *imported, Error *err) {
     Arena *arena = &part->model->arena;
     int count = part->input_names.count;
-    part->feeds = NEW_ARRAY(arena, Feed, count);
+    part->feeds = NEW_ARRAY(arena, HostFeed, count);
     part->input_places = NEW_ARRAY(arena, int, count);
     part->output_places = NEW_ARRAY(arena, int, part->output_names.count);
     Map weights = onnx_weights(arena, part->model->graph);
     bool may_change = false, has_guesses = false, is_known = true;
     for (int i = 0; i < count; i++) {
         const char *name = part->input_names.items[i];
-        Feed *feed = &part->feeds[i];
+        HostFeed *feed = &part->feeds[i];
         feed_start(feed, part->settings, map_get(&imported->values, name), map_get(&weights, name));
         may_change |= !feed->is_certain || feed->preset;
         has_guesses |= !feed_is_known(feed);

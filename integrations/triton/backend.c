@@ -7,17 +7,17 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-typedef struct Loaded {
+typedef struct DevicePlan {
     int asked; // the device; a plan with no code for that GPU lies on the CPU
     QuenchPlan *plan;
-} Loaded;
+} DevicePlan;
 
 typedef struct Model {
     Arena arena;
     const char *path;
     bool has_batch;
     pthread_mutex_t lock;
-    LIST(Loaded) plans;
+    LIST(DevicePlan) plans;
 } Model;
 
 // Triton puts instances on every GPU unless it is told otherwise, also those of a plan for the CPU.
@@ -38,7 +38,7 @@ static const QuenchPlan *plan_on(Model *model, int device, Error *err) {
     pthread_mutex_lock(&model->lock);
     LIST_EACH (loaded, model->plans)
         if (loaded->asked == device) plan = loaded->plan;
-    if (!plan && (plan = load(model, device, err))) LIST_PUSH(&model->arena, model->plans, (Loaded){device, plan});
+    if (!plan && (plan = load(model, device, err))) LIST_PUSH(&model->arena, model->plans, (DevicePlan){device, plan});
     pthread_mutex_unlock(&model->lock);
     if (!plan || !quench_plan_state(plan, 0)) return plan;
     error_set(err, "the plan keeps a state, which one client's request would pass to another's");

@@ -51,7 +51,8 @@ bool build_settings_check(BuildSettings *settings, Error *err) {
 static bool is_quantized_code(const Value *x) { return dtype_bytes(x->type) == 1 && x->type != TYPE_BOOL; }
 
 static bool any_value(const Value *x, const void *context) {
-    (void)x, (void)context;
+    (void)x;
+    (void)context;
     return true;
 }
 

@@ -11,13 +11,13 @@ typedef enum Spread {
     SPREAD_PARTS, // each inference has an equal part
 } Spread;
 
-typedef struct Column {
+typedef struct BatchedInput {
     Spread spread;
     Tensor shape; // of the array, at the input's rank; of one part, when it comes in parts
     int64_t parts;
     void *buffer;
     size_t capacity;
-} Column;
+} BatchedInput;
 
 struct Samples {
     Arena arena, label_arena;
@@ -27,7 +27,7 @@ struct Samples {
     Samples *given; // in its place, for a completer
     Sample sample;
     const char *first_label; // of the rows that the sample gathers
-    Column *columns;
+    BatchedInput *columns;
     // The set being read.
     ArraySet *set;
     int64_t rows, batch; // in all and for each inference, of the arrays that are cut by rows
@@ -44,7 +44,7 @@ Samples *samples_open(const SampleOptions *options, const InputSpecs *inputs, Er
     if (!samples) abort();
     samples->options = *options;
     samples->inputs = inputs;
-    samples->columns = NEW_ARRAY(&samples->arena, Column, inputs->count);
+    samples->columns = NEW_ARRAY(&samples->arena, BatchedInput, inputs->count);
     samples->sample = (Sample){options->path, NEW_ARRAY(&samples->arena, Tensor, inputs->count), 1, 0};
     if (options->completer) {
         SampleOptions plain = *options;
@@ -80,7 +80,7 @@ static bool misfit(const InputSpec *input, const Tensor *array, Error *err) {
 }
 
 // An array with an axis too few is one row, and one with an axis too many is a stack of inferences.
-static bool match_rank(const InputSpec *input, const Tensor *array, Column *column, Error *err) {
+static bool match_rank(const InputSpec *input, const Tensor *array, BatchedInput *column, Error *err) {
     int extra = array->rank - input->rank;
     if (abs(extra) > 1) return misfit(input, array, err);
     column->spread = extra > 0 ? SPREAD_PARTS : SPREAD_WHOLE;
@@ -94,13 +94,13 @@ static bool match_rank(const InputSpec *input, const Tensor *array, Column *colu
 
 static bool is_fixed(const InputAxis *axis) { return axis->low == axis->high; }
 static bool takes_one_row(const InputSpec *input) { return is_fixed(&input->axes[0]) && input->axes[0].low == 1; }
-static bool has_rows(const Column *column) { return column->spread != SPREAD_PARTS && column->shape.rank; }
+static bool has_rows(const BatchedInput *column) { return column->spread != SPREAD_PARTS && column->shape.rank; }
 
 // The length of the first array that must be cut; else of the first with a free first axis; else of the first.
 static int64_t leading_rows(const Samples *samples, bool only_proved) {
     int64_t rows = -1;
     for (int i = 0, best = 0; i < samples->inputs->count; i++) {
-        const Column *column = &samples->columns[i];
+        const BatchedInput *column = &samples->columns[i];
         const InputSpec *input = &samples->inputs->items[i];
         if (!has_rows(column) || (only_proved && !input->by_rows)) continue;
         int claim = column->shape.dims[0] > input->axes[0].high ? 3 : is_fixed(&input->axes[0]) ? 1 : 2;
@@ -116,7 +116,7 @@ static bool proof_applies(const Samples *samples) {
     int64_t rows = leading_rows(samples, true);
     for (int i = 0; i < samples->inputs->count; i++) {
         const InputSpec *input = &samples->inputs->items[i];
-        const Column *column = &samples->columns[i];
+        const BatchedInput *column = &samples->columns[i];
         if (input->by_rows && (!has_rows(column) || column->shape.dims[0] != rows || takes_one_row(input)))
             return false;
     }
@@ -130,7 +130,7 @@ static void plan_rows(Samples *samples) {
     int64_t rows = leading_rows(samples, proved), most = INT64_MAX, least = 0;
     bool all_by_rows = true, has_wide_rows = false, splits_freely = true, has_picture = false;
     for (int i = 0; i < samples->inputs->count; i++) {
-        Column *column = &samples->columns[i];
+        BatchedInput *column = &samples->columns[i];
         const InputSpec *input = &samples->inputs->items[i];
         if (proved ? input->by_rows : has_rows(column) && column->shape.dims[0] == rows) {
             column->spread = SPREAD_ROWS;
@@ -166,7 +166,7 @@ static bool refuse_to_regroup(const InputSpec *input, const Tensor *array, Error
 static bool check_column(Samples *samples, int index, Error *err) {
     const InputSpec *input = &samples->inputs->items[index];
     const Tensor *array = &samples->set->arrays[index].whole;
-    Column *column = &samples->columns[index];
+    BatchedInput *column = &samples->columns[index];
     int64_t *rows = &column->shape.dims[0], fixed = input->axes[0].low;
     if (column->spread == SPREAD_ROWS) {
         if (!samples->may_regroup)
@@ -223,7 +223,7 @@ static int64_t step_rows(const Samples *samples) {
     return MIN(samples->batch, samples->rows - samples->step * samples->batch);
 }
 
-static int64_t step_elements(const Samples *samples, const Column *column) {
+static int64_t step_elements(const Samples *samples, const BatchedInput *column) {
     return column->spread == SPREAD_ROWS ? step_rows(samples) * row_elements(&column->shape)
                                          : tensor_count(&column->shape);
 }
@@ -255,7 +255,7 @@ static bool find_step(Samples *samples, Error *err) {
 }
 
 // Makes room for the tensor as it is now shaped, keeping what it holds.
-static bool reserve(Column *column, Tensor *tensor, Error *err) {
+static bool reserve(BatchedInput *column, Tensor *tensor, Error *err) {
     size_t bytes;
     int64_t count = row_elements(tensor);
     if (tensor->rank && __builtin_mul_overflow(count, tensor->dims[0], &count)) count = INT64_MAX;
@@ -272,7 +272,7 @@ static bool reserve(Column *column, Tensor *tensor, Error *err) {
 
 // Reads this step's elements of one input, after the `held` rows that its tensor has.
 static bool read_column(Samples *samples, int index, int64_t held, Error *err) {
-    Column *column = &samples->columns[index];
+    BatchedInput *column = &samples->columns[index];
     Tensor *tensor = &samples->sample.tensors[index];
     if (column->spread == SPREAD_WHOLE && samples->wholes_read) return true;
     *tensor = column->shape;

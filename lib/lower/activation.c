@@ -96,23 +96,24 @@ static Value *apply(Graph *g, ActivationKind kind, Value *x, double a, double b)
     }
 }
 
-Activation named_activation(Graph *g, const char *name) {
+NamedActivation named_activation(Graph *g, const char *name) {
     for (int kind = 0; kind < COUNT_OF(definitions); kind++) {
         const Definition *known = &definitions[kind];
         int count = (known->parameters[0] != NULL) + (known->parameters[1] != NULL);
-        if (!strcasecmp(name, known->name)) return (Activation){kind, count, {known->defaults[0], known->defaults[1]}};
+        if (!strcasecmp(name, known->name))
+            return (NamedActivation){kind, count, {known->defaults[0], known->defaults[1]}};
     }
     graph_fail(g, "the activation \"%s\" is unknown", name);
 }
 
-Value *activate(Graph *g, const Activation *how, Value *x) {
+Value *activate(Graph *g, const NamedActivation *how, Value *x) {
     Value *wide = how->kind == RELU ? x : to_float(g, x);
     return cast(g, apply(g, how->kind, wide, how->parameters[0], how->parameters[1]), x->type);
 }
 
 static Value *lower_activation(Graph *g, Node *n) {
     const Definition *definition = &definitions[n->variant];
-    Activation how = named_activation(g, definition->name);
+    NamedActivation how = named_activation(g, definition->name);
     for (int i = 0; i < how.parameter_count; i++)
         how.parameters[i] = attr_real(n, definition->parameters[i], how.parameters[i]);
     return activate(g, &how, input(n, 0));
@@ -130,7 +131,7 @@ static bool asks_for_tanh(const Node *n) { return ATTR_CHOICE(n, "approximate", 
 static Value *lower_gelu(Graph *g, Node *n) { return gelu(g, input(n, 0), asks_for_tanh(n)); }
 
 static Value *lower_quick_gelu(Graph *g, Node *n) {
-    return activate(g, &(Activation){SWISH, 1, {attr_real(n, "alpha", 1.702)}}, input(n, 0));
+    return activate(g, &(NamedActivation){SWISH, 1, {attr_real(n, "alpha", 1.702)}}, input(n, 0));
 }
 
 static Value *lower_gated(Graph *g, Node *n) {

@@ -45,13 +45,13 @@ FAMILIES(X)
 Value *lower_by_parts(Graph *g, Node *n); // for the rows of the nodes that unfuse.h takes apart
 
 // An activation that another operator names in an attribute.
-typedef struct Activation {
+typedef struct NamedActivation {
     int kind, parameter_count;
     double parameters[2];
-} Activation;
+} NamedActivation;
 
-Activation named_activation(Graph *g, const char *name); // with its default parameters
-Value *activate(Graph *g, const Activation *how, Value *x);
+NamedActivation named_activation(Graph *g, const char *name); // with its default parameters
+Value *activate(Graph *g, const NamedActivation *how, Value *x);
 
 // A set of axes that may be known only when the plan runs.
 typedef struct AxisSet {

@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Family {
+typedef struct OperatorFamily {
     const char *title;
     const Operator *rows;
-} Family;
+} OperatorFamily;
 
-static const Family families[] = {
+static const OperatorFamily families[] = {
 #define X(family, title) {title, family##_operators},
     FAMILIES(X)
 #undef X
@@ -21,7 +21,7 @@ static const Operator *find_row(const char *domain, const char *op_type) {
     char name[64];
     int length = snprintf(name, sizeof name, "%s%s%s", domain, *domain ? "." : "", op_type);
     if (strchr(op_type, '.') || length < 0 || (size_t)length >= sizeof name) return NULL;
-    for (const Family *family = families; family < families + COUNT_OF(families); family++)
+    for (const OperatorFamily *family = families; family < families + COUNT_OF(families); family++)
         for (const Operator *row = family->rows; row->name; row++)
             if (*row->name == *name && !strcmp(row->name, name)) return row;
     return NULL;
@@ -33,15 +33,15 @@ const Operator *find_operator(const char *domain, const char *op_type) {
 
 bool lower_has_operator(const OnnxNode *node) { return find_operator(node->domain, node->op_type); }
 
-typedef struct Search {
+typedef struct SupportSearch {
     Arena *arena;
     const OnnxModel *model;
     int64_t opset;
     Map seen; // functions
     UnsupportedNodes found;
-} Search;
+} SupportSearch;
 
-static const char *why_unsupported(const Search *search, const OnnxNode *node) {
+static const char *why_unsupported(const SupportSearch *search, const OnnxNode *node) {
     const Operator *row = find_operator(node->domain, node->op_type);
     if (!row)
         return arena_printf(search->arena, "the operator %s%s%s is not supported", node->domain,
@@ -54,7 +54,7 @@ static const char *why_unsupported(const Search *search, const OnnxNode *node) {
 
 static bool check_node(void *message, void *context);
 
-static void check_function(Search *search, const OnnxFunction *function) {
+static void check_function(SupportSearch *search, const OnnxFunction *function) {
     const void *key[] = {function};
     void **seen = map_slot(&search->seen, key, sizeof key);
     if (*seen) return;
@@ -66,7 +66,7 @@ static void check_function(Search *search, const OnnxFunction *function) {
 }
 
 static bool check_node(void *message, void *context) {
-    Search *search = context;
+    SupportSearch *search = context;
     const OnnxNode *node = message;
     const OnnxFunction *function = onnx_function(search->model, node);
     const char *reason = function ? NULL : why_unsupported(search, node);
@@ -76,7 +76,7 @@ static bool check_node(void *message, void *context) {
 }
 
 UnsupportedNodes lower_unsupported(Arena *arena, const OnnxModel *model) {
-    Search search = {.arena = arena, .model = model, .opset = onnx_opset(model, ""), .seen = {.arena = arena}};
+    SupportSearch search = {.arena = arena, .model = model, .opset = onnx_opset(model, ""), .seen = {.arena = arena}};
     onnx_visit(model->graph, &onnx__node_proto__descriptor, check_node, &search);
     return search.found;
 }
@@ -95,7 +95,7 @@ static int by_name(const void *a, const void *b) {
 
 const char *lower_operator_table(Arena *arena) {
     LIST(Listed) all = {0};
-    for (const Family *family = families; family < families + COUNT_OF(families); family++)
+    for (const OperatorFamily *family = families; family < families + COUNT_OF(families); family++)
         for (const Operator *row = family->rows; row->name; row++) LIST_PUSH(arena, all, (Listed){row, family->title});
     if (all.items) qsort(all.items, all.count, sizeof(Listed), by_name);
     Text table = {.arena = arena};

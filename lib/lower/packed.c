@@ -29,15 +29,15 @@ static Value *regroup_bits(Graph *g, Value *x, int from_bits, int to_bits, Dim c
 }
 
 // Codes are the digits of groups. With the attribute `bits`, a group is one digit.
-typedef struct Packing {
+typedef struct DigitCode {
     int radix, digits, bits;
     Value *place_values;
-} Packing;
+} DigitCode;
 
-static Packing read_packing(Graph *g, const Node *n) {
+static DigitCode read_packing(Graph *g, const Node *n) {
     bool plain = has_attr(n, "bits");
-    Packing packing = {.radix = plain ? 1 << MIN(attr_count(n, "bits", 0), 9) : attr_count(n, "radix", 0),
-                       .digits = plain ? 1 : attr_count(n, "group_size", 0)};
+    DigitCode packing = {.radix = plain ? 1 << MIN(attr_count(n, "bits", 0), 9) : attr_count(n, "radix", 0),
+                         .digits = plain ? 1 : attr_count(n, "group_size", 0)};
     if (packing.radix < 2 || packing.radix > 256) graph_fail(g, "a code must have from 2 to 256 values");
     int64_t *places = NEW_ARRAY(&g->arena, int64_t, 64), limit = 1;
     for (int i = 0; i < packing.digits; i++) {
@@ -51,7 +51,7 @@ static Packing read_packing(Graph *g, const Node *n) {
 
 static Value *lower_pack(Graph *g, Node *n) {
     Value *x = input(n, 0);
-    Packing packing = read_packing(g, n);
+    DigitCode packing = read_packing(g, n);
     DType type = attr_type(n, "output_type", TYPE_U8);
     int axis = attr_axis(n, "axis", -1, x->shape.rank), last = last_axis(x), word_bits = dtype_info(type)->bits;
     Dim groups = dim_ceil_divi(x->shape.dims[axis], packing.digits);
@@ -63,7 +63,7 @@ static Value *lower_pack(Graph *g, Node *n) {
 
 static Value *lower_unpack(Graph *g, Node *n) {
     Value *x = input(n, 0);
-    Packing packing = read_packing(g, n);
+    DigitCode packing = read_packing(g, n);
     int axis = attr_axis(n, "axis", -1, x->shape.rank), last = last_axis(x), word_bits = dtype_info(x->type)->bits;
     Dim count = read_size(g, input(n, 1), 0), groups = dim_ceil_divi(count, packing.digits);
     require_same(g, x->shape.dims[axis], dim_ceil_divi(dim_muli(groups, packing.bits), word_bits),

@@ -20,7 +20,7 @@ typedef struct RecurrentCell {
     Value *driven;         // [steps, batch, gates]: the inputs' part of each gate, in the order of the steps
     Value *weights, *bias; // of the hidden state; the bias may be NULL
     Value *peepholes;      // or NULL
-    Activation activations[3];
+    NamedActivation activations[3];
 } RecurrentCell;
 
 typedef struct RecurrentLayer {
@@ -105,7 +105,7 @@ static void read_activations(Graph *g, const Node *n, RecurrentLayer *layer) {
         const char *name = kinds[layer->kind].activations[i % each];
         if (names && i < names->n_strings)
             name = arena_printf(&g->arena, "%.*s", (int)names->strings[i].len, (const char *)names->strings[i].data);
-        Activation how = named_activation(g, name);
+        NamedActivation how = named_activation(g, name);
         for (int p = 0; p < MIN(how.parameter_count, 2); p++)
             if (lists[p] && used[p] < counts[p]) how.parameters[p] = lists[p][used[p]++];
         layer->cells[i / each].activations[i % each] = how;

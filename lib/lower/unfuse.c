@@ -3,16 +3,16 @@
 
 #include <string.h>
 
-typedef struct Chain {
+typedef struct Unfusing {
     OnnxModel *model;
     OnnxGraph *graph;
     const OnnxNode *fused; // a copy of the node as it was
     Value *const *inputs;
     OnnxNode *last;
     Error *err;
-} Chain;
+} Unfusing;
 
-static void start_with(Chain *chain, const char *op_type, size_t input_count, bool keeps_attributes) {
+static void start_with(Unfusing *chain, const char *op_type, size_t input_count, bool keeps_attributes) {
     OnnxNode *node = chain->last;
     node->op_type = (char *)op_type;
     node->domain = "";
@@ -22,7 +22,7 @@ static void start_with(Chain *chain, const char *op_type, size_t input_count, bo
 }
 
 // Adds a node that takes the result so far, and up to two more inputs.
-static OnnxNode *follow_with(Chain *chain, const char *op_type, const char *second, const char *third) {
+static OnnxNode *follow_with(Unfusing *chain, const char *op_type, const char *second, const char *third) {
     OnnxModel *model = chain->model;
     const char *result = chain->last->output[0];
     OnnxNode *node = onnx_add_node(model, chain->graph, op_type, NAMES(result, second, third), result);
@@ -31,36 +31,36 @@ static OnnxNode *follow_with(Chain *chain, const char *op_type, const char *seco
     return chain->last = node;
 }
 
-static void add_input(Chain *chain, size_t at) {
+static void add_input(Unfusing *chain, size_t at) {
     if (onnx_input(chain->fused, at)) follow_with(chain, "Add", onnx_input(chain->fused, at), NULL);
 }
 
 // Adds a node beside the chain.
-static OnnxNode *helper(const Chain *chain, const char *op_type, const char *const *inputs) {
+static OnnxNode *helper(const Unfusing *chain, const char *op_type, const char *const *inputs) {
     const char *name = arena_printf(&chain->model->arena, "%s/part", chain->fused->output[0]);
     return onnx_add_node(chain->model, chain->graph, op_type, inputs, name);
 }
 
-static const char *small_constant(const Chain *chain, Tensor value) {
+static const char *small_constant(const Unfusing *chain, Tensor value) {
     const char *name = arena_printf(&chain->model->arena, "%s/constant", chain->fused->output[0]);
     return onnx_add_constant(chain->model, chain->graph, name, &value);
 }
 
-static const char *integer_list(const Chain *chain, int64_t number) {
+static const char *integer_list(const Unfusing *chain, int64_t number) {
     return small_constant(chain, (Tensor){TYPE_I64, 1, {1}, &number});
 }
 
-static const char *integer_scalar(const Chain *chain, int64_t number) {
+static const char *integer_scalar(const Unfusing *chain, int64_t number) {
     return small_constant(chain, (Tensor){TYPE_I64, .data = &number});
 }
 
 // A number in the type of the product's weights.
-static const char *add_bound(Chain *chain, float value) {
+static const char *add_bound(Unfusing *chain, float value) {
     const char *bound = small_constant(chain, (Tensor){TYPE_F32, .data = &value});
     return helper(chain, "CastLike", NAMES(bound, chain->fused->input[1]))->output[0];
 }
 
-static bool unfuse_convolution(Chain *chain) {
+static bool unfuse_convolution(Unfusing *chain) {
     size_t count = 0;
     const float *parameters = onnx_floats(chain->fused, "activation_params", &count);
     const char *activation = onnx_string(chain->fused, "activation", "");
@@ -79,7 +79,7 @@ static bool unfuse_convolution(Chain *chain) {
     return true;
 }
 
-static bool unfuse_gemm(Chain *chain) {
+static bool unfuse_gemm(Unfusing *chain) {
     static const char prefix[] = "activation_";
     OnnxNode *gemm = chain->last;
     start_with(chain, "Gemm", 3, true);
@@ -94,7 +94,7 @@ static bool unfuse_gemm(Chain *chain) {
     return true;
 }
 
-static bool unfuse_gelu(Chain *chain) {
+static bool unfuse_gelu(Unfusing *chain) {
     bool has_bias = onnx_input(chain->fused, 1);
     start_with(chain, has_bias ? "Add" : "Gelu", 1 + has_bias, false);
     if (has_bias) follow_with(chain, "Gelu", NULL, NULL);
@@ -105,7 +105,7 @@ static bool unfuse_gelu(Chain *chain) {
 static bool has_output(const OnnxNode *node, size_t at) { return at < node->n_output && *node->output[at]; }
 
 // The bias is added first, so that it joins the product before.
-static bool unfuse_skip_norm(Chain *chain) {
+static bool unfuse_skip_norm(Unfusing *chain) {
     const OnnxNode *fused = chain->fused;
     start_with(chain, "Add", 2, false);
     if (onnx_input(fused, 4)) {
@@ -121,24 +121,24 @@ static bool unfuse_skip_norm(Chain *chain) {
     return true;
 }
 
-static const char *size_of(const Chain *chain, const char *tensor, int axis) {
+static const char *size_of(const Unfusing *chain, const char *tensor, int axis) {
     OnnxNode *shape = helper(chain, "Shape", NAMES(tensor));
     onnx_set_int(chain->model, shape, "start", axis);
     onnx_set_int(chain->model, shape, "end", axis + 1);
     return shape->output[0];
 }
 
-static const char *step(const Chain *chain, const char *op_type, const char *first, const char *second) {
+static const char *step(const Unfusing *chain, const char *op_type, const char *first, const char *second) {
     return helper(chain, op_type, NAMES(first, second))->output[0];
 }
 
-static OnnxNode *with_int(const Chain *chain, OnnxNode *node, const char *name, int64_t value) {
+static OnnxNode *with_int(const Unfusing *chain, OnnxNode *node, const char *name, int64_t value) {
     onnx_set_int(chain->model, node, name, value);
     return node;
 }
 
 // Flags [batch, keys] from where each row's keys end and then, if the list goes on, where they start.
-static const char *flags_from_bounds(const Chain *chain, const char *list, const char *past) {
+static const char *flags_from_bounds(const Unfusing *chain, const char *list, const char *past) {
     const char *x = chain->fused->input[0], *batch = size_of(chain, x, 0), *keys = size_of(chain, x, 1);
     const char *zero = integer_list(chain, 0), *one = integer_list(chain, 1);
     list = with_int(chain, helper(chain, "Cast", NAMES(list)), "to", TYPE_I64)->output[0];
@@ -155,7 +155,7 @@ static const char *flags_from_bounds(const Chain *chain, const char *list, const
 }
 
 // The mask in a form that MultiHeadAttention takes. One that is the same for every key has no effect.
-static const char *attention_mask(const Chain *chain, size_t at, const char *past) {
+static const char *attention_mask(const Unfusing *chain, size_t at, const char *past) {
     const char *mask = onnx_input(chain->fused, at);
     if (!mask) return NULL;
     const Shape *shape = &chain->inputs[at]->shape;
@@ -164,7 +164,7 @@ static const char *attention_mask(const Chain *chain, size_t at, const char *pas
     return shape->rank != 1 || is_lengths ? mask : flags_from_bounds(chain, mask, past);
 }
 
-static OnnxNode *split_projection(Chain *chain) {
+static OnnxNode *split_projection(Unfusing *chain) {
     size_t count = 0;
     const int64_t *widths = onnx_ints(chain->fused, "qkv_hidden_sizes", &count);
     bool is_uneven = count == 3 && (widths[0] != widths[1] || widths[1] != widths[2]);
@@ -177,7 +177,7 @@ static OnnxNode *split_projection(Chain *chain) {
 }
 
 // The keys and values that attention gives, stacked as the fused node's second result.
-static void stack_present(const Chain *chain, OnnxNode *attention) {
+static void stack_present(const Unfusing *chain, OnnxNode *attention) {
     const char *halves[2];
     for (size_t i = 0; i < 2; i++) {
         onnx_set_output(chain->model, attention, 1 + i, onnx_unique_name(chain->model, "%s", chain->fused->output[1]));
@@ -188,7 +188,7 @@ static void stack_present(const Chain *chain, OnnxNode *attention) {
 }
 
 // What follows the projection stays one node.
-static bool attend(Chain *chain, size_t mask_at, size_t past_at, const char *bias) {
+static bool attend(Unfusing *chain, size_t mask_at, size_t past_at, const char *bias) {
     static const char *const kept[] = {"num_heads", "scale", "mask_filter_value", "unidirectional"};
     const OnnxNode *fused = chain->fused;
     OnnxModel *model = chain->model;
@@ -210,13 +210,13 @@ static bool attend(Chain *chain, size_t mask_at, size_t past_at, const char *bia
     return true;
 }
 
-static bool unfuse_attention(Chain *chain) {
+static bool unfuse_attention(Unfusing *chain) {
     start_with(chain, "MatMul", 2, false);
     add_input(chain, 2);
     return attend(chain, 3, 4, onnx_input(chain->fused, 5));
 }
 
-static bool unfuse_quantized_attention(Chain *chain) {
+static bool unfuse_quantized_attention(Unfusing *chain) {
     static const size_t places[] = {0, 1, 3, 4, 6, 7, 2}; // the operands, their scales, their zero points, the bias
     start_with(chain, "MatMulIntegerToFloat", 0, false);
     chain->last->domain = chain->fused->domain;
@@ -226,21 +226,21 @@ static bool unfuse_quantized_attention(Chain *chain) {
     return attend(chain, 5, 8, NULL);
 }
 
-static const char *like_input(const Chain *chain, Tensor value) {
+static const char *like_input(const Unfusing *chain, Tensor value) {
     return step(chain, "CastLike", small_constant(chain, value), chain->fused->input[0]);
 }
 
-static const char *float_attribute(const Chain *chain, const char *name, float otherwise) {
+static const char *float_attribute(const Unfusing *chain, const char *name, float otherwise) {
     return like_input(chain, (Tensor){TYPE_F32, .data = &(float){onnx_float(chain->fused, name, otherwise)}});
 }
 
 // The first step comes before any constant that is added, so it cannot read one.
-static void start_scaled(Chain *chain, const char *attribute) {
+static void start_scaled(Unfusing *chain, const char *attribute) {
     start_with(chain, "Identity", 1, false);
     follow_with(chain, "Mul", float_attribute(chain, attribute, 1), NULL);
 }
 
-static bool unfuse_scaler(Chain *chain) {
+static bool unfuse_scaler(Unfusing *chain) {
     size_t count = 0;
     const float *bias = onnx_floats(chain->fused, "bias", &count);
     const char *term = bias ? like_input(chain, (Tensor){TYPE_F32, 3, {(int64_t)count, 1, 1}, (void *)bias}) : NULL;
@@ -248,27 +248,27 @@ static bool unfuse_scaler(Chain *chain) {
     return !term || follow_with(chain, "Add", term, NULL);
 }
 
-static bool unfuse_affine(Chain *chain) {
+static bool unfuse_affine(Unfusing *chain) {
     const char *term = float_attribute(chain, "beta", 0);
     start_scaled(chain, "alpha");
     return follow_with(chain, "Add", term, NULL);
 }
 
 // alpha * f(beta * x)
-static bool unfuse_scaled_activation(Chain *chain) {
+static bool unfuse_scaled_activation(Unfusing *chain) {
     const char *factor = float_attribute(chain, "alpha", 1);
     start_scaled(chain, "beta");
     follow_with(chain, strcmp(chain->fused->op_type, "ScaledTanh") ? "Softplus" : "Tanh", NULL, NULL);
     return follow_with(chain, "Mul", factor, NULL);
 }
 
-static bool unfuse_dynamic_slice(Chain *chain) {
+static bool unfuse_dynamic_slice(Unfusing *chain) {
     start_with(chain, "Slice", 4, false);
     return true;
 }
 
 // The border is left, top, right and bottom. `scale`, if it is given, is the height and width to keep.
-static bool unfuse_crop(Chain *chain) {
+static bool unfuse_crop(Unfusing *chain) {
     size_t border_count = 0, kept_count = 0;
     const int64_t *border = onnx_ints(chain->fused, "border", &border_count),
                   *kept = onnx_ints(chain->fused, "scale", &kept_count);
@@ -287,7 +287,7 @@ static bool unfuse_crop(Chain *chain) {
 }
 
 // A plugin's setting for each of two axes, where one number stands for both.
-static void copy_pair(const Chain *chain, const char *from, const char *to, size_t count) {
+static void copy_pair(const Unfusing *chain, const char *from, const char *to, size_t count) {
     size_t given = 0;
     const int64_t *numbers = onnx_ints(chain->fused, from, &given);
     int64_t values[4];
@@ -295,7 +295,7 @@ static void copy_pair(const Chain *chain, const char *from, const char *to, size
     if (onnx_attribute(chain->fused, from)) onnx_set_ints(chain->model, chain->last, to, values, count);
 }
 
-static bool unfuse_modulated_deform_conv(Chain *chain) {
+static bool unfuse_modulated_deform_conv(Unfusing *chain) {
     static const size_t places[] = {0, 3, 1, 4, 2}; // of the input, the weights, the offsets, the bias and the mask
     const OnnxNode *fused = chain->fused;
     start_with(chain, "DeformConv", 0, false);
@@ -310,7 +310,7 @@ static bool unfuse_modulated_deform_conv(Chain *chain) {
 }
 
 // The modes are numbered as in PyTorch.
-static bool unfuse_grid_sampler(Chain *chain) {
+static bool unfuse_grid_sampler(Unfusing *chain) {
     static const char *const modes[] = {"linear", "nearest", "cubic"}, *const paddings[] = {"zeros", "border",
                                                                                             "reflection"};
     int64_t mode = onnx_int(chain->fused, "interpolation_mode", 0), padding = onnx_int(chain->fused, "padding_mode", 0);
@@ -324,7 +324,7 @@ static bool unfuse_grid_sampler(Chain *chain) {
 
 typedef struct Fusion {
     const char *op_type;
-    bool (*unfuse)(Chain *chain);
+    bool (*unfuse)(Unfusing *chain);
     size_t least_inputs;
 } Fusion;
 
@@ -384,5 +384,5 @@ bool unfuse_node(OnnxModel *model, OnnxGraph *graph, OnnxNode *node, Value *cons
     for (size_t i = 0; i < MAX(node->n_input, fusion->least_inputs); i++)
         if (onnx_input(node, i) ? !inputs[i] : i < fusion->least_inputs)
             return error_set(err, "input %zu is missing", i);
-    return fusion->unfuse(&(Chain){model, graph, copy_node(&model->arena, node), inputs, node, err});
+    return fusion->unfuse(&(Unfusing){model, graph, copy_node(&model->arena, node), inputs, node, err});
 }

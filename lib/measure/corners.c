@@ -11,7 +11,7 @@ static const double LARGE_SHARE = 0.05, LOW_SHARE = 0.25; // of the plan's time;
 static const double NOTABLE_COPIES = 0.01;                // of the plan's time
 static const double BRIEF_MS = 0.006;                     // four launches, of which one is the kernel's own
 
-typedef enum Cause { COPY, FULL_PRECISION, ORDINARY_CORES, SPILLS, BRIEF, UNKNOWN } Cause;
+typedef enum CornerCause { COPY, FULL_PRECISION, ORDINARY_CORES, SPILLS, BRIEF, UNKNOWN } CornerCause;
 
 static const struct {
     const char *key, *advice;
@@ -41,7 +41,7 @@ double corners_limit(const json_t *kernels) {
     return total;
 }
 
-static Cause cause_of(const json_t *kernel) {
+static CornerCause cause_of(const json_t *kernel) {
     if (json_is_true(json_object_get(kernel, "only_moves"))) return COPY;
     if (record_number(kernel, "ms") < BRIEF_MS) return BRIEF;
     const char *precision = record_text(kernel, "precision");
@@ -83,7 +83,7 @@ static const char *name_from(const json_t *kernels, const json_t *kernel) {
 
 static json_t *describe_corner(const json_t *kernels, const Corner *corner, double total) {
     static const char *const keys[] = {"kernel", "kind", "precision", "shape", "tactic"};
-    Cause cause = cause_of(corner->first);
+    CornerCause cause = cause_of(corner->first);
     json_t *row = json_pack("{so si so so so ss ss}", "name", json_text(name_from(kernels, corner->first)), "count",
                             corner->count, "ms", json_figure(corner->ms), "time_share", json_figure(corner->ms / total),
                             "limit_share", json_figure(corner->limit / corner->ms), "cause", causes[cause].key,

@@ -35,15 +35,15 @@ static double multiply_add_rate(const Target *limits, const char *precision) {
 }
 
 // The kernels from `first` that one launch runs.
-typedef struct Group {
+typedef struct ListedLaunch {
     int first, count;
     const Variant *variant; // on a GPU
     KernelCost cost;
     double seconds;
-} Group;
+} ListedLaunch;
 
 // What passes between the kernels of one launch stays on the chip, and so is not among its arguments.
-static double launch_bytes(const Program *program, const Group *group, const int64_t *sizes) {
+static double launch_bytes(const Program *program, const ListedLaunch *group, const int64_t *sizes) {
     Arena arena = {0};
     bool *counted = NEW_ARRAY(&arena, bool, program->buffers.count);
     double named = 0, on_chip = 0;
@@ -64,10 +64,10 @@ static double launch_bytes(const Program *program, const Group *group, const int
     return group->cost.bytes > on_chip ? fmin(group->cost.bytes - on_chip, named) : named;
 }
 
-static Group find_group(const Program *program, int first, const int64_t *sizes, const double *seconds) {
+static ListedLaunch find_group(const Program *program, int first, const int64_t *sizes, const double *seconds) {
     const KernelCode *code = program->kernels.items[first].code;
     const Variant *variant = code ? variant_for(code, sizes) : NULL;
-    Group group = {.first = first, .count = variant ? variant->span : 1, .variant = variant};
+    ListedLaunch group = {.first = first, .count = variant ? variant->span : 1, .variant = variant};
     for (int i = first; i < first + group.count; i++) {
         KernelCost cost = kernel_cost(program, &program->kernels.items[i], sizes);
         if (!group.cost.precision) group.cost.precision = cost.precision;
@@ -83,7 +83,7 @@ static Group find_group(const Program *program, int first, const int64_t *sizes,
 static bool only_moves(const Kernel *kernel) { return kernel->op == OP_POINTWISE && !kernel->origins.count; }
 
 // A launch goes by its first product, if it has one.
-static const Kernel *chief_kernel(const Program *program, const Group *group) {
+static const Kernel *chief_kernel(const Program *program, const ListedLaunch *group) {
     const Kernel *kernels = &program->kernels.items[group->first];
     for (int i = 0; i < group->count; i++)
         if (op_is_product(kernels[i].op)) return &kernels[i];
@@ -91,7 +91,7 @@ static const Kernel *chief_kernel(const Program *program, const Group *group) {
 }
 
 // The depthwise tactic and bundles do too, but for work that is too thin or too small to gain by them.
-static bool leaves_tensor_cores_idle(const Group *group) {
+static bool leaves_tensor_cores_idle(const ListedLaunch *group) {
     static const char *const tactics[] = {"tiled", "direct", "warp-attention"};
     for (int i = 0; i < COUNT_OF(tactics); i++)
         if (!strncmp(group->variant->name, tactics[i], strlen(tactics[i]))) return true;
@@ -99,7 +99,7 @@ static bool leaves_tensor_cores_idle(const Group *group) {
 }
 
 // What may make a launch slow, and shows without running it.
-static void add_suspicions(json_t *row, const Program *program, const Group *group) {
+static void add_suspicions(json_t *row, const Program *program, const ListedLaunch *group) {
     bool moves = true;
     int64_t stack = 0;
     for (int i = 0; i < group->count; i++) moves &= only_moves(&program->kernels.items[group->first + i]);
@@ -110,7 +110,7 @@ static void add_suspicions(json_t *row, const Program *program, const Group *gro
     if (stack) json_object_set_new(row, "stack_bytes", json_integer(stack));
 }
 
-static json_t *describe_group(const Program *program, const Group *group, const int64_t *sizes) {
+static json_t *describe_group(const Program *program, const ListedLaunch *group, const int64_t *sizes) {
     Arena arena = {0};
     const Kernel *kernel = chief_kernel(program, group);
     json_t *nodes = json_array();
@@ -130,7 +130,7 @@ static json_t *describe_group(const Program *program, const Group *group, const 
     return row;
 }
 
-static void add_limits(json_t *row, const Group *group, const Target *limits) {
+static void add_limits(json_t *row, const ListedLaunch *group, const Target *limits) {
     double microseconds = group->seconds * 1e6;
     double compute =
         group->cost.precision ? group->cost.multiply_adds / multiply_add_rate(limits, group->cost.precision) : 0;
@@ -141,7 +141,7 @@ static void add_limits(json_t *row, const Group *group, const Target *limits) {
 json_t *kernels_describe(const Program *program, const int64_t *sizes, const double *seconds, const Target *limits) {
     json_t *rows = json_array();
     for (int first = 0; first < program->kernels.count;) {
-        Group group = find_group(program, first, sizes, seconds);
+        ListedLaunch group = find_group(program, first, sizes, seconds);
         json_t *row = describe_group(program, &group, sizes);
         if (seconds) json_object_set_new(row, "ms", json_figure(group.seconds * 1e3));
         if (seconds && limits) add_limits(row, &group, limits);

@@ -81,7 +81,10 @@ static void measure_together(Stream *streams, int count, Timings *timings) {
     double origin = seconds_now();
     int started = 1;
     timings->repeats = streams[0].repeats;
-    for (int i = 0; i < count; i++) streams[i].origin = origin, streams[i].repeats = timings->repeats;
+    for (int i = 0; i < count; i++) {
+        streams[i].origin = origin;
+        streams[i].repeats = timings->repeats;
+    }
     for (; started < count; started++) {
         errno = pthread_create(&streams[started].thread, NULL, measure_stream, &streams[started]);
         if (!errno) continue;

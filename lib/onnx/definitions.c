@@ -24,16 +24,16 @@ static bool declares(const OnnxFunction *function, const char *attribute) {
     return is_among(attribute, function->attribute, function->n_attribute) || onnx_attribute(&defaults, attribute);
 }
 
-typedef struct Use {
+typedef struct DefinitionUse {
     Arena *arena;
     OnnxAttribute *given;
     Error *err;
-} Use;
+} DefinitionUse;
 
 // Exporters write a float such as 2.0 as an integer, and TensorRT reads it as the plugin asks.
 static bool fit_attribute(void *message, void *context) {
     const OnnxAttribute *reference = message;
-    const Use *use = context;
+    const DefinitionUse *use = context;
     OnnxAttribute *given = use->given;
     if (strcmp(reference->ref_attr_name, given->name) != 0 || reference->type == given->type || *given->ref_attr_name)
         return true;
@@ -58,7 +58,7 @@ static bool check_call(Arena *arena, const OnnxFunction *function, OnnxNode *nod
             return error_set(err, "it has the attribute \"%s\", which the definition does not take",
                              node->attribute[i]->name);
         if (!onnx_visit(function, &onnx__attribute_proto__descriptor, fit_attribute,
-                        &(Use){arena, node->attribute[i], err}))
+                        &(DefinitionUse){arena, node->attribute[i], err}))
             return false;
     }
     return true;

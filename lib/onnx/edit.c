@@ -34,9 +34,15 @@ static bool take_node_names(void *message, void *names) {
     return true;
 }
 
-static bool take_tensor_name(void *tensor, void *names) { return take_name(names, ((OnnxTensor *)tensor)->name), true; }
+static bool take_tensor_name(void *tensor, void *names) {
+    take_name(names, ((OnnxTensor *)tensor)->name);
+    return true;
+}
 
-static bool take_value_name(void *info, void *names) { return take_name(names, ((OnnxValueInfo *)info)->name), true; }
+static bool take_value_name(void *info, void *names) {
+    take_name(names, ((OnnxValueInfo *)info)->name);
+    return true;
+}
 
 static OnnxEditing *editing(OnnxModel *model) {
     if (model->editing) return model->editing;
@@ -187,7 +193,10 @@ static uint8_t *map_scratch(OnnxModel *model, size_t bytes, Error *err) {
     if (state->scratch >= 0) errno = posix_fallocate(state->scratch, state->scratch_bytes, (off_t)bytes);
     if (state->scratch >= 0 && !errno)
         data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, state->scratch, state->scratch_bytes);
-    if (data == MAP_FAILED) return error_errno(err, "cannot keep new weights in %s", state->scratch_folder), NULL;
+    if (data == MAP_FAILED) {
+        error_errno(err, "cannot keep new weights in %s", state->scratch_folder);
+        return NULL;
+    }
     state->scratch_bytes += ROUND_UP((off_t)bytes, sysconf(_SC_PAGESIZE));
     LIST_PUSH(&model->arena, model->mappings, (OnnxMapping){.file = {data, bytes}});
     return data;

@@ -4,13 +4,13 @@
 
 #include <string.h>
 
-typedef struct Call {
+typedef struct FunctionCall {
     OnnxModel *model;
     const OnnxNode *node;
     const OnnxFunction *function;
     Map renamed; // the body's tensor names, to the model's
     Map *opsets;
-} Call;
+} FunctionCall;
 
 typedef struct Inliner {
     OnnxModel *model;
@@ -19,14 +19,17 @@ typedef struct Inliner {
     Error *err;
 } Inliner;
 
-static void rename_tensor(Call *call, char **name) {
+static void rename_tensor(FunctionCall *call, char **name) {
     if (!**name) return;
     void **slot = map_slot(&call->renamed, *name, strlen(*name));
     if (!*slot) *slot = onnx_unique_name(call->model, "%s/%s", onnx_node_name(call->node), *name);
     *name = *slot;
 }
 
-static bool rename_value(void *info, void *call) { return rename_tensor(call, &((OnnxValueInfo *)info)->name), true; }
+static bool rename_value(void *info, void *call) {
+    rename_tensor(call, &((OnnxValueInfo *)info)->name);
+    return true;
+}
 
 static bool rename_weights(void *message, void *call) {
     OnnxGraph *graph = message;
@@ -37,7 +40,7 @@ static bool rename_weights(void *message, void *call) {
 }
 
 static bool rename_node(void *message, void *context) {
-    Call *call = context;
+    FunctionCall *call = context;
     OnnxNode *node = message;
     int64_t opset = onnx_opset_in(call->function->opset_import, call->function->n_opset_import, "");
     if (opset)
@@ -48,7 +51,7 @@ static bool rename_node(void *message, void *context) {
     return true;
 }
 
-static const OnnxAttribute *argument(const Call *call, const char *name) {
+static const OnnxAttribute *argument(const FunctionCall *call, const char *name) {
     const OnnxAttribute *given = onnx_attribute(call->node, name);
     const OnnxNode defaults = {.attribute = call->function->attribute_proto,
                                .n_attribute = call->function->n_attribute_proto};
@@ -56,7 +59,7 @@ static const OnnxAttribute *argument(const Call *call, const char *name) {
 }
 
 static bool bind_attributes(void *message, void *context) {
-    const Call *call = context;
+    const FunctionCall *call = context;
     OnnxNode *node = message;
     size_t kept = 0;
     for (size_t i = 0; i < node->n_attribute; i++) {
@@ -75,7 +78,7 @@ static bool bind_attributes(void *message, void *context) {
 }
 
 // Appends the body to the graph, where its own calls are met in turn.
-static bool expand(Call *call, OnnxGraph *graph, Error *err) {
+static bool expand(FunctionCall *call, OnnxGraph *graph, Error *err) {
     const OnnxFunction *function = call->function;
     const OnnxNode *node = call->node;
     for (size_t i = 0; i < function->n_input; i++)
@@ -107,11 +110,11 @@ static bool inline_graph(void *message, void *context) {
     size_t kept = 0;
     for (size_t i = 0; i < graph->n_node; i++) {
         Arena arena = {0};
-        Call call = {inliner->model,
-                     graph->node[i],
-                     onnx_function(inliner->model, graph->node[i]),
-                     {.arena = &arena},
-                     inliner->opsets};
+        FunctionCall call = {inliner->model,
+                             graph->node[i],
+                             onnx_function(inliner->model, graph->node[i]),
+                             {.arena = &arena},
+                             inliner->opsets};
         LIST_EACH (name, inliner->model->whole_calls) {
             if (!call.function || strcmp(*name, call.function->name) != 0) continue;
             call.function = NULL;

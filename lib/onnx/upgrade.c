@@ -62,9 +62,15 @@ static void float_to_input(const Upgrade *up, OnnxNode *node, const char *name, 
     onnx_remove_attribute(node, name);
 }
 
-static bool move_axes(const Upgrade *up, OnnxNode *node) { return ints_to_input(up, node, "axes", 1), true; }
+static bool move_axes(const Upgrade *up, OnnxNode *node) {
+    ints_to_input(up, node, "axes", 1);
+    return true;
+}
 
-static bool move_split(const Upgrade *up, OnnxNode *node) { return ints_to_input(up, node, "split", 1), true; }
+static bool move_split(const Upgrade *up, OnnxNode *node) {
+    ints_to_input(up, node, "split", 1);
+    return true;
+}
 
 static bool count_split_outputs(const Upgrade *up, OnnxNode *node) {
     if (!onnx_input(node, 1)) onnx_set_int(up->model, node, "num_outputs", (int64_t)node->n_output);

@@ -45,7 +45,10 @@ static void read_shares(Arena *arena, json_t *shares, Row *row) {
     row->narrow_share = json_is_object(shares) ? 0 : NAN;
     json_object_foreach (shares, key, share) {
         double fraction = json_number_value(share);
-        if (fraction > most) most = fraction, largest = key;
+        if (fraction > most) {
+            most = fraction;
+            largest = key;
+        }
     }
     static const char *const narrow_types[] = {"int8", "fp8", "int4"};
     for (int i = 0; i < COUNT_OF(narrow_types); i++) {

@@ -95,7 +95,10 @@ static bool compare(const char *name, const Tensor *got, const Expected *expecte
         bool same =
             dtype_is_float(type) ? a.real == b.real || (isnan(a.real) && isnan(b.real)) : a.integer == b.integer;
         coverage->unbounded += isinf(error) != 0;
-        if (!same && !isinf(error) && !(error > 0 && fabs(x - y) <= 2 * error)) wrong++, first = i;
+        if (!same && !isinf(error) && !(error > 0 && fabs(x - y) <= 2 * error)) {
+            wrong++;
+            first = i;
+        }
     }
     if (!wrong) return true;
     return error_set(

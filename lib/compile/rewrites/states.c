@@ -2,18 +2,18 @@
 #include "compile/pass.h"
 
 // What the graph before the pass does with a value, by id. A view's readers count as its base's.
-typedef struct Reading {
+typedef struct StateReading {
     DType narrowed_to;    // by a cast
     const Value *grower;  // a concatenation or scatter that has it as its first operand
     bool is_read_as_wide; // by anything else
     DType kept_as;        // the type chosen for it, if it is a state's input or what grows from that
-} Reading;
+} StateReading;
 
 static void note_readers(Value *x, void *context) {
-    Reading *readings = context;
+    StateReading *readings = context;
     for (int i = 0; i < x->input_count && x->op != OP_VIEW; i++) {
         if (!x->inputs[i]) continue;
-        Reading *read = &readings[value_base(x->inputs[i])->id];
+        StateReading *read = &readings[value_base(x->inputs[i])->id];
         if (is_float_cast(x) && dtype_bytes(x->type) == 2 && (!read->narrowed_to || read->narrowed_to == x->type))
             read->narrowed_to = x->type;
         else if ((x->op == OP_CONCAT || x->op == OP_SCATTER) && !i && !read->grower)
@@ -30,9 +30,9 @@ static bool is_ordinary_output(const Graph *g, const GraphState *state, const Va
 }
 
 // The type that a state can be kept in with no change to any result, or TYPE_NONE.
-static DType narrow_type(const Graph *g, const Reading *readings, const GraphState *state) {
+static DType narrow_type(const Graph *g, const StateReading *readings, const GraphState *state) {
     const Value *before = g->top->parameters.items[state->input];
-    const Reading *own = &readings[before->id], *grown = own->grower ? &readings[own->grower->id] : own;
+    const StateReading *own = &readings[before->id], *grown = own->grower ? &readings[own->grower->id] : own;
     if (before->type != TYPE_F32 || (state->form.kind != STATE_APPENDED && state->form.kind != STATE_WRITTEN))
         return TYPE_NONE;
     if (own->is_read_as_wide || grown->is_read_as_wide || (own->grower && grown->grower)) return TYPE_NONE;
@@ -51,7 +51,7 @@ static Value *narrowed(Graph *g, Value *x, DType type) {
 
 static Value *narrow_state(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    DType type = ((const Reading *)pass->state)[pass->old->id].kept_as;
+    DType type = ((const StateReading *)pass->state)[pass->old->id].kept_as;
     if (!type || x->type != TYPE_F32 || is_float_cast(x)) return NULL;
     Value narrow = *x;
     narrow.type = type;
@@ -72,10 +72,10 @@ void narrow_states(Compiler *compiler) {
     static const Rule rules[] = {narrow_state, drop_round_trip};
     Graph *g = compiler->g;
     if (!g->states.count) return;
-    Reading *readings = NEW_ARRAY(&g->arena, Reading, g->value_count);
+    StateReading *readings = NEW_ARRAY(&g->arena, StateReading, g->value_count);
     visit_values(g, g->top, note_readers, readings);
     LIST_EACH (state, g->states) {
-        Reading *own = &readings[g->top->parameters.items[state->input]->id];
+        StateReading *own = &readings[g->top->parameters.items[state->input]->id];
         own->kept_as = narrow_type(g, readings, state);
         if (own->grower) readings[own->grower->id].kept_as = own->kept_as;
     }

@@ -5,10 +5,10 @@
 #include <string.h>
 
 // An element to sort. Keys order as unsigned integers, first to last.
-typedef struct Entry {
+typedef struct SortElement {
     uint64_t key;
     int64_t position;
-} Entry;
+} SortElement;
 
 typedef struct Dense {
     Attributes attributes;
@@ -20,14 +20,14 @@ typedef struct Dense {
 } Dense;
 
 // Some neighbouring lines of a scan. Offsets count elements.
-typedef struct Lines {
+typedef struct ScanLines {
     const char *from;
     char *to;
     int64_t start, length, step, count;
-} Lines;
+} ScanLines;
 
 #define RUNNING_SUMS(name, Element, Sum)                                                                               \
-    static void name(Lines lines) {                                                                                    \
+    static void name(ScanLines lines) {                                                                                \
         const Element *from = (const Element *)lines.from + lines.start;                                               \
         Element *to = (Element *)lines.to + lines.start;                                                               \
         Sum sums[LANES], sum = -(Sum)0;                                                                                \
@@ -41,7 +41,7 @@ RUNNING_SUMS(sum_32_bits, uint32_t, uint32_t)
 RUNNING_SUMS(sum_64_bits, uint64_t, uint64_t)
 
 // Floats keep a double's precision between elements.
-static void scan_any(Lines lines, DType type, Scalar op) {
+static void scan_any(ScanLines lines, DType type, Scalar op) {
     DType wide = dtype_is_float(type) ? TYPE_F64 : type;
     for (int64_t line = 0; line < lines.count; line++) {
         Number pair[2];
@@ -55,19 +55,19 @@ static void scan_any(Lines lines, DType type, Scalar op) {
 
 // A task is up to LANES neighbouring lines along n.
 static void scan_lines(const void *kernel, const Run *run, int thread, int64_t first, int64_t end) {
-    static void (*const sums[TYPE_COUNT])(Lines) = {
+    static void (*const sums[TYPE_COUNT])(ScanLines) = {
         [TYPE_F32] = sum_floats, [TYPE_I32] = sum_32_bits, [TYPE_I64] = sum_64_bits};
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
     int64_t length = x->extents[1], inner = x->extents[2], across = CEIL_DIV(inner, LANES);
     for (int64_t task = first; task < end; task++) {
         int64_t line = task % across * LANES;
-        Lines lines = {strided_data(x, run),
-                       strided_data(&dense->result, run),
-                       task / across * length * inner + line,
-                       length,
-                       inner,
-                       MIN(LANES, inner - line)};
+        ScanLines lines = {strided_data(x, run),
+                           strided_data(&dense->result, run),
+                           task / across * length * inner + line,
+                           length,
+                           inner,
+                           MIN(LANES, inner - line)};
         if (dense->attributes.scalar == SCALAR_ADD && sums[x->type])
             sums[x->type](lines);
         else
@@ -85,10 +85,12 @@ static uint64_t sort_key(DType type, const char *data, int64_t index) {
     return number.real < 0 ? ~bits : bits | top;
 }
 
-static bool precedes(Entry a, Entry b) { return a.key < b.key || (a.key == b.key && a.position < b.position); }
+static bool precedes(SortElement a, SortElement b) {
+    return a.key < b.key || (a.key == b.key && a.position < b.position);
+}
 
 // Puts an entry at or below `at`, in a heap whose root comes last in order.
-static void sift_down(Entry *heap, int64_t count, int64_t at, Entry entry) {
+static void sift_down(SortElement *heap, int64_t count, int64_t at, SortElement entry) {
     for (int64_t child; (child = 2 * at + 1) < count; at = child) {
         child += child + 1 < count && precedes(heap[child], heap[child + 1]);
         if (!precedes(entry, heap[child])) break;
@@ -107,7 +109,7 @@ static void sort_rows(const void *kernel, const Run *run, int thread, int64_t fi
     const Dense *dense = kernel;
     const Strided *x = &dense->operands[0];
     const char *from = strided_data(x, run);
-    Entry *heap = (Entry *)(run->workspace + dense->home + thread * dense->thread_bytes);
+    SortElement *heap = (SortElement *)(run->workspace + dense->home + thread * dense->thread_bytes);
     int64_t length = x->extents[1], kept = dense->result.extents[1], *to = (int64_t *)strided_data(&dense->result, run);
     uint64_t flip = dense->attributes.descending ? UINT64_MAX : 0;
     for (int64_t row = first; row < end; row++) {
@@ -115,7 +117,7 @@ static void sort_rows(const void *kernel, const Run *run, int thread, int64_t fi
         for (int64_t i = 0; i < length; i++) {
             if (floats && i >= kept && (i = skip_worse(floats, i, length, floats[heap[0].position], flip)) == length)
                 break;
-            Entry entry = {sort_key(x->type, from, row * length + i) ^ flip, i};
+            SortElement entry = {sort_key(x->type, from, row * length + i) ^ flip, i};
             if (i < kept)
                 sift_down(heap, kept, kept - 1 - i, entry);
             else if (precedes(entry, heap[0]))
@@ -204,7 +206,7 @@ void *dense_bind(Binder *binder, const Kernel *kernel) {
         break;
     case OP_SORT:
         dense->work = sort_rows;
-        dense->thread_bytes = sizeof(Entry) * dense->result.extents[1];
+        dense->thread_bytes = sizeof(SortElement) * dense->result.extents[1];
         if (!dense->thread_bytes) dense->tasks = 0;
         break;
     case OP_SCATTER: dense->work = scatter_slabs; break;

@@ -59,7 +59,8 @@ DEVICE void combine_sorted(const Parameters &p, Line line, Index rank) {
         i64 positions[AHEAD];
         LANES(AHEAD) {
             const Index step = line.sorted_step(p, lesser<i64>(at + i, p.steps.value - 1));
-            positions[i] = line.position(p, step), updates[i] = line.update(p, step);
+            positions[i] = line.position(p, step);
+            updates[i] = line.update(p, step);
         }
         LANES(AHEAD) {
             more &= at + i < p.steps.value && positions[i] == position;
