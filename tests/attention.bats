@@ -63,7 +63,7 @@ attentions='map(select(.kind == "attention"))'
 @test "on the emulator, generated masks and each head size agree with the reference" {
     emulate
     in_shards 2 "$UNITS/harness" --device cuda --candidates 1 --typical \
-        '^attention-(f32-generated|hopper-(window|blind|added|blocks|separable|gathered|36|512)|ampere-(window|blind|512))$|^batched-heads' --shard
+        '^attention-(split|split-rows|f32-generated|hopper-(window|blind|added|blocks|separable|gathered|36|512)|ampere-(window|blind|512))$|^batched-heads' --shard
 }
 
 # bats test_tags=unsanitized

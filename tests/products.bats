@@ -9,12 +9,12 @@ emulated_harness() {
 # bats test_tags=unsanitized
 @test "each tuned kernel for Hopper agrees with the reference, with many tiles to a block" {
     QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness \
-        '^tuned-(matmul-(bare-norm|split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|int4-unpacked|stem-pool)$'
+        '^tuned-(matmul-(bare-norm|split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|int4-unpacked|step-(i8|gate|rotation)|stem-pool)$'
 }
 
 # bats test_tags=unsanitized
 @test "so does each for older cards" {
-    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-(strided|nan-transposed)|stem-pool-f16|depthwise|int4-(zeros|unpacked-zeros))$'
+    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-(strided|nan-transposed)|stem-pool-f16|depthwise|int4-(zeros|unpacked-zeros|bf16)|step-(long|layer-norm|head-norm))$'
 }
 
 # plan_for NETWORK TARGET: lists the kernels of a small network's plan.
@@ -44,6 +44,6 @@ plan_for() {
 # bats test_tags=unsanitized
 @test "INT4 weights stay four bits wide in a plan for a few rows" {
     plan_for four-bits sm_80 8x1024
-    contains "$output" "[int4"
+    contains "$output" "[few-rows int4"
     (($(stat --format %s built.plan) < 1024 * 1024))
 }

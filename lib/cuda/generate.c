@@ -4,7 +4,7 @@
 #include "cuda/refit.h"
 #include "cuda/tactics/general/loop.h"
 #include "cuda/tactics/overwrite.h"
-#include "cuda/tactics/product/int4_product.h"
+#include "cuda/tactics/product/int4_weights.h"
 #include "cuda/tactics/product/product_mix.h"
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
@@ -79,14 +79,11 @@ static bool is_timed(const Generator *generator, int tier, int kernel) {
 }
 
 static bool favours_int4(Generator *generator, int kernel) {
-    Site site = site_at(generator, kernel, generator->classes[0].symbols), trial = site;
-    if (!op_is_product(site.kernel->op)) return false;
-    trial.tactic = &int4_tactic;
-    int4_tactic.offer(&trial);
-    if (!trial.candidates.count) return false;
+    Site site = site_at(generator, kernel, generator->classes[0].symbols);
+    if (!int4_is_kept(&site, site.kernel)) return false;
     Shortlist list = shortlist_make(&site, &(Contest){&(Overrides){.pick = -1}, .rejects = generator->rejects});
     LIST_EACH (best, list.trials)
-        if (best->candidate.tactic == &int4_tactic) return true;
+        if (best->candidate.tactic == &few_rows_tactic) return true;
     return false;
 }
 

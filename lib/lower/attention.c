@@ -180,7 +180,8 @@ Value *rotate(Graph *g, Value *x, Value *cosines, Value *sines, bool interleaved
     sines = insert_axis(g, widen(g, sines), 1);
     Value *halves[] = {subtract(g, multiply(g, cosines, a), multiply(g, sines, b)),
                        add(g, multiply(g, sines, a), multiply(g, cosines, b))};
-    Value *y = cast(g, merge_axes(g, stack(g, halves, 2, pair_axis), 3, 5), x->type);
+    Value *y =
+        cast(g, interleaved ? merge_axes(g, stack(g, halves, 2, pair_axis), 3, 5) : concat(g, halves, 2, 3), x->type);
     return concat(g, (Value *[]){y, span(g, x, 3, turned, dim_sub(last_size(x), turned))}, 2, 3);
 }
 

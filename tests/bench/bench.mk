@@ -6,9 +6,14 @@ GRAPHS    ?= $(BUILD)/bench/graphs$(if $(DYNAMO),-dynamo)
 bench-graphs: python-torch
 	$(PYTHON) tests/bench/export.py $(if $(DYNAMO),--dynamo) $(GRAPHS) $(WORKLOADS)
 
-bench: all bench-graphs
+bench: all bench-graphs $(if $(filter all,$(WORKLOADS)),bench-decoding)
 	$(PYTHON) tests/bench/bench.py --tools $(BIN) --graphs $(GRAPHS) --work $(BUILD)/bench/work \
 		--commit $$(git describe --always --dirty) $(BENCH_OPTIONS) $(WORKLOADS) > $(BUILD)/bench/results.jsonl
+
+.PHONY: bench-decoding
+bench-decoding: all runtime python-torch
+	PYTHONPATH=python $(PYTHON) tests/bench/decoding.py --tools $(BIN) --graphs $(GRAPHS) --work $(BUILD)/bench/work \
+		--commit $$(git describe --always --dirty) > $(BUILD)/bench/decoding.jsonl
 
 bench-pack: all bench-graphs
 	tests/bench/pack.sh $(BIN) $(GRAPHS) $(BUILD)/bench/pack

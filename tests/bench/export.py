@@ -71,8 +71,15 @@ def balance_convolutions(
         hook.remove()
 
 
-def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.ModelProto:
+def trace_ports(module: nn.Module, inputs: tuple[Tensor, ...], ports: dict[str, object]) -> onnx.ModelProto:
     """The parameters come out as inputs of the graph."""
+    file = io.BytesIO()
+    options = {"export_params": False, "do_constant_folding": False, "opset_version": OPSET, "dynamo": False}
+    torch.onnx.export(module, inputs, file, **ports, **options)
+    return onnx.load_from_string(file.getvalue())
+
+
+def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.ModelProto:
     names = list(input_shapes(network, (1, 1)))
     axes = {name: {0: "batch"} for name in names if network != "vectornet"}
     for name in set(names) & {"input_ids", "attention_mask", "speech"}:
@@ -80,10 +87,7 @@ def trace(network: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> onnx.M
     if network in DIFFUSION:
         axes["latent"] |= {2: "height", 3: "width"}
     outputs = ["last_hidden_state", "pooler_output"] if network in ("xlmr", "minilm") else ["output"]
-    file = io.BytesIO()
-    options = {"export_params": False, "do_constant_folding": False, "opset_version": OPSET, "dynamo": False}
-    torch.onnx.export(module, inputs, file, input_names=names, output_names=outputs, dynamic_axes=axes, **options)
-    return onnx.load_from_string(file.getvalue())
+    return trace_ports(module, inputs, {"input_names": names, "output_names": outputs, "dynamic_axes": axes})
 
 
 def export_by_dynamo(
@@ -155,6 +159,12 @@ def export_by_tracing(
     return model
 
 
+def save(model: onnx.ModelProto, table: dict[str, Weight], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".json").write_text(json.dumps([asdict(weight) for weight in table.values()]))
+    path.write_bytes(model.SerializeToString())
+
+
 def export(network: str, folder: Path, dynamo: bool = False) -> None:
     module = exported_module(network)
     table = weight_table(module)
@@ -165,9 +175,16 @@ def export(network: str, folder: Path, dynamo: bool = False) -> None:
     else:
         model = export_by_tracing(network, module, table, inputs)
         point_at_weights(model.graph, table, f"{network}.weights")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{network}.json").write_text(json.dumps([asdict(weight) for weight in table.values()]))
-    (folder / f"{network}.onnx").write_bytes(model.SerializeToString())
+    save(model, table, folder / f"{network}.onnx")
+
+
+def export_decoder(module: nn.Module, path: Path) -> None:
+    table = weight_table(module)
+    lighten(module)
+    model = trace_ports(module, module.example(), module.ports())
+    fold_transposes(model.graph, table)
+    point_at_weights(model.graph, table, f"{path.stem}.weights")
+    save(model, table, path)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ def device_inputs(workload: Workload, seed: int) -> list[Tensor]:
     return [torch.from_numpy(x).cuda() for x in random_inputs(workload.network, workload.size, seed).values()]
 
 
-def reference_outputs(workload: Workload, module: nn.Module, graph: Path, model: Path) -> list[list[np.ndarray]]:
-    """What the exported module gives with the model's own weights, for the timed input and for another."""
+def load_weights(module: nn.Module, graph: Path, model: Path) -> None:
+    """Gives the exported module the model's own weights, on the GPU, to run in FP32."""
     stored = np.memmap(model.with_suffix(".weights"), np.float32, "c")
     torch.backends.cudnn.benchmark = torch.backends.cudnn.allow_tf32 = False
     values = {}
@@ -33,6 +33,11 @@ def reference_outputs(workload: Workload, module: nn.Module, graph: Path, model:
         values[weight.parameter] = flat.view(weight.shape).T if weight.transposed else flat.view(weight.shape)
     set_parameters(module, values)
     module.cuda()
+
+
+def reference_outputs(workload: Workload, module: nn.Module, graph: Path, model: Path) -> list[list[np.ndarray]]:
+    """What the exported module gives for the timed input, and for another."""
+    load_weights(module, graph, model)
     results = [module(*device_inputs(workload, seed)) for seed in (1, 2)]
     return [[x.cpu().numpy() for x in (result if isinstance(result, tuple) else [result])] for result in results]
 

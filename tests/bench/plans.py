@@ -18,7 +18,9 @@ Record = dict[str, Any]
 RECIPES = Path(__file__).parent / "recipes"
 # The most that an output may differ from the reference, as a share of the difference that another input makes.
 TOLERANCES = {"quantized": 0.3, "fp16": 0.03}
+ROW_ALLOWANCE = 2  # times that, for any one row. A row that is another input's is off by 1.
 CALIBRATION_BATCHES = 2
+QUICK_QUANTIZING = ["--max-error", "inf", "--unchecked", "--effort", "quick", "--rounding", "nearest"]  # as fast a plan
 
 
 class ToolError(Exception):
@@ -29,10 +31,14 @@ def shapes_text(network: str, size: Size) -> str:
     return ",".join(f"{name}:{size_text(shape)}" for name, shape in input_shapes(network, size).items())
 
 
-def distance(outputs: list[np.ndarray], reference: list[np.ndarray], other: list[np.ndarray]) -> float:
-    """For the worst output. An output that the exported module lacks, or the reverse, is an error."""
-    triples = zip(outputs, reference, other, strict=True)
-    return float(np.max([np.linalg.norm(x.reshape(y.shape) - y) / np.linalg.norm(y - z) for x, y, z in triples]))
+def distances(outputs: list[np.ndarray], reference: list[np.ndarray], other: list[np.ndarray]) -> tuple[float, float]:
+    """For the worst output, and for the worst row of any. An output that only one side has is an error."""
+    wholes, rows = [], []
+    for x, y, z in zip(outputs, reference, other, strict=True):
+        errors, spreads = (np.linalg.norm((w.reshape(y.shape) - y).reshape(len(y), -1), axis=1) for w in (x, z))
+        wholes.append(np.linalg.norm(errors) / np.linalg.norm(spreads))
+        rows.append(np.max(errors / spreads))
+    return float(np.max(wholes)), float(np.max(rows))
 
 
 @dataclass
@@ -82,8 +88,7 @@ class Bench:
         record = self.tool("onnx-split", {"name": network, "model": str(self.model(network))}, *out)
         record = self.tool("onnx-calib", record, "--data", samples[0].parent, *out)
         recipe = RECIPES / f"{network.removesuffix('-pooled')}.json"
-        choices = ["--int8", *["--fp8"] * (network in TRANSFORMERS), "--max-error", "inf", "--unchecked"]
-        choices += ["--effort", "quick", "--rounding", "nearest"]  # quicker, and the plan is as fast
+        choices = ["--int8", *["--fp8"] * (network in TRANSFORMERS), *QUICK_QUANTIZING]
         choices += ["--recipe", str(recipe)] * recipe.exists()
         return self.tool("onnx-qdq", record, *(self.options.qdq.split() or choices), *out)
 
@@ -144,7 +149,8 @@ class Bench:
             if references is None and len(precisions) == len(TOLERANCES):
                 references, precisions = [self.outputs(workload, "fp16", seed) for seed in (1, 2)], ["quantized"]
             for precision in precisions if references else []:
-                error = distance(self.outputs(workload, precision, 1), *(references or []))
-                row[precision] |= {"output_error": error, "right": error <= TOLERANCES[precision]}
+                error, worst_row = distances(self.outputs(workload, precision, 1), *(references or []))
+                is_right = error <= TOLERANCES[precision] and worst_row <= ROW_ALLOWANCE * TOLERANCES[precision]
+                row[precision] |= {"output_error": error, "worst_row_error": worst_row, "right": is_right}
         except ToolError as failure:
             row["error"] = str(failure)

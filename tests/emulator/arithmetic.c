@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { SUB, LEAST, MOST, EX2, RCP, SQRT, TANH };
+enum { SUB, FMA, LEAST, MOST, EX2, RCP, SQRT, TANH };
 
 static uint64_t low_bits(uint64_t value, uint64_t bits) { return bits >= 64 ? value : value % (1ULL << bits); }
 static bool is_real(Type type) { return type.kind >= KIND_FLOAT; }
@@ -53,9 +53,10 @@ static uint64_t saturated(Type type, long double value) {
     return value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
 }
 
-static double real_result(const Call *call, double a, double b) {
+static double real_result(const Call *call, double a, double b, double c) {
     switch (call->statement->variant) {
     case SUB: return a - b;
+    case FMA: return a * b + c;
     case LEAST: return has(call, "NaN") && isunordered(a, b) ? NAN : fmin(a, b);
     case MOST: return has(call, "NaN") && isunordered(a, b) ? NAN : fmax(a, b);
     case EX2: return exp2(a);
@@ -69,8 +70,10 @@ static void compute(Call *call) {
     Type type = type_of(call, 0);
     if (!is_real(type)) fail("only floats are emulated");
     uint64_t a = get(call, 1, 0), b = argument_count(call) > 2 ? get(call, 2, 0) : 0, result = 0;
+    uint64_t c = argument_count(call) > 3 ? get(call, 3, 0) : 0;
     for (int shift = 0; shift < type.count * type.bits; shift += type.bits) {
-        double real = real_result(call, decode_real(type, a >> shift), decode_real(type, b >> shift));
+        double real = real_result(call, decode_real(type, a >> shift), decode_real(type, b >> shift),
+                                  decode_real(type, c >> shift));
         result |= encode_clamped(call, type, real) << shift;
     }
     put(call, 0, 0, result);
@@ -149,12 +152,21 @@ static void look_up_bits(Call *call) {
 }
 
 const Opcode arithmetic_opcodes[] = {
-    {"sub", compute, SUB},      {"min", compute, LEAST},
-    {"max", compute, MOST},     {"ex2", compute, EX2},
-    {"rcp", compute, RCP},      {"sqrt", compute, SQRT},
-    {"tanh", compute, TANH},    {"cvt.pack", convert_and_pack, 0},
-    {"cvt", convert, 0},        {"mov", move, 0},
-    {"setp", compare, 0},       {"selp", select_one, 0},
-    {"prmt", permute_bytes, 0}, {"dp4a", add_dot_product, 0},
-    {"lop3", look_up_bits, 0},  {0},
+    {"fma", compute, FMA},
+    {"sub", compute, SUB},
+    {"min", compute, LEAST},
+    {"max", compute, MOST},
+    {"ex2", compute, EX2},
+    {"rcp", compute, RCP},
+    {"sqrt", compute, SQRT},
+    {"tanh", compute, TANH},
+    {"cvt.pack", convert_and_pack, 0},
+    {"cvt", convert, 0},
+    {"mov", move, 0},
+    {"setp", compare, 0},
+    {"selp", select_one, 0},
+    {"prmt", permute_bytes, 0},
+    {"dp4a", add_dot_product, 0},
+    {"lop3", look_up_bits, 0},
+    {0},
 };

@@ -116,6 +116,7 @@ const Opcode memory_opcodes[] = {
     {"cp.async.bulk", copy_bulk, 0},
     {"cp.async.ca", copy_async, 0},
     {"cp.async.cg", copy_async, 0},
+    {"createpolicy", NULL, 0},
     {"prefetch", NULL, 0},
     {"fence", NULL, 0},
     {"griddepcontrol", NULL, 0},

@@ -151,6 +151,7 @@ void random_attention(Test *t) {
 #define HEADS(name, pattern, TYPE, ...) {name, attentions, &(const Heads){TYPE_##TYPE, __VA_ARGS__}, .tactic = (pattern)}
 #define HOPPER(name, ...) HEADS("attention-hopper" name, "^attention-wgmma", __VA_ARGS__)
 #define AMPERE(name, ...) HEADS("attention-ampere" name, "^attention-mma", __VA_ARGS__)
+#define SPLIT(name, ...) HEADS("attention-split" name, "^attention-split", __VA_ARGS__)
 
 const Case attention_cases[] = {
     HEADS("attention-f32", NULL, F32, 3, 29, 37, 20, 70, BIASED),
@@ -178,5 +179,9 @@ const Case attention_cases[] = {
     AMPERE("-blind", BF16, 1, 200, 200, 32, 32, CAUSAL | PADDED | ADDED | GATHERED),
     AMPERE("-256", F16, 2, 70, 135, 256, 256, CAUSAL | CAPPED),
     AMPERE("-512", F16, 1, 45, 45, 512, 320, 0),
+    SPLIT("", F16, 4, 1, 700, 64, 64, PADDED | SHARED | LOWEST),
+    SPLIT("-rows", BF16, 2, 19, 150, 40, 24, CAUSAL | SHARED | EMPTY_ROWS | SLOPED),
+    SPLIT("-stored", F16, 3, 5, 37, 128, 96, MASKED),
+    SPLIT("-256", F16, 2, 3, 200, 256, 256, WINDOW | CAPPED | SHARED | ADDED),
     {0}};
 // clang-format on

@@ -79,7 +79,7 @@ static void four_bits(Test *t, const void *parameters) {
     Value *scale = view(g, test_constant(t, TYPE_F32, groups, (Range){0.1, 0.3, false}), shape, index), *zero = NULL;
     if (c->weights == TYPE_U4) zero = view(g, test_constant(t, TYPE_U4, groups, (Range){6, 10, false}), shape, index);
     Value *w = dequantize(g, test_constant(t, c->weights, shape, range_of(c->weights)), scale, zero);
-    test_output(t, layer_epilogue(t, c, matmul(g, layer_input(t, c), cast(g, w, TYPE_F16)), c->channels, NULL));
+    test_output(t, layer_epilogue(t, c, matmul(g, layer_input(t, c), cast(g, w, c->type)), c->channels, NULL));
 }
 
 // One input in a few hundred is an infinity or NaN, which must reach only the sums that it is a term of.
@@ -157,8 +157,9 @@ const Case tuned_cases[] = {
     ONE("depthwise-dilated", "^depthwise", I8, TYPE_U8, CONV(12, 12, 9, 21), .taps = 7, .dilation = 2, .groups = 12),
     ONE("depthwise-1d", "^depthwise", F16, CONV(72, 72, 77), .taps = 15, .groups = 72),
     ONE("depthwise-3d", "^depthwise", F32, CONV(12, 12, 4, 5, 9), .taps = 3, .dilation = 2, .groups = 12),
-    TUNED("int4", "^int4", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 4096, 40), .groups = 32),
-    TUNED("int4-zeros", "^int4", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 64), .groups = 35),
+    TUNED("int4", "^few-rows int4", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 4096, 40), .groups = 32),
+    TUNED("int4-zeros", "^few-rows int4", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 64), .groups = 35),
+    TUNED("int4-bf16", "^few-rows int4", four_bits, Layer, TYPE_BF16, TYPE_U4, MATMUL(1, 576, 100), .groups = 9),
     TUNED("int4-unpacked", "^(wgmma|mma) ", four_bits, Layer, TYPE_F16, TYPE_I4, MATMUL(16, 2048, 40), .groups = 32),
     TUNED("int4-unpacked-zeros", "^tiled ", four_bits, Layer, TYPE_F16, TYPE_U4, MATMUL(3, 1120, 72), .groups = 35),
     {0}};

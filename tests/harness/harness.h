@@ -28,7 +28,7 @@ typedef struct Case {
 
 // Each table ends with {0}, and has its place in main.c.
 extern const Case body_cases[], anchor_cases[], product_cases[], general_cases[], tuned_cases[], map_cases[],
-    control_cases[], attention_cases[];
+    control_cases[], attention_cases[], step_cases[];
 void random_graph(Test *t, const void *parameters);
 void random_attention(Test *t); // one, with any masks, biases and head size
 

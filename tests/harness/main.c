@@ -11,8 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const Case *const tables[] = {body_cases,  anchor_cases, product_cases, general_cases,
-                                     tuned_cases, map_cases,    control_cases, attention_cases};
+static const Case *const tables[] = {body_cases, anchor_cases,  product_cases,   general_cases, tuned_cases,
+                                     map_cases,  control_cases, attention_cases, step_cases};
 
 typedef struct Session {
     Settings settings;

@@ -67,3 +67,30 @@ Value *steady_along(Graph *g, Value *x, unsigned axes) {
     return fixed_range(g, x, &low, &high) && low == high ? compact(g, broadcast(g, real(g, x->type, low), x->shape), 0)
                                                          : NULL;
 }
+
+// x[columns, groups, group] with a last size of 1, or NULL unless it is computed from what is the same in each group.
+static Value *one_per_group(Graph *g, Value *x) {
+    Value *base = value_base(x), *operands[3];
+    if (base->op != OP_POINTWISE) return steady_along(g, x, 1U << 2);
+    for (int i = 0; i < base->input_count; i++)
+        if (!(operands[i] = one_per_group(g, x == base ? base->inputs[i] : view_like(g, base->inputs[i], x))))
+            return NULL;
+    return pointwise(g, base->attributes.scalar, base->type, operands);
+}
+
+bool as_nibbles(Graph *g, Value *x, Dequantized *form) {
+    enum { LARGEST_GROUP = 128, SMALLEST_GROUP = 32 };
+    if (!as_dequantized(g, x, form) || (form->steps->type != TYPE_I4 && form->steps->type != TYPE_U4)) return false;
+    Dim length = x->shape.dims[1];
+    for (int group = LARGEST_GROUP; group >= SMALLEST_GROUP; group /= 2) {
+        if (length->value % group != 0) continue;
+        Shape grouped = SHAPE(x->shape.dims[0], dim_divi(length, group), dim(g, group));
+        Value *scale = one_per_group(g, reshape(g, form->scale, grouped)),
+              *zero = one_per_group(g, reshape(g, form->zero, grouped));
+        if (!scale || !zero) continue;
+        grouped.dims[2] = dim(g, 1);
+        *form = (Dequantized){form->steps, broadcast(g, zero, grouped), broadcast(g, scale, grouped)};
+        return true;
+    }
+    return false;
+}

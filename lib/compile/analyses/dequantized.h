@@ -14,3 +14,6 @@ bool as_dequantized(Graph *g, Value *x, Dequantized *form);
 Value *from_dequantized(Graph *g, Dequantized form, DType type);
 // x with size 1 along the axes, when it is the same all along them; else NULL.
 Value *steady_along(Graph *g, Value *x, unsigned axes);
+// Whether weights [columns, length] have 4 bits, and factors for each group of at least 32 along a sum. The form's
+// `zero` and `scale` are then [columns, groups, 1].
+bool as_nibbles(Graph *g, Value *x, Dequantized *form);

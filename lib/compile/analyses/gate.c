@@ -3,7 +3,7 @@
 
 #include "compile/analyses/projection.h"
 
-enum { DEEPEST = 10 }; // the tanh form of GELU, with casts around it
+enum { DEEPEST = 13 }; // the tanh form of GELU, with casts around it
 
 static Value *sole_source(Graph *g, Value *x, int depth) {
     Value *base = value_base(x), *source = NULL;

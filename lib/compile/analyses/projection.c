@@ -34,3 +34,8 @@ Value *projection_columns(Graph *g, Value *x, Dim count, Dim column) {
     g->origin = origin;
     return x;
 }
+
+bool has_few_rows(const Graph *g, const Value *product) {
+    enum { MOST_ROWS = 16 };
+    return g->states.count || dim_typical(product->shape.dims[0]) <= MOST_ROWS;
+}

@@ -55,7 +55,7 @@ static void find_rotated(Value *x, void *context) {
     Rotation rotation;
     if (x->block != survey->g->top || !as_rotation(survey->g, x, &rotation) || rotation.own->op != OP_VIEW) return;
     const Value *product = projection_product(rotation.own->inputs[0]);
-    if (!product || dtype_bytes(product->inputs[0]->type) > 2 ||
+    if (!product || dtype_bytes(product->inputs[0]->type) > 2 || has_few_rows(survey->g, product) ||
         dim_typical(product->shape.dims[0]) < FEWEST_SPLIT_ROWS)
         return;
     Dim column = rotation.own->index[1];

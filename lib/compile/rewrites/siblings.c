@@ -29,6 +29,7 @@ typedef struct Survey {
     Graph *g;
     int *uses, *anchor_uses; // by id
     Sibling **ends;          // by the id of its last value
+    bool *is_taken;          // by the id of its product
     Map families;
     int value_count;
 } Survey;
@@ -74,6 +75,10 @@ static bool read_sibling(const Survey *survey, Value *end, Sibling *sibling) {
     return true;
 }
 
+static bool has_nibbles(Graph *g, const Value *product, Dequantized *form) {
+    return product->op == OP_MATMUL && as_nibbles(g, product->inputs[1], form);
+}
+
 // Siblings whose descriptions are equal can merge.
 static const char *describe(Graph *g, const Sibling *sibling) {
     const Value *product = sibling->product, *weights = product->inputs[1];
@@ -81,6 +86,8 @@ static const char *describe(Graph *g, const Sibling *sibling) {
     Text text = {.arena = &g->arena};
     text_printf(&text, "%d %p %d %d %d", product->op, (void *)product->block, product->inputs[0]->id, weights->type,
                 sibling->converts);
+    Dequantized form;
+    if (has_nibbles(g, product, &form)) text_printf(&text, " %d/%d", form.steps->type, form.scale->shape.dims[1]->id);
     for (int i = 0; product->op == OP_CONV && i < product->shape.rank - 2; i++)
         text_printf(&text, " %d %d %d %d %d %d", weights->shape.dims[1 + i]->id, product->shape.dims[1 + i]->id,
                     window->stride[i], window->dilation[i], window->spread[i], window->before[i]->id);
@@ -92,24 +99,26 @@ static const char *describe(Graph *g, const Sibling *sibling) {
 
 static void add_member(Survey *survey, Family *family, const Value *end, Sibling member) {
     Graph *g = survey->g;
+    survey->is_taken[member.product->id] = true;
     member.family = family;
     member.first_column = family->columns ?: dim(g, 0);
     family->columns = dim_add(member.first_column, end->shape.dims[end->shape.rank - 1]);
     LIST_PUSH(&g->arena, family->members, survey->ends[end->id] = arena_copy(&g->arena, &member, sizeof member));
 }
 
-// The step of a projection at which it has its scale and shift, and nothing more; or NULL.
-static Value *scaled_step(const Survey *survey, Value *x, Sibling *sibling) {
-    while (x->id >= survey->value_count || !read_sibling(survey, x, sibling) || sibling->tail_length) {
+static bool only_narrows(const Sibling *sibling) {
+    return sibling->tail_length == 1 && is_float_cast(sibling->tail[0]) && dtype_bytes(sibling->tail[0]->type) == 2;
+}
+
+// The step of a projection at which it has its scale and shift, and nothing more but perhaps a narrowing; or NULL.
+static Value *scaled_step(const Survey *survey, Value *x, bool may_narrow, Sibling *sibling) {
+    while (x->id >= survey->value_count || !read_sibling(survey, x, sibling) ||
+           (sibling->tail_length && !(may_narrow && only_narrows(sibling)))) {
         if (x->op == OP_MATMUL) return NULL;
         x = x->inputs[free_operand(x)];
     }
-    Value *weights = sibling->product->inputs[1];
-    // Weights that are stored narrower than they are multiplied have a kernel that reads them as they are.
-    bool suits = dtype_bytes(weights->type) <= 2 && !as_dequantized(survey->g, weights, &(Dequantized){0});
-    return suits && x->type == TYPE_F32 && dim_known_multiple(x->shape.dims[1], GATE_BLOCK) && !survey->ends[x->id]
-               ? x
-               : NULL;
+    bool suits = dtype_bytes(sibling->product->inputs[1]->type) <= 2 && class_of(x->type) == CLASS_F32;
+    return suits && !survey->is_taken[sibling->product->id] ? x : NULL;
 }
 
 // A gate and its value merge whatever follows them, as the merged product's epilogue multiplies them.
@@ -119,28 +128,43 @@ static void find_gate(Value *x, void *context) {
     Sibling pair[2];
     if (x->block != survey->g->top || !as_gate(survey->g, x, ends)) return;
     for (int i = 0; i < 2; i++)
-        if (!(ends[i] = scaled_step(survey, value_base(ends[i]), &pair[i]))) return;
+        if (!(ends[i] = scaled_step(survey, value_base(ends[i]), false, &pair[i]))) return;
     if (pair[0].product == pair[1].product || !shape_equal(&ends[0]->shape, &ends[1]->shape) ||
+        !dim_known_multiple(ends[0]->shape.dims[1], GATE_BLOCK) ||
         strcmp(describe(survey->g, &pair[0]), describe(survey->g, &pair[1])) != 0)
         return;
     Family *family = NEW(&survey->g->arena, Family);
     for (int i = 0; i < 2; i++) add_member(survey, family, ends[i], pair[i]);
 }
 
-// Only what products alone read is merged: any other reader would have joined the epilogue.
-static void find_sibling(Value *x, void *context) {
-    Survey *survey = context;
-    Graph *g = survey->g;
-    Sibling found;
-    if (!survey->uses[x->id] || survey->anchor_uses[x->id] != survey->uses[x->id] || !read_sibling(survey, x, &found))
-        return;
-    const char *description = describe(g, &found);
+static void join_family(Survey *survey, const Value *end, Sibling found) {
+    const char *description = describe(survey->g, &found);
     Family *family = map_get(&survey->families, description);
     if (!family || family->members.count == MOST_SIBLINGS) {
-        family = NEW(&g->arena, Family);
+        family = NEW(&survey->g->arena, Family);
         map_put(&survey->families, description, family);
     }
-    add_member(survey, family, x, found);
+    add_member(survey, family, end, found);
+}
+
+// With few rows a launch costs more than a pass over its result, and one launch can do all that reads the merged one.
+static void find_short_sibling(Value *reader, void *context) {
+    Survey *survey = context;
+    for (int i = 0; i < reader->input_count && reader->op != OP_VIEW && !projection_product(reader); i++) {
+        Value *x = reader->inputs[i] ? value_base(reader->inputs[i]) : NULL;
+        Sibling found;
+        if (x && projection_product(x) && has_few_rows(survey->g, x) && (x = scaled_step(survey, x, true, &found)))
+            join_family(survey, x, found);
+    }
+}
+
+// Otherwise only what products alone read is merged: any other reader would have joined the epilogue.
+static void find_sibling(Value *x, void *context) {
+    Survey *survey = context;
+    Sibling found;
+    if (survey->uses[x->id] && survey->anchor_uses[x->id] == survey->uses[x->id] && read_sibling(survey, x, &found) &&
+        !survey->is_taken[found.product->id])
+        join_family(survey, x, found);
 }
 
 // One constant from each member, side by side; NULL stands for `absent`.
@@ -160,13 +184,35 @@ static Value *join_constants(Graph *g, const Family *family, Value **constants, 
 #define EACH_MEMBER(field)                                                                                             \
     for (int m = 0; m < count; m++) each[m] = members[m]->field
 
+// Weights of 4 bits stay a reading of such.
+static Value *join_weights(Graph *g, const Family *family) {
+    Value *weights[MOST_SIBLINGS], *steps[MOST_SIBLINGS], *zeros[MOST_SIBLINGS], *scales[MOST_SIBLINGS];
+    int count = family->members.count;
+    Dequantized form;
+    bool are_nibbles = true;
+    for (int m = 0; m < count; m++) {
+        weights[m] = family->members.items[m]->product->inputs[1];
+        if (!(are_nibbles &= has_nibbles(g, family->members.items[m]->product, &form))) continue;
+        steps[m] = form.steps;
+        zeros[m] = form.zero;
+        scales[m] = form.scale;
+    }
+    if (!are_nibbles) return concat(g, weights, count, 0);
+    form.steps = concat(g, steps, count, 0);
+    Shape shape = form.steps->shape;
+    Dim group = dim_div(shape.dims[1], form.scale->shape.dims[1]);
+    Dim index[] = {dim_axis(0, shape.dims[0]), dim_div(dim_axis(1, shape.dims[1]), group), dim(g, 0)};
+    form.zero = view(g, concat(g, zeros, count, 0), shape, index);
+    form.scale = view(g, concat(g, scales, count, 0), shape, index);
+    return from_dequantized(g, form, weights[0]->type);
+}
+
 static Value *merge(Pass *pass, const Family *family) {
     Graph *g = pass->g;
     Sibling **members = family->members.items, *first = members[0];
     int count = family->members.count;
     Value *each[MOST_SIBLINGS] = {0};
-    EACH_MEMBER(product->inputs[1]);
-    Value *weights = concat(g, each, count, 0), *input = rewritten(pass, first->product->inputs[0]);
+    Value *weights = join_weights(g, family), *input = rewritten(pass, first->product->inputs[0]);
     Text names = {.arena = &g->arena};
     for (int m = 0; m < count; m++)
         if (members[m]->product->origin)
@@ -208,11 +254,15 @@ void merge_siblings(Compiler *compiler) {
                      NEW_ARRAY(&g->arena, int, g->value_count),
                      NEW_ARRAY(&g->arena, int, g->value_count),
                      NEW_ARRAY(&g->arena, Sibling *, g->value_count),
+                     NEW_ARRAY(&g->arena, bool, g->value_count),
                      {.arena = &g->arena},
                      g->value_count};
     LIST_EACH (result, g->top->results) survey.uses[value_base(*result)->id]++;
     visit_values(g, g->top, count_uses, &survey);
+    if (compiler->options->sm >= OLDEST_MIXING_SM) {
+        visit_values(g, g->top, find_gate, &survey);
+        visit_values(g, g->top, find_short_sibling, &survey);
+    }
     visit_values(g, g->top, find_sibling, &survey);
-    if (compiler->options->sm >= OLDEST_MIXING_SM) visit_values(g, g->top, find_gate, &survey);
     rewrite(compiler, (const Rule[]){slice_of_merged}, 1, &survey);
 }

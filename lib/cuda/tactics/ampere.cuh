@@ -85,3 +85,29 @@ __device__ __forceinline__ u64 load_relaxed(const u64 *from) {
     asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
     return word;
 }
+
+// Counts one of `count` arrivals, and gives how many came before it; the last leaves the counter at 0. What the block
+// stored before its last barrier is visible to those that arrive later.
+DEVICE u32 count_arrival(u32 *counter, u32 count) {
+    __threadfence();
+    const u32 before = atomicInc(counter, count - 1);
+    __threadfence();
+    return before;
+}
+
+#if __CUDA_ARCH__ >= 800
+// As copy_async, for what is read once: L2 gives it up first.
+DEVICE void copy_async_once(u32 to, const void *from, int bytes) {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to), "l"(from), "r"(bytes),
+                 "l"(policy)
+                 : "memory");
+}
+
+DEVICE u32 subtract_bf16_pairs(u32 a, u32 b) {
+    constexpr u32 MINUS_ONES = 0xbf80bf80;
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(MINUS_ONES));
+    return a;
+}
+#endif

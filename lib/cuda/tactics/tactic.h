@@ -72,7 +72,8 @@ typedef struct Tactic {
 #define TACTICS(X) \
     X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) \
     X(suppress) X(plugin) X(warp_product) X(warp_attention) X(bundle) \
-    X(wgmma) X(mma) X(chain) X(attention_hopper) X(attention_ampere) X(stem) X(depthwise) X(fed) X(int4)
+    X(wgmma) X(mma) X(chain) X(attention_hopper) X(attention_ampere) X(attention_split) \
+    X(stem) X(depthwise) X(fed) X(few_rows)
 // clang-format on
 
 #define X(name) extern const Tactic name##_tactic;

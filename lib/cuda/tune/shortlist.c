@@ -42,7 +42,7 @@ static void collect_offers(Site *site, const Contest *contest) {
     }
     int kept = 0, kernel = (int)(site->kernel - site->program->kernels.items);
     LIST_EACH (candidate, site->candidates) {
-        if (candidate->tactic != &int4_tactic) candidate->microseconds += contest->unpacking;
+        if (candidate->tactic != &few_rows_tactic) candidate->microseconds += contest->unpacking;
         if (!rejects_candidate(contest->rejects, kernel, candidate)) site->candidates.items[kept++] = *candidate;
     }
     site->candidates.count = kept;

@@ -1,4 +1,4 @@
-// Says when attention can run on tensor cores, estimates its time, and emits what its two kernels have in common.
+// Says when attention can run on tensor cores, estimates its time, and emits what its kernels have in common.
 #include "cuda/tactics/attention/attention.h"
 
 #include "compile/tensor_cores.h"
@@ -63,8 +63,8 @@ double attention_microseconds(const Site *site, const AttentionTile *tile, doubl
     const Target *target = site->target;
     const Masks *masks = site->kernel->masks;
     int64_t tasks = site_size(site, attention_task_count(site, tile));
-    double key_tiles = (double)CEIL_DIV(site_size(site, attention_length(site->kernel, K)), tile->keys) *
-                       masks_seen_share(site, 64 * tile->groups, tile->keys);
+    int64_t all_key_tiles = CEIL_DIV(site_size(site, attention_length(site->kernel, K)), tile->keys);
+    double key_tiles = (double)all_key_tiles * masks_seen_share(site, 64 * tile->groups, tile->keys);
     int64_t tasks_each = CEIL_DIV(tasks, target->multiprocessors), waves = CEIL_DIV(tasks_each, tile->blocks);
     double score =
         fmax((attention_width(site, Q) + attention_width(site, V)) / target->tensor_rate, 8 / target->scalar_rate);
@@ -85,10 +85,16 @@ void attention_pass_strided(Source *source, const char *name, int number, int ax
     }
 }
 
-static void pass_masks(Source *source, const AttentionTile *tile) {
-    const Kernel *kernel = source->site->kernel;
+void attention_pass_scores(Source *source) {
+    const Site *site = source->site;
+    const Kernel *kernel = site->kernel;
     const Attention *how = &kernel->attributes.attention;
     const Access *bias = kernel_operand(kernel, ATTENTION_BIAS), *keep = kernel_operand(kernel, ATTENTION_KEEP);
+    source_type(source, "Operand", operand(site, Q)->type);
+    source_define(source, "HEAD_SIZE", head_size(site, Q));
+    source_define(source, "VALUE_SIZE", head_size(site, V));
+    source_int(source, "queries", size_of(site, Q, ROW));
+    source_int(source, "keys", size_of(site, K, ROW));
     source_real(source, "SCALE", how->scale);
     source_real(source, "CAP", how->cap);
     source_define(source, "FILL_IS_FINITE", (keep || kernel->masks) && isfinite(how->fill));
@@ -96,12 +102,17 @@ static void pass_masks(Source *source, const AttentionTile *tile) {
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
     source_define(source, "HAS_BIAS", bias != NULL);
     source_define(source, "HAS_KEEP", keep != NULL);
-    source_define(source, "MAP_HAS_BIAS", how->map_has_bias);
-    source_define(source, "WHOLE_TILES", kernel->masks && dim_known_multiple(attention_length(kernel, K), tile->keys));
-    source_sequences(source);
     if (bias) source_type(source, "Bias", bias->type);
     if (bias) attention_pass_strided(source, "bias", ATTENTION_BIAS, 4);
     if (keep) attention_pass_strided(source, "keep", ATTENTION_KEEP, 4);
+}
+
+static void pass_masks(Source *source, const AttentionTile *tile) {
+    const Kernel *kernel = source->site->kernel;
+    attention_pass_scores(source);
+    source_define(source, "MAP_HAS_BIAS", kernel->attributes.attention.map_has_bias);
+    source_define(source, "WHOLE_TILES", kernel->masks && dim_known_multiple(attention_length(kernel, K), tile->keys));
+    source_sequences(source);
     masks_emit_tiles(source, tile->keys, tile->held_registers > 0);
 }
 
@@ -130,15 +141,10 @@ Plane attention_plane(const Site *site) {
 
 Source *attention_source(Site *site, const AttentionTile *tile) {
     Source *source = source_new(site);
-    source_type(source, "Operand", operand(site, Q)->type);
-    source_define(source, "HEAD_SIZE", head_size(site, Q));
     source_define(source, "HEAD_WIDTH", attention_width(site, Q));
-    source_define(source, "VALUE_SIZE", head_size(site, V));
     source_define(source, "VALUE_WIDTH", attention_width(site, V));
     source_define(source, "KEYS", tile->keys);
     source_define(source, "ONE_KEY_TILE", tile->one_key_tile);
-    source_int(source, "queries", size_of(site, Q, ROW));
-    source_int(source, "keys", size_of(site, K, ROW));
     source_int(source, "tasks", attention_task_count(site, tile));
     source_direction(source);
     source_divisor(source, "heads", size_of(site, Q, HEAD));

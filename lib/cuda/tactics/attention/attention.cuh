@@ -7,16 +7,10 @@
 #include "product_epilogue.cuh"
 #include "scores.cuh"
 
-constexpr Element ELEMENT = SAME<Operand, F16> ? Element::F16 : Element::BF16;
-constexpr float LOG2_E = 1.44269504f;
 // A row's maximum may lag by this much, which makes rescaling rare. The weights then stay far within FP16's range.
 constexpr float MAXIMUM_LAG = 4;
 // Past this, a maximum that is first multiplied by LOG2_E is too coarse to subtract, or overflows.
 constexpr float LARGEST_FOLDED_MAXIMUM = 64;
-
-DEVICE u32 pack_operands(float low, float high) {
-    return SAME<Operand, F16> ? pack_f16(low, high) : pack_bf16(low, high);
-}
 
 DEVICE float row_maximum(const float (&scores)[KEYS / 2], int r) {
     float even = scores[2 * r], odd = scores[2 * r + 1];

@@ -1,4 +1,4 @@
-// What the two tactics for attention on tensor cores share: the host's side of attention.cuh.
+// What the tactics for attention on tensor cores share: the host's side of attention.cuh.
 #pragma once
 #include "cuda/emit/body.h"
 
@@ -16,7 +16,7 @@ typedef struct AttentionTile {
 // When the kernels are right, or NULL if they never are.
 Dim attention_applies(const Site *site);
 bool attention_has_map(const Site *site);
-int attention_width(const Site *site, int operand); // of a tile of it in shared memory, in elements
+int attention_width(const Site *site, int number); // of a tile of it in shared memory, in elements
 Dim attention_task_count(const Site *site, const AttentionTile *tile);
 double attention_microseconds(const Site *site, const AttentionTile *tile, double efficiency);
 
@@ -25,5 +25,6 @@ int attention_run_width(const Site *site);
 Plane attention_plane(const Site *site);
 
 Source *attention_source(Site *site, const AttentionTile *tile); // with all that attention.cuh needs
+void attention_pass_scores(Source *source); // the sizes, the scale and the stored masks, for attention_terms.cuh
 // Adds p.NAME, and p.NAME_strideN for the operand's first `axes` axes.
-void attention_pass_strided(Source *source, const char *name, int operand, int axes);
+void attention_pass_strided(Source *source, const char *name, int number, int axes);

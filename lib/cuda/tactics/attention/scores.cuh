@@ -3,16 +3,11 @@
 // Registers are laid out as mma's sums: element 4 j + 2 r + c is row lane / 4 + 8 r, column 8 j + 2 (lane % 4) + c.
 // Masks are either stored, and then the same for every query, or generated as masks.h describes.
 #pragma once
+#include "attention_terms.cuh"
 #include "tasks.cuh"
 
-constexpr u32 WHOLE_WARP = ~0u;
-constexpr float UNIT = CAP != 0 ? CAP : SCALE; // a score is this many times what the registers hold, before any bias
 constexpr int MARK_WORDS = (KEYS + 31) / 32;
 
-DEVICE float minus_infinity() { return float_from_bits(0xff800000); }
-DEVICE float fill() { return FILL_IS_FINITE ? FILL : minus_infinity(); }
-
-#define HEAD_OF(name, task, head) (p.name + (i64)(task).batch * p.name##_stride0 + (i64)(head)*p.name##_stride1)
 #define MASK_ELEMENT(name, task, key) HEAD_OF(name, task, (task).head)[(i64)(key)*p.name##_stride3]
 
 // What the stored masks and the ends of the sequence say of a tile. A lane looks at every 32nd key.

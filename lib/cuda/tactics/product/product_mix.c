@@ -9,7 +9,7 @@
 
 enum { LARGEST_GROUP = 256, WIDEST_RUN = 8, QUAD = 4, FARTHEST_READER = 32 };
 
-static Plane plane_of_rows(const Shape *space, Dim rows, int64_t columns) {
+Plane plane_of_rows(const Shape *space, Dim rows, int64_t columns) {
     Plane plane = {.rows = rows, .columns = dim_int(rows->pool, columns)};
     Dim flat = dim_add(dim_muli(dim_axis(AXIS_ROW, rows), columns), dim_axis(AXIS_COLUMN, plane.columns));
     split_position(flat, space->dims, space->rank, plane.axes);
@@ -30,8 +30,8 @@ static const int *sources_of(const Site *site, const Plane *plane, const Instruc
 }
 
 // Makes anchors of the loads of the product's result. The one that is normed comes first.
-static bool take_inputs(const Site *site, ProductMix *mix, const BodyTensor *result, const Instruction *normed) {
-    const Kernel *next = site->kernel + 1;
+static bool take_inputs(const Site *site, const Kernel *next, ProductMix *mix, const BodyTensor *result,
+                        const Instruction *normed) {
     mix->kernel = *next;
     mix->kernel.body.items = arena_copy(site->arena, next->body.items, next->body.count * sizeof(Instruction));
     mix->input_count = normed != NULL;
@@ -44,8 +44,31 @@ static bool take_inputs(const Site *site, ProductMix *mix, const BodyTensor *res
             (Instruction){DO_ANCHOR, load->type, .buffer = number, .axes = load->axes};
     }
     for (int column = 0; normed && mix->sources[0] && column < mix->plane.columns->value; column++)
-        if (mix->sources[0][column] != column) return false;
+        if (mix->sources[0][column] != mix->sources[0][column - column % mix->normed] + column % mix->normed)
+            return false;
     return mix->sources[0] != NULL;
+}
+
+bool mix_takes_result(const Product *product) {
+    const BodyTensor *result = product->body.stores.items;
+    return product->weights && dim_is_constant(product->columns) && !product->body.loads.count &&
+           product->body.stores.count == 1 && result->offset && class_of(result->type) == CLASS_F32 &&
+           dtype_bytes(result->type) >= 2;
+}
+
+bool mix_read(const Site *site, const Kernel *next, Plane plane, const BodyTensor *result, ProductMix *mix) {
+    const Instruction *normed = NULL;
+    *mix = (ProductMix){.plane = plane};
+    if (next->op == OP_REDUCE) {
+        bool centred = false;
+        int last = next->space.rank - 1;
+        if (next->reduced == 1U << last && dim_is_constant(next->space.dims[last]))
+            normed = normed_load(next, &centred);
+        if (!normed || plane.columns->value % next->space.dims[last]->value) return false;
+        mix->reductions = 1 + centred;
+        mix->normed = (int)next->space.dims[last]->value;
+    }
+    return take_inputs(site, next, mix, result, normed);
 }
 
 // Whether every group, and every lane of a quad, reads the same of its own registers.
@@ -64,12 +87,12 @@ static bool stays_in_thread(const ProductMix *mix) {
 }
 
 // The widest runs, and for those the smallest groups. A norm's group is given.
-static bool find_groups(ProductMix *mix, int ratio, int64_t normed) {
+static bool find_groups(ProductMix *mix, int ratio) {
     for (mix->width = WIDEST_RUN; mix->width >= 2; mix->width /= 2)
         for (mix->result_group = QUAD * mix->width; mix->result_group * ratio <= LARGEST_GROUP;
              mix->result_group += QUAD * mix->width) {
             mix->group = mix->result_group * ratio;
-            if ((!normed || mix->group == normed) && stays_in_thread(mix)) return true;
+            if ((!mix->normed || mix->group == mix->normed) && stays_in_thread(mix)) return true;
         }
     return false;
 }
@@ -98,30 +121,24 @@ static void summarize_both(Site *site, BodySummary *first, const ProductMix *mix
     first->loads = second.loads;
 }
 
+static bool norms_in_place(const ProductMix *mix) {
+    for (int column = 0; mix->reductions && column < mix->plane.columns->value; column++)
+        if (mix->sources[0][column] != column) return false;
+    return true;
+}
+
 bool mix_describe(Site *site, Product *product) {
     const Kernel *next = site->kernel + 1;
     const BodySummary *body = &product->body;
-    if (!site->following || op_is_anchor(next->op) || site->kernel->op != OP_MATMUL || !product->weights ||
-        !dim_is_constant(product->columns) || body->loads.count || body->stores.count != 1)
+    if (!site->following || op_is_anchor(next->op) || site->kernel->op != OP_MATMUL || !mix_takes_result(product))
         return false;
     const BodyTensor *result = body->stores.items;
     Dim points = shape_count(site->program->dims, &next->space), all = dim_mul(body->rows, product->columns);
-    int ratio = points == all ? 1 : dim_muli(points, 2) == all ? 2 : 0, last = next->space.rank - 1;
-    if (!ratio || product->columns->value % ratio || !result->offset || class_of(result->type) != CLASS_F32 ||
-        dtype_bytes(result->type) < 2 || !kernel_read_count(next, result->buffer))
-        return false;
+    int ratio = points == all ? 1 : dim_muli(points, 2) == all && next->op != OP_REDUCE ? 2 : 0;
+    if (!ratio || product->columns->value % ratio || !kernel_read_count(next, result->buffer)) return false;
     ProductMix *mix = NEW(site->arena, ProductMix);
-    const Instruction *normed = NULL;
-    if (next->op == OP_REDUCE) {
-        bool centred = false;
-        if (ratio == 1 && next->reduced == 1U << last && dim_is_constant(next->space.dims[last]))
-            normed = normed_load(next, &centred);
-        if (!normed) return false;
-        mix->reductions = 1 + centred;
-    }
-    mix->plane = plane_of_rows(&next->space, body->rows, product->columns->value / ratio);
-    if (!take_inputs(site, mix, result, normed) || (mix->input_count < 2 && !normed) ||
-        !find_groups(mix, ratio, normed ? next->space.dims[last]->value : 0))
+    if (!mix_read(site, next, plane_of_rows(&next->space, body->rows, product->columns->value / ratio), result, mix) ||
+        (mix->input_count < 2 && !mix->reductions) || !norms_in_place(mix) || !find_groups(mix, ratio))
         return false;
     mix->repeats_loads = repeats_loads(mix);
     mix->is_private = site_encloses(site, 2, result->buffer);

@@ -13,9 +13,15 @@ typedef struct ProductMix {
     int group, result_group;             // the columns of the product, and of the kernel, that go together
     int width;                           // of runs, such that a thread holds all that it reads
     int reductions;                      // none, the sum of squares, or the sum and the sum of squared deviations
+    int normed;                          // the columns that share those
     bool repeats_loads;                  // its other loads are the same for every group
     bool is_private;                     // nothing else reads the product's result
 } ProductMix;
+
+Plane plane_of_rows(const Shape *space, Dim rows, int64_t columns); // in the order of its points
+bool mix_takes_result(const Product *product);                      // whether its body only stores a matrix of floats
+// Sets a mix's kernel, inputs and reductions. False unless each row of the plane reads only that row of the result.
+bool mix_read(const Site *site, const Kernel *next, Plane plane, const BodyTensor *result, ProductMix *mix);
 
 // Whether the kernel after the product is such a one. Then it sets product->mix, and product->body sums up both bodies.
 bool mix_describe(Site *site, Product *product);

@@ -1,0 +1,99 @@
+// The tactic for attention with few queries, as in a decoder's step: attention_split.cu.
+#include "cuda/tactics/attention/attention.h"
+#include "cuda/tactics/attention/masks.h"
+
+#include <math.h>
+
+enum { WARPS = 8, WARP_KEYS = 16, MOST_ROWS = 64, WIDEST_HEAD = 256, PANEL_STEP = 64, WIDEST_PANEL = 128 };
+enum { ALIGNED_ELEMENTS = 8, PART_EXTRAS = 2 }; // a row's maximum and total lie after its sums
+
+typedef struct SplitChoice {
+    int rows;        // of a task: 8 or 16
+    int most_splits; // of its keys
+    int blocks;      // on a multiprocessor, which splitting aims for
+} SplitChoice;
+
+static Dim size_of(const Site *site, int operand, int axis) { return site->kernel->operands[operand].shape.dims[axis]; }
+static int group(const Site *site) { return (int)attention_group(site->kernel, K); }
+static Dim group_rows(const Site *site) { return dim_muli(size_of(site, Q, ROW), group(site)); }
+static Dim key_heads(const Site *site) { return dim_divi(size_of(site, Q, HEAD), group(site)); }
+static Dim row_tiles(const Site *site, const SplitChoice *c) { return dim_ceil_divi(group_rows(site), c->rows); }
+
+static int panel_width(const Site *site) {
+    return (int)MIN(ROUND_UP(size_of(site, V, COLUMN)->value, PANEL_STEP), WIDEST_PANEL);
+}
+
+static Dim task_count(const Site *site, const SplitChoice *c) {
+    Dim panels = dim_ceil_divi(size_of(site, V, COLUMN), panel_width(site));
+    return dim_mul(dim_mul(size_of(site, Q, BATCH), key_heads(site)), dim_mul(row_tiles(site, c), panels));
+}
+
+// It does not depend on the number of keys, so a decoder's steps all have one grid.
+static Dim split_count(const Site *site, const SplitChoice *c) {
+    Dim one = site_int(site, 1), room = site_int(site, (int64_t)c->blocks * site->target->multiprocessors);
+    return dim_clamp(dim_div(room, dim_max(task_count(site, c), one)), one, site_int(site, c->most_splits));
+}
+
+static double microseconds(const Site *site, const SplitChoice *c) {
+    const Target *target = site->target;
+    const double meeting_latencies = 3; // a fence, a counter and the parts' loads
+    double keys = (double)site_size(site, size_of(site, K, ROW)), tasks = (double)site_size(site, task_count(site, c));
+    double splits = fmin((double)site_size(site, split_count(site, c)), ceil(keys / (WARPS * WARP_KEYS / 2.0)));
+    double bytes = 2 * tasks * keys * (double)(size_of(site, K, COLUMN)->value + panel_width(site));
+    double waves = ceil(tasks * splits / (2.0 * target->multiprocessors));
+    double latencies = waves * ceil(keys / splits / (WARPS * WARP_KEYS)) + (splits > 1) * meeting_latencies;
+    return site_memory_time(site, bytes) + latencies * target->latency / 2;
+}
+
+static bool takes_head(const Site *site, int operand) {
+    int64_t size = size_of(site, operand, COLUMN)->value;
+    return size <= WIDEST_HEAD && size % ALIGNED_ELEMENTS == 0;
+}
+
+static void offer(Site *site) {
+    static const SplitChoice choices[] = {
+        {.most_splits = 16, .blocks = 1}, {.most_splits = 16, .blocks = 2}, {.most_splits = 1, .blocks = 1}};
+    Dim applies = attention_applies(site);
+    if (!applies || kernel_counts(site->kernel) || !takes_head(site, K) || !takes_head(site, V) ||
+        group(site) != attention_group(site->kernel, V))
+        return;
+    for (int i = 0; i < COUNT_OF(choices); i++) {
+        SplitChoice c = choices[i];
+        c.rows = site_size(site, group_rows(site)) > 8 ? 16 : 8;
+        Dim is_few = dim_less(group_rows(site), site_int(site, (c.rows == 8 ? 8 : MOST_ROWS) + 1));
+        site_offer(site, microseconds(site, &c), dim_mul(applies, is_few), &c, sizeof c,
+                   "%d rows, up to %d parts, %d a multiprocessor", c.rows, c.most_splits, c.blocks);
+    }
+}
+
+static void emit(Site *site, const void *choice) {
+    const SplitChoice *c = choice;
+    Source *source = source_new(site);
+    int part_bytes = c->rows * (panel_width(site) + PART_EXTRAS) * (int)sizeof(float);
+    attention_pass_scores(source);
+    masks_emit_points(source);
+    attention_pass_strided(source, "q", Q, COLUMN);
+    attention_pass_strided(source, "k", K, COLUMN);
+    attention_pass_strided(source, "v", V, COLUMN);
+    source_define(source, "ROWS", c->rows);
+    source_define(source, "GROUP", group(site));
+    source_define(source, "PANEL_WIDTH", panel_width(site));
+    source_define(source, "MOST_SPLITS", c->most_splits);
+    source_divisor(source, "key_heads", key_heads(site));
+    source_divisor(source, "row_tiles", row_tiles(site, c));
+    source_divisor(source, "splits", split_count(site, c));
+    source_pointer(source, "parts", TYPE_F32, MEMORY_WORKSPACE, NULL);
+    source_pointer(source, "arrivals", TYPE_U32, MEMORY_COUNTERS, NULL);
+    Plane plane = attention_plane(site);
+    body_emit(source, &(BodyOptions){.width = 1, .plane = &plane, .waits = true});
+    if (c->most_splits > 1)
+        site->variant->workspace_bytes =
+            site_int(site, (int64_t)c->blocks * site->target->multiprocessors * part_bytes);
+    source->launch.grid[0] = dim_mul(task_count(site, c), split_count(site, c));
+    source_block(source, 32 * WARPS);
+    source_shared(source, "PartRoom", (int64_t)WARPS * part_bytes);
+    source_shared(source, "VerdictRoom", sizeof(uint32_t));
+    source_launch(source, "attention_split");
+}
+
+const Tactic attention_split_tactic = {"attention-split", offer, emit};

@@ -1,0 +1,220 @@
+// Attention with few queries: out[b, m, h, :] = body(softmax(masked(SCALE q.k)) v), for 16-bit operands.
+//
+// A task is ROWS of the queries of the GROUP heads that share their keys, and one panel of V's columns. Up to p.splits
+// blocks share its keys, and a block's warps take 16 at a time, straight from memory to mma's registers. Each leaves a
+// part: for each row its sums, maximum and total. The last block to finish merges the blocks' parts, in order.
+#include "ampere.cuh"
+#include "attention_terms.cuh"
+
+constexpr int WARPS = THREADS / 32, WARP_KEYS = 16, STRIDE = WARPS * WARP_KEYS, HALVES = ROWS / 8;
+constexpr int HEAD_VECTORS = (HEAD_SIZE + 31) / 32, VALUE_VECTORS = PANEL_WIDTH / 64; // that a lane has of one row
+constexpr int PANELS = (VALUE_SIZE + PANEL_WIDTH - 1) / PANEL_WIDTH, PITCH = PANEL_WIDTH + 2, PART = ROWS * PITCH;
+constexpr int KEYS_AHEAD = 2 * STRIDE;  // that are on their way to L2
+constexpr int FEWEST_KEYS = STRIDE / 2; // that are worth a block
+using Vector = Words<4>;
+
+DEVICE float weight_of(float score, float maximum) {
+    return approximate_exp2((score - (maximum == minus_infinity() ? 0 : maximum)) * LOG2_E);
+}
+
+DEVICE Vector load_if(bool exists, const u16 *from) { return exists ? *(const Vector *)from : Vector{}; }
+
+struct Task {
+    i32 number, batch, head; // the first of the group
+    i32 first_row, row_count, first_column;
+    i32 split, splits, first_key, key_end;
+    const u16 *keys, *values;
+
+    METHOD Task(const Parameters &p) {
+        number = (i32)blockIdx.x / p.splits;
+        const i32 tile = number / PANELS, pair = tile / p.row_tiles, key_head = pair % p.key_heads;
+        batch = pair / p.key_heads;
+        head = key_head * GROUP;
+        first_row = tile % p.row_tiles * ROWS;
+        row_count = lesser(p.queries * GROUP - first_row, ROWS);
+        first_column = number % PANELS * PANEL_WIDTH;
+        const i32 share = greater(((p.keys - 1) / p.splits + WARP_KEYS) / WARP_KEYS * WARP_KEYS, FEWEST_KEYS);
+        split = (i32)blockIdx.x % p.splits;
+        splits = MOST_SPLITS > 1 ? (p.keys + share - 1) / share : 1;
+        first_key = split * share;
+        key_end = lesser(first_key + share, p.keys);
+        keys = HEAD_OF(k, *this, key_head);
+        values = HEAD_OF(v, *this, key_head) + first_column;
+    }
+
+    METHOD i32 head_of(int row) const { return head + (first_row + lesser(row, row_count - 1)) % GROUP; }
+    METHOD i32 query_of(int row) const { return (first_row + lesser(row, row_count - 1)) / GROUP; }
+
+    // Half of the warp takes the keys, and half their values.
+    METHOD void prefetch(const Parameters &p, i32 first) const {
+        const i32 key = first + threadIdx.x % WARP_KEYS;
+        const bool takes_values = threadIdx.x & WARP_KEYS;
+        const u16 *row = takes_values ? values + (i64)key * p.v_stride2 : keys + (i64)key * p.k_stride2;
+        const int size = takes_values ? lesser(VALUE_SIZE - first_column, PANEL_WIDTH) : HEAD_SIZE;
+        for (int column = 0; key < key_end && column < size; column += 64) prefetch_to_l2(row + column);
+    }
+};
+
+DEVICE float masked_score(const Parameters &p, const Task &task, int row, i32 key, float product) {
+    const i32 head = task.head_of(row), query = task.query_of(row), at = lesser(key, p.keys - 1);
+    float score = CAP != 0 ? CAP * approximate_tanh(product * (SCALE / UNIT)) : product * SCALE;
+    bool kept = true;
+#if GENERATED_BIAS
+    score += mask_bias(p, task.batch, head, query, at);
+#endif
+#if HAS_BIAS
+    score += Bias::decode(HEAD_OF(bias, task, head)[(i64)at * p.bias_stride3]);
+#endif
+#if GENERATED_KEEP
+    kept &= mask_keeps(p, task.batch, head, query, at);
+#endif
+#if HAS_KEEP
+    kept &= HEAD_OF(keep, task, head)[(i64)at * p.keep_stride3] != 0;
+#endif
+    return key >= task.key_end ? minus_infinity() : kept ? score : fill();
+}
+
+// With quad = lane / 4 and word = lane % 4, a lane has 8 neighbours from each 32 of query `quad` and of key `quad`, as
+// their sum may go in any order. Of V it has the 8 columns from 8 quad in each 64, for keys 2 word and the next. So
+// sums[8 j + i] are columns 64 j + 16 word + i, and 8 more.
+struct WarpPart {
+    Vector queries[2][HEAD_VECTORS] = {};
+    float sums[PANEL_WIDTH / 8][4] = {}, maximum[2] = {minus_infinity(), minus_infinity()}, total[2] = {};
+
+    METHOD WarpPart(const Parameters &p, const Task &task) {
+        UNROLL for (int r = 0; r < HALVES; r++) {
+            const int row = 8 * r + threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 8;
+            const u16 *query = HEAD_OF(q, task, task.head_of(row)) + (i64)task.query_of(row) * p.q_stride2 + column;
+            LANES(HEAD_VECTORS) queries[r][i] = load_if(32 * i + column < HEAD_SIZE, query + 32 * i);
+        }
+    }
+
+    // Turns products into weights.
+    METHOD void weigh(const Parameters &p, const Task &task, i32 first, float (&scores)[2][4], int r) {
+        const auto score = [&](int i) -> float & { return scores[i / 2][2 * r + i % 2]; };
+        const int row = 8 * r + threadIdx.x % 32 / 4;
+        LANES(4) score(i) = masked_score(p, task, row, first + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2, score(i));
+        const float before = maximum[r];
+        LANES(4) maximum[r] = fmaxf(maximum[r], score(i));
+        LANES(2) maximum[r] = fmaxf(maximum[r], __shfl_xor_sync(WHOLE_WARP, maximum[r], 1 << i));
+        const float decay = weight_of(before, maximum[r]);
+        total[r] *= decay;
+        LANES(4) total[r] += score(i) = weight_of(score(i), maximum[r]);
+        LANES(PANEL_WIDTH / 4) sums[i / 2][2 * r + i % 2] *= decay;
+    }
+
+    METHOD void add(const Parameters &p, const Task &task, i32 first) {
+        const int quad = threadIdx.x % 32 / 4, word = threadIdx.x % 4;
+        Vector keys[2][HEAD_VECTORS], values[4][VALUE_VECTORS];
+        UNROLL for (int n = 0; n < 2; n++) LANES(HEAD_VECTORS) {
+            const i32 key = first + 8 * n + quad, column = 32 * i + 8 * word;
+            keys[n][i] = load_if(key < task.key_end && column < HEAD_SIZE, task.keys + (i64)key * p.k_stride2 + column);
+        }
+        UNROLL for (int n = 0; n < 4; n++) LANES(VALUE_VECTORS) {
+            const i32 key = first + n / 2 * 8 + 2 * word + n % 2, column = 64 * i + 8 * quad;
+            values[n][i] = load_if(key < task.key_end && task.first_column + column < VALUE_SIZE,
+                                   task.values + (i64)key * p.v_stride2 + column);
+        }
+        task.prefetch(p, first + KEYS_AHEAD);
+        float scores[2][4] = {};
+        UNROLL for (int step = 0; step < 2 * HEAD_VECTORS; step++) {
+            const int v = step / 2, w = step % 2 * 2;
+            const u32 q[] = {queries[0][v].at[w], queries[1][v].at[w], queries[0][v].at[w + 1],
+                             queries[1][v].at[w + 1]};
+            LANES(2) mma<ELEMENT, ELEMENT>(scores[i], q, keys[i][v].at[w], keys[i][v].at[w + 1]);
+        }
+        u32 weights[4] = {};
+        UNROLL for (int r = 0; r < HALVES; r++) {
+            weigh(p, task, first, scores, r);
+            LANES(2) weights[2 * i + r] = pack_operands(scores[i][2 * r], scores[i][2 * r + 1]);
+        }
+        LANES(PANEL_WIDTH / 8) {
+            const auto pair = [&](int n) {
+                return __byte_perm(values[n][i / 8].at[i % 8 / 2], values[n + 1][i / 8].at[i % 8 / 2],
+                                   i % 2 ? 0x7632 : 0x5410);
+            };
+            mma<ELEMENT, ELEMENT>(sums[i], weights, pair(0), pair(2));
+        }
+    }
+
+    METHOD void store(float *part) {
+        UNROLL for (int r = 0; r < HALVES; r++) {
+            float *row = part + (8 * r + threadIdx.x % 32 / 4) * PITCH;
+            LANES(2) total[r] += __shfl_xor_sync(WHOLE_WARP, total[r], 1 << i);
+            LANES(PANEL_WIDTH / 4)
+            row[i / 16 * 64 + threadIdx.x % 4 * 16 + i % 2 * 8 + i / 2 % 8] = sums[i / 2][2 * r + i % 2];
+            if (threadIdx.x % 4 < 2) row[PANEL_WIDTH + threadIdx.x % 4] = threadIdx.x % 4 ? total[r] : maximum[r];
+        }
+    }
+};
+
+// One column of one row, over `count` parts.
+template <int MOST> struct Merged {
+    float sum = 0, maximum = minus_infinity(), total = 0;
+
+    template <class Float> METHOD Merged(Float *row, int column, int count) {
+        float maxima[MOST], sums[MOST], totals[MOST];
+        LANES(MOST) {
+            maxima[i] = i < count ? row[i * PART + PANEL_WIDTH] : minus_infinity();
+            totals[i] = i < count ? row[i * PART + PANEL_WIDTH + 1] : 0;
+            sums[i] = i < count ? row[i * PART + column] : 0;
+        }
+        LANES(MOST) maximum = fmaxf(maximum, maxima[i]);
+        LANES(MOST) {
+            const float weight = weight_of(maxima[i], maximum);
+            sum = fmaf(sums[i], weight, sum);
+            total = fmaf(totals[i], weight, total);
+        }
+    }
+
+    METHOD float mean() const { return ZERO_EMPTY_ROWS && total == 0 ? 0 : sum * approximate_reciprocal(total); }
+};
+
+// Whether the task's other blocks have all stored their parts.
+DEVICE bool is_last_to_arrive(const Parameters &p, const Task &task) {
+    u32 &arrived = *VerdictRoom::array<u32, 1>();
+    __syncthreads();
+    if (threadIdx.x == 0) arrived = count_arrival(p.arrivals + task.number, task.splits);
+    __syncthreads();
+    return arrived == task.splits - 1;
+}
+
+extern "C" __global__ __launch_bounds__(THREADS) void attention_split(const __grid_constant__ Parameters p) {
+    start_next_kernel();
+    const Task task(p);
+    if (task.split >= task.splits) return;
+    const int own_keys = threadIdx.x / 32 * WARP_KEYS, own_row = threadIdx.x / PANEL_WIDTH;
+    const int own_column = threadIdx.x % PANEL_WIDTH, column = lesser(task.first_column + own_column, VALUE_SIZE - 1);
+    const auto result_column = [&](int row) { return task.head_of(row) * VALUE_SIZE + column; };
+    LANES(KEYS_AHEAD / STRIDE) task.prefetch(p, task.first_key + own_keys + i * STRIDE);
+    const Body::Column first_terms = Body::column(p, result_column(own_row)); // waits for the inputs
+
+    WarpPart part(p, task);
+    _Pragma("unroll 1") for (i32 key = task.first_key + own_keys; key < task.key_end; key += STRIDE)
+        part.add(p, task, key);
+    float *warps = PartRoom::array<float, WARPS * PART>();
+    part.store(warps + threadIdx.x / 32 * PART);
+    __syncthreads();
+
+    const auto finish = [&](int row, float value) {
+        const int at = result_column(row);
+        const Body::Row by_row = Body::row(p, task.batch * p.queries + task.query_of(row));
+        const Body::Column terms = row == own_row ? first_terms : Body::column(p, at);
+        if (task.first_column + own_column < VALUE_SIZE)
+            Body::store(p, by_row, at, Body::compute(p, by_row, terms, Body::load(p, by_row, at), at, &value));
+    };
+    volatile float *blocks = p.parts + (i64)task.number * p.splits.value * PART;
+    _Pragma("unroll 1") for (int row = own_row; row < task.row_count; row += THREADS / PANEL_WIDTH) {
+        const Merged<WARPS> merged(warps + row * PITCH, own_column, WARPS);
+        if (task.splits == 1) {
+            finish(row, merged.mean());
+            continue;
+        }
+        volatile float *to = blocks + task.split * PART + row * PITCH;
+        to[own_column] = merged.sum;
+        if (own_column < 2) to[PANEL_WIDTH + own_column] = own_column ? merged.total : merged.maximum;
+    }
+    if (task.splits == 1 || !is_last_to_arrive(p, task)) return;
+    _Pragma("unroll 1") for (int row = own_row; row < task.row_count; row += THREADS / PANEL_WIDTH)
+        finish(row, Merged<MOST_SPLITS>(blocks + row * PITCH, own_column, task.splits).mean());
+}
