@@ -15,7 +15,8 @@ typedef struct Profile {
     double count;
     Extremes *extremes;
     float *mean, *variance;
-    float clip; // the share of each channel's largest magnitude to keep
+    float clip;              // the share of each channel's largest magnitude to keep
+    struct Excerpt *excerpt; // from the survey; may be NULL
 } Profile;
 
 // An activation's quantized form is Q(x * factor + shift), with one scale and zero point.
@@ -24,6 +25,7 @@ typedef struct Coding {
     float scale;
     int zero_point;
     float *factors, *shifts; // for each channel; NULL for ones and for zeros
+    float *drifts;           // for each channel: what rounding adds on average, for readers to take off; may be NULL
 } Coding;
 
 // A product's initializers, which undo the coding of its input.
@@ -87,7 +89,7 @@ void profile_activations(Quantizer *q);
 void profile_clip(Quantizer *q,
                   const Activation *activation); // to one limit for all channels, from the statistics' histogram
 
-// survey.c. Reruns kept samples for the profiles' clips and for the products' moments.
+// survey.c. Reruns kept samples for the profiles' clips and excerpts, and for the products' moments.
 void survey(Quantizer *q);
 
 // coding.c

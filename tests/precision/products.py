@@ -172,6 +172,21 @@ def padded_shifts():
     assert trial.quantize("--recipe", str(Path(recipe).rename("first.json"))).quantized == first
 
 
+def level_channels():
+    """Half of the channels hardly vary, so each rounds the same way everywhere. The bias makes up for that."""
+    for taps, pads in ((1, 0), (3, 1)):
+        text = f"""level{taps} (float[N,16,SIDE,SIDE] x, float[32,16,1,1] w_a, float[32] w_b,
+            float[16,32,{taps},{taps}] w_c) => (float[N,16,1,1] y) {{
+            a = Conv (x, w_a, w_b)
+            b = Conv <pads = [{pads},{pads},{pads},{pads}]> (a, w_c)
+            y = GlobalAveragePool (b)
+        }}"""
+        gains = np.repeat([4, 0.001], 16).reshape(32, 1, 1, 1)
+        trial = Trial(text, w_a=lambda w, gains=gains: w * gains, w_b=np.linspace(-0.4, 0.4, 32)).calibrate()
+        trial.quantize("--smoothing", "off", "--max-error", "inf", "--exclude", "GlobalAveragePool")
+        trial.has_share("int8", 1).is_within(0.02)
+
+
 def codes_of(trial):
     kinds = (onnx.TensorProto.INT8, onnx.TensorProto.INT4, onnx.TensorProto.FLOAT8E4M3FN)
     tensors = [tensor for tensor in trial.quantized.graph.initializer if tensor.data_type in kinds and tensor.dims]

@@ -123,18 +123,24 @@ const char *coded_form(ModelWriter *e, const Activation *activation, Precision p
     return *coded;
 }
 
-const char *restored_form(ModelWriter *e, const Activation *activation) {
-    const char **restored = &e->forms[activation->wire->id].restored;
-    if (*restored) return *restored;
+const char *write_decoding(ModelWriter *e, const Activation *activation, const float *drifts) {
     const Coding *coding = activation_coding(e->q, activation, PRECISION_INT8);
     float *inverses = coding->factors ? NEW_ARRAY(&e->model->arena, float, activation->channels) : NULL;
     float *offsets = coding->shifts ? NEW_ARRAY(&e->model->arena, float, activation->channels) : NULL;
     for (int64_t c = 0; inverses && c < activation->channels; c++) inverses[c] = 1 / coding->factors[c];
-    for (int64_t c = 0; offsets && c < activation->channels; c++) offsets[c] = -coding->shifts[c];
-    OnnxGraph *current = enter_graph_of(e, activation->wire);
+    for (int64_t c = 0; offsets && c < activation->channels; c++)
+        offsets[c] = -coding->shifts[c] - (drifts ? drifts[c] : 0);
     const char *name =
         by_channel(e, "Add", coded_form(e, activation, PRECISION_INT8), activation, offsets, "unshifted");
-    *restored = by_channel(e, "Mul", name, activation, inverses, "restored");
+    return by_channel(e, "Mul", name, activation, inverses, "restored");
+}
+
+// Drifts go with the shifts, so a tensor that has no shifts keeps them, and costs no more to read.
+const char *restored_form(ModelWriter *e, const Activation *activation) {
+    const char **restored = &e->forms[activation->wire->id].restored;
+    if (*restored) return *restored;
+    OnnxGraph *current = enter_graph_of(e, activation->wire);
+    *restored = write_decoding(e, activation, activation_coding(e->q, activation, PRECISION_INT8)->drifts);
     e->graph = current;
     return *restored;
 }

@@ -20,7 +20,7 @@ static bool pads_first(const ModelWriter *e, const Layer *layer) {
 static const char *padded_form(ModelWriter *e, const Layer *layer) {
     const Activation *activation = layer->activations.items[0];
     const Wire *wire = activation->wire;
-    const char *x = e->forms[wire->id].name ? form_as(e, wire, TYPE_F32) : restored_form(e, activation);
+    const char *x = e->forms[wire->id].name ? form_as(e, wire, TYPE_F32) : write_decoding(e, activation, NULL);
     const char *pads = add_integers(e, layer, "pads", layer->product->pads, 2 * wire->value->shape.rank);
     x = write_node(e, "Pad", NAMES(x, pads), layer->name, "padded")->output[0];
     return write_coding(e, x, activation, activation_coding(e->q, activation, PRECISION_INT8));

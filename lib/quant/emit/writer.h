@@ -9,7 +9,7 @@ typedef struct Forms {
     DType type;
     const char *half, *single, *original;
     const char *coded[QUANTIZED_PRECISIONS]; // after the DQ
-    const char *restored;                    // the INT8 form, with its factors and shifts undone
+    const char *restored;                    // the INT8 form, with its factors, shifts and drifts undone
 } Forms;
 
 typedef struct ModelWriter {
@@ -35,6 +35,8 @@ const char *write_coding(ModelWriter *e, const char *name, const Activation *act
 void define_wire(ModelWriter *e, const Wire *wire, OnnxNode *node, int slot, DType type);
 const char *form_as(ModelWriter *e, const Wire *wire, DType type);
 const char *coded_form(ModelWriter *e, const Activation *activation, Precision precision);
+// Undoes the INT8 form's factors and shifts, and these drifts unless they are NULL.
+const char *write_decoding(ModelWriter *e, const Activation *activation, const float *drifts);
 const char *restored_form(ModelWriter *e, const Activation *activation);
 
 // products.c

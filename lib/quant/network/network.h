@@ -107,7 +107,8 @@ static inline bool wire_is_dequantized(const Wire *wire) {
 double wire_elements(const Wire *wire); // at the typical sizes
 
 bool layer_reads_activation(const Layer *layer, const Wire *wire);
-double layer_multiply_adds(const Layer *layer); // at the typical sizes
+int64_t window_setting(const OnnxNode *node, const char *name, size_t at, int64_t otherwise); // such as a stride
+double layer_multiply_adds(const Layer *layer);                                               // at the typical sizes
 double network_multiply_adds(const Network *network);
 double network_work(const Network *network); // of one run, as a number of a product's operations
 

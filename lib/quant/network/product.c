@@ -49,7 +49,7 @@ static bool follows_constant_pad(const Layer *layer) {
     return writer && onnx_is(writer->node, "Pad") && !strcmp(onnx_string(writer->node, "mode", "constant"), "constant");
 }
 
-static int64_t window_setting(const OnnxNode *node, const char *name, size_t at, int64_t otherwise) {
+int64_t window_setting(const OnnxNode *node, const char *name, size_t at, int64_t otherwise) {
     size_t count = 0;
     const int64_t *values = onnx_ints(node, name, &count);
     return values && at < count ? values[at] : otherwise;

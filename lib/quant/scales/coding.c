@@ -1,6 +1,7 @@
 // Picks each activation's coding: a step for each class of channels, which becomes a scale and smoothing factors, and a
 // position for zero, which becomes a zero point or shifts.
 #include "quant/scales/classes.h"
+#include "quant/scales/excerpt.h"
 
 #include <float.h>
 #include <math.h>
@@ -83,6 +84,9 @@ static void code_int8(Quantizer *q, const Family *family) {
         coding->shifts = classes.shifts ? NEW_ARRAY(q->arena, float, member->activation->channels) : NULL;
         for (int64_t c = 0; classes.shifts && c < member->activation->channels; c++)
             coding->shifts[c] = shared.scale * class_zero_code(&classes, member->classes[c], steps[member->classes[c]]);
+        const Profile *profile = &q->profiles[member->activation->id];
+        if (profile->excerpt)
+            coding->drifts = profile_drifts(q->arena, profile, coding, member->activation->wire->depth);
     }
 }
 

@@ -1,18 +1,19 @@
-// Reruns kept samples for what statistics cannot tell: how values spread once each channel is scaled, and how a
-// product's inputs vary together.
+// Reruns kept samples for what statistics cannot tell: how values spread once each channel is scaled, which way they
+// round, and how a product's inputs vary together.
 #include "quant/calibrate/observe.h"
 #include "quant/network/padding.h"
+#include "quant/scales/excerpt.h"
 #include "quant/weights/moments.h"
 #include "quant/weights/symmetric.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { FEWEST_SAMPLES = 4 };
+enum { FEWEST_SAMPLES = 4, EXCERPT_ROWS = 2048, EXCERPTS_VALUES = 1 << 25 };
 // Operations to spend, by effort.
 static const double rerun_work[] = {[EFFORT_THOROUGH] = 3e12, [EFFORT_QUICK] = 2e11};
 static const double moments_work[] = {[EFFORT_THOROUGH] = 3e12, [EFFORT_QUICK] = 6e10};
-static const double moments_bytes = 1e9;
+static const double moments_bytes = 1e9, excerpted_bytes = 1e9;
 
 typedef struct Survey {
     Quantizer *q;
@@ -101,6 +102,25 @@ static void pick_moments(Survey *survey) {
     }
 }
 
+// Returns whether it took any.
+static bool pick_excerpts(Survey *survey) {
+    Quantizer *q = survey->q;
+    double channels = 1, bytes = 0;
+    LIST_EACH (activation, q->network->activations) channels += (double)(*activation)->channels;
+    int rows = (int)fmin(EXCERPT_ROWS, EXCERPTS_VALUES / channels);
+    bool has_any = false;
+    LIST_EACH (each, q->network->activations) {
+        const Activation *activation = *each;
+        Profile *profile = &q->profiles[activation->id];
+        bytes += sizeof(float) * wire_elements(activation->wire);
+        if (!profile->detailed || bytes > excerpted_bytes) continue;
+        profile->excerpt = excerpt_new(q->arena, activation->channels, rows, survey->samples);
+        survey->values_at[activation->id] = 0;
+        has_any = true;
+    }
+    return has_any;
+}
+
 static void rerun(Survey *survey) {
     Quantizer *q = survey->q;
     must(q, runner_open(&q->runner, q->g, want_survey, survey, q->options.device, q->g->err));
@@ -110,9 +130,12 @@ static void rerun(Survey *survey) {
         const KeptSample *sample =
             i < survey->samples ? &q->counted.items[i] : &q->long_counted.items[i - survey->samples];
         must(q, runner_run(&q->runner, sample->tensors, q->g->err));
-        for (int id = 0; id < q->network->activations.count; id++)
+        for (int id = 0; id < q->network->activations.count; id++) {
             if (survey->histograms[id])
                 histogram_add(survey->histograms[id], &q->runner.outputs[survey->histogram_at[id]]);
+            if (q->profiles[id].excerpt)
+                excerpt_add(q->profiles[id].excerpt, &q->runner.outputs[survey->values_at[id]]);
+        }
 #pragma omp parallel for schedule(dynamic)
         for (int k = survey->moments.count - 1; k >= 0; k--) {
             Moments *moments = survey->moments.items[k];
@@ -144,6 +167,8 @@ void survey(Quantizer *q) {
         needs_rerun |= survey.histograms[id] != NULL;
     }
     if (survey.samples && q->settings->rounding == ROUNDING_COMPENSATED) pick_moments(&survey);
+    if (survey.samples && q->settings->bias_correction == SWITCH_ON && q->options.allowed[PRECISION_INT8])
+        needs_rerun |= pick_excerpts(&survey);
     if (needs_rerun || survey.moments.count) rerun(&survey);
     for (int id = 0; id < activations.count; id++) {
         float clip = survey.histograms[id] ? clip_range(survey.histograms[id], q->settings->method) : 0;

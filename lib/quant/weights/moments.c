@@ -1,6 +1,7 @@
 // Gathers windows of a product's input, and sums their outer products.
 #include "quant/weights/moments.h"
 
+#include "quant/scales/excerpt.h"
 #include "quant/weights/symmetric.h"
 
 #include <math.h>
@@ -77,12 +78,10 @@ static void add_window(Moments *moments, const Tensor *input, int64_t centre) {
     if (++moments->waiting_count == BATCH_ROWS) moments_flush(moments);
 }
 
-// Positions follow the golden ratio, which spreads them evenly without falling into step with the image's width.
 void moments_add(Moments *moments, const Tensor *input) {
     int64_t positions = tensor_count(input) / input->dims[input->rank - 1];
     int64_t first = moments->rows + moments->waiting_count;
     bool takes_all = positions <= 2 * moments->rows_per_sample;
     for (int64_t i = 0; i < (takes_all ? positions : moments->rows_per_sample); i++)
-        add_window(moments, input,
-                   takes_all ? i : (int64_t)(fmod((double)(first + i) * 0.6180339887498949, 1) * (double)positions));
+        add_window(moments, input, takes_all ? i : spread_position(first + i, positions));
 }

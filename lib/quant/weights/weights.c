@@ -1,4 +1,4 @@
-// Rounds one product's weights at a time, and corrects its bias for that and for its input's shifts.
+// Rounds one product's weights at a time, and corrects its bias for that and for its input's shifts and drifts.
 #include "fold/fold.h"
 #include "quant/network/family.h"
 #include "quant/weights/matrix.h"
@@ -11,7 +11,7 @@ static const float smallest_scale = 1e-30F;
 
 // Each of these has an entry for each weight of a row, group after group.
 typedef struct Inputs {
-    float *inverse_factors, *means, *shifts; // the means are after the factors
+    float *inverse_factors, *means, *shifts; // the means are after the factors, and the shifts take in the drifts
 } Inputs;
 
 void *fold_scratch(Quantizer *q, Value *constant) {
@@ -26,6 +26,24 @@ const char *add_initializer(Quantizer *q, OnnxModel *model, const char *name, co
     return added;
 }
 
+// The share of a convolution's windows in which a tap reads the input, and not its padding.
+static float share_inside(const Layer *layer, int64_t tap) {
+    if (!layer->product->can_pad_first) return 1;
+    const Shape *x = &layer->inputs.items[0]->own->shape, *weights = &layer->inputs.items[1]->value->shape;
+    const Shape *y = &layer->outputs.items[0]->own->shape;
+    float share = 1;
+    for (int axis = x->rank - 1; axis >= 2; axis--) {
+        int64_t taps = weights->dims[axis]->value, size = dim_typical(x->dims[axis]), inside = 0;
+        int64_t windows = MAX(1, dim_typical(y->dims[axis])),
+                stride = window_setting(layer->node, "strides", axis - 2, 1);
+        int64_t first = tap % taps * window_setting(layer->node, "dilations", axis - 2, 1) - layer->product->pads[axis];
+        for (int64_t at = first; at < first + windows * stride; at += stride) inside += at >= 0 && at < size;
+        share *= (float)inside / (float)windows;
+        tap /= taps;
+    }
+    return share;
+}
+
 static Inputs describe_inputs(Quantizer *q, const Layer *layer, const Coding *coding) {
     const Activation *activation = layer->activations.items[0];
     int64_t taps = layer->product->taps, count = activation->channels * taps;
@@ -33,11 +51,14 @@ static Inputs describe_inputs(Quantizer *q, const Layer *layer, const Coding *co
     bool corrects = q->settings->bias_correction == SWITCH_ON && !onnx_is(layer->node, "ConvTranspose");
     Inputs inputs = {NEW_ARRAY(&q->scratch, float, count), NEW_ARRAY(&q->scratch, float, count),
                      NEW_ARRAY(&q->scratch, float, count)};
+    float *inside = NEW_ARRAY(&q->scratch, float, taps);
+    for (int64_t tap = 0; corrects && tap < taps; tap++) inside[tap] = share_inside(layer, tap);
     for (int64_t i = 0; i < count; i++) {
         float factor = coding->factors ? coding->factors[i / taps] : 1;
         inputs.inverse_factors[i] = 1 / factor;
-        inputs.means[i] = corrects ? q->profiles[activation->id].mean[i / taps] * factor : 0;
+        inputs.means[i] = inside[i % taps] * q->profiles[activation->id].mean[i / taps] * factor;
         inputs.shifts[i] = coding->shifts ? coding->shifts[i / taps] : 0;
+        if (coding->drifts) inputs.shifts[i] += inside[i % taps] * coding->drifts[i / taps];
     }
     return inputs;
 }
