@@ -41,6 +41,14 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
     check loadable optimized fused_attention
 }
 
+@test "channels that always round one way leave no bias" {
+    check products level_channels
+}
+
 @test "shifts before padded convolutions lower the error, and their Pads are folded" {
     check products padded_shifts
+}
+
+@test "the cheapest layers are raised, within the costs that are left to try" {
+    "$UNITS/climb"
 }

@@ -1,49 +1,24 @@
 // The error budget. One build of the model, with a gate on each layer's quantization, gives the harm that each layer
 // does alone. Squared errors add, so those harms predict any placement; the cheapest one that is predicted to fit is
 // then measured, and the prediction corrected. The judge has the last word: while it objects, the aim is lowered.
-#include "quant/budget/trials.h"
+#include "quant/budget/search.h"
 
 #include <math.h>
 #include <string.h>
 
 enum { MOST_ROUNDS = 6, MOST_APPEALS = 6 };
-// What a GPU multiplies and adds in the time that it takes to write one more byte and read it again.
-enum { MULTIPLY_ADDS_PER_BYTE = 600 };
-static const double aim = 0.9;          // of the squared budget
-static const double close_enough = 0.7; // of the same: no cheaper placement is sought
+// An input's element counts as this many multiply-adds. On an H200, INT8 saves as much time on one as on 200. The time
+// of the placement hardly changes down to this weight, which leaves more of the arithmetic in 8 bits.
+enum { MULTIPLY_ADDS_PER_ELEMENT = 50 };
+static const double aim = 0.9;           // of the squared budget
+static const double close_enough = 0.85; // of the same: no cheaper placement is sought
+static const double negligible = 0.03;   // of the cost of raising every layer
+static const double least_stride = 0.3;  // of the gap between the costs of placements that fail and that fit
 // What is left of the squared limit after an objection, at the least and at the most.
 static const double hardest_cut = 0.25, gentlest_cut = 0.7;
 // Samples that are in the statistics are never clipped, so they show about this many times too little error.
 static const double counted_margin = 2;
 static const double worst_harm = 1e6; // stands for an infinite one
-
-// A layer climbs from its default, to another quantized precision if one is allowed, to float.
-typedef enum Rung { RUNG_DEFAULT, RUNG_MIDDLE, RUNG_FLOAT, RUNG_COUNT } Rung;
-
-typedef struct Climber {
-    const Layer *layer;
-    Choice start;
-    Precision precisions[RUNG_COUNT];
-    double *harm[RUNG_COUNT]; // by piece; NULL for a rung that it lacks
-    double cost[RUNG_COUNT];  // time, over that of its default
-    Rung rung;
-} Climber;
-
-typedef struct Search {
-    Quantizer *q;
-    Choice *choices;
-    Quantized *result;
-    int pieces;   // of all groups
-    double limit; // squared: the budget, or less once the judge has objected
-    LIST(Climber) climbers;
-    Rung *emitted;      // by climber: as q->trial has them
-    bool is_measured;   // q->trial is
-    double *errors;     // by piece: squared, with the margin, as last measured
-    Estimate *fresh;    // by piece: the same trial's, on samples that did not rank
-    double *correction; // by piece: measured over predicted
-    double *harm;       // by piece: the sum over the climbers' rungs
-    Rulings rulings;
-} Search;
 
 static int worst_piece(const Search *search, const double *errors) {
     int worst = 0;
@@ -87,7 +62,8 @@ static void find_climbers(Search *search) {
         Precision start = precisions[layer->id];
         if (!precision_is_quantized(start) || layer->role == ROLE_CARRIER || search->choices[layer->id].fixed) continue;
         double cost = 1 + layer_multiply_adds(layer);
-        LIST_EACH (activation, layer->activations) cost += MULTIPLY_ADDS_PER_BYTE * wire_elements((*activation)->wire);
+        LIST_EACH (activation, layer->activations)
+            cost += MULTIPLY_ADDS_PER_ELEMENT * wire_elements((*activation)->wire);
         Climber climber = {layer,
                            search->choices[layer->id],
                            {start, middle_precision(q, layer, start), PRECISION_FP16},
@@ -96,13 +72,6 @@ static void find_climbers(Search *search) {
         LIST_PUSH(q->arena, search->climbers, climber);
     }
     search->emitted = NEW_ARRAY(q->arena, Rung, search->climbers.count);
-}
-
-static void sum_harm(Search *search) {
-    memset(search->harm, 0, sizeof(double) * (size_t)search->pieces);
-    LIST_EACH (climber, search->climbers) {
-        for (int i = 0; i < search->pieces; i++) search->harm[i] += climber->harm[climber->rung][i];
-    }
 }
 
 // The largest share that a layer at its default has in the harm to any piece.
@@ -158,68 +127,12 @@ static void measure_harms(Search *search, Rung rung) {
     sum_harm(search);
 }
 
-// The piece that is predicted to be furthest over the budget, or -1 when all fit.
-static int piece_over(const Search *search) {
-    int worst = -1;
-    double most = aim * search->limit;
-    for (int i = 0; i < search->pieces; i++) {
-        if (search->correction[i] * search->harm[i] <= most) continue;
-        most = search->correction[i] * search->harm[i];
-        worst = i;
-    }
-    return worst;
-}
-
-static void move(Search *search, Climber *climber, Rung rung) {
-    for (int i = 0; i < search->pieces; i++)
-        search->harm[i] += climber->harm[rung][i] - climber->harm[climber->rung][i];
-    climber->rung = rung;
-}
-
-// Makes the move that takes the most harm from a piece for the time that it costs.
-static bool climb(Search *search, int piece) {
-    Climber *best = NULL;
-    Rung best_rung = RUNG_FLOAT;
-    double most = 0;
-    LIST_EACH (climber, search->climbers) {
-        for (Rung rung = climber->rung + 1; rung < RUNG_COUNT; rung++) {
-            if (!climber->harm[rung]) continue;
-            double gain = (climber->harm[climber->rung][piece] - climber->harm[rung][piece]) /
-                          (climber->cost[rung] - climber->cost[climber->rung]);
-            if (gain <= most) continue;
-            most = gain;
-            best = climber;
-            best_rung = rung;
-        }
-    }
-    if (best) move(search, best, best_rung);
-    return best != NULL;
-}
-
-// Climbs until the prediction fits, then lets down each layer that turned out not to be needed.
-static void plan(Search *search) {
-    LIST_EACH (climber, search->climbers) climber->rung = RUNG_DEFAULT;
-    sum_harm(search);
-    for (int piece = piece_over(search); piece >= 0 && climb(search, piece);) piece = piece_over(search);
-    LIST_EACH (climber, search->climbers) {
-        Rung reached = climber->rung;
-        for (Rung rung = RUNG_DEFAULT; rung < reached && climber->rung == reached; rung++) {
-            if (!climber->harm[rung]) continue;
-            move(search, climber, rung);
-            if (piece_over(search) >= 0) move(search, climber, reached);
-        }
-    }
-    sum_harm(search);
-}
-
-// Writes the climbers' rungs into the choices. Returns their cost.
-static double apply(Search *search) {
-    double cost = 0;
+// Writes the climbers' rungs into the choices.
+static void apply(Search *search) {
     LIST_EACH (climber, search->climbers) {
         const double *harm = climber->harm[RUNG_DEFAULT];
         Choice *choice = &search->choices[climber->layer->id];
         *choice = climber->start;
-        cost += climber->cost[climber->rung];
         if (climber->rung == RUNG_DEFAULT) continue;
         choice->precision = climber->precisions[climber->rung];
         choice->is_raised = true;
@@ -229,7 +142,6 @@ static double apply(Search *search) {
                                  "raised to meet the error budget: in %s it alone gives an error of %.2g",
                                  precision_name(climber->start.precision), sqrt(harm[worst_piece(search, harm)]));
     }
-    return cost;
 }
 
 // `push` is how much further a piece that is still over the budget must be aimed at.
@@ -247,23 +159,29 @@ static void put_all(Search *search, Rung rung) {
     if (search->q->trials->have_ranked) sum_harm(search);
 }
 
-// Leaves the cheapest placement that was measured to fit, or else every climber in float.
+// Leaves the cheapest placement that was measured to fit, or else every climber in float. A measurement on few samples
+// may be far from the prediction, so once one fits, each new one is kept well between it and the dearest that failed.
 static void search_placements(Search *search) {
     size_t bytes = sizeof(Climber) * (size_t)search->climbers.count;
     Climber *best = arena_copy(search->q->arena, search->climbers.items, bytes);
-    for (int i = 0; i < search->climbers.count; i++) best[i].rung = RUNG_FLOAT;
-    double best_cost = INFINITY;
-    for (int round = 0; round < MOST_ROUNDS; round++) {
-        correct(search, round < 2 ? 1 : pow(1.3, round - 1));
-        plan(search);
-        double cost = apply(search);
-        if (cost >= best_cost) break;
+    double whole = 0, fitting = INFINITY, failing = 0;
+    for (int i = 0; i < search->climbers.count; i++) {
+        best[i].rung = RUNG_FLOAT;
+        whole += best[i].cost[RUNG_FLOAT];
+    }
+    for (int round = 0; round < MOST_ROUNDS && fitting - failing > negligible * whole; round++) {
+        correct(search, round < 2 || isfinite(fitting) ? 1 : pow(1.3, round - 1));
+        double gap = isfinite(fitting) ? least_stride * (fitting - failing) : 0;
+        plan_rungs(search, aim * search->limit, (Costs){failing + gap, fitting - gap});
+        double cost = search_cost(search);
+        if (cost >= fitting || (isfinite(fitting) && cost <= failing)) break;
+        apply(search);
         double error = measure(search);
         if (error > search->limit) {
-            if (isfinite(best_cost)) break;
+            failing = cost;
             continue;
         }
-        best_cost = cost;
+        fitting = cost;
         memcpy(best, search->climbers.items, bytes);
         if (error > close_enough * search->limit) break;
     }

@@ -8,6 +8,7 @@
 #include <math.h>
 
 enum { MOST_COMPARED = 1 << 18 }; // elements of one piece in one sample
+enum { MOST_WIDENED = 32 };
 
 typedef struct Finder {
     Quantizer *q;
@@ -128,6 +129,10 @@ static void keep_references(Quantizer *q, Group *group) {
 static void run_float_model(Quantizer *q) {
     must(q, runner_open(&q->runner, q->g, want_references, q, q->options.device, q->g->err));
     for (int i = 0; i < q->trials->group_count; i++) keep_references(q, &q->trials->groups[i]);
+    Group *widened = &q->trials->widened;
+    widened->samples = q->trials->extra;
+    widened->samples.count = q->trials->has_inner_pieces ? MIN(widened->samples.count, MOST_WIDENED) : 0;
+    keep_references(q, widened);
     runner_close(&q->runner);
 }
 
@@ -197,6 +202,16 @@ static void compare(Quantizer *q, const Group *group, int sample, const Tensor *
     }
 }
 
+// A few samples may hold next to nothing of a sparse piece, such as the scores of small objects, and its deviation
+// among them is then no scale. So their error is put on the scale of more samples, which also give the margin.
+static Estimate widened_estimate(const Difference *few, const Difference *more, const Difference *usual) {
+    Estimate own = difference_estimate(few, usual), other = difference_estimate(more, usual);
+    double times = own.value > 0 && isfinite(own.value) ? fmin(1, difference_error_within(few, more) / own.value) : 1;
+    double bound = fmax(times * own.value, other.bound);
+    return times * own.value >= other.value ? (Estimate){times * own.value, times * own.uncertainty, bound}
+                                            : (Estimate){other.value, other.uncertainty, bound};
+}
+
 void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
     const Trials *trials = q->trials;
     int pieces = trials->pieces.count;
@@ -205,10 +220,14 @@ void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
                    *some = NEW_ARRAY(&q->scratch, Difference, pieces);
         for (int sample = group->first_held; sample < group->samples.count; sample++)
             compare(q, group, sample, NULL, all, sample >= first_fresh_sample(trials, group) ? some : NULL);
+        int added = group == &trials->groups[GIVEN] ? trials->widened.samples.count : 0;
+        Difference *more = arena_copy(&q->scratch, all, sizeof(Difference) * (size_t)pieces);
+        for (int sample = 0; sample < added; sample++) compare(q, &trials->widened, sample, NULL, more, NULL);
         for (int i = 0; i < pieces; i++) {
             const Difference *usual = &trials->groups[GIVEN].spreads[i];
-            *bounds++ = pow(difference_estimate(&all[i], usual).bound, 2);
-            *fresh++ = difference_estimate(&some[i], usual);
+            bool widens = added && !trials->pieces.items[i].is_output;
+            *bounds++ = pow(widened_estimate(&all[i], widens ? &more[i] : &all[i], usual).bound, 2);
+            *fresh++ = widened_estimate(&some[i], widens ? &more[i] : &some[i], usual);
         }
         arena_free(&q->scratch);
     }

@@ -29,7 +29,8 @@ typedef struct Trials {
     bool has_inner_pieces; // which are no outputs
     Group groups[MOST_GROUPS];
     int group_count;
-    KeptSamples extra; // in the statistics; only the judge hears them, beside the given ones
+    KeptSamples extra; // in the statistics; the judge hears them beside the given ones
+    Group widened;     // the first of those, on which inner pieces are measured too
     bool have_ranked;
     OnnxModel *pinned; // the trial, with its picks as inputs
     Graph *graph;      // lowered from it

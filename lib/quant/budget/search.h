@@ -1,0 +1,42 @@
+// The state of the search for a placement that fits the budget.
+#pragma once
+#include "quant/budget/trials.h"
+
+// A layer climbs from its default, to another quantized precision if one is allowed, to float.
+typedef enum Rung { RUNG_DEFAULT, RUNG_MIDDLE, RUNG_FLOAT, RUNG_COUNT } Rung;
+
+typedef struct Climber {
+    const Layer *layer;
+    Choice start;
+    Precision precisions[RUNG_COUNT];
+    double *harm[RUNG_COUNT]; // by piece; NULL for a rung that it lacks
+    double cost[RUNG_COUNT];  // time, over that of its default
+    Rung rung;
+} Climber;
+
+typedef struct Search {
+    Quantizer *q;
+    Choice *choices;
+    Quantized *result;
+    int pieces;   // of all groups
+    double limit; // squared: the budget, or less once the judge has objected
+    LIST(Climber) climbers;
+    Rung *emitted;      // by climber: as q->trial has them
+    bool is_measured;   // q->trial is
+    double *errors;     // by piece: squared, with the margin, as last measured
+    Estimate *fresh;    // by piece: the same trial's, on samples that did not rank
+    double *correction; // by piece: measured over predicted
+    double *harm;       // by piece: the sum over the climbers' rungs
+    Rulings rulings;
+} Search;
+
+// What a placement may cost. Dearer ones than these are known to fit, and cheaper ones not to.
+typedef struct Costs {
+    double least, most;
+} Costs;
+
+// climb.c
+void sum_harm(Search *search);
+double search_cost(const Search *search); // of the climbers' rungs
+// Sets the rungs to the cheapest that are predicted to fit `limit`, as far as those are within `costs`.
+void plan_rungs(Search *search, double limit, Costs costs);

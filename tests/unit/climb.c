@@ -1,0 +1,44 @@
+// Checks the choice of layers to raise, on harms whose cheapest answer is known.
+#include "quant/budget/search.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { LAYERS = 4, PIECES = 2 };
+
+typedef struct Case {
+    const char *name;
+    double harms[LAYERS][PIECES], costs[LAYERS], limit;
+    Costs allowed;
+    const char *raised; // an x for each
+} Case;
+
+static Case cases[] = {
+    {"one layer serves two outputs", {{4, 4}, {5, 0}, {0, 5}, {0, 0}}, {1, 1, 1, 1}, 5, {0, INFINITY}, "x..."},
+    {"a dear layer makes a cheap one needless", {{2}, {9}, {1}, {1}}, {1, 9, 9, 9}, 4, {0, INFINITY}, ".x.."},
+    {"one harm dwarfs the others", {{1e6}, {3e-12}, {1e-12}, {1e-12}}, {1, 1, 1, 1}, 2.5e-12, {0, INFINITY}, "xx.."},
+    {"a cost that failed is passed", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 9, {3, INFINITY}, "xxx."},
+    {"a cost that fits is not reached", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 0, {0, 2}, "xx.."},
+};
+
+static bool holds(Case *given) {
+    double none[PIECES] = {0}, harm[PIECES], correction[PIECES] = {1, 1};
+    Climber climbers[LAYERS];
+    for (int i = 0; i < LAYERS; i++)
+        climbers[i] = (Climber){.harm = {given->harms[i], NULL, none}, .cost = {0, 0, given->costs[i]}};
+    Search search = {
+        .pieces = PIECES, .climbers = {.items = climbers, .count = LAYERS}, .correction = correction, .harm = harm};
+    plan_rungs(&search, given->limit, given->allowed);
+    char raised[LAYERS + 1] = "";
+    for (int i = 0; i < LAYERS; i++) raised[i] = climbers[i].rung == RUNG_FLOAT ? 'x' : '.';
+    if (!strcmp(raised, given->raised)) return true;
+    fprintf(stderr, "%s: raised %s, and not %s\n", given->name, raised, given->raised);
+    return false;
+}
+
+int main(void) {
+    bool ok = true;
+    for (int i = 0; i < COUNT_OF(cases); i++) ok &= holds(&cases[i]);
+    return !ok;
+}
