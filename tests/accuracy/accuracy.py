@@ -17,10 +17,10 @@ import onnx
 import peer
 import subjects
 from scipy.stats import gmean
-from subjects import PLAIN_INT4, SUBJECTS
+from subjects import ALL_INT8, PLAIN_INT4, SUBJECTS
 
 MOST_CALIBRATED, TEXT_BATCH, MOST_LONG = 256, 16, 16
-MOST_LOGIT_ERROR, MOST_MEAN_RATIO, MOST_SHARE_BEHIND = 0.1, 0.4, 0.05
+MOST_LOGIT_ERROR, MOST_MEAN_RATIO, MOST_SHARE_BEHIND, LEAST_MEAN_SHARE = 0.1, 0.25, 0.05, 0.75
 
 
 def say(*words):
@@ -142,6 +142,8 @@ def misses(subject, variant, results, theirs):
         yield f"the share is under {subject.variants[variant]:.0%}"
     if subject.unit == "top-1 lost" and result["error"] > MOST_LOGIT_ERROR:
         yield f"the logits' error is over {MOST_LOGIT_ERROR}"
+    if variant == "--int8" and result["error"] > subject.most_error:
+        yield f"the error is over {subject.most_error}"
     if variant == "--int4" and result["score"] >= results[PLAIN_INT4]["score"]:
         yield "no better than plain rounding"
     if theirs and not subject.hub_class and result["score"] > theirs["score"]:
@@ -170,8 +172,20 @@ def score_subject(subject, folder, with_peer, shares):
     shares[subject.name] = results.get("--int8", {}).get("share")
     if subject.keeps_up_with in shares and shares[subject.name] < shares[subject.keeps_up_with] - MOST_SHARE_BEHIND:
         missed.append(f"{subject.name}: the share is over {MOST_SHARE_BEHIND:.0%} behind {subject.keeps_up_with}'s")
-    is_compared = theirs and not subject.hub_class
-    return missed, [result["score"] / theirs["score"] for result in results.values() if is_compared]
+    return missed, [results[ALL_INT8]["score"] / theirs["score"]] if theirs and ALL_INT8 in results else []
+
+
+def judge_means(ratios, shares):
+    """Prints the means over the small networks. Yields those that miss, if all of their networks were run."""
+    if ratios:
+        print(f"\nOutput error over ONNX Runtime's best, geometric mean of {len(ratios)}: {gmean(ratios):.3f}")
+        if len(ratios) == sum(ALL_INT8 in subject.variants for subject in SUBJECTS) and gmean(ratios) > MOST_MEAN_RATIO:
+            yield f"the mean error over ONNX Runtime's is over {MOST_MEAN_RATIO}"
+    small = [shares.get(subject.name) for subject in SUBJECTS if subject.is_small]
+    if None not in small:
+        print(f"Default share, mean of {len(small)} small networks: {np.mean(small):.1%}")
+        if np.mean(small) < LEAST_MEAN_SHARE:
+            yield f"the mean share is under {LEAST_MEAN_SHARE:.0%}"
 
 
 def main():
@@ -189,9 +203,7 @@ def main():
         more_missed, more_ratios = score_subject(named[name], options.work / name, not options.no_peer, shares)
         missed += more_missed
         ratios += more_ratios
-    if ratios:
-        print(f"\nOutput error over ONNX Runtime's best, geometric mean of {len(ratios)}: {gmean(ratios):.3f}")
-        missed += [f"that mean is over {MOST_MEAN_RATIO}"] * int(gmean(ratios) > MOST_MEAN_RATIO)
+    missed += judge_means(ratios, shares)
     for miss in missed:
         say("missed:", miss)
     return bool(missed)

@@ -21,6 +21,7 @@ def run(model, folder):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its 8-bit sums saturate without VNNI
     session = onnxruntime.InferenceSession(str(model), options)
     return [np.concatenate(parts) for parts in zip(*(session.run(None, b) for b in batches(folder)), strict=True)]
 

@@ -16,6 +16,8 @@ SHARED = Path(os.environ.get("SHARED", Path(__file__).parents[3] / "shared"))
 DATA = SHARED / "data"
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 SMALL_SAMPLES = 160
+DEFAULT_BUDGET = 0.08
+ALL_INT8 = "--int8 --max-error inf --include .*"
 
 # Nodes that are put after a model's first output, `y`, so that each sample gives one short row.
 MEAN_OF_TOKENS = """head (float[] y, int64[] attention_mask) => (float[rows, width] score) {
@@ -66,6 +68,8 @@ class Subject:
     edit: Callable = lambda model: model  # of one of the shared models
     has_lists: bool = False  # whose rows may come in any order, so that they have no plain error
     keeps_up_with: str = ""  # another subject, whose default share its own has to be near
+    most_error: float = np.inf  # of its outputs, under default settings
+    is_small: bool = False  # its default share counts in the mean of the small networks'
 
 
 def output_error(expected, got, _labels=None):
@@ -163,9 +167,18 @@ def classifier(name, source, hub_class, normal=IMAGENET, variants=CONVOLUTIONAL)
     return Subject(name, source, lambda: imagenet(*normal), accuracy_lost, "top-1 lost", 1.0, variants, hub_class)
 
 
+def by_error(name, source, load, variants, **more):
+    return Subject(
+        name, source, load, output_error, "output error", np.inf, variants, most_error=DEFAULT_BUDGET, **more
+    )
+
+
 def small(name, load):
-    variants = {"--int8 --max-error inf --include .*": 0.0}
-    return Subject(name, f"{name}.onnx", load, output_error, "output error", np.inf, variants)
+    return by_error(name, f"{name}.onnx", load, {ALL_INT8: 0.0, "--int8": 0.0}, is_small=True)
+
+
+def small_classifier(name, source):
+    return by_error(name, source, lambda: imagenet(*IMAGENET), {"--int8": 0.0}, hub_class="timm", is_small=True)
 
 
 def detector(name, source, prepare, read, variants, **more):
@@ -176,11 +189,16 @@ def detector(name, source, prepare, read, variants, **more):
 
 SUBJECTS = [
     small("espcn-x3", lambda: photos(luminance)),
-    small("yolox-nano", lambda: photos(letterboxed)),
+    by_error("yolox-nano", "yolox-nano.onnx", lambda: photos(letterboxed), {ALL_INT8: 0.0}),
     small("ultraface-rfb-320", lambda: photos(lambda image: planes(image.resize((320, 240)), 127, 128, 1))),
     small("ppocr-det", lambda: text_crops(320, 192, *IMAGENET)),
     small("ppocr-rec-en", lambda: text_crops(320, 32, 0.5, 0.5)),
-    detector("yolox", "yolox-nano.onnx", letterboxed, detectors.read_yolox, {"--int8": 0.0, "--metric boxes": 0.9}),
+    small_classifier("mobilenetv2", "timm/mobilenetv2_100.ra_in1k"),
+    small_classifier("mobilenetv3", "timm/mobilenetv3_small_100.lamb_in1k"),
+    detector(
+        "yolox", "yolox-nano.onnx", letterboxed, detectors.read_yolox, {"--int8": 0.65, "--metric boxes": 0.9},
+        most_error=DEFAULT_BUDGET,
+    ),
     detector(
         "yolox-nms", "yolox-nano.onnx", letterboxed, detectors.read_lists, {"--int8": 0.0},
         head=detectors.WITH_COUNT, edit=detectors.with_nms, has_lists=True, keeps_up_with="yolox",
@@ -191,7 +209,12 @@ SUBJECTS = [
     ),
     detector(
         "detr", "facebook/detr-resnet-50", lambda image: planes(image.resize((320, 320)), *IMAGENET),
-        detectors.read_detr, {"--metric boxes": 0.9}, hub_class="AutoModelForObjectDetection", outputs=("y", "boxes"),
+        detectors.read_detr, {"--int8": 0.55, "--metric boxes": 0.9}, hub_class="AutoModelForObjectDetection",
+        outputs=("y", "boxes"), most_error=DEFAULT_BUDGET,
+    ),
+    by_error(
+        "dinov2", "facebook/dinov2-small", lambda: photos(lambda image: planes(image.resize((224, 224)), *IMAGENET)),
+        {"--int8": 0.85}, hub_class="AutoModel",
     ),
     classifier("resnet18", "timm/resnet18.a1_in1k", "timm"),
     classifier("resnet50", "microsoft/resnet-50", "AutoModelForImageClassification"),
@@ -262,6 +285,6 @@ def export(subject, example, path):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             Wrapper(model).eval(), tuple(map(torch.from_numpy, example.values())), str(path),
-            input_names=list(example), output_names=subject.outputs, dynamic_axes=axes, opset_version=17,
+            input_names=list(example), output_names=list(subject.outputs), dynamic_axes=axes, opset_version=17,
             dynamo=False,
         )  # fmt: skip
