@@ -117,6 +117,17 @@ typedef struct Softmax {
     float scale, fill, cap;
 } Softmax;
 
+// Attention's keys or values as they lie, in F32 or F16, and a few rows of floats to multiply them by.
+typedef struct KeyScan {
+    const char *const *rows;
+    int row_count, width; // of a key: a multiple of LANES
+    const char *keys;
+    bool are_halves;
+    int64_t key_count;
+    char *sums;
+    ptrdiff_t key_step, sums_step; // bytes
+} KeyScan;
+
 // How a product multiplies: in a class; in F32, with panels that are of a narrower type or are the rows of a plain
 // matrix; or in 8 bits with signed or unsigned panels (rows, for a depthwise one).
 typedef enum Arithmetic {
@@ -146,6 +157,8 @@ typedef struct Simd {
     void (*depthwise[ARITHMETIC_COUNT])(const Depthwise *depthwise);
     // Leaves exp(score - the largest), and returns their sum: 0 when every score is -inf.
     float (*softmax)(const Softmax *row);
+    void (*score_keys)(const KeyScan *scan); // sums[r][key] = rows[r] . keys[key], written in whole blocks
+    void (*weigh_keys)(const KeyScan *scan); // sums[r] = the sum of rows[r][key] * keys[key]
 } Simd;
 
 extern const Simd simd_avx512, simd_avx2, simd_portable;

@@ -6,6 +6,7 @@
 #include "runtime/cpu/simd/pool.h"
 #include "runtime/cpu/simd/products.h"
 #include "runtime/cpu/simd/rows.h"
+#include "runtime/cpu/simd/scan_keys.h"
 
 // clang-format off
 #define SCALAR_ENTRY(CLASS, Type, Unsigned, NAME) [SCALAR_##NAME][CLASS_##CLASS] = scalar_##NAME##_##CLASS,
@@ -41,6 +42,8 @@
                  multiply_e4m3, multiply_plain, multiply_signed, multiply_unsigned},                                   \
     .depthwise = {[CLASS_F32] = depthwise_F32, [SIGNED_BYTES] = depthwise_signed,                                      \
                   [UNSIGNED_BYTES] = depthwise_unsigned},                                                              \
+    .score_keys = score_keys,                                                                                          \
+    .weigh_keys = weigh_keys,                                                                                          \
     .softmax = softmax_row,                                                                                            \
 }
 // clang-format on
