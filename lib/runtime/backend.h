@@ -3,10 +3,11 @@
 #include "program/program.h"
 
 // A run of kernels at known sizes. Scratch buffers with disjoint lifetimes may overlap in memory, so a back end that
-// reorders kernels takes their dependencies from addresses: buffer b spans values[buffers[b].bytes->id] bytes.
+// reorders kernels takes their dependencies from addresses: buffer b spans extents[buffers[b].bytes->id] bytes.
 typedef struct Segment {
-    int first, count;      // of the program's kernels
-    const int64_t *values; // from dim_evaluate_all; lives as long as the binding
+    int first, count;       // of the program's kernels
+    const int64_t *values;  // from dim_evaluate_all; lives as long as the binding
+    const int64_t *extents; // the same at the largest sizes that it may slide to, which its buffers are spaced for
 } Segment;
 
 typedef struct SegmentRun {
@@ -58,6 +59,9 @@ typedef struct Backend {
     // change the program or its DimPool.
     void *(*bind)(void *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err);
     bool (*run)(void *queue, void *binding, const SegmentRun *run, Error *err); // allocates nothing unless `moved`
+    // May be NULL. Makes a binding follow new Segment.values, and ready for the `next` run if that is not NULL. When it
+    // cannot, it gives false, and the binding is spoilt.
+    bool (*slide)(void *queue, void *binding, const SegmentRun *next);
 } Backend;
 
 extern const Backend cpu_backend, cuda_backend;

@@ -45,6 +45,25 @@ static void binding_free(Binding *binding) {
     arena_free(&arena);
 }
 
+static bool grows(const Context *context, int symbol) {
+    return context->cache.trends && context->cache.trends[symbol].grows;
+}
+
+// The sizes when each growing symbol is half as large again, and then some.
+static int64_t *extents_of(const Context *context, Binding *binding, const StepUses *uses) {
+    enum { LEAST_ROOM = 512 };
+    if (!context->cache.trends) return binding->values;
+    int64_t *symbols = arena_copy(&binding->arena, context->symbols, context->engine->symbol_count * sizeof *symbols);
+    LIST_EACH (symbol, uses->needs.symbols)
+        if (grows(context, *symbol))
+            symbols[*symbol] =
+                MIN(symbols[*symbol] / 2 * 3 + LEAST_ROOM, context->program->dims->symbols.items[*symbol].high);
+    int64_t *extents = NEW_ARRAY(&binding->arena, int64_t, uses->needs.end);
+    needs_evaluate(&uses->needs, symbols, extents);
+    LIST_EACH (size, uses->needs.nodes) extents[(*size)->id] = MAX(extents[(*size)->id], binding->values[(*size)->id]);
+    return extents;
+}
+
 typedef struct BindingJob {
     Context *context;
     Binding *binding;
@@ -62,13 +81,15 @@ static bool bind(void *binder, Error *err) {
     needs_evaluate(&uses->needs, context->symbols, binding->values);
     if (!check_sizes(context->program, step, &uses->lifetimes, binding->values, err)) return false;
 
+    binding->extents = extents_of(context, binding, uses);
     binding->offsets = NEW_ARRAY(arena, size_t, uses->lifetimes.count);
     binding->addresses = NEW_ARRAY(arena, void *, uses->lifetimes.count + 1);
     binding->workspace_offset =
-        plan_scratch(arena, context->program, &uses->lifetimes, binding->values, binding->offsets);
+        plan_scratch(arena, context->program, &uses->lifetimes, binding->extents, binding->offsets);
     size_t workspace_bytes = 0;
-    binding->bound = context->backend->bind(
-        context->queue, arena, &(Segment){step->first, step->count, binding->values}, &workspace_bytes, err);
+    binding->bound = context->backend->bind(context->queue, arena,
+                                            &(Segment){step->first, step->count, binding->values, binding->extents},
+                                            &workspace_bytes, err);
     binding->bytes = binding->workspace_offset + workspace_bytes;
     return binding->bound != NULL;
 }
@@ -95,8 +116,34 @@ static void make_room(Context *context, int kernels) {
 
 static bool matches(const Context *context, const Binding *binding, const StepUses *uses) {
     for (int i = 0; i < uses->fixed_symbols; i++)
-        if (binding->symbols[i] != context->symbols[uses->needs.symbols.items[i]]) return false;
+        if (binding->symbols[i] != context->symbols[uses->needs.symbols.items[i]] &&
+            !grows(context, uses->needs.symbols.items[i]))
+            return false;
     return true;
+}
+
+// Takes a binding to other values of the growing symbols, or drops it and gives false.
+static bool slide(Context *context, Binding *binding, const int64_t *symbols, const SegmentRun *next) {
+    const Program *program = context->program;
+    const StepUses *uses = &context->engine->steps[binding->step];
+    bool is_there = true;
+    for (int i = 0; i < uses->fixed_symbols; i++) {
+        is_there &= binding->symbols[i] == symbols[uses->needs.symbols.items[i]];
+        binding->symbols[i] = symbols[uses->needs.symbols.items[i]];
+    }
+    if (is_there) return true;
+    needs_evaluate(&uses->needs, symbols, binding->values);
+    Error ignored;
+    bool fits = check_sizes(program, &program->steps.items[binding->step], &uses->lifetimes, binding->values, &ignored);
+    LIST_EACH (lifetime, uses->lifetimes) {
+        int bytes = program->buffers.items[lifetime->buffer].bytes->id;
+        fits &= binding->values[bytes] <= binding->extents[bytes];
+    }
+    if (fits && context->backend->slide(context->queue, binding->bound, next)) return true;
+    int place = 0;
+    while (context->cache.all[place] != binding) place++;
+    evict(context, place);
+    return false;
 }
 
 static Binding *refresh(const Context *context, Binding *binding, const StepUses *uses) {
@@ -112,10 +159,13 @@ Binding *binding_find(Context *context, int step, Error *err) {
     const StepUses *uses = &context->engine->steps[step];
     uint64_t hash = step;
     for (int i = 0; i < uses->fixed_symbols; i++)
-        hash = XXH3_64bits_withSeed(&context->symbols[uses->needs.symbols.items[i]], sizeof(int64_t), hash);
+        if (!grows(context, uses->needs.symbols.items[i]))
+            hash = XXH3_64bits_withSeed(&context->symbols[uses->needs.symbols.items[i]], sizeof(int64_t), hash);
     Binding **bucket = &cache->buckets[hash % MAX_BINDINGS];
-    for (Binding *binding = *bucket; binding; binding = binding->next)
-        if (binding->step == step && matches(context, binding, uses)) return refresh(context, binding, uses);
+    Binding *found = *bucket;
+    while (found && (found->step != step || !matches(context, found, uses))) found = found->next;
+    if (found && (!cache->trends || slide(context, found, context->symbols, NULL)))
+        return refresh(context, found, uses);
 
     int kernels = context->program->steps.items[step].count;
     make_room(context, kernels);
@@ -133,4 +183,34 @@ Binding *binding_find(Context *context, int step, Error *err) {
 
 void bindings_clear(Context *context) {
     while (context->cache.count) evict(context, 0);
+}
+
+// Sets the symbols' likely next values. Gives whether any symbol is newly seen to grow.
+static bool follow_trends(Context *context, int64_t *next) {
+    bool is_news = false;
+    for (int i = 0; i < context->engine->symbol_count; i++) {
+        Trend *trend = &context->cache.trends[i];
+        int64_t now = context->symbols[i], rise = context->cache.runs && now > trend->last ? now - trend->last : 0;
+        bool has_grown = trend->grows || (rise && trend->rise);
+        is_news |= has_grown != trend->grows;
+        next[i] = has_grown && rise == trend->rise && now <= context->program->dims->symbols.items[i].high - rise
+                      ? now + rise
+                      : now;
+        *trend = (Trend){now, rise, has_grown};
+    }
+    return is_news;
+}
+
+void bindings_look_ahead(Context *context) {
+    BindingCache *cache = &context->cache;
+    if (!cache->trends) return;
+    if (follow_trends(context, cache->next_symbols)) bindings_clear(context);
+    for (int place = cache->count - 1; place >= 0; place--) {
+        Binding *binding = cache->all[place];
+        const StepUses *uses = &context->engine->steps[binding->step];
+        SegmentRun next = {.buffers = context->buffers, .workspace = binding->addresses[uses->lifetimes.count]};
+        if (binding->last_run == cache->runs && matches(context, binding, uses))
+            slide(context, binding, cache->next_symbols, &next);
+    }
+    cache->runs++;
 }

@@ -27,6 +27,9 @@ static bool context_fill(void *opened, Error *err) {
     context->states.items = NEW_ARRAY(arena, HeldState, program->states.count);
     for (int i = 0; i < program->inputs.count; i++)
         if (program->inputs.items[i].fallback && !context_set_input(context, i, NULL, ON_HOST, err)) return false;
+    if (program->states.count && engine->backend->slide)
+        context->cache.trends = NEW_ARRAY(arena, Trend, engine->symbol_count);
+    context->cache.next_symbols = NEW_ARRAY(arena, int64_t, engine->symbol_count);
     context->queue = engine->backend->queue_open(engine->device, err);
     return context->queue != NULL;
 }
@@ -178,9 +181,11 @@ static bool begin(Context *context, void *stream, Error *err) {
 }
 
 bool context_enqueue(Context *context, void *stream, Error *err) {
-    return begin(context, stream, err) && copy_inputs(context, false, err) &&
-           context_execute(context, &(Timing){0}, err) && copy_outputs(context, false, err) &&
-           states_advance(context, err);
+    if (!begin(context, stream, err) || !copy_inputs(context, false, err) ||
+        !context_execute(context, &(Timing){0}, err))
+        return false;
+    bindings_look_ahead(context); // before a copy to the host waits for the run
+    return copy_outputs(context, false, err) && states_advance(context, err);
 }
 
 bool context_wait(Context *context, Error *err) {

@@ -61,6 +61,7 @@ static bool run_segment(Context *context, int step, const Timing *timing, Error 
     const Lifetimes *lifetimes = &context->engine->steps[step].lifetimes;
     Binding *binding = binding_find(context, step, err);
     if (!binding || !grow(context, &context->scratch, binding->bytes, false, err)) return false;
+    binding->last_run = context->cache.runs;
     SegmentRun run = {context->buffers, context->scratch.address + binding->workspace_offset, false, timing->no_graph,
                       timing->kernel_seconds};
     for (int i = 0; i < lifetimes->count; i++) {

@@ -55,7 +55,8 @@ typedef struct Binding {
     struct Binding *next; // in its bucket
     uint64_t hash;
     int step;
-    int64_t *symbols, *values;
+    int64_t *symbols, *values, *extents;
+    uint64_t last_run;
     size_t *offsets;  // by lifetime
     void **addresses; // of its last run: by lifetime, then the workspace
     size_t workspace_offset, bytes;
@@ -64,10 +65,18 @@ typedef struct Binding {
 
 enum { MAX_BINDINGS = 2048, MAX_BOUND_KERNELS = 16384 };
 
+// How a symbol has changed from run to run.
+typedef struct Trend {
+    int64_t last, rise;
+    bool grows; // it has risen twice in a row, as a cache's length does. One binding then slides along it.
+} Trend;
+
 typedef struct BindingCache {
     Binding *buckets[MAX_BINDINGS], *all[MAX_BINDINGS];
     int count, kernel_count;
-    uint64_t evictions;
+    uint64_t evictions, runs;
+    Trend *trends; // by symbol, where bindings may slide; else NULL
+    int64_t *next_symbols;
 } BindingCache;
 
 struct Context {
@@ -95,6 +104,8 @@ bool engine_load_weights(Engine *engine, const WeightSource *source, Error *err)
 // The step's binding for the context's symbols, made if need be.
 Binding *binding_find(Context *context, int step, Error *err);
 void bindings_clear(Context *context);
+// After a run has started: readies the bindings that it used for a next one that goes on in the same way.
+void bindings_look_ahead(Context *context);
 
 // Makes buffers[buffer] hold at least `bytes`. A kept buffer keeps its contents.
 bool context_reserve(Context *context, int buffer, int64_t bytes, Error *err);

@@ -258,6 +258,11 @@ static bool queue_run(void *opened, void *binding, const SegmentRun *run, Error 
     return ON_GPU(queue->gpu, segment_run(queue, binding, run, err));
 }
 
+static bool queue_slide(void *opened, void *binding, const SegmentRun *next) {
+    GpuQueue *queue = opened;
+    return ON_GPU(queue->gpu, segment_slide(queue, binding, next));
+}
+
 const Backend cuda_backend = {
     .open = device_open,
     .close = device_close,
@@ -274,4 +279,5 @@ const Backend cuda_backend = {
     .between = queue_between,
     .bind = queue_bind,
     .run = queue_run,
+    .slide = queue_slide,
 };

@@ -3,6 +3,7 @@
 #include "program/parameters.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 static bool load_image(const Gpu *gpu, const Module *module, Loaded *loaded, Error *err) {
     int static_bytes = 0;
@@ -65,17 +66,23 @@ static void fit_groups(const Gpu *gpu, Call *call, const Loaded *module) {
     call->grid[0] = MIN(call->grid[0], (unsigned)(groups * group));
 }
 
+bool call_size(const Gpu *gpu, Call *call, const Loaded *modules, Error *err) {
+    const Launch *launch = call->launch;
+    if (!evaluate_extents(launch->grid, call->values, call->grid, err) ||
+        !evaluate_extents(launch->block, call->values, call->block, err) ||
+        !evaluate_extents(launch->cluster, call->values, call->cluster, err))
+        return false;
+    if (launch->resident_blocks) fit_groups(gpu, call, &modules[launch->module]);
+    call->shared_bytes = (unsigned)call->values[launch->shared_bytes->id];
+    return true;
+}
+
 bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *variant, const Loaded *modules,
                const int64_t *values, Error *err) {
     LIST_EACH (launch, variant->launches) {
         Call call = {.launch = launch, .values = values, .function = modules[launch->module].function};
-        if (!evaluate_extents(launch->grid, values, call.grid, err) ||
-            !evaluate_extents(launch->block, values, call.block, err) ||
-            !evaluate_extents(launch->cluster, values, call.cluster, err))
-            return false;
-        if (!call.grid[0] || !call.grid[1] || !call.grid[2]) continue;
-        if (launch->resident_blocks) fit_groups(gpu, &call, &modules[launch->module]);
-        call.shared_bytes = (unsigned)values[launch->shared_bytes->id];
+        if (!call_size(gpu, &call, modules, err)) return false;
+        if (call_is_empty(&call)) continue;
         call.dependent = gpu->sm >= 90 && !launch->starts_late;
         call.forgoes_cache = gpu->sm >= 90 && gpu->driver_version >= 12050 && is_one_wave(gpu, &call);
         call.parameter_bytes = launch_parameter_bytes(launch);
@@ -135,15 +142,38 @@ static void mend_small_map(const Gpu *gpu, uint64_t *encoded, const TensorMap *m
     if (gpu->driver_version <= 13010 && bytes < 128 << 10) encoded[1] &= ~(UINT64_C(1) << 21);
 }
 
+// A hash of all that a call's tensor maps are made from.
+static uint64_t maps_key(const Call *call, const Addresses *addresses) {
+    uint64_t key = 0;
+    LIST_EACH (argument, call->launch->arguments) {
+        if (argument->kind != ARGUMENT_TENSOR_MAP) continue;
+        const TensorMap *map = argument->map;
+        int64_t words[1 + 4 * MAX_MAP_RANK], *end = words;
+        *end++ = (int64_t)argument_address(argument, call->values, addresses);
+        for (int k = 0; k < map->rank; k++) {
+            *end++ = call->values[map->sizes[k]->id];
+            if (k) *end++ = call->values[map->strides[k]->id];
+            if (!map->im2col || k >= map->rank - 2) continue;
+            *end++ = call->values[map->lower[k]->id];
+            *end++ = call->values[map->upper[k]->id];
+        }
+        key = XXH3_64bits_withSeed(words, (end - words) * sizeof *words, key);
+    }
+    return key;
+}
+
 bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *err) {
     size_t at = 0;
+    uint64_t maps = maps_key(call, addresses);
+    bool has_maps = maps == call->maps;
+    call->maps = 0;
     LIST_EACH (argument, call->launch->arguments) {
         void *field = call->parameters + parameter_place(argument->kind, &at);
         int64_t value = call->values[argument->value->id];
         if (argument->kind == ARGUMENT_I32 || argument->kind == ARGUMENT_F32) *(int32_t *)field = (int32_t)value;
         if (argument->kind == ARGUMENT_I64) *(int64_t *)field = value;
         if (argument->kind == ARGUMENT_DIVISOR) *(Divisor *)field = divisor_of(value);
-        if (!argument_is_memory(argument)) continue;
+        if (!argument_is_memory(argument) || (argument->kind == ARGUMENT_TENSOR_MAP && has_maps)) continue;
         CuAddress address = argument_address(argument, call->values, addresses);
         if (argument->kind == ARGUMENT_ADDRESS)
             *(CuAddress *)field = address;
@@ -153,6 +183,7 @@ bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *e
         else
             mend_small_map(gpu, field, argument->map, call->values);
     }
+    call->maps = maps;
     return true;
 }
 

@@ -21,6 +21,7 @@ typedef struct Call {
     bool dependent, forgoes_cache;
     char *parameters;
     size_t parameter_bytes;
+    uint64_t maps;                      // a hash of what the tensor maps among them were made from
     int after[LANE_COUNT], after_count; // in a graph: the earlier calls that it waits for
 } Call;
 
@@ -46,6 +47,8 @@ static inline int module_room(const Gpu *gpu, const Loaded *module) {
 // Adds the variant's launches, but for those with an empty grid. `values` must outlive the calls.
 bool calls_add(Calls *calls, Arena *arena, const Gpu *gpu, const Variant *variant, const Loaded *modules,
                const int64_t *values, Error *err);
+bool call_size(const Gpu *gpu, Call *call, const Loaded *modules, Error *err); // evaluates its launch's sizes
+static inline bool call_is_empty(const Call *call) { return !call->grid[0] || !call->grid[1] || !call->grid[2]; }
 bool call_place(const Gpu *gpu, Call *call, const Addresses *addresses, Error *err); // fills in its parameters
 // Those that hold both for a launch and for a graph's node. Returns their number.
 int call_attributes(const Call *call, CuLaunchAttribute *attributes);

@@ -24,7 +24,8 @@ typedef struct GpuQueue {
     volatile uint32_t *faults; // in the host's memory: one for each kernel
 } GpuQueue;
 
-// The Backend's bind and run, for callers that have entered the GPU.
+// The Backend's bind, run and slide, for callers that have entered the GPU.
 typedef struct GpuBinding GpuBinding;
 GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, size_t *workspace_bytes, Error *err);
 bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err);
+bool segment_slide(GpuQueue *queue, GpuBinding *binding, const SegmentRun *next);

@@ -4,6 +4,7 @@
 #include "runtime/cuda/lanes.h"
 #include "runtime/cuda/sweep.h"
 
+#include <string.h>
 #include <xxhash.h>
 
 enum { FEW_CALLS = 3 };    // these start sooner one by one, as they then overlap the run before
@@ -14,11 +15,12 @@ typedef struct Replay {
     GraphKey key;
     uint64_t last_use; // in the queue's count of runs; 0 before its first
     KeptGraph *kept;   // its graph, unless that has since been taken for another key
+    bool is_behind;    // the binding has slid since that graph was last updated
 } Replay;
 
 struct GpuBinding {
     uint64_t number, last_use;
-    const int64_t *values;
+    Segment segment;
     Sweep sweep;
     LIST(Task) tasks;
     Calls calls;
@@ -38,7 +40,8 @@ static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, T
     task.call_count = binding->calls.count - task.first_call;
     if (task.call_count == 0) return true;
     LIST_PUSH(arena, binding->tasks, task);
-    size_t workspace = (size_t)values[variant->workspace_bytes->id];
+    size_t workspace =
+        (size_t)MAX(values[variant->workspace_bytes->id], binding->segment.extents[variant->workspace_bytes->id]);
     binding->lane_bytes = MAX(binding->lane_bytes, ROUND_UP(workspace, BUFFER_ALIGNMENT));
     LIST_EACH (launch, variant->launches) {
         LIST_EACH (argument, launch->arguments)
@@ -67,7 +70,7 @@ GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, 
     const size_t shared_workspace_limit = 32 << 20; // a kernel that needs more fills the GPU by itself
     GpuBinding *binding = NEW(arena, GpuBinding);
     binding->number = ++queue->bindings;
-    binding->values = segment->values;
+    binding->segment = *segment;
     binding->sweep = sweep_new(arena, queue->device->program, segment);
     for (int pass = 0; pass < binding->sweep.passes; pass++)
         if (!add_pass(queue, arena, binding, segment, pass, err)) return NULL;
@@ -155,7 +158,7 @@ static bool order_calls(void *context, Error *err) {
     binding->placed = 0;
     sweep_place(&binding->sweep, program, runner->run->buffers);
     lanes_assign(&runner->scratch, binding->tasks.items, binding->tasks.count, binding->lane_limit, program,
-                 binding->values, binding->sweep.buffers);
+                 binding->segment.extents, binding->sweep.buffers);
     binding->placed = placed;
     LIST_EACH (task, binding->tasks) {
         if (task->lane != before[task - binding->tasks.items].lane) binding->placed = 0;
@@ -175,6 +178,17 @@ static bool take_graph(BoundRun *runner, uint64_t since, Error *err) {
     if (!ordered || !graphs_take(&queue->graphs, queue->gpu, &binding->calls, replay->key, since, &replay->kept, err))
         return false;
     if (replay->kept) replay->kept->last_use = replay->last_use;
+    replay->is_behind = false;
+    return true;
+}
+
+// Rewrites the nodes of the current replay's graph whose sizes have changed. Runs that have started are not affected.
+static bool catch_up(const BoundRun *runner, Error *err) {
+    Replay *replay = runner->binding->current;
+    if (!replay->is_behind || !graph_runs(replay->kept, replay->key)) return true;
+    if (!place_calls(runner, false, err)) return false;
+    replay->is_behind = !call_graph_update(&replay->kept->graph, runner->queue->gpu, &runner->binding->calls);
+    if (replay->is_behind) replay->kept = NULL;
     return true;
 }
 
@@ -213,8 +227,44 @@ bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Er
     if (!since || !may_use_graph(&runner)) return place_calls(&runner, true, err);
     if (has_new_addresses && graphs_serve_binding(&queue->graphs, binding->number) && !take_graph(&runner, since, err))
         return false;
+    if (!catch_up(&runner, err)) return false;
     if (!graph_runs(replay->kept, replay->key))
         return place_calls(&runner, true, err) && take_graph(&runner, since, err);
     replay->kept->last_use = replay->last_use;
     return call_graph_start(&replay->kept->graph, queue->gpu, queue->stream, err);
+}
+
+// Gives the calls their new sizes, if they are still the same launches, and have room.
+static bool resize_calls(const GpuQueue *queue, GpuBinding *binding, Error *err) {
+    const GpuDevice *device = queue->device;
+    const Segment *segment = &binding->segment;
+    int next = 0;
+    for (int kernel = segment->first; kernel < segment->first + segment->count;) {
+        const Variant *variant =
+            fit_variant(&queue->part, &device->program->kernels.items[kernel], device->modules, segment->values, err);
+        if (!variant) return false;
+        LIST_EACH (launch, variant->launches) {
+            Call *old = next < binding->calls.count ? &binding->calls.items[next] : NULL, call = old ? *old : (Call){0};
+            call.launch = launch;
+            call.values = segment->values;
+            if (!call_size(&queue->part, &call, device->modules, err)) return false;
+            if (call_is_empty(&call)) continue;
+            if (!old || old->launch != launch || memcmp(old->cluster, call.cluster, sizeof call.cluster) != 0 ||
+                (size_t)segment->values[variant->workspace_bytes->id] > binding->lane_bytes)
+                return false;
+            *old = call;
+            next++;
+        }
+        kernel += variant->span;
+    }
+    return next == binding->calls.count;
+}
+
+bool segment_slide(GpuQueue *queue, GpuBinding *binding, const SegmentRun *next) {
+    Error ignored; // a new binding meets it again, if it matters
+    if (binding->sweep.repeat || !resize_calls(queue, binding, &ignored)) return false;
+    binding->placed = 0;
+    for (int i = 0; i < REPLAY_COUNT; i++) binding->replays[i].is_behind = true;
+    if (!next || !binding->current || binding->current->key.addresses != addresses_key(binding, next)) return true;
+    return catch_up(&(BoundRun){queue, binding, .run = next}, &ignored);
 }
