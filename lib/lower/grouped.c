@@ -75,6 +75,7 @@ static Dim used_length(Graph *g, const Node *n, const Value *kept) {
 // Outside a state, the cache grows to the length used, and has zeros after each row's keys.
 static Value *written_cache(Graph *g, Value *past, Value *added, Value *starts, Value *places, Dim used) {
     Shape shape = added->shape;
+    if (past) require_same(g, last_size(past), last_size(added), "the sizes of the cache's heads and of the new ones");
     if (!past) {
         shape.dims[2] = dim_max(used, shape.dims[2]);
         past = filled(g, added->type, shape, 0);

@@ -33,7 +33,7 @@ static void lower_graph(Graph *g, void *context) {
     refuse_unsupported(g, w->model);
     const Wishes *wishes = &lowering->inputs->request->wishes;
     Items inputs = add_inputs(g, w->model, lowering->inputs);
-    name_states(g, &wishes->states);
+    if (!wishes->are_fed_back) name_states(g, &wishes->states);
     w->plugins = &wishes->plugins;
     Items results = run_frames(w, graph_frame(w, NULL, graph, inputs));
     g->origin = NULL;
@@ -58,11 +58,13 @@ static Graph *lower_once(const OnnxModel *model, InputChoices *inputs, Map *own,
 // they all are.
 static Graph *lower_tied(const OnnxModel *model, InputChoices untied, Map *own, const char **culprit, Error *err) {
     Arena arena = {0};
-    Map ties = {.arena = &arena};
+    Map ties = {.arena = &arena}, pins = {.arena = &arena};
     InputChoices inputs = untied;
     inputs.ties = &ties;
+    inputs.pins = &pins;
     Graph *g;
-    while ((g = lower_once(model, &inputs, own, culprit, err)) && inputs.names_repeat && find_ties(g, &ties))
+    while ((g = lower_once(model, &inputs, own, culprit, err)) &&
+           (pin_state_sizes(g, &inputs.request->wishes.states, &pins) || (inputs.names_repeat && find_ties(g, &ties))))
         graph_free(g);
     if (!g && inputs.names_repeat) g = lower_once(model, &untied, own, culprit, err);
     arena_free(&arena);

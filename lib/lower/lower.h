@@ -11,6 +11,7 @@ enum { LOWER_OLDEST_OPSET = 7, LOWER_NEWEST_OPSET = 29 };
 // What a plan is to have besides the model's own behaviour.
 typedef struct Wishes {
     StatePairs states;
+    bool are_fed_back;      // by the caller, so that the operators treat them as any input
     int64_t state_capacity; // 0 for the usual
     Plugins plugins;        // only for a graph that a GPU alone will run
 } Wishes;

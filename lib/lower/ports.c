@@ -146,6 +146,11 @@ Items add_inputs(Graph *g, const OnnxModel *model, InputChoices *choices) {
     add_defaults(g, model, choices->freezes, &specs);
     if (choices->ties) choices->names_repeat = rename_sizes(&g->arena, &specs, choices->ties);
     if (!shape_ranges_apply(ranges, &specs, g->err)) graph_raise(g);
+    LIST_EACH (spec, specs) {
+        const int64_t *pinned = choices->pins ? map_get(choices->pins, spec->name) : NULL;
+        for (int axis = 0; pinned && axis < spec->rank; axis++)
+            if (pinned[axis]) spec->axes[axis] = fixed_axis(pinned[axis]);
+    }
     Map symbols = {.arena = &g->arena};
     const InputAxis *rows = &choices->request->rows;
     if (rows->low != rows->high) dim_symbol(g->dims, rows->symbol, rows->low, rows->typical, rows->high);

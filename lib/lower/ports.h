@@ -8,6 +8,7 @@ typedef struct InputChoices {
     const Map *ties;   // see ties.h; with NULL, all sizes of one name are equal
     bool freezes;      // no input with a default stays an input
     bool names_repeat; // a result, given ties
+    const Map *pins;   // see states.h; may be NULL
 } InputChoices;
 
 // One for each input that must be given, and then one for each of the graph's `defaults`.

@@ -19,6 +19,37 @@ void name_states(Graph *g, const StatePairs *pairs) {
         LIST_PUSH(&g->arena, g->states, (GraphState){.input = place_of(g, &g->input_names, pair->input)});
 }
 
+// The constant that a condition holds a size to, if it is among the condition's parts; else 0.
+static int64_t pinned_to(Dim condition, Dim size, Dim part) {
+    for (int i = 0; i < 2 && part->count == 2; i++) {
+        Dim other = part->operands[!i];
+        if (part->operands[i] == size && dim_is_constant(other) && condition == dim_equal(size, other))
+            return other->value;
+    }
+    int64_t found = 0;
+    for (int i = 0; i < part->count && !found; i++) found = pinned_to(condition, size, part->operands[i]);
+    return found;
+}
+
+bool pin_state_sizes(Graph *g, const StatePairs *pairs, Map *pins) {
+    bool any = false;
+    LIST_EACH (pair, *pairs) {
+        const Shape *shape = &g->top->parameters.items[place_of(g, &g->input_names, pair->input)]->shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            LIST_EACH (step, g->top->steps) {
+                Dim size = shape->dims[axis], condition = (*step)->control->condition;
+                if ((*step)->op != OP_CHECK || dim_is_constant(size)) continue;
+                int64_t pinned = pinned_to(condition, size, condition);
+                if (!pinned) continue;
+                int64_t **sizes = (int64_t **)map_slot(pins, pair->input, strlen(pair->input));
+                if (!*sizes) *sizes = NEW_ARRAY(pins->arena, int64_t, MAX_RANK);
+                any |= !(*sizes)[axis];
+                (*sizes)[axis] = pinned;
+            }
+    }
+    return any;
+}
+
 // Leaves out conversions between floats, and views that keep every element in its place.
 static const Value *bare(Graph *g, const Value *x) {
     while (is_float_cast(x) || (x->op == OP_VIEW && view_keeps_order(g, x))) x = x->inputs[0];

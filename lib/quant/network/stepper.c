@@ -245,7 +245,7 @@ static void restart(SampleCompleter *completer) {
 }
 
 Stepper *stepper_open(const OnnxModel *model, const StatePairs *pairs, bool always_steps, int *device, Error *err) {
-    Graph *g = lower_model(model, NULL, err);
+    Graph *g = lower_with_inputs(model, &(InputRequest){.wishes = {*pairs, .are_fed_back = true}}, err);
     if (!g) return NULL;
     Stepper *s = NEW(&g->arena, Stepper);
     *s = (Stepper){{.restart = restart, .next = next}, g, pairs, .in_steps = always_steps, .device = device};
