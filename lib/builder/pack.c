@@ -1,27 +1,9 @@
 // Repacks weights with views, which are folded when the plan is written.
 #include "builder/pack.h"
 
-#include "graph/build.h"
+#include "compile/rewrites/panels.h"
 #include "runtime/cpu/anchors.h"
-#include "runtime/cpu/panels.h"
 #include "schedule/schedule.h"
-
-static Value *pad_to_multiple(Graph *g, Value *x, int axis, int multiple) {
-    int64_t size = x->shape.dims[axis]->value;
-    return size % multiple ? pad(g, x, axis, dim(g, 0), dim(g, ROUND_UP(size, multiple) - size), real(g, x->type, 0))
-                           : x;
-}
-
-// From [matrices, columns, taps, depth].
-static Value *panels_of(Graph *g, Value *x) {
-    int per_step = elements_per_step(x->type);
-    x = pad_to_multiple(g, pad_to_multiple(g, x, 1, LANES), 3, per_step);
-    const Dim *sizes = x->shape.dims;
-    x = reshape(g, x,
-                SHAPE(sizes[0], dim_divi(sizes[1], LANES), dim(g, LANES), sizes[2], dim_divi(sizes[3], per_step),
-                      dim(g, per_step)));
-    return permute(g, x, (int[]){0, 1, 3, 4, 2, 5});
-}
 
 static Dim count_between(Graph *g, const Shape *shape, int first, int end) {
     Dim count = dim(g, 1);
@@ -38,7 +20,9 @@ static void pack_product(Graph *g, Program *program, const Kernel *kernel, Acces
     int depth = last - conv_joins_taps(kernel);
     Shape grouped = SHAPE(dim_muli(count_between(g, shape, 0, columns), groups), dim_divi(shape->dims[columns], groups),
                           count_between(g, shape, columns + 1, depth), count_between(g, shape, depth, last + 1));
-    weights->buffer = program_weight(program, panels_of(g, reshape(g, weights->constant, grouped)));
+    Value *matrices = reshape(g, weights->constant, grouped), *shared = stored_panels(g, matrices);
+    bool is_shared = map_find(&program->weights, &shared->id, sizeof shared->id);
+    weights->buffer = program_weight(program, is_shared ? shared : panels_of(g, matrices));
     weights->packed = true;
 }
 

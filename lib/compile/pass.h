@@ -75,4 +75,5 @@ void merge_siblings(Compiler *compiler);
 void interleave_gates(Compiler *compiler);
 void keep_one_token(Compiler *compiler);
 void inline_masks(Compiler *compiler);
+void share_tables(Compiler *compiler);
 void skip_padding(Compiler *compiler); // last, as later rewrites would lose what it marks

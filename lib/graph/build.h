@@ -45,6 +45,7 @@ Value *where(Graph *g, Value *condition, Value *then, Value *otherwise);
 Value *cast(Graph *g, Value *x, DType type);
 Value *saturate(Graph *g, Value *x, DType type);
 Value *bitcast(Graph *g, Value *x, DType type);
+Value *own_copy(Graph *g, Value *x); // the same elements, stored in this order
 
 // Quantization has no primitive: the compiler finds 8-bit products in these two spellings.
 // `scale` is a float and `zero` has the quantized type or is NULL; both broadcast against x.

@@ -81,17 +81,21 @@ static int index_depth(const Dim *index, int count) {
     return depth;
 }
 
-// Shuffles that do not cancel nest ever deeper, until a copy costs less than their arithmetic.
-static Value *copy_if_deep(Graph *g, Value *x, const Dim *index) {
-    enum { DEEPEST = 5 };
-    if (x->op != OP_VIEW || !index_depth(index, x->shape.rank) || index_depth(x->index, value_index_count(x)) < DEEPEST)
-        return x;
+Value *own_copy(Graph *g, Value *x) {
     return graph_add(g, &(Value){.op = OP_POINTWISE,
                                  .type = x->type,
                                  .shape = x->shape,
                                  .input_count = 1,
                                  .inputs = &x,
                                  .attributes.scalar = SCALAR_BITCAST});
+}
+
+// Shuffles that do not cancel nest ever deeper, until a copy costs less than their arithmetic.
+static Value *copy_if_deep(Graph *g, Value *x, const Dim *index) {
+    enum { DEEPEST = 5 };
+    if (x->op != OP_VIEW || !index_depth(index, x->shape.rank) || index_depth(x->index, value_index_count(x)) < DEEPEST)
+        return x;
+    return own_copy(g, x);
 }
 
 static Value *add_view(Graph *g, Value *x, const Shape *shape, const Dim *given, const Dim *inverse) {

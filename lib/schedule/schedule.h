@@ -23,3 +23,5 @@ bool reduction_is_row_wise(const Shape *space, unsigned reduced);
 
 // The weight buffer that holds a constant value, dense; added if need be.
 int program_weight(Program *program, Value *constant);
+// The own_copy whose first elements x views in their order, or NULL. As weights, the two are one buffer.
+Value *copy_that_starts_with(DimPool *pool, Value *x);

@@ -5,7 +5,16 @@ enum { ROW_ALIGNMENT = 16, SMALL_WEIGHT = 1 << 16 };
 
 bool is_weight(const Scheduler *s, const Value *x) { return s->folding ? x->data && x->op != OP_VIEW : x->constant; }
 
+Value *copy_that_starts_with(DimPool *pool, Value *x) {
+    Value *base = value_base(x);
+    if (x == base || !value_is(base, SCALAR_BITCAST) || base->type != base->inputs[0]->type) return NULL;
+    Dim axes[MAX_RANK];
+    shape_axes(&x->shape, axes);
+    return shape_offset(pool, &base->shape, x->index) == shape_offset(pool, &x->shape, axes) ? base : NULL;
+}
+
 int program_weight(Program *program, Value *constant) {
+    constant = copy_that_starts_with(program->dims, constant) ?: constant;
     void **slot = map_slot(&program->weights, &constant->id, sizeof constant->id);
     if (!*slot) {
         Dim bytes = dim_muli(shape_count(program->dims, &constant->shape), dtype_bytes(constant->type));

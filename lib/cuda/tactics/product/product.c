@@ -232,7 +232,10 @@ Value *padded_to(Graph *g, Value *x, int axis, int64_t size) {
 
 Value *product_padded_weights(Site *site, const Product *product, int tap_bytes) {
     Value *w = padded_to(site->graph, product->weights, 2, tap_bytes / dtype_bytes(product->b.type));
-    return padded_to(site->graph, w, 0, ROUND_UP(product->columns->value, WEIGHT_ROW_BLOCK));
+    Value *padded = padded_to(site->graph, w, 0, ROUND_UP(product->columns->value, WEIGHT_ROW_BLOCK));
+    Value *shared = copy_that_starts_with(site->program->dims, w); // with a table, and so padded already
+    bool is_padded = shared && value_count(site->graph, shared) == value_count(site->graph, padded);
+    return is_padded ? reshape(site->graph, shared, padded->shape) : padded;
 }
 
 int product_load_bytes(const Product *product) {

@@ -1,0 +1,129 @@
+// Looks a table's rows up in a product's weights where the two are equal, so that tied embeddings are stored once.
+#include "compile/pass.h"
+#include "compile/rewrites/panels.h"
+#include "fold/fold.h"
+
+#include <string.h>
+
+enum { SMALLEST_SHARED = 1 << 14, COMPARED_AT_ONCE = 1 << 20 }; // elements
+
+// A table that is looked up along `axis`, and the matrix [rows, width] that it equals.
+typedef struct Tie {
+    const Value *table, *weights;
+    int axis;
+    Value *matrix;
+} Tie;
+
+typedef struct Tables {
+    Graph *g;
+    const CompileOptions *options;
+    Values lookups, weights;
+    LIST(Tie) ties;
+} Tables;
+
+static void collect(Value *x, void *context) {
+    Tables *tables = context;
+    if ((x->op != OP_GATHER && x->op != OP_MATMUL) || x->constant) return;
+    Value *operand = x->inputs[x->op == OP_MATMUL];
+    if (!operand->constant || operand->shape.rank < 2 || value_count(tables->g, operand)->value < SMALLEST_SHARED)
+        return;
+    if (x->op == OP_MATMUL)
+        LIST_PUSH(&tables->g->arena, tables->weights, operand);
+    else if (operand->shape.rank == 2)
+        LIST_PUSH(&tables->g->arena, tables->lookups, x);
+}
+
+// The first row alone tells most matrices apart.
+static bool have_same_data(Graph *g, Value *a, Value *b) {
+    int64_t rows = a->shape.dims[0]->value, width = a->shape.dims[1]->value, most = MAX(COMPARED_AT_ONCE / width, 1);
+    size_t row_bytes = width * dtype_bytes(a->type);
+    char *left = arena_alloc(&g->arena, 2 * row_bytes), *right = left + row_bytes;
+    for (int64_t first = 0, count = 1; first < rows && a != b; first += count, count = MIN(most, rows - first)) {
+        if (first == 1) right = (left = arena_alloc(&g->arena, 2 * count * row_bytes)) + count * row_bytes;
+        if (!fold_into(g, slice(g, a, 0, dim(g, first), dim(g, count), dim(g, 1)), left, g->err) ||
+            !fold_into(g, slice(g, b, 0, dim(g, first), dim(g, count), dim(g, 1)), right, g->err))
+            graph_raise(g);
+        if (memcmp(left, right, count * row_bytes) != 0) return false;
+    }
+    return true;
+}
+
+static const Tie *tie_of(const Tables *tables, const Value *lookup) {
+    LIST_EACH (tie, tables->ties)
+        if (tie->table == lookup->inputs[0] && tie->axis == lookup->attributes.axis) return tie;
+    return NULL;
+}
+
+// Where the plan narrows its floats, a table may be narrowed with the weights that it is tied to.
+static void find_tie(Tables *tables, const Value *lookup) {
+    Graph *g = tables->g;
+    Value *rows = move_axis(g, lookup->inputs[0], lookup->attributes.axis, 0);
+    LIST_EACH (each, tables->weights) {
+        Value *weights = *each;
+        const Dim *sizes = weights->shape.dims + weights->shape.rank - 2;
+        bool may_narrow = rows->type == TYPE_F32 && weights->type == tables->options->half;
+        if (sizes[0] != rows->shape.dims[0] || sizes[1] != rows->shape.dims[1] ||
+            value_count(g, weights) != value_count(g, rows) || (weights->type != rows->type && !may_narrow))
+            continue;
+        Value *matrix = reshape(g, weights, rows->shape);
+        if (!have_same_data(g, cast(g, rows, weights->type), matrix)) continue;
+        LIST_PUSH(&g->arena, tables->ties, (Tie){lookup->inputs[0], weights, lookup->attributes.axis, matrix});
+        return;
+    }
+}
+
+// Where a row starts is itself looked up, so that a row outside the table still fails the run.
+static Value *look_up_in_panels(Graph *g, Value *matrix, Value *rows, Dim column) {
+    Dim count = matrix->shape.dims[0], row = dim_axis(0, count), none = dim(g, 0);
+    matrix = reshape(g, matrix, SHAPE(dim(g, 1), count, dim(g, 1), matrix->shape.dims[1]));
+    const Value *panels = panels_of(g, matrix);
+    Dim lanes = panels->shape.dims[4], per_step = panels->shape.dims[5];
+    Dim start = shape_offset(g->dims, &panels->shape,
+                             (Dim[]){none, dim_div(row, lanes), none, none, dim_mod(row, lanes), none});
+    Dim within = shape_offset(g->dims, &panels->shape,
+                              (Dim[]){none, none, none, dim_div(column, per_step), none, dim_mod(column, per_step)});
+    Value *starts = gather(g, own_copy(g, index_value(g, SHAPE(count), start)), 0, rows, &none);
+    Value *places = binary(g, SCALAR_ADD, starts, index_value(g, rows->shape, within));
+    return gather(g, stored_panels(g, matrix), 0, places, &none);
+}
+
+// A GPU's copy has the rows of zeros that its products' tiles would otherwise add to a copy of their own.
+static Value *stored_rows(Graph *g, Value *matrix) {
+    enum { ROW_MULTIPLE = 64 };
+    Dim rows = matrix->shape.dims[0], none = dim(g, 0);
+    Value *padded =
+        pad(g, matrix, 0, none, dim(g, ROUND_UP(rows->value, ROW_MULTIPLE) - rows->value), real(g, matrix->type, 0));
+    return slice(g, own_copy(g, padded), 0, none, rows, dim(g, 1));
+}
+
+static Value *share_lookup(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    const Tie *tie = x->op == OP_GATHER ? tie_of(pass->state, x) : NULL;
+    if (!tie) return NULL;
+    Dim column = x->index[!tie->axis];
+    if (!pass->compiler->options->sm) return cast(g, look_up_in_panels(g, tie->matrix, x->inputs[1], column), x->type);
+    return cast(g, gather(g, stored_rows(g, tie->matrix), 0, x->inputs[1], (Dim[]){dim(g, 0), column}), x->type);
+}
+
+// The CPU's products find their panels when they are packed.
+static Value *share_weights(Pass *pass, Value *x) {
+    const Tables *tables = pass->state;
+    if (x->op != OP_MATMUL || !pass->compiler->options->sm) return NULL;
+    LIST_EACH (tie, tables->ties) {
+        if (tie->weights != x->inputs[1]) continue;
+        Value copy = *x;
+        copy.inputs =
+            (Value *[]){x->inputs[0], reshape(pass->g, stored_rows(pass->g, tie->matrix), tie->weights->shape)};
+        return graph_add(pass->g, &copy);
+    }
+    return NULL;
+}
+
+void share_tables(Compiler *compiler) {
+    static const Rule rules[] = {share_lookup, share_weights};
+    Tables tables = {compiler->g, .options = compiler->options};
+    visit_values(compiler->g, compiler->g->top, collect, &tables);
+    LIST_EACH (lookup, tables.lookups)
+        if (!tie_of(&tables, *lookup)) find_tie(&tables, *lookup);
+    if (tables.ties.count) rewrite(compiler, rules, COUNT_OF(rules), &tables);
+}
