@@ -21,6 +21,15 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
     program_holds plain.plan '(.inputs | length) == 7 and (.outputs | length) == 5 and .states == null'
 }
 
+@test "tied embeddings are stored once, in FP32 and in FP16" {
+    stepped 1e-4 steps:bare -- --target cpu
+    program_holds bare.plan '.memory.weights < 1.5 * 4 * 200 * 128'
+    stepped 1e-2 steps:bare -- --target cpu --fp16
+    program_holds bare.plan '.memory.weights < 1.5 * 2 * 200 * 128'
+    run -1 plan-run bare.plan --data <(echo '{"input_ids": [[200]]}')
+    contains "$output" "index 200 is out of range"
+}
+
 @test "names that are no state are refused with the cause" {
     refused() {
         run ! plan-build --target cpu "$forms/past.onnx" "${@:2}"
@@ -42,7 +51,8 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
 }
 
 # bats test_tags=unsanitized
-@test "on the emulator, caches are appended to and written in place" {
+@test "on the emulator, one CUDA graph serves every step, and the caches are right" {
     emulate
-    stepped 1e-2 moved:{past,static} -- --fp16 --no-tune
+    stepped 1e-2 one_graph:bare -- --fp16 --no-tune
+    program_holds bare.plan '.memory.weights < 1.5 * 2 * 200 * 128'
 }

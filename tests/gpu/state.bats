@@ -8,7 +8,7 @@ setup_file() {
 }
 
 @test "each form of cache gives what ONNX Runtime does, with rows that start again" {
-    stepped 1e-2 "${ALL_CHECKS[@]}" -- --target "$(gpu_target)" --fp16 --no-tune
+    stepped 1e-2 "${ALL_CHECKS[@]}" long:{past,merged,grouped} -- --target "$(gpu_target)" --fp16 --no-tune
 }
 
 @test "a full cache is an error, after which the state is whole" {

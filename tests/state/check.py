@@ -3,6 +3,7 @@
 A form is a name from models.py. Its model is MODELS/FORM.onnx, and its plan is FORM.plan.
 """
 
+import ctypes
 import sys
 
 import numpy as np
@@ -130,6 +131,27 @@ def moved(form):
     subject.step()
 
 
+def one_graph(form):
+    """On the emulator: once the steps have settled, each is a launch of the same CUDA graph."""
+    subject, driver = Subject(form, 1), ctypes.CDLL("libcuda.so.1")
+    for count in 2, 1, 1, 1, 1:
+        subject.step(count)
+    made, run = driver.emulated_graphs_made(), driver.emulated_graphs_run()
+    for _ in range(3):
+        subject.step()
+    subject.context.cut(4)
+    subject.texts[0] = subject.texts[0][:4]
+    subject.step()
+    assert (driver.emulated_graphs_made(), driver.emulated_graphs_run()) == (made, run + 4)
+
+
+def long(form):
+    """Past the ends of tiles of keys."""
+    subject = Subject(form, 2)
+    for count in [50] + [1] * 40:
+        subject.step(count)
+
+
 def stream(form):
     subject = Subject(form, 2)
     states = {"conv_cache": np.zeros((2, 16, 2), np.float32), "h0": np.zeros((1, 2, 32), np.float32)}
@@ -149,4 +171,4 @@ if __name__ == "__main__":
     for word in sys.argv[3:]:
         print(word, flush=True)
         check, form = word.split(":")
-        {one.__name__: one for one in (steps, rows, full, moved, stream)}[check](form)
+        {one.__name__: one for one in (steps, rows, full, moved, one_graph, long, stream)}[check](form)

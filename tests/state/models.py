@@ -29,8 +29,8 @@ class Decoder(Builder):
         self.ports.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
-    def cache(self, name, length="past"):
-        return self.port(f"past_key_values.{name}", TensorProto.FLOAT, "batch", KEY_HEADS, length, SIZE)
+    def cache(self, name, length="past", size=SIZE):
+        return self.port(f"past_key_values.{name}", TensorProto.FLOAT, "batch", KEY_HEADS, length, size)
 
     def result(self, name, x):
         self.nodes.append(helper.make_node("Identity", [x], [name]))
@@ -169,7 +169,7 @@ def grouped():
     turns = b.name(np.cos(angles)), b.name(np.sin(angles))
 
     def attention(n, *qkv):
-        caches = [b.cache(f"{n}.{kind}") for kind in KINDS]
+        caches = [b.cache(f"{n}.{kind}", size="kv_cache_dim") for kind in KINDS]
         settings = {"num_heads": HEADS, "kv_num_heads": KEY_HEADS, "do_rotary": 1, "domain": "com.microsoft"}
         y, *grown = b.GroupQueryAttention(*qkv, *caches, last, total, *turns, outputs=3, **settings)
         for kind, x in zip(KINDS, grown, strict=True):
@@ -202,6 +202,18 @@ def static():
     return b.model(24)
 
 
+def bare():
+    """The least that has a growing cache and tied embeddings: few kernels, for the emulator."""
+    b, table = Decoder(), np.random.default_rng(1).standard_normal((WORDS, WIDTH), np.float32) / 3
+    ids = b.port("input_ids", TensorProto.INT64, "batch", "tokens")
+    cache, x = b.cache("0.key"), b.heads(b.Gather(table, ids), SIZE)
+    grown = b.Concat(cache, x, axis=2)
+    b.result("present.0.key", grown)
+    scores = b.Where(b.causal(b.size(cache, 2), b.size(ids, 1)), b.Mul(b.products(x, grown), 0.125), LOWEST)
+    b.result("logits", b.MatMul(b.merge(b.MatMul(b.Softmax(scores), grown)), table.T.copy()))
+    return b.model()
+
+
 def stream():
     """A convolution over the last frames, and a recurrent layer whose rows are its state's second axis."""
     b = Decoder()
@@ -221,4 +233,6 @@ def stream():
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        onnx.save({make.__name__: make for make in (past, merged, grouped, static, stream)}[name](), f"{name}.onnx")
+        onnx.save(
+            {make.__name__: make for make in (past, merged, grouped, static, bare, stream)}[name](), f"{name}.onnx"
+        )
