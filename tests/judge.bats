@@ -26,6 +26,8 @@ check() {
     holds '.quant.checked_length == 64' run.json
     check growing_positions
     holds '.quant.checked_length == 200' run.json
+    judged "$CASES/long_table" samples fresh
+    holds ".quant.checked_length == 2500 and $truth <= .quant.error" run.json
 }
 
 @test "--max-shapes limits the length, and reaches the plan" {
@@ -65,6 +67,11 @@ check() {
     done
 }
 
+@test "a fill need only be large beside the other values" {
+    onnx-qdq "$CASES/mild_fill/model.onnx" --data "$CASES/mild_fill/samples" --max-error inf >q.json
+    holds '.quant.error > 0.3' q.json
+}
+
 @test "samples that repeat count once" {
     model=$CASES/pairs
     mkdir once often
@@ -76,6 +83,21 @@ check() {
     run -0 --separate-stderr onnx-calib "$model/model.onnx" --data often -o often/model.calib
     contains "$stderr" "4 samples" "2 held out" "24 more repeated"
     cmp once/model.calib often/model.calib
+}
+
+@test "samples that nearly repeat count once, in shards too" {
+    check near_repeats
+    contains "$said" "4 samples" "2 held out" "34 more repeated"
+    model=$CASES/near_repeats
+    for shard in 0 1; do onnx-calib "$model/model.onnx" --data "$model/samples" --shard $shard/2 -o $shard.calib; done
+    mkdir merged whole
+    onnx-calib "$model/model.onnx" --merge 0.calib 1.calib -o merged/model.calib
+    onnx-calib "$model/model.onnx" --data "$model/samples" -o whole/model.calib
+    cmp merged/model.calib whole/model.calib
+}
+
+@test "the budget holds on inputs louder than any sample, where their sizes have a heavy tail" {
+    check heavy_tail
 }
 
 @test "the summary gives the error's uncertainty, and an error that only just fits is not trusted" {

@@ -92,7 +92,8 @@ bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model,
     job_say(job, "%lld sample%s%s on %s, and %d %s -> %s", (long long)statistics->samples, plural(statistics->samples),
             options.random ? " of noise" : "", job_device_text(job, model), census.held,
             settings->shard_count > 1 ? "left for the merge" : "held out", output->path);
-    if (census.repeats) job_say(job, "%lld more repeated others, and did not count", (long long)census.repeats);
+    if (census.repeats)
+        job_say(job, "%lld more repeated others, or nearly, and did not count", (long long)census.repeats);
     if (census.joined_length)
         job_say(job, "the model takes longer sequences, so samples were also joined up to a length of %lld",
                 (long long)census.joined_length);

@@ -7,7 +7,7 @@
 
 enum { MOST_LOOSE_BINS = 8, FEWEST_LIVE_VALUES = 8, FEWEST_FOR_DEVIATION = 256 };
 // A fill is at least this large, and this many times any other value. Probabilities near 1 are no fill.
-static const double smallest_fill = 16, fill_gap = 3;
+static const double smallest_fill = 4, fill_gap = 3;
 static const double tight_spread = 0.01; // below a bin's peak; values that vary freely in it average 0.04
 
 // The first bin ends where nothing in it could be too near a fill. A float's top bits count its octaves' eighths.

@@ -96,6 +96,34 @@ def growing_positions(b):
     return b.finish(SEQUENCES | {"places": (INT64, ["batch", "tokens"])}, y=y), sample(TOKENS), sample(200)
 
 
+def long_table(b):
+    """It takes more tokens than are tried on a model with no limit, and its last positions stand out."""
+    table = b.constant(noise(b.random, 2500, WIDTH) * np.where(np.arange(2500) < 2100, 0.3, 6)[:, None])
+    y = b.dense(b.node("Add", "x", b.cut(table, 0, b.node("Shape", "x", end=1))))
+    return b.finish(ROWS, y=y), rows(TOKENS), rows(2500)
+
+
+def near_repeats(b):
+    """Its samples are six rows, over and over, with a little noise."""
+    six = noise(b.random, 6, 1, WIDTH)
+    return (
+        b.finish(ROWS, y=b.mlp("x")),
+        lambda random: {"x": random.choice(six) + noise(random, 1, WIDTH) / 50},
+        rows(8),
+    )
+
+
+def heavy_tail(b):
+    def sample(random):
+        return {"x": noise(random, 1, WIDTH) * np.float32(random.lognormal(0, 0.5))}
+
+    return (
+        b.finish(ROWS, y=b.mlp("x")),
+        sample,
+        lambda random: {"x": np.concatenate([sample(random)["x"] for _ in range(20)])},
+    )
+
+
 def padded(name, kind, encode):
     """Samples whose padding is far larger than their tokens. `encode` makes the mask from the flags of real tokens."""
 
@@ -166,6 +194,11 @@ def mostly_filled(b):
     return b.finish(ROWS, y=b.node("LogSoftmax", logits)), rows(8)
 
 
+def mild_fill(b):
+    logits = b.node("Mul", b.fragile("x"), b.constant(0.1))
+    return b.finish(ROWS, y=b.node("Where", b.constant(np.arange(WIDTH) < 8, bool), b.constant(-10), logits)), rows(8)
+
+
 def huge_biases(b):
     biases = np.pad([900, -3e4, 2e6, 7e3], (0, WIDTH - 4))
     return b.finish(ROWS, y=b.node("Add", b.fragile("x"), b.constant(biases))), rows(8)
@@ -173,7 +206,8 @@ def huge_biases(b):
 
 CASES = [
     pairs, reversed_rows, time_first, growing_positions, true_at_padding, three_levels, unnamed_causal, infinite_mask,
-    called_mask, cross_attention, filled_logits, mostly_filled, huge_biases,
+    called_mask, cross_attention, filled_logits, mostly_filled, huge_biases, mild_fill, long_table, near_repeats,
+    heavy_tail,
 ]  # fmt: skip
 
 

@@ -6,7 +6,7 @@ load ../judge/checks
 @test "each fault is within the budget on fresh inputs, and its reported error is within a factor of two" {
     need_shared
     for name in pairs_in_batch time_first_positions frames_in_batch mask_true_at_padding masked_logits \
-        infinite_mask_input; do
+        infinite_mask_input resize_opset_10 sparse_weights three_axis_mlp; do
         judged "$SHARED/faults/$name" samples inputs.npz --int8
         is_honest
     done

@@ -201,6 +201,15 @@ static bool count_made_samples(Calibrator *calibrator, Error *err) {
     return ok;
 }
 
+// Samples that are nearly the same count once too, or those that are held out would be no test.
+static bool settle(Calibrator *calibrator, Error *err) {
+    int64_t offered = calibrator->total;
+    if (!reservoir_thin(calibrator->reservoir, &calibrator->total, err)) return false;
+    if (calibrator->total < offered) statistics_clear(calibrator->observer.statistics);
+    calibrator->census->repeats += offered - calibrator->total;
+    return reservoir_settle(calibrator->reservoir, calibrator->total, err);
+}
+
 static bool gather_samples(Calibrator *calibrator, Error *err) {
     const CalibrateOptions *options = calibrator->options;
     LIST_EACH (path, options->merged) {
@@ -210,8 +219,7 @@ static bool gather_samples(Calibrator *calibrator, Error *err) {
         if (!ok) return false;
     }
     if ((options->samples.path && !read_samples(calibrator, err)) || !make_noise(calibrator, err)) return false;
-    return options->samples.shard_count > 1 ||
-           (reservoir_settle(calibrator->reservoir, calibrator->total, err) && count_made_samples(calibrator, err));
+    return options->samples.shard_count > 1 || (settle(calibrator, err) && count_made_samples(calibrator, err));
 }
 
 bool calibrate(Network *network, const CalibrateOptions *options, Statistics *statistics, Output *kept, Census *census,

@@ -4,6 +4,7 @@
 
 #include "data/npz.h"
 #include "data/stream.h"
+#include "quant/calibrate/twins.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -11,6 +12,9 @@
 enum { KEPT_VERSION = 1, INDEX_HEAD = 2, FEWEST_KEPT = 8, MOST_KEPT = 288, MOST_HELD = 32, KEPT_BYTES = 96 << 20 };
 enum { LOADED_BYTES = 12 << 20 }; // at once, so that memory does not grow with the samples
 enum { FEWEST_HELD = 2 };         // one alone says nothing of how the error varies
+// Shares of the kept samples. Thinning is worth a second count from so many twins. With so few that have no twin, the
+// samples that were not kept hold little that is new.
+static const double many_twins = 0.25, few_loners = 0.1;
 
 typedef struct Entry {
     KeptSample sample; // whose tensors have no data
@@ -169,6 +173,29 @@ bool reservoir_offer(Reservoir *reservoir, const KeptSample *sample, const char 
     }
     if (!count_from(reservoir, most_held(reservoir), err)) return false;
     reservoir->entries.count = MIN(reservoir->entries.count, capacity(reservoir));
+    return true;
+}
+
+static const Tensor *load_numbered(void *context, int number, Arena *arena, Error *err) {
+    Reservoir *reservoir = context;
+    return load(reservoir, &reservoir->entries.items[number], arena, err);
+}
+
+bool reservoir_thin(Reservoir *reservoir, int64_t *total, Error *err) {
+    int count = reservoir->entries.count, kinds = 0, loners = 0;
+    if (count < 2) return true;
+    const int *twins = find_twins(reservoir->arena, count, reservoir->input_count, load_numbered, reservoir, err);
+    if (!twins) return false;
+    int members[MOST_KEPT] = {0};
+    for (int i = 0; i < count; i++) kinds += !members[twins[i]]++;
+    for (int i = 0; i < count; i++) loners += members[i] == 1;
+    if (count - kinds < many_twins * count || (*total > count && loners > few_loners * count)) return true;
+    reservoir->entries.count = 0;
+    for (int i = 0; i < count; i++) {
+        reservoir->entries.items[i].sample.counted = false;
+        if (members[i]) reservoir->entries.items[reservoir->entries.count++] = reservoir->entries.items[i];
+    }
+    *total = kinds;
     return true;
 }
 

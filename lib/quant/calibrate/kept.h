@@ -29,6 +29,9 @@ Reservoir *reservoir_open(Arena *arena, int input_count, SampleCounter *count, v
 // Counts the sample, unless it is counted already or may yet be held out.
 bool reservoir_offer(Reservoir *reservoir, const KeptSample *sample, const char *label, Error *err);
 void reservoir_expect(Reservoir *reservoir, int64_t sample_bytes); // as if a sample of this size had been offered
+// Where many of the `*total` samples nearly repeat others, leaves one of each kind, none of them counted, and lowers
+// the total to match. The caller then starts its statistics afresh.
+bool reservoir_thin(Reservoir *reservoir, int64_t *total, Error *err);
 // Counts all but the held-out share of `total` samples. A shard skips this, and leaves the choice to the merge.
 bool reservoir_settle(Reservoir *reservoir, int64_t total, Error *err);
 KeptSamples reservoir_samples(const Reservoir *reservoir);                                 // without their data

@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum {
-    OPEN_LENGTH = 2048, // to try on a model that sets no limit, unless twice the longest sample is more
+    OPEN_LENGTH = 2048,    // to try on a model that sets no limit, unless twice the longest sample is more
+    LONGEST_LIMIT = 16384, // a model that takes more is treated as one that sets none
     MOST_JOINED = 64,
     LARGEST_JOINED = 32 << 20 // bytes
 };
@@ -373,6 +374,28 @@ typedef struct Reach {
     int64_t aim;           // 0 when they are long enough
 } Reach;
 
+// Whether the lookups that are tried grow with the square of the length, as those of relative positions do.
+static bool looks_up_pairs(const Joiner *joiner) {
+    Dim length = joiner->network->graph->top->parameters.items[joiner->lead]->shape.dims[joiner->axes[joiner->lead]];
+    LIST_EACH (x, joiner->values) {
+        int axes = 0;
+        for (int axis = 0; (*x)->op == OP_GATHER && axis < (*x)->shape.rank; axis++)
+            axes += any_size_mentions(*x, 1U << axis, length);
+        if (axes > 1) return true;
+    }
+    return false;
+}
+
+// The length to try first: past the model's limit if it has one.
+static int64_t first_aim(Joiner *joiner, const Reach *reach, int64_t most) {
+    int64_t open = MIN(MAX(OPEN_LENGTH, 2 * reach->longest), most), far = MIN(LONGEST_LIMIT + reach->step, most);
+    far -= far % reach->step;
+    return far <= open || looks_up_pairs(joiner) || !takes_length(joiner, open - open % reach->step) ||
+                   takes_length(joiner, far)
+               ? open
+               : far;
+}
+
 static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, Error *err) {
     const InputSpecs *inputs = &joiner->network->inputs;
     double token_bytes = 1;
@@ -382,11 +405,11 @@ static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, E
         reach->step = common_divisor(reach->step, length);
         token_bytes = fmax(token_bytes, (double)tensor_bytes(&part->sample->tensors[joiner->lead]) / (double)length);
     }
-    int64_t aim = MAX(OPEN_LENGTH, 2 * reach->longest), reached = 0;
+    int64_t aim = -1, most = (int64_t)(LARGEST_JOINED / token_bytes), reached = 0;
     if (max_shapes &&
         !shapes_size(max_shapes, inputs, &inputs->items[joiner->lead], joiner->axes[joiner->lead], &aim, err))
         return false;
-    aim = (int64_t)fmin((double)aim, LARGEST_JOINED / token_bytes);
+    aim = aim < 0 ? first_aim(joiner, reach, most) : MIN(aim, most);
     if (aim > 0 && !takes_length(joiner, aim)) {
         int64_t coarse = longest_taken(joiner, 0, aim, reach->step);
         aim = longest_taken(joiner, coarse, MIN(aim, coarse + reach->step), 1);

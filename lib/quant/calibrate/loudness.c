@@ -6,10 +6,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FEWEST_TO_TELL = 4, MOST_COPIES = 8 };
+enum {
+    FEWEST_TO_TELL = 4,
+    FEWEST_COPIES = 8,
+    COPIED_ELEMENTS = 2048
+};                              // small samples are copied until they hold so many
 enum { ENOUGH_SAMPLES = 1000 }; // the largest of so many is as far out as is covered
 static const double covered_deviations = 3.1;
-static const double least_gain = 1.2, most_gain = 2.5; // over the middle sample; ranges cover the first anyway
+static const double least_gain = 1.2; // over the middle sample; ranges cover that anyway
+static const double most_gain = 2.5;  // over that one, or over the loudest where the tail is heavy
 
 typedef struct Loudness {
     const KeptSample *sample;
@@ -62,6 +67,17 @@ static double reach_of(const Levels *levels) {
     return covered_deviations * widening * sqrt(squares / louder);
 }
 
+// How far past the loudest sample to go. Both the log-normal and the spacing of the loudest quarter have to call for
+// it, as the second does not where sizes are spread widely but have a ceiling.
+static double overshoot_of(const Levels *levels) {
+    if (levels->count < FEWEST_TO_TELL) return 0;
+    int loudest = MAX(2, levels->count / 4);
+    double threshold = levels->items[loudest].level, spacing = 0;
+    for (int i = 0; i < loudest; i++) spacing += (levels->items[i].level - threshold) / loudest;
+    double by_tail = threshold + spacing * log((double)ENOUGH_SAMPLES * loudest / levels->count); // Hill's estimate
+    return fmin(fmin(by_tail, median_of(levels) + reach_of(levels)) - levels->items[0].level, log(most_gain));
+}
+
 static Tensor amplified(Arena *arena, Tensor tensor, double gain) {
     void *data = arena_alloc(arena, tensor_bytes(&tensor));
     double highest = dtype_info(tensor.type)->highest;
@@ -76,8 +92,9 @@ static Tensor amplified(Arena *arena, Tensor tensor, double gain) {
 static void add_copies(Arena *arena, const Network *network, const Levels *levels, int input, double reach,
                        KeptSamples *louder) {
     double level = levels->count ? median_of(levels) + reach : 0;
-    for (int i = 0; i < MIN(MOST_COPIES, levels->count); i++) {
+    for (int64_t i = 0, elements = 0; i < levels->count && (i < FEWEST_COPIES || elements < COPIED_ELEMENTS); i++) {
         const Loudness *own = &levels->items[i];
+        elements += tensor_count(&own->sample->tensors[input]);
         if (own->level >= level) continue;
         Tensor *tensors = arena_copy(arena, own->sample->tensors, sizeof(Tensor) * (size_t)network->inputs.count);
         tensors[input] = amplified(arena, tensors[input], exp(level - own->level));
@@ -95,7 +112,9 @@ KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSampl
         if (fmin(reach_of(&levels), reach_of(&peaks)) < log(least_gain)) continue;
         double reach = fmin(reach_of(&levels), log(most_gain));
         Levels long_ones = levels_of(arena, joined, input, false);
-        add_copies(arena, network, &levels, input, reach, &louder);
+        double overshoot = fmin(overshoot_of(&levels), overshoot_of(&peaks));
+        double tail = overshoot > 0 ? levels.items[0].level + overshoot - median_of(&levels) : 0;
+        add_copies(arena, network, &levels, input, fmax(reach, tail), &louder);
         add_copies(arena, network, &long_ones, input, reach, &louder);
     }
     return louder;

@@ -40,6 +40,8 @@ Statistics *statistics_new(Arena *arena) {
     return statistics;
 }
 
+static const Extremes no_extremes = {{INFINITY, INFINITY}, {-INFINITY, -INFINITY}};
+
 Observation *statistics_observe(Statistics *statistics, const char *name, int64_t channels) {
     Observation *seen = map_get(&statistics->by_name, name);
     if (seen) return seen;
@@ -52,7 +54,7 @@ Observation *statistics_observe(Statistics *statistics, const char *name, int64_
         seen->squares = NEW_ARRAY(arena, Sum, channels);
         seen->histogram = NEW_ARRAY(arena, int64_t, HISTOGRAM_BINS);
     }
-    for (int64_t c = 0; c < channels; c++) seen->extremes[c] = (Extremes){{INFINITY, INFINITY}, {-INFINITY, -INFINITY}};
+    for (int64_t c = 0; c < channels; c++) seen->extremes[c] = no_extremes;
     map_put(&statistics->by_name, name, seen);
     LIST_PUSH(arena, statistics->observations, seen);
     return seen;
@@ -60,6 +62,21 @@ Observation *statistics_observe(Statistics *statistics, const char *name, int64_
 
 const Observation *statistics_find(const Statistics *statistics, const char *name) {
     return statistics ? map_get(&statistics->by_name, name) : NULL;
+}
+
+void statistics_clear(Statistics *statistics) {
+    statistics->samples = 0;
+    LIST_EACH (each, statistics->observations) {
+        Observation *seen = *each;
+        seen->peak = 0;
+        seen->count = 0;
+        for (int64_t c = 0; c < seen->channels; c++) {
+            seen->extremes[c] = no_extremes;
+            seen->sums[c] = seen->squares[c] = 0;
+        }
+        for (int bin = 0; seen->channels && bin < HISTOGRAM_BINS; bin++)
+            if (seen->histogram[bin]) seen->histogram[bin] = 0; // leaves the pages of empty bins untouched
+    }
 }
 
 static bool merge_observation(Observation *into, const Observation *from) {

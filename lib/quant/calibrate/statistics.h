@@ -47,6 +47,7 @@ Statistics *statistics_new(Arena *arena);
 // Finds the observation, or adds an empty one.
 Observation *statistics_observe(Statistics *statistics, const char *name, int64_t channels);
 const Observation *statistics_find(const Statistics *statistics, const char *name); // NULL when absent
+void statistics_clear(Statistics *statistics);                                      // as if no sample had been counted
 bool statistics_merge(Statistics *into, const Statistics *from, Error *err);
 
 double observed_mean(const Observation *seen, int64_t channel);

@@ -5,7 +5,9 @@
 
 #include <math.h>
 
-enum { ENOUGH_SAMPLES = 24 };
+enum { ENOUGH_SAMPLES = 24, ENOUGH_TOKENS = 1000 };
+// Stretches, over the root of the count of values. The tokens of one sample vary together, so they say less.
+static const double pooled_doubt = 5, token_doubt = 10;
 static const double unseen_reach = 12; // of the next sample after one, over the classes' RMS reach
 
 typedef struct Policy {
@@ -84,8 +86,10 @@ static void cover_member(const Quantizer *q, Classes *classes, const Member *mem
         classes->is_nonnegative &= seen->low[0] >= 0;
     }
     // With one value a sample, as after a global pool, channels fire together and validation has too little to go on.
-    if (profile->count <= (double)q->statistics->samples)
-        classes->doubt = fmaxf(classes->doubt, (float)fmin(2, 1 + 5 / sqrt(profile->count)));
+    // The same goes for a few short sequences.
+    bool has_few_tokens = !member->activation->wire->is_map && profile->count < ENOUGH_TOKENS;
+    double doubt = profile->count <= (double)q->statistics->samples ? pooled_doubt : has_few_tokens ? token_doubt : 0;
+    if (doubt > 0) classes->doubt = fmaxf(classes->doubt, (float)fmin(2, 1 + doubt / sqrt(profile->count)));
 }
 
 // The range of a class from its most extreme sample (0) or the next (1). Clipping takes only from the far side.
