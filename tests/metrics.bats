@@ -7,7 +7,7 @@ load farm
 setup_file() {
     export TASKS=$BATS_FILE_TMPDIR
     PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/tasks.py" "$TASKS"
-    for task in classifier detector; do
+    for task in classifier detector queries; do
         onnx-calib "$TASKS/$task/model.onnx" --data "$TASKS/$task/samples" -o "$TASKS/$task.calib" >"$TASKS/$task.json"
     done
 }
@@ -77,8 +77,10 @@ END
 }
 
 @test "detections are compared as sets, so a box more or less is a small error" {
-    onnx-qdq <"$TASKS/detector.json" | fresh detector >run.json
-    holds '.quant.raised == 0 and .diff.error < 0.08 and all(.diff.outputs[]; .changed > 0 and .changed < 0.1)' run.json
+    for task in detector queries; do
+        onnx-qdq <"$TASKS/$task.json" | fresh $task >run.json
+        holds '.quant.raised == 0 and .diff.error < 0.08 and all(.diff.outputs[]; .changed > 0 and .changed < 0.1)' run.json
+    done
 }
 
 @test "--metric boxes reads the usual layouts, and refuses other outputs, and samples with no box" {

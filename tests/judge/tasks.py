@@ -1,7 +1,7 @@
 """Models that are judged in a task's terms: tasks.py FOLDER.
 
-classifier/ and detector/ each get model.onnx, samples/ and fresh/. layouts/NAME/ gets the same boxes in one of the
-layouts that detectors use, as inputs.npz for a model.onnx that copies them, and a worse.onnx that moves one of four.
+classifier/, detector/ and queries/ each get model.onnx, samples/ and fresh/. layouts/NAME/ gets the same boxes in
+one of the usual layouts, as inputs.npz for a model.onnx that copies them, and a worse.onnx that moves one of four.
 no_boxes.npz has only faint ones.
 """
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from cases import FLOAT, ROWS, SAMPLES, WIDTH, Layers, rows, write_samples
+from cases import FLOAT, ROWS, SAMPLES, WIDTH, Layers, noise, rows, write_samples
 
 CANDIDATES, CLASSES, OBJECTS = 64, 6, 4
 
@@ -34,6 +34,23 @@ def detector(b):
         "classes": b.node("Gather", picks, b.constant(1, np.int64), axis=1),
     }
     return b.finish({"x": (FLOAT, [CANDIDATES, WIDTH])}, **outputs), rows(CANDIDATES)
+
+
+def queries(b):
+    """As DETR's heirs do, it picks candidates, works on them with the batch flattened, and sorts them again."""
+
+    def best(scores, rows, count):
+        values, picks = b.node("TopK", scores, b.integers(count), outputs=2)
+        return values, picks, b.node("GatherND", rows, b.lift(picks, 2), batch_dims=1)
+
+    def score(rows):
+        return b.node("ReduceMax", b.dense(rows), axes=[2], keepdims=0)
+
+    picked = b.node("Reshape", best(score("x"), "x", 24)[2], b.integers(-1, WIDTH))
+    refined = b.node("Reshape", b.mlp(picked), b.integers(-1, 24, WIDTH))
+    scores, _, boxes = best(score(refined), b.dense(refined, 4), 16)
+    inputs = {"x": (FLOAT, ["batch", CANDIDATES, WIDTH])}
+    return b.finish(inputs, boxes=boxes, scores=scores), lambda random: {"x": noise(random, 1, CANDIDATES, WIDTH)}
 
 
 def layouts(moved):
@@ -71,7 +88,7 @@ def write_layouts(root):
 
 
 def main(root):
-    for seed, task in enumerate((classifier, detector)):
+    for seed, task in enumerate((classifier, detector, queries)):
         model, make = task(Layers(seed))
         folder, random = root / task.__name__, np.random.default_rng(seed)
         for part in ("samples", "fresh"):

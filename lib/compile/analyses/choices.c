@@ -13,7 +13,8 @@ typedef struct Choices {
     Graph *g;
     Decided *values; // by id
     int input_symbols;
-    LIST(int) sizes; // the symbols that a product's result decides
+    LIST(int) sizes;   // the symbols that a product's result decides
+    LIST(Dim) lengths; // of the lists so far
 } Choices;
 
 static bool is_chosen_size(const Choices *choices, Dim size) {
@@ -37,11 +38,26 @@ static void note_sizes(Choices *choices, const Value *x) {
     }
 }
 
-static unsigned listed_from(const Value *x, int operand, unsigned listed) {
+static bool is_list_length(const Choices *choices, Dim size) {
+    LIST_EACH (length, choices->lengths)
+        if (*length == size) return true;
+    return false;
+}
+
+// An axis that joined a list with a batch, or with features, is split again: the list is the part of its former length.
+static unsigned list_among(const Choices *choices, const Value *x, unsigned axes) {
+    unsigned known = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        known |= (unsigned)(axes >> axis & 1 && is_list_length(choices, x->shape.dims[axis])) << axis;
+    return known ? known : axes;
+}
+
+static unsigned listed_from(const Choices *choices, const Value *x, int operand, unsigned listed) {
     int rank = x->inputs[operand]->shape.rank;
     unsigned axes = 0;
     if (x->op == OP_VIEW || (x->op == OP_GATHER && !operand)) {
-        for (int axis = 0; axis < rank; axis++) axes |= listed >> axis & 1 ? x->index[axis]->axes : 0;
+        for (int axis = 0; axis < rank; axis++)
+            axes |= listed >> axis & 1 ? list_among(choices, x, x->index[axis]->axes) : 0;
         return axes;
     }
     switch (x->op) {
@@ -77,7 +93,7 @@ static void follow(Choices *choices, const Value *x) {
         const Decided *operand = &choices->values[x->inputs[i]->id];
         own->follows_product |= operand->follows_product;
         own->is_label |= keeps_labels && operand->is_label;
-        own->listed |= listed_from(x, i, operand->listed);
+        own->listed |= listed_from(choices, x, i, operand->listed);
     }
     if (own->follows_product) {
         note_sizes(choices, x);
@@ -86,8 +102,11 @@ static void follow(Choices *choices, const Value *x) {
         if (x->op == OP_SUPPRESS) own->listed |= 1U << 2;
         if (x->op == OP_SORT && !dim_is(x->shape.dims[1], 1)) own->listed |= 1U << 1;
     }
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        own->listed |= (unsigned)is_chosen_size(choices, x->shape.dims[axis]) << axis;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        Dim size = x->shape.dims[axis];
+        own->listed |= (unsigned)is_chosen_size(choices, size) << axis;
+        if (own->listed == 1U << axis && !is_list_length(choices, size)) LIST_PUSH(arena, choices->lengths, size);
+    }
 }
 
 Discreteness *find_choices(Graph *g) {
