@@ -55,6 +55,6 @@ calib_of() { onnx-calib --image plain --device cpu --out-dir "$BATS_TEST_TMPDIR/
 }
 
 @test "identical pipelines may run at once" {
-    seq 100 | OMP_NUM_THREADS=1 xargs -P 16 -I{} bash -c 'onnx-split m.onnx | plan-build --target cpu' >/dev/null 2>log ||
+    seq 100 | OMP_NUM_THREADS=1 xargs -P 100 -I{} bash -c 'onnx-split m.onnx | plan-build --target cpu' >/dev/null 2>log ||
         { grep -v -e "built for" -e "of weights" log && false; }
 }
