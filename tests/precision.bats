@@ -10,7 +10,7 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
 }
 
 @test "weights and results beyond FP16's range stay FP32, and plan-build reads the manifest's statistics" {
-    check half weights statistics
+    check half weights faint_channels statistics
 }
 
 @test "an empty cache, an operator that takes only FP32 and a 16-bit source all leave the products in 16 bits" {

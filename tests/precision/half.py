@@ -93,6 +93,19 @@ def weights():
     Trial(CHAIN, w_a=lambda w: w * 1e9).build("--bf16").has_share("bf16", 1).is_within(0.02)
 
 
+def faint_channels():
+    """Half of the channels underflow, and weights, a factor or a divisor later bring them back."""
+    faint, loud = np.repeat([1, 1e-7], 16), np.repeat([1, 1e7], 16)
+    trials = [Trial(CHAIN, w_a=lambda w: w * faint, w_b=lambda w: w * loud[:, None])]
+    for operator, gain in (("Mul", loud), ("Div", faint)):
+        text = CHAIN.replace("chain (", f"{operator} (float[32] w_gain, ")
+        text = text.replace("b = Relu (a)", f"r = Relu (a) b = {operator} (r, w_gain)")
+        trials.append(Trial(text, w_a=lambda w: w * faint, w_gain=gain))
+    for trial in trials:
+        trial.build("--fp16").is_within(0.002).quantize("--fp16").is_within(0.002)
+        trial.calibrate(8).quantize("--fp16").has_share("fp16", 0.33).is_within(0.002)
+
+
 def statistics():
     """Only samples can tell that an input is large."""
     trial = Trial(CHAIN, x=lambda x: x * 1e5, w_b=lambda w: w / 100)

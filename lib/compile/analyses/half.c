@@ -17,6 +17,7 @@ typedef enum Use {
     USE_IN_COMPARISON = 1 << 1,
     USE_AS_ANGLE = 1 << 2,
     USE_AS_COORDINATE = 1 << 3,
+    USE_AMPLIFIED = 1 << 4, // some channels are multiplied by so much that they may be far fainter than the whole
 } Use;
 
 typedef struct Claim {
@@ -86,6 +87,12 @@ static void pass_claim_on(HalfPlacement *placement, Claim on) {
         if (free_operand(x) >= 0 && !is_guarded) claim(placement, x->inputs[free_operand(x)], on.use);
         return;
     }
+    if (on.use == USE_AMPLIFIED && op_is_product(x->op)) {
+        for (int i = 0; i < 2; i++)
+            if (is_fixed(x->inputs[i])) placement->marks[value_base(x->inputs[i])->id].uses |= USE_AMPLIFIED;
+        return;
+    }
+    if (on.use == USE_AMPLIFIED && value_is(x, SCALAR_DIV) && free_operand(x) < 0) return; // a norm
     if (on.use == USE_IN_COMPARISON && !only_selects(x)) return;
     if ((op_takes_epilogue(x->op) && !is_outer_product(x)) || value_is(x, SCALAR_SATURATE)) return;
     for (int i = 0; i < 2; i++) {
@@ -127,10 +134,25 @@ static Use use_by(const Value *x, int at) {
     }
 }
 
+// A gain that is the same everywhere shows in the size of the whole tensor. One that varies does not.
+static void claim_amplified(HalfPlacement *placement, const Value *x) {
+    bool divides = value_is(x, SCALAR_DIV);
+    if (placement->type != TYPE_F16 || !(op_is_product(x->op) || value_is(x, SCALAR_MUL) || divides)) return;
+    for (int at = divides; at < 2; at++) {
+        Value *gain = x->inputs[at];
+        if (!is_fixed(gain) || !dtype_is_float(gain->type) || !varying_axes(gain)) continue;
+        const ConstantSummary *summary = fixed_summary(placement->g, gain);
+        bool is_large = divides ? summary->low > 0 && summary->low < faintest : summary->peak > 1 / faintest;
+        if (is_large && value_range(placement->ranges, x->inputs[!at]).is_signal)
+            claim(placement, x->inputs[!at], USE_AMPLIFIED);
+    }
+}
+
 static void mark_value(Value *x, void *context) {
     HalfPlacement *placement = context;
     if (x->op == OP_LOOP) note_sources(placement, x);
     if (x->op == OP_SUPPRESS) claim(placement, x->inputs[1], USE_AS_COORDINATE);
+    claim_amplified(placement, x);
     if (x->op != OP_POINTWISE) return;
     placement->marks[x->id].is_wide = leaves_range(placement, x);
     for (int i = 0; i < x->input_count; i++) {
@@ -154,7 +176,8 @@ HalfPlacement *place_half(Graph *g, DType type, Peaks peaks) {
 
 HalfNeed half_need(const HalfPlacement *placement, Value *x) {
     Mark mark = mark_of(placement, x);
-    return mark.uses & ~USE_AS_DIVISOR ? NEED_DIGITS : mark.uses || mark.is_wide ? NEED_RANGE : NEED_NOTHING;
+    unsigned uses = mark.uses & ~USE_AMPLIFIED;
+    return uses & ~USE_AS_DIVISOR ? NEED_DIGITS : uses || mark.is_wide ? NEED_RANGE : NEED_NOTHING;
 }
 
 static const char *size_misfit(const HalfPlacement *placement, Value *x, const ValueRange *range) {
@@ -181,5 +204,7 @@ const char *half_misfit(const HalfPlacement *placement, Value *x) {
     if (range.degree > 0 && !is_fixed(x) && range.reach > dtype_info(placement->type)->highest)
         return "takes in a constant beyond the range of 16 bits";
     if (mark_of(placement, x).is_factor) return "is a factor of angles or coordinates";
-    return size_misfit(placement, x, &range);
+    const char *why = size_misfit(placement, x, &range);
+    bool is_amplified = mark_of(placement, x).uses & USE_AMPLIFIED;
+    return why || !is_amplified ? why : "may have channels too small for FP16, which a later gain makes large";
 }
