@@ -26,6 +26,8 @@ check() {
     holds '.quant.checked_length == 64' run.json
     check growing_positions
     holds '.quant.checked_length == 200' run.json
+    check square_mask
+    holds '.quant.checked_length == 100' run.json
     judged "$CASES/long_table" samples fresh
     holds ".quant.checked_length == 2500 and $truth <= .quant.error" run.json
 }

@@ -96,6 +96,19 @@ def growing_positions(b):
     return b.finish(SEQUENCES | {"places": (INT64, ["batch", "tokens"])}, y=y), sample(TOKENS), sample(200)
 
 
+def square_mask(b):
+    """Its causal mask is an input, with the length on two axes."""
+    table = b.constant(noise(b.random, 100, WIDTH) * np.linspace(0.5, 4, 100)[:, None])
+    x = b.node("Add", "x", b.cut(table, 0, b.node("Shape", "x", start=1, end=2)))
+    y = b.mlp(b.attend(x, lambda scores: b.node("Add", scores, "mask")))
+
+    def sample(length):
+        mask = np.triu(np.full((1, length, length), -np.inf, np.float32), 1)
+        return lambda random: {"x": noise(random, 1, length, WIDTH), "mask": mask}
+
+    return b.finish(SEQUENCES | {"mask": (FLOAT, ["batch", "tokens", "tokens"])}, y=y), sample(TOKENS), sample(100)
+
+
 def long_table(b):
     """It takes more tokens than are tried on a model with no limit, and its last positions stand out."""
     table = b.constant(noise(b.random, 2500, WIDTH) * np.where(np.arange(2500) < 2100, 0.3, 6)[:, None])
@@ -207,7 +220,7 @@ def huge_biases(b):
 CASES = [
     pairs, reversed_rows, time_first, growing_positions, true_at_padding, three_levels, unnamed_causal, infinite_mask,
     called_mask, cross_attention, filled_logits, mostly_filled, huge_biases, mild_fill, long_table, near_repeats,
-    heavy_tail,
+    heavy_tail, square_mask,
 ]  # fmt: skip
 
 

@@ -6,6 +6,7 @@
 #include "quant/calibrate/lengths.h"
 #include "quant/calibrate/loudness.h"
 #include "quant/calibrate/observe.h"
+#include "quant/calibrate/sequences.h"
 
 #include <math.h>
 #include <string.h>

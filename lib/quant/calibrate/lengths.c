@@ -1,6 +1,7 @@
 // Finds each input's axis of length, strips the padding from samples, and joins what is left.
 #include "quant/calibrate/lengths.h"
 
+#include "quant/calibrate/sequences.h"
 #include "quant/network/runner.h"
 
 #include <math.h>
@@ -19,6 +20,7 @@ static const double length_shares[] = {1, 1, 0.5, 0.25};  // of the samples that
 typedef enum Joining {
     JOIN_FIRST, // the first part's, as it is
     JOIN_END_TO_END,
+    JOIN_PAIRS,    // has a value for each pair of tokens, as a square mask does
     JOIN_COUNTING, // positions, which go on counting
     JOIN_LENGTH,   // holds the number of tokens
 } Joining;
@@ -43,74 +45,6 @@ typedef struct Joiner {
     int device;
     Runner runner;
 } Joiner;
-
-static bool mentions(Dim size, Dim symbol) {
-    return dim_mentions_symbol(size, (int)symbol->value, (int)symbol->value + 1);
-}
-
-static bool any_size_mentions(const Value *x, unsigned axes, Dim symbol) {
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        if (axes >> axis & 1 && mentions(x->shape.dims[axis], symbol)) return true;
-    return false;
-}
-
-// Whether the value sums over the size, or reads a table or a count along it.
-static bool feels_size(const Value *x, Dim symbol) {
-    switch (x->op) {
-    case OP_REDUCE: return any_size_mentions(x->inputs[0], x->attributes.axes, symbol);
-    case OP_SCAN: return any_size_mentions(x, 1U << 1, symbol);
-    case OP_MATMUL: return any_size_mentions(x->inputs[0], 1U << (x->shape.rank - 1), symbol);
-    case OP_LOOP: return mentions(x->control->trips, symbol);
-    case OP_VIEW: return x->inputs[0]->constant && any_size_mentions(x, varying_axes(x), symbol);
-    case OP_INDEX: return any_size_mentions(x, varying_axes(x), symbol);
-    case OP_IF: return any_size_mentions(x->input_count ? x->inputs[0] : x, ~0U, symbol);
-    default: return false;
-    }
-}
-
-// Of several such axes, a first one is taken for a batch. An input with more, as an image has, is no sequence: -2.
-static int length_axis(Network *network, const Values *values, int input) {
-    const Shape *shape = &network->graph->top->parameters.items[input]->shape;
-    int found = -1;
-    for (int axis = network->inputs.items[input].by_rows; axis < shape->rank; axis++) {
-        bool is_felt = false;
-        for (int i = 0; shape->dims[axis]->kind == DIM_SYMBOL && i < values->count && !is_felt; i++)
-            is_felt = feels_size(values->items[i], shape->dims[axis]);
-        if (is_felt && found > 0) return -2;
-        if (is_felt) found = axis;
-    }
-    return found;
-}
-
-// After the first; or -1.
-static int only_free_axis(const InputSpec *input) {
-    int found = -1;
-    for (int axis = 1; axis < input->rank; axis++) {
-        if (input->axes[axis].low == input->axes[axis].high) continue;
-        if (found > 0) return -1;
-        found = axis;
-    }
-    return found;
-}
-
-// Returns whether there are any. Where one input is a sequence, others with a free size go along with it.
-static bool find_length_axes(Network *network, int *axes) {
-    Values values = block_values(network->graph->top, network->arena);
-    bool has_later_axis = false, has_any = false;
-    for (int i = 0; i < network->inputs.count; i++) {
-        axes[i] = length_axis(network, &values, i);
-        if (axes[i] < -1) return false;
-        has_later_axis |= axes[i] > 0;
-        has_any |= axes[i] >= 0;
-    }
-    for (int i = 0; has_later_axis && i < network->inputs.count; i++)
-        if (axes[i] <= 0) axes[i] = only_free_axis(&network->inputs.items[i]);
-    return has_any;
-}
-
-bool network_has_length(Network *network) {
-    return find_length_axes(network, NEW_ARRAY(network->arena, int, network->inputs.count));
-}
 
 static int64_t length_of(const Joiner *joiner, const KeptSample *sample, int input) {
     return sample->tensors[input].dims[joiner->axes[input]];
@@ -175,13 +109,28 @@ static bool has_marker(const Joiner *joiner, bool is_last) {
     return true;
 }
 
+static bool is_square(const Joiner *joiner, int input) {
+    const InputSpec *spec = &joiner->network->inputs.items[input];
+    if (spec->rank < 2) return false;
+    for (int axis = spec->rank - 2; axis < spec->rank; axis++)
+        LIST_EACH (part, joiner->parts)
+            if (spec->axes[axis].low == spec->axes[axis].high ||
+                part->sample->tensors[input].dims[axis] != length_of(joiner, part->sample, joiner->lead))
+                return false;
+    return true;
+}
+
+static Joining joining_of(const Joiner *joiner, int input) {
+    DType type = joiner->network->inputs.items[input].type;
+    bool is_integer = type == TYPE_I32 || type == TYPE_I64;
+    if (joiner->axes[input] >= 0) return is_integer && counts_up(joiner, input) ? JOIN_COUNTING : JOIN_END_TO_END;
+    if (is_square(joiner, input)) return JOIN_PAIRS;
+    return is_integer && holds_length(joiner, input) ? JOIN_LENGTH : JOIN_FIRST;
+}
+
 static void choose_joinings(Joiner *joiner) {
     for (int i = 0; i < joiner->network->inputs.count; i++) {
-        DType type = joiner->network->inputs.items[i].type;
-        bool is_integer = type == TYPE_I32 || type == TYPE_I64;
-        joiner->joinings[i] = joiner->axes[i] < 0 ? (is_integer && holds_length(joiner, i) ? JOIN_LENGTH : JOIN_FIRST)
-                              : is_integer && counts_up(joiner, i) ? JOIN_COUNTING
-                                                                   : JOIN_END_TO_END;
+        joiner->joinings[i] = joining_of(joiner, i);
         LIST_EACH (part, joiner->parts) {
             if (joiner->joinings[i] == JOIN_LENGTH)
                 part->tokens.count = (int)MIN(part->tokens.count, largest_integer(&part->sample->tensors[i]));
@@ -326,8 +275,30 @@ static Tensor end_to_end(Joiner *joiner, Arena *arena, const Chain *chain, int i
     return joined;
 }
 
+// Two tokens get the value of two that lie as far apart in the longest part, or as far as any do. That carries on a
+// full mask, a causal one, a window or a bias by distance.
+static Tensor spread_pairs(const Joiner *joiner, Arena *arena, const KeptSample *like, int input, int64_t length) {
+    const Part *longest = NULL;
+    LIST_EACH (part, joiner->parts)
+        if (joins_with(joiner, like, part->sample) && (!longest || part->tokens.count > longest->tokens.count))
+            longest = part;
+    const Tensor *from = &longest->sample->tensors[input];
+    const int64_t *tokens = longest->tokens.items;
+    int64_t side = from->dims[from->rank - 1], bytes = dtype_bytes(from->type), last = longest->tokens.count - 1;
+    Tensor joined = *from;
+    joined.dims[from->rank - 2] = joined.dims[from->rank - 1] = length;
+    joined.data = arena_alloc(arena, tensor_bytes(&joined));
+    for (int64_t i = 0, count = tensor_count(&joined); i < count; i++) {
+        int64_t behind = MAX(-last, MIN(i / length % length - i % length, last));
+        int64_t at = (i / length / length * side + tokens[MAX(behind, 0)]) * side + tokens[MAX(-behind, 0)];
+        memcpy((char *)joined.data + i * bytes, (const char *)from->data + at * bytes, (size_t)bytes);
+    }
+    return joined;
+}
+
 static Tensor join_input(Joiner *joiner, Arena *arena, const Chain *chain, int input, int64_t length) {
     Joining joining = joiner->joinings[input];
+    if (joining == JOIN_PAIRS) return spread_pairs(joiner, arena, chain->items[0].sample, input, length);
     int axis = joiner->axes[input];
     Tensor joined = axis < 0 ? chain->items[0].sample->tensors[input] : end_to_end(joiner, arena, chain, input);
     if (axis < 0) joined.data = arena_copy(arena, joined.data, tensor_bytes(&joined));
@@ -374,23 +345,19 @@ typedef struct Reach {
     int64_t aim;           // 0 when they are long enough
 } Reach;
 
-// Whether the lookups that are tried grow with the square of the length, as those of relative positions do.
-static bool looks_up_pairs(const Joiner *joiner) {
-    Dim length = joiner->network->graph->top->parameters.items[joiner->lead]->shape.dims[joiner->axes[joiner->lead]];
-    LIST_EACH (x, joiner->values) {
-        int axes = 0;
-        for (int axis = 0; (*x)->op == OP_GATHER && axis < (*x)->shape.rank; axis++)
-            axes += any_size_mentions(*x, 1U << axis, length);
-        if (axes > 1) return true;
-    }
-    return false;
+// Whether it takes the square of a length to try it.
+static bool works_on_pairs(const Joiner *joiner) {
+    for (int i = 0; i < joiner->network->inputs.count; i++)
+        if (joiner->joinings[i] == JOIN_PAIRS) return true;
+    const Value *lead = joiner->network->graph->top->parameters.items[joiner->lead];
+    return looks_up_pairs(&joiner->values, lead->shape.dims[joiner->axes[joiner->lead]]);
 }
 
 // The length to try first: past the model's limit if it has one.
 static int64_t first_aim(Joiner *joiner, const Reach *reach, int64_t most) {
     int64_t open = MIN(MAX(OPEN_LENGTH, 2 * reach->longest), most), far = MIN(LONGEST_LIMIT + reach->step, most);
     far -= far % reach->step;
-    return far <= open || looks_up_pairs(joiner) || !takes_length(joiner, open - open % reach->step) ||
+    return far <= open || works_on_pairs(joiner) || !takes_length(joiner, open - open % reach->step) ||
                    takes_length(joiner, far)
                ? open
                : far;

@@ -3,9 +3,6 @@
 #include "quant/calibrate/kept.h"
 #include "quant/network/network.h"
 
-// Whether an input has a free size along which the model's values may change their ranges.
-bool network_has_length(Network *network);
-
 typedef struct JoinRequest {
     bool counted;   // joins the samples that are in the statistics, or else those that are held out
     int fewest;     // samples to make
