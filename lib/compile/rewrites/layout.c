@@ -4,6 +4,7 @@
 // the next convolution's and cancels, so whole networks end up channels-last with no rule that mentions channels.
 #include "compile/rewrites/norms.h"
 #include "compile/rewrites/sums.h"
+#include "compile/rewrites/thin.h"
 
 #include <math.h>
 
@@ -215,6 +216,6 @@ static Value *sink_into_outputs(Pass *pass, Value *x) {
 void lay_out(Compiler *compiler) {
     static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce,
                                  sink_through_concat, sink_through_gather,    sink_into_weights,
-                                 sink_into_outputs,   window_product_as_sum};
+                                 sink_into_outputs,   window_product_as_sum,  join_filtered_pixels};
     rewrite(compiler, rules, COUNT_OF(rules), find_moments(compiler->g));
 }

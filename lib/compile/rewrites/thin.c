@@ -212,6 +212,7 @@ static Value *wide_filters(Graph *g, const Value *x, WideRow row) {
 Value *join_filtered_pixels(Pass *pass, Value *x) {
     Graph *g = pass->g;
     if (pass->compiler->options->sm != 90 || !is_plain(x)) return NULL;
+    if (x->inputs[0]->op == OP_VIEW && !x->inputs[0]->inverse) return NULL; // a slice's pixels do not lie end to end
     int axis = x->shape.rank - 3;
     Conv window = x->attributes.conv;
     DType type = x->inputs[1]->type;

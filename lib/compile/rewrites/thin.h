@@ -18,4 +18,4 @@ static inline int64_t phase_count(const Value *x) {
 Value *frames_as_images(Pass *pass, Value *x);
 Value *windows_as_channels(Pass *pass, Value *x);
 Value *join_thin_pixels(Pass *pass, Value *x);
-Value *join_filtered_pixels(Pass *pass, Value *x);
+Value *join_filtered_pixels(Pass *pass, Value *x); // in the pass on layout, once its input is as it will be stored
