@@ -8,13 +8,13 @@ static void (*const passes[])(Compiler *) = {
     inline_masks,         share_tables,         skip_padding,
 };
 
-typedef struct Compilation {
+typedef struct CompileJob {
     Compiler compiler;
     Program *program;
-} Compilation;
+} CompileJob;
 
 static void run_passes(Graph *g, void *context) {
-    Compilation *compilation = context;
+    CompileJob *compilation = context;
     g->block = g->top;
     g->origin = NULL;
     compilation->compiler.peaks = compilation->compiler.options->peaks;
@@ -25,8 +25,8 @@ static void run_passes(Graph *g, void *context) {
 }
 
 Program *compile(Graph *g, const CompileOptions *options, Error *err) {
-    Compilation compilation = {{g, options, .schedule = {options->sm, options->unfused, .notes.arena = &g->arena}},
-                               NULL};
+    CompileJob compilation = {{g, options, .schedule = {options->sm, options->unfused, .notes.arena = &g->arena}},
+                              NULL};
     Block *top = g->top;
     graph_try(g, run_passes, &compilation, err);
     g->top = top;

@@ -99,9 +99,15 @@ static void copy_bulk(Call *call) {
     }
 }
 
-static void commit_group(Call *call) { (void)call, self->copies.committed++; }
+static void commit_group(Call *call) {
+    (void)call;
+    self->copies.committed++;
+}
 static void wait_group(Call *call) { queue_wait(&self->copies, get(call, 0, 0)); }
-static void wait_all(Call *call) { (void)call, queue_finish(&self->copies, 0, UINT64_MAX); }
+static void wait_all(Call *call) {
+    (void)call;
+    queue_finish(&self->copies, 0, UINT64_MAX);
+}
 
 // Launches run one after another and memory is coherent, so hints and fences have nothing to run.
 const Opcode memory_opcodes[] = {

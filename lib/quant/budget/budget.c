@@ -16,6 +16,9 @@ static const double negligible = 0.03;   // of the cost of raising every layer
 static const double least_stride = 0.3;  // of the gap between the costs of placements that fail and that fit
 // What is left of the squared limit after an objection, at the least and at the most.
 static const double hardest_cut = 0.25, gentlest_cut = 0.7;
+// The cost of a layer's middle precision, as a share of that of FP16.
+static const double middle_over_int4 = 0.35, middle_over_8_bits = 0.1;
+static const double impatience = 1.3; // by which each further round that finds no fit corrects more
 // Samples that are in the statistics are never clipped, so they show about this many times too little error.
 static const double counted_margin = 2;
 static const double worst_harm = 1e6; // stands for an infinite one
@@ -67,7 +70,7 @@ static void find_climbers(Search *search) {
         Climber climber = {layer,
                            search->choices[layer->id],
                            {start, middle_precision(q, layer, start), PRECISION_FP16},
-                           .cost = {0, cost * (start == PRECISION_INT4 ? 0.35 : 0.1), cost}};
+                           .cost = {0, cost * (start == PRECISION_INT4 ? middle_over_int4 : middle_over_8_bits), cost}};
         climber.harm[RUNG_FLOAT] = NEW_ARRAY(q->arena, double, search->pieces);
         LIST_PUSH(q->arena, search->climbers, climber);
     }
@@ -170,7 +173,7 @@ static void search_placements(Search *search) {
         whole += best[i].cost[RUNG_FLOAT];
     }
     for (int round = 0; round < MOST_ROUNDS && fitting - failing > negligible * whole; round++) {
-        correct(search, round < 2 || isfinite(fitting) ? 1 : pow(1.3, round - 1));
+        correct(search, round < 2 || isfinite(fitting) ? 1 : pow(impatience, round - 1));
         double gap = isfinite(fitting) ? least_stride * (fitting - failing) : 0;
         plan_rungs(search, aim * search->limit, (Costs){failing + gap, fitting - gap});
         double cost = search_cost(search);
@@ -277,7 +280,7 @@ static void report(const Search *search) {
                 take_if_worse(result, search->fresh[group * trials->pieces.count + i],
                               trials->pieces.items[i].wire->name, group);
     }
-    const Group *given = &trials->groups[GIVEN];
+    const SampleGroup *given = &trials->groups[GIVEN];
     result->checked_samples = given->samples.count - first_fresh_sample(trials, given);
     result->loss_samples = given->samples.count - given->first_held + trials->extra.count;
     result->padding = search->rulings.padding;

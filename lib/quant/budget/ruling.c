@@ -31,7 +31,7 @@ static bool hear_extra(Session *session, Rulings *rulings, Error *err) {
 static bool hear_group(Session *session, int number, Rulings *rulings, Error *err) {
     Judge *judge = session->q->judge;
     const Trials *trials = session->q->trials;
-    const Group *group = &trials->groups[number];
+    const SampleGroup *group = &trials->groups[number];
     int first_fresh = first_fresh_sample(trials, group);
     Verdict *held = session->held[number] = verdict_open(&session->arena, judge, err), *fresh = held;
     if (held && first_fresh > group->first_held)

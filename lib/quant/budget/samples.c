@@ -67,13 +67,13 @@ void group_samples(Quantizer *q, Quantized *result) {
     int ranking = (int)fmax(1, fmin(harm_work / (2 * work * layers), MOST_RANKING));
     int ranking_held = MIN(ranking, MAX(1, held->count / 4));
     int checked = (int)fmin(held->count, fmax(ranking_held + 1, check_work[q->settings->effort] / work));
-    Group *given = &q->trials->groups[q->trials->group_count++];
+    SampleGroup *given = &q->trials->groups[q->trials->group_count++];
     given->first_held = result->checked_on_counted ? 0 : MIN(ranking - ranking_held, q->counted.count);
     given->ranking = given->first_held + ranking_held;
     append(q, &given->samples, &q->counted, given->first_held);
     append(q, &given->samples, held, checked);
     if (q->long_held.count)
         q->trials->groups[q->trials->group_count++] =
-            (Group){.samples = q->long_held, .ranking = MAX(1, q->long_held.count / 4)};
+            (SampleGroup){.samples = q->long_held, .ranking = MAX(1, q->long_held.count / 4)};
     if (!result->checked_on_counted) append(q, &q->trials->extra, &q->counted, extra_count(q, result, checked));
 }

@@ -83,7 +83,7 @@ void trials_find_pieces(Quantizer *q) {
     for (int i = 0; i < finder.waiting.count; i++) follow_writer(&finder, finder.waiting.items[i]);
 }
 
-int first_fresh_sample(const Trials *trials, const Group *group) {
+int first_fresh_sample(const Trials *trials, const SampleGroup *group) {
     bool has_others = trials->have_ranked && group->ranking < group->samples.count;
     return has_others ? MAX(group->first_held, group->ranking) : group->first_held;
 }
@@ -110,7 +110,7 @@ static Tensor thinned(Arena *arena, const Tensor *tensor) {
     return (Tensor){TYPE_F32, 1, {CEIL_DIV(count, stride)}, some};
 }
 
-static void keep_references(Quantizer *q, Group *group) {
+static void keep_references(Quantizer *q, SampleGroup *group) {
     int pieces = q->trials->pieces.count, count = pieces + q->trials->picks.count;
     group->references = NEW_ARRAY(q->arena, Tensor *, group->samples.count);
     group->spreads = NEW_ARRAY(q->arena, Difference, pieces);
@@ -129,7 +129,7 @@ static void keep_references(Quantizer *q, Group *group) {
 static void run_float_model(Quantizer *q) {
     must(q, runner_open(&q->runner, q->g, want_references, q, q->options.device, q->g->err));
     for (int i = 0; i < q->trials->group_count; i++) keep_references(q, &q->trials->groups[i]);
-    Group *widened = &q->trials->widened;
+    SampleGroup *widened = &q->trials->widened;
     widened->samples = q->trials->extra;
     widened->samples.count = q->trials->has_inner_pieces ? MIN(widened->samples.count, MOST_WIDENED) : 0;
     keep_references(q, widened);
@@ -156,7 +156,7 @@ static void want_pieces(Graph *g, void *context) {
 }
 
 // A sample's inputs, with the gates and then the picks ahead of those that have a default.
-static Tensor *trial_inputs(Quantizer *q, const Group *group, int sample, const Tensor *gates) {
+static Tensor *trial_inputs(Quantizer *q, const SampleGroup *group, int sample, const Tensor *gates) {
     const Trials *trials = q->trials;
     int own = q->network->inputs.count, count = trials->graph->top->parameters.count, picks = trials->picks.count;
     Tensor *inputs = NEW_ARRAY(&q->scratch, Tensor, count);
@@ -189,7 +189,7 @@ void trials_unload(Quantizer *q) {
 }
 
 // Runs a sample, and adds to each piece's difference in `all`, and in `fresh` unless that is NULL.
-static void compare(Quantizer *q, const Group *group, int sample, const Tensor *gates, Difference *all,
+static void compare(Quantizer *q, const SampleGroup *group, int sample, const Tensor *gates, Difference *all,
                     Difference *fresh) {
     must(q, runner_run(&q->runner, trial_inputs(q, group, sample, gates), q->g->err));
     for (int i = 0; i < q->trials->pieces.count; i++) {
@@ -215,7 +215,7 @@ static Estimate widened_estimate(const Difference *few, const Difference *more, 
 void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
     const Trials *trials = q->trials;
     int pieces = trials->pieces.count;
-    for (const Group *group = trials->groups; group < trials->groups + trials->group_count; group++) {
+    for (const SampleGroup *group = trials->groups; group < trials->groups + trials->group_count; group++) {
         Difference *all = NEW_ARRAY(&q->scratch, Difference, pieces),
                    *some = NEW_ARRAY(&q->scratch, Difference, pieces);
         for (int sample = group->first_held; sample < group->samples.count; sample++)
@@ -234,7 +234,7 @@ void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
 }
 
 void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, double *harms) {
-    const Group *group = &q->trials->groups[number];
+    const SampleGroup *group = &q->trials->groups[number];
     Difference *differences = NEW_ARRAY(&q->scratch, Difference, q->trials->pieces.count);
     for (int sample = 0; sample < group->ranking; sample++) compare(q, group, sample, gates, differences, NULL);
     for (int i = 0; i < q->trials->pieces.count; i++)

@@ -13,13 +13,13 @@ typedef struct Piece {
 } Piece;
 
 // Samples on which the budget has to hold by themselves: the user's own, or those joined into longer ones.
-typedef struct Group {
+typedef struct SampleGroup {
     KeptSamples samples;
     int ranking;         // the first so many rank the layers
     int first_held;      // those before it are in the statistics, and only rank
     Tensor **references; // [sample][piece or pick]
     Difference *spreads; // by piece: of the float values with themselves
-} Group;
+} SampleGroup;
 
 enum { GIVEN, JOINED, MOST_GROUPS };
 
@@ -27,17 +27,17 @@ typedef struct Trials {
     LIST(Piece) pieces;
     Wires picks;
     bool has_inner_pieces; // which are no outputs
-    Group groups[MOST_GROUPS];
+    SampleGroup groups[MOST_GROUPS];
     int group_count;
-    KeptSamples extra; // in the statistics; the judge hears them beside the given ones
-    Group widened;     // the first of those, on which inner pieces are measured too
+    KeptSamples extra;   // in the statistics; the judge hears them beside the given ones
+    SampleGroup widened; // the first of those, on which inner pieces are measured too
     bool have_ranked;
     OnnxModel *pinned; // the trial, with its picks as inputs
     Graph *graph;      // lowered from it
 } Trials;
 
 // The first sample of the group that has had no say in which layers are raised.
-int first_fresh_sample(const Trials *trials, const Group *group);
+int first_fresh_sample(const Trials *trials, const SampleGroup *group);
 
 void trials_find_pieces(Quantizer *q);
 void trials_load(Quantizer *q); // q->trial

@@ -16,11 +16,11 @@ enum { FEWEST_HELD = 2 };         // one alone says nothing of how the error var
 // samples that were not kept hold little that is new.
 static const double many_twins = 0.25, few_loners = 0.1;
 
-typedef struct Entry {
+typedef struct KeptEntry {
     KeptSample sample; // whose tensors have no data
     const char *label;
     off_t offset;
-} Entry;
+} KeptEntry;
 
 struct Reservoir {
     Arena *arena;
@@ -29,7 +29,7 @@ struct Reservoir {
     SampleCounter *count;
     void *context;
     int64_t largest_bytes;
-    LIST(Entry) entries; // by rising hash
+    LIST(KeptEntry) entries; // by rising hash
 };
 
 uint64_t sample_hash(const Tensor *tensors, int count) {
@@ -116,7 +116,7 @@ static int capacity(const Reservoir *reservoir) {
 
 static int most_held(const Reservoir *reservoir) { return MIN(MOST_HELD, capacity(reservoir) / 4); }
 
-static Tensor *load(Reservoir *reservoir, const Entry *entry, Arena *arena, Error *err) {
+static Tensor *load(Reservoir *reservoir, const KeptEntry *entry, Arena *arena, Error *err) {
     Tensor *tensors = arena_copy(arena, entry->sample.tensors, sizeof(Tensor) * (size_t)reservoir->input_count);
     bool ok = !fseeko(reservoir->spill, entry->offset, SEEK_SET);
     for (int i = 0; ok && i < reservoir->input_count; i++) {
@@ -128,10 +128,10 @@ static Tensor *load(Reservoir *reservoir, const Entry *entry, Arena *arena, Erro
     return ok ? tensors : NULL;
 }
 
-static bool store(Reservoir *reservoir, const KeptSample *sample, const char *label, Entry *entry, Error *err) {
+static bool store(Reservoir *reservoir, const KeptSample *sample, const char *label, KeptEntry *entry, Error *err) {
     Arena *arena = reservoir->arena;
     bool ok = !fseeko(reservoir->spill, 0, SEEK_END);
-    *entry = (Entry){*sample, arena_printf(arena, "%s", label), ftello(reservoir->spill)};
+    *entry = (KeptEntry){*sample, arena_printf(arena, "%s", label), ftello(reservoir->spill)};
     entry->sample.tensors = arena_copy(arena, sample->tensors, sizeof(Tensor) * (size_t)reservoir->input_count);
     for (int i = 0; ok && i < reservoir->input_count; i++) {
         size_t bytes = tensor_bytes(&sample->tensors[i]);
@@ -144,7 +144,7 @@ static bool store(Reservoir *reservoir, const KeptSample *sample, const char *la
 // Counts every entry from number `first` on that is not counted yet.
 static bool count_from(Reservoir *reservoir, int first, Error *err) {
     for (int i = first; i < reservoir->entries.count; i++) {
-        Entry *entry = &reservoir->entries.items[i];
+        KeptEntry *entry = &reservoir->entries.items[i];
         if (entry->sample.counted) continue;
         Arena arena = {0};
         const Tensor *tensors = load(reservoir, entry, &arena, err);
@@ -162,10 +162,10 @@ bool reservoir_offer(Reservoir *reservoir, const KeptSample *sample, const char 
     int place = reservoir->entries.count;
     while (place > 0 && reservoir->entries.items[place - 1].sample.hash > sample->hash) place--;
     if (place < capacity(reservoir)) {
-        Entry entry;
+        KeptEntry entry;
         if (!store(reservoir, sample, label, &entry, err)) return false;
         LIST_PUSH(reservoir->arena, reservoir->entries, entry);
-        Entry *at = reservoir->entries.items + place;
+        KeptEntry *at = reservoir->entries.items + place;
         memmove(at + 1, at, sizeof entry * (size_t)(reservoir->entries.count - 1 - place));
         *at = entry;
     } else if (!sample->counted && !reservoir->count(reservoir->context, sample->tensors, label, err)) {

@@ -3,6 +3,7 @@
 
 #include "quant/calibrate/sequences.h"
 #include "quant/network/runner.h"
+#include "quant/scales/excerpt.h"
 
 #include <math.h>
 #include <string.h>
@@ -27,10 +28,10 @@ typedef enum Joining {
 
 typedef LIST(int64_t) Positions;
 
-typedef struct Part {
+typedef struct JoinedSample {
     const KeptSample *sample;
     Positions tokens; // its real positions along the leading axis
-} Part;
+} JoinedSample;
 
 typedef struct Joiner {
     Network *network;
@@ -40,7 +41,7 @@ typedef struct Joiner {
     Joining *joinings;
     bool *are_totals; // by input: its axis runs over a cache and then the new tokens, as a decoder's mask does
     int lead;         // the input whose length is the sample's
-    LIST(Part) parts;
+    LIST(JoinedSample) parts;
     bool opens, closes; // every sample starts, or ends, with the same token, which a real long one has only once
     int device;
     Runner runner;
@@ -94,7 +95,7 @@ static bool holds_length(const Joiner *joiner, int input) {
     return is_likely;
 }
 
-static int64_t end_token(const Joiner *joiner, const Part *part, bool is_last) {
+static int64_t end_token(const Joiner *joiner, const JoinedSample *part, bool is_last) {
     const Tensor *tensor = &part->sample->tensors[joiner->lead];
     int64_t position = part->tokens.items[is_last ? part->tokens.count - 1 : 0];
     return tensor_count(tensor) ? integer_at(tensor, position * inner_count(tensor, joiner->axes[joiner->lead])) : 0;
@@ -178,7 +179,7 @@ static bool joins_with(const Joiner *joiner, const KeptSample *a, const KeptSamp
 static bool find_parts(Joiner *joiner, const KeptSamples *kept, Error *err) {
     LIST_EACH (sample, *kept) {
         if (!runner_run(&joiner->runner, sample->tensors, err)) return false;
-        Part part = {.sample = sample};
+        JoinedSample part = {.sample = sample};
         for (int64_t position = 0, length = length_of(joiner, sample, joiner->lead); position < length; position++)
             if (is_real_token(joiner, position, length)) LIST_PUSH(&joiner->arena, part.tokens, position);
         if (part.tokens.count) LIST_PUSH(&joiner->arena, joiner->parts, part);
@@ -187,11 +188,11 @@ static bool find_parts(Joiner *joiner, const KeptSamples *kept, Error *err) {
 }
 
 // The parts of a joined sample, with how many tokens each gives.
-typedef LIST(Part) Chain;
+typedef LIST(JoinedSample) Chain;
 
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
-static Part some_tokens(Part part, int first, int count) {
+static JoinedSample some_tokens(JoinedSample part, int first, int count) {
     part.tokens.items += first;
     part.tokens.count = count;
     return part;
@@ -216,15 +217,14 @@ static Chain usable_parts(Joiner *joiner, bool counted, int64_t length) {
 
 static Chain chain_of(Joiner *joiner, bool counted, int number, int64_t length) {
     Chain usable = usable_parts(joiner, counted, length), chain = {0};
-    // Each sample starts at a part of its own, and the golden ratio spreads the starts evenly.
-    int next = (int)(fmod(number * 0.6180339887498949, 1) * usable.count);
+    int next = (int)spread_position(number, usable.count); // each sample starts at a part of its own
     if (!usable.count) return chain;
     int stride = 1 + number; // and goes through them all in an order of its own
     while (common_divisor(stride, usable.count) > 1) stride++;
-    Part first = usable.items[next];
+    JoinedSample first = usable.items[next];
     if (joiner->opens) LIST_PUSH(&joiner->arena, chain, some_tokens(first, 0, 1));
     for (int64_t left = length - joiner->opens - joiner->closes; left > 0; next = (next + stride) % usable.count) {
-        Part part = usable.items[next];
+        JoinedSample part = usable.items[next];
         if (!joins_with(joiner, first.sample, part.sample)) continue;
         int count = (int)MIN(part.tokens.count - joiner->opens - joiner->closes, left);
         LIST_PUSH(&joiner->arena, chain, some_tokens(part, joiner->opens, count));
@@ -235,13 +235,13 @@ static Chain chain_of(Joiner *joiner, bool counted, int number, int64_t length) 
 }
 
 // What an input's axis has beyond the leading one's tokens. A cache comes once, and other tokens with each part.
-static int64_t tokens_apart(const Joiner *joiner, const Part *part, int input) {
+static int64_t tokens_apart(const Joiner *joiner, const JoinedSample *part, int input) {
     int64_t own = length_of(joiner, part->sample, input), lead = length_of(joiner, part->sample, joiner->lead);
     return joiner->are_totals[input] ? own - lead : own == lead ? 0 : own;
 }
 
 // Those along the input's axis that a part gives.
-static Positions positions_given(Joiner *joiner, const Part *part, int input, bool is_first) {
+static Positions positions_given(Joiner *joiner, const JoinedSample *part, int input, bool is_first) {
     Positions positions = {0};
     int64_t apart = tokens_apart(joiner, part, input);
     for (int64_t i = 0; i < apart && (is_first || !joiner->are_totals[input]); i++)
@@ -278,7 +278,7 @@ static Tensor end_to_end(Joiner *joiner, Arena *arena, const Chain *chain, int i
 // Two tokens get the value of two that lie as far apart in the longest part, or as far as any do. That carries on a
 // full mask, a causal one, a window or a bias by distance.
 static Tensor spread_pairs(const Joiner *joiner, Arena *arena, const KeptSample *like, int input, int64_t length) {
-    const Part *longest = NULL;
+    const JoinedSample *longest = NULL;
     LIST_EACH (part, joiner->parts)
         if (joins_with(joiner, like, part->sample) && (!longest || part->tokens.count > longest->tokens.count))
             longest = part;

@@ -19,11 +19,11 @@ typedef struct ElementSpread {
 typedef LIST(ElementSpread) ElementSpreads;
 
 // Of one input of one sample.
-typedef struct Sketch {
+typedef struct SampleSketch {
     uint64_t hash;
     int64_t elements; // 0 when only an equal input is near
     float sums[SKETCH_LENGTH];
-} Sketch;
+} SampleSketch;
 
 static int64_t sketched_elements(const Tensor *tensor) {
     int64_t count = tensor_count(tensor);
@@ -46,8 +46,8 @@ static void add_to_spreads(Arena *arena, ElementSpreads *spreads, const Tensor *
     }
 }
 
-static Sketch sketch_of(const ElementSpreads *spreads, const Tensor *tensor) {
-    Sketch sketch = {sample_hash(tensor, 1), .elements = sketched_elements(tensor)};
+static SampleSketch sketch_of(const ElementSpreads *spreads, const Tensor *tensor) {
+    SampleSketch sketch = {sample_hash(tensor, 1), .elements = sketched_elements(tensor)};
     uint64_t random = 1;
     for (int64_t i = 0; i < sketch.elements; i++) {
         const ElementSpread *own = &spreads->items[i];
@@ -59,8 +59,8 @@ static Sketch sketch_of(const ElementSpreads *spreads, const Tensor *tensor) {
     return sketch;
 }
 
-static bool are_near(const Sketch *a, const Sketch *b, int input_count) {
-    for (const Sketch *end = a + input_count; a < end; a++, b++) {
+static bool are_near(const SampleSketch *a, const SampleSketch *b, int input_count) {
+    for (const SampleSketch *end = a + input_count; a < end; a++, b++) {
         if (a->hash == b->hash) continue;
         double apart = 0, sizes = 0;
         for (int i = 0; a->elements == b->elements && i < SKETCH_LENGTH; i++) {
@@ -72,10 +72,11 @@ static bool are_near(const Sketch *a, const Sketch *b, int input_count) {
     return true;
 }
 
-static Sketch *sketch_all(Arena *arena, int sample_count, int input_count, SampleLoader *load, void *context,
-                          Error *err) {
+static SampleSketch *sketch_all(Arena *arena, int sample_count, int input_count, SampleLoader *load, void *context,
+                                Error *err) {
     ElementSpreads *spreads = NEW_ARRAY(arena, ElementSpreads, input_count);
-    Sketch *sketches = NEW_ARRAY(arena, Sketch, (size_t)sample_count * (size_t)input_count), *next = sketches;
+    SampleSketch *sketches = NEW_ARRAY(arena, SampleSketch, (size_t)sample_count * (size_t)input_count),
+                 *next = sketches;
     for (int visit = 0; visit < 2 * sample_count; visit++) {
         Arena loaded = {0};
         const Tensor *tensors = load(context, visit % sample_count, &loaded, err);
@@ -92,7 +93,7 @@ static Sketch *sketch_all(Arena *arena, int sample_count, int input_count, Sampl
 
 int *find_twins(Arena *arena, int sample_count, int input_count, SampleLoader *load, void *context, Error *err) {
     Arena scratch = {0};
-    const Sketch *sketches = sketch_all(&scratch, sample_count, input_count, load, context, err);
+    const SampleSketch *sketches = sketch_all(&scratch, sample_count, input_count, load, context, err);
     int *twins = sketches ? NEW_ARRAY(arena, int, sample_count) : NULL;
     for (ptrdiff_t own = 0; twins && own < sample_count; own++) {
         ptrdiff_t other = 0;

@@ -10,12 +10,12 @@
 
 enum { MOST_STEPS = 64 }; // of one sequence, for a model that takes only so many tokens at a time
 
-typedef struct Fed {
+typedef struct FedInput {
     Feed feed;
     int given;      // its place among the given inputs, or -1
     bool by_tokens; // a given one whose second axis is the sequence
     int wanted;     // a state's place among the runner's outputs
-} Fed;
+} FedInput;
 
 struct Stepper {
     SampleCompleter completer; // first, so that it stands for the whole
@@ -24,7 +24,7 @@ struct Stepper {
     LIST(GraphState) states; // which the graph no longer has, as it runs with the states as plain inputs
     Values parameters, results;
     InputSpecs inputs;
-    Fed *fed;
+    FedInput *fed;
     int tokens, mask; // the inputs of a decoder's ids and of its mask, or -1
     bool in_steps;
     int *device;
@@ -69,13 +69,13 @@ static void describe(Graph *g, void *context) {
     s->parameters = g->top->parameters;
     s->results = g->top->results;
     s->inputs = graph_input_specs(g);
-    s->fed = NEW_ARRAY(&g->arena, Fed, s->inputs.count);
+    s->fed = NEW_ARRAY(&g->arena, FedInput, s->inputs.count);
     s->sample.tensors = NEW_ARRAY(&g->arena, Tensor, s->inputs.count);
     LIST_EACH (state, s->states) s->fed[state->input].feed = FEED_STATE;
     s->tokens = find_tokens(s);
     s->mask = -1;
     for (int i = 0; i < s->inputs.count; i++) {
-        Fed *fed = &s->fed[i];
+        FedInput *fed = &s->fed[i];
         fed->given = -1;
         if (s->tokens >= 0 && fed->feed == FEED_GIVEN) fed->feed = feed_of(&s->inputs.items[i]);
         if (fed->feed == FEED_MASK) s->mask = i;

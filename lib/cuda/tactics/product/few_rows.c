@@ -100,10 +100,11 @@ static double microseconds(const Site *site, const FewRows *c) {
     const double round_time = c->nibbles.form.steps ? 0.25 : 0.12, tile_time = 0.3, leader_time = 0.3;
     double weights = (double)c->product.columns->value * (double)column_bytes(c);
     double blocks = (double)(tiles(c) * site_size(site, row_tiles(c)));
+    const double second_block = 1.3; // of rows slows a round so, fitted
     double turns = ceil(blocks / target->multiprocessors);
     double inputs =
         (double)c->rows * (double)c->product.channel_bytes->value * (c->holds_input ? 1 : turns * c->tile.width / SLAB);
-    double working = turns * ((double)tile_rounds(c) * round_time * (c->rows > 8 ? 1.3 : 1) + tile_time) +
+    double working = turns * ((double)tile_rounds(c) * round_time * (c->rows > 8 ? second_block : 1) + tile_time) +
                      inputs * target->multiprocessors / (2 * target->memory_rate);
     // Half of the weights come while the kernels ahead run.
     return target->launch_time + fmax(weights / 2 / target->memory_rate, working) +

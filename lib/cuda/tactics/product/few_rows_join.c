@@ -9,11 +9,11 @@
 #include <stdlib.h>
 
 // What a thread does for the followers, in one tile.
-typedef struct Role {
+typedef struct FollowerTask {
     int32_t follower, column; // the first is -1 for nothing
     uint8_t places[MOST_MIX_INPUTS];
     int32_t first_normed;
-} Role;
+} FollowerTask;
 
 // How often `reader` reads what `writer` stores.
 static int reads_from(const Kernel *reader, const Kernel *writer) {
@@ -123,17 +123,17 @@ static int dealt(ColumnTile tile, int column) {
 }
 
 // Gives each result to a thread of the tile that holds its inputs. NULL when there is none.
-static Role *deal_roles(Arena *arena, const Product *product, const Followers *followers, ColumnTile tile) {
+static FollowerTask *deal_roles(Arena *arena, const Product *product, const Followers *followers, ColumnTile tile) {
     int columns = (int)product->columns->value, tiles = CEIL_DIV(columns, tile.width);
     if (2 * tile.apart != tile.width && columns % (2 * tile.apart)) return NULL;
-    Role *roles = NEW_ARRAY(arena, Role, (size_t)tiles * tile.width);
+    FollowerTask *roles = NEW_ARRAY(arena, FollowerTask, (size_t)tiles * tile.width);
     int *taken = NEW_ARRAY(arena, int, tiles);
     for (int i = 0; i < tiles * tile.width; i++) roles[i].follower = -1;
     for (int number = 0; number < followers->count; number++) {
         const ProductMix *mix = &followers->mixes[number];
         for (int column = 0; column < mix->plane.columns->value; column++) {
             int home = dealt(tile, mix->sources[0][column]) / tile.width;
-            Role role = {number, .column = column};
+            FollowerTask role = {number, .column = column};
             for (int k = 0; k < mix->input_count; k++) {
                 int source = mix->sources[k][column];
                 if (source < 0 || source >= columns || dealt(tile, source) / tile.width != home) return NULL;
@@ -165,7 +165,7 @@ ColumnTile followers_tile(const Product *product, const Followers *followers) {
 
 static void emit_roles(Source *source, const Product *product, const Followers *followers, ColumnTile tile) {
     Graph *g = source->site->graph;
-    int64_t words = ROUND_UP(product->columns->value, tile.width) * (int64_t)(sizeof(Role) / sizeof(int32_t));
+    int64_t words = ROUND_UP(product->columns->value, tile.width) * (int64_t)(sizeof(FollowerTask) / sizeof(int32_t));
     Tensor roles = {TYPE_I32, 1, {words}, deal_roles(&g->arena, product, followers, tile)};
     source_pointer(source, "roles", TYPE_I32, program_weight(source->site->program, constant(g, &roles)), NULL);
 }

@@ -69,7 +69,8 @@ double int4_unpack_time(const Site *site) {
     const Shape *weights = &site->kernel->operands[1].shape;
     int last = weights->rank - 1, first = site->kernel->op == OP_CONV ? 0 : last - 1;
     double count = (double)weights->dims[first]->value * (double)weights->dims[last]->value;
-    return site_memory_time(site, count * (0.5 + 2)) + site->target->launch_time;
+    const double bytes_read = 0.5, bytes_written = 2;
+    return site_memory_time(site, count * (bytes_read + bytes_written)) + site->target->launch_time;
 }
 
 // Moves the variant's arguments from the buffer to that offset in its workspace. False if there are none.
