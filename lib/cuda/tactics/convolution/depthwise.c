@@ -45,9 +45,10 @@ static double microseconds(const Site *site, const DepthwiseChoice *d) {
     double rows = filter_rows(conv), outputs = (double)d->strip * d->width;
     // Fitted, in instructions.
     const double to_start = 80, to_load = 3, to_convert = 1.25, in_a_microsecond = d->eager ? 2500 : 1500;
-    const double to_multiply = step_taps(conv) > 1 ? 1.4 : 1; // dot products have half the rate, but not the same units
-    double step = to_multiply * outputs + 2.0 * d->width;
-    double instructions = to_start + rows * (loads * (to_load + to_convert * d->width) + row_steps(conv) * step) +
+    const double share = step_taps(conv) > 1 ? 0.75 : 1; // dot products and shifts of bytes run side by side
+    double step = outputs + 2.0 * d->width;
+    double instructions = to_start +
+                          share * rows * (loads * (to_load + to_convert * d->width) + row_steps(conv) * step) +
                           outputs * (conv->body.element_operations + 2);
     double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
     return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work + instructions / in_a_microsecond;
