@@ -13,8 +13,19 @@ emulated_harness() {
 }
 
 # bats test_tags=unsanitized
+@test "so do those for weights with two zeros in every four" {
+    QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness --typical '^tuned-sparse-(f16|conv-shared-taps)$'
+}
+
+# bats test_tags=unsanitized
 @test "so does each for older cards" {
-    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-(strided|nan-transposed)|stem-pool-f16|depthwise|int4-(zeros|unpacked-zeros|bf16)|step-(long|layer-norm|head-norm))$'
+    QUENCH_EMULATED_SM=86 run -0 emulated_harness '^tuned-(matmul-odd|conv-(strided|nan-transposed)|stem-pool-f16|depthwise|int4-(zeros|unpacked-zeros|bf16)|step-(long|layer-norm|head-norm)|sparse-conv)$'
+}
+
+# bats test_tags=unsanitized
+@test "and each for a card with no cp.async, whose mma.sync is smaller" {
+    QUENCH_EMULATED_SM=75 run -0 emulated_harness --typical --verbose '^tuned-(matmul-odd|conv-dilated|stem-pool)$'
+    contains "$output" "mma " "stem "
 }
 
 # plan_for NETWORK TARGET: lists the kernels of a small network's plan.
@@ -39,6 +50,14 @@ plan_for() {
     plan_for assorted sm_86,sm_90 32x3x128x128
     contains "$output" "[depthwise" "[mma" "[wgmma"
     [[ $output != *"[tiled"* && $output != *"[direct"* ]]
+}
+
+# bats test_tags=unsanitized
+@test "a layer gets a sparse kernel only if all its weights have the 2:4 pattern, and not with --sparsity=disable" {
+    QUENCH_TACTIC=^sparse plan_for pruned sm_90 8x3x32x32
+    [[ $(grep -c '\[sparse ' <<<"$output") == 2 && $(grep ' n6' <<<"$output") != *"[sparse "* ]]
+    QUENCH_TACTIC=^sparse plan-build built.onnx --target sm_90 --shapes x:8x3x32x32 --sparsity=disable -o dense.plan
+    [[ $(plan-info dense.plan) != *"[sparse"* ]]
 }
 
 # bats test_tags=unsanitized

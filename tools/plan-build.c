@@ -16,6 +16,13 @@ static bool set_level(const char *value, Error *err) {
     return true;
 }
 
+static bool set_sparsity(const char *value, Error *err) {
+    settings.options.dense_only = !strcmp(value, "disable");
+    if (settings.options.dense_only || !strcmp(value, "enable")) return true;
+    error_set(err, "\"%s\" has no meaning here", value);
+    return error_hint(err, "enable or disable: weights are never pruned, so prune them before you export the model");
+}
+
 // Building uses the first GPU that CUDA shows, so the others are hidden.
 static bool choose_device(const char *value, Error *err) {
     Arena arena = {0};
@@ -70,6 +77,8 @@ static const Option options[] = {
     INTEGER_OPTION("max-state", &settings.max_state, "N",
                    "the most positions that a state grows to (default: its --max-shapes, or 4096)", .low = 1,
                    .high = INT32_MAX - 1),
+    CALL_OPTION("sparsity", set_sparsity, "enable|disable",
+                "whether weights with two zeros in every four may get sparse kernels (default: enable)"),
     FLAG_OPTION("no-tune", &settings.no_tune, "pick kernels by the cost model alone, even with the GPU present"),
     CALL_OPTION("builderOptimizationLevel", set_level, "N", "0 is --no-tune, and 1 to 5 are the default"),
     TEXT_OPTION("timing-cache", &settings.options.timing_cache, "FILE",

@@ -66,8 +66,12 @@ static void find_ready_weights(Program *program, bool in_place) {
 // A candidate that does not compile gives way to the next, unless QUENCH_STRICT is set, as it is in the tests.
 static Program *build_for_gpu(Graph *g, const CompileOptions *compile_options, const BuildOptions *options,
                               Error *err) {
-    GenerateOptions generate = {options->tune, options->brief, options->timing_cache, options->nvrtc,
-                                .former = options->former};
+    GenerateOptions generate = {options->tune,
+                                options->brief,
+                                options->timing_cache,
+                                options->nvrtc,
+                                .former = options->former,
+                                .dense_only = options->dense_only};
     Rejects rejects = {.arena = &g->arena};
     const char *strict = getenv("QUENCH_STRICT");
     for (Error last;;) {

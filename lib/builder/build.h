@@ -10,6 +10,7 @@ typedef struct BuildOptions {
     const char *timing_cache; // a file, or NULL for the default
     const char *nvrtc;        // "12", "13" or a library's path; NULL for the best that is installed
     const Program *former;    // to refit: an earlier plan's program for the same target, which outlives the new one
+    bool dense_only;          // no kernel skips the zeros of 2:4 weights
 } BuildOptions;
 
 typedef struct Targets {

@@ -364,6 +364,7 @@ static void generate(Graph *g, void *context) {
     Program *program = generator->program;
     const Program *former = generator->options->former;
     if (!find_target(generator, g->err)) graph_raise(g);
+    generator->target.dense_only = generator->options->dense_only;
     program->code = NEW(program->arena, ProgramCode);
     mix_reorder(program);
     if (former && !programs_are_alike(former, program, g->err)) graph_raise(g);

@@ -8,6 +8,7 @@ typedef struct GenerateOptions {
     const char *timing_cache; // the file that remembers the times, or NULL for the default
     const char *nvrtc;        // the user's choice, or NULL
     const Program *former;    // for a refit: the choices and the code are its, and nothing is timed or compiled
+    bool dense_only;          // no kernel skips the zeros of 2:4 weights
 } GenerateOptions;
 
 // Fills in Kernel.code and Program.code, and may add weights. It leaves out the `rejects`. When it fails and has added

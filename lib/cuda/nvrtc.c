@@ -49,7 +49,7 @@ static bool find_functions(Nvrtc *nvrtc, void *library) {
 
 Nvrtc *nvrtc_open(Arena *arena, const Target *target, NvrtcWish wish, Error *err) {
     Nvrtc *nvrtc = NEW(arena, Nvrtc);
-    nvrtc->portable = target->sm > NEWEST_NATIVE_SM;
+    nvrtc->portable = target->sm > NEWEST_NATIVE_SM || (target->sm < NEWEST_NATIVE_SM && getenv("QUENCH_OLDER_SM"));
     void *library = nvrtc_find(arena, wish, &nvrtc->version, err);
     if (!library) return NULL;
     if (!find_functions(nvrtc, library)) {

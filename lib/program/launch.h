@@ -75,6 +75,7 @@ typedef struct Variant {
     Dim workspace_bytes;
     LIST(Launch) launches;
     const void *trial_map;     // while building: what an attention's map holds when it is timed
+    const int *sparse_weights; // while building: NULL, or the buffer of them, which cannot hold noise when it is timed
     bool loads_before_storing; // while building: one thread does all of a point of the body, once, and its loads first
 } Variant;
 

@@ -18,6 +18,11 @@ bench-decoding: all runtime python-torch
 bench-pack: all bench-graphs
 	tests/bench/pack.sh $(BIN) $(GRAPHS) $(BUILD)/bench/pack
 
+# Plans with 2:4 weights beside those with dense ones.
+.PHONY: bench-sparse
+bench-sparse: all bench-graphs
+	$(PYTHON) tests/bench/sparse.py --tools $(BIN) --graphs $(GRAPHS) --work $(BUILD)/bench/work $(WORKLOADS)
+
 # INT4 products beside FP16 ones.
 .PHONY: bench-int4
 bench-int4: all python

@@ -2,7 +2,8 @@
 # shellcheck disable=SC2034
 
 main_cases=('^([^g]|g[^e])') # all but general-*
-mma_cases=('^(matmul|batched|conv|depthwise|dequantized|attention)-([^h]|$)|^tuned-(conv|stem|int4|step)')
+mma_cases=('^(matmul|batched|conv|depthwise|dequantized|attention)-([^h]|$)|^tuned-(conv|stem|int4|step|sparse)')
+turing_cases=(--candidates 2 '^tuned-(matmul(-odd|-f16)?$|conv(-strided|-dilated|-grouped)?$|stem-pool)|^attention-ampere')
 random_cases=(--random "${RANDOM_GRAPHS:-120}")
 schedule_cases=(--candidates 1 --typical ^general-)
 candidate_cases=(--candidates 20 --typical --tactic '^(pointwise|reduce|scan|sort|scatter|histogram|tiled|direct|warp|bundle)' ^general-)

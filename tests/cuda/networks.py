@@ -54,11 +54,26 @@ def odd_widths():
     return node("MatMul", node("Relu", node("MatMul", "x", weight(1024, 1000))), weight(1000, 1024))
 
 
+def pruned():
+    """The first layer has too few channels for the 2:4 pattern, and the last filter of the last layer spoils it."""
+    x = relu(conv(relu(conv(relu(conv("x", 3, 64, 3)), 64, 64, 3)), 64, 128))
+    y = conv(x, 128, 64)
+    for tensor in weights:
+        values = numpy_helper.to_array(tensor).copy()
+        if values.ndim == 4 and values.shape[1] > 3:
+            groups = values.reshape(len(values), -1, 4, values[0, 0].size)
+            np.put_along_axis(groups, abs(groups).argsort(axis=2)[:, :, :2], 0, axis=2)
+            values[-1, 125:] = 0.1
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    return y
+
+
 name = sys.argv[1]
 image = ["n", 3, "height", "width"]
 build, shape = {
     "residual": (residual, image),
     "assorted": (assorted, image),
+    "pruned": (pruned, image),
     "four-bits": (four_bits, ["n", 1024]),
     "odd-widths": (odd_widths, ["n", 1024]),
 }[name]

@@ -12,6 +12,7 @@ source tests/cuda/cases.bash
 compile() { QUENCH_CACHE=$build/packed-cache in_shards "$(nproc)" "$build/tests/unit/harness" --sm 90 "$@" --shard; }
 compile "${main_cases[@]}"
 QUENCH_NO_WGMMA=1 compile "${mma_cases[@]}"
+QUENCH_OLDER_SM=75 compile --sm 75 "${turing_cases[@]}"
 compile "${random_cases[@]}"
 compile "${schedule_cases[@]}"
 compile "${candidate_cases[@]}"

@@ -98,6 +98,7 @@ static void spoilt(Test *t, const void *parameters) {
 #define ONE(name, tactic, TYPE, ...) TUNED(name, tactic, layer, Layer, TYPE_##TYPE, __VA_ARGS__)
 #define CORES(name, ...) ONE(name, "^(wgmma|mma) ", __VA_ARGS__)
 #define SPOILT(name, tactic, TYPE, ...) TUNED("conv-nan-" name, tactic, spoilt, Layer, TYPE_##TYPE, __VA_ARGS__)
+#define SPARSE(name, tactic, ...) ONE("sparse-" name, "^sparse(-mma| " tactic ")", __VA_ARGS__, .sparse = true)
 #define CHAIN(name, layers, ...) TUNED("chain-" name, "^chain " layers " ", bottleneck, Bottleneck, __VA_ARGS__)
 #define STEM(name, tactic, ...) TUNED("stem-" name, "^stem " tactic, stem, Stem, __VA_ARGS__)
 
@@ -140,6 +141,17 @@ const Case tuned_cases[] = {
     SPOILT("transposed-small", "^(warp|direct|tiled) ", F16, CONV(12, 6, 70), .taps = 3, .spread = 2, .groups = 2),
     SPOILT("thin-strided", "^(wgmma|mma) ", F16, CONV(16, 24, 11, 14), .taps = 3, .stride = 2),
     SPOILT("stem", "^stem ", F16, CONV(3, 16, 17, 41), .taps = 3, .stride = 2),
+    SPARSE("sums", ".", I8, .result = TYPE_I32, MATMUL(133, 640, 192)),
+    SPARSE("odd", ".*x256x.* 2x1$", U8, TYPE_I8, TYPE_F32, MATMUL(277, 203, 255)),
+    SPARSE("f16", ".*x128x.* 3x1$", F16, MATMUL(401, 168, 136), .skip = true),
+    SPARSE("bf16", ".*x384x", BF16, MATMUL(70, 64, 200)),
+    SPARSE("fp8", ".", F8E4M3, .result = TYPE_F16, MATMUL(9, 1024, 64)),
+    SPARSE("resident", ".*resident", I8, MATMUL(9001, 64, 256), .skip = true),
+    SPARSE("multicast", ".*multicast$", I8, MATMUL(4501, 64, 256)),
+    SPARSE("multicast-weights", ".*multicast-weights", I8, MATMUL(9001, 128, 64)),
+    SPARSE("conv", ".", I8, CONV(58, 80, 13, 8), .taps = 3, .stride = 2, .skip = true),
+    SPARSE("conv-shared-taps", ".*shared-taps", I8, CONV(144, 64, 7, 9), .taps = 3),
+    SPARSE("conv-any-size", ".*shared-taps", F16, CONV(32, 128, 7, 9), .taps = 3, .dilation = 2, .sizes_vary = true),
     CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64, false),
     CHAIN("any-size", "head.side.main.tail", {TYPE_I8, CONV(64, 64, 5, 6), .sizes_vary = true}, true, 1, 64, true),
     CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0, false),

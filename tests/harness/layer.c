@@ -32,6 +32,22 @@ Value *layer_input(Test *t, const Layer *c) {
     return c->planes ? move_axis(g, x, 1, shape.rank - 1) : x;
 }
 
+// Each group of four channels keeps two at random, which may be the same one, or one that is not there.
+static Value *pruned(Test *t, Value *w) {
+    Graph *g = t->g;
+    int last = w->shape.rank - 1;
+    Shape groups = w->shape;
+    Dim index[MAX_RANK];
+    shape_axes(&w->shape, index);
+    Value *place = cast(g, index_value(g, w->shape, dim_mod(index[last], dim(g, 4))), TYPE_I8), *kept[2];
+    groups.dims[last] = dim_ceil_divi(groups.dims[last], 4);
+    index[last] = dim_divi(index[last], 4);
+    for (int i = 0; i < 2; i++)
+        kept[i] = binary(g, SCALAR_EQUAL, place,
+                         view(g, test_constant(t, TYPE_I8, groups, (Range){0, 3 + i, false}), w->shape, index));
+    return where(g, binary(g, SCALAR_OR, kept[0], kept[1]), w, real(g, w->type, 0));
+}
+
 Value *layer_apply(Test *t, const Layer *c, Value *x, Value *skip) {
     Graph *g = t->g;
     Conv window = {.groups = MAX(c->groups, 1)};
@@ -49,6 +65,7 @@ Value *layer_apply(Test *t, const Layer *c, Value *x, Value *skip) {
     filters.dims[filters.rank++] = dim_divi(x->shape.dims[x->shape.rank - 1], window.groups);
     DType type = c->weights ? c->weights : c->type;
     Value *w = (c->weights_vary ? test_input : test_constant)(t, type, filters, range_of(type));
+    if (c->sparse) w = pruned(t, w);
     Value *sums = x->shape.rank > 2 ? conv(g, x, w, &window, sizes) : matmul(g, x, w);
     return layer_epilogue(t, c, sums, (double)value_count(g, w)->value / c->outputs, skip);
 }

@@ -8,6 +8,7 @@ typedef struct Layer {
     int batch, sizes[3], channels, outputs;
     int taps, stride, dilation, groups, spread;
     bool unpadded, skip, weights_vary, sizes_vary, planes; // `planes`: the input is stored channels first
+    bool sparse;                                           // at least two in every four weights are zeros
 } Layer;
 
 Value *layer_input(Test *t, const Layer *c);

@@ -2,8 +2,7 @@
 #pragma once
 #include "compile/pass.h"
 
-enum { GATE_BLOCK = 32 };       // columns of gates, then as many of their values: four lanes' runs of eight
-enum { OLDEST_MIXING_SM = 80 }; // whose products can mix columns in their epilogues
+enum { GATE_BLOCK = 32 }; // columns of gates, then as many of their values: four lanes' runs of eight
 
 // Sets each source to a projection, or a view of one, in x's shape.
 bool as_gate(Graph *g, Value *x, Value **sources);

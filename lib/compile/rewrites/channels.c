@@ -364,7 +364,7 @@ static int passed_needs(const Value *x, int own) {
 void route_channels(Compiler *compiler) {
     static const Rule rules[] = {route_value};
     Graph *g = compiler->g;
-    if (compiler->options->sm < 80) return;
+    if (!compiler->options->sm) return;
     unsigned char *needed = NEW_ARRAY(&g->arena, unsigned char, g->value_count);
     Values values = block_values(g->top, &g->arena);
     bool has_work = false;
@@ -381,7 +381,7 @@ void route_channels(Compiler *compiler) {
 
 // A slice that starts within a vector would have to be copied. The convolution reads from that vector's start instead.
 Value *read_slice_in_place(Pass *pass, Value *x) {
-    if (pass->compiler->options->sm < 80 || !can_move_weights(x) || x->attributes.conv.groups > 1) return NULL;
+    if (!pass->compiler->options->sm || !can_move_weights(x) || x->attributes.conv.groups > 1) return NULL;
     Value *input = x->inputs[0];
     if (input->op != OP_VIEW || !keeps_channels_apart(input)) return NULL;
     Route route = route_in_source(pass->g, input);

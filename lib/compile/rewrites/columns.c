@@ -102,7 +102,7 @@ static Value *view_of_piece(Pass *pass, Value *x) {
 void split_rotated_projections(Compiler *compiler) {
     Graph *g = compiler->g;
     ColumnSurvey survey = survey_graph(g, find_rotated);
-    if (!survey.found || compiler->options->sm < OLDEST_MIXING_SM) return;
+    if (!survey.found || !compiler->options->sm) return;
     visit_values(g, g->top, check_readers, &survey);
     LIST_EACH (result, g->top->results) keep_whole(&survey, *result);
     rewrite(compiler, (const Rule[]){view_of_piece}, 1, &survey);
@@ -136,7 +136,7 @@ static Value *interleaved(Pass *pass, Value *x) {
 }
 
 void interleave_gates(Compiler *compiler) {
-    if (compiler->options->sm < OLDEST_MIXING_SM) return;
+    if (!compiler->options->sm) return;
     ColumnSurvey survey = survey_graph(compiler->g, find_halves);
     if (survey.found) rewrite(compiler, (const Rule[]){interleaved}, 1, &survey);
 }

@@ -128,5 +128,5 @@ static Value *skip_outside_taps(Pass *pass, Value *x) {
 void restate_convolutions(Compiler *compiler) {
     static const Rule rules[] = {transposed_as_phases, skip_outside_taps, frames_as_images, windows_as_channels,
                                  join_thin_pixels};
-    if (compiler->options->sm >= 80) rewrite(compiler, rules, COUNT_OF(rules), NULL);
+    if (compiler->options->sm) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

@@ -203,7 +203,7 @@ static bool read_pool(Graph *g, Pool *pool) {
 // table.
 Value *window_sum_as_convolution(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    if (pass->compiler->options->sm < 80 || x->op != OP_REDUCE || x->attributes.scalar != SCALAR_ADD) return NULL;
+    if (!pass->compiler->options->sm || x->op != OP_REDUCE || x->attributes.scalar != SCALAR_ADD) return NULL;
     Value *masked = x->inputs[0], *scale, *shift;
     if (x->type != TYPE_F32 || !value_is(masked, SCALAR_WHERE) || !known_real(masked->inputs[2], 0)) return NULL;
     Pool pool = {.sum = x, .windows = narrow_source(pass, masked->inputs[1], &scale, &shift)};

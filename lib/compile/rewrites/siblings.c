@@ -259,7 +259,7 @@ void merge_siblings(Compiler *compiler) {
                      g->value_count};
     LIST_EACH (result, g->top->results) survey.uses[value_base(*result)->id]++;
     visit_values(g, g->top, count_uses, &survey);
-    if (compiler->options->sm >= OLDEST_MIXING_SM) {
+    if (compiler->options->sm) {
         visit_values(g, g->top, find_gate, &survey);
         visit_values(g, g->top, find_short_sibling, &survey);
     }

@@ -10,7 +10,8 @@
 // The GPU to build for: the one present, or else the best known card of its kind.
 typedef struct Target {
     int sm;
-    bool hopper; // wgmma, TMA and clusters may be used: sm_90, but not as PTX
+    bool hopper;     // wgmma, TMA and clusters may be used: sm_90, but not as PTX
+    bool dense_only; // the user wants no sparse instructions
     int multiprocessors;
     int shared_bytes; // the most that a block may have, on every card that loads the code
     int multiprocessor_shared_bytes;
@@ -73,7 +74,7 @@ typedef struct Tactic {
     X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) \
     X(suppress) X(plugin) X(warp_product) X(warp_attention) X(bundle) \
     X(wgmma) X(mma) X(chain) X(attention_hopper) X(attention_ampere) X(attention_split) \
-    X(stem) X(depthwise) X(fed) X(few_rows)
+    X(stem) X(depthwise) X(fed) X(few_rows) X(sparse) X(sparse_mma)
 // clang-format on
 
 #define X(name) extern const Tactic name##_tactic;

@@ -20,22 +20,29 @@
                      scales transposes "; }" \
                      : SUM_LIST_##n(constraint) : "r"((int)add), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
 
+#define WGMMA_SPARSE(n, add_at, b_at, a_at, places_at, a2_at, a3_at, types, constraint, scales, transposes) \
+    if constexpr (N == n) \
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #add_at ", 0; wgmma.mma_async.sp.sync.aligned.m64n" #n types \
+                     " {" SUM_NAMES_##n "}, %" #a_at ", %" #b_at ", %" #places_at ", 0, p" scales transposes "; }" \
+                     : SUM_LIST_##n(constraint) : "r"((int)add), "l"(b), "l"(a), "r"(places));
+
 // `plain_a` says that A is not transposed, which only the form with A in shared memory spells out.
-#define WGMMA_TYPES(FORM, plain_a) \
-    if constexpr (A == Element::S8 && B == Element::S8) { WGMMA_WIDTHS(FORM, "k32.s32.s8.s8", "+r", "", "") } \
-    if constexpr (A == Element::S8 && B == Element::U8) { WGMMA_WIDTHS(FORM, "k32.s32.s8.u8", "+r", "", "") } \
-    if constexpr (A == Element::U8 && B == Element::S8) { WGMMA_WIDTHS(FORM, "k32.s32.u8.s8", "+r", "", "") } \
-    if constexpr (A == Element::U8 && B == Element::U8) { WGMMA_WIDTHS(FORM, "k32.s32.u8.u8", "+r", "", "") } \
-    if constexpr (A == Element::E4M3) { WGMMA_WIDTHS(FORM, "k32.f32.e4m3.e4m3", "+f", ", 1, 1", "") } \
-    if constexpr (A == Element::E5M2) { WGMMA_WIDTHS(FORM, "k32.f32.e5m2.e5m2", "+f", ", 1, 1", "") } \
+// `k8` and `k16` name the length of the sum, for types of so many bits.
+#define WGMMA_TYPES(FORM, plain_a, k8, k16) \
+    if constexpr (A == Element::S8 && B == Element::S8) { WGMMA_WIDTHS(FORM, k8 ".s32.s8.s8", "+r", "", "") } \
+    if constexpr (A == Element::S8 && B == Element::U8) { WGMMA_WIDTHS(FORM, k8 ".s32.s8.u8", "+r", "", "") } \
+    if constexpr (A == Element::U8 && B == Element::S8) { WGMMA_WIDTHS(FORM, k8 ".s32.u8.s8", "+r", "", "") } \
+    if constexpr (A == Element::U8 && B == Element::U8) { WGMMA_WIDTHS(FORM, k8 ".s32.u8.u8", "+r", "", "") } \
+    if constexpr (A == Element::E4M3) { WGMMA_WIDTHS(FORM, k8 ".f32.e4m3.e4m3", "+f", ", 1, 1", "") } \
+    if constexpr (A == Element::E5M2) { WGMMA_WIDTHS(FORM, k8 ".f32.e5m2.e5m2", "+f", ", 1, 1", "") } \
     if constexpr (A == Element::F16 && !TRANSPOSE_B) { \
-        WGMMA_WIDTHS(FORM, "k16.f32.f16.f16", "+f", ", 1, 1", plain_a ", 0") } \
+        WGMMA_WIDTHS(FORM, k16 ".f32.f16.f16", "+f", ", 1, 1", plain_a ", 0") } \
     if constexpr (A == Element::F16 && TRANSPOSE_B) { \
-        WGMMA_WIDTHS(FORM, "k16.f32.f16.f16", "+f", ", 1, 1", plain_a ", 1") } \
+        WGMMA_WIDTHS(FORM, k16 ".f32.f16.f16", "+f", ", 1, 1", plain_a ", 1") } \
     if constexpr (A == Element::BF16 && !TRANSPOSE_B) { \
-        WGMMA_WIDTHS(FORM, "k16.f32.bf16.bf16", "+f", ", 1, 1", plain_a ", 0") } \
+        WGMMA_WIDTHS(FORM, k16 ".f32.bf16.bf16", "+f", ", 1, 1", plain_a ", 0") } \
     if constexpr (A == Element::BF16 && TRANSPOSE_B) { \
-        WGMMA_WIDTHS(FORM, "k16.f32.bf16.bf16", "+f", ", 1, 1", plain_a ", 1") }
+        WGMMA_WIDTHS(FORM, k16 ".f32.bf16.bf16", "+f", ", 1, 1", plain_a ", 1") }
 
 #define WGMMA_IS_WIDTH(n, ...) N == n ||
 // clang-format on
@@ -49,7 +56,7 @@ template <Element A, Element B, bool TRANSPOSE_B = false, class Sum, int COUNT>
 DEVICE void wgmma(Sum (&d)[COUNT], u64 a, u64 b, bool add) {
     constexpr int N = 2 * COUNT;
     static_assert(WGMMA_WIDTHS(WGMMA_IS_WIDTH, 0) false, "no wgmma of this width is spelled out");
-    WGMMA_TYPES(WGMMA_SHARED, ", 0")
+    WGMMA_TYPES(WGMMA_SHARED, ", 0", "k32", "k16")
 }
 
 // The same with A in registers, laid out as mma's a. They must not change until the product has been waited for.
@@ -57,7 +64,16 @@ template <Element A, Element B, bool TRANSPOSE_B = false, class Sum, int COUNT>
 DEVICE void wgmma(Sum (&d)[COUNT], const u32 (&a)[4], u64 b, bool add) {
     constexpr int N = 2 * COUNT;
     static_assert(WGMMA_WIDTHS(WGMMA_IS_WIDTH, 0) false, "no wgmma of this width is spelled out");
-    WGMMA_TYPES(WGMMA_REGISTERS, "")
+    WGMMA_TYPES(WGMMA_REGISTERS, "", "k32", "k16")
+}
+
+// The same over 64 bytes, with `a` and its `places` as for sparse_mma.
+template <Element A, Element B, class Sum, int COUNT>
+DEVICE void wgmma_sparse(Sum (&d)[COUNT], u64 a, u32 places, u64 b, bool add) {
+    constexpr int N = 2 * COUNT;
+    constexpr bool TRANSPOSE_B = false;
+    static_assert(WGMMA_WIDTHS(WGMMA_IS_WIDTH, 0) false, "no wgmma of this width is spelled out");
+    WGMMA_TYPES(WGMMA_SPARSE, ", 0", "k64", "k32")
 }
 
 // Comes before the first wgmma, and after other instructions have touched its registers.
@@ -67,14 +83,4 @@ DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" :::
 // Waits until at most PENDING committed groups are unfinished.
 template <int PENDING> DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-// Keeps the compiler from moving uses of these registers across a fence or a wait.
-template <int COUNT> DEVICE void pin_registers(float (&values)[COUNT]) {
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
-}
-template <class Word, int COUNT> DEVICE void pin_registers(Word (&values)[COUNT]) {
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(values[i])::"memory");
 }

@@ -70,14 +70,19 @@ static Trial trial_of(const Site *site, const Candidate *candidate) {
                    .microseconds = candidate->microseconds};
 }
 
-// Candidates compete with those of their own span.
+static bool is_sparse(const Candidate *candidate) {
+    return candidate->tactic == &sparse_tactic || candidate->tactic == &sparse_mma_tactic;
+}
+
+// Candidates compete with those of their own span. Sparse ones have places of their own, so they crowd out no others.
 static bool makes_list(const Shortlist *list, const Candidate *candidate, const Overrides *overrides, bool timed) {
     int rivals = 0;
     double best = candidate->microseconds;
     LIST_EACH (trial, list->trials) {
         if (trial->candidate.span != candidate->span) continue;
+        if (timed && is_sparse(&trial->candidate) && !is_sparse(candidate)) continue;
         best = MIN(best, trial->microseconds);
-        rivals++;
+        rivals += !timed || is_sparse(&trial->candidate) == is_sparse(candidate);
     }
     if (!timed) return rivals == 0;
     if (overrides->length > 0) return rivals < overrides->length;

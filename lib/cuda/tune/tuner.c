@@ -106,7 +106,8 @@ static void lay_out(Tuner *tuner, Pending *pending) {
                 if (!placing)
                     *address = NULL;
                 else if (!*address && (argument->written || argument->buffer == counts ||
-                                       may_hold_positions(tuner, argument->buffer)))
+                                       may_hold_positions(tuner, argument->buffer) ||
+                                       (variant->sparse_weights && argument->buffer == *variant->sparse_weights)))
                     *address = written + take(&pending->written_bytes, bytes);
                 else if (!*address)
                     *address = read + take(&pending->read_bytes, bytes);
@@ -115,19 +116,22 @@ static void lay_out(Tuner *tuner, Pending *pending) {
     }
 }
 
+static CuResult repeat(Tuner *tuner, CuAddress start, const uint8_t *pattern, size_t pattern_bytes, size_t bytes) {
+    const Gpu *gpu = &tuner->gpu;
+    CuResult result = gpu->copy(start, (CuAddress)pattern, MIN(bytes, pattern_bytes), tuner->stream);
+    for (size_t done = pattern_bytes; !result && done < bytes; done *= 2)
+        result = gpu->copy(start + done, start, MIN(done, bytes - done), tuner->stream);
+    return result ?: gpu->stream_synchronize(tuner->stream);
+}
+
 // Zeros would run faster than real data. With the top bit of each exponent clear, the bytes are small numbers in
 // every float format.
 static CuResult randomize(Tuner *tuner, size_t bytes) {
-    const Gpu *gpu = &tuner->gpu;
-    CuAddress start = tuner->pool + RESERVED_BYTES;
     uint8_t *pattern = arena_alloc(&tuner->arena, PATTERN_BYTES);
     uint32_t state = 1;
     for (int i = 0; i < PATTERN_BYTES; i++) pattern[i] = (state = state * 1664525 + 1013904223) >> 24 & 0xbf;
-    CuResult result = gpu->fill(tuner->pool, 0, RESERVED_BYTES, tuner->stream);
-    if (!result) result = gpu->copy(start, (CuAddress)pattern, MIN(bytes, PATTERN_BYTES), tuner->stream);
-    for (size_t done = PATTERN_BYTES; !result && done < bytes; done *= 2)
-        result = gpu->copy(start + done, start, MIN(done, bytes - done), tuner->stream);
-    return result ?: gpu->stream_synchronize(tuner->stream);
+    return tuner->gpu.fill(tuner->pool, 0, RESERVED_BYTES, tuner->stream)
+               ?: repeat(tuner, tuner->pool + RESERVED_BYTES, pattern, PATTERN_BYTES, bytes);
 }
 
 static bool make_pool(Tuner *tuner, Error *err) {
@@ -198,13 +202,27 @@ static bool time_undisturbed(const Tuner *tuner, const Calls *calls, double esti
     return true;
 }
 
+// Sparse weights lie among their places, and any four bits of those must name two of a group in rising order.
+static CuResult fill_sparse_weights(Tuner *tuner, const Pending *pending) {
+    static const uint8_t places[] = {0x4, 0x8, 0x9, 0xc, 0xd, 0xe};
+    const int *buffer = pending->trial->variant->sparse_weights;
+    if (!buffer) return 0;
+    uint8_t pattern[4093]; // a prime, so that no two rows are alike
+    for (uint32_t i = 0, state = 1; i < sizeof pattern; i++) {
+        state = state * 1664525 + 1013904223;
+        pattern[i] = places[(state >> 16) % COUNT_OF(places)] | places[(state >> 24) % COUNT_OF(places)] << 4;
+    }
+    return repeat(tuner, (CuAddress)tuner->buffers[*buffer], pattern, sizeof pattern,
+                  pending->values[tuner->program->buffers.items[*buffer].bytes->id]);
+}
+
 static bool run_trial(Tuner *tuner, Pending *pending, double *seconds, Error *err) {
     const Gpu *gpu = &tuner->gpu;
     const Variant *variant = pending->trial->variant;
     LIST_EACH (launch, variant->launches)
         if (!module_load(gpu, tuner->program->code, launch, tuner->loaded, err)) return false;
     lay_out(tuner, pending);
-    if (!gpu_check(gpu, zero_positions(tuner, pending) ?: count_all_tokens(tuner, pending), "fill GPU memory", err))
+    if (!gpu_check(gpu, zero_positions(tuner, pending) ?: count_all_tokens(tuner, pending) ?: fill_sparse_weights(tuner, pending), "fill GPU memory", err))
         return false;
     Addresses addresses = {.buffers = tuner->buffers,
                            .workspace =

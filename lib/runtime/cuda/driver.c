@@ -2,6 +2,7 @@
 #include "runtime/cuda/driver.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 
 enum { OLDEST_DRIVER = 12000 };
 
@@ -45,6 +46,8 @@ bool gpu_find(Gpu *gpu, int ordinal, Error *err) {
         return false;
     gpu->multiprocessors = gpu_attribute(gpu, CU_DEVICE_MULTIPROCESSORS);
     gpu->sm = 10 * gpu_attribute(gpu, CU_DEVICE_MAJOR) + gpu_attribute(gpu, CU_DEVICE_MINOR);
+    const char *older = getenv("QUENCH_OLDER_SM");
+    if (older && *older) gpu->sm = MIN(gpu->sm, (int)strtol(older, NULL, 10));
     return true;
 }
 

@@ -47,9 +47,9 @@ static bool varies_by_query(const Access *mask) { return mask && access_varies(m
 
 Dim attention_applies(const Site *site) {
     const Kernel *kernel = site->kernel;
-    if (kernel->op != OP_ATTENTION || site->target->sm < 80) return NULL;
+    if (kernel->op != OP_ATTENTION) return NULL;
     DType type = operand(site, Q)->type;
-    if ((type != TYPE_F16 && type != TYPE_BF16) || !is_tileable(operand(site, Q), type) ||
+    if ((type != TYPE_F16 && (type != TYPE_BF16 || site->target->sm < 80)) || !is_tileable(operand(site, Q), type) ||
         !is_tileable(operand(site, K), type) || !is_tileable(operand(site, V), type) ||
         varies_by_query(kernel_operand(kernel, ATTENTION_BIAS)) ||
         varies_by_query(kernel_operand(kernel, ATTENTION_KEEP)))

@@ -1,4 +1,4 @@
-// The tactic for attention by mma.sync, from sm_80 on: attention_ampere.cu.
+// The tactic for attention by mma.sync: attention_ampere.cu.
 #include "cuda/tactics/attention/attention.h"
 #include "cuda/tactics/attention/masks.h"
 
@@ -12,9 +12,8 @@ static void offer(Site *site) {
     Dim guard = attention_applies(site);
     if (!guard) return;
     AttentionTile tile = {.groups = 1, .keys = attention_width(site, V) > WIDEST_BESIDE_64_KEYS ? 32 : 64, .blocks = 3};
-    while (tile.keys > FEWEST_KEYS &&
-           tile_bytes(site, Q, QUERIES + tile.keys) + tile_bytes(site, V, tile.keys) > site->target->shared_bytes)
-        tile.keys /= 2;
+    while (tile_bytes(site, Q, QUERIES + tile.keys) + tile_bytes(site, V, tile.keys) > site->target->shared_bytes)
+        if ((tile.keys /= 2) < FEWEST_KEYS) return;
     tile.held_registers = masks_held_registers(site, tile.keys);
     site_offer(site, attention_microseconds(site, &tile, 0.33), guard, &tile, sizeof tile, "%dx%d", QUERIES, tile.keys);
 }

@@ -1,4 +1,4 @@
-// Attention on sm_80 and later: out[b, m, h, :] = body(softmax(masked(SCALE q.k)) v), for 16-bit operands.
+// Attention by mma.sync: out[b, m, h, :] = body(softmax(masked(SCALE q.k)) v), for 16-bit operands.
 //
 // A block is one task, with 16 queries for each warp. Keys and values come KEYS at a time, and each
 // loads while the other is multiplied. Rows in shared memory are padded by 16 bytes, which spreads them over the banks.

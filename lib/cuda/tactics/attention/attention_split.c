@@ -54,8 +54,8 @@ static void offer(Site *site) {
     static const SplitChoice choices[] = {
         {.most_splits = 16, .blocks = 1}, {.most_splits = 16, .blocks = 2}, {.most_splits = 1, .blocks = 1}};
     Dim applies = attention_applies(site);
-    if (!applies || kernel_counts(site->kernel) || !takes_head(site, K) || !takes_head(site, V) ||
-        group(site) != attention_group(site->kernel, V))
+    if (!applies || site->target->sm < 80 || kernel_counts(site->kernel) || !takes_head(site, K) ||
+        !takes_head(site, V) || group(site) != attention_group(site->kernel, V))
         return;
     for (int i = 0; i < COUNT_OF(choices); i++) {
         SplitChoice c = choices[i];

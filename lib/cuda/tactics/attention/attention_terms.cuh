@@ -11,7 +11,8 @@ DEVICE float minus_infinity() { return float_from_bits(0xff800000); }
 DEVICE float fill() { return FILL_IS_FINITE ? FILL : minus_infinity(); }
 
 DEVICE u32 pack_operands(float low, float high) {
-    return SAME<Operand, F16> ? pack_f16(low, high) : pack_bf16(low, high);
+    const float pair[] = {low, high};
+    return pack<Operand>(pair).words[0];
 }
 
 #define HEAD_OF(name, task, head) (p.name + (i64)(task).batch * p.name##_stride0 + (i64)(head)*p.name##_stride1)

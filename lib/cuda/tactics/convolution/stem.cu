@@ -1,4 +1,4 @@
-// A 2-D convolution over a few channels, such as a network's first, on the tensor cores of sm_80 and later. The same
+// A 2-D convolution over a few channels, such as a network's first, on the tensor cores. The same
 // launch may make its input (`Input`, the body that converts an image) and max-pool its result.
 //
 // A block of four warps puts a patch of the input in shared memory, PIXEL_WORDS to a pixel, and walks down it one row

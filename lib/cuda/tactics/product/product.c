@@ -25,9 +25,9 @@ const char *product_element(DType type) {
 }
 
 bool product_types_fit(int sm, DType a, DType b) {
-    if (sm < 80 || !product_element(a) || !product_element(b)) return false;
+    if (!product_element(a) || !product_element(b)) return false;
     if (!dtype_is_float(a) && !dtype_is_float(b)) return true;
-    return a == b && (dtype_bytes(a) == 2 || sm >= 89);
+    return a == b && sm >= (a == TYPE_F16 ? 75 : a == TYPE_BF16 ? 80 : 89);
 }
 
 void product_require_range(Product *product, Dim value, int64_t low, int64_t high) {
@@ -265,6 +265,11 @@ int product_promotion_bytes(const Product *product, int parts) {
     bool fp8 = dtype_is_float(product->a.type) && dtype_bytes(product->a.type) == 1;
     return fp8 && product->channel_bytes->high > (int64_t)LONGEST_FP8_SUM * parts / product->taps ? PROMOTED_FP8_SUM
                                                                                                   : 0;
+}
+
+bool product_can_flip(const Product *product) {
+    return product->weights && product->groups == 1 && !kernel_gathers(product->kernel) &&
+           !product->kernel->attributes.conv.has_gaps && !product_promotion_bytes(product, 1);
 }
 
 void product_emit_window(Source *source, const Product *product, Dim row_windows) {

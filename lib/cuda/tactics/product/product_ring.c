@@ -1,10 +1,12 @@
 // Sizes the ring that feeds wgmma, and describes a product's operands to TMA.
 #include "cuda/tactics/product/product_ring.h"
 
+#include "cuda/tactics/product/sparse_weights.h"
 #include "graph/build.h"
 #include "schedule/schedule.h"
 
 enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, THIN_PIXEL_BYTES = 64, SM_REGISTERS = 65536 };
+enum { PACKED_ROW_BYTES = 256 }; // the longest that TMA takes
 
 // How far the last window's corner is past the last input.
 static Dim upper_corner(const ProductAxis *axis) {
@@ -64,7 +66,7 @@ int ring_slice_bytes(const Site *site, const Product *product) {
 }
 
 int ring_used_bytes(const Product *product, const Ring *ring) {
-    if (product->channel_bytes->high >= ring->slice_bytes) return ring->slice_bytes;
+    if (ring->sparse || product->channel_bytes->high >= ring->slice_bytes) return ring->slice_bytes;
     return (int)ROUND_UP(product->channel_bytes->high, STEP_BYTES);
 }
 
@@ -94,18 +96,23 @@ static int halo_rows(const Product *product, const Ring *ring) {
 
 // Rows that can never exist are not loaded: TMA takes as long over zeros as over data.
 int ring_loaded_rows(const Product *product, const Ring *ring) {
-    if (ring->flipped_rows) return ring->flipped_rows;
+    if (ring->flipped_rows) return ring->flipped_rows + halo_rows(product, ring);
     return (int)MIN(ring_tile_rows(ring), ring_rows(product, ring)->high) + halo_rows(product, ring);
 }
 
+int ring_weight_bytes(const Ring *ring) {
+    int dense = ring->tile_columns * ring->slice_bytes;
+    return ring->sparse ? sparse_bytes(dense) : dense;
+}
+
 int ring_stage_bytes(const Product *product, const Ring *ring) {
-    int b_rows = ring->resident ? 0 : ring->shared_taps * ring->tile_columns;
-    return ring->slices * (ROUND_UP(ring_tile_rows(ring) + halo_rows(product, ring), 8) + b_rows) * ring->slice_bytes;
+    int a_bytes = ROUND_UP(ring_tile_rows(ring) + halo_rows(product, ring), 8) * ring->slice_bytes;
+    return ring->slices * (a_bytes + (ring->resident ? 0 : ring->shared_taps * ring_weight_bytes(ring)));
 }
 
 int64_t ring_resident_bytes(const Product *product, const Ring *ring) {
     if (!ring->resident) return 0;
-    return ring_slice_count(product, ring)->value * ring->shared_taps * ring->tile_columns * ring->slice_bytes;
+    return ring_slice_count(product, ring)->value * ring->shared_taps * ring_weight_bytes(ring);
 }
 
 // Thin slices go several to a stage, so that the barriers cost little beside the products.
@@ -214,6 +221,22 @@ static Value *emit_weights(Source *source, const Product *product, const Ring *r
     return weights;
 }
 
+// Each slice of a tile is one stretch of bytes, which TMA moves as they are.
+static Value *emit_sparse_weights(Source *source, const Product *product, const Ring *ring) {
+    Site *site = source->site;
+    SparseTile tile = {ring->team, ring->blocks, ring->slice_bytes, ring_sharing_a(ring)};
+    Value *weights = sparse_packed_weights(site->graph, product->weights, tile);
+    Dim row = site_int(site, PACKED_ROW_BYTES);
+    TensorMap map = sliced_map(ring, 2, row, ring_weight_bytes(ring) / PACKED_ROW_BYTES / ring_sharing_b(ring));
+    map.sizes[1] = dim_div(dim_muli(value_count(site->graph, weights), dtype_bytes(weights->type)), row);
+    map.strides[1] = row;
+    map.box[0] = PACKED_ROW_BYTES;
+    map.swizzle = 0;
+    source_tensor_map(source, "b", sparse_weight_buffer(site, weights), NULL, &map);
+    source_define(source, "PACKED_ROW_BYTES", PACKED_ROW_BYTES);
+    return weights;
+}
+
 static void define_ring(Source *source, const Product *product, const Ring *ring) {
     source_define(source, "TEAM", ring->team);
     source_define(source, "TEAMS", ring->teams);
@@ -228,6 +251,9 @@ static void define_ring(Source *source, const Product *product, const Ring *ring
     source_define(source, "LOADED_ROWS", ring_loaded_rows(product, ring));
     source_define(source, "STAGES", ring->stages);
     source_define(source, "MULTICAST", ring->multicast);
+    source_define(source, "SHARING_A", ring_sharing_a(ring));
+    source_define(source, "SPARSE", ring->sparse);
+    source_define(source, "B_BYTES", ring_weight_bytes(ring));
     source_define(source, "RESIDENT", ring->resident);
     source_define(source, "BATCHED", product->batched);
     source_shared(source, "StageMemory", (int64_t)ring->stages * ring_stage_bytes(product, ring));
@@ -245,6 +271,7 @@ Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
         emit_image(source, product, ring);
     else
         emit_matrix(source, "a", product, &product->a, a, product->rows);
+    if (ring->sparse) return emit_sparse_weights(source, product, ring);
     if (product->weights) return emit_weights(source, product, ring);
     TensorMap b = sliced_map(ring, 2, product->channel_bytes, ring->tile_columns);
     source_define(source, "REORDERED_BATCHES", ring->width > 2);

@@ -7,16 +7,17 @@
 // the last. Tiles then run over image rows of `pitch` pixels, padding included, and the sums there are dropped.
 //
 // wgmma's first operand has 64 rows, and its second any multiple of 16. They are A and B, or B and A when FLIPPED.
-// The blocks of a MULTICAST cluster share the second.
+// The blocks of a MULTICAST cluster share A if SHARING_A says so, and else B. SPARSE weights are packed as
+// product_sparse.cuh describes.
 #pragma once
 #include "wgmma.cuh"
 
 using Sum = Body::Anchor;
 
 constexpr int SUMS = (FLIPPED ? TILE_ROWS : TILE_COLUMNS) / 2;
-constexpr int SHARING_A = FLIPPED ? MULTICAST : 1, SHARING_B = MULTICAST / SHARING_A;
+constexpr int SHARING_B = MULTICAST / SHARING_A;
 constexpr int SLICE_ROWS = TILE_ROWS + (SHARED_TAPS - 1) * DILATION_0;
-constexpr int A_BYTES = (SLICE_ROWS + 7) / 8 * 8 * SLICE_BYTES, B_BYTES = TILE_COLUMNS * SLICE_BYTES;
+constexpr int A_BYTES = (SLICE_ROWS + 7) / 8 * 8 * SLICE_BYTES;
 constexpr int STAGE_B_BYTES = RESIDENT ? 0 : SLICES * SHARED_TAPS * B_BYTES;
 constexpr int STAGE_BYTES = SLICES * A_BYTES + STAGE_B_BYTES;
 constexpr int STAGE_TRAFFIC = SLICES * LOADED_ROWS * SLICE_BYTES + STAGE_B_BYTES;
@@ -40,6 +41,9 @@ struct Ring {
         return base + StageMemory::offset<STAGES * STAGE_BYTES>() + step % STAGES * STAGE_BYTES;
     }
     METHOD u32 weights() const { return base + ResidentMemory::offset<RESIDENT_BYTES>(); }
+    METHOD u32 stage_weights(u32 step, int number) const {
+        return RESIDENT ? weights() + number * SLICES * SHARED_TAPS * B_BYTES : stage(step) + SLICES * A_BYTES;
+    }
     METHOD u32 barrier(u32 number) const { return base + BarrierMemory::offset<8 * BARRIER_COUNT, 8>() + 8 * number; }
     METHOD u32 full(u32 step) const { return barrier(step % STAGES); }
     METHOD u32 empty(u32 step) const { return barrier(STAGES + step % STAGES); }
@@ -141,7 +145,14 @@ DEVICE void load_a(const Parameters &p, u32 to, u32 barrier, Corner corner, int 
 // The tensor map of constant weights has the axes that put their rows in the order that the epilogue wants.
 DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, int slice) {
     UNROLL for (int shared = 0; shared < SHARED_TAPS; shared++, to += B_BYTES) {
-        const int k = (slice / p.tap_slices * SHARED_TAPS + shared) * TAP_BYTES + slice % p.tap_slices * SLICE_BYTES;
+        const int tap = slice / p.tap_slices * SHARED_TAPS + shared;
+#if SPARSE
+        const int number = (tile.column / TILE_COLUMNS * TAPS_0 * TAPS_1 * TAPS_2 + tap) * (int)p.tap_slices.value +
+                           slice % p.tap_slices;
+        const int row = (number * SHARING_B + own_part<SHARING_B>()) * (B_BYTES / PACKED_ROW_BYTES / SHARING_B);
+        load_part<SHARING_B, B_BYTES>(to, &p.b, barrier, {0, row});
+#else
+        const int k = tap * TAP_BYTES + slice % p.tap_slices * SLICE_BYTES;
 #if BATCHED && REORDERED_BATCHES
         const int block = tile.batch % p.batch_0 * p.b_blocks_0 + tile.batch / p.batch_0 * p.b_blocks_1;
         tma_load<5>(to, &p.b, barrier, {k, 0, 0, 0, block + tile.column / (4 * Body::WIDTH)});
@@ -151,6 +162,7 @@ DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, i
 #else
         const int column = tile.column + own_part<SHARING_B>() * (TILE_COLUMNS / SHARING_B);
         load_part<SHARING_B, B_BYTES>(to, &p.b, barrier, {k, 0, 0, 0, column / ((FLIPPED ? 8 : 4) * Body::WIDTH)});
+#endif
 #endif
     }
 }
@@ -176,11 +188,9 @@ DEVICE void fill_stage(const Parameters &p, const Ring &ring, u32 step, const Co
 
 // Starts the products of one stage, for warpgroup `member` of a team.
 DEVICE void multiply_stage(Sum (&sums)[BLOCKS][SUMS], const Ring &ring, u32 step, int stage, int member, bool add) {
-    const u32 weights =
-        RESIDENT ? ring.weights() + stage * SLICES * SHARED_TAPS * B_BYTES : ring.stage(step) + SLICES * A_BYTES;
     const u32 own_rows = member * BLOCKS * 64 * SLICE_BYTES;
     const u64 a = matrix_descriptor<SLICE_BYTES>(ring.stage(step) + !FLIPPED * own_rows);
-    const u64 b = matrix_descriptor<SLICE_BYTES>(weights + FLIPPED * own_rows);
+    const u64 b = matrix_descriptor<SLICE_BYTES>(ring.stage_weights(step, stage) + FLIPPED * own_rows);
     barrier_wait(ring.full(step), ring.parity(step));
     wgmma_fence();
     UNROLL for (int i = 0; i < SLICES * SHARED_TAPS; i++) {

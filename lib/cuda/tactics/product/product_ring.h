@@ -9,7 +9,9 @@ typedef struct Ring {
     int team, teams, blocks, tile_columns;
     int slice_bytes, slices, shared_taps, stages;
     int multicast;
-    int flipped_rows; // of a tile whose weights are wgmma's first operand; else 0
+    int flipped_rows;    // of a tile whose weights are wgmma's first operand; else 0
+    bool shares_weights; // a flipped cluster does, in place of its input
+    bool sparse;         // the weights come without their zeros
     bool resident;
     int width; // of the body's runs
 } Ring;
@@ -20,8 +22,10 @@ bool ring_can_reorder_batches(const Product *product, int width);
 
 static inline int ring_instruction_width(const Ring *ring) { return ring->flipped_rows ?: ring->tile_columns; }
 // How many blocks share each load of the operand.
-static inline int ring_sharing_a(const Ring *ring) { return ring->flipped_rows ? ring->multicast : 1; }
-static inline int ring_sharing_b(const Ring *ring) { return ring->flipped_rows ? 1 : ring->multicast; }
+static inline int ring_sharing_a(const Ring *ring) {
+    return ring->flipped_rows && !ring->shares_weights ? ring->multicast : 1;
+}
+static inline int ring_sharing_b(const Ring *ring) { return ring->multicast / ring_sharing_a(ring); }
 
 // Fits the product to TMA, and adds its limits to the product's guard. False when they cannot hold.
 bool ring_admits(Site *site, Product *product);
@@ -32,6 +36,7 @@ int ring_used_bytes(const Product *product, const Ring *ring);  // of each slice
 Dim ring_rows(const Product *product, const Ring *ring);        // that tiles cover, dropped ones included
 Dim ring_slice_count(const Product *product, const Ring *ring); // in one sum
 int ring_loaded_rows(const Product *product, const Ring *ring); // of A in a slice
+int ring_weight_bytes(const Ring *ring);                        // of one slice and tap
 int ring_stage_bytes(const Product *product, const Ring *ring);
 int64_t ring_resident_bytes(const Product *product, const Ring *ring);
 int ring_slices_per_stage(const Product *product, const Ring *ring);

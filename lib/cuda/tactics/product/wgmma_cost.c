@@ -14,6 +14,9 @@ static const double TILE_CYCLES = 420, STAGE_CYCLES = 54, LOAD_LATENCY = 870, NO
 static const double SM_BYTES_A_CYCLE = 107, L2_BYTES_A_CYCLE = 5560, RESIDENT_BYTES_A_CYCLE = 34;
 static const double CYCLES_A_ROW = 1.1, CYCLES_A_PARTIAL_SUM = 0.35;
 static const double MULTICAST_TRAFFIC = 0.8, MULTICAST_DELAY = 1.1;
+// From 250 timings of sparse tiles on an H200: for 32 bytes of a sum, and for each of a thread's rows in the epilogue.
+static const double SPARSE_STEP_CYCLES = 16, SPARSE_CYCLES_A_ROW = 0.19;
+static const double SPARSE_ACCESS_CYCLES = 26, SHARED_TAPS_ROW_CYCLES = 70;
 
 // Of units that work side by side: near the longest time, and more when others come close to it.
 static double overlapped(double a, double b, double power) { return pow(pow(a, power) + pow(b, power), 1 / power); }
@@ -30,7 +33,9 @@ static double tile_elements(const Site *site, const WgmmaChoice *c) {
 
 static double product_cycles(const Site *site, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
-    double slices = tile_slices(site, c), each = wgmma_step_cycles(ring_instruction_width(ring));
+    double slices = tile_slices(site, c);
+    double each = ring->sparse ? SPARSE_STEP_CYCLES + SPARSE_CYCLES_A_ROW * ring->flipped_rows
+                               : wgmma_step_cycles(ring_instruction_width(ring));
     double steps = slices * ring->shared_taps * ring_used_bytes(&c->product, ring) / STEP_BYTES;
     return (steps * ring->blocks * ring->team * each + slices / ring->slices * STAGE_CYCLES) *
            (ring->multicast > 1 ? MULTICAST_DELAY : 1);
@@ -41,8 +46,8 @@ static double load_cycles(const Site *site, const WgmmaChoice *c, double active_
     const Product *product = &c->product;
     const Ring *ring = &c->ring;
     double slices = tile_slices(site, c), a_rows = slices * ring_loaded_rows(product, ring);
-    double b_rows = ring->resident ? 0 : slices * ring->shared_taps * ring->tile_columns;
-    if (ring->multicast > 1) *(ring->flipped_rows ? &a_rows : &b_rows) *= MULTICAST_TRAFFIC;
+    double b_rows = ring->resident ? 0 : slices * ring->shared_taps * ring_weight_bytes(ring) / ring->slice_bytes;
+    if (ring->multicast > 1) *(ring_sharing_a(ring) > 1 ? &a_rows : &b_rows) *= MULTICAST_TRAFFIC;
     double bytes = (a_rows + b_rows) * ring->slice_bytes, rate = fmin(SM_BYTES_A_CYCLE, L2_BYTES_A_CYCLE / active_sms);
     double in_flight = (double)(ring->stages - 1) * ring_stage_bytes(product, ring) * c->blocks_per_sm;
     double copying = a_rows * (product->spatial ? CYCLES_A_PIXEL : CYCLES_A_ROW) + b_rows * CYCLES_A_ROW;
@@ -55,6 +60,9 @@ static double epilogue_cycles(const Site *site, const WgmmaChoice *c) {
     const BodySummary *body = &c->product.body;
     double terms = wgmma_holds_columns(c) ? 0 : 0.75 * body->column_values / c->ring.blocks;
     double accesses = 66.0 * (body->loads.count + body->stores.count) / (c->ring.flipped_rows ? 8 : c->ring.width);
+    if (c->ring.sparse)
+        accesses = SPARSE_ACCESS_CYCLES * (body->loads.count + body->stores.count) / MIN(c->ring.width, 4) +
+                   SHARED_TAPS_ROW_CYCLES * (c->ring.shared_taps > 1) / c->ring.width;
     return tile_elements(site, c) / 128 * (body->element_operations + 1 + terms + accesses) + TILE_CYCLES;
 }
 

@@ -4,6 +4,7 @@
 
 #include "cuda/tactics/join.h"
 #include "cuda/tactics/product/product_mix.h"
+#include "cuda/tactics/product/sparse_weights.h"
 #include "cuda/tactics/wgmma_widths.h"
 #include "graph/build.h"
 #include "schedule/schedule.h"
@@ -12,6 +13,7 @@ enum {
     WORKING_REGISTERS = 36, // what a consumer needs besides sums, column terms and loads
     NORM_REGISTERS = 16,
     LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
+    FEWEST_ROWS_AHEAD = 8,  // with fewer loads in flight, a flipped epilogue mostly waits
     CACHE_LINE_BYTES = 128,
     SMALL_WEIGHT_BYTES = 40 << 10,
     MOST_PREFETCHED_BYTES = 12 << 20,
@@ -73,7 +75,9 @@ static bool has_fixed_columns(const WgmmaChoice *c) {
 // Those left for column terms and loads.
 static int spare_registers(const WgmmaChoice *c) {
     int sums = c->ring.blocks * ring_instruction_width(&c->ring) / 2 * (c->promote ? 2 : 1);
-    return consumer_registers(consumers(&c->ring)) - sums - WORKING_REGISTERS;
+    int steps = c->ring.slices * c->ring.shared_taps * c->ring.slice_bytes / SPARSE_STEP_BYTES;
+    int places = c->ring.sparse ? 2 * steps * c->ring.blocks : 0;
+    return consumer_registers(consumers(&c->ring)) - sums - places - WORKING_REGISTERS;
 }
 
 static int run_registers(const WgmmaChoice *c) {
@@ -120,26 +124,30 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
     return stages->low >= c->split || c->split == 1;
 }
 
-static void offer_choice(Site *site, WgmmaChoice c) {
+void wgmma_offer(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
     c.target = site->target;
-    ring->width = ring->flipped_rows ? 2 : product_run_width(&c.product, ring->tile_columns / ring->multicast);
+    ring->width =
+        ring->flipped_rows ? 2 * ring->blocks : product_run_width(&c.product, ring->tile_columns / ring->multicast);
     while (ring->width > 2 && !c.product.weights && !ring_can_reorder_batches(&c.product, ring->width))
         ring->width /= 2;
     ring->slices = ring_slices_per_stage(&c.product, ring);
     c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
     if (ring->tile_columns / ring->multicast % (4 * ring->width) && c.product.mix) return;
     if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
+    if (ring->sparse && run_registers(&c) && runs_ahead(&c) < FEWEST_ROWS_AHEAD) return;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
     site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s%s",
-               c.norm               ? "+norm "
-               : c.product.mix      ? "+mix "
-               : ring->flipped_rows ? "flipped "
-                                    : "",
+               c.norm                                ? "+norm "
+               : c.product.mix                       ? "+mix "
+               : ring->flipped_rows && !ring->sparse ? "flipped "
+                                                     : "",
                ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams, ring->team,
                ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
-               ring->multicast > 1 ? " multicast" : "",
+               ring->shares_weights  ? " multicast-weights"
+               : ring->multicast > 1 ? " multicast"
+                                     : "",
                c.split == 4   ? " split-4"
                : c.split == 2 ? " split-2"
                               : "");
@@ -154,15 +162,15 @@ static void offer_feeds(Site *site, const WgmmaChoice *base) {
     resident.ring.resident = true;
     multicast.ring.multicast = 2;
     if (base->product.weights && tiles > sms && column_tiles(base)->value <= sms / 4) {
-        offer_choice(site, resident);
+        wgmma_offer(site, resident);
         if (ring_resident_bytes(&base->product, &resident.ring) * column_tiles(base)->value <= SMALL_WEIGHT_BYTES)
             return;
     }
-    offer_choice(site, *base);
+    wgmma_offer(site, *base);
     if (base->product.weights && consumers(&base->ring) > 1 && tiles > sms / 2 && columns >= 96 && columns % 32 == 0)
-        offer_choice(site, multicast);
+        wgmma_offer(site, multicast);
     for (split.split = 2; split.split <= 4 && consumers(&base->ring) == 1 && !base->norm; split.split *= 2)
-        if (tiles * split.split <= 2L * sms) offer_choice(site, split);
+        if (tiles * split.split <= 2L * sms) wgmma_offer(site, split);
 }
 
 static void offer_tile(Site *site, const Product *product, const ProductNorm *norm, const Arrangement *how,
@@ -203,9 +211,7 @@ static void offer_tiles(Site *site, const Product *product, const ProductNorm *n
 
 // Two warpgroups with the weights as wgmma's first operand, in tiles of the height that fills the card best.
 static void offer_flipped(Site *site, const Product *product) {
-    if (!product->weights || product->spatial || product->groups > 1 || kernel_gathers(product->kernel) ||
-        product->kernel->attributes.conv.has_gaps || product_promotion_bytes(product, 1))
-        return;
+    if (!product_can_flip(product) || product->spatial) return;
     WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = 1};
     c.ring = (Ring){.team = 2,
                     .teams = 1,
@@ -222,7 +228,7 @@ static void offer_flipped(Site *site, const Product *product) {
         if (waves * *rows <= least) least = waves * *rows, best = *rows;
     }
     c.ring.flipped_rows = best;
-    for (; c.ring.multicast <= 2; c.ring.multicast++) offer_choice(site, c);
+    for (; c.ring.multicast <= 2; c.ring.multicast++) wgmma_offer(site, c);
 }
 
 static void offer(Site *site) {
@@ -286,7 +292,7 @@ static bool loads_whole_lines_first(const WgmmaChoice *c) {
            dim_known_multiple(dim_muli(c->product.columns, bytes), CACHE_LINE_BYTES);
 }
 
-static void emit(Site *site, const void *choice) {
+void wgmma_emit(Site *site, const void *choice) {
     const WgmmaChoice *c = choice;
     Source *source = source_new(site);
     wgmma_widths_emit(source, (int[]){ring_instruction_width(&c->ring)}, 1);
@@ -307,4 +313,4 @@ static void emit(Site *site, const void *choice) {
     source_launch(source, c->ring.flipped_rows ? "wgmma_flipped" : "wgmma_product");
 }
 
-const Tactic wgmma_tactic = {"wgmma", offer, emit};
+const Tactic wgmma_tactic = {"wgmma", offer, wgmma_emit};

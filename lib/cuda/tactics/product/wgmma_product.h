@@ -16,4 +16,6 @@ typedef struct WgmmaChoice {
 Dim wgmma_tiles(const WgmmaChoice *choice);          // counting a multicast cluster's as one
 Dim wgmma_clusters(const WgmmaChoice *choice);       // in the grid
 bool wgmma_holds_columns(const WgmmaChoice *choice); // the body's column terms stay in registers
+void wgmma_offer(Site *site, WgmmaChoice choice);    // settles its runs and stages, and offers it if it fits
+void wgmma_emit(Site *site, const void *choice);
 double wgmma_microseconds(const Site *site, const WgmmaChoice *choice);
