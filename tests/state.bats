@@ -13,7 +13,7 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
 }
 
 @test "a full cache is an error, after which the state is whole" {
-    stepped 1e-4 full:past -- --target cpu --max-state 8
+    stepped 1e-4 full:{past,grouped} -- --target cpu --max-state 8
 }
 
 @test "a plan built without --state has its caches as inputs and outputs" {
@@ -21,11 +21,15 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
     program_holds plain.plan '(.inputs | length) == 7 and (.outputs | length) == 5 and .states == null'
 }
 
-@test "tied embeddings are stored once, in FP32 and in FP16" {
+@test "tied embeddings are stored once, in FP32, FP16 and INT8" {
     stepped 1e-4 steps:bare -- --target cpu
     program_holds bare.plan '.memory.weights < 1.5 * 4 * 200 * 128'
     stepped 1e-2 steps:bare -- --target cpu --fp16
     program_holds bare.plan '.memory.weights < 1.5 * 2 * 200 * 128'
+    jq -nc 'range(10) as $row | {input_ids: [[range(20) | . + 20 * $row]]}' >ids.jsonl
+    onnx-qdq "$forms/bare.onnx" --state auto --data ids.jsonl --max-shapes input_ids:1x20 --int8 --max-error inf |
+        plan-build --target cpu -o bare.plan | plan-diff --max-error 0.05
+    program_holds bare.plan '.memory.weights < 1.5 * 200 * 128'
     run -1 plan-run bare.plan --data <(echo '{"input_ids": [[200]]}')
     contains "$output" "index 200 is out of range"
 }

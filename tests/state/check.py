@@ -116,9 +116,21 @@ def full(form):
     refuses(lambda: subject.step(2), "the state is full")
     subject.step()
     refuses(subject.step, "the state is full")
-    subject.context.cut(4)
+    if form == "past":
+        subject.context.cut(4)
     subject.texts[0] = subject.texts[0][:4]
     subject.step(4)
+
+
+def restart(form):
+    """In a cache that is written, one row starts again and another is given a shorter length."""
+    subject = Subject(form, 3)
+    subject.step(6)
+    subject.context.reset(1)
+    subject.texts[1:] = [], subject.texts[2][:2]
+    for _ in range(3):
+        subject.step()
+    subject.holds(1)
 
 
 def moved(form):
@@ -171,4 +183,4 @@ if __name__ == "__main__":
     for word in sys.argv[3:]:
         print(word, flush=True)
         check, form = word.split(":")
-        {one.__name__: one for one in (steps, rows, full, moved, one_graph, long, stream)}[check](form)
+        {one.__name__: one for one in (steps, rows, full, restart, moved, one_graph, long, stream)}[check](form)

@@ -14,5 +14,5 @@ stepped() {
     "$PYTHON" "$ROOT/tests/state/check.py" "$forms" "$tolerance" "${checks[@]}"
 }
 
-ALL_CHECKS=(steps:{past,merged,grouped,static} rows:past moved:{past,merged} stream:stream)
+ALL_CHECKS=(steps:{past,merged,grouped,static} rows:past restart:{grouped,static} moved:{past,merged} stream:stream)
 export ALL_CHECKS

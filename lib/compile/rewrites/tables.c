@@ -1,11 +1,9 @@
 // Looks a table's rows up in a product's weights where the two are equal, so that tied embeddings are stored once.
 #include "compile/pass.h"
 #include "compile/rewrites/panels.h"
-#include "fold/fold.h"
+#include "fold/same.h"
 
-#include <string.h>
-
-enum { SMALLEST_SHARED = 1 << 14, COMPARED_AT_ONCE = 1 << 20 }; // elements
+enum { SMALLEST_SHARED = 1 << 14 }; // elements
 
 // A table that is looked up along `axis`, and the matrix [rows, width] that it equals.
 typedef struct Tie {
@@ -31,21 +29,6 @@ static void collect(Value *x, void *context) {
         LIST_PUSH(&tables->g->arena, tables->weights, operand);
     else if (operand->shape.rank == 2)
         LIST_PUSH(&tables->g->arena, tables->lookups, x);
-}
-
-// The first row alone tells most matrices apart.
-static bool have_same_data(Graph *g, Value *a, Value *b) {
-    int64_t rows = a->shape.dims[0]->value, width = a->shape.dims[1]->value, most = MAX(COMPARED_AT_ONCE / width, 1);
-    size_t row_bytes = width * dtype_bytes(a->type);
-    char *left = arena_alloc(&g->arena, 2 * row_bytes), *right = left + row_bytes;
-    for (int64_t first = 0, count = 1; first < rows && a != b; first += count, count = MIN(most, rows - first)) {
-        if (first == 1) right = (left = arena_alloc(&g->arena, 2 * count * row_bytes)) + count * row_bytes;
-        if (!fold_into(g, slice(g, a, 0, dim(g, first), dim(g, count), dim(g, 1)), left, g->err) ||
-            !fold_into(g, slice(g, b, 0, dim(g, first), dim(g, count), dim(g, 1)), right, g->err))
-            graph_raise(g);
-        if (memcmp(left, right, count * row_bytes) != 0) return false;
-    }
-    return true;
 }
 
 static const Tie *tie_of(const Tables *tables, const Value *lookup) {

@@ -56,20 +56,35 @@ static bool is_rounded(const ModelWriter *e, const Layer *layer) {
     return layer && layer->role == ROLE_PRODUCT && precision_is_quantized(e->precisions[layer->id]);
 }
 
-// Once the float form of a product's result is there, a gate chooses between the two.
-static void gate_product(ModelWriter *e, const Layer *product, OnnxNode *last) {
-    const Wire *result = product->product->result;
+// Once the float form of a result is there, the product's gate chooses between it and the `rounded` one.
+static void gate_result(ModelWriter *e, const Layer *product, const Wire *result, OnnxNode *last,
+                        const OnnxNode *rounded) {
     onnx_set_output(e->model, last, 0, onnx_unique_name(e->model, "%s/float", result->name));
     const char *off =
         result->value->type == TYPE_F32 ? last->output[0] : write_cast(e, last->output[0], TYPE_F32)->output[0];
-    define_wire(e, result, add_gate(e, product, write_product(e, product)->output[0], off), 0, TYPE_F32);
+    define_wire(e, result, add_gate(e, product, rounded->output[0], off), 0, TYPE_F32);
+}
+
+// The error of a lookup in a product's weights counts as that product's.
+static void emit_tied(ModelWriter *e, const Layer *layer, OnnxNode *node, const Layer *product) {
+    OnnxNode *rounded = write_lookup(e, layer, product);
+    if (e->gates) {
+        emit_float(e, layer, node);
+        gate_result(e, product, layer->outputs.items[0], node, rounded);
+    } else {
+        node->n_output = 0;
+        define_wire(e, layer->outputs.items[0], rounded, 0, TYPE_F32);
+    }
 }
 
 static void emit_layer(ModelWriter *e, const Layer *layer) {
     OnnxNode *node = e->nodes.items[layer->id].node;
     e->graph = e->nodes.items[layer->id].graph;
     const Layer *product = layer->absorbed_by ? layer->absorbed_by : layer;
-    if (is_rounded(e, product) && !e->gates) {
+    const Layer *tied = tied_product(e->q, layer);
+    if (is_rounded(e, tied) && e->precisions[tied->id] == PRECISION_INT8) {
+        emit_tied(e, layer, node, tied);
+    } else if (is_rounded(e, product) && !e->gates) {
         node->n_output = 0; // so nothing needs it
         if (product == layer)
             define_wire(e, layer->product->result, write_product(e, layer), 0, written_type(e, layer));
@@ -77,7 +92,8 @@ static void emit_layer(ModelWriter *e, const Layer *layer) {
         emit_carrier(e, layer, node);
     } else {
         emit_float(e, layer, node);
-        if (is_rounded(e, product) && product->product->result->writer == layer) gate_product(e, product, node);
+        if (is_rounded(e, product) && product->product->result->writer == layer)
+            gate_result(e, product, product->product->result, node, write_product(e, product));
     }
 }
 

@@ -44,3 +44,7 @@ const char *restored_form(ModelWriter *e, const Activation *activation);
 DType written_type(const ModelWriter *e, const Layer *layer);
 // Returns the last node of the product's quantized form, which also stands for the nodes that it absorbs.
 OnnxNode *write_product(ModelWriter *e, const Layer *layer);
+
+// tables.c
+const Layer *tied_product(Quantizer *q, const Layer *lookup); // whose weights are the table that it reads; or NULL
+OnnxNode *write_lookup(ModelWriter *e, const Layer *lookup, const Layer *product); // gives F32
