@@ -39,3 +39,13 @@ setup_file() { "$PYTHON" "$ROOT/tests/plugins/cases.py" "$BATS_FILE_TMPDIR"; }
     run -1 plan-build --target cpu model.onnx
     contains "$output" numClasses "4 and 3"
 }
+
+@test "boxes and scores that are joined, widened and split again are never joined" {
+    "$PYTHON" -c 'import onnx, sys; onnx.save(onnx.parser.parse_model(sys.argv[1]), "model.onnx")' '
+        <ir_version: 10, opset_import: ["" : 18]> g (float16[9,4] a, float16[9,4] b) => (float[9,4] x, float[9,4] y) {
+        joined = Concat <axis = 1> (a, b)
+        wide = Cast <to = 1> (joined)
+        x, y = Split <axis = 1, num_outputs = 2> (wide) }'
+    plan-build --target cpu model.onnx --dump-graph graph.txt | holds '.build.kernels <= 2' /dev/stdin
+    run -1 grep concat graph.txt
+}

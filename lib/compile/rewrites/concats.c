@@ -26,8 +26,17 @@ static Value *nest(Pass *pass, Value *x) {
     return nested;
 }
 
+// A slice that lies within one part converts that part alone, so a concatenation that is only split again goes.
+static Value *convert_part(Pass *pass, Value *x) {
+    if (x->op != OP_VIEW || !is_float_cast(x->inputs[0])) return NULL;
+    Value *source = x->inputs[0]->inputs[0];
+    if (value_base(source)->op != OP_CONCAT || x->inverse) return NULL;
+    Value *part = view_like(pass->g, source, x);
+    return value_base(part) == value_base(source) ? NULL : cast(pass->g, part, x->type);
+}
+
 void nest_concats(Compiler *compiler) {
-    static const Rule rules[] = {nest};
+    static const Rule rules[] = {nest, convert_part};
     rewrite(compiler, rules, COUNT_OF(rules), &(Map){.arena = &compiler->g->arena});
 }
 
