@@ -14,8 +14,9 @@ static const double aim = 0.9;           // of the squared budget
 static const double close_enough = 0.85; // of the same: no cheaper placement is sought
 static const double negligible = 0.03;   // of the cost of raising every layer
 static const double least_stride = 0.3;  // of the gap between the costs of placements that fail and that fit
-// What is left of the squared limit after an objection, at the least and at the most.
-static const double hardest_cut = 0.25, gentlest_cut = 0.7;
+// What is left of the squared limit after an objection, at the least and at the most. The first objection is
+// often slight, so the second figure is applied once more with each.
+static const double hardest_cut = 0.25, gentlest_cut = 0.9;
 // The cost of a layer's middle precision, as a share of that of FP16.
 static const double middle_over_int4 = 0.35, middle_over_8_bits = 0.1;
 static const double impatience = 1.3; // by which each further round that finds no fit corrects more
@@ -251,7 +252,8 @@ static void fit_budget(Search *search, double budget) {
         double over = excess(search, budget);
         if (over <= 1 || !can_climb(search)) return;
         double error = measure(search);
-        if (error <= search->limit) search->limit = error * fmax(hardest_cut, fmin(aim / over, gentlest_cut));
+        double cut = fmax(hardest_cut, pow(gentlest_cut, appeal + 1) / over);
+        if (error <= search->limit) search->limit = error * cut;
         if (appeal == MOST_APPEALS || isinf(search->limit)) search->limit = 0;
         raise_layers(search);
     }
