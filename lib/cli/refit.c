@@ -21,6 +21,7 @@ static const struct Remembered {
                   SETTING("allow_fallback", FLAG, options.compile.allow_fallback),
                   SETTING("zero_padding", FLAG, options.compile.zero_padding),
                   SETTING("unfused", FLAG, options.compile.unfused),
+                  SETTING("dense_only", FLAG, options.dense_only),
                   SETTING("batch", INTEGER, ports.batch),
                   SETTING("input_formats", TEXT, ports.inputs),
                   SETTING("output_formats", TEXT, ports.outputs),

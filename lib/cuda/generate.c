@@ -170,7 +170,10 @@ static void pick_fastest(Generator *generator, int tier) {
             int span = trial->candidate.span;
             double rest = trial->microseconds +
                           (span > generator->following[kernel] ? 0 : generator->cells[kernel + span][tier].rest);
-            if (!cell->best || rest < cell->rest) cell->best = trial, cell->rest = rest;
+            if (!cell->best || rest < cell->rest) {
+                cell->best = trial;
+                cell->rest = rest;
+            }
         }
     }
 }
@@ -183,7 +186,10 @@ static void orient_launch(Site *site, Launch *launch, bool *written_backwards) {
         if (!launch->direction || !argument_names_buffer(argument) || argument->written) continue;
         const Buffer *buffer = &site->program->buffers.items[argument->buffer];
         int64_t bytes = buffer->kind == BUFFER_SCRATCH ? site_size(site, buffer->bytes) : 0;
-        if (bytes > largest) largest = bytes, backwards = !written_backwards[argument->buffer];
+        if (bytes > largest) {
+            largest = bytes;
+            backwards = !written_backwards[argument->buffer];
+        }
     }
     if (launch->direction) launch->arguments.items[launch->direction - 1].value = site_int(site, backwards);
     LIST_EACH (argument, launch->arguments)

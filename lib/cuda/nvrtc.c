@@ -129,8 +129,10 @@ static const void *run_compiler(const Nvrtc *nvrtc, Arena *arena, const Module *
     Headers headers = {0};
     find_headers(module->source, &headers);
     NvrtcProgram program;
-    if (nvrtc->create(&program, module->source, "generated.cu", headers.count, headers.texts, headers.names) != 0)
-        return error_set(err, "NVRTC cannot start on the %s kernel", module->entry), NULL;
+    if (nvrtc->create(&program, module->source, "generated.cu", headers.count, headers.texts, headers.names) != 0) {
+        error_set(err, "NVRTC cannot start on the %s kernel", module->entry);
+        return NULL;
+    }
     char *image = NULL;
     if (nvrtc->compile(program, nvrtc->options.count, nvrtc->options.items) == 0 &&
         nvrtc->image_bytes(program, bytes) == 0)

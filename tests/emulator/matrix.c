@@ -182,15 +182,21 @@ static void issue_product(Call **lanes, unsigned mask) {
                          .sign = last > add && (int)get(call, add + 1, 0) != (int)get(call, add + 2, 0) ? -1 : 1};
     if (element_count(call, 1) > 1)
         read_registers(lanes, 1, ROWS, 0, &product->a);
-    else
-        product->a.descriptor = get(call, 1, 0), product->a.transposed = last > add + 2 && get(call, add + 3, 0);
+    else {
+        product->a.descriptor = get(call, 1, 0);
+        product->a.transposed = last > add + 2 && get(call, add + 3, 0);
+    }
     for (int lane = 0; sparse && lane < WARP_SIZE; lane++) product->places[lane] = get(lanes[lane], 3, 0);
     for (int lane = 0; lane < WARP_SIZE; lane++)
         for (int i = 0; i < count; i++) product->sums[lane * count + i] = operand_address(lanes[lane], 0, i);
     queue_add(&own_warp()->products, &product->pending, own_warp()->products.committed);
 }
 
-static void commit_products(Call **lanes, unsigned mask) { (void)lanes, (void)mask, own_warp()->products.committed++; }
+static void commit_products(Call **lanes, unsigned mask) {
+    (void)lanes;
+    (void)mask;
+    own_warp()->products.committed++;
+}
 static void await_products(Call **lanes, unsigned mask) {
     queue_wait(&own_warp()->products, get(lanes[__builtin_ctz(mask)], 0, 0));
 }

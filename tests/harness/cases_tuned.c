@@ -53,7 +53,8 @@ static void stem(Test *t, const void *parameters) {
     Graph *g = t->g;
     Layer image = c->conv;
     DType type = image.type;
-    image.type = TYPE_F32, image.planes = true;
+    image.type = TYPE_F32;
+    image.planes = true;
     Value *x = binary(g, SCALAR_MUL, layer_input(t, &image), real(g, TYPE_F32, dtype_is_float(type) ? 0.5 : 64));
     Value *y = layer_apply(t, &c->conv, dtype_is_float(type) ? cast(g, x, type) : saturate(g, x, type), NULL);
     if (c->pool) {
@@ -61,7 +62,8 @@ static void stem(Test *t, const void *parameters) {
         Shape windows = SHAPE(sizes[0], NULL, NULL, taps, taps, sizes[3]);
         for (int i = 1; i <= 2; i++) windows.dims[i] = dim_divi(dim_addi(sizes[i], 2 * c->before - c->pool + 2), 2);
         shape_axes(&windows, axes);
-        index[0] = axes[0], index[3] = axes[5];
+        index[0] = axes[0];
+        index[3] = axes[5];
         for (int i = 1; i <= 2; i++)
             index[i] = dim_clamp(dim_addi(dim_add(dim_muli(axes[i], 2), axes[i + 2]), -c->before), dim(g, 0),
                                  dim_addi(sizes[i], -1));

@@ -54,7 +54,8 @@ Value *layer_apply(Test *t, const Layer *c, Value *x, Value *skip) {
     Shape filters = SIZES(g, c->outputs);
     Dim sizes[MAX_SPATIAL];
     for (int i = 0, taps = MAX(c->taps, 1); i < x->shape.rank - 2; i++) {
-        window.stride[i] = MAX(c->stride, 1), window.dilation[i] = MAX(c->dilation, 1);
+        window.stride[i] = MAX(c->stride, 1);
+        window.dilation[i] = MAX(c->dilation, 1);
         window.spread[i] = MAX(c->spread, 1);
         int reach = (taps - 1) * window.dilation[i], before = c->unpadded ? 0 : (reach + 1) / 2;
         window.before[i] = dim(g, before);

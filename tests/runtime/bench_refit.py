@@ -44,11 +44,12 @@ def write_resnet(path, seed):
     onnx.save(model, path)
 
 
+# How to write each, the shapes that it is built for, and those of its samples.
 NETWORKS = {
-    "resnet50": (write_resnet, "x:8x3x224x224"),
-    "bert": (lambda path, seed: bench_shapes.write(path, seed=seed), "ids:8x128"),
+    "resnet50": (write_resnet, "x:8x3x224x224", "x:1x3x224x224"),
+    "bert": (lambda path, seed: bench_shapes.write(path, seed=seed), "ids:8x128", "ids:1x64"),
 }
-QUANTIZE = ("--int8", "--random", "1", "--rounding", "nearest", "--max-error", "inf", "--unchecked")
+QUANTIZE = ("--int8", "--random", "32", "--rounding", "nearest", "--max-error", "inf", "--unchecked")
 
 
 def tool(*words, **variables):
@@ -56,10 +57,10 @@ def tool(*words, **variables):
 
 
 def measure(name):
-    write, shapes = NETWORKS[name]
+    write, shapes, sampled = NETWORKS[name]
     for seed, (model, *recipe) in enumerate((("old",), ("new", "--recipe", "old.recipe.json"))):
         write("float.onnx", seed)
-        tool("onnx-qdq", "float.onnx", *QUANTIZE, *recipe, "--shapes", shapes, "-o", f"{model}.onnx")
+        tool("onnx-qdq", "float.onnx", *QUANTIZE, *recipe, "--shapes", sampled, "-o", f"{model}.onnx")
     build = ("--shapes", shapes, "--timing-cache", "times.json")
     tool("plan-build", "old.onnx", *build, "-o", "old.plan")
     start = time.monotonic()

@@ -15,12 +15,14 @@ static Value *split_taps(Graph *g, const Value *x, int spatial, Value *w, int ax
     Shape shape = {w->shape.rank + 1, {0}};
     Dim axes[MAX_RANK], index[MAX_RANK];
     for (int i = 0; i < w->shape.rank; i++) shape.dims[i + (i > axis)] = w->shape.dims[i];
-    shape.dims[axis] = dim(g, spread), shape.dims[axis + 1] = dim(g, last - first + 1);
+    shape.dims[axis] = dim(g, spread);
+    shape.dims[axis + 1] = dim(g, last - first + 1);
     shape_axes(&shape, axes);
     for (int i = 0; i < w->shape.rank; i++) index[i] = axes[i + (i > axis)];
     // Output `spread * u + phase` reads input `u + first + j` through this tap, counted in the padded filter.
     index[axis] = dim_addi(dim_sub(dim_muli(axes[axis + 1], spread), axes[axis]), first * spread + before + spread);
-    window->before[spatial] = dim(g, -first), window->spread[spatial] = 1;
+    window->before[spatial] = dim(g, -first);
+    window->spread[spatial] = 1;
     window->has_gaps |= dtype_is_float(w->type) && (last - first + 1) * spread > taps;
     return view(g, pad(g, w, axis, dim(g, spread), dim(g, spread), real(g, w->type, -0.0)), shape, index);
 }
@@ -35,9 +37,11 @@ static Value *interleave_phases(Graph *g, const Value *x, Value *coarse) {
     for (int i = 0; i < spatial; i++) {
         split.dims[spatial + 2 + i] = dim(g, x->attributes.conv.spread[i]);
         whole.dims[1 + i] = dim_mul(coarse->shape.dims[1 + i], split.dims[spatial + 2 + i]);
-        order[1 + 2 * i] = 1 + i, order[2 + 2 * i] = spatial + 2 + i;
+        order[1 + 2 * i] = 1 + i;
+        order[2 + 2 * i] = spatial + 2 + i;
     }
-    order[2 * spatial + 1] = spatial + 1, order[2 * spatial + 2] = 2 * spatial + 2;
+    order[2 * spatial + 1] = spatial + 1;
+    order[2 * spatial + 2] = 2 * spatial + 2;
     Value *y = reshape(g, permute(g, reshape(g, coarse, split), order), whole);
     for (int i = 1; i <= spatial; i++) y = slice(g, y, i, dim(g, 0), x->shape.dims[i], dim(g, 1));
     return y;

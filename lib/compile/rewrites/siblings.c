@@ -15,27 +15,27 @@ typedef struct Sibling {
     bool converts;        // the sums are cast to F32 before it
     Value *tail[LONGEST_TAIL];
     int tail_length;
-    struct Family *family;
+    struct SiblingSet *family;
     Dim first_column;
 } Sibling;
 
-typedef struct Family {
+typedef struct SiblingSet {
     LIST(Sibling *) members;
     Dim columns;
     Value *merged;
-} Family;
+} SiblingSet;
 
-typedef struct Survey {
+typedef struct SiblingSurvey {
     Graph *g;
     int *uses, *anchor_uses; // by id
     Sibling **ends;          // by the id of its last value
     bool *is_taken;          // by the id of its product
     Map families;
     int value_count;
-} Survey;
+} SiblingSurvey;
 
 static void count_uses(Value *x, void *context) {
-    Survey *survey = context;
+    SiblingSurvey *survey = context;
     for (int i = 0; i < x->input_count && x->op != OP_VIEW; i++) {
         if (!x->inputs[i]) continue;
         int id = value_base(x->inputs[i])->id;
@@ -59,7 +59,7 @@ static Value *take_step(Value **chain, int *left, Scalar op) {
     return step->inputs[step->input_count == 2 ? !free_operand(step) : 0];
 }
 
-static bool read_sibling(const Survey *survey, Value *end, Sibling *sibling) {
+static bool read_sibling(const SiblingSurvey *survey, Value *end, Sibling *sibling) {
     Value *chain[LONGEST_TAIL], *x = end;
     int left = 0;
     for (; left < LONGEST_TAIL && free_operand(x) >= 0 && constants_vary_by_column(x); left++) {
@@ -97,7 +97,7 @@ static const char *describe(Graph *g, const Sibling *sibling) {
     return text.chars;
 }
 
-static void add_member(Survey *survey, Family *family, const Value *end, Sibling member) {
+static void add_member(SiblingSurvey *survey, SiblingSet *family, const Value *end, Sibling member) {
     Graph *g = survey->g;
     survey->is_taken[member.product->id] = true;
     member.family = family;
@@ -111,7 +111,7 @@ static bool only_narrows(const Sibling *sibling) {
 }
 
 // The step of a projection at which it has its scale and shift, and nothing more but perhaps a narrowing; or NULL.
-static Value *scaled_step(const Survey *survey, Value *x, bool may_narrow, Sibling *sibling) {
+static Value *scaled_step(const SiblingSurvey *survey, Value *x, bool may_narrow, Sibling *sibling) {
     while (x->id >= survey->value_count || !read_sibling(survey, x, sibling) ||
            (sibling->tail_length && !(may_narrow && only_narrows(sibling)))) {
         if (x->op == OP_MATMUL) return NULL;
@@ -123,7 +123,7 @@ static Value *scaled_step(const Survey *survey, Value *x, bool may_narrow, Sibli
 
 // A gate and its value merge whatever follows them, as the merged product's epilogue multiplies them.
 static void find_gate(Value *x, void *context) {
-    Survey *survey = context;
+    SiblingSurvey *survey = context;
     Value *ends[2];
     Sibling pair[2];
     if (x->block != survey->g->top || !as_gate(survey->g, x, ends)) return;
@@ -133,15 +133,15 @@ static void find_gate(Value *x, void *context) {
         !dim_known_multiple(ends[0]->shape.dims[1], GATE_BLOCK) ||
         strcmp(describe(survey->g, &pair[0]), describe(survey->g, &pair[1])) != 0)
         return;
-    Family *family = NEW(&survey->g->arena, Family);
+    SiblingSet *family = NEW(&survey->g->arena, SiblingSet);
     for (int i = 0; i < 2; i++) add_member(survey, family, ends[i], pair[i]);
 }
 
-static void join_family(Survey *survey, const Value *end, Sibling found) {
+static void join_family(SiblingSurvey *survey, const Value *end, Sibling found) {
     const char *description = describe(survey->g, &found);
-    Family *family = map_get(&survey->families, description);
+    SiblingSet *family = map_get(&survey->families, description);
     if (!family || family->members.count == MOST_SIBLINGS) {
-        family = NEW(&survey->g->arena, Family);
+        family = NEW(&survey->g->arena, SiblingSet);
         map_put(&survey->families, description, family);
     }
     add_member(survey, family, end, found);
@@ -149,7 +149,7 @@ static void join_family(Survey *survey, const Value *end, Sibling found) {
 
 // With few rows a launch costs more than a pass over its result, and one launch can do all that reads the merged one.
 static void find_short_sibling(Value *reader, void *context) {
-    Survey *survey = context;
+    SiblingSurvey *survey = context;
     for (int i = 0; i < reader->input_count && reader->op != OP_VIEW && !projection_product(reader); i++) {
         Value *x = reader->inputs[i] ? value_base(reader->inputs[i]) : NULL;
         Sibling found;
@@ -160,7 +160,7 @@ static void find_short_sibling(Value *reader, void *context) {
 
 // Otherwise only what products alone read is merged: any other reader would have joined the epilogue.
 static void find_sibling(Value *x, void *context) {
-    Survey *survey = context;
+    SiblingSurvey *survey = context;
     Sibling found;
     if (survey->uses[x->id] && survey->anchor_uses[x->id] == survey->uses[x->id] && read_sibling(survey, x, &found) &&
         !survey->is_taken[found.product->id])
@@ -168,7 +168,7 @@ static void find_sibling(Value *x, void *context) {
 }
 
 // One constant from each member, side by side; NULL stands for `absent`.
-static Value *join_constants(Graph *g, const Family *family, Value **constants, double absent) {
+static Value *join_constants(Graph *g, const SiblingSet *family, Value **constants, double absent) {
     int last = family->members.items[0]->product->shape.rank - 1;
     bool alike = true;
     Number first = {0}, number;
@@ -185,7 +185,7 @@ static Value *join_constants(Graph *g, const Family *family, Value **constants, 
     for (int m = 0; m < count; m++) each[m] = members[m]->field
 
 // Weights of 4 bits stay a reading of such.
-static Value *join_weights(Graph *g, const Family *family) {
+static Value *join_weights(Graph *g, const SiblingSet *family) {
     Value *weights[MOST_SIBLINGS], *steps[MOST_SIBLINGS], *zeros[MOST_SIBLINGS], *scales[MOST_SIBLINGS];
     int count = family->members.count;
     Dequantized form;
@@ -207,7 +207,7 @@ static Value *join_weights(Graph *g, const Family *family) {
     return from_dequantized(g, form, weights[0]->type);
 }
 
-static Value *merge(Pass *pass, const Family *family) {
+static Value *merge(Pass *pass, const SiblingSet *family) {
     Graph *g = pass->g;
     Sibling **members = family->members.items, *first = members[0];
     int count = family->members.count;
@@ -241,7 +241,7 @@ static Value *merge(Pass *pass, const Family *family) {
 }
 
 static Value *slice_of_merged(Pass *pass, Value *x) {
-    const Sibling *sibling = ((Survey *)pass->state)->ends[pass->old->id];
+    const Sibling *sibling = ((SiblingSurvey *)pass->state)->ends[pass->old->id];
     if (!sibling || sibling->family->members.count < 2) return NULL;
     if (!sibling->family->merged) sibling->family->merged = merge(pass, sibling->family);
     int last = x->shape.rank - 1;
@@ -250,13 +250,13 @@ static Value *slice_of_merged(Pass *pass, Value *x) {
 
 void merge_siblings(Compiler *compiler) {
     Graph *g = compiler->g;
-    Survey survey = {g,
-                     NEW_ARRAY(&g->arena, int, g->value_count),
-                     NEW_ARRAY(&g->arena, int, g->value_count),
-                     NEW_ARRAY(&g->arena, Sibling *, g->value_count),
-                     NEW_ARRAY(&g->arena, bool, g->value_count),
-                     {.arena = &g->arena},
-                     g->value_count};
+    SiblingSurvey survey = {g,
+                            NEW_ARRAY(&g->arena, int, g->value_count),
+                            NEW_ARRAY(&g->arena, int, g->value_count),
+                            NEW_ARRAY(&g->arena, Sibling *, g->value_count),
+                            NEW_ARRAY(&g->arena, bool, g->value_count),
+                            {.arena = &g->arena},
+                            g->value_count};
     LIST_EACH (result, g->top->results) survey.uses[value_base(*result)->id]++;
     visit_values(g, g->top, count_uses, &survey);
     if (compiler->options->sm) {

@@ -195,7 +195,8 @@ static bool time_undisturbed(const Tuner *tuner, const Calls *calls, double esti
     for (int tries = 0; tries < MOST_TRIES && (!tries || *seconds * 1e6 > SUSPECT_RATIO * estimate); tries++) {
         double taken;
         if (!calls_time(&tuner->gpu, calls->items, calls->count, tuner->stream, &taken, err)) return false;
-        bool agrees = taken > 0.9 * *seconds && 0.9 * taken < *seconds;
+        const double nearly = 0.9;
+        bool agrees = taken > nearly * *seconds && nearly * taken < *seconds;
         *seconds = fmin(*seconds, taken);
         if (agrees) break;
     }

@@ -72,8 +72,10 @@ double attention_microseconds(const Site *site, const AttentionTile *tile, doubl
     if (masks && masks->bias >= 0)
         score += (bias_instructions + (tile->held_registers ? 0 : load_instructions)) / target->scalar_rate;
     double task = 64.0 * tile->groups * key_tiles * (tile->keys + 16) * score * target->multiprocessors;
-    double overlap = 1 - 0.5 / (tile->groups * tile->blocks);
-    return site_memory_time(site, 0) + (double)tasks_each * task / (efficiency * overlap) + 1.0 + 0.3 * (double)waves;
+    const double lone_loss = 0.5, start_time = 1, wave_time = 0.3; // fitted; the first is a lone warpgroup's
+    double overlap = 1 - lone_loss / (tile->groups * tile->blocks);
+    return site_memory_time(site, 0) + (double)tasks_each * task / (efficiency * overlap) + start_time +
+           wave_time * (double)waves;
 }
 
 void attention_pass_strided(Source *source, const char *name, int number, int axes) {

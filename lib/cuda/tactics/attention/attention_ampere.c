@@ -15,7 +15,9 @@ static void offer(Site *site) {
     while (tile_bytes(site, Q, QUERIES + tile.keys) + tile_bytes(site, V, tile.keys) > site->target->shared_bytes)
         if ((tile.keys /= 2) < FEWEST_KEYS) return;
     tile.held_registers = masks_held_registers(site, tile.keys);
-    site_offer(site, attention_microseconds(site, &tile, 0.33), guard, &tile, sizeof tile, "%dx%d", QUERIES, tile.keys);
+    const double efficiency = 0.33; // of the tensor cores, fitted
+    site_offer(site, attention_microseconds(site, &tile, efficiency), guard, &tile, sizeof tile, "%dx%d", QUERIES,
+               tile.keys);
 }
 
 static void emit(Site *site, const void *choice) {

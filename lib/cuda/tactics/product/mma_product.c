@@ -12,31 +12,31 @@ enum { MOST_STAGES = 4, MOST_THREADS = 256, WORKING_REGISTERS = 56, OLDEST_ASYNC
 static const double SPARSE_GAIN = 1.5; // of the instruction's twofold, what a whole tile keeps
 
 // Named as in the kernel.
-typedef struct Tiling {
+typedef struct MmaTiling {
     int row_warps, column_warps, blocks, warp_columns, slice_bytes, blocks_per_sm;
-} Tiling;
+} MmaTiling;
 
-static const Tiling tilings[] = {
+static const MmaTiling tilings[] = {
     {2, 2, 4, 64, 64, 2}, {2, 4, 4, 64, 64, 1},  {4, 2, 2, 64, 64, 2},  {4, 1, 2, 64, 64, 3},
     {2, 2, 2, 64, 64, 3}, {2, 2, 4, 48, 64, 2},  {4, 1, 2, 48, 64, 3},  {4, 1, 2, 32, 64, 4},
     {4, 1, 2, 16, 64, 4}, {2, 2, 2, 32, 128, 2}, {2, 2, 1, 16, 128, 4},
 };
 
-static const Tiling sparse_tilings[] = {
+static const MmaTiling sparse_tilings[] = {
     {2, 4, 4, 64, 64, 1}, {1, 4, 8, 32, 64, 2}, {1, 4, 4, 64, 64, 2}, {1, 4, 4, 32, 64, 3}, {1, 4, 2, 16, 64, 4},
 };
 
 typedef struct MmaChoice {
     Product product;
-    Tiling tiling;
+    MmaTiling tiling;
     int stages, promote;
     bool sparse;
     bool copies_async; // else a stage passes through registers
 } MmaChoice;
 
-static int tile_rows(const Tiling *t) { return t->row_warps * t->blocks * 16; }
-static int tile_columns(const Tiling *t) { return t->column_warps * t->warp_columns; }
-static int threads(const Tiling *t) { return 32 * t->row_warps * t->column_warps; }
+static int tile_rows(const MmaTiling *t) { return t->row_warps * t->blocks * 16; }
+static int tile_columns(const MmaTiling *t) { return t->column_warps * t->warp_columns; }
+static int threads(const MmaTiling *t) { return 32 * t->row_warps * t->column_warps; }
 static Dim row_tiles(const MmaChoice *c) { return dim_ceil_divi(c->product.rows, tile_rows(&c->tiling)); }
 static Dim column_tiles(const MmaChoice *c) { return dim_ceil_divi(c->product.columns, tile_columns(&c->tiling)); }
 
@@ -61,31 +61,37 @@ static Dim sum_stages(const MmaChoice *c) {
 
 // The registers that the main loop leaves free.
 static int spare_registers(const MmaChoice *c) {
-    const Tiling *t = &c->tiling;
+    const MmaTiling *t = &c->tiling;
     int sums = t->blocks * t->warp_columns / 2 * (c->promote ? 2 : 1), fragments = 8 * t->blocks + t->warp_columns / 2;
     int pieces = c->copies_async ? 0 : stage_bytes(c) / 4 / threads(t);
     return MIN(65536 / (threads(t) * t->blocks_per_sm), 255) - sums - fragments - pieces - WORKING_REGISTERS;
 }
 
+// Fitted to timings on an H100, where mma.sync reaches less of the tensor cores' rate than on older cards.
+static const double EFFICIENCY = 0.9, EFFICIENCY_ON_HOPPER = 0.6, L2_OVER_MEMORY = 2.5, FRAGMENT_INSTRUCTIONS = 0.4;
+static const double TILE_LATENCY = 1.5, STAGE_LATENCY = 0.3, WORK_SHARE = 0.7, LATENCY_SHARE = 0.3;
+
 // A tile's product is bound by the tensor cores, by fragments leaving shared memory, or by L2.
 static double microseconds(const Site *site, const MmaChoice *c) {
     const Target *target = site->target;
-    const Tiling *t = &c->tiling;
+    const MmaTiling *t = &c->tiling;
     double stages = (double)site_size(site, sum_stages(c)), area = (double)tile_rows(t) * tile_columns(t);
     double tensor = area * t->slice_bytes / (c->sparse ? SPARSE_GAIN * 2 : 2) /
-                    (target->tensor_rate * (target->sm >= 90 ? 0.6 : 0.9));
+                    (target->tensor_rate * (target->sm >= 90 ? EFFICIENCY_ON_HOPPER : EFFICIENCY));
     double fragments = threads(t) / 32.0 * (16 * t->blocks + t->warp_columns) * t->slice_bytes + stage_bytes(c);
-    double stage = fmax(tensor, stage_bytes(c) / (2.5 * target->memory_rate)) + 0.4 * fragments / target->scalar_rate;
+    double stage = fmax(tensor, stage_bytes(c) / (L2_OVER_MEMORY * target->memory_rate)) +
+                   FRAGMENT_INSTRUCTIONS * fragments / target->scalar_rate;
     double epilogue = area * (c->product.body.element_operations + 2) / target->scalar_rate;
     double rounds = ceil((double)site_size(site, tiles(c)) / target->multiprocessors);
-    double latency = (1.5 + 0.3 * stages / (c->stages - 1)) * ceil(rounds / t->blocks_per_sm);
+    double latency = (TILE_LATENCY + STAGE_LATENCY * stages / (c->stages - 1)) * ceil(rounds / t->blocks_per_sm);
     double work = rounds * target->multiprocessors * (stages * stage + epilogue);
-    return site_memory_time(site, product_memory_bytes(site, &c->product) / 3) + 0.7 * work + 0.3 * latency;
+    return site_memory_time(site, product_memory_bytes(site, &c->product) / 3) + WORK_SHARE * work +
+           LATENCY_SHARE * latency;
 }
 
 static void offer_tilings(Site *site, const Product *product, bool sparse) {
     for (int i = 0; i < (sparse ? COUNT_OF(sparse_tilings) : COUNT_OF(tilings)); i++) {
-        const Tiling *t = sparse ? &sparse_tilings[i] : &tilings[i];
+        const MmaTiling *t = sparse ? &sparse_tilings[i] : &tilings[i];
         MmaChoice c = {
             .product = *product, .tiling = *t, .sparse = sparse, .copies_async = site->target->sm >= OLDEST_ASYNC_SM};
         if (!mix_fits(product, t->warp_columns) || !product_join_groups(site, &c.product, tile_columns(t))) continue;
@@ -154,7 +160,7 @@ static void emit_operands(Source *source, const MmaChoice *c) {
 static void emit(Site *site, const void *choice) {
     const MmaChoice *c = choice;
     const Product *product = &c->product;
-    const Tiling *t = &c->tiling;
+    const MmaTiling *t = &c->tiling;
     Source *source = source_new(site);
     int width = c->sparse ? t->warp_columns / 8 : product_run_width(product, t->warp_columns);
     int run_registers = MAX((c->sparse ? 1 : 2 * t->blocks) * CEIL_DIV(product_load_bytes(product) * width, 4), 1);

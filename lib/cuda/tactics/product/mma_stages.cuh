@@ -120,8 +120,10 @@ struct Copier {
 
 // FP8 sums keep only about 14 bits, so long ones move to FP32 totals every PROMOTE stages.
 template <int SETS, int SUMS> DEVICE void move_sums(Sum (&to)[SETS][SUMS], Sum (&from)[SETS][SUMS]) {
-    UNROLL for (int i = 0; i < SETS * SUMS; i++) to[i / SUMS][i % SUMS] += from[i / SUMS][i % SUMS],
+    UNROLL for (int i = 0; i < SETS * SUMS; i++) {
+        to[i / SUMS][i % SUMS] += from[i / SUMS][i % SUMS];
         from[i / SUMS][i % SUMS] = 0;
+    }
 }
 
 // Each step's fragments are loaded during the step before, across stages too.

@@ -149,7 +149,8 @@ static void join_row_taps(Site *site, Product *product) {
     product->input_bytes = product->channel_bytes = dim_muli(product->channel_bytes, x->taps);
     Dim channels = dim_muli(product->weights->shape.dims[2], x->taps);
     product->weights = reshape(g, product->weights, SHAPE(product->columns, dim(g, product->taps), channels));
-    x->input = starts, x->taps = 1;
+    x->input = starts;
+    x->taps = 1;
 }
 
 static bool describe_conv(Site *site, Product *product) {

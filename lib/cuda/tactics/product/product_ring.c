@@ -162,10 +162,14 @@ static void emit_image(Source *source, const Product *product, const Ring *ring)
     for (int i = 0; i < product->spatial; i++) {
         ProductAxis axis = product->axes[i];
         axis.output = walked(product, ring, i);
-        map.sizes[i + 1] = axis.input, map.strides[i + 1] = axis.bytes, map.steps[i + 1] = axis.stride;
-        map.lower[i] = dim_muli(axis.before, -1), map.upper[i] = upper_corner(&axis);
+        map.sizes[i + 1] = axis.input;
+        map.strides[i + 1] = axis.bytes;
+        map.steps[i + 1] = axis.stride;
+        map.lower[i] = dim_muli(axis.before, -1);
+        map.upper[i] = upper_corner(&axis);
     }
-    map.sizes[map.rank - 1] = product->images, map.strides[map.rank - 1] = product->a.row_bytes;
+    map.sizes[map.rank - 1] = product->images;
+    map.strides[map.rank - 1] = product->a.row_bytes;
     source_tensor_map(source, "a", product->a.buffer, product->a.offset, &map);
     if (ring->shared_taps > 1) source_size(source, "width", product->axes[0].output);
 }

@@ -55,9 +55,15 @@ struct Ring {
     // For the first warp.
     METHOD void initialize() const {
         const int lane = threadIdx.x;
-        if (lane < STAGES) barrier_init(full(lane), 1), barrier_init(empty(lane), 4 * TEAM * MULTICAST);
+        if (lane < STAGES) {
+            barrier_init(full(lane), 1);
+            barrier_init(empty(lane), 4 * TEAM * MULTICAST);
+        }
         if (lane < TEAMS) barrier_init(turn(lane), 4 * TEAM);
-        if (lane == 0) barrier_init(weights_full(), 1), barrier_init(spare(), 1);
+        if (lane == 0) {
+            barrier_init(weights_full(), 1);
+            barrier_init(spare(), 1);
+        }
         barrier_init_fence();
     }
 
@@ -109,7 +115,8 @@ struct Corner {
         EACH_AXIS(PLACE_AXIS)
         at[SPATIAL + 1] = rest;
 #if BATCHED
-        at[2] = A_VARIES_0 ? tile.batch % p.batch_0 : 0, at[3] = A_VARIES_1 ? tile.batch / p.batch_0 : 0;
+        at[2] = A_VARIES_0 ? tile.batch % p.batch_0 : 0;
+        at[3] = A_VARIES_1 ? tile.batch / p.batch_0 : 0;
 #endif
     }
 };

@@ -14,6 +14,10 @@ static const double TILE_CYCLES = 420, STAGE_CYCLES = 54, LOAD_LATENCY = 870, NO
 static const double SM_BYTES_A_CYCLE = 107, L2_BYTES_A_CYCLE = 5560, RESIDENT_BYTES_A_CYCLE = 34;
 static const double CYCLES_A_ROW = 1.1, CYCLES_A_PARTIAL_SUM = 0.35;
 static const double MULTICAST_TRAFFIC = 0.8, MULTICAST_DELAY = 1.1;
+// Of the epilogue.
+static const double CYCLES_A_TERM = 0.75, CYCLES_AN_ACCESS = 66, LONE_WARPGROUP = 0.8, HANDOVER_CYCLES = 75;
+// Times over that at the memory's rate, and the powers with which `overlapped` joins limits.
+static const double MEMORY_SLOWNESS = 1.05, L2_SLOWNESS = 0.5, UNITS_POWER = 2.8, MEMORY_POWER = 3.8;
 // From 250 timings of sparse tiles on an H200: for 32 bytes of a sum, and for each of a thread's rows in the epilogue.
 static const double SPARSE_STEP_CYCLES = 16, SPARSE_CYCLES_A_ROW = 0.19;
 static const double SPARSE_ACCESS_CYCLES = 26, SHARED_TAPS_ROW_CYCLES = 70;
@@ -58,8 +62,9 @@ static double load_cycles(const Site *site, const WgmmaChoice *c, double active_
 // Arithmetic, column terms from shared memory, and accesses that cost the same however short their runs.
 static double epilogue_cycles(const Site *site, const WgmmaChoice *c) {
     const BodySummary *body = &c->product.body;
-    double terms = wgmma_holds_columns(c) ? 0 : 0.75 * body->column_values / c->ring.blocks;
-    double accesses = 66.0 * (body->loads.count + body->stores.count) / (c->ring.flipped_rows ? 8 : c->ring.width);
+    double terms = wgmma_holds_columns(c) ? 0 : CYCLES_A_TERM * body->column_values / c->ring.blocks;
+    double accesses =
+        CYCLES_AN_ACCESS * (body->loads.count + body->stores.count) / (c->ring.flipped_rows ? 8 : c->ring.width);
     if (c->ring.sparse)
         accesses = SPARSE_ACCESS_CYCLES * (body->loads.count + body->stores.count) / MIN(c->ring.width, 4) +
                    SHARED_TAPS_ROW_CYCLES * (c->ring.shared_taps > 1) / c->ring.width;
@@ -79,14 +84,15 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     double tiles = fmax((double)site_size(site, wgmma_tiles(c)), 1) * cluster;
     double sms = fmin(fmax((double)site_size(site, wgmma_clusters(c)), 1) * cluster, site->target->multiprocessors);
     double product = product_cycles(site, c), load = load_cycles(site, c, sms), epilogue = epilogue_cycles(site, c);
-    double lone_epilogue = epilogue * (ring->team == 1 ? 0.8 : 1) + 75;
+    double lone_epilogue = epilogue * (ring->team == 1 ? LONE_WARPGROUP : 1) + HANDOVER_CYCLES;
     if (c->norm && c->product.columns->value > ring->tile_columns) lone_epilogue += NORM_MEETING_CYCLES;
     double in_turn = (product + lone_epilogue) / (ring->teams * c->blocks_per_sm);
-    double steady = fmax(overlapped(overlapped(product, load, 2.8), epilogue, 2.8), in_turn);
+    double steady = fmax(overlapped(overlapped(product, load, UNITS_POWER), epilogue, UNITS_POWER), in_turn);
     double first =
         fmax(product, load) + lone_epilogue + (double)ring_resident_bytes(&c->product, ring) / RESIDENT_BYTES_A_CYCLE;
     double bytes = product_memory_bytes(site, &c->product);
-    double memory = bytes / site->target->memory_rate * (2 * bytes > (double)site->target->l2_bytes ? 1.05 : 0.5);
+    double memory = bytes / site->target->memory_rate *
+                    (2 * bytes > (double)site->target->l2_bytes ? MEMORY_SLOWNESS : L2_SLOWNESS);
     double work = (first + (ceil(tiles / sms) - 1) * steady) / CYCLES_A_MICROSECOND;
-    return fixed_cycles(c) / CYCLES_A_MICROSECOND + overlapped(work, memory, 3.8);
+    return fixed_cycles(c) / CYCLES_A_MICROSECOND + overlapped(work, memory, MEMORY_POWER);
 }

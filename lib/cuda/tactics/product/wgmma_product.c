@@ -225,7 +225,10 @@ static void offer_flipped(Site *site, const Product *product) {
     for (int *rows = &c.ring.flipped_rows, step = 0; step < COUNT_OF(flipped_heights); step++) {
         *rows = flipped_heights[step];
         int64_t waves = CEIL_DIV(site_size(site, wgmma_tiles(&c)), site->target->multiprocessors);
-        if (waves * *rows <= least) least = waves * *rows, best = *rows;
+        if (waves * *rows <= least) {
+            least = waves * *rows;
+            best = *rows;
+        }
     }
     c.ring.flipped_rows = best;
     for (; c.ring.multicast <= 2; c.ring.multicast++) wgmma_offer(site, c);
