@@ -5,10 +5,9 @@ load cuda/stub
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
     for name in maps tokens; do
-        for seed in 1 2; do
-            model $name $seed
-            onnx-qdq $name-$seed.onnx --data $name.npy --device cpu --int8 --max-error inf --unchecked -o $name-$seed.q.onnx
-        done
+        model $name 1 && model $name 2
+        onnx-qdq $name-1.onnx --data $name.npy --device cpu --int8 --max-error inf --unchecked -o $name-1.q.onnx
+        onnx-qdq $name-2.onnx --data $name.npy --device cpu --recipe $name-1.q.recipe.json --unchecked -o $name-2.q.onnx
     done
 }
 setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,npy} . && use_stub; }

@@ -13,14 +13,14 @@ MODELS = {
         [stem] a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)  r = Relu(a)
         [inner] b = Conv<pads = [1, 1, 1, 1]>(r, w2, b2)  s = Add(b, r)  [last] t = Relu(s)
         p = GlobalAveragePool(t)  f = Flatten(p)  y = Gemm<transB = 1>(f, w3, b3) }""",
-        {"w1": (32, 3, 3, 3), "b1": (32,), "w2": (32, 32, 3, 3), "b2": (32,), "w3": (10, 32), "b3": (10,)},
-        (8, 3, 16, 16),
+        {"w1": (128, 3, 3, 3), "b1": (128,), "w2": (128, 128, 3, 3), "b2": (128,), "w3": (10, 128), "b3": (10,)},
+        (40, 3, 16, 16),
     ),
     "tokens": (
         f"""(float[n, length, 64] x) => (float[n, length, 64] y) {{
         a = MatMul(x, w1)  b = Add(a, b1)  g = Gelu(b)  c = MatMul(g, w2)  s = Add(c, x)  y = {NORM}(s, gain, b2) }}""",
         {"w1": (64, 128), "b1": (128,), "w2": (128, 64), "gain": (64,), "b2": (64,)},
-        (8, 9, 64),
+        (40, 9, 64),
     ),
 }
 

@@ -55,7 +55,10 @@ static float *pick_int8_steps(Quantizer *q, const Classes *classes, const NoiseM
             steps[k] =
                 fmaxf(classes->least[k], (float)fmin(balances[i] * overlap / norm * balanced_step(model, k), widest));
     }
-    return quietest(&candidates, model, smoothing == SMOOTHING_ALWAYS);
+    float *steps = quietest(&candidates, model, smoothing == SMOOTHING_ALWAYS);
+    const float a_little_more = 1 + 0x1p-8F; // where all want one step, a wider one for the first keeps the form
+    if (smoothing == SMOOTHING_ALWAYS && steps == candidates.steps[0] && classes->count > 1) steps[0] *= a_little_more;
+    return steps;
 }
 
 static float *member_factors(Quantizer *q, const Member *member, const float *steps, float scale) {
