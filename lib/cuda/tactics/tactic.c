@@ -51,17 +51,17 @@ bool site_encloses(const Site *site, int span, int buffer) {
 }
 
 // A tactic may have made the Dim just now, so it is evaluated from its own operands.
-int64_t site_index(const Site *site, Dim size, const int64_t *axes) {
-    if (size->kind == DIM_CONSTANT) return size->value;
-    if (size->kind == DIM_SYMBOL) return site->symbols[size->value];
-    if (size->kind == DIM_AXIS) return axes ? axes[size->value] : 0;
-    struct DimNode node = *size, leaves[size->count];
-    Dim operands[size->count];
-    int64_t values[size->count];
-    for (int i = 0; i < size->count; i++) {
+int64_t site_index(const Site *site, Dim index, const int64_t *axes) {
+    if (index->kind == DIM_CONSTANT) return index->value;
+    if (index->kind == DIM_SYMBOL) return site->symbols[index->value];
+    if (index->kind == DIM_AXIS) return axes ? axes[index->value] : 0;
+    struct DimNode node = *index, leaves[index->count];
+    Dim operands[index->count];
+    int64_t values[index->count];
+    for (int i = 0; i < index->count; i++) {
         leaves[i].id = i;
         operands[i] = &leaves[i];
-        values[i] = site_index(site, size->operands[i], axes);
+        values[i] = site_index(site, index->operands[i], axes);
     }
     node.operands = operands;
     return dim_apply(&node, values);

@@ -45,7 +45,7 @@ void trials_load(Quantizer *q); // q->trial
 // ones.
 void trials_measure(Quantizer *q, double *bounds, Estimate *fresh);
 // Sets each piece's squared error on a group's ranking samples, for a gated trial.
-void trials_measure_harm(Quantizer *q, int group, const Tensor *gates, double *harms);
+void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, double *harms);
 void trials_unload(Quantizer *q);
 
 // The judge's rulings on q->trial, by group.
