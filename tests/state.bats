@@ -1,6 +1,7 @@
 # With --state, a context keeps a model's caches from run to run.
 load helpers
 load state/checks
+load cuda/stub
 
 setup_file() { write_forms; }
 
@@ -59,4 +60,12 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
     emulate
     stepped 1e-2 one_graph:bare -- --fp16 --no-tune
     program_holds bare.plan '.memory.weights < 1.5 * 2 * 200 * 128'
+}
+
+@test "on a GPU, a layer of a step that appends takes five launches" {
+    use_stub
+    plan-build "$BATS_FILE_TMPDIR/past.onnx" --state auto --fp16 --target sm_90 -o step.plan
+    run -0 plan-info step.plan
+    mapfile -t attentions < <(grep --line-number '\[attention-split' <<<"$output" | cut -d: -f1)
+    ((attentions[1] - attentions[0] == 5))
 }

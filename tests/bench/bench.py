@@ -7,12 +7,11 @@ import os
 import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from threading import Semaphore
 from typing import Any
 
 import numpy as np
-from plans import TOLERANCES, Bench, Record
+from plans import TOLERANCES, Bench, Record, common_options
 from workloads import Workload, select
 
 CHECKS_AT_ONCE = 6  # what the GPU has room for
@@ -91,13 +90,9 @@ def run(bench: Bench, workloads: list[Workload]) -> list[Record]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = common_options(__doc__)
     add = parser.add_argument
     add("workloads", nargs="+", help="all, headline, modern, a network such as xlmr, or a workload such as xlmr:16x128")
-    add("--tools", type=Path, default="bin", help="the folder of Quench's tools")
-    add("--graphs", type=Path, default="build/bench/graphs", help="the folder that export.py wrote")
-    add("--work", type=Path, default="build/bench/work", help="the folder for models and plans")
-    add("--commit", default="unknown", help="that the tools were built from")
     add("--peer", action=argparse.BooleanOptionalAction, default=True, help="time PyTorch and check against it")
     add("--precisions", type=lambda text: text.split(","), default="quantized,fp16", help="the plans to time")
     add("--free-sizes", action="store_true", help="build each plan for every size up to its workload's")
@@ -106,7 +101,6 @@ def parse_options() -> argparse.Namespace:
     add("--duration", default="0.7", help="seconds to time each plan for")
     add("--qdq", default="", help="options for onnx-qdq, in place of the benchmark's")
     add("--build", default="", help="more options for plan-build")
-    add("--verbose", action="store_true", help="show what the tools say")
     return parser.parse_args()
 
 

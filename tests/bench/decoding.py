@@ -16,7 +16,7 @@ import torch
 from decoder import llama
 from export import export_decoder
 from peer import load_weights
-from plans import CALIBRATION_BATCHES, QUICK_QUANTIZING, TOLERANCES, Bench, Record, distances
+from plans import CALIBRATION_BATCHES, QUICK_QUANTIZING, TOLERANCES, Bench, Record, common_options, distances
 from torch import Tensor
 from weights import fill
 
@@ -97,15 +97,10 @@ def measure(bench: Bench, record: Record, precision: str, batch: int, reference:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = common_options(__doc__)
     add = parser.add_argument
     add("--export", action="store_true", help="only write the graph")
-    add("--tools", type=Path, default="bin", help="the folder of Quench's tools")
-    add("--graphs", type=Path, default="build/bench/graphs", help="the folder of the graph")
-    add("--work", type=Path, default="build/bench/work", help="the folder for models and plans")
-    add("--commit", default="unknown", help="that the tools were built from")
     add("--precisions", type=lambda text: text.split(","), default="fp16,int8,int4", help="the plans to time")
-    add("--verbose", action="store_true", help="show what the tools say")
     return parser.parse_args()
 
 

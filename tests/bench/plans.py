@@ -27,6 +27,17 @@ class ToolError(Exception):
     """One of Quench's tools failed."""
 
 
+def common_options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    add = parser.add_argument
+    add("--tools", type=Path, default="bin", help="the folder of Quench's tools")
+    add("--graphs", type=Path, default="build/bench/graphs", help="the folder that export.py wrote")
+    add("--work", type=Path, default="build/bench/work", help="the folder for models and plans")
+    add("--commit", default="unknown", help="that the tools were built from")
+    add("--verbose", action="store_true", help="show what the tools say")
+    return parser
+
+
 def shapes_text(network: str, size: Size) -> str:
     return ",".join(f"{name}:{size_text(shape)}" for name, shape in input_shapes(network, size).items())
 

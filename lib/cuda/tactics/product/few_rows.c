@@ -9,11 +9,11 @@
 enum {
     UNIT_BYTES = 128,
     WARPS = 8,
-    L2_SHARES = 4, // a launch prefetches into one of so many equal parts
     MOST_ROWS = 16,
     MOST_ROW_TILES = 65535,
-    USUAL_TILE = 128,     // the widest, unless followers need more
-    MOST_TILE_SUMS = 512, // rows times columns
+    USUAL_TILE = 128,      // the widest, unless followers need more
+    MOST_TILE_SUMS = 4096, // rows times columns times parts
+    FEWEST_PARTS = 2,      // so that neighbouring warps read whole lines of memory
     LEADER_WIDTH = 8,
     MOST_LEADER_RUNS = 8, // that a thread holds of all its rows
     SHARING_LAUNCHES = 2, // that fit a multiprocessor's shared memory together, at the least
@@ -25,7 +25,8 @@ typedef struct FewRows {
     const Leader *leader;
     const Followers *followers;
     ColumnTile tile;
-    int rows, warps, depth;
+    int rows, depth;
+    int parts; // of a sum, each a warp's
     bool holds_input;
 } FewRows;
 
@@ -34,7 +35,9 @@ static int64_t tiles(const FewRows *c) { return CEIL_DIV(c->product.columns->val
 static Dim row_tiles(const FewRows *c) { return dim_ceil_divi(c->product.rows, c->rows); }
 static int input_unit(const FewRows *c) { return c->nibbles.form.steps ? 4 * UNIT_BYTES : UNIT_BYTES; }
 static int64_t units(const FewRows *c) { return CEIL_DIV(c->product.channel_bytes->value, input_unit(c)); }
-static int64_t tile_rounds(const FewRows *c) { return CEIL_DIV(c->tile.width / SLAB * units(c), c->warps); }
+static int64_t tile_rounds(const FewRows *c) {
+    return CEIL_DIV(c->tile.width / SLAB, WARPS / c->parts) * CEIL_DIV(units(c), c->parts);
+}
 static int64_t tiles_each(const Site *site, const FewRows *c) {
     return CEIL_DIV(tiles(c), site->target->multiprocessors);
 }
@@ -48,7 +51,7 @@ static int64_t column_bytes(const FewRows *c) {
 }
 
 static int round_bytes(const FewRows *c) {
-    return c->warps *
+    return WARPS *
            (SLAB * UNIT_BYTES + factor_bytes(c) + (c->holds_input ? 0 : c->rows * (input_unit(c) + VECTOR_BYTES)));
 }
 
@@ -60,9 +63,9 @@ static int64_t declare_rooms(const FewRows *c, Source *source) {
         int64_t bytes;
     } rooms[] = {{"SlotRoom", (int64_t)c->depth * round_bytes(c)},
                  {"InputRoom", c->holds_input ? c->rows * (units(c) * input_unit(c) + VECTOR_BYTES) : 0},
-                 {"PartRoom", MIN(units(c), c->warps) * sums},
+                 {"PartRoom", c->parts * sums},
                  {"MixedRoom", c->followers ? sums : 0},
-                 {"LeaderRoom", c->leader ? 2L * c->rows * c->warps * (int)sizeof(float) : 0}};
+                 {"LeaderRoom", c->leader ? 2L * c->rows * WARPS * (int)sizeof(float) : 0}};
     for (int i = 0; i < COUNT_OF(rooms); i++) {
         bytes += rooms[i].bytes;
         if (source) source_shared(source, rooms[i].name, rooms[i].bytes);
@@ -87,7 +90,8 @@ static bool fit_memory(const Site *site, FewRows *c) {
 // Widens the tile while that leaves every multiprocessor one, since each ends with two barriers.
 static void widen_tile(const Site *site, FewRows *c) {
     ColumnTile *tile = &c->tile;
-    while (tiles_each(site, c) > 1 && 2 * tile->width <= USUAL_TILE && 2 * tile->width * c->rows <= MOST_TILE_SUMS) {
+    while (tiles_each(site, c) > 1 && 2 * tile->width <= USUAL_TILE &&
+           2 * tile->width * c->rows * c->parts <= MOST_TILE_SUMS) {
         bool is_whole = 2 * tile->apart == tile->width;
         if (!is_whole && tile->apart % tile->width) return;
         tile->apart *= is_whole ? 2 : 1;
@@ -97,35 +101,38 @@ static void widen_tile(const Site *site, FewRows *c) {
 
 static double microseconds(const Site *site, const FewRows *c) {
     const Target *target = site->target;
-    const double round_time = c->nibbles.form.steps ? 0.25 : 0.12, tile_time = 0.3, leader_time = 0.3;
+    const double round_time = c->nibbles.form.steps ? 0.25 : 0.12, tile_time = 0.3, part_time = 0.01, leader_time = 0.3;
     double weights = (double)c->product.columns->value * (double)column_bytes(c);
     double blocks = (double)(tiles(c) * site_size(site, row_tiles(c)));
     const double second_block = 1.3; // of rows slows a round so, fitted
     double turns = ceil(blocks / target->multiprocessors);
     double inputs =
         (double)c->rows * (double)c->product.channel_bytes->value * (c->holds_input ? 1 : turns * c->tile.width / SLAB);
-    double working = turns * ((double)tile_rounds(c) * round_time * (c->rows > 8 ? second_block : 1) + tile_time) +
+    double working = turns * ((double)tile_rounds(c) * round_time * (c->rows > 8 ? second_block : 1) + tile_time +
+                              c->parts * part_time) +
                      inputs * target->multiprocessors / (2 * target->memory_rate);
     // Half of the weights come while the kernels ahead run.
     return target->launch_time + fmax(weights / 2 / target->memory_rate, working) +
            (c->leader ? leader_time * c->rows : 0);
 }
 
+// Fewer parts leave less to add up, and room for wider tiles, as long as no warp is idle.
 static void offer_joined(Site *site, FewRows c, const Followers *followers) {
+    const ColumnTile narrowest = followers ? followers_tile(&c.product, followers) : (ColumnTile){SLAB, SLAB / 2};
+    const char *before = !c.leader ? "" : c.leader->reductions ? " norm+" : " input+";
+    int64_t leader_runs = c.rows * CEIL_DIV(length(&c), LEADER_WIDTH * 32L * WARPS), fewest_rounds = INT64_MAX;
+    if (!narrowest.width || (c.leader && leader_runs > MOST_LEADER_RUNS)) return;
     c.followers = followers;
-    c.tile = followers ? followers_tile(&c.product, followers) : (ColumnTile){SLAB, SLAB / 2};
-    if (!c.tile.width) return;
-    widen_tile(site, &c);
-    c.warps = WARPS;
-    int64_t leader_runs = c.rows * CEIL_DIV(length(&c), LEADER_WIDTH * 32L * c.warps);
-    if ((c.leader && leader_runs > MOST_LEADER_RUNS) || !fit_memory(site, &c)) return;
     site->span = 1 + (c.leader != NULL) + (followers ? followers->count : 0);
-    site_offer(site, microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%d%s%s",
-               c.nibbles.form.steps ? "int4 " : "", c.rows, c.tile.width,
-               !c.leader              ? ""
-               : c.leader->reductions ? " norm+"
-                                      : " input+",
-               followers ? " +mix" : "");
+    for (c.parts = WARPS; c.parts >= FEWEST_PARTS; c.parts /= 2) {
+        c.tile = narrowest;
+        widen_tile(site, &c);
+        if (rounds(site, &c) > fewest_rounds || !fit_memory(site, &c)) continue;
+        fewest_rounds = rounds(site, &c);
+        site_offer(site, microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%d/%d%s%s",
+                   c.nibbles.form.steps ? "int4 " : "", c.rows, c.tile.width, c.parts, before,
+                   followers ? " +mix" : "");
+    }
 }
 
 static bool describe(Site *site, const Kernel *kernel, FewRows *c) {
@@ -172,7 +179,6 @@ static void emit(Site *site, const void *choice) {
     const Product *product = &c->product;
     Source *source = source_new(site);
     int64_t blocks = CEIL_DIV(tiles(c), tiles_each(site, c));
-    int64_t l2_rounds = site->target->l2_bytes / L2_SHARES / (blocks * c->warps * SLAB * UNIT_BYTES);
     emit_weights(source, c);
     source_define(source, "COLUMN_BYTES", column_bytes(c));
     source_define(source, "INPUT_BYTES", product->channel_bytes->value);
@@ -183,7 +189,7 @@ static void emit(Site *site, const void *choice) {
     source_define(source, "APART", c->tile.apart);
     source_define(source, "TILES", tiles(c));
     source_define(source, "DEPTH", c->depth);
-    source_define(source, "PREFETCHED_ROUNDS", MIN(rounds(site, c) - c->depth, l2_rounds));
+    source_define(source, "PARTS", c->parts);
     source_define(source, "BLOCKS", SHARING_LAUNCHES + (c->rows <= 2));
     source_define(source, "TILES_EACH", tiles_each(site, c));
     if (c->leader)
@@ -196,7 +202,7 @@ static void emit(Site *site, const void *choice) {
     followers_emit(source, product, c->followers, c->tile);
     source->launch.grid[0] = site_int(site, blocks);
     source->launch.grid[1] = row_tiles(c);
-    source_block(source, 32 * c->warps);
+    source_block(source, 32 * WARPS);
     declare_rooms(c, source);
     source_launch(source, "few_rows");
 }

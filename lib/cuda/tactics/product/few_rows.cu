@@ -1,9 +1,9 @@
 // A product of a few rows with constant weights, which is bound by reading the weights: a decoder's step.
 //
 // The weights are mma's A and the rows its B. A block takes every gridDim.x-th tile of SLABS slabs of 16 columns. A
-// slab's sum is cut into UNITS of 128 bytes a column, which are dealt to the warps in rounds. Each warp copies its
-// units to slots of its own, DEPTH rounds ahead, and the first of them while the kernels ahead still run. Blocks are
-// small enough for several launches to share a multiprocessor, which keeps the memory busy from one to the next.
+// slab's sum is cut into UNITS of 128 bytes a column, which PARTS warps share; the other warps have other slabs. Each
+// warp copies its units to slots of its own, DEPTH rounds ahead, and the first of them while the kernels ahead still
+// run. Blocks are small enough for several launches to share a multiprocessor, which keeps the memory busy.
 //
 // With HOLDS_INPUT the block keeps its ROWS rows whole, and may make them itself. Otherwise they come with each unit.
 #include "few_rows_epilogue.cuh"
@@ -15,59 +15,67 @@
 // A unit's bytes are in vectors of 16, which are shuffled within each column to spread them over the banks.
 constexpr int WEIGHTS_BYTES = SLAB * UNIT_BYTES, INPUT_AT = WEIGHTS_BYTES + FACTOR_BYTES;
 constexpr int SLOT_BYTES = INPUT_AT + (HOLDS_INPUT ? 0 : ROWS * INPUT_PITCH);
-constexpr int ROUNDS = (SLABS * UNITS + WARPS - 1) / WARPS; // of a tile
+constexpr int SLABS_AT_ONCE = WARPS / PARTS, PASSES = (SLABS + SLABS_AT_ONCE - 1) / SLABS_AT_ONCE;
+constexpr int STEPS = (UNITS + PARTS - 1) / PARTS, ROUNDS = PASSES * STEPS; // of a slab, and of a tile
 constexpr bool REFILLS = TILES_EACH * ROUNDS > DEPTH;
 constexpr int HALF_SLABS_APART = SLABS == 1 ? APART : SLAB / 2;
 
 // A warp's place in the block's work.
 struct Turn {
-    int tile = blockIdx.x, round = 0, slot = 0;
+    int tile = blockIdx.x, slab = threadIdx.x / 32 / PARTS, unit = threadIdx.x / 32 % PARTS;
+    int offset = threadIdx.x / 32 * SLOT_BYTES; // of its slot
 
-    METHOD u32 item() const { return round * WARPS + threadIdx.x / 32; }
-    METHOD int slab() const { return item() / UNITS; }
-    METHOD int unit() const { return item() % UNITS; }
-    METHOD bool exists() const { return tile < TILES && (SLABS * UNITS % WARPS == 0 || slab() < SLABS); }
-    METHOD int half_slab(int half) const { return product_column(tile, slab() * SLAB) + half * HALF_SLABS_APART; }
-    METHOD int offset() const { return (slot * WARPS + threadIdx.x / 32) * SLOT_BYTES; }
-    METHOD u32 address() const { return SlotRoom::address<DEPTH * WARPS * SLOT_BYTES>() + offset(); }
+    METHOD bool has_slab() const { return tile < TILES && (SLABS % SLABS_AT_ONCE == 0 || slab < SLABS); }
+    METHOD bool exists() const { return has_slab() && (UNITS % PARTS == 0 || unit < UNITS); }
+    METHOD u32 address() const { return SlotRoom::address<DEPTH * WARPS * SLOT_BYTES>() + offset; }
 
-    METHOD void advance() {
-        slot = slot + 1 < DEPTH ? slot + 1 : 0;
-        if (++round < ROUNDS) return;
-        round = 0;
+    // Returns whether it starts another slab.
+    METHOD bool advance() {
+        offset += offset < (DEPTH - 1) * WARPS * SLOT_BYTES ? WARPS * SLOT_BYTES : (1 - DEPTH) * WARPS * SLOT_BYTES;
+        if ((unit += PARTS) < STEPS * PARTS) return false;
+        unit -= STEPS * PARTS;
+        if ((slab += SLABS_AT_ONCE) < PASSES * SLABS_AT_ONCE) return true;
+        slab -= PASSES * SLABS_AT_ONCE;
         tile += gridDim.x;
+        return true;
     }
 };
 
 DEVICE int swizzled(int column, int vector) { return column * UNIT_BYTES + (vector ^ column % 8) * 16; }
 
-// What does not exist comes as zeros.
-DEVICE void fetch_weights(const Parameters &p, const Turn &turn) {
-    if (!turn.exists()) return;
-    const int lane = threadIdx.x % 32, byte = turn.unit() * UNIT_BYTES + lane % 8 * 16;
-    const int first = turn.half_slab(0) + lane / 8;
-    const u8 *from = p.weights + (i64)first * COLUMN_BYTES + byte;
-    LANES(SLAB / 4) {
-        const int further = i / 2 * HALF_SLABS_APART + i % 2 * 4;
-        const bool exists = (COLUMNS % TILE == 0 || first + further < COLUMNS) &&
-                            (COLUMN_BYTES % UNIT_BYTES == 0 || byte < COLUMN_BYTES);
-        copy_async_once(turn.address() + swizzled(i % 2 * 4 + lane / 8, lane % 8) + i / 2 * 8 * UNIT_BYTES,
-                        exists ? from + (i64)further * COLUMN_BYTES : p.weights, exists * 16);
-    }
-#if HAS_NIBBLES
-    fetch_factors(p, turn.address() + WEIGHTS_BYTES, turn.half_slab(lane / 16), turn.unit());
-#endif
-}
+// The turn whose weights are copied next. A lane has one vector of every fourth column.
+struct Fetcher : Turn {
+    int first_column;
+    const u8 *from;
 
-// Brings the rounds that the slots have no room for into L2.
-DEVICE void prefetch_weights(const Parameters &p, Turn turn) {
-    _Pragma("unroll 1") for (int round = 0; round < PREFETCHED_ROUNDS; round++, turn.advance()) {
-        const int lane = threadIdx.x % 32, column = turn.half_slab(lane / 8 % 2) + lane % 8;
-        const int byte = turn.unit() * UNIT_BYTES + lane / 16 * 64;
-        if (turn.exists() && column < COLUMNS && byte < COLUMN_BYTES)
-            prefetch_to_l2(p.weights + (i64)column * COLUMN_BYTES + byte);
+    METHOD Fetcher(const Parameters &p) { start_slab(p); }
+
+    METHOD void start_slab(const Parameters &p) {
+        first_column = product_column(tile, slab * SLAB);
+        from = p.weights + (i64)(first_column + threadIdx.x % 32 / 8) * COLUMN_BYTES + threadIdx.x % 8 * 16;
     }
-}
+
+    // What does not exist comes as zeros.
+    METHOD void fetch(const Parameters &p) const {
+        const int lane = threadIdx.x % 32;
+        LANES(SLAB / 4) {
+            const int further = i / 2 * HALF_SLABS_APART + i % 2 * 4;
+            const bool is_inside = (COLUMNS % TILE == 0 || first_column + further + lane / 8 < COLUMNS) &&
+                                   (COLUMN_BYTES % UNIT_BYTES == 0 || unit * UNIT_BYTES + lane % 8 * 16 < COLUMN_BYTES);
+            copy_async_once(address() + swizzled(i % 2 * 4 + lane / 8, lane % 8) + i / 2 * 8 * UNIT_BYTES,
+                            is_inside ? from + (u32)unit * UNIT_BYTES + (i64)further * COLUMN_BYTES : p.weights,
+                            is_inside * 16);
+        }
+#if HAS_NIBBLES
+        fetch_factors(p, address() + WEIGHTS_BYTES, first_column + lane / 16 * HALF_SLABS_APART, unit);
+#endif
+    }
+
+    METHOD void fetch_and_advance(const Parameters &p) {
+        if (exists()) fetch(p);
+        if (advance()) start_slab(p);
+    }
+};
 
 // COUNT threads, of which this is `member`, copy BYTES of each row from `first` on.
 template <int COUNT, int BYTES> DEVICE void fetch_rows(const Parameters &p, u32 to, int first, u32 member) {
@@ -81,7 +89,7 @@ template <int COUNT, int BYTES> DEVICE void fetch_rows(const Parameters &p, u32 
 
 DEVICE void fetch_input(const Parameters &p, const Turn &turn) {
     if (!HOLDS_INPUT && turn.exists())
-        fetch_rows<32, INPUT_UNIT>(p, turn.address() + INPUT_AT, turn.unit() * INPUT_UNIT, threadIdx.x % 32);
+        fetch_rows<32, INPUT_UNIT>(p, turn.address() + INPUT_AT, turn.unit * INPUT_UNIT, threadIdx.x % 32);
 }
 
 // The rows' 64 bytes from `byte` of the unit on, as the B of two mma.
@@ -90,7 +98,7 @@ struct Input {
 
     METHOD Input(const Turn &turn, int byte) {
         const u32 unit =
-            HOLDS_INPUT ? shared_address(held_input()) + turn.unit() * INPUT_UNIT : turn.address() + INPUT_AT;
+            HOLDS_INPUT ? shared_address(held_input()) + turn.unit * INPUT_UNIT : turn.address() + INPUT_AT;
         LANES(ROW_BLOCKS)
         load_matrices(words[i],
                       unit + (8 * i + threadIdx.x % 8) % ROWS * INPUT_PITCH + byte + threadIdx.x % 32 / 8 * 16);
@@ -103,7 +111,7 @@ DEVICE void load_weights(u32 (&words)[4], const Turn &turn, int first_vector) {
 
 #if HAS_NIBBLES
 DEVICE void add_unit(Sums &sums, const Turn &turn) {
-    const Factors factors(SlotRoom::array<char, DEPTH * WARPS * SLOT_BYTES>() + turn.offset() + WEIGHTS_BYTES);
+    const Factors factors(SlotRoom::array<char, DEPTH * WARPS * SLOT_BYTES>() + turn.offset + WEIGHTS_BYTES);
     u32 words[4];
     Sums group_sums = {};
     UNROLL for (int vector = 0; vector < UNIT_BYTES / 16; vector++) {
@@ -138,12 +146,12 @@ DEVICE void add_unit(Sums &sums, const Turn &turn) {
 
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void few_rows(const __grid_constant__ Parameters p) {
     start_next_kernel();
-    Turn now, ahead;
-    _Pragma("unroll 1") for (int round = 0; round < DEPTH; round++, ahead.advance()) fetch_weights(p, ahead);
+    Turn now;
+    Fetcher ahead(p);
+    _Pragma("unroll 1") for (int round = 0; round < DEPTH; round++) ahead.fetch_and_advance(p);
     Leader leader(p);
     Epilogue epilogue;
     epilogue.choose(p, now.tile);
-    prefetch_weights(p, ahead);
     epilogue.await_terms(p);
 
     if (HOLDS_INPUT && !HAS_LEADER)
@@ -159,19 +167,23 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void few_rows(const __g
     __syncthreads();
 
     _Pragma("unroll 1") for (;;) {
-        Sums sums = {};
-        _Pragma("unroll 1") for (int round = 0; round < ROUNDS; round++, now.advance(), ahead.advance()) {
-            if (REFILLS) {
-                copy_async_wait<DEPTH - 1>();
+        _Pragma("unroll 1") for (int pass = 0; pass < PASSES; pass++) {
+            const int slab = now.slab;
+            const bool has_slab = SLABS % SLABS_AT_ONCE == 0 || slab < SLABS;
+            Sums sums = {};
+            _Pragma("unroll 1") for (int step = 0; step < STEPS; step++, now.advance()) {
+                if (REFILLS) {
+                    copy_async_wait<DEPTH - 1>();
+                    __syncwarp();
+                }
+                if (has_slab && (UNITS % PARTS == 0 || now.unit < UNITS)) add_unit(sums, now);
+                if (!REFILLS) continue;
                 __syncwarp();
+                fetch_input(p, ahead);
+                ahead.fetch_and_advance(p);
+                copy_async_commit();
             }
-            if (now.exists()) add_unit(sums, now);
-            if (now.exists() && now.unit() + WARPS >= UNITS) hand_over(sums, now.slab(), now.unit() % WARPS);
-            if (!REFILLS) continue;
-            __syncwarp();
-            fetch_weights(p, ahead);
-            fetch_input(p, ahead);
-            copy_async_commit();
+            if (has_slab) hand_over(sums, slab, threadIdx.x / 32 % PARTS);
         }
         epilogue.finish(p);
         if (TILES_EACH == 1 || now.tile >= TILES) return;

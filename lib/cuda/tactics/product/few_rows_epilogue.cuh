@@ -7,19 +7,17 @@
 
 using Sum = Body::Anchor;
 using Sums = Sum[ROW_BLOCKS][4];
-constexpr int PARTS = UNITS < WARPS ? UNITS : WARPS; // of a sum: one for each warp that has a unit of it
 constexpr int ROW_STEP = THREADS / TILE, ROWS_EACH = (ROWS + ROW_STEP - 1) / ROW_STEP;
 
 DEVICE Sum &part_of(int part, int row, int place) {
     return PartRoom::array<Sum, PARTS * ROWS * TILE>()[(part * ROWS + row) * TILE + place];
 }
 
-// Leaves a warp's part of a slab's sums for the epilogue, and starts the next.
-DEVICE void hand_over(Sums &sums, int slab, int part) {
+// Leaves a warp's part of a slab's sums for the epilogue.
+DEVICE void hand_over(const Sums &sums, int slab, int part) {
     LANES(4 * ROW_BLOCKS) {
         const int row = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
         if (row < ROWS) part_of(part, row, slab * SLAB + i % 4 / 2 * 8 + threadIdx.x % 32 / 4) = sums[i / 4][i % 4];
-        sums[i / 4][i % 4] = 0;
     }
 }
 

@@ -202,6 +202,26 @@ static Kernel *mixing_reader(Kernel *product, const Kernel *end) {
     return NULL;
 }
 
+static bool reads_result(const Kernel *reader, const Kernel *product) {
+    LIST_EACH (store, product->body)
+        if (store->kind == DO_STORE && kernel_read_count(reader, store->buffer)) return true;
+    return false;
+}
+
+// Moves the kernels that read the product's result to just after it, where those between allow.
+static void gather_readers(Kernel *product, const Kernel *end) {
+    Kernel *place = product + 1;
+    for (Kernel *reader = place; reader < end && reader - product <= FARTHEST_READER; reader++) {
+        Kernel moved = *reader;
+        Hazard hazard = {&moved, op_is_anchor(moved.op) || !reads_result(&moved, product)};
+        for (const Kernel *passed = place; passed < reader && !hazard.found; passed++)
+            kernel_buffers(passed, note_hazard, &hazard);
+        if (hazard.found) continue;
+        memmove(place + 1, place, (reader - place) * sizeof moved);
+        *place++ = moved;
+    }
+}
+
 void mix_reorder(Program *program) {
     LIST_EACH (step, program->steps) {
         for (int i = step->count - 1; step->kind == STEP_SEGMENT && i >= 0; i--) {
@@ -210,6 +230,10 @@ void mix_reorder(Program *program) {
             if (!reader) continue;
             memmove(product, product + 1, (reader - product - 1) * sizeof *product);
             reader[-1] = moved;
+        }
+        for (int i = 0; step->kind == STEP_SEGMENT && program->states.count && i < step->count; i++) {
+            Kernel *product = &program->kernels.items[step->first + i];
+            if (product->op == OP_MATMUL) gather_readers(product, product + step->count - i);
         }
     }
 }

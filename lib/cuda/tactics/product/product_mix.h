@@ -29,5 +29,6 @@ bool mix_fits(const Product *product, int columns); // whether a quad of threads
 // Emits the product's `Body`, or with a mix all that product_mix.cuh needs, and defines HAS_MIX.
 void product_emit_body(Source *source, const Product *product, int width);
 
-// Moves each product whose first reader may be such a kernel to just before it.
+// Moves each product whose first reader may be such a kernel to just before it. In a decoder its other
+// readers come next.
 void mix_reorder(Program *program);
