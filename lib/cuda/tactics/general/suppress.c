@@ -15,6 +15,7 @@ enum {
     SCORES_A_THREAD = 16,
     MOST_THREADS = 1024,
     CROWDED_THREADS = 256, // when there are more lists than multiprocessors, several then share one
+    FEW_SLOTS = 128,       // half the threads fill these sooner, unless nearly all boxes hide each other
     MOST_SHARED_SLOTS = 512,
     KEPT_BYTES = 32,
     SCREENED_BYTES = 32,
@@ -163,7 +164,7 @@ static void offer(Site *site) {
     if (site->kernel->op != OP_SUPPRESS) return;
     const Dim *sizes = site->kernel->operands[0].shape.dims;
     bool crowded = site_size(site, sizes[0]) * site_size(site, sizes[1]) > site->target->multiprocessors;
-    int threads = crowded ? CROWDED_THREADS : MOST_THREADS;
+    int threads = crowded ? CROWDED_THREADS : slots_of(site)->high <= FEW_SLOTS ? MOST_THREADS / 2 : MOST_THREADS;
     dense_offer(site, NULL, threads, arena_printf(site->arena, "%d threads a list", threads));
 }
 
