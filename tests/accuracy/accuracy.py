@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,14 @@ def tool(*words, record):
     return json.loads(subprocess.run(words, input=json.dumps(record), text=True, check=True, stdout=-1).stdout)
 
 
+def read_outputs(path):
+    """An output whose size varies is stored as NAME/0, NAME/1 and so on. Those are joined."""
+    parts = {}
+    for name, array in np.load(path).items():
+        parts.setdefault(re.sub(r"/\d+$", "", name), []).append(array)
+    return [np.concatenate(arrays) for arrays in parts.values()]
+
+
 def score_ours(subject, folder, calibrated, variant, known):
     stem = folder / "-".join(word.strip("-") for word in variant.split() if word[-1].isalnum())
     record = tool("onnx-qdq", *variant.split(), "-o", f"{stem}.onnx", record=calibrated)
@@ -114,7 +123,7 @@ def score_ours(subject, folder, calibrated, variant, known):
     scored = tool("plan-build", "-o", folder / "scored.plan", record=scored)
     scored = tool("plan-run", "--data", folder / "test", "-o", folder / "outputs.npz", record=scored)
     share = sum(record["quant"]["share"].get(precision, 0) for precision in ("int4", "int8", "fp8"))
-    result = score(subject, folder, list(np.load(scored["outputs"]).values()))
+    result = score(subject, folder, read_outputs(scored["outputs"]))
     known[digest] = result | {"share": share * (1 - record["quant"].get("attention", 0))}
     return known[digest]
 

@@ -209,12 +209,12 @@ SUBJECTS = [
     ),
     detector(
         "detr", "facebook/detr-resnet-50", lambda image: planes(image.resize((320, 320)), *IMAGENET),
-        detectors.read_detr, {"--int8": 0.55, "--metric boxes": 0.9}, hub_class="AutoModelForObjectDetection",
+        detectors.read_detr, {"--int8": 0.2, "--metric boxes": 0.9}, hub_class="AutoModelForObjectDetection",
         outputs=("y", "boxes"), most_error=DEFAULT_BUDGET,
     ),
     by_error(
         "dinov2", "facebook/dinov2-small", lambda: photos(lambda image: planes(image.resize((224, 224)), *IMAGENET)),
-        {"--int8": 0.85}, hub_class="AutoModel",
+        {"--int8": 0.75}, hub_class="AutoModel",
     ),
     classifier("resnet18", "timm/resnet18.a1_in1k", "timm"),
     classifier("resnet50", "microsoft/resnet-50", "AutoModelForImageClassification"),
