@@ -41,7 +41,8 @@ load quant/setup
 }
 
 @test "activation-aware INT4 beats plain rounding, which needs no statistics" {
-    onnx-qdq "$FIXTURES/encoder.onnx" --int4 --plain -o q.onnx >q.json
+    onnx-qdq "$FIXTURES/encoder.onnx" --int4 --plain -o q.onnx >q.json 2>said
+    run -1 grep "under half" said
     plain=$(measure encoder)
     quantize encoder --int4
     below "$(measure encoder)" "0.8 * $plain"
