@@ -1,8 +1,8 @@
 // A matrix product or convolution by mma.sync, with the generated body as its epilogue. A block computes one tile.
-#include "mma_stages.cuh"
 #if HAS_MIX
-#include "product_mix.cuh"
+#include "product_mix.cuh" // which defines Body
 #endif
+#include "mma_stages.cuh"
 
 constexpr int SUMS = WARP_COLUMNS / 2;
 
