@@ -34,7 +34,7 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
 }
 
 @test "every opset upgrade agrees with ONNX Runtime, or is refused with the cause" {
-    check loadable upgrades refusals
+    check loadable upgrades function_opsets refusals
 }
 
 @test "ONNX Runtime loads Q/DQ files under its default options, those of its own Attention too" {

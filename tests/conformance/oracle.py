@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from harness import write_case
+from unsigned import with_unsigned_weights
 
 
 def session(model):
@@ -15,6 +17,9 @@ def session(model):
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 3
     source = str(model) if isinstance(model, Path) else model
+    parsed = onnx.load(source, load_external_data=False) if isinstance(model, Path) else onnx.load_from_string(model)
+    if not any(tensor.external_data for tensor in parsed.graph.initializer) and with_unsigned_weights(parsed):
+        source = parsed.SerializeToString()
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 

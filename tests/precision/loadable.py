@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import onnx
-from trial import Trial, main
+from trial import Trial, main, tool
 
 REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 TENSORFLOW = (
@@ -77,11 +77,18 @@ def refusal(path):
 
 def refusals():
     assert "no newer form" in refusal(old_form("rounded_up", 11, TENSORFLOW.format("ceil")).path)
+
+
+def function_opsets():
+    """A function's nodes mean what they do in its own opset."""
     model = old_form("caller", 13, "y = local.normalize (x)").model
     text = '<domain: "local", opset_import: ["" : 11]> normalize (a) => (b) { b = Softmax (a) }'
     model.functions.append(onnx.parser.parse_function(text))
+    model.opset_import.add(domain="local", version=1)
     onnx.save(model, "caller.onnx")
-    assert "Softmax differs between opsets 11 and 13" in refusal("caller.onnx")
+    plain = old_form("plain", 11, "y = Softmax (x)")
+    plain.manifest = tool("onnx-split", "caller.onnx")
+    plain.build().is_within(1e-4).quantize("--fp16").is_within(1e-4)
 
 
 def optimized():

@@ -22,7 +22,8 @@ def main(first, second):
         if ours["channels"]:
             close(first[f"{number}/range"], second[f"{number}/range"])
             close(sums(first[f"{number}/sums"]), sums(second[f"{number}/sums"]))
-            assert first[f"{number}/bins"][:, 1].sum() == ours["count"] * ours["channels"]
+            binned = [file[f"{number}/bins"][:, 1].sum() for file in (first, second)]
+            assert binned[0] == binned[1] >= ours["count"] * ours["channels"]  # samples made louder are only binned
 
 
 if __name__ == "__main__":

@@ -123,17 +123,22 @@ struct WarpPart {
                              queries[1][v].at[w + 1]};
             LANES(2) mma<ELEMENT, ELEMENT>(scores[i], q, keys[i][v].at[w], keys[i][v].at[w + 1]);
         }
-        u32 weights[4] = {};
+        u32 weights[2][4] = {}; // rounded, and what that left: the tensor cores have time for both
         UNROLL for (int r = 0; r < HALVES; r++) {
             weigh(p, task, first, scores, r);
-            LANES(2) weights[2 * i + r] = pack_operands(scores[i][2 * r], scores[i][2 * r + 1]);
+            LANES(2) {
+                const float low = scores[i][2 * r], high = scores[i][2 * r + 1];
+                const Packed<Operand, 2> rounded = {{pack_operands(low, high)}};
+                weights[0][2 * i + r] = rounded.words[0];
+                weights[1][2 * i + r] = pack_operands(low - rounded[0], high - rounded[1]);
+            }
         }
         LANES(PANEL_WIDTH / 8) {
             const auto pair = [&](int n) {
                 return __byte_perm(values[n][i / 8].at[i % 8 / 2], values[n + 1][i / 8].at[i % 8 / 2],
                                    i % 2 ? 0x7632 : 0x5410);
             };
-            mma<ELEMENT, ELEMENT>(sums[i], weights, pair(0), pair(2));
+            UNROLL for (const auto &part : weights) mma<ELEMENT, ELEMENT>(sums[i], part, pair(0), pair(2));
         }
     }
 
