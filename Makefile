@@ -119,8 +119,8 @@ test: SUITES ?= tests tests/gpu
 test-shared: SUITES ?= tests/shared
 test test-shared:
 	@scripts/install-packages build test
-	@$(BUILD_IN_PARALLEL) --silent all units python
-	$(BATS) $(SUITES)
+	@$(BUILD_IN_PARALLEL) --silent all units emulator python
+	@scripts/run-suites $(JOBS) '$(SUITES)' $(BATS)
 
 # A finding exits with a status that no tool uses, so that it cannot pass for an expected failure.
 SANITIZED := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
