@@ -106,7 +106,7 @@ $(VENV)/bin/pip:
 	python3 -m venv $(VENV)
 
 # The targets below install what is missing first, and so build in a second make that can see it.
-.PHONY: demo test test-shared test-sanitized lint
+.PHONY: demo test test-slow test-shared test-sanitized lint
 BUILD_IN_PARALLEL = $(MAKE) --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 BATS ?= bats --print-output-on-failure
 
@@ -115,9 +115,11 @@ demo:
 	@$(BUILD_IN_PARALLEL) --silent all WERROR=
 	@scripts/demo
 
-test: SUITES ?= tests tests/gpu
+SLOW_SUITES := $(patsubst %,tests/%.bats,attention cuda farm operators plugins products provider runtime)
+test: SUITES ?= $(filter-out $(SLOW_SUITES),$(wildcard tests/*.bats)) tests/gpu
+test-slow: SUITES ?= $(SLOW_SUITES)
 test-shared: SUITES ?= tests/shared
-test test-shared:
+test test-slow test-shared:
 	@scripts/install-packages build test
 	@$(BUILD_IN_PARALLEL) --silent all units emulator python
 	@scripts/run-suites $(JOBS) '$(SUITES)' $(BATS)
@@ -128,7 +130,7 @@ test-sanitized: export ASAN_OPTIONS := exitcode=99:verify_asan_link_order=0:allo
 test-sanitized: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized BIN=$(BUILD)/sanitized/bin CFLAGS='$(SANITIZED)' \
-		BATS="$(BATS) --filter-tags '!unsanitized'"
+		SUITES='$(or $(SUITES),tests)' BATS="$(BATS) --filter-tags '!unsanitized'"
 
 lint:
 	@scripts/install-packages build test lint

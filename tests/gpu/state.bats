@@ -2,10 +2,8 @@
 load ../helpers
 load ../state/checks
 
-setup_file() {
-    need_gpu
-    write_forms
-}
+setup_file() { ! has_gpu || write_forms; }
+setup() { need_gpu && enter_scratch; }
 
 @test "each form of cache gives what ONNX Runtime does, with rows that start again" {
     stepped 1e-2 "${ALL_CHECKS[@]}" long:{past,merged,grouped} -- --target "$(gpu_target)" --fp16 --no-tune

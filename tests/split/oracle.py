@@ -55,8 +55,26 @@ def save_inputs(model, path):
     np.savez(path, **inputs(model))
 
 
+def untied(expected, actual, tolerance):
+    """Where the outputs are one list by falling score, puts entries that tie in one order on both sides."""
+    for ranking, scores in expected.items():
+        is_list = scores.ndim == 2 and len(scores) == 1 and all(x.shape[:2] == scores.shape for x in expected.values())
+        if not is_list or scores.dtype.kind != "f" or len(expected) < 2 or not (np.diff(scores) <= 0).all():
+            continue
+        ties = np.cumsum(-np.diff(scores[0], prepend=scores[0, :1]) > tolerance * np.abs(scores).max())
+
+        def ordered(outputs, ranking=ranking, ties=ties):
+            keys = [outputs[name].reshape(len(ties), -1)[:, 0] for name in expected if name != ranking]
+            order = np.lexsort([*keys[::-1], ties])
+            return {name: x if name == ranking else x[:, order] for name, x in outputs.items()}
+
+        return ordered(expected), ordered(actual)
+    return expected, actual
+
+
 def agree(label, expected, actual, tolerance=1e-5):
     assert set(expected) == set(actual), (label, list(expected), list(actual))
+    expected, actual = untied(expected, actual, tolerance)
     for name, wanted in expected.items():
         assert (wanted.shape, wanted.dtype) == (actual[name].shape, actual[name].dtype), (label, name)
         rounding = float(np.finfo(wanted.dtype).eps) if wanted.dtype.kind == "f" else 0
