@@ -19,9 +19,10 @@ teardown() { rm -rf "${BATS_TEST_TMPDIR:?}"/*; }
 found, wanted = np.load("y.npz")["y"], np.load("y.npy")
 assert (found - wanted).std() < 0.05 * wanted.std()'
 
-    # An output that stays past 2 GB gets external weights, and refers to those that did not change.
+    # An output that stays past 2 GB gets external weights of its own, and needs none of the source's.
     step onnx-qdq --int8 --exclude 'layer[1-9].*' --float fp32 --unchecked -o heavy/mixed.onnx <calibrated.jsonl
-    (($(cat heavy/mixed.* | wc -c) < 200 * 2 ** 20))
+    (($(cat heavy/mixed.* | wc -c) > 2 ** 31))
+    rm heavy/w[0-9]*
     "$PYTHON" -c 'import onnx; onnx.checker.check_model("heavy/mixed.onnx")'
 }
 
