@@ -52,7 +52,7 @@ static void add_each(LibrarySearch *search, const char *variable,
         if (*folder) add(search, folder);
 }
 
-// When pip has installed Quench itself.
+// When pip has installed Quench itself, an extra may have brought the NVRTC that the user wants.
 static void add_own_packages(LibrarySearch *search) {
     static const char ending[] = "-packages/";
     Dl_info self;
@@ -67,9 +67,9 @@ static void add_own_packages(LibrarySearch *search) {
 
 static void list_folders(LibrarySearch *search) {
     const char *home = getenv("CUDA_HOME"), *conda = getenv("CONDA_PREFIX"), *user = getenv("HOME");
+    add_own_packages(search);
     LIST_PUSH(search->arena, search->folders, "");
     LIST_PUSH(search->arena, search->folders, arena_printf(search->arena, "%s/lib64/", home ?: CUDA_HOME));
-    add_own_packages(search);
     add_each(search, "VIRTUAL_ENV", add_prefix);
     if (conda) add_matches(search, conda, "lib");
     add_each(search, "PYTHONPATH", add_packages);
