@@ -135,7 +135,7 @@ test-sanitized:
 lint:
 	@scripts/install-packages build test lint
 	@$(BUILD_IN_PARALLEL) --silent all python-lint
-	@scripts/lint $(CPPFLAGS) $(INTEGRATION_FLAGS) -std=gnu11
+	@scripts/lint $(CPPFLAGS) $(INTEGRATION_FLAGS) -idirafter lib/runtime -std=gnu11
 
 include integrations/integrations.mk packaging/packaging.mk $(wildcard tests/*/*.mk)
 

@@ -30,8 +30,8 @@ FileKind kind_by_name(const char *name) {
         [FILE_NPY] = ".npy",
         [FILE_NPZ] = ".npz",
         [FILE_JSON_LINES] = ".jsonl .ndjson",
-        [FILE_IMAGE] = ".jpg .jpeg .jpe .jfif .png .apng .webp .bmp .dib .gif .tif .tiff .heic .heif .avif .jxl .jp2 "
-                       ".j2k .jpx .ppm .pgm .pbm .pnm .pam .pfm .tga .pcx .qoi .exr .hdr .dng .dcm .psd .sgi .ras",
+        [FILE_IMAGE] = (".jpg .jpeg .jpe .jfif .png .apng .webp .bmp .dib .gif .tif .tiff .heic .heif .avif .jxl .jp2 "
+                        ".j2k .jpx .ppm .pgm .pbm .pnm .pam .pfm .tga .pcx .qoi .exr .hdr .dng .dcm .psd .sgi .ras"),
         [FILE_TENSOR] = ".pb",
         [FILE_ARCHIVE] = ".tar .zip .tgz .txz .tzst .tbz .tbz2 .gz .xz .zst .bz2",
     };

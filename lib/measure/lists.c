@@ -37,7 +37,8 @@ static double element_at(const Tensor *tensor, int64_t row, int64_t width, int64
 static double distance(const Columns *all, int count, int64_t row, int64_t other) {
     double most = 0;
     for (const Columns *own = all; own < all + count && most <= farthest_partner; own++) {
-        double sum = 0, seen = 0;
+        double sum = 0;
+        int seen = 0;
         for (int64_t column = 0; column < own->width; column += CEIL_DIV(own->width, MOST_COLUMNS), seen++) {
             double expected = element_at(own->output->expected, row, own->width, column);
             double gap = isfinite(expected) ? element_at(own->output->got, other, own->width, column) - expected : 0;

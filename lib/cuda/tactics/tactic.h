@@ -86,7 +86,7 @@ int kernel_read_count(const Kernel *kernel, int buffer); // its operands and loa
 UseSpan *buffer_lifetimes(Arena *arena, const Program *program);
 // Whether only the `span` kernels from the site's use the buffer, so that a launch that spans them need not store it.
 bool site_encloses(const Site *site, int span, int buffer);
-int64_t site_index(const Site *site, Dim size, const int64_t *axes); // at the site's symbols; NULL axes are zeros
+int64_t site_index(const Site *site, Dim index, const int64_t *axes); // at the site's symbols; NULL axes are zeros
 static inline int64_t site_size(const Site *site, Dim size) { return site_index(site, size, NULL); }
 static inline Dim site_int(const Site *site, int64_t value) { return dim_int(site->program->dims, value); }
 int power_of_two_above(int64_t value, int limit); // the least that is at least `value`, or else `limit`
