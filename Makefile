@@ -115,7 +115,7 @@ demo:
 	@$(BUILD_IN_PARALLEL) --silent all WERROR=
 	@scripts/demo
 
-SLOW_SUITES := $(patsubst %,tests/%.bats,attention cuda farm operators plugins products provider runtime)
+SLOW_SUITES := $(patsubst %,tests/%.bats,attention runtime cuda operators products farm plugins provider)
 test: SUITES ?= $(filter-out $(SLOW_SUITES),$(wildcard tests/*.bats)) tests/gpu
 test-slow: SUITES ?= $(SLOW_SUITES)
 test-shared: SUITES ?= tests/shared
@@ -130,7 +130,7 @@ test-sanitized: export ASAN_OPTIONS := exitcode=99:verify_asan_link_order=0:allo
 test-sanitized: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized BIN=$(BUILD)/sanitized/bin CFLAGS='$(SANITIZED)' \
-		SUITES='$(or $(SUITES),tests)' BATS="$(BATS) --filter-tags '!unsanitized'"
+		SUITES='$(or $(SUITES),tests/runtime.bats tests)' BATS="$(BATS) --filter-tags '!unsanitized'"
 
 lint:
 	@scripts/install-packages build test lint

@@ -10,6 +10,7 @@ calibrated() { onnx-split "$cases/$1/model.onnx" | onnx-calib --device cpu --dat
     conformance harness "$cases"/*
 }
 
+# bats test_tags=unsanitized
 @test "each float one goes through the pipeline, and its INT8 plan is as close as ONNX Runtime's run" {
     run -0 --separate-stderr conformance pipeline "$cases"/{yolo,vit,xlmr,conformer,vectornet}
     holds '.int8_share > 0.9 and .error < 0.1'

@@ -130,6 +130,7 @@ check() {
     contains "$said" "under half of the work" '"y" has an error' '"fragile" adds the most' "try: --outputs"
 }
 
+# bats test_tags=unsanitized
 @test "random graphs are within the budget in ONNX Runtime, on fresh inputs" {
     PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/random_graphs.py" --count 20
 }

@@ -16,6 +16,7 @@ examples_of() {
 }
 headings_of() { sed -n 's/^##* //p' "$1" | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-'; }
 
+# bats test_tags=unsanitized
 @test "the examples in the README and the manual run" {
     local failed=()
     for page in "$ROOT"/{README,CONTRIBUTING,CHANGELOG,docs/*/*}.md; do

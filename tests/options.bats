@@ -13,6 +13,7 @@ knows() {
     done
 }
 
+# bats test_tags=unsanitized
 @test "every option of trtexec works, is accepted, or is refused with its reason" {
     for tool in plan-build plan-bench plan-run; do knows $tool trtexec; done
 }

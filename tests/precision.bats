@@ -37,6 +37,7 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
     check loadable upgrades function_opsets refusals
 }
 
+# bats test_tags=unsanitized
 @test "ONNX Runtime loads Q/DQ files under its default options, those of its own Attention too" {
     check loadable optimized fused_attention
 }

@@ -4,6 +4,7 @@ load manual
 
 setup_file() { write_samples; }
 
+# bats test_tags=unsanitized
 @test "the examples of each released manual run" {
     local failed=()
     for page in "$ROOT"/tests/released/*/manual/*.txt; do
