@@ -16,3 +16,10 @@ int find_store(const BodySummary *body, BodyTensor tensor) {
     }
     return -1;
 }
+
+int kernel_reads_from(const Kernel *reader, const Kernel *writer) {
+    int count = 0;
+    LIST_EACH (store, writer->body)
+        if (store->kind == DO_STORE) count += kernel_read_count(reader, store->buffer);
+    return count;
+}

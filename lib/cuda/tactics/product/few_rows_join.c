@@ -15,14 +15,6 @@ typedef struct FollowerTask {
     int32_t first_normed;
 } FollowerTask;
 
-// How often `reader` reads what `writer` stores.
-static int reads_from(const Kernel *reader, const Kernel *writer) {
-    int count = 0;
-    LIST_EACH (store, writer->body)
-        if (store->kind == DO_STORE) count += kernel_read_count(reader, store->buffer);
-    return count;
-}
-
 static void anchor_normed(Arena *arena, Leader *leader, const Instruction *load) {
     const Kernel *kernel = &leader->normed;
     leader->kernel.body.items = arena_copy(arena, kernel->body.items, kernel->body.count * sizeof *load);
@@ -42,7 +34,7 @@ const Leader *leader_describe(Site *site, const Kernel *kernel, const Product *p
     if ((kernel->op != OP_POINTWISE && kernel->op != OP_REDUCE) || kernel->live_rows ||
         product->channel_bytes->value % VECTOR_BYTES || !kernel_stores_to(kernel, product->a.buffer) ||
         shape_count(site->program->dims, &kernel->space) != dim_mul(product->rows, length) ||
-        reads_from(product->kernel, kernel) != 1 || reads_from(kernel, product->kernel))
+        kernel_reads_from(product->kernel, kernel) != 1 || kernel_reads_from(kernel, product->kernel))
         return NULL;
     Leader *leader = NEW(site->arena, Leader);
     *leader = (Leader){*kernel, *kernel, .plane = plane_of_rows(&kernel->space, product->rows, length->value)};
@@ -90,7 +82,7 @@ static Plane plane_by_strides(const Site *site, const Kernel *kernel, const Body
 static bool describe_follower(const Site *site, const Product *product, const Kernel *kernel, ProductMix *mix) {
     const BodyTensor *result = product->body.stores.items;
     if (op_is_anchor(kernel->op) || kernel->live_rows || !kernel_read_count(kernel, result->buffer) ||
-        reads_from(product->kernel, kernel))
+        kernel_reads_from(product->kernel, kernel))
         return false;
     Plane plane = plane_by_strides(site, kernel, result);
     if (plane.rows == product->rows && dim_is_constant(plane.columns) && mix_read(site, kernel, plane, result, mix))
@@ -108,7 +100,7 @@ const Followers *followers_describe(Site *site, const Product *product) {
          next <= site->kernel + site->following && followers->count < MOST_FOLLOWERS; next++) {
         bool is_apart = true;
         for (const Kernel *other = site->kernel; other < next; other++)
-            is_apart &= other == product->kernel || !(reads_from(next, other) || reads_from(other, next));
+            is_apart &= other == product->kernel || !(kernel_reads_from(next, other) || kernel_reads_from(other, next));
         if (!is_apart || !describe_follower(site, product, next, &followers->mixes[followers->count])) break;
         followers->count++;
     }

@@ -2,6 +2,7 @@
 #include "cuda/tactics/product/product_mix.h"
 
 #include "cuda/emit/emitter.h"
+#include "cuda/tactics/join.h"
 #include "cuda/tactics/product/product_norm.h"
 #include "program/uses.h"
 
@@ -202,18 +203,12 @@ static Kernel *mixing_reader(Kernel *product, const Kernel *end) {
     return NULL;
 }
 
-static bool reads_result(const Kernel *reader, const Kernel *product) {
-    LIST_EACH (store, product->body)
-        if (store->kind == DO_STORE && kernel_read_count(reader, store->buffer)) return true;
-    return false;
-}
-
 // Moves the kernels that read the product's result to just after it, where those between allow.
 static void gather_readers(Kernel *product, const Kernel *end) {
     Kernel *place = product + 1;
     for (Kernel *reader = place; reader < end && reader - product <= FARTHEST_READER; reader++) {
         Kernel moved = *reader;
-        Hazard hazard = {&moved, op_is_anchor(moved.op) || !reads_result(&moved, product)};
+        Hazard hazard = {&moved, op_is_anchor(moved.op) || !kernel_reads_from(&moved, product)};
         for (const Kernel *passed = place; passed < reader && !hazard.found; passed++)
             kernel_buffers(passed, note_hazard, &hazard);
         if (hazard.found) continue;
