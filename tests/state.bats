@@ -68,4 +68,5 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
     run -0 plan-info step.plan
     mapfile -t attentions < <(grep --line-number '\[attention-split' <<<"$output" | cut -d: -f1)
     ((attentions[1] - attentions[0] == 5))
+    ((attentions[0] == $(grep --line-number 'few-rows' <<<"$output" | head -1 | cut -d: -f1) + 1)) # and no map of masks
 }

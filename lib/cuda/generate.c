@@ -9,6 +9,7 @@
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
 #include "cuda/tune/promise.h"
+#include "cuda/unread.h"
 #include "program/inputs.h"
 
 #include <math.h>
@@ -382,6 +383,7 @@ static void generate(Graph *g, void *context) {
     take_over_loops(generator);
     assemble_all(generator);
     overwrite_dead_inputs(program, generator->lifetimes);
+    skip_unread_kernels(program, generator->lifetimes);
     finish_modules(generator);
     program_note_index_limits(&generator->arena, program);
     LIST_EACH (kernel, program->kernels) keep_only_traffic(program->arena, kernel);

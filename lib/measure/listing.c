@@ -142,11 +142,12 @@ json_t *kernels_describe(const Program *program, const int64_t *sizes, const dou
     json_t *rows = json_array();
     for (int first = 0; first < program->kernels.count;) {
         ListedLaunch group = find_group(program, first, sizes, seconds);
+        first += group.count;
+        if (group.variant && !group.variant->launches.count) continue;
         json_t *row = describe_group(program, &group, sizes);
         if (seconds) json_object_set_new(row, "ms", json_figure(group.seconds * 1e3));
         if (seconds && limits) add_limits(row, &group, limits);
         json_array_append_new(rows, row);
-        first += group.count;
     }
     return rows;
 }
