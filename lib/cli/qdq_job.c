@@ -97,7 +97,7 @@ static double quantized_share(const ProgramCost *cost) {
 static void explain_low_share(Job *job, const QuantOptions *options, const Quantized *result) {
     const bool *allowed = options->allowed;
     bool only_half = allowed[PRECISION_FP16] && !memchr(allowed, true, QUANTIZED_PRECISIONS);
-    if (only_half || !result->largest_float || quantized_share(&result->cost) + result->int4_share >= 0.5) return;
+    if (only_half || !result->largest_float || quantized_share(&result->cost) >= 0.5) return;
     const Cause *cause = &result->cause;
     if (!result->was_raised || !cause->piece) {
         job_say(job, "under half of the work is quantized. The largest product that is not is \"%s\": %s",

@@ -1,4 +1,5 @@
 // The order of the compiler's passes.
+#include "compile/analyses/dequantized.h"
 #include "compile/pass.h"
 
 static void (*const passes[])(Compiler *) = {
@@ -13,6 +14,16 @@ typedef struct CompileJob {
     Program *program;
 } CompileJob;
 
+static void mark_int4_weights(Graph *g, Program *program) {
+    LIST_EACH (kernel, program->kernels) {
+        const Access *weights = &kernel->operands[1];
+        Dequantized form;
+        kernel->has_int4_weights = op_is_product(kernel->op) && weights->constant && dtype_bytes(weights->type) == 2 &&
+                                   as_dequantized(g, weights->constant, &form) &&
+                                   dtype_info(form.steps->type)->bits == 4;
+    }
+}
+
 static void run_passes(Graph *g, void *context) {
     CompileJob *compilation = context;
     g->block = g->top;
@@ -22,6 +33,7 @@ static void run_passes(Graph *g, void *context) {
         passes[i](&compilation->compiler);
     if (compilation->compiler.options->listing) *compilation->compiler.options->listing = graph_text(g);
     compilation->program = schedule_graph(g, &compilation->compiler.schedule);
+    mark_int4_weights(g, compilation->program);
 }
 
 Program *compile(Graph *g, const CompileOptions *options, Error *err) {

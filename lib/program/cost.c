@@ -65,7 +65,8 @@ double instruction_bytes(const Program *program, const Kernel *kernel, const Ins
 KernelCost kernel_cost(const Program *program, const Kernel *kernel, const int64_t *sizes) {
     KernelCost cost = {0};
     if (op_takes_epilogue(kernel->op))
-        cost = (KernelCost){precision_of(kernel->operands[1].type), multiply_adds(kernel, sizes), 0};
+        cost = (KernelCost){precision_of(kernel->has_int4_weights ? TYPE_I4 : kernel->operands[1].type),
+                            multiply_adds(kernel, sizes), 0};
     else if (op_is_anchor(kernel->op))
         cost.bytes = access_traffic(program, &kernel->result, sizes);
     for (int i = 0; i < kernel->operand_count; i++) cost.bytes += access_traffic(program, &kernel->operands[i], sizes);

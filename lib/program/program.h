@@ -98,6 +98,7 @@ typedef struct Kernel {
     unsigned reduced;
     LIST(Instruction) body;
     bool approximate;           // all that it stores is of 16 bits or fewer, so fast transcendentals will do
+    bool has_int4_weights;      // a 16-bit product's, as the model gave them
     LIST(const char *) origins; // the model's nodes, the anchor's first
     const char *note;           // why it does not run in the precision that the model asks for, or NULL
     // An I32 [1] on the device, or NULL. The space then has two axes, and only that many rows are needed. A GPU's plan

@@ -237,6 +237,7 @@ void kernel_codec(Codec *codec, void *item) {
     codec_shape(codec, "space", &kernel->space);
     CODEC_INT(codec, "reduced", kernel->reduced, 0, (1 << kernel->space.rank) - 1);
     CODEC_INT(codec, "approximate", kernel->approximate, 0, 1);
+    CODEC_INT(codec, "int4_weights", kernel->has_int4_weights, 0, 1);
     attributes_codec(codec, kernel);
     const Access *operands =
         codec_array(codec, "operands", kernel->operands, &kernel->operand_count, sizeof(Access), access_codec);

@@ -113,16 +113,6 @@ static void find_largest_float(const Quantizer *q, const Choice *choices, Quanti
     }
 }
 
-static double int4_share(const Quantizer *q, const Choice *choices) {
-    double narrow = 0, all = 0;
-    LIST_EACH (layer, q->network->layers) {
-        double work = (*layer)->role == ROLE_PRODUCT ? layer_multiply_adds(*layer) : 0;
-        all += work;
-        if (choices[(*layer)->id].precision == PRECISION_INT4) narrow += work;
-    }
-    return all > 0 ? narrow / all : 0;
-}
-
 // Makes the choices say what the model holds.
 static void account(Quantizer *q, Choice *choices) {
     Layers layers = q->network->layers;
@@ -166,7 +156,6 @@ static void run_stages(Graph *g, void *context) {
     find_largest_float(q, choices, task->result);
     account(q, choices);
     count_shares(q, task->result);
-    task->result->int4_share = int4_share(q, choices);
     task->result->recipe = recipe_make(q, choices);
 }
 

@@ -93,7 +93,6 @@ typedef struct Quantized {
     double padding_error; // of the outputs there
     int raised;           // layers that the budget moved
     Cause cause;
-    double int4_share;                     // of the work, which has INT4 weights and is among the 16-bit work of `cost`
     const char *largest_float, *why_float; // the product with the most work that is not quantized, or NULL
     bool was_raised;                       // that one
     OnnxModel *weights;                    // what `model` borrows from

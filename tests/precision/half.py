@@ -1,5 +1,7 @@
 """Where 16-bit floats go: half.py CHECK.."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 from trial import Trial, main, tool
@@ -156,8 +158,11 @@ def narrow_sources():
         bits = onnx.numpy_helper.to_array(tensor).astype(np.float32).view(np.uint32) >> 16
         tensor.data_type, tensor.raw_data = onnx.TensorProto.BFLOAT16, bits.astype(np.uint16).tobytes()
     onnx.save(trial.model, "brain.onnx")
-    built = tool("plan-build", "--target", "cpu", manifest=tool("onnx-qdq", "brain.onnx", "--int4"))
-    assert list(built["build"]["share"]) == ["bf16"], built
+    quantized = tool("onnx-qdq", "brain.onnx", "--int4")
+    built = tool("plan-build", "--target", "cpu", "--dump-graph", "graph.txt", manifest=quantized)
+    assert built["build"]["share"] == built["quant"]["share"] == {"int4": 1}, built
+    graph = Path("graph.txt").read_text()
+    assert " bfloat16 " in graph and " float16 " not in graph, graph
 
 
 if __name__ == "__main__":
