@@ -32,6 +32,15 @@ check() {
     holds ".quant.checked_length == 2500 and $truth <= .quant.error" run.json
 }
 
+@test "a model that takes only some joined samples is judged up to its limit, and one that takes none says so" {
+    for case in late_lookup:200 whole_windows:193 one_token_more:200 a_third_as_many:198; do
+        check "${case%:*}"
+        holds ".quant.checked_length == ${case#*:}" run.json
+    done
+    check cannot_be_joined
+    contains "$said" "refused samples joined past a length of 5"
+}
+
 @test "--max-shapes limits the length, and reaches the plan" {
     model=$CASES/growing_positions
     onnx-calib "$model/model.onnx" --data "$model/samples" --max-shapes x:2x50x32 | onnx-qdq >q.json
@@ -100,6 +109,17 @@ check() {
 
 @test "the budget holds on inputs louder than any sample, where their sizes have a heavy tail" {
     check heavy_tail
+    check heavier_tail
+    check spiky_values
+}
+
+@test "one row gives no range, so its layers stay in float unless there is no budget" {
+    model=$CASES/heavy_tail
+    judged "$model" samples/000.npz fresh
+    holds "$truth < 0.002 and .quant.error < 0.002" run.json
+    contains "$said" "too few values" "more samples"
+    onnx-qdq "$model/model.onnx" --data "$model/samples/000.npz" --max-error inf >q.json
+    holds '.quant.share.int8 == 1' q.json
 }
 
 @test "the summary gives the error's uncertainty, and an error that only just fits is not trusted" {

@@ -97,5 +97,8 @@ bool job_calibrate(Job *job, const CalibrateSettings *settings, JobModel *model,
     if (census.joined_length)
         job_say(job, "the model takes longer sequences, so samples were also joined up to a length of %lld",
                 (long long)census.joined_length);
+    if (census.refused_past)
+        job_say(job, "the model refused samples joined past a length of %lld: if it takes longer ones, give some",
+                (long long)census.refused_past);
     return true;
 }

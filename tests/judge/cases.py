@@ -137,6 +137,74 @@ def heavy_tail(b):
     )
 
 
+def heavier_tail(b):
+    def sample(count):
+        return lambda random: {"x": noise(random, count, WIDTH) * random.lognormal(0, 1, (count, 1)).astype(np.float32)}
+
+    return b.finish(ROWS, y=b.mlp("x")), sample(1), sample(50)
+
+
+def spiky_values(b):
+    """Each value is log-normal by itself, in channels of unlike scales."""
+    scales = np.geomspace(0.1, 10, WIDTH)
+
+    def sample(count):
+        return lambda random: {"x": (random.lognormal(0, 1, (count, WIDTH)) * scales).astype(np.float32)}
+
+    return b.finish(ROWS, y=b.mlp(b.node("Div", "x", b.constant(scales)))), sample(1), sample(50)
+
+
+def growing_table(b):
+    return b.constant(noise(b.random, 200, WIDTH) * np.linspace(1, 4, 200)[:, None])
+
+
+def with_positions(b):
+    return b.node("Add", "x", b.cut(growing_table(b), 0, b.node("Shape", "x", start=1, end=2)))
+
+
+def tokens(length, **others):
+    return lambda random: {name: noise(random, 1, size, WIDTH) for name, size in ({"x": length} | others).items()}
+
+
+def late_lookup(b):
+    """The table that sets its limit comes from a product."""
+    table = b.node("Add", growing_table(b), b.node("ReduceMean", b.dense("x"), axes=[0, 1], keepdims=0))
+    length = b.node("Squeeze", b.node("Shape", "x", start=1, end=2))
+    places = b.node("Range", b.constant(0, np.int64), length, b.constant(1, np.int64))
+    return (
+        b.finish(SEQUENCES, y=b.mlp(b.node("Add", "x", b.node("Gather", table, places)))),
+        tokens(TOKENS),
+        tokens(200),
+    )
+
+
+def whole_windows(b):
+    """It takes a first token, and then whole windows of eight."""
+    windows = b.node("Reshape", b.cut(with_positions(b), 1, 1 << 60, axis=1), b.integers(0, -1, 8, WIDTH))
+    return b.finish(SEQUENCES, y=b.mlp(windows)), tokens(17), tokens(193)
+
+
+TWO_SEQUENCES = SEQUENCES | {"other": (FLOAT, ["batch", "others", WIDTH])}
+
+
+def one_token_more(b):
+    y = b.mlp(b.node("Add", with_positions(b), b.cut("other", 1, 1 << 60, axis=1)))
+    return b.finish(TWO_SEQUENCES, y=y), tokens(TOKENS, other=TOKENS + 1), tokens(200, other=201)
+
+
+def a_third_as_many(b):
+    y = b.mlp(b.node("Add", with_positions(b), b.node("Concat", *["other"] * 3, axis=1)))
+    return b.finish(TWO_SEQUENCES, y=y), tokens(12, other=4), tokens(198, other=66)
+
+
+def cannot_be_joined(b):
+    """Another input has the square of its length."""
+    length = b.node("Shape", "x", start=1, end=2)
+    pairs = b.node("Reshape", "other", b.node("Concat", b.integers(1), length, length, b.integers(WIDTH), axis=0))
+    y = b.mlp(b.node("Add", with_positions(b), b.node("ReduceMean", pairs, axes=[2], keepdims=0)))
+    return b.finish(TWO_SEQUENCES, y=y), tokens(5, other=25)
+
+
 def padded(name, kind, encode):
     """Samples whose padding is far larger than their tokens. `encode` makes the mask from the flags of real tokens."""
 
@@ -220,7 +288,8 @@ def huge_biases(b):
 CASES = [
     pairs, reversed_rows, time_first, growing_positions, true_at_padding, three_levels, unnamed_causal, infinite_mask,
     called_mask, cross_attention, filled_logits, mostly_filled, huge_biases, mild_fill, long_table, near_repeats,
-    heavy_tail, square_mask,
+    heavy_tail, square_mask, heavier_tail, spiky_values, late_lookup, whole_windows, one_token_more,
+    a_third_as_many, cannot_be_joined,
 ]  # fmt: skip
 
 

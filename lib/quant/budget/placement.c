@@ -7,6 +7,7 @@
 
 // Below these an 8-bit product saves less than rounding its input costs.
 enum { NARROWEST = 16, FEWEST_VECTOR_WEIGHTS = 1 << 19 };
+enum { FEWEST_SEEN = 3 }; // values of a channel. Fewer give no range on which a budget could rest.
 
 bool pattern_add(Arena *arena, Patterns *patterns, const char *text, bool is_type_only, Error *err) {
     Pattern pattern = {.text = text, .is_type_only = is_type_only};
@@ -88,6 +89,8 @@ static const char *drawback(const Quantizer *q, const Layer *layer, Precision pr
     for (int k = 2; k < shape->rank; k++) is_gate &= dim_is(shape->dims[k], 1);
     if (is_gate && length * product->outputs < FEWEST_VECTOR_WEIGHTS)
         return "slower in 8 bits: it is a small matrix times a vector";
+    if (q->judge && !isinf(q->options.max_error) && q->profiles[layer->activations.items[0]->id].count < FEWEST_SEEN)
+        return "calibration saw too few values of its input to give it a range: give more samples";
     return NULL;
 }
 

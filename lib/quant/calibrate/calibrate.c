@@ -6,7 +6,7 @@
 #include "quant/calibrate/lengths.h"
 #include "quant/calibrate/loudness.h"
 #include "quant/calibrate/observe.h"
-#include "quant/calibrate/sequences.h"
+#include "quant/calibrate/spikes.h"
 
 #include <math.h>
 #include <string.h>
@@ -176,6 +176,7 @@ static bool count_joined(Calibrator *calibrator, const KeptSamples *kept, KeptSa
         return false;
     *joined = request.joined;
     calibrator->census->joined_length = request.length;
+    calibrator->census->refused_past = request.refused_past;
     LIST_EACH (sample, request.joined) {
         if (observer_count(&calibrator->observer, sample->tensors, err)) continue;
         error_context(err, "samples joined to a length of %lld", (long long)request.length);
@@ -184,20 +185,19 @@ static bool count_joined(Calibrator *calibrator, const KeptSamples *kept, KeptSa
     return true;
 }
 
-// Longer and louder samples are made from the kept ones. They bring no new data, so they add to the ranges and not to
-// the count of samples.
+// Longer, louder and spiked samples are made from the kept ones. They bring no new data, so they add to the ranges and
+// not to the count of samples.
 static bool count_made_samples(Calibrator *calibrator, Error *err) {
     Observer *observer = &calibrator->observer;
-    bool needs_louder = needs_louder_samples(observer->statistics->samples);
     observer->counts_made = true;
-    if (!needs_louder && !network_has_length(observer->network)) return true;
     Arena arena = {0};
     KeptSamples kept, joined;
     bool ok =
         reservoir_load(calibrator->reservoir, &arena, &kept, err) && count_joined(calibrator, &kept, &joined, err);
-    KeptSamples louder =
-        ok && needs_louder ? louder_samples(&arena, observer->network, &kept, &joined) : (KeptSamples){0};
+    KeptSamples louder = {0};
+    if (ok) louder = louder_samples(&arena, observer->network, &kept, &joined, observer->statistics->samples);
     LIST_EACH (sample, louder) observer_try(observer, sample->tensors);
+    ok = ok && count_spiked_samples(observer, &kept, err);
     arena_free(&arena);
     return ok;
 }

@@ -29,6 +29,7 @@ typedef struct Census {
     int held;
     int64_t repeats;
     int64_t joined_length; // or 0
+    int64_t refused_past;  // as a JoinRequest has it
 } Census;
 
 // `statistics` comes with the model's name and hash. Writes the kept samples.

@@ -1,6 +1,7 @@
 // Finds each input's axis of length, strips the padding from samples, and joins what is left.
 #include "quant/calibrate/lengths.h"
 
+#include "quant/calibrate/longest.h"
 #include "quant/calibrate/sequences.h"
 #include "quant/network/runner.h"
 #include "quant/scales/excerpt.h"
@@ -26,6 +27,15 @@ typedef enum Joining {
     JOIN_LENGTH,   // holds the number of tokens
 } Joining;
 
+// The length of an input that has other tokens than the leading one. The model may tie the two together.
+typedef enum Tie {
+    TIE_NONE,       // each part brings its own
+    TIE_RATIO,      // as in the first part
+    TIE_DIFFERENCE, // the same
+    TIE_FIXED,      // the first part's
+    TIE_COUNT,
+} Tie;
+
 typedef LIST(int64_t) Positions;
 
 typedef struct JoinedSample {
@@ -41,6 +51,7 @@ typedef struct Joiner {
     Joining *joinings;
     bool *are_totals; // by input: its axis runs over a cache and then the new tokens, as a decoder's mask does
     int lead;         // the input whose length is the sample's
+    Tie tie;
     LIST(JoinedSample) parts;
     bool opens, closes; // every sample starts, or ends, with the same token, which a real long one has only once
     int device;
@@ -141,20 +152,20 @@ static void choose_joinings(Joiner *joiner) {
     joiner->closes = has_marker(joiner, true);
 }
 
+// A lookup fails by its positions, so it need not wait for a table that products compute.
+static Value *bare_lookup(Graph *g, const Value *x) {
+    Value *table = iota(g, SHAPE(x->inputs[0]->shape.dims[x->attributes.axis]), 0), *positions = x->inputs[1];
+    return gather(g, table, 0, compact(g, positions, varying_axes(positions)), (Dim[]){dim(g, 0)});
+}
+
 // What can fail at a length is a check or a lookup, so only those run. The masks come first.
 static void want_probes(Graph *g, void *context) {
     const Joiner *joiner = context;
     const Network *network = joiner->network;
     LIST_EACH (set, network->places.sets) runner_want(g, set->real ? set->real : integer(g, TYPE_BOOL, 1));
-    bool *follows_product = NEW_ARRAY(&g->arena, bool, g->value_count);
-    LIST_EACH (each, joiner->values) {
-        Value *x = *each;
-        follows_product[x->id] = op_takes_epilogue(x->op) || x->op == OP_RESULT;
-        for (int i = 0; i < x->input_count; i++)
-            follows_product[x->id] |= x->inputs[i] && follows_product[x->inputs[i]->id];
-        if (x->op == OP_GATHER && !follows_product[x->id])
-            runner_want(g, reduce(g, SCALAR_MAX, cast(g, x, TYPE_F32), (1U << x->shape.rank) - 1));
-    }
+    LIST_EACH (x, joiner->values)
+        if ((*x)->op == OP_GATHER)
+            runner_want(g, reduce(g, SCALAR_MAX, cast(g, bare_lookup(g, *x), TYPE_F32), (1U << (*x)->shape.rank) - 1));
     runner_want(g, real(g, TYPE_F32, 0));
 }
 
@@ -189,8 +200,6 @@ static bool find_parts(Joiner *joiner, const KeptSamples *kept, Error *err) {
 
 // The parts of a joined sample, with how many tokens each gives.
 typedef LIST(JoinedSample) Chain;
-
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 static JoinedSample some_tokens(JoinedSample part, int first, int count) {
     part.tokens.items += first;
@@ -260,18 +269,32 @@ static void append_part(const Tensor *from, int axis, const Positions *positions
                    (const char *)from->data + (row * from->dims[axis] + positions->items[i]) * bytes, (size_t)bytes);
 }
 
-static Tensor end_to_end(Joiner *joiner, Arena *arena, const Chain *chain, int input) {
+// The input's length where the leading one has `length`; or -1 if that follows from the parts.
+static int64_t tied_length(const Joiner *joiner, const JoinedSample *first, int input, int64_t length) {
+    int64_t own = length_of(joiner, first->sample, input), lead = length_of(joiner, first->sample, joiner->lead);
+    if (joiner->tie == TIE_NONE || joiner->are_totals[input] || own == lead) return -1;
+    return joiner->tie == TIE_FIXED   ? own
+           : joiner->tie == TIE_RATIO ? own * length / lead
+                                      : MAX(0, own + length - lead);
+}
+
+// A tied input is cut short, or goes through its parts again.
+static Tensor end_to_end(Joiner *joiner, Arena *arena, const Chain *chain, int input, int64_t length) {
     int axis = joiner->axes[input];
     Tensor joined = chain->items[0].sample->tensors[input];
     Positions *positions = NEW_ARRAY(&joiner->arena, Positions, chain->count);
-    joined.dims[axis] = 0;
+    int64_t given = 0, tied = tied_length(joiner, chain->items, input, length);
     for (int i = 0; i < chain->count; i++) {
         positions[i] = positions_given(joiner, &chain->items[i], input, !i);
-        joined.dims[axis] += positions[i].count;
+        given += positions[i].count;
     }
+    joined.dims[axis] = tied < 0 || !given ? given : tied;
     joined.data = arena_alloc(arena, tensor_bytes(&joined));
-    for (int64_t i = 0, start = 0; i < chain->count; start += positions[i++].count)
+    for (int64_t i = 0, start = 0; start < joined.dims[axis]; i = (i + 1) % chain->count) {
+        positions[i].count = (int)MIN(positions[i].count, joined.dims[axis] - start);
         append_part(&chain->items[i].sample->tensors[input], axis, &positions[i], &joined, start);
+        start += positions[i].count;
+    }
     return joined;
 }
 
@@ -300,7 +323,7 @@ static Tensor join_input(Joiner *joiner, Arena *arena, const Chain *chain, int i
     Joining joining = joiner->joinings[input];
     if (joining == JOIN_PAIRS) return spread_pairs(joiner, arena, chain->items[0].sample, input, length);
     int axis = joiner->axes[input];
-    Tensor joined = axis < 0 ? chain->items[0].sample->tensors[input] : end_to_end(joiner, arena, chain, input);
+    Tensor joined = axis < 0 ? chain->items[0].sample->tensors[input] : end_to_end(joiner, arena, chain, input, length);
     if (axis < 0) joined.data = arena_copy(arena, joined.data, tensor_bytes(&joined));
     int64_t count = tensor_count(&joined);
     for (int64_t i = 0; joining >= JOIN_COUNTING && i < count; i++) {
@@ -321,28 +344,19 @@ static Tensor *join_sample(Joiner *joiner, Arena *arena, bool counted, int numbe
     return runner_run(&joiner->runner, tensors, &refusal) ? tensors : NULL;
 }
 
-static bool takes_length(Joiner *joiner, int64_t length) {
+static bool takes_length(void *context, int64_t length) {
+    Joiner *joiner = context;
     Arena arena = {0};
     bool takes = join_sample(joiner, &arena, joiner->parts.items[0].sample->counted, 0, length);
     arena_free(&arena);
     return takes;
 }
 
-// The longest from `low` to `high` that the model takes, in steps. It may take only multiples of something.
-static int64_t longest_taken(Joiner *joiner, int64_t low, int64_t high, int64_t step) {
-    for (int64_t steps = (high - low) / step; steps > 0;) {
-        int64_t half = (steps + 1) / 2;
-        bool takes = takes_length(joiner, low + half * step);
-        low += takes ? half * step : 0;
-        steps = takes ? steps - half : half - 1;
-    }
-    return low;
-}
-
 // What the samples' lengths are like.
 typedef struct Reach {
-    int64_t longest, step; // all are multiples of the second
-    int64_t aim;           // 0 when they are long enough
+    KnownLengths known;
+    int64_t aim;     // 0 when they are long enough
+    bool is_refused; // any longer one
 } Reach;
 
 // Whether it takes the square of a length to try it.
@@ -355,12 +369,34 @@ static bool works_on_pairs(const Joiner *joiner) {
 
 // The length to try first: past the model's limit if it has one.
 static int64_t first_aim(Joiner *joiner, const Reach *reach, int64_t most) {
-    int64_t open = MIN(MAX(OPEN_LENGTH, 2 * reach->longest), most), far = MIN(LONGEST_LIMIT + reach->step, most);
-    far -= far % reach->step;
-    return far <= open || works_on_pairs(joiner) || !takes_length(joiner, open - open % reach->step) ||
+    int64_t step = reach->known.step;
+    int64_t open = MIN(MAX(OPEN_LENGTH, 2 * reach->known.longest), most), far = MIN(LONGEST_LIMIT + step, most);
+    far -= far % step;
+    return far <= open || works_on_pairs(joiner) || !takes_length(joiner, open - open % step) ||
                    takes_length(joiner, far)
                ? open
                : far;
+}
+
+static bool has_other_tokens(const Joiner *joiner) {
+    for (int i = 0; i < joiner->network->inputs.count; i++)
+        LIST_EACH (part, joiner->parts)
+            if (joiner->axes[i] >= 0 && !joiner->are_totals[i] && tokens_apart(joiner, part, i)) return true;
+    return false;
+}
+
+// Settles on the tie with which the model takes the most.
+static int64_t longest_joined(Joiner *joiner, const KnownLengths *known, int64_t most) {
+    int64_t longest = 0;
+    Tie best = TIE_NONE, end = has_other_tokens(joiner) ? TIE_COUNT : TIE_NONE + 1;
+    for (joiner->tie = TIE_NONE; joiner->tie < end && longest < most; joiner->tie++) {
+        int64_t length = longest_taken(known, most, takes_length, joiner);
+        if (length <= longest) continue;
+        longest = length;
+        best = joiner->tie;
+    }
+    joiner->tie = best;
+    return longest;
 }
 
 static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, Error *err) {
@@ -368,19 +404,16 @@ static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, E
     double token_bytes = 1;
     LIST_EACH (part, joiner->parts) {
         int64_t length = length_of(joiner, part->sample, joiner->lead);
-        reach->longest = MAX(reach->longest, length);
-        reach->step = common_divisor(reach->step, length);
+        known_lengths_add(&reach->known, length);
         token_bytes = fmax(token_bytes, (double)tensor_bytes(&part->sample->tensors[joiner->lead]) / (double)length);
     }
     int64_t aim = -1, most = (int64_t)(LARGEST_JOINED / token_bytes), reached = 0;
     if (max_shapes &&
         !shapes_size(max_shapes, inputs, &inputs->items[joiner->lead], joiner->axes[joiner->lead], &aim, err))
         return false;
-    aim = aim < 0 ? first_aim(joiner, reach, most) : MIN(aim, most);
-    if (aim > 0 && !takes_length(joiner, aim)) {
-        int64_t coarse = longest_taken(joiner, 0, aim, reach->step);
-        aim = longest_taken(joiner, coarse, MIN(aim, coarse + reach->step), 1);
-    }
+    int64_t wanted = aim < 0 ? first_aim(joiner, reach, most) : MIN(aim, most);
+    aim = longest_joined(joiner, &reach->known, wanted);
+    reach->is_refused = aim < wanted && aim == reach->known.longest;
     LIST_EACH (part, joiner->parts) reached += part->tokens.count >= long_enough * (double)aim;
     reach->aim = (double)reached < long_share * joiner->parts.count ? aim : 0;
     return true;
@@ -392,7 +425,8 @@ static void fill_request(Joiner *joiner, const Reach *reach, JoinRequest *reques
     int64_t most = request->fewest ? MAX(request->fewest, MIN(request->tokens / reach->aim, MOST_JOINED)) : 0;
     for (int number = 0; number < most && (!request->joined.count || work > 0); number++) {
         int64_t length = (int64_t)(length_shares[number % COUNT_OF(length_shares)] * (double)reach->aim);
-        length = length == reach->aim || length <= reach->longest ? reach->aim : length - length % reach->step;
+        length =
+            length <= reach->known.longest ? reach->aim : longest_taken(&reach->known, length, takes_length, joiner);
         Tensor *tensors = join_sample(joiner, network->arena, request->counted, number, length);
         if (!tensors) continue;
         KeptSample sample = {sample_hash(tensors, network->inputs.count), request->counted, tensors};
@@ -452,6 +486,7 @@ bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_s
         choose_joinings(&joiner);
         ok = find_reach(&joiner, max_shapes, &reach, err);
     }
+    for (int i = 0; reach.is_refused && i < count; i++) requests[i].refused_past = reach.known.longest;
     for (int i = 0; ok && reach.aim && i < count; i++) fill_request(&joiner, &reach, &requests[i]);
     runner_close(&joiner.runner);
     arena_free(&joiner.arena);

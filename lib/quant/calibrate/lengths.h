@@ -9,8 +9,9 @@ typedef struct JoinRequest {
     int64_t tokens; // more are made while they have fewer than this in all
     double work;    // operations that running them may take, which comes first; one is made whatever it costs
     // Results.
-    KeptSamples joined; // the longest first; none when the samples are long enough
-    int64_t length;     // of that one
+    KeptSamples joined;   // the longest first; none when the samples are long enough
+    int64_t length;       // of that one
+    int64_t refused_past; // the longest sample's length, if the model took no longer one that was joined; else 0
 } JoinRequest;
 
 // The length aimed at is that of `max_shapes`, which may be NULL, or the model's own limit, which is found by trial.

@@ -6,15 +6,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    FEWEST_TO_TELL = 4,
-    FEWEST_COPIES = 8,
-    COPIED_ELEMENTS = 2048
-};                              // small samples are copied until they hold so many
-enum { ENOUGH_SAMPLES = 1000 }; // the largest of so many is as far out as is covered
-static const double covered_deviations = 3.1;
-static const double least_gain = 1.2; // over the middle sample; ranges cover that anyway
-static const double most_gain = 2.5;  // over that one, or over the loudest where the tail is heavy
+enum { FEWEST_TO_TELL = 2 };
+enum { FEWEST_COPIES = 8, COPIED_ELEMENTS = 2048 }; // small samples are copied until they hold so many
+enum { ENOUGH_SAMPLES = 4000 };                     // so many need no copies, and Hill's estimate is of their largest
+// Errors are squared, which moves the samples that matter most out by twice the levels' deviation, where that is more.
+static const double covered_deviations = 3.1, past_those_that_matter = 2.5;
+static const double least_gain = 1.2;    // over the middle sample; ranges cover that anyway
+static const double most_gain = 2.5;     // over that one, unless the tail is heavy
+static const double most_overshoot = 30; // over the loudest, where it is
 
 typedef struct Loudness {
     const KeptSample *sample;
@@ -22,10 +21,6 @@ typedef struct Loudness {
 } Loudness;
 
 typedef LIST(Loudness) Levels;
-
-bool needs_louder_samples(int64_t counted_samples) {
-    return counted_samples >= FEWEST_TO_TELL && counted_samples < ENOUGH_SAMPLES;
-}
 
 static int by_falling_level(const void *first, const void *second) {
     const Loudness *a = first, *b = second;
@@ -64,18 +59,20 @@ static double reach_of(const Levels *levels) {
     int louder = levels->count / 2;
     double squares = 0, widening = 1 + 2.5 / levels->count; // as Student's t has over the normal, this far out
     for (int i = 0; i < louder; i++) squares += pow(levels->items[i].level - median_of(levels), 2);
-    return covered_deviations * widening * sqrt(squares / louder);
+    double deviation = widening * sqrt(squares / louder);
+    return fmax(covered_deviations, 2 * deviation + past_those_that_matter) * deviation;
 }
 
 // How far past the loudest sample to go. Both the log-normal and the spacing of the loudest quarter have to call for
 // it, as the second does not where sizes are spread widely but have a ceiling.
 static double overshoot_of(const Levels *levels) {
-    if (levels->count < FEWEST_TO_TELL) return 0;
     int loudest = MAX(2, levels->count / 4);
+    if (levels->count <= loudest) return 0;
     double threshold = levels->items[loudest].level, spacing = 0;
     for (int i = 0; i < loudest; i++) spacing += (levels->items[i].level - threshold) / loudest;
+    spacing *= 1 + 1 / sqrt(loudest); // by its standard error
     double by_tail = threshold + spacing * log((double)ENOUGH_SAMPLES * loudest / levels->count); // Hill's estimate
-    return fmin(fmin(by_tail, median_of(levels) + reach_of(levels)) - levels->items[0].level, log(most_gain));
+    return fmin(fmin(by_tail, median_of(levels) + reach_of(levels)) - levels->items[0].level, log(most_overshoot));
 }
 
 static Tensor amplified(Arena *arena, Tensor tensor, double gain) {
@@ -102,10 +99,10 @@ static void add_copies(Arena *arena, const Network *network, const Levels *level
     }
 }
 
-KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSamples *samples,
-                           const KeptSamples *joined) {
+KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSamples *samples, const KeptSamples *joined,
+                           int64_t counted) {
     KeptSamples louder = {0};
-    for (int input = 0; input < network->inputs.count; input++) {
+    for (int input = 0; counted < ENOUGH_SAMPLES && input < network->inputs.count; input++) {
         const Wire *wire = map_get(&network->wires_by_name, network->inputs.items[input].name);
         if (!wire_is_float(wire) || !wire->is_signal) continue;
         Levels levels = levels_of(arena, samples, input, false), peaks = levels_of(arena, samples, input, true);

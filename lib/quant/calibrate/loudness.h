@@ -4,7 +4,7 @@
 #include "quant/calibrate/kept.h"
 #include "quant/network/network.h"
 
-bool needs_louder_samples(int64_t counted_samples);
 // Of the samples and of those that were joined from them, in the arena. None where the samples' peaks reach a common
-// limit, as pictures' do.
-KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSamples *samples, const KeptSamples *joined);
+// limit, as pictures' do, or where enough were `counted`.
+KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSamples *samples, const KeptSamples *joined,
+                           int64_t counted);

@@ -70,10 +70,6 @@ bool find_length_axes(Network *network, int *axes) {
     return has_square ? has_later_axis : has_any;
 }
 
-bool network_has_length(Network *network) {
-    return find_length_axes(network, NEW_ARRAY(network->arena, int, network->inputs.count));
-}
-
 bool looks_up_pairs(const Values *values, Dim length) {
     LIST_EACH (x, *values) {
         int axes = 0;

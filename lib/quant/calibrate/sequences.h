@@ -4,6 +4,5 @@
 
 // Sets each input's axis of length, or a negative number. Returns whether there are any.
 bool find_length_axes(Network *network, int *axes);
-bool network_has_length(Network *network);
 // Whether a lookup grows with the square of the length, as one of relative positions does.
 bool looks_up_pairs(const Values *values, Dim length);
