@@ -2,6 +2,7 @@
 load helpers
 load attention/checks
 load cuda/cases
+load cuda/stub
 
 attentions='map(select(.kind == "attention"))'
 
@@ -75,4 +76,13 @@ attentions='map(select(.kind == "attention"))'
         kernels_hold "$plan" 'all(.kind != "pointwise" or (.shape | test("150x150") | not))'
     done
     QUENCH_EMULATED_SM=86 uses 'mix|attention-mma' pairs
+}
+
+@test "on a GPU, no rotation has a launch of its own, with Q, K and V side by side in each head or after any norm" {
+    use_stub
+    for name in parts-by-head token-norm normed-pairs; do
+        write_case $name
+        plan-build $name.onnx --opt-shapes x:16x256x64,mask:16x256 --fp16 --target sm_90 -o $name.plan
+        kernels_hold $name.plan 'all(.kind != "pointwise" or (.shape | test("^(4096|16x256)x") | not))'
+    done
 }

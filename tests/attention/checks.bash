@@ -3,6 +3,9 @@
 # check CASE.. [-- plan-build's options]: the plans give ONNX Runtime's outputs.
 check() { "$PYTHON" "$ROOT/tests/attention/check.py" "$@"; }
 
+# write_case CASE: leaves CASE.onnx.
+write_case() { check "$1" -- --target cpu >/dev/null; }
+
 # kernels_hold PLAN FILTER: the jq filter is true of the plan's list of kernels.
 kernels_hold() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0].kernels | $2" /dev/stdin; }
 

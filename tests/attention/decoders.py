@@ -66,10 +66,15 @@ def layer(size, *, rotary="halves", turned=None, fused=False, norm=None, group=1
     edges = np.cumsum([0, HEADS, HEADS // group, HEADS // group]) * size
     whole = b.dense(x, WIDTH, edges[-1]) if fused else None
     q, k, v = (
-        b.heads(columns(b, whole, first, end) if fused else b.dense(x, WIDTH, end - first), size)
+        columns(b, whole, first, end) if fused else b.dense(x, WIDTH, end - first)
         for first, end in zip(edges, edges[1:])
     )
-    if norm:
+    if norm == "token":
+        q, k = rms_norm(b, q, edges[1]), rms_norm(b, k, edges[2] - edges[1])
+    q, k, v = (b.heads(y, size) for y in (q, k, v))
+    if fused == "by head":
+        q, k, v = (columns(b, b.heads(whole, 3 * size), at * size, (at + 1) * size) for at in range(3))
+    if norm in ("rms", "layer"):
         q, k = (
             rms_norm(b, y, size) if norm == "rms" else b.LayerNormalization(y, 1 + b.noise(size) / 8) for y in (q, k)
         )
@@ -98,5 +103,8 @@ DECODERS = {
     "pairs": partial(layer, 32, rotary="pairs"),
     "head-layer-norm": partial(layer, 32, rotary="parts", norm="layer"),
     "partly-turned": partial(layer, 64, rotary="parts", turned=32, fused=True),
+    "parts-by-head": partial(layer, 64, turned=16, fused="by head"),
+    "token-norm": partial(layer, 128, norm="token", group=2),
+    "normed-pairs": partial(layer, 32, rotary="pairs", norm="layer"),
     "odd-heads": partial(layer, 36, rotary=None, fused=True),
 }

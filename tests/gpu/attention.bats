@@ -24,5 +24,6 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
 
 @test "rotations, head norms and gates are right in their products' epilogues" {
     need_gpu
-    uses 'mix|attention-(wg)?mma' llama head-norm fused-window pairs head-layer-norm partly-turned odd-heads
+    uses 'mix|attention-(wg)?mma' llama head-norm fused-window pairs head-layer-norm partly-turned odd-heads \
+        parts-by-head token-norm normed-pairs
 }

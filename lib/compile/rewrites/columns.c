@@ -5,11 +5,12 @@
 #include "compile/analyses/rotation.h"
 
 enum { FEWEST_SPLIT_ROWS = 128 }; // with fewer, two more launches cost more than the epilogues save
-enum { ALIGNED_ELEMENTS = 8 };
+enum { ALIGNED_ELEMENTS = 8, MOST_PERIODS = 256 };
 
 // What is to become of one projection.
 typedef struct Order {
-    LIST(int64_t) cuts; // the columns at which it is split
+    int64_t period;     // of its columns, where each head has its own Q, K and V side by side; else their number
+    LIST(int64_t) cuts; // the columns at which each period is split
     bool interleaved;
 } Order;
 
@@ -17,6 +18,7 @@ typedef struct ColumnSurvey {
     Graph *g;
     Order *orders; // by id
     int *uses;
+    Values rotated; // views of projections
     bool found;
 } ColumnSurvey;
 
@@ -50,6 +52,23 @@ static Order *order_of(const ColumnSurvey *survey, const Value *x) {
     return product ? &survey->orders[product->id] : NULL;
 }
 
+static Dim within_period(const Value *x, int64_t period) {
+    return dim_mod(x->index[1], dim_int(x->index[1]->pool, period));
+}
+
+// The period at which the columns that a view reads leave the most others out. Of equals, the longest.
+static int64_t tightest_period(const Value *x) {
+    int64_t columns = x->inputs[0]->shape.dims[1]->value, best = columns, fewest = INT64_MAX;
+    for (int64_t count = 1; count <= MOST_PERIODS; count++) {
+        if (columns % count) continue;
+        Dim column = within_period(x, columns / count);
+        if ((column->high - column->low + 1) * count >= fewest) continue;
+        fewest = (column->high - column->low + 1) * count;
+        best = columns / count;
+    }
+    return best;
+}
+
 static void find_rotated(Value *x, void *context) {
     ColumnSurvey *survey = context;
     Rotation rotation;
@@ -58,21 +77,27 @@ static void find_rotated(Value *x, void *context) {
     if (!product || dtype_bytes(product->inputs[0]->type) > 2 || has_few_rows(survey->g, product) ||
         dim_typical(product->shape.dims[0]) < FEWEST_SPLIT_ROWS)
         return;
-    Dim column = rotation.own->index[1];
-    LIST_PUSH(&survey->g->arena, survey->orders[product->id].cuts, column->low);
-    LIST_PUSH(&survey->g->arena, survey->orders[product->id].cuts, column->high + 1);
+    survey->orders[product->id].period = tightest_period(rotation.own); // a whole head comes after its turned part
+    LIST_PUSH(&survey->g->arena, survey->rotated, rotation.own);
     survey->found = true;
+}
+
+static void cut_around(const ColumnSurvey *survey, const Value *x) {
+    Order *order = order_of(survey, x);
+    Dim column = within_period(x, order->period);
+    LIST_PUSH(&survey->g->arena, order->cuts, column->low);
+    LIST_PUSH(&survey->g->arena, order->cuts, column->high + 1);
 }
 
 // Drops the cuts that would run through what is read.
 static void keep_whole(const ColumnSurvey *survey, const Value *x) {
     Order *order = order_of(survey, x);
-    if (!order) return;
+    if (!order || !order->cuts.count) return;
+    Dim column = x->op == OP_VIEW ? within_period(x, order->period) : NULL;
     int kept = 0;
     LIST_EACH (cut, order->cuts) {
-        bool is_edge = *cut <= 0 || *cut >= value_base((Value *)x)->shape.dims[1]->value;
-        if (!is_edge && x->op == OP_VIEW && (*cut <= x->index[1]->low || *cut > x->index[1]->high))
-            order->cuts.items[kept++] = *cut;
+        bool is_edge = *cut <= 0 || *cut >= order->period;
+        if (!is_edge && column && (*cut <= column->low || *cut > column->high)) order->cuts.items[kept++] = *cut;
     }
     order->cuts.count = kept;
 }
@@ -89,20 +114,25 @@ static Value *view_of_piece(Pass *pass, Value *x) {
     Graph *g = pass->g;
     Value *whole = rewritten(pass, pass->old->inputs[0]);
     if (x->op != OP_VIEW || x->inputs[0] != whole || !projection_product(whole)) return NULL;
-    int64_t first = 0, end = whole->shape.dims[1]->value;
+    Dim column = within_period(x, order->period);
+    int64_t first = 0, end = order->period;
     LIST_EACH (cut, order->cuts) {
-        if (*cut <= x->index[1]->low) first = MAX(first, *cut);
-        if (*cut > x->index[1]->high) end = MIN(end, *cut);
+        if (*cut <= column->low) first = MAX(first, *cut);
+        if (*cut > column->high) end = MIN(end, *cut);
     }
-    Dim count = dim(g, end - first);
-    Value *piece = projection_columns(g, whole, count, dim_addi(dim_axis(0, count), first));
-    return view(g, piece, x->shape, (Dim[]){x->index[0], dim_addi(x->index[1], -first)});
+    int64_t width = end - first, gap = order->period - width;
+    Dim count = dim(g, whole->shape.dims[1]->value / order->period * width), j = dim_axis(0, count);
+    Value *piece = projection_columns(g, whole, count, dim_add(dim_addi(j, first), dim_muli(dim_divi(j, width), gap)));
+    Dim skipped = dim_addi(dim_muli(dim_divi(x->index[1], order->period), gap), first);
+    return view(g, piece, x->shape, (Dim[]){x->index[0], dim_sub(x->index[1], skipped)});
 }
 
 void split_rotated_projections(Compiler *compiler) {
     Graph *g = compiler->g;
     ColumnSurvey survey = survey_graph(g, find_rotated);
     if (!survey.found || !compiler->options->sm) return;
+    LIST_EACH (x, survey.rotated) cut_around(&survey, *x);
+    LIST_EACH (x, survey.rotated) keep_whole(&survey, *x);
     visit_values(g, g->top, check_readers, &survey);
     LIST_EACH (result, g->top->results) keep_whole(&survey, *result);
     rewrite(compiler, (const Rule[]){view_of_piece}, 1, &survey);
