@@ -62,11 +62,15 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
     program_holds bare.plan '.memory.weights < 1.5 * 2 * 200 * 128'
 }
 
-@test "on a GPU, a layer of a step that appends takes five launches" {
+@test "on a GPU, a layer of a step takes five launches, whether it appends to its cache or writes it" {
     use_stub
-    plan-build "$BATS_FILE_TMPDIR/past.onnx" --state auto --fp16 --target sm_90 -o step.plan
-    run -0 plan-info step.plan
-    mapfile -t attentions < <(grep --line-number '\[attention-split' <<<"$output" | cut -d: -f1)
-    ((attentions[1] - attentions[0] == 5))
-    ((attentions[0] == $(grep --line-number 'few-rows' <<<"$output" | head -1 | cut -d: -f1) + 1)) # and no map of masks
+    for form in past tabled grouped static; do
+        plan-build "$forms/$form.onnx" --state auto --fp16 --target sm_90 -o step.plan
+        run -0 plan-info step.plan
+        mapfile -t attentions < <(grep --line-number '\[attention-split' <<<"$output" | cut -d: -f1)
+        ((attentions[1] - attentions[0] == 5))
+        [[ $form != past ]] ||
+            ((attentions[0] == $(grep --line-number 'few-rows' <<<"$output" | head -1 | cut -d: -f1) + 1)) # and no map of masks
+        [[ $form != tabled ]] || contains "$output" 'listed at 65'
+    done
 }

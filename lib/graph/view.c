@@ -243,10 +243,23 @@ Value *compact(Graph *g, Value *x, unsigned kept) {
     return view(g, x, shape, index);
 }
 
-// Whether a is min(b, c) for a constant above 1, as a table's slice is. Then either both are 1 or neither is.
+// The constant above 1 that a is the lesser of with *other; else NULL.
+static Dim cap_of(Dim a, Dim *other) {
+    for (int i = 0; a->kind == DIM_MIN && i < 2; i++) {
+        *other = a->operands[1 - i];
+        if (dim_is_constant(a->operands[i]) && a->operands[i]->value > 1) return a->operands[i];
+    }
+    return NULL;
+}
+
+// Whether a is the length of a slice of b rows of a table with c: min(b, c), or min(p + b, c) - min(p, c) from row p.
 static bool is_capped(Dim a, Dim b) {
-    for (int i = 0; a->kind == DIM_MIN && i < 2; i++)
-        if (a->operands[i] == b && dim_is_constant(a->operands[1 - i]) && a->operands[1 - i]->value > 1) return true;
+    Dim start;
+    if (cap_of(a, &start)) return start == b;
+    for (int i = 0; a->kind == DIM_SUM && i < a->count; i++) {
+        Dim cap = cap_of(a->operands[i], &start);
+        if (cap && a == dim_sub(dim_min(dim_add(start, b), cap), a->operands[i])) return true;
+    }
     return false;
 }
 

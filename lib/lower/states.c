@@ -126,12 +126,11 @@ static void set_typical(Graph *g, Dim size, int64_t typical) {
         g->dims->symbols.items[size->value].typical = MAX(MIN(typical, size->high), size->low);
 }
 
-// A decoder is compiled first of all for a step of one token, unless `opt` has shapes that say otherwise.
-static void expect_steps(Graph *g, const Shapes *opt) {
-    enum { USUAL_PAST = 1024 };
+// A decoder is compiled first of all for a step of one token after so many, unless `opt` has shapes that say otherwise.
+static void expect_steps(Graph *g, const Shapes *opt, int64_t past) {
     InputSpecs inputs = graph_input_specs(g);
     Dim tokens = NULL, total = NULL;
-    int64_t count = 1, past = USUAL_PAST;
+    int64_t count = 1;
     for (int i = 0; i < inputs.count; i++) {
         const InputSpec *input = &inputs.items[i];
         const Value *x = g->top->parameters.items[i];
@@ -152,6 +151,24 @@ static void expect_steps(Graph *g, const Shapes *opt) {
         if (form->kind != STATE_WRITTEN) set_typical(g, length, past);
         set_typical(g, total, past + count);
         set_typical(g, tokens, count);
+    }
+    dim_update_typical(g->dims);
+}
+
+static int failed_checks(const Graph *g) {
+    int count = 0;
+    LIST_EACH (step, g->top->steps) count += (*step)->op == OP_CHECK && !dim_typical((*step)->control->condition);
+    return count;
+}
+
+// The usual past is halved while it runs over a table of the model's own, as one of positions or of a causal mask.
+static void expect_possible_steps(Graph *g, const Shapes *opt) {
+    enum { USUAL_PAST = 1024, SHORTEST_PAST = 16 };
+    expect_steps(g, opt, SHORTEST_PAST);
+    int failed = failed_checks(g);
+    for (int64_t past = USUAL_PAST; past >= SHORTEST_PAST; past /= 2) {
+        expect_steps(g, opt, past);
+        if (failed_checks(g) <= failed) return;
     }
 }
 
@@ -203,7 +220,5 @@ void describe_states(Graph *g, const StatePairs *pairs, int64_t capacity, const 
         follow_inputs(g, &before->shape, form);
         size_the_rest(g, pairs->items[i].input, before, after, capacity, form);
     }
-    if (!pairs->count) return;
-    expect_steps(g, opt);
-    dim_update_typical(g->dims);
+    if (pairs->count) expect_possible_steps(g, opt);
 }

@@ -49,7 +49,8 @@ typedef enum InstructionKind {
                // nothing
     DO_SCALAR, // `scalar` of the operands
     DO_REDUCE, // `scalar` of the operand over the kernel's reduced axes
-    DO_STORE,  // buffer[offset] = operand, rounded to `type`, which is of the operand's class
+    DO_STORE,  // buffer[offset] = operand, rounded to `type`, which is of the operand's class. For a GPU it may
+               // scatter: it then has a `limit`, and a second operand that moves it as a gather's does.
 } InstructionKind;
 
 // One step of a kernel's body, which computes one point of the kernel's space.
@@ -65,8 +66,13 @@ typedef struct Instruction {
     unsigned axes; // the axes of the space that it varies along. One with no reduced axis runs once a row.
 } Instruction;
 
+static inline bool instruction_scatters(const Instruction *instruction) {
+    return instruction->kind == DO_STORE && instruction->limit;
+}
+
 static inline int instruction_arity(const Instruction *instruction) {
     InstructionKind kind = instruction->kind;
+    if (instruction_scatters(instruction)) return 2;
     return kind == DO_SCALAR ? scalar_info(instruction->scalar)->arity
                              : kind == DO_GATHER || kind == DO_REDUCE || kind == DO_STORE;
 }

@@ -206,6 +206,22 @@ void write_value(Scheduler *s, Value *x, Storage to, int *ready) {
     *ready = MAX(*ready, writer.group->order);
 }
 
+// A product's epilogue has its own ways to store, so it is never the writer.
+void write_scattered(Scheduler *s, Value *x, Storage to, Value *positions, Dim stride, Dim limit, int *ready) {
+    Opening writer = writer_of(s, x, to);
+    if (!writer.group || op_is_anchor(writer.group->kernel.op) || !admit(s, &writer, positions))
+        writer = new_kernel(s, OP_POINTWISE, &x->shape);
+    Group *group = writer.group;
+    int position = emit(s, group, positions, &writer.position);
+    emit_store(s, group, emit(s, group, x, &writer.position), x->type, to, &writer.position);
+    Instruction *store = &group->kernel.body.items[group->kernel.body.count - 1];
+    store->operands[1] = position;
+    store->stride = stride;
+    store->limit = limit;
+    group->was_read = true;
+    *ready = group->order;
+}
+
 static int inline_size(Scheduler *s, Value *x) {
     return is_inline(s, value_base(x)) ? state_of(s, value_base(x))->size : 0;
 }
@@ -386,6 +402,7 @@ static void schedule_view(Scheduler *s, Value *x) {
 void schedule_value(Scheduler *s, Value *x) {
     const Access *live_rows = live_rows_of(s, x);
     int first_group = s->groups.count;
+    if (x->op == OP_SCATTER && scatter_into_state(s, x)) return;
     if (op_is_anchor(x->op))
         schedule_anchor(s, x);
     else if (x->op == OP_VIEW)

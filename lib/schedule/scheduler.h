@@ -75,6 +75,9 @@ Storage plan_state(Scheduler *s, const Values *values, const GraphState *planned
 Storage appended_place(Scheduler *s, const State *state, const Value *x); // of a value that the state becomes
 Step state_check(Scheduler *s, const State *state, const Value *x);       // that there is room for it
 
+// Has the kernel that makes a scatter's updates write them straight into a state. False if it cannot.
+bool scatter_into_state(Scheduler *s, Value *x);
+
 // order.c
 void hasten_side_outputs(Graph *g, Values *values);
 
@@ -84,6 +87,8 @@ bool is_inline(Scheduler *s, const Value *x);
 void schedule_value(Scheduler *s, Value *x);
 Storage stored(Scheduler *s, Value *x); // computes and stores x, or what it views, if that is still to do
 void write_value(Scheduler *s, Value *x, Storage to, int *ready); // raises *ready to the writer's order
+// The same, but that each element goes `stride` further for each of its position, which must be below `limit`.
+void write_scattered(Scheduler *s, Value *x, Storage to, Value *positions, Dim stride, Dim limit, int *ready);
 
 // storage.c
 typedef enum Need { NEED_STRIDES, NEED_ROWS, NEED_ALIGNED_ROWS, NEED_DENSE } Need;

@@ -102,3 +102,46 @@ Step state_check(Scheduler *s, const State *state, const Value *x) {
     Dim has_room = dim_less(x->shape.dims[state->form.length_axis], dim(s->g, state->form.capacity + 1));
     return (Step){.kind = STEP_CHECK, .value = dim_min(fits, has_room), .message = message};
 }
+
+// Whether no two positions along the axis are equal, as when they count up from a start.
+static bool differs_along(Graph *g, Value *positions, int axis) {
+    Dim index = index_expression(g, positions), step = index ? dim_stride(index, axis) : NULL;
+    if (dim_is(positions->shape.dims[axis], 1) || (step && dim_is_constant(step) && step->value)) return true;
+    const Value *base = value_base(positions);
+    if (value_is(base, SCALAR_CAST) && !dtype_is_float(base->type) && !dtype_is_float(base->inputs[0]->type) &&
+        type_holds(base->type, base->inputs[0]->type))
+        return differs_along(g, viewed_operand(g, positions, 0), axis);
+    for (int i = 0; i < 2 && base->type == TYPE_I64 && value_is(base, SCALAR_ADD); i++)
+        if (!(varying_axes(viewed_operand(g, positions, !i)) >> axis & 1))
+            return differs_along(g, viewed_operand(g, positions, i), axis);
+    return false;
+}
+
+// The axis of a state that a scatter of its lines runs along, or -1.
+static int scattered_axis(Graph *g, const Shape *state, const Shape *lines) {
+    Dim outer = dim(g, 1);
+    for (int axis = 0; axis < state->rank; outer = dim_mul(outer, state->dims[axis++]))
+        if (outer == lines->dims[0] && state->dims[axis] == lines->dims[1]) return axis;
+    return -1;
+}
+
+// The updates take the state's own axes, which keep sequences and heads apart as the kernels before them do.
+bool scatter_into_state(Scheduler *s, Value *x) {
+    Graph *g = s->g;
+    Value *before = value_base(x->inputs[0]);
+    ValueState *state = state_of(s, x);
+    int axis = scattered_axis(g, &before->shape, &x->shape);
+    if (!s->program->sm || s->options->unfused || x->attributes.scalar != SCALAR_CAST || !graph_state_of(g, before) ||
+        !state->has_storage || state->storage.buffer != state_of(s, before)->storage.buffer || axis < 0)
+        return false;
+    Shape shape = before->shape;
+    shape.dims[axis] = x->inputs[2]->shape.dims[1];
+    Value *positions = reshape(g, x->inputs[1], shape);
+    if (!differs_along(g, positions, axis)) return false;
+    Dim index[MAX_RANK];
+    shape_axes(&shape, index);
+    index[axis] = dim(g, 0);
+    write_scattered(s, reshape(g, x->inputs[2], shape), storage_through(state_of(s, before)->storage, index), positions,
+                    x->shape.dims[2], x->shape.dims[1], &state->ready);
+    return state->stored = true;
+}

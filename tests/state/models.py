@@ -61,6 +61,10 @@ class Decoder(Builder):
         total = self.Add(past, tokens)
         return self.LessOrEqual(self.Range(0, total, 1), self.Unsqueeze(self.Range(past, total, 1), [1]))
 
+    def causal_rows(self, past, tokens):
+        past, total = self.Unsqueeze(past, [0]), self.Unsqueeze(self.Add(past, tokens), [0])
+        return self.Slice(self.Slice(np.tri(PLACES, dtype=bool), past, total, [0]), [0], total, [1])
+
     def size(self, x, axis):
         return self.Gather(self.Shape(x), axis)
 
@@ -80,7 +84,7 @@ class Decoder(Builder):
         return self.MatMul(self.layers(self.Gather(table, ids), attention), table.T.copy())
 
 
-def past():
+def past(*, from_table=False):
     """Optimum's text generation with past."""
     b = Decoder()
     ids = b.port("input_ids", TensorProto.INT64, "batch", "tokens")
@@ -88,7 +92,8 @@ def past():
     places = b.port("position_ids", TensorProto.INT64, "batch", "tokens")
     caches = [[b.cache(f"{n}.{kind}") for kind in KINDS] for n in range(LAYERS)]
     keep = b.Unsqueeze(b.Cast(mask, to=TensorProto.BOOL), [1, 2])
-    bias = b.Where(b.And(b.causal(b.size(caches[0][0], 2), b.size(ids, 1)), keep), 0.0, LOWEST)
+    causal = b.causal_rows if from_table else b.causal
+    bias = b.Where(b.And(causal(b.size(caches[0][0], 2), b.size(ids, 1)), keep), 0.0, LOWEST)
     angles = b.Mul(b.Unsqueeze(b.Cast(places, to=TensorProto.FLOAT), [1, 3]), 0.8 ** np.arange(SIZE // 2))
     cos, sin = (turn(b.Concat(angles, angles, axis=-1)) for turn in (b.Cos, b.Sin))
 
@@ -105,6 +110,11 @@ def past():
 
     b.result("logits", b.tied(ids, attention))
     return b.model()
+
+
+def tabled():
+    """As GPT-2 and GPT-Neo have it, with the causal mask cut from a table."""
+    return past(from_table=True)
 
 
 def merged():
@@ -233,6 +243,5 @@ def stream():
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        onnx.save(
-            {make.__name__: make for make in (past, merged, grouped, static, bare, stream)}[name](), f"{name}.onnx"
-        )
+        makers = past, tabled, merged, grouped, static, bare, stream
+        onnx.save({make.__name__: make for make in makers}[name](), f"{name}.onnx")

@@ -30,7 +30,9 @@ static BodyTensor describe_tensor(const Emitter *e, int at) {
     BodyTensor tensor = {.buffer = instruction->buffer, .type = instruction->type};
     Dim offset = e->values[at].offset, zero = dim_int(offset->pool, 0);
     Dim across = dim_stride(offset, AXIS_COLUMN), down = dim_stride(offset, AXIS_ROW);
-    if (!across || !down || down->axes || !(dim_is(across, 1) || dim_is(e->plane.columns, 1))) return tensor;
+    if (instruction_scatters(instruction) || !across || !down || down->axes ||
+        !(dim_is(across, 1) || dim_is(e->plane.columns, 1)))
+        return tensor;
     tensor.offset = dim_substitute(offset, (Dim[MAX_RANK]){zero, zero});
     tensor.row_stride = dim_is(e->plane.rows, 1) ? e->plane.columns : down;
     return tensor;
@@ -136,6 +138,15 @@ static void write_load(BodyText *stages) {
     end_stage(stages, "Loads", "load", "const Row &by_row, ColumnIndex column");
 }
 
+// A store that scatters takes its positions along with its results.
+static void keep_positions(BodyText *stages, int store) {
+    Emitter *e = &stages->emitter;
+    int positions = emitter_instruction(e, store)->operands[1], lanes = emitter_lanes(e, positions);
+    const char *value = emitter_value(e, positions);
+    text_printf(&stages->fields, "i64 at%d[%d]; ", store, lanes);
+    text_printf(e->out, "LANES(%d) out.at%d[i] = %s;\n", lanes, store, value);
+}
+
 static void write_compute(BodyText *stages) {
     Emitter *e = &stages->emitter;
     begin_stage(stages, true);
@@ -148,6 +159,7 @@ static void write_compute(BodyText *stages) {
         e->values[at].packed = is_element_load(e, at);
         if (kind == DO_STORE)
             emitter_pack(e, at, arena_printf(stages->text.arena, "out.%s", add_packed(stages, at, "store", number++)));
+        if (instruction_scatters(emitter_instruction(e, at))) keep_positions(stages, at);
     }
     end_stage(stages, "Results", "compute",
               "const Row &by_row, const Column &by_column, const Loads &loads, ColumnIndex column, const Anchor *sums");
@@ -159,6 +171,11 @@ static void write_store(BodyText *stages) {
     for (int at = 0, number = 0; at < e->kernel->body.count; at++) {
         if (emitter_instruction(e, at)->kind != DO_STORE) continue;
         RunPlace place = emitter_place(e, at);
+        if (instruction_scatters(emitter_instruction(e, at))) {
+            place.gathered_varies = emitter_lanes(e, emitter_instruction(e, at)->operands[1]) > 1;
+            place.gathered =
+                arena_printf(stages->text.arena, "results.at%d[%s]", at, place.gathered_varies ? "i" : "0");
+        }
         if (!is_own(stages->options->own_stores, number))
             place_store(e->source, e->out, &place, arena_printf(stages->text.arena, "results.store%d", number));
         number++;

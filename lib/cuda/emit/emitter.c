@@ -117,12 +117,16 @@ static bool stays_inside(const Emitter *e, const Instruction *gather) {
            high < (double)gather->limit->low;
 }
 
+static void move_by(Emitter *e, RunPlace *place, int positions) {
+    place->gathered = emitter_value(e, positions);
+    place->gathered_varies = emitter_lanes(e, positions) > 1;
+}
+
 static void emit_load(Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
     RunPlace place = emitter_place(e, at);
     if (instruction->kind == DO_GATHER) {
-        place.gathered = emitter_value(e, instruction->operands[0]);
-        place.gathered_varies = emitter_lanes(e, instruction->operands[0]) > 1;
+        move_by(e, &place, instruction->operands[0]);
         if (stays_inside(e, instruction)) place.limit = NULL;
     }
     const char *name = declare(e, at, FORMAT(e, "Packed<%s, %d>", source_type_name(place.type), place.width), "");
@@ -265,6 +269,8 @@ void emitter_pack(Emitter *e, int store, const char *packed) {
 
 void emitter_store(Emitter *e, int store, const char *only_if) {
     RunPlace place = emitter_place(e, store);
+    const Instruction *instruction = emitter_instruction(e, store);
+    if (instruction_scatters(instruction)) move_by(e, &place, instruction->operands[1]);
     const char *statement = packing(e, store, "packed");
     if (only_if) text_printf(e->out, "if (%s) ", only_if);
     text_printf(e->out, "%s{ Packed<%s, %d> packed; %s ", repeats(e, store) ? "PLACED_RUNS " : "",

@@ -56,7 +56,7 @@ static void slice_body(const Slicer *s) {
         if (instruction->offset) instruction->offset = dim_substitute(instruction->offset, axes);
         if (!instruction_touches_memory(instruction)) continue;
         Dim base = note_use(s, instruction->buffer, instruction->type, instruction->offset,
-                            instruction->kind == DO_STORE, instruction->kind == DO_GATHER);
+                            instruction->kind == DO_STORE, instruction->limit != NULL);
         instruction->offset = dim_sub(instruction->offset, base);
     }
 }
