@@ -23,7 +23,7 @@ attentions='map(select(.kind == "attention"))'
 
 @test "padded tokens are skipped, with any mask, only where no output can tell" {
     check encoders -- --target cpu
-    for name in mean mean-lowest mean-and-last one-nan first coded; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
+    for name in mean mean-lowest mean-and-last one-nan first last-unmasked coded; do kernels_hold $name.plan "$attentions"'[0].shape == "1x1200x2x32"'; done
     for name in all unmasked-mean first-filled; do kernels_hold $name.plan "$attentions"'[0].shape == "6x200x2x32"'; done
 }
 
@@ -85,4 +85,11 @@ attentions='map(select(.kind == "attention"))'
         plan-build $name.onnx --opt-shapes x:16x256x64,mask:16x256 --fp16 --target sm_90 -o $name.plan
         kernels_hold $name.plan 'all(.kind != "pointwise" or (.shape | test("^(4096|16x256)x") | not))'
     done
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, padded tokens are skipped under causal and window masks" {
+    emulate
+    uses 'attention-wgmma 192' causal-window
+    kernels_hold causal-window.plan "$attentions"' | all(.shape == "1x1200x2x32")'
 }

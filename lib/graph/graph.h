@@ -104,6 +104,8 @@ static inline Value *value_base(Value *value) { return value->op == OP_VIEW ? va
 static inline bool value_is(const Value *value, Scalar op) {
     return value->op == OP_POINTWISE && value->attributes.scalar == op;
 }
+// An attention whose kernel does.
+static inline bool computes_masks(const Value *x) { return x->op == OP_ATTENTION && x->input_count > ATTENTION_MAP; }
 
 const GraphState *graph_state_of(const Graph *g, const Value *input); // NULL unless it is a state's input
 bool block_reads(Graph *g, const Block *block, const Value *x);       // x is no view, and from outside the block

@@ -43,6 +43,7 @@ typedef enum Op {
                   // sequence i has the rows from counts[i - 1, longest - 1], or 0, to below counts[i, longest - 1], and
                   // attends only to itself. The rows after the last are undefined, in the operands and the result.
     // With a seventh, a GPU's kernel computes bias and keep itself. If it is not NULL it is their map: see MAP_BLOCK.
+    // With counts too, those three have an entry for each sequence, in which queries and keys count from its first row.
 
     // Steps on the host.
     OP_READ,   // sets the symbols from number `first_symbol` on to the elements of a small I64 tensor

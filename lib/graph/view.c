@@ -288,6 +288,12 @@ static bool same_by_design(Graph *g, Dim a, Dim b) {
 
 static bool may_be_one(Dim size) { return size->low <= 1 && size->high >= 1; }
 
+// Whether a is min(b, 1), as the length of the first or the last b rows of a table of one is.
+static bool is_one_beside(Graph *g, Dim a, Dim b) {
+    Dim one = dim(g, 1);
+    return a->high == 1 && (a == dim_min(b, one) || a == dim_sub(one, dim_max(dim(g, 0), dim_sub(one, b))));
+}
+
 // Not NULL once this block has broadcast `size` to `larger`.
 static void **stretched(Graph *g, Dim size, Dim larger) {
     const void *key[] = {g->block, size, larger};
@@ -298,6 +304,8 @@ static Dim broadcast_sizes(Graph *g, Dim a, Dim b) {
     if (a == b || dim_is(b, 1)) return a;
     if (dim_is(a, 1) || dim_is_constant(b) || *stretched(g, a, b)) return b;
     if (dim_is_constant(a) || *stretched(g, b, a)) return a;
+    if (is_one_beside(g, a, b)) return b;
+    if (is_one_beside(g, b, a)) return a;
     if (same_by_design(g, a, b)) return a->id < b->id ? a : b;
     if (!may_be_one(a) || !may_be_one(b)) return may_be_one(a) ? b : a;
     return dim_select(dim_equal(a, dim(g, 1)), b, a);

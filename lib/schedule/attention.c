@@ -20,8 +20,6 @@ Value *distinct_heads(Scheduler *s, Value *x) {
     return x;
 }
 
-bool computes_masks(const Value *x) { return x->op == OP_ATTENTION && x->input_count > ATTENTION_MAP; }
-
 // What x repeats, if that is computed for each query and key; else NULL. What all heads share is stored if it is
 // costly.
 static Value *for_each_score(Value *x) {

@@ -108,7 +108,6 @@ Need operand_need(const Scheduler *s, const Value *anchor, int operand);
 
 // attention.c
 Value *distinct_heads(Scheduler *s, Value *x); // keys or values, without the heads that repeat their neighbours
-bool computes_masks(const Value *x);           // an attention whose kernel does
 void defer_masks(Scheduler *s, const Values *values);
 const Masks *schedule_masks(Scheduler *s, const Value *x);
 

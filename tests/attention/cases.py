@@ -135,15 +135,28 @@ def head_factors():
     return b.finish(b.merge(b.MatMul(b.Softmax(b.Add(scores, b.noise(3, 64, 64))), v)))
 
 
-def encoder(reading, masking="guarded"):
+def encoder(reading, masking="guarded", orders=(None, None)):
     b, width = Builder(), 64
     ids = b.input("ids", b.random.integers(0, 50, (6, 200)), "batch", "length")
     mask = b.input("mask", awkward_mask(200).astype(np.int64), "batch", "length")
     keep = b.Unsqueeze(b.Cast(mask, to=TensorProto.BOOL), [1, 2])
     x = b.Add(b.Gather(b.noise(50, width), ids), b.Gather(b.noise(201, width), b.CumSum(mask, 1)))
-    for _ in range(2):
+    length = b.Gather(b.Shape(ids), 1)
+    places = b.Range(0, length, 1)
+    distance = b.Sub(b.Unsqueeze(places, [1]), places)
+    near = {
+        "causal": b.GreaterOrEqual(b.Unsqueeze(places, [1]), places),
+        "window": b.LessOrEqual(b.Abs(distance), 20),
+        "blocks": b.Equal(b.Div(b.Unsqueeze(places, [1]), 48), b.Div(places, 48)),
+        "earlier": b.Greater(distance, 0),
+        "table": b.Slice(np.tri(200, dtype=bool), [0, 0], b.Expand(length, [2])),
+    }
+    for order in orders:
         q, k, v = (b.heads(b.dense(x, width, width), 32) for _ in range(3))
-        mixed = b.merge(b.MatMul(weigh(b, b.Mul(b.products(q, k), 0.2), masking, keep), v))
+        scores = b.Mul(b.products(q, k), 0.2)
+        if order == "sloped":
+            scores = b.Add(scores, b.Mul(b.Cast(b.Abs(distance), to=TensorProto.FLOAT), [[[-0.1]], [[-0.02]]]))
+        mixed = b.merge(b.MatMul(weigh(b, scores, masking, b.And(keep, near[order]) if order in near else keep), v))
         x = b.LayerNormalization(b.Add(x, b.dense(mixed, width, width)), 1 + b.noise(width) / 8, b.noise(width) / 8)
         x = b.Add(x, b.dense(b.Relu(b.dense(x, width, 128)), 128, width))
     share = b.Unsqueeze(b.Cast(mask, to=TensorProto.FLOAT), [2])
@@ -158,6 +171,7 @@ def encoder(reading, masking="guarded"):
         "mean": b.Div(b.ReduceSum(b.Mul(x, share), [1]), b.Max(b.ReduceSum(share, [1]), 1e-9)),
         "first": b.Tanh(b.dense(b.Gather(x, 0, axis=1), width, width)),
         "last": b.Gather(x, -1, axis=1),
+        "last-unmasked": b.GatherND(x, b.ArgMax(b.CumSum(mask, 1), axis=1), batch_dims=1),
         "unmasked-mean": b.ReduceMean(x, [1]),
     }
     return b.finish(*(outputs[name] for name in reading))
@@ -205,11 +219,22 @@ KERNELS = {
     "head-factors": head_factors,
     "channels-first": channels_first,
 }
+# Masks that vary by query, which only a GPU packs.
+ORDERED = {
+    "causal-window": partial(encoder, ["mean", "last-unmasked"], "guarded", ("causal", "window")),
+    "sloped-blocks": partial(encoder, ["mean"], "filled-lowest", ("sloped", "blocks")),
+    "window-and-all": partial(encoder, ["mean", "first"], "lowest", ("window", None)),
+    "blind-first": partial(encoder, ["mean"], "filled-lowest", ("earlier", "causal")),
+    "causal-table": partial(encoder, ["mean"], "guarded", ("table", "table")),
+    "causal-last": partial(encoder, ["last"], "filled-lowest", ("causal", "causal")),
+    "sloped-nan": partial(encoder, ["mean"], "infinite", ("sloped", "sloped")),
+}
 ENCODERS = {
     "mean": partial(encoder, ["mean"]),
     "mean-lowest": partial(encoder, ["mean"], "lowest"),
     "mean-and-last": partial(encoder, ["mean", "last"], "filled-lowest"),
     "one-nan": partial(encoder, ["mean"], "infinite"),
+    "last-unmasked": partial(encoder, ["last-unmasked"]),
     "coded": partial(encoder, ["coded", "mean"]),
     "first": partial(encoder, ["first"]),
     "first-filled": partial(encoder, ["first"], "filled"),

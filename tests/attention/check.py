@@ -1,6 +1,6 @@
 """Builds and runs cases, and fails unless they match ONNX Runtime: check.py CASE.. [-- plan-build's options].
 
-A case is a name from cases.py or decoders.py, a group of those (kernels, encoders, norms or decoders), or a model.
+A case is a name from cases.py or decoders.py, a group of those (see GROUPS), or a model.
 Each leaves CASE.plan.
 """
 
@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from cases import ENCODERS, KERNELS, NORMS, awkward_mask
+from cases import ENCODERS, KERNELS, NORMS, ORDERED, awkward_mask
 from decoders import DECODERS
 
-GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "norms": NORMS, "decoders": DECODERS}
+GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "ordered": ORDERED, "norms": NORMS, "decoders": DECODERS}
+CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 
 def exported(path):
@@ -33,7 +34,7 @@ def expected_outputs(model, inputs):
 
 def check(case, options):
     name = Path(case).stem
-    model, inputs = exported(case) if case.endswith(".onnx") else (KERNELS | ENCODERS | NORMS | DECODERS)[case]()
+    model, inputs = exported(case) if case.endswith(".onnx") else CASES[case]()
     onnx.save(model, f"{name}.onnx")
     np.savez(f"{name}.npz", **inputs)
     shapes = ",".join(f"{key}:{'x'.join(map(str, array.shape))}" for key, array in inputs.items())

@@ -15,6 +15,15 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
     check mean-and-last -- --no-tune
 }
 
+@test "skipping padded tokens under masks that vary by query changes no output, in each kernel" {
+    need_gpu
+    check ordered -- --fp16 --no-tune
+    for plan in *.plan; do kernels_hold "$plan" 'map(select(.kind == "attention"))[0].shape == "1x1200x2x32"'; done
+    for tactic in attention-mma tiled-attention; do uses $tactic causal-window sloped-nan; done
+    need_hopper
+    for tactic in 'attention-wgmma '{64x64,128x128,192}; do uses "$tactic" causal-window sloped-nan; done
+}
+
 @test "a norm in a product's epilogue is right, with one tile a block and with many" {
     need_gpu
     need_hopper

@@ -10,36 +10,59 @@ static Value *by_token(const Padding *padding, Value *x, unsigned axes) {
                    SHAPE(padding->tokens.sequences, padding->tokens.length));
 }
 
-static bool drops_keys(const Value *x) {
+static bool is_self_attention(const Value *x) { return x->shape.dims[1] == x->inputs[ATTENTION_K]->shape.dims[2]; }
+
+// Masks that vary by query can be packed only where the kernel computes them.
+static bool drops_keys(Graph *g, const Value *x) {
     if (x->op != OP_ATTENTION) return false;
-    const Value *bias = x->inputs[ATTENTION_BIAS], *keep = x->inputs[ATTENTION_KEEP];
-    if (keep && (varying_axes(keep) & ~KEY_AXES || x->attributes.attention.fill > ABSORBING_SCORE)) return false;
-    return bias ? !(varying_axes(bias) & ~KEY_AXES) && (keep || !is_fixed((Value *)bias)) : keep != NULL;
+    Value *bias = x->inputs[ATTENTION_BIAS], *keep = x->inputs[ATTENTION_KEEP];
+    if (keep && x->attributes.attention.fill > ABSORBING_SCORE) return false;
+    if (computes_masks(x)) return is_self_attention(x) && unpadded_keys(g, x, ABSORBING_SCORE);
+    if (keep && varying_axes(keep) & ~KEY_AXES) return false;
+    return bias ? !(varying_axes(bias) & ~KEY_AXES) && (keep || !is_fixed(bias)) : keep != NULL;
 }
 
-static bool shares_masks(const Padding *padding, const Value *x) {
-    if (!drops_keys(x) || x->shape.dims[0] != padding->tokens.sequences ||
-        x->inputs[ATTENTION_K]->shape.dims[2] != padding->tokens.length)
-        return false;
-    for (int i = ATTENTION_BIAS; i <= ATTENTION_KEEP; i++) {
-        Value *own = x->inputs[i], *first = padding->attention->inputs[i];
-        if (!own != !first ||
-            (own && compact(padding->tokens.g, own, KEY_AXES) != compact(padding->tokens.g, first, KEY_AXES)))
-            return false;
+static bool is_masker(const Padding *padding, const Value *x) {
+    LIST_EACH (masker, padding->maskers)
+        if (*masker == x) return true;
+    return false;
+}
+
+static Value *either(Graph *g, Value *a, Value *b) { return a && a != b ? binary(g, SCALAR_OR, a, b) : b; }
+
+// Layers share a few masks, so each distinct flag counts once.
+static Value *any_of(Graph *g, const Values *flags) {
+    Value *any = NULL;
+    LIST_EACH (flag, *flags) {
+        Value *const *first = flags->items;
+        while (*first != *flag) first++;
+        if (first == flag) any = either(g, any, *flag);
     }
-    return true;
+    return any;
 }
 
-static Value *keys_above(const Padding *padding, double limit) {
-    return visible_keys(padding->tokens.g, padding->attention, limit);
+static Value *unmasked_tokens(const Padding *padding) {
+    Graph *g = padding->tokens.g;
+    Values seen = {0};
+    LIST_EACH (x, padding->maskers)
+        LIST_PUSH(&g->arena, seen, (computes_masks(*x) ? unpadded_keys : visible_keys)(g, *x, ABSORBING_SCORE));
+    return any_of(g, &seen);
 }
 
+// A query that sees no key weighs the hidden ones, so its sequence stays whole. One that sees itself sees some key.
 Value *staying_tokens(const Padding *padding) {
     Graph *g = padding->tokens.g;
-    Value *all_masked = logical_not(g, has_any_key(g, keys_above(padding, VISIBLE_SCORE)));
-    Value *stays = binary(g, SCALAR_OR, keys_above(padding, ABSORBING_SCORE), all_masked);
-    LIST_EACH (read, padding->reads) stays = binary(g, SCALAR_OR, stays, *read);
-    return stays;
+    Value *needed = unmasked_tokens(padding);
+    LIST_EACH (read, padding->reads) needed = either(g, needed, *read);
+    Values blind = {0};
+    LIST_EACH (x, padding->maskers) {
+        if (computes_masks(*x))
+            LIST_PUSH(&g->arena, blind,
+                      has_any_key(g, binary(g, SCALAR_AND, needed, logical_not(g, sees_itself(g, *x)))));
+        Value *keys = computes_masks(*x) ? needed : visible_keys(g, *x, VISIBLE_SCORE);
+        LIST_PUSH(&g->arena, blind, logical_not(g, has_any_key(g, keys)));
+    }
+    return either(g, needed, any_of(g, &blind));
 }
 
 // Keeps what a mask is made from out of the thinned values, which wait for it. False when that includes a product.
@@ -67,16 +90,34 @@ static Value *tokens_at(const Tokens *tokens, Dim place) {
     return binary(tokens->g, SCALAR_EQUAL, iota(tokens->g, shape, 1), index_value(tokens->g, shape, place));
 }
 
+// The tokens that a gather picks, as one that pools each sequence's last does; NULL when they are not known.
+static Value *gathered_tokens(Padding *padding, const Value *x) {
+    const Tokens *tokens = &padding->tokens;
+    Graph *g = tokens->g;
+    Dim token = viewed_token(tokens, x->inputs[0]), step = dim_stride(token, x->attributes.axis);
+    if (!step || step->axes || dim_is(step, 0) || !comes_early(padding, x->inputs[1])) return NULL;
+    Dim start = dim_substitute(token, x->index);
+    Value *at = cast(g, compact(g, x->inputs[1], varying_axes(x->inputs[1]) | start->axes), TYPE_I64);
+    Shape picks = SHAPE(value_count(g, at));
+    if (dim_typical(picks.dims[0]) >= dim_typical(tokens->count)) return NULL;
+    at = binary(g, SCALAR_ADD, binary(g, SCALAR_MUL, at, index_value(g, at->shape, step)),
+                index_value(g, at->shape, start));
+    Value *marks = scatter(g, SCALAR_CAST, broadcast(g, integer(g, TYPE_BOOL, 0), SHAPE(tokens->count)), 0,
+                           reshape(g, at, picks), broadcast(g, integer(g, TYPE_BOOL, 1), picks));
+    return reshape(g, marks, SHAPE(tokens->sequences, tokens->length));
+}
+
 // Keeps all of what the operand views, unless only tokens that stay are read. A NULL reader is an output.
 static void note_read(Padding *padding, const Value *reader, int operand, Value *x) {
     bool *thinned = &padding->tokens.thinned[value_base(x)->id];
     if (!*thinned) return;
-    bool as_keys = reader && (operand == ATTENTION_K || operand == ATTENTION_V) && shares_masks(padding, reader);
+    bool as_keys = reader && (operand == ATTENTION_K || operand == ATTENTION_V) && is_masker(padding, reader);
     if (reader && (padding->tokens.thinned[reader->id] || as_keys) &&
         follows_tokens(&padding->tokens, x, operand_token_axes(&padding->tokens, reader, operand)))
         return;
     Dim place = picked_place(&padding->tokens, x);
     Value *read = place ? tokens_at(&padding->tokens, place) : reader ? gated_tokens(padding, reader, operand) : NULL;
+    if (!read && reader && reader->op == OP_GATHER && operand == 0) read = gathered_tokens(padding, reader);
     if (read) LIST_PUSH(&padding->tokens.g->arena, padding->reads, read);
     *thinned &= read != NULL;
 }
@@ -92,30 +133,40 @@ static void note_output(Padding *padding, Value **output, bool zeroed) {
         return;
     }
     for (int axis = __builtin_popcount(axes); axis < shape.rank; axis++) shape.dims[axis] = dim(g, 1);
-    *output =
-        where(g, reshape(g, keys_above(padding, ABSORBING_SCORE), shape), *output, integer(g, (*output)->type, 0));
+    *output = where(g, reshape(g, unmasked_tokens(padding), shape), *output, integer(g, (*output)->type, 0));
 }
 
-static bool is_self_attention(const Value *x) { return x->shape.dims[1] == x->inputs[ATTENTION_K]->shape.dims[2]; }
+static bool masks_tokens(Padding *padding, const Value *x) {
+    if (!drops_keys(padding->tokens.g, x) || x->shape.dims[0] != padding->tokens.sequences ||
+        x->inputs[ATTENTION_K]->shape.dims[2] != padding->tokens.length)
+        return false;
+    for (int i = ATTENTION_BIAS; i < x->input_count; i++)
+        if (!comes_early(padding, x->inputs[i])) return false;
+    return true;
+}
 
 bool find_padding(const Compiler *compiler, Padding *padding) {
     Graph *g = compiler->g;
     Values values = straight_values(g);
+    const Value *first = NULL;
     LIST_EACH (x, values)
-        if (!padding->attention && drops_keys(*x) && is_self_attention(*x)) padding->attention = *x;
-    if (!padding->attention) return false;
+        if (!first && drops_keys(g, *x) && is_self_attention(*x)) first = *x;
+    if (!first) return false;
     Tokens *tokens = &padding->tokens;
-    *tokens = tokens_of(g, padding->attention, &values);
+    *tokens = tokens_of(g, first, &values);
     if (dim_is(tokens->sequences, 1) || dim_is(tokens->length, 1) || dim_typical(tokens->count) < FEWEST_TOKENS)
         return false;
-    LIST_EACH (x, values) tokens->thinned[(*x)->id] |= shares_masks(padding, *x) && is_self_attention(*x);
-    for (int i = ATTENTION_BIAS; i <= ATTENTION_KEEP; i++)
-        if (!comes_early(padding, padding->attention->inputs[i])) return false;
+    LIST_EACH (x, values) {
+        if (!masks_tokens(padding, *x)) continue;
+        LIST_PUSH(&g->arena, padding->maskers, *x);
+        tokens->thinned[(*x)->id] = is_self_attention(*x);
+    }
+    if (!is_masker(padding, first)) return false;
     LIST_EACH (output, g->top->results) note_output(padding, output, compiler->options->zero_padding);
     for (int at = values.count - 1; at >= 0; at--) {
         const Value *x = values.items[at];
         for (int i = 0; i < x->input_count && x->op != OP_VIEW; i++)
             if (x->inputs[i]) note_read(padding, x, i, x->inputs[i]);
     }
-    return tokens->thinned[padding->attention->id];
+    return tokens->thinned[first->id];
 }

@@ -1,13 +1,14 @@
 // Skipping padded tokens: padding.c proves which values need not be computed for them, and packing.c drops their rows.
 //
-// A token stays if it is unmasked, if anything outside those values reads it, or if its whole sequence is masked.
+// A token stays if it is unmasked, if anything outside those values reads it, or if one of those in its
+// sequence may see no key.
 #pragma once
 #include "compile/analyses/tokens.h"
 
 typedef struct Padding {
     Tokens tokens;
-    const Value *attention; // the first whose masks drop keys; all that are thinned have the same masks
-    Values reads;           // bool [sequences, length]: the tokens that each outside reader needs
+    Values maskers; // the attentions whose keys are the tokens, and whose masks drop some
+    Values reads;   // bool [sequences, length]: the tokens that each outside reader needs
 } Padding;
 
 bool find_padding(const Compiler *compiler, Padding *padding); // false when nothing can be skipped

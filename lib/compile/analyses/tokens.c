@@ -72,10 +72,16 @@ bool follows_tokens(const Tokens *tokens, Value *x, unsigned axes) {
            token_number(tokens->g, inner, inner_axes, index) == token_number(tokens->g, &x->shape, axes, own);
 }
 
-Dim picked_place(const Tokens *tokens, const Value *x) {
+Dim viewed_token(const Tokens *tokens, Value *x) {
+    const Shape *inner = &value_base(x)->shape;
+    Dim index[MAX_RANK];
+    index_into_base(x, index);
+    return token_number(tokens->g, inner, token_axes(tokens, inner), index);
+}
+
+Dim picked_place(const Tokens *tokens, Value *x) {
     if (x->op != OP_VIEW) return NULL;
-    const Shape *inner = &x->inputs[0]->shape;
-    Dim place = dim_mod(token_number(tokens->g, inner, token_axes(tokens, inner), x->index), tokens->length);
+    Dim place = dim_mod(viewed_token(tokens, x), tokens->length);
     return place->axes ? NULL : place;
 }
 

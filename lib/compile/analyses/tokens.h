@@ -31,7 +31,8 @@ Tokens tokens_of(Graph *g, const Value *attention, const Values *values);
 unsigned token_axes(const Tokens *tokens, const Shape *shape); // the leading axes that number them, as bits; or 0
 unsigned operand_token_axes(const Tokens *tokens, const Value *x, int operand);
 bool follows_tokens(const Tokens *tokens, Value *x, unsigned axes); // x reads what it views token for token
-Dim picked_place(const Tokens *tokens, const Value *x); // when a view reads one place of every sequence; else NULL
+Dim viewed_token(const Tokens *tokens, Value *x); // the number of each element's token in what x is or views
+Dim picked_place(const Tokens *tokens, Value *x); // when a view reads one place of every sequence; else NULL
 
 Shape thin_shape(const Tokens *tokens, const Thinning *how, Shape shape, unsigned axes);
 Value *thin_operand(const Tokens *tokens, const Thinning *how, Value *x, unsigned axes);

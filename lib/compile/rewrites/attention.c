@@ -77,11 +77,42 @@ static bool absorb_keep(Graph *g, Scores *scores) {
     return true;
 }
 
+// What x is where *condition holds, and where it does not, if arithmetic with numbers on that is all that x is.
+static bool as_two_numbers(Graph *g, Value *x, Value **condition, Value **numbers) {
+    const Value *base = value_base(x);
+    Value *operands[2][3], *inner[2];
+    int free = -1;
+    for (int i = 0; base->op == OP_POINTWISE && i < base->input_count && free > -2; i++) {
+        Number number;
+        if (known_number(base->inputs[i], &number))
+            operands[0][i] = operands[1][i] = literal(g, base->inputs[i]->type, number);
+        else
+            free = free < 0 ? i : -2;
+    }
+    if (free >= 0 && as_two_numbers(g, viewed_operand(g, x, free), condition, inner)) {
+        for (int side = 0; side < 2; side++) {
+            operands[side][free] = inner[side];
+            numbers[side] = pointwise(g, base->attributes.scalar, base->type, operands[side]);
+        }
+        return true;
+    }
+    *condition = x;
+    for (int side = 0; side < 2; side++) numbers[side] = integer(g, TYPE_BOOL, !side);
+    return x->type == TYPE_BOOL;
+}
+
+// Models turn a mask into numbers and back. This is the first condition, so that its parts can be told apart.
+static Value *plain_condition(Graph *g, Value *x) {
+    Value *condition, *numbers[2];
+    as_two_numbers(g, x, &condition, numbers);
+    return known_real(numbers[0], 1) && known_real(numbers[1], 0) ? condition : x;
+}
+
 // x as `keep ? the value returned : fill`, or NULL.
 static Value *unmasked(Graph *g, Value *x, Value **keep, double *fill) {
     for (int side = 2; side >= 1 && computes(x, SCALAR_WHERE); side--) {
         if (!real_literal(value_base(x)->inputs[side], fill) || !(*fill < 0)) continue;
-        *keep = side == 2 ? viewed_operand(g, x, 0) : logical_not(g, viewed_operand(g, x, 0));
+        *keep = plain_condition(g, side == 2 ? viewed_operand(g, x, 0) : logical_not(g, viewed_operand(g, x, 0)));
         return viewed_operand(g, x, 3 - side);
     }
     return NULL;
@@ -174,19 +205,25 @@ static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
     return true;
 }
 
-// A bias that only drops keys is cheaper as `keep`.
-static void simplify_masks(Graph *g, Scores *scores) {
-    Value *keep, *rest;
+// Dropping keys is cheaper as `keep`. Gives the bias without a term that does, or itself; NULL if nothing is left.
+static Value *without_drops(Graph *g, Value *bias, Scores *scores) {
+    for (int side = 0; side < 2 && computes(bias, SCALAR_ADD) && bias->type == TYPE_F32; side++) {
+        Value *rest = without_drops(g, viewed_operand(g, bias, side), scores), *other = viewed_operand(g, bias, !side);
+        if (scores->keep) return rest ? binary(g, SCALAR_ADD, widened(g, rest), other) : other;
+    }
+    Value *keep;
     double fill;
-    if (!scores->bias || scores->keep) return;
-    rest = unmasked(g, uncast(g, scores->bias), &keep, &fill);
-    if (!rest || !known_real(rest, 0)) return;
-    for (Value *x = scores->bias; is_float_cast(value_base(x)); x = viewed_operand(g, x, 0))
+    Value *rest = unmasked(g, uncast(g, bias), &keep, &fill);
+    if (!rest) return bias;
+    bool is_rounded = false;
+    for (Value *x = bias; is_float_cast(value_base(x)); x = viewed_operand(g, x, 0)) {
         real_literal(real(g, x->type, fill), &fill);
-    if (fill > ABSORBING_SCORE) return;
-    scores->bias = NULL;
+        is_rounded |= x->type != TYPE_F32;
+    }
+    if (fill > ABSORBING_SCORE || (is_rounded && !known_real(rest, 0))) return bias;
     scores->keep = keep;
     scores->fill = fill;
+    return known_real(rest, 0) ? NULL : rest;
 }
 
 static bool is_row_reduction(Graph *g, Value *x, Scalar op, Value *of) {
@@ -303,7 +340,7 @@ static Value *weigh_values(Graph *g, Value *guarded, Value *values) {
     Value *weights = unguarded(g, guarded), *input = softmax_input(g, weights);
     Scores scores;
     if (!input || input->type != TYPE_F32 || !read_scores(g, input, &scores, 0)) return NULL;
-    simplify_masks(g, &scores);
+    if (scores.bias && !scores.keep) scores.bias = without_drops(g, scores.bias, &scores);
     int last = values->shape.rank - 1;
     Shape result = guarded->shape;
     result.dims[last] = values->shape.dims[last - 1];

@@ -2,12 +2,13 @@
 //
 // Each becomes an expression over the scores' own four axes, whose leaves are views of smaller tensors. The scheduler
 // inlines such an expression.
-#include "compile/pass.h"
+#include "compile/rewrites/masks.h"
+
+#include "compile/analyses/keys.h"
 
 #include <math.h>
 
 enum { BATCH, HEAD, QUERY, KEY };
-enum { BOTH_TOKENS = 1 << QUERY | 1 << KEY };
 enum { FEWEST_MAPPED = 2 * MAP_BLOCK + 1 }; // keys: fewer fit in one tile
 
 typedef struct Sunk {
@@ -47,14 +48,6 @@ static Value *tabulated(Graph *g, Value *x, bool as_positions) {
 
 static Value *settled(const Sinker *sinker, Sunk x, bool as_positions) {
     return x.diagonal && x.costly && !sinker->everywhere ? tabulated(sinker->g, x.value, as_positions) : x.value;
-}
-
-static bool is_diagonal(const Value *x, Dim index) {
-    Dim axes[MAX_RANK];
-    shape_axes(&x->shape, axes);
-    axes[QUERY] = dim_addi(axes[QUERY], 1);
-    axes[KEY] = dim_addi(axes[KEY], 1);
-    return dim_substitute(index, axes) == index;
 }
 
 static Sunk sink_pointwise(Sinker *sinker, Value *x) {
@@ -114,17 +107,6 @@ static Sunk sink(Sinker *sinker, Value *x) {
     return sunk;
 }
 
-// The operands of a tree of one operation. Casts between floats do not end it.
-static void list_operands(Graph *g, Value *x, Scalar op, Values *list) {
-    Value *inner = x;
-    while (is_float_cast(value_base(inner))) inner = viewed_operand(g, inner, 0);
-    if (!value_is(value_base(inner), op) || (varying_axes(x) & BOTH_TOKENS) != BOTH_TOKENS) {
-        LIST_PUSH(&g->arena, *list, x);
-        return;
-    }
-    for (int i = 0; i < 2; i++) list_operands(g, viewed_operand(g, inner, i), op, list);
-}
-
 // The parts of the masks that all heads share, and so are worth mapping.
 typedef struct SharedMasks {
     Values keeps, biases;
@@ -133,7 +115,7 @@ typedef struct SharedMasks {
 
 static bool list_shared(Graph *g, Value *x, Scalar op, Values *shared) {
     Values all = {0};
-    if (x) list_operands(g, x, op, &all);
+    if (x) list_mask_parts(g, x, op, &all);
     LIST_EACH (part, all)
         if (!(varying_axes(*part) >> HEAD & 1)) LIST_PUSH(&g->arena, *shared, *part);
     return shared->count == all.count;
@@ -218,8 +200,7 @@ static Value *pack_blocks(Graph *g, Blocks blocks, const Shape *scores) {
     return broadcast(g, map, words);
 }
 
-// NULL when there is nothing to map.
-static Value *map_of(Graph *g, Value *bias, Value *keep, Attention *how) {
+Value *map_masks(Graph *g, Value *bias, Value *keep, Attention *how) {
     const Shape *scores = &(bias ?: keep)->shape;
     if (dim_typical(scores->dims[KEY]) < FEWEST_MAPPED && scores->dims[KEY]->high < 4 * FEWEST_MAPPED) return NULL;
     Values keeps = {0}, parts = {0};
@@ -237,6 +218,36 @@ static Value *map_of(Graph *g, Value *bias, Value *keep, Attention *how) {
     return pack_blocks(g, blocks, scores);
 }
 
+// A comparison of positions, such as key <= query, that depends only on their difference.
+static bool compares_diagonally(Graph *g, Value *x) {
+    if (value_base(x)->op != OP_POINTWISE || !scalar_compares(value_base(x)->attributes.scalar)) return false;
+    Dim left = index_expression(g, viewed_operand(g, x, 0)), right = index_expression(g, viewed_operand(g, x, 1));
+    return left && right && is_diagonal(x, dim_sub(left, right));
+}
+
+// For what varies along only one of the tokens' axes.
+static Value *shifted_line(Graph *g, Value *x, int axis, Value *starts) {
+    x = compact(g, x, varying_axes(x) | 1 << BATCH);
+    Dim index[MAX_RANK];
+    shape_axes(&x->shape, index);
+    Value *last = cast(g, index_value(g, x->shape, dim_addi(x->shape.dims[axis], -1)), TYPE_I32);
+    Value *at = binary(g, SCALAR_ADD, view(g, starts, x->shape, (Dim[]){index[BATCH], dim(g, 0)}),
+                       cast(g, iota(g, x->shape, axis), TYPE_I32));
+    return gather(g, x, axis, binary(g, SCALAR_MIN, at, last), index);
+}
+
+Value *shifted_mask(Graph *g, Value *x, Value *starts) {
+    unsigned tokens = varying_axes(x) & BOTH_TOKENS;
+    Value *base = value_base(x), *operands[3];
+    Dim place = x->op == OP_INDEX ? x->index[0] : stored_offset(g, x);
+    if (!tokens || is_diagonal(x, place) || compares_diagonally(g, x)) return x;
+    if (tokens != BOTH_TOKENS) return broadcast(g, shifted_line(g, x, __builtin_ctz(tokens), starts), x->shape);
+    if (base->op != OP_POINTWISE) return NULL;
+    for (int i = 0; i < base->input_count; i++)
+        if (!(operands[i] = shifted_mask(g, viewed_operand(g, x, i), starts))) return NULL;
+    return pointwise(g, base->attributes.scalar, base->type, operands);
+}
+
 static Value *ready_masks(Pass *pass, Value *x) {
     Graph *g = pass->g;
     if (x->op != OP_ATTENTION || x->input_count > ATTENTION_COUNTS) return NULL;
@@ -250,7 +261,7 @@ static Value *ready_masks(Pass *pass, Value *x) {
         axes |= varying_axes(inputs[i]);
     }
     if (!(axes >> QUERY & 1)) return NULL;
-    inputs[ATTENTION_MAP] = map_of(g, inputs[ATTENTION_BIAS], inputs[ATTENTION_KEEP], &ready.attributes.attention);
+    inputs[ATTENTION_MAP] = map_masks(g, inputs[ATTENTION_BIAS], inputs[ATTENTION_KEEP], &ready.attributes.attention);
     ready.inputs = inputs;
     ready.input_count = ATTENTION_MAP + 1;
     return graph_add(g, &ready);

@@ -1,6 +1,7 @@
 // Packs the tokens that stay into the first rows of their tensors. Shapes keep room for every token, and the count of
 // rows in use stays on the device, where kernels read it to stop early.
 #include "compile/analyses/padding.h"
+#include "compile/rewrites/masks.h"
 
 #include <string.h>
 
@@ -9,14 +10,41 @@ typedef struct Packing {
     Thinning how;
     Value *counts;          // I32 [sequences, length]: how many tokens stay, up to and with each
     Value *places, *tokens; // I32 [tokens]: each token's row, and each row's token.
+    Value *starts;          // I32 [sequences, 1]: where the tokens that stay begin; NULL if each first one stays
 } Packing;
 
 static Value *number(Graph *g, int64_t value) { return integer(g, TYPE_I32, value); }
 
+static bool can_shift(Graph *g, const Value *x, Value *starts) {
+    for (int i = ATTENTION_BIAS; i <= ATTENTION_KEEP; i++)
+        if (x->inputs[i] && !shifted_mask(g, x->inputs[i], starts)) return false;
+    return true;
+}
+
+// Masks that vary by query need the tokens at their true distances, so all stay from the first that must to the last.
+static Value *without_holes(Packing *packing, Value *stays) {
+    const Tokens *tokens = &packing->padding.tokens;
+    Graph *g = tokens->g;
+    Value *place = cast(g, iota(g, stays->shape, 1), TYPE_I32);
+    Value *first = reduce(g, SCALAR_MIN, where(g, stays, place, number(g, INT32_MAX)), 1U << 1);
+    Value *last = reduce(g, SCALAR_MAX, where(g, stays, place, number(g, 0)), 1U << 1);
+    bool has_distances = false, shifts = true;
+    LIST_EACH (x, packing->padding.maskers) {
+        if (!tokens->thinned[(*x)->id] || !computes_masks(*x)) continue;
+        has_distances = true;
+        shifts = shifts && can_shift(g, *x, first);
+    }
+    if (!has_distances) return stays;
+    stays = binary(g, SCALAR_AT_MOST, place, last);
+    if (!shifts) return stays;
+    packing->starts = first;
+    return binary(g, SCALAR_AND, stays, binary(g, SCALAR_AT_MOST, first, place));
+}
+
 // A token that is dropped gets a row of its own sequence, as zero times another's NaN would still be NaN.
 static void count_tokens(Packing *packing) {
     Graph *g = packing->padding.tokens.g;
-    Value *stays = cast(g, staying_tokens(&packing->padding), TYPE_I32);
+    Value *stays = cast(g, without_holes(packing, staying_tokens(&packing->padding)), TYPE_I32);
     Value *totals = reduce(g, SCALAR_ADD, stays, 1U << 1), *within = scan(g, SCALAR_ADD, stays, 1);
     Value *starts = binary(g, SCALAR_SUB, scan(g, SCALAR_ADD, totals, 0), totals);
     Value *own = binary(g, SCALAR_MAX, binary(g, SCALAR_SUB, within, number(g, 1)), number(g, 0));
@@ -60,12 +88,20 @@ static Value *unpack(void *context, Value *twin, const Shape *whole) {
     return reshape(tokens->g, pick_rows(tokens->g, twin, token_axes(tokens, whole), packing->places), *whole);
 }
 
+static void pack_masks(const Packing *packing, const Value *x, Value *twin) {
+    Graph *g = packing->padding.tokens.g;
+    Value **inputs = twin->inputs;
+    for (int i = ATTENTION_BIAS; i <= ATTENTION_KEEP; i++)
+        inputs[i] = x->inputs[i] && packing->starts ? shifted_mask(g, x->inputs[i], packing->starts) : x->inputs[i];
+    inputs[ATTENTION_MAP] = map_masks(g, inputs[ATTENTION_BIAS], inputs[ATTENTION_KEEP], &twin->attributes.attention);
+}
+
 static Value *attend_packed(void *context, const Value *x) {
     const Packing *packing = context;
     const Tokens *tokens = &packing->padding.tokens;
     Graph *g = tokens->g;
     Value *inputs[MAX_OPERANDS] = {[ATTENTION_COUNTS] = packing->counts};
-    for (int i = 0; i < ATTENTION_COUNTS; i++) {
+    for (int i = 0; i < (computes_masks(x) ? ATTENTION_BIAS : ATTENTION_COUNTS); i++) {
         bool is_mask = i >= ATTENTION_BIAS;
         if (x->inputs[i])
             inputs[i] = thin_operand(tokens, &packing->how, is_mask ? compact(g, x->inputs[i], KEY_AXES) : x->inputs[i],
@@ -73,7 +109,8 @@ static Value *attend_packed(void *context, const Value *x) {
     }
     Value twin = *attention(g, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], x->attributes.attention);
     twin.inputs = memcpy(inputs, twin.inputs, twin.input_count * sizeof(Value *));
-    twin.input_count++;
+    twin.input_count = MAX(x->input_count, ATTENTION_COUNTS + 1);
+    if (computes_masks(x)) pack_masks(packing, x, &twin);
     return graph_add(g, &twin);
 }
 

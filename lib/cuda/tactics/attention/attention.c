@@ -113,7 +113,9 @@ static void pass_masks(Source *source, const AttentionTile *tile) {
     const Kernel *kernel = source->site->kernel;
     attention_pass_scores(source);
     source_define(source, "MAP_HAS_BIAS", kernel->attributes.attention.map_has_bias);
-    source_define(source, "WHOLE_TILES", kernel->masks && dim_known_multiple(attention_length(kernel, K), tile->keys));
+    source_define(source, "WHOLE_TILES",
+                  kernel->masks && !kernel_counts(kernel) &&
+                      dim_known_multiple(attention_length(kernel, K), tile->keys));
     source_sequences(source);
     masks_emit_tiles(source, tile->keys, tile->held_registers > 0);
 }
@@ -126,7 +128,7 @@ static void pass_map(Source *source, const AttentionTile *tile) {
     source_define(source, "MAP_WORD_BLOCKS", MAP_WORD_BLOCKS);
     source_define(source, "MAP_SEEN", MAP_SEEN);
     source_define(source, "MAP_CHANGED", MAP_CHANGED);
-    site->variant->trial_map = masks_trial_map(site);
+    if (!kernel_counts(site->kernel)) site->variant->trial_map = masks_trial_map(site); // else a trial needs counts
     attention_pass_strided(source, "map", ATTENTION_MAP, 4);
     Dim tiles = dim_max(query_tiles(site, tile), site_int(site, 1));
     Dim heads =

@@ -114,7 +114,7 @@ struct Softmax {
         UNROLL for (int r = 0; r < 2; r++) {
             const float all = quad_sum(total[r]);
             factors[r] = ZERO_EMPTY_ROWS && all == 0 ? 0 : approximate_reciprocal(all);
-            rows[r] = Body::row(p, task.batch * p.queries + lesser(query + 8 * r, task.query_end - 1));
+            rows[r] = Body::row(p, (PACKED ? 0 : task.batch * p.queries) + lesser(query + 8 * r, task.query_end - 1));
         }
         UNROLL for (int first = 0; first < VALUE_SIZE && first < VALUE_WIDTH; first += 32) {
             float values[2][8];

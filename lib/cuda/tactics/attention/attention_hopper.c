@@ -153,7 +153,15 @@ static void pass_tensor_map(Source *source, const char *name, int number, int ro
         map.sizes[3] = map.sizes[1];
         map.strides[3] = map.strides[1];
     }
-    source_tensor_map(source, name, access->buffer, dim_muli(access->offset, 2), &map);
+    // Where tiles pass their sequence's end, it steps to a tile's last row instead: entry n is the tile of rows that
+    // ends before row n. The map thus starts a tile before the values, at rows that are never asked for.
+    Dim start = dim_muli(access->offset, 2);
+    if (steps_by_rows && site->kernel->masks) {
+        map.sizes[3] = dim_addi(map.sizes[3], 1);
+        map.sizes[1] = site_int(site, rows);
+        start = dim_sub(start, dim_muli(map.strides[1], rows));
+    }
+    source_tensor_map(source, name, access->buffer, start, &map);
     source_size(source, arena_printf(site->arena, "%s_has_heads", name), site_int(site, access_varies(access, HEAD)));
     source_size(source, arena_printf(site->arena, "%s_has_batch", name),
                 site_int(site, steps_by_rows || access_varies(access, BATCH)));

@@ -137,11 +137,17 @@ DEVICE void send_keys(const Parameters &p, const Task &task, Visit visit, KeyRin
     keys.advance();
 }
 
+// For the map of packed values, see attention_hopper.c.
 DEVICE void send_values(const Parameters &p, const Task &task, Visit visit, ValueRing &values) {
+    const i32 key = task.first_tile_key + visit.tile() * KEYS;
+    i32 row = key - task.first_key, batch = PACKED ? task.first_key : task.batch;
+    if (PACKED && !TILES_START_EARLY) {
+        batch = lesser(key + KEYS, task.key_end);
+        row = key + KEYS - batch;
+    }
     values.await_empty();
-    ValueTile::load(values.data(), &p.v, values.full(), PANELS > 1 ? task.first_column : 0,
-                    task.first_tile_key + visit.tile() * KEYS - task.first_key, task.head / p.v_group * p.v_has_heads,
-                    (PACKED ? task.first_key : task.batch) * p.v_has_batch);
+    ValueTile::load(values.data(), &p.v, values.full(), PANELS > 1 ? task.first_column : 0, row,
+                    task.head / p.v_group * p.v_has_heads, batch * p.v_has_batch);
     values.advance();
 }
 

@@ -70,7 +70,8 @@ static const char *address(MaskWriter *w, const Instruction *load, Dim offset) {
 // Whether the score's key exists, for an instruction that depends on it.
 static const char *key_exists(MaskWriter *w, int at) {
     if (!w->in_tiles || !(instruction_at(w, at)->axes >> KEY & 1)) return "true";
-    return FORMAT(w, "(!EDGE || %s < p.keys)", source_index(&w->scope, w->axes[KEY]));
+    const char *keys = kernel_counts(w->source->site->kernel) ? source_dim(w->source, w->keys, NULL) : "p.keys";
+    return FORMAT(w, "(!EDGE || %s < %s)", source_index(&w->scope, w->axes[KEY]), keys);
 }
 
 // Whether the next key's element comes next in memory, in a pair that is aligned and that exists if this one does.

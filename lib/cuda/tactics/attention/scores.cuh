@@ -47,12 +47,14 @@ struct Scorer {
     Masks masks;
 
     METHOD Scorer(const Parameters &p, const Task &task, i32 query)
-        : at{task.batch, task.head, lesser(query, task.query_end - 1), lesser(query + 8, task.query_end - 1)},
+        : at{task.batch, task.head, task.place_of(lesser(query, task.query_end - 1)),
+             task.place_of(lesser(query + 8, task.query_end - 1))},
           masks(Masks::hold(p, at)) {}
 
     METHOD void look_ahead(const Parameters &, const Task &, Visit) {}
 
-    template <bool EDGE> METHOD bool apply_in(const Parameters &p, Visit visit, float (&scores)[KEYS / 2]) const {
+    template <bool EDGE>
+    METHOD bool apply_in(const Parameters &p, Visit visit, i32 keys, float (&scores)[KEYS / 2]) const {
         const bool biased = GENERATED_BIAS && (!MAP_HAS_BIAS || visit.is_changed());
         const bool dropping = GENERATED_KEEP && visit.is_changed();
         const bool scaled = biased || (dropping && FILL_IS_FINITE) || !(UNIT > 0);
@@ -62,16 +64,17 @@ struct Scorer {
             LANES(KEYS / 2) scores[i] *= UNIT;
         if (dropping)
             masks.keep<EDGE>(p, at, visit.tile(), [&](int i, bool kept) { scores[i] = kept ? scores[i] : fill(); });
-        const i32 left = p.keys - visit.tile() * KEYS - threadIdx.x % 4 * 2;
+        const i32 left = keys - visit.tile() * KEYS - threadIdx.x % 4 * 2;
         if (EDGE) LANES(KEYS / 2) scores[i] = i / 4 * 8 + i % 2 < left ? scores[i] : minus_infinity();
         return scaled;
     }
 
     // Returns whether the registers now hold scores. Otherwise they are still to be multiplied by UNIT.
-    METHOD bool apply(const Parameters &p, const Task &, Visit visit, float (&scores)[KEYS / 2]) const {
-        if (WHOLE_TILES || (!ONE_KEY_TILE && (visit.tile() + 1) * KEYS <= p.keys))
-            return apply_in<false>(p, visit, scores);
-        return apply_in<true>(p, visit, scores);
+    METHOD bool apply(const Parameters &p, const Task &task, Visit visit, float (&scores)[KEYS / 2]) const {
+        const i32 keys = PACKED ? task.place_of(task.key_end) : p.keys;
+        if (WHOLE_TILES || (!ONE_KEY_TILE && (visit.tile() + 1) * KEYS <= keys))
+            return apply_in<false>(p, visit, keys, scores);
+        return apply_in<true>(p, visit, keys, scores);
     }
 };
 #else

@@ -15,18 +15,19 @@ template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine comb
     return x;
 }
 
-DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position key, Position key_first,
-                          Position key_end, int layer) {
+// Generated masks count from a sequence's first row, and `pair` numbers its head among those of all sequences.
+DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position query_end, Position key,
+                          Position key_first, Position key_end, int layer, int pair) {
     LANES(KEYS) scores[i] *= SCALE;
     if constexpr (CAP != 0) LANES(KEYS) scores[i] = CAP * tanh(scores[i] / CAP);
 #if GENERATED_BIAS || GENERATED_KEEP
     LANES(KEYS) {
-        if (query >= p.m || key + i >= key_end) continue;
+        if (query >= query_end || key + i < key_first || key + i >= key_end) continue;
 #if GENERATED_BIAS
-        scores[i] += mask_bias(p, layer / p.heads, layer % p.heads, query, key + i);
+        scores[i] += mask_bias(p, pair / p.heads, pair % p.heads, query - key_first, key + i - key_first);
 #endif
 #if GENERATED_KEEP
-        if (!mask_keeps(p, layer / p.heads, layer % p.heads, query, key + i)) scores[i] = FILL;
+        if (!mask_keeps(p, pair / p.heads, pair % p.heads, query - key_first, key + i - key_first)) scores[i] = FILL;
 #endif
     }
 #endif

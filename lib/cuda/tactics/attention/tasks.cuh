@@ -4,13 +4,18 @@
 
 constexpr int PANELS = (VALUE_SIZE + VALUE_WIDTH - 1) / VALUE_WIDTH; // of the columns of V
 
+// Rows outside a packed sequence may hold anything, so its tiles pass only one of its ends. That is its start, unless
+// masks are generated: those and their map count from there.
+constexpr bool TILES_START_EARLY = PACKED && !GENERATED_BIAS && !GENERATED_KEEP;
+
 // One head of one sequence, a block's first query in it, and one panel of its result.
 struct Task {
-    i32 batch, head, query, query_end;
+    i32 batch, head, query, query_end; // the first is the sequence, though packed operands have one entry for all
     i32 first_key, key_end;
     i32 first_tile_key; // tiles start here, and the last reaches `key_end`
     i32 first_column;
 
+    METHOD i32 place_of(i32 row) const { return PACKED ? row - first_key : row; } // in its sequence
     METHOD i32 key_tiles() const { return ONE_KEY_TILE ? 1 : (key_end - first_tile_key + KEYS - 1) / KEYS; }
 };
 
@@ -27,12 +32,10 @@ DEVICE Task find_task(const Parameters &p, i32 number, i32 block_queries) {
     const i32 query_tile = (number + flat_head) % p.query_tiles; // rotated, so that no block gets all short tiles
 #endif
     const i32 pair = flat_head / PANELS;
-    const auto [batch, first, query_end, key_end] = sequence_span<i32>(p, pair / p.heads, p.queries, p.keys);
-    // Rows past the last packed sequence may hold anything, so tiles end with their sequence and overlap the one
-    // before.
-    const i32 first_tile_key = PACKED ? key_end - (key_end - first + KEYS - 1) / KEYS * KEYS : 0;
-    return {batch,   pair % p.heads, first + query_tile * block_queries, query_end, first,
-            key_end, first_tile_key, flat_head % PANELS * VALUE_WIDTH};
+    const auto [first, query_end, key_end] = sequence_span<i32>(p, pair / p.heads, p.queries, p.keys);
+    const i32 first_tile_key = TILES_START_EARLY ? key_end - (key_end - first + KEYS - 1) / KEYS * KEYS : first;
+    return {pair / p.heads, pair % p.heads, first + query_tile * block_queries, query_end, first,
+            key_end,        first_tile_key, flat_head % PANELS * VALUE_WIDTH};
 }
 
 // A task's turn at one tile of keys.
@@ -61,7 +64,8 @@ template <int QUERIES> struct Visits {
                            tile * KEYS / WORD_KEYS * p.map_stride3;
         word = 0;
         LANES(QUERIES / MAP_BLOCK)
-        word |= words[(i64)(lesser(task.query + MAP_BLOCK * i, task.query_end - 1) / MAP_BLOCK) * p.map_stride2];
+        word |= words[(i64)(task.place_of(lesser(task.query + MAP_BLOCK * i, task.query_end - 1)) / MAP_BLOCK) *
+                      p.map_stride2];
     }
 
     METHOD void skip_hidden(const Parameters &p, const Task &task) {

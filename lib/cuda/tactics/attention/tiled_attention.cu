@@ -26,7 +26,8 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
             [&](auto row, auto column) { return load_key(p, row, column, layer); }, first_query, first_key, 0 * p.d,
             +p.d);
         LANES(RUN) {
-            finish_scores(p, scores[i], query + i, first_key + tile_column(), span.first, span.key_end, layer);
+            finish_scores(p, scores[i], query + i, span.query_end, first_key + tile_column(), span.first, span.key_end,
+                          layer, pair);
             softmax[i].add(scores[i], results[i]);
         }
         _Pragma("unroll 1") for (int part = 0; part < SIDE && first_key + part < span.key_end; part += DEPTH) {

@@ -20,7 +20,7 @@ DEVICE void work(const Parameters &p, Index thread) {
             }
         }
         LANES(KEYS) scores[i] = across<32>(scores[i], [](Sum a, Sum b) { return a + b; });
-        finish_scores(p, scores, query, first, 0, p.n, layer);
+        finish_scores(p, scores, query, p.m, first, 0, p.n, layer, layer);
         softmax.add(scores, results);
         UNROLL for (int key = 0; key < KEYS; key++) {
             const auto value = load_value(p, first + key, column, layer);
