@@ -74,13 +74,20 @@ static bool is_sparse(const Candidate *candidate) {
     return candidate->tactic == &sparse_tactic || candidate->tactic == &sparse_mma_tactic;
 }
 
+static bool differ_only_in_height(const Candidate *a, const Candidate *b) {
+    return a->tactic == &sparse_tactic && b->tactic == &sparse_tactic &&
+           !strcmp(strchr(a->name, 'x'), strchr(b->name, 'x'));
+}
+
 // Candidates compete with those of their own span. Sparse ones have places of their own, so they crowd out no others.
+// They come in many heights, which the estimates rank well, so each arrangement gets one place.
 static bool makes_list(const Shortlist *list, const Candidate *candidate, const Overrides *overrides, bool timed) {
     int rivals = 0;
     double best = candidate->microseconds;
     LIST_EACH (trial, list->trials) {
         if (trial->candidate.span != candidate->span) continue;
         if (timed && is_sparse(&trial->candidate) && !is_sparse(candidate)) continue;
+        if (!overrides->length && differ_only_in_height(&trial->candidate, candidate)) return false;
         best = MIN(best, trial->microseconds);
         rivals += !timed || is_sparse(&trial->candidate) == is_sparse(candidate);
     }
