@@ -87,9 +87,10 @@ static bool bind(void *binder, Error *err) {
     binding->workspace_offset =
         plan_scratch(arena, context->program, &uses->lifetimes, binding->extents, binding->offsets);
     size_t workspace_bytes = 0;
-    binding->bound = context->backend->bind(context->queue, arena,
-                                            &(Segment){step->first, step->count, binding->values, binding->extents},
-                                            &workspace_bytes, err);
+    binding->bound = context->backend->bind(
+        context->queue, arena,
+        &(Segment){step->first, step->count, binding->values, binding->extents, context->cache.slides},
+        &workspace_bytes, err);
     binding->bytes = binding->workspace_offset + workspace_bytes;
     return binding->bound != NULL;
 }
@@ -204,7 +205,10 @@ static bool follow_trends(Context *context, int64_t *next) {
 void bindings_look_ahead(Context *context) {
     BindingCache *cache = &context->cache;
     if (!cache->trends) return;
-    if (follow_trends(context, cache->next_symbols)) bindings_clear(context);
+    if (follow_trends(context, cache->next_symbols)) {
+        cache->slides = true;
+        bindings_clear(context);
+    }
     for (int place = cache->count - 1; place >= 0; place--) {
         Binding *binding = cache->all[place];
         const StepUses *uses = &context->engine->steps[binding->step];

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { CALLER_ALIGNMENT = 16 };
+enum { CALLER_ALIGNMENT = 16, STEADY_RUNS = 2, CHEAP_COPY_BYTES = 16 << 20 };
 
 static bool context_fill(void *opened, Error *err) {
     Context *context = opened;
@@ -72,8 +72,14 @@ static bool is_on_device(const Context *context, Place place) {
     return context->backend->host_memory || place == ON_DEVICE;
 }
 
-static bool is_usable(const Context *context, const Attachment *attachment) {
+// A decoder's next step is made ready while this one runs, for the same addresses. If a small tensor keeps moving, a
+// copy of it costs less than that work done again.
+static bool is_usable(const Context *context, Attachment *attachment) {
     const void *data = attachment->tensor.data;
+    attachment->steady_runs = data == attachment->last_data ? MIN(attachment->steady_runs + 1, STEADY_RUNS) : 0;
+    attachment->last_data = data;
+    if (context->cache.slides && attachment->steady_runs < STEADY_RUNS && attachment->capacity <= CHEAP_COPY_BYTES)
+        return false;
     return data && is_on_device(context, attachment->place) && (uintptr_t)data % CALLER_ALIGNMENT == 0;
 }
 
@@ -86,7 +92,8 @@ bool context_set_input(Context *context, int index, const Tensor *tensor, Place 
     tensor = tensor ?: port->fallback;
     if (!tensor) return error_set(err, "input \"%s\" has no default", port->name);
     if (!input_fits(port, tensor, err)) return false;
-    context->inputs[index] = (Attachment){*tensor, tensor_bytes(tensor), place, .is_set = true};
+    Attachment *input = &context->inputs[index];
+    *input = (Attachment){*tensor, tensor_bytes(tensor), place, .is_set = true, input->last_data, input->steady_runs};
     return true;
 }
 
@@ -96,7 +103,6 @@ bool context_set_output(Context *context, int index, void *data, size_t bytes, P
     output->tensor.data = data;
     output->capacity = bytes;
     output->place = place;
-    output->in_place = is_usable(context, output);
     context->has_run = false;
     return true;
 }
@@ -177,6 +183,8 @@ static bool begin(Context *context, void *stream, Error *err) {
     if (traits.partition != context->partition) bindings_clear(context);
     context->partition = traits.partition;
     context->was_captured |= traits.is_captured;
+    for (int i = 0; i < context->program->outputs.count; i++)
+        context->outputs[i].in_place = is_usable(context, &context->outputs[i]);
     return states_begin(context, traits.is_captured, err);
 }
 

@@ -44,9 +44,11 @@ typedef struct Attachment {
     size_t capacity;
     Place place;
     bool is_set;
-    bool in_place;   // kernels use the caller's memory itself
-    bool copied;     // an input since it was set; an output to the host since the last run
-    Holding on_host; // an output's copy, for a GPU
+    const void *last_data; // in the run before
+    int steady_runs;       // since that last changed
+    bool in_place;         // kernels use the caller's memory itself
+    bool copied;           // an input since it was set; an output to the host since the last run
+    Holding on_host;       // an output's copy, for a GPU
 } Attachment;
 
 // A segment at one set of sizes.
@@ -76,6 +78,7 @@ typedef struct BindingCache {
     int count, kernel_count;
     uint64_t evictions, runs;
     Trend *trends; // by symbol, where bindings may slide; else NULL
+    bool slides;   // some symbol has been seen to grow
     int64_t *next_symbols;
 } BindingCache;
 

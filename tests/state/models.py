@@ -220,7 +220,8 @@ def bare():
     grown = b.Concat(cache, x, axis=2)
     b.result("present.0.key", grown)
     scores = b.Where(b.causal(b.size(cache, 2), b.size(ids, 1)), b.Mul(b.products(x, grown), 0.125), LOWEST)
-    b.result("logits", b.MatMul(b.merge(b.MatMul(b.Softmax(scores), grown)), table.T.copy()))
+    logits = b.MatMul(b.merge(b.MatMul(b.Softmax(scores), grown)), table.T.copy())
+    b.result("logits", b.LogSoftmax(logits))  # a fourth launch: three would start with no graph
     return b.model()
 
 

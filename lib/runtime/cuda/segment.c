@@ -74,7 +74,8 @@ GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, 
     binding->sweep = sweep_new(arena, queue->device->program, segment);
     for (int pass = 0; pass < binding->sweep.passes; pass++)
         if (!add_pass(queue, arena, binding, segment, pass, err)) return NULL;
-    binding->lane_limit = binding->lane_bytes > shared_workspace_limit ? 1 : LANE_COUNT;
+    // A graph that is updated for every run starts sooner if it has no branches.
+    binding->lane_limit = segment->slides || binding->lane_bytes > shared_workspace_limit ? 1 : LANE_COUNT;
     *workspace_bytes = binding->lane_bytes * (size_t)binding->lane_limit;
     return binding;
 }
