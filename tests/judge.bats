@@ -47,6 +47,13 @@ check() {
     holds '.quant.checked_length == 50 and .shapes.max == "x:2x50x32"' q.json
 }
 
+@test "the budget holds on pictures as large as --max-shapes allows" {
+    model=$CASES/summed_picture
+    onnx-calib "$model/model.onnx" --data "$model/samples" --max-shapes x:1x3x12x20 | onnx-qdq | plan-build |
+        plan-diff --data "$model/fresh" >run.json
+    holds '.quant.checked_length == 20 and .quant.share.int8 > 0.5 and .diff.error < 0.08 and .diff.error < 2 * .quant.error' run.json
+}
+
 @test "statistics from short samples alone cannot pass for good at every length" {
     model=$CASES/growing_positions
     onnx-calib "$model/model.onnx" --data "$model/samples" --max-shapes x:2x12x32 -o short.calib

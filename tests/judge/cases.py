@@ -205,6 +205,14 @@ def cannot_be_joined(b):
     return b.finish(TWO_SEQUENCES, y=y), tokens(5, other=25)
 
 
+def summed_picture(b):
+    """Its values grow with the picture's area."""
+    x = b.node("Relu", b.node("Conv", "x", b.normal(WIDTH, 3, 3, 3, scale=0.2), pads=[1] * 4))
+    y = b.mlp(b.node("Mul", b.node("ReduceSum", x, b.integers(2, 3), keepdims=0), b.constant(0.02)))
+    makers = (lambda random, sides=sides: {"x": noise(random, 1, 3, *sides)} for sides in ((8, 8), (12, 20)))
+    return b.finish({"x": (FLOAT, ["batch", 3, "height", "width"])}, y=y), *makers
+
+
 def padded(name, kind, encode):
     """Samples whose padding is far larger than their tokens. `encode` makes the mask from the flags of real tokens."""
 
@@ -289,7 +297,7 @@ CASES = [
     pairs, reversed_rows, time_first, growing_positions, true_at_padding, three_levels, unnamed_causal, infinite_mask,
     called_mask, cross_attention, filled_logits, mostly_filled, huge_biases, mild_fill, long_table, near_repeats,
     heavy_tail, square_mask, heavier_tail, spiky_values, late_lookup, whole_windows, one_token_more,
-    a_third_as_many, cannot_be_joined,
+    a_third_as_many, cannot_be_joined, summed_picture,
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 #include "quant/calibrate/lengths.h"
 
 #include "quant/calibrate/longest.h"
+#include "quant/calibrate/mosaics.h"
 #include "quant/calibrate/sequences.h"
 #include "quant/network/runner.h"
 #include "quant/scales/excerpt.h"
@@ -152,21 +153,12 @@ static void choose_joinings(Joiner *joiner) {
     joiner->closes = has_marker(joiner, true);
 }
 
-// A lookup fails by its positions, so it need not wait for a table that products compute.
-static Value *bare_lookup(Graph *g, const Value *x) {
-    Value *table = iota(g, SHAPE(x->inputs[0]->shape.dims[x->attributes.axis]), 0), *positions = x->inputs[1];
-    return gather(g, table, 0, compact(g, positions, varying_axes(positions)), (Dim[]){dim(g, 0)});
-}
-
-// What can fail at a length is a check or a lookup, so only those run. The masks come first.
+// The masks come first.
 static void want_probes(Graph *g, void *context) {
-    const Joiner *joiner = context;
+    Joiner *joiner = context;
     const Network *network = joiner->network;
     LIST_EACH (set, network->places.sets) runner_want(g, set->real ? set->real : integer(g, TYPE_BOOL, 1));
-    LIST_EACH (x, joiner->values)
-        if ((*x)->op == OP_GATHER)
-            runner_want(g, reduce(g, SCALAR_MAX, cast(g, bare_lookup(g, *x), TYPE_F32), (1U << (*x)->shape.rank) - 1));
-    runner_want(g, real(g, TYPE_F32, 0));
+    want_refusals(g, &joiner->values);
 }
 
 static bool is_real_token(const Joiner *joiner, int64_t position, int64_t length) {
@@ -419,21 +411,23 @@ static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, E
     return true;
 }
 
+void request_add(Network *network, JoinRequest *request, Tensor *tensors, int64_t length) {
+    KeptSample sample = {sample_hash(tensors, network->inputs.count), request->counted, tensors};
+    LIST_PUSH(network->arena, request->joined, sample);
+    request->length = MAX(request->length, length);
+    network_expect(network, tensors);
+    request->work -= network_work(network);
+}
+
 static void fill_request(Joiner *joiner, const Reach *reach, JoinRequest *request) {
     Network *network = joiner->network;
-    double work = request->work;
     int64_t most = request->fewest ? MAX(request->fewest, MIN(request->tokens / reach->aim, MOST_JOINED)) : 0;
-    for (int number = 0; number < most && (!request->joined.count || work > 0); number++) {
+    for (int number = 0; number < most && (!request->joined.count || request->work > 0); number++) {
         int64_t length = (int64_t)(length_shares[number % COUNT_OF(length_shares)] * (double)reach->aim);
         length =
             length <= reach->known.longest ? reach->aim : longest_taken(&reach->known, length, takes_length, joiner);
         Tensor *tensors = join_sample(joiner, network->arena, request->counted, number, length);
-        if (!tensors) continue;
-        KeptSample sample = {sample_hash(tensors, network->inputs.count), request->counted, tensors};
-        LIST_PUSH(network->arena, request->joined, sample);
-        request->length = MAX(request->length, length);
-        network_expect(network, tensors);
-        work -= network_work(network);
+        if (tensors) request_add(network, request, tensors, length);
     }
 }
 
@@ -475,7 +469,8 @@ bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_s
                   Error *err) {
     Joiner joiner = {network, .axes = NEW_ARRAY(network->arena, int, network->inputs.count),
                      .joinings = NEW_ARRAY(network->arena, Joining, network->inputs.count), .device = DEVICE_CPU};
-    if (!kept->count || !find_length_axes(network, joiner.axes)) return true;
+    if (!kept->count) return true;
+    if (!find_length_axes(network, joiner.axes)) return join_pictures(network, kept, max_shapes, requests, count, err);
     joiner.values = block_values(network->graph->top, network->arena);
     joiner.are_totals = NEW_ARRAY(&joiner.arena, bool, network->inputs.count);
     choose_lead(&joiner, kept);

@@ -14,6 +14,9 @@ typedef struct JoinRequest {
     int64_t refused_past; // the longest sample's length, if the model took no longer one that was joined; else 0
 } JoinRequest;
 
+// Adds a sample to the results, and takes its work off the request's.
+void request_add(Network *network, JoinRequest *request, Tensor *tensors, int64_t length);
+
 // The length aimed at is that of `max_shapes`, which may be NULL, or the model's own limit, which is found by trial.
 // The samples live in the network's arena.
 bool join_samples(Network *network, const KeptSamples *kept, const Shapes *max_shapes, JoinRequest *requests, int count,

@@ -2,6 +2,7 @@
 #include "quant/calibrate/sequences.h"
 
 #include "graph/build.h"
+#include "quant/network/runner.h"
 
 static bool mentions(Dim size, Dim symbol) {
     return dim_mentions_symbol(size, (int)symbol->value, (int)symbol->value + 1);
@@ -68,6 +69,26 @@ bool find_length_axes(Network *network, int *axes) {
     for (int i = 0; has_later_axis && i < network->inputs.count; i++)
         if (axes[i] <= 0) axes[i] = only_free_axis(&network->inputs.items[i]);
     return has_square ? has_later_axis : has_any;
+}
+
+bool has_felt_picture(Network *network) {
+    Values values = block_values(network->graph->top, network->arena);
+    for (int i = 0; i < network->inputs.count; i++)
+        if (length_axis(network, &values, i) < -1) return true;
+    return false;
+}
+
+// A lookup fails by its positions, so it need not wait for a table that products compute.
+static Value *bare_lookup(Graph *g, const Value *x) {
+    Value *table = iota(g, SHAPE(x->inputs[0]->shape.dims[x->attributes.axis]), 0), *positions = x->inputs[1];
+    return gather(g, table, 0, compact(g, positions, varying_axes(positions)), (Dim[]){dim(g, 0)});
+}
+
+void want_refusals(Graph *g, void *values) {
+    LIST_EACH (x, *(const Values *)values)
+        if ((*x)->op == OP_GATHER)
+            runner_want(g, reduce(g, SCALAR_MAX, cast(g, bare_lookup(g, *x), TYPE_F32), (1U << (*x)->shape.rank) - 1));
+    runner_want(g, real(g, TYPE_F32, 0));
 }
 
 bool looks_up_pairs(const Values *values, Dim length) {
