@@ -5,6 +5,6 @@ load helpers
 @test "thin convolutions get wider pixels, and a product makes its own input, with the reference's results" {
     make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
     LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator run -0 "$UNITS/harness" --device cuda --candidates 1 --typical --verbose \
-        '^map-(thin-clip|joined-few-outputs|fed-gate)$'
-    contains "$output" "3 of 3 passed" "x2048x12"
+        '^map-(thin-clip|joined-few-outputs|fed-gate|ghosts)$'
+    contains "$output" "4 of 4 passed" "x2048x12"
 }

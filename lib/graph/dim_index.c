@@ -69,7 +69,7 @@ static Dim common_factor(DimPool *pool, Term a, Term b) {
     return dim_product(pool, common_divisor(a.coefficient % b.coefficient, b.coefficient), common, count);
 }
 
-// (f * x + r) / (f * c) is x / c when r is from 0 to below f.
+// (f * x + r) / (f * c) is (x + r / f) / c. That is simpler when r is from 0 to below f, or x holds the rest of r % f.
 static Dim cancel_factor(Dim a, Dim divisor) {
     for (int i = 0; i < dim_term_count(a) - 1; i++) {
         Dim factor = common_factor(a->pool, dim_term(a, i), dim_term(divisor, 0)), rest = a, smaller = divisor;
@@ -78,6 +78,8 @@ static Dim cancel_factor(Dim a, Dim divisor) {
         int64_t carried = dim_is_constant(factor) ? rounded_down(rest->low, factor->value) : 0;
         if (rest->low > INT64_MIN / 2 && dim_known_within(dim_sub(rest, dim_muli(factor, carried)), factor))
             return dim_div(dim_addi(x, carried), divide_out(&smaller, factor));
+        Dim joined = dim_is_constant(factor) && rest->axes ? dim_add(x, dim_div(rest, factor)) : x;
+        if (dim_term_count(joined) < dim_term_count(x)) return dim_div(joined, divide_out(&smaller, factor));
     }
     return NULL;
 }
@@ -93,6 +95,20 @@ static Dim join_quotients(Dim a, Dim divisor) {
     return dim_div(dim_add(x, dim_muli(c, k)), dim_mul(c, divisor));
 }
 
+// A transposition, m * (j % n) + j / n, has the term (1 - m * n) * (j / n). Returns the quotient of the part of such
+// terms that the divisor divides, and leaves the rest in *a.
+static Dim divide_transposed(Dim *a, int64_t divisor) {
+    Dim quotient = dim_int((*a)->pool, 0);
+    for (int i = 0; divisor > 1 && i < dim_term_count(*a) - 1; i++) {
+        Term term = dim_term(*a, i);
+        if (term.product->kind == DIM_DIV && term.product->axes && term.coefficient < -divisor &&
+            term.coefficient % divisor == 1 - divisor)
+            quotient = dim_add(quotient, dim_muli(term.product, rounded_down(term.coefficient, divisor)));
+    }
+    *a = dim_sub(*a, dim_muli(quotient, divisor));
+    return quotient;
+}
+
 Dim dim_div(Dim a, Dim b) {
     DimPool *pool = a->pool;
     if (dim_is_constant(a) && dim_is_constant(b)) return dim_int(pool, rounded_down(a->value, b->value));
@@ -104,6 +120,7 @@ Dim dim_div(Dim a, Dim b) {
 
     Dim rest = a, quotient = divide_out(&rest, b);
     if (dim_is_constant(b)) {
+        quotient = dim_add(quotient, divide_transposed(&rest, b->value));
         int64_t carried = rounded_down(dim_term(rest, dim_term_count(rest) - 1).coefficient, b->value);
         quotient = dim_addi(quotient, carried);
         rest = dim_sub(rest, dim_muli(b, carried));

@@ -108,6 +108,15 @@ static void odd_parts(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, &c, narrowed(t, y, c.type), NULL));
 }
 
+// A thin layer's result beside a filter of it. Pixels go in pairs, so a run of results may straddle two.
+static void ghosts(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    Value *x = layer_apply(t, c, layer_input(t, c), NULL);
+    Value *filtered =
+        layer_apply(t, &(Layer){c->type, .outputs = c->outputs, .taps = 3, .groups = c->outputs}, x, NULL);
+    test_output(t, layer_apply(t, c, concat(t->g, (Value *[]){x, filtered}, 2, 3), NULL));
+}
+
 // Each pixel's channels become four pixels, with a channel's four values side by side.
 static void pixel_shuffle(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -249,6 +258,7 @@ const Case map_cases[] = {
     MAP("shuffles-f16", NULL, shuffles, F16, CONV(16, 24, 4, 5)),
     MAP("odd-parts", NULL, odd_parts, I8, CONV(16, 26, 5, 6), .taps = 3),
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),
+    MAP("ghosts", "^(wg)?mma [0-9]+x(64|128)x", ghosts, I8, CONV(16, 24, 5, 6)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("pad", NULL, explicit_pad, I8, CONV(32, 16, 8, 9), .taps = 3, .stride = 2, .unpadded = true),
     MAP("pad-any-size", NULL, explicit_pad, I8, CONV(16, 16, 5, 6), .taps = 3, .sizes_vary = true),

@@ -125,6 +125,10 @@ static int identities_broken(void) {
     broken += differs(dim_max(dim_min(length, sixty_four), length), length);
     broken += differs(dim_run_stride(by_head, 2, dim_int(pool, 768), 16, NULL), one);
     broken += dim_stride(by_head, 2) != NULL;
+    Dim two = dim_int(pool, 2), phase = dim_add(dim_muli(dim_mod(t, two), 2), dim_mod(b, two)); // of a pixel shuffle
+    broken += differs(dim_divi(dim_add(dim_muli(c, 4), phase), 4), c);
+    Dim j = dim_axis(3, dim_int(pool, 256)), dealt = dim_add(dim_muli(dim_mod(j, sixty_four), 4), dim_divi(j, 64));
+    broken += differs(dim_divi(dealt, 4), dim_mod(j, sixty_four));
     arena_free(&arena);
     return broken;
 }

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import own
 import torch
-from catalogue import Network
+from catalogue import KNOWN_ROWS, KNOWN_SEED, Network
 from torch import Tensor, nn
 
 OPSET = 17
-KNOWN_ROWS = 2  # whose float outputs are kept, to check plans against
 PRODUCTS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d)
 
 
@@ -94,7 +93,7 @@ def build(network: Network, device: str) -> nn.Module:
     torch.manual_seed(0)
     sources = {"timm": from_timm, "torchvision": from_torchvision, "transformers": from_transformers}
     module = own.BUILDERS[network.name]() if network.source == "own" else sources[network.source](network)
-    seed_weights(module.eval().to(device), tensors(network, KNOWN_ROWS, 0, device))
+    seed_weights(module.eval().to(device), tensors(network, KNOWN_ROWS, KNOWN_SEED, device))
     return module
 
 
@@ -103,7 +102,7 @@ def export(network: Network, folder: Path) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # networks are exported side by side
     module, names = build(network, "cpu"), list(network.inputs)
-    inputs = tensors(network, KNOWN_ROWS, 1, "cpu")
+    inputs = tensors(network, KNOWN_ROWS, KNOWN_SEED, "cpu")
     if "attention_mask" in names:
         inputs[names.index("attention_mask")][-1, -1] = 0  # with nothing masked, tracing would drop the mask
     known = dict(zip(names, inputs, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 VOCABULARY = 8000  # ids stay below this, and tables have no more rows than they need
+KNOWN_ROWS, KNOWN_SEED = 2, 1  # the inputs whose float outputs are kept, to check plans against
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,21 @@ static Value *unpermute(Graph *g, Value *x, const int *order) {
     return permute(g, x, back);
 }
 
-// The operand to follow: the latest computed of those that have an element for each of the result's.
+// The bytes of the narrowest step between a product and x, where only constants come between them; else 0.
+static int bytes_since_product(Value *x) {
+    int bytes = dtype_bytes(x->type);
+    for (x = value_base(x); free_operand(x) >= 0; x = x->inputs[free_operand(x)])
+        bytes = MIN(bytes, dtype_bytes(x->type));
+    return op_is_product(x->op) ? bytes : 0;
+}
+
+// Of two products' results, the one that is not followed is stored, so that should be the narrower.
+static bool leads_better(Value *x, Value *other) {
+    int own = bytes_since_product(x), others = bytes_since_product(other);
+    return own && others && own != others ? own > others : value_base(x)->id > value_base(other)->id;
+}
+
+// The operand to follow, of those that have an element for each of the result's: as a rule the latest computed.
 static Value *leading_operand(const Value *x) {
     Value *best = NULL;
     for (int i = 0; i < x->input_count; i++) {
@@ -56,7 +70,7 @@ static Value *leading_operand(const Value *x) {
         if (is_fixed(input) || input->op == OP_INDEX || varying_axes(input) != varying_axes(x)) continue;
         bool whole = input->op != OP_VIEW || input->inverse,
              best_whole = best && (best->op != OP_VIEW || best->inverse);
-        if (!best || (whole == best_whole ? value_base(input)->id > value_base(best)->id : whole)) best = input;
+        if (!best || (whole == best_whole ? leads_better(input, best) : whole)) best = input;
     }
     return best;
 }

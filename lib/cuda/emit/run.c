@@ -61,6 +61,14 @@ int place_piece(const RunPlace *place) {
     return place->gathered ? dividing_piece(place, place->stride, piece) : piece;
 }
 
+// The widest equal parts of a scattered run that each lie in one place and fill whole words. Of width 0 if none do.
+static RunPlace adjacent_part(const RunPlace *place) {
+    RunPlace part = *place;
+    while (part.width > 2 && part.width % 2 == 0 && (part.width /= 2) * dtype_bytes(part.type) % 4 == 0)
+        if (place_piece(&part)) return part;
+    return (RunPlace){0};
+}
+
 static int index_cost(Dim a, int depth) {
     if (!a->axes || a->kind == DIM_AXIS || depth == 0) return 0;
     int cost = a->kind == DIM_DIV ? 3 : 1;
@@ -70,6 +78,8 @@ static int index_cost(Dim a, int depth) {
 
 int place_cost(const RunPlace *place) {
     int piece = place_piece(place), address = 2 + index_cost(place->offset, 5) + 4 * place->bound_count;
+    RunPlace part = piece ? (RunPlace){0} : adjacent_part(place);
+    if (part.width) return place->width / part.width * place_cost(&part);
     if (!piece) return place->width * (3 + (dim_stride(place->offset, AXIS_COLUMN) ? 1 : address)) + address;
     return address + 3 * CEIL_DIV(place->width * dtype_bytes(place->type), piece);
 }
@@ -100,8 +110,21 @@ static const char *condition(IndexScope *scope, const RunPlace *place, const cha
     return text.chars;
 }
 
+static void move_parts(Source *source, Text *out, const RunPlace *part, const char *packed, bool storing) {
+    int piece = place_piece(part);
+    IndexScope scope = {.source = source, .axes = (const char *[]){"row", "column + at", "layer"}, .statements = out};
+    text_printf(out, "{ ");
+    if (!storing) text_printf(out, "%s = {}; ", packed);
+    text_printf(out, "UNROLL for (int at = 0; at < %s.BYTES / %s.SIZE; at += %d) { ", packed, packed, part->width);
+    const char *at = address(&scope, part), *test = condition(&scope, part, "at < count");
+    text_printf(out, "if (%s) %s_part<%d, %d, %d>(%s, at, %s, count); } }\n", test, storing ? "store" : "load",
+                part->width, piece, dividing_piece(part, part->columns, piece), packed, at);
+}
+
 static void move(Source *source, Text *out, const RunPlace *place, const char *packed, bool storing) {
     int piece = place_piece(place);
+    RunPlace part = piece ? (RunPlace){0} : adjacent_part(place);
+    if (part.width) return move_parts(source, out, &part, packed, storing);
     const char *axes[] = {"row", piece ? "column" : "column + i", "layer"};
     IndexScope scope = {.source = source, .axes = axes, .statements = out};
     text_printf(out, "{ ");

@@ -23,6 +23,21 @@ DEVICE void store_run(const Packed<Type, N> &run, typename Type::Stored *to, int
         run.template store<PIECE>(to);
 }
 
+// The same for the PART elements from `at`, which fill whole words.
+template <int PART, int PIECE, int TAIL, class Type, int N>
+DEVICE void load_part(Packed<Type, N> &run, int at, const typename Type::Stored *from, int count) {
+    Packed<Type, PART> part;
+    load_run<PIECE, TAIL>(part, from, count - at);
+    LANES(part.WORDS) run.words[at * part.SIZE / 4 + i] = part.words[i];
+}
+
+template <int PART, int PIECE, int TAIL, class Type, int N>
+DEVICE void store_part(const Packed<Type, N> &run, int at, typename Type::Stored *to, int count) {
+    Packed<Type, PART> part;
+    LANES(part.WORDS) part.words[i] = run.words[at * part.SIZE / 4 + i];
+    store_run<PIECE, TAIL>(part, to, count - at);
+}
+
 template <class T, int N> DEVICE T or_zero(const T (&x)[N], int i) { return i < N ? x[i % N] : 0; }
 
 template <class Type, class Value, int N> DEVICE Packed<Type, N> pack(const Value (&x)[N]) {

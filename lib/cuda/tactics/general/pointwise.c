@@ -31,19 +31,32 @@ static bool has_image_terms(const Site *site) {
     return false;
 }
 
+// The offset's step along an axis, or -1 where it is no constant. An axis that joins others, such as a batch and its
+// tokens, has no one stride, so there its first steps stand for the rest; 0 if they are unequal.
+static int64_t step_along(Dim offset, int axis) {
+    enum { STEPS = 16, AXES = 8 * sizeof offset->axes };
+    Dim stride = dim_stride(offset, axis), at[AXES];
+    if (stride) return dim_is_constant(stride) ? stride->value : -1;
+    for (int i = 0; i < AXES; i++) at[i] = dim_int(offset->pool, 0);
+    int64_t start = dim_typical(dim_substitute(offset, at));
+    at[axis] = dim_int(offset->pool, 1);
+    int64_t step = dim_typical(dim_substitute(offset, at)) - start;
+    at[axis] = dim_int(offset->pool, STEPS);
+    return dim_typical(dim_substitute(offset, at)) - start == STEPS * step ? step : 0;
+}
+
 // A tensor that is not dense along the last axis but is along another: gives that axis, or -1.
 static int find_transposed_axis(const Kernel *kernel) {
     int last = kernel->space.rank - 1;
     LIST_EACH (instruction, kernel->body) {
         if (!instruction_touches_memory(instruction)) continue;
-        Dim along = dim_stride(instruction->offset, last);
-        if (!along || dim_is(along, 0) || dim_is(along, 1)) continue;
+        int64_t along = step_along(instruction->offset, last);
+        if (along == 0 || along == 1) continue;
         double bytes = dtype_bytes(instruction->type);
-        for (int axis = 0; axis < last; axis++) {
-            Dim stride = dim_stride(instruction->offset, axis);
-            if (stride && dim_is(stride, 1) && (double)kernel->space.dims[axis]->high * bytes >= SECTOR_BYTES)
+        for (int axis = 0; axis < last; axis++)
+            if (step_along(instruction->offset, axis) == 1 &&
+                (double)kernel->space.dims[axis]->high * bytes >= SECTOR_BYTES)
                 return axis;
-        }
     }
     return -1;
 }

@@ -137,6 +137,12 @@ static double estimate(Site *site, const Reduction *r, const ReduceChoice *choic
            (choice->mode == SPLIT) * r->passes.count * split_launches * target->launch_time;
 }
 
+// Whether the terms and sums that a thread holds as floats need more registers than its block leaves it.
+static bool spills(const ReduceChoice *choice) {
+    enum { OTHER_REGISTERS = 16 };
+    return (choice->runs + 1) * choice->width + OTHER_REGISTERS > REGISTERS / block_threads(choice);
+}
+
 static void offer_choice(Site *site, const Reduction *r, ReduceChoice choice, Mode mode) {
     static const char *const modes[] = {"held", "streamed", "looped", "split"};
     choice.mode = mode;
@@ -144,7 +150,7 @@ static void offer_choice(Site *site, const Reduction *r, ReduceChoice choice, Mo
     if (mode == SPLIT && site_size(site, split_count(site, r, &choice)) == 1) return;
     double starting =
         (double)site_size(site, team_threads(r, &choice)) / block_threads(&choice) * site->target->block_time;
-    double microseconds = estimate(site, r, &choice);
+    double microseconds = estimate(site, r, &choice) * (spills(&choice) ? 2 : 1);
     const double most_starting = 0.7; // of the time, fitted; past it, blocks are made larger
     choice.crowded = mode != STREAMED && choice.team * choice.inner <= 32 && starting > most_starting * microseconds;
     Dim guard = holds_row(mode) ? dim_less(r->steps, site_int(site, (int64_t)choice.team * choice.runs + 1)) : NULL;
