@@ -118,6 +118,8 @@ check() {
     check heavy_tail
     check heavier_tail
     check spiky_values
+    check full_scale
+    holds '.quant.share.int8 == 1' run.json
 }
 
 @test "one row gives no range, so its layers stay in float unless there is no budget" {

@@ -144,6 +144,19 @@ def heavier_tail(b):
     return b.finish(ROWS, y=b.mlp("x")), sample(1), sample(50)
 
 
+def full_scale(b):
+    """As in speech, its samples' sizes are spread widely, and stop short of 1."""
+
+    def sample(count):
+        def make(random):
+            sizes = np.minimum(random.lognormal(-2, 1.3, (count, 1)), random.uniform(0.6, 0.9, (count, 1)))
+            return {"x": (random.uniform(-1, 1, (count, WIDTH)) * sizes).astype(np.float32)}
+
+        return make
+
+    return b.finish(ROWS, y=b.dense("x")), sample(1), sample(50)
+
+
 def spiky_values(b):
     """Each value is log-normal by itself, in channels of unlike scales."""
     scales = np.geomspace(0.1, 10, WIDTH)
@@ -297,7 +310,7 @@ CASES = [
     pairs, reversed_rows, time_first, growing_positions, true_at_padding, three_levels, unnamed_causal, infinite_mask,
     called_mask, cross_attention, filled_logits, mostly_filled, huge_biases, mild_fill, long_table, near_repeats,
     heavy_tail, square_mask, heavier_tail, spiky_values, late_lookup, whole_windows, one_token_more,
-    a_third_as_many, cannot_be_joined, summed_picture,
+    a_third_as_many, cannot_be_joined, summed_picture, full_scale,
 ]  # fmt: skip
 
 

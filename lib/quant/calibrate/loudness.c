@@ -13,6 +13,7 @@ enum { ENOUGH_SAMPLES = 4000 };                     // so many need no copies, a
 static const double covered_deviations = 3.1, past_those_that_matter = 2.5;
 static const double least_gain = 1.2;    // over the middle sample; ranges cover that anyway
 static const double most_gain = 2.5;     // over that one, unless the tail is heavy
+static const double loudest_roots = 1.5; // of the count: how many give the tail, up to a quarter
 static const double most_overshoot = 30; // over the loudest, where it is
 
 typedef struct Loudness {
@@ -63,10 +64,10 @@ static double reach_of(const Levels *levels) {
     return fmax(covered_deviations, 2 * deviation + past_those_that_matter) * deviation;
 }
 
-// How far past the loudest sample to go. Both the log-normal and the spacing of the loudest quarter have to call for
+// How far past the loudest sample to go. Both the log-normal and the spacing of the loudest few have to call for
 // it, as the second does not where sizes are spread widely but have a ceiling.
 static double overshoot_of(const Levels *levels) {
-    int loudest = MAX(2, levels->count / 4);
+    int loudest = (int)fmax(2, fmin(levels->count / 4.0, loudest_roots * sqrt(levels->count)));
     if (levels->count <= loudest) return 0;
     double threshold = levels->items[loudest].level, spacing = 0;
     for (int i = 0; i < loudest; i++) spacing += (levels->items[i].level - threshold) / loudest;
@@ -110,6 +111,8 @@ KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSampl
         double reach = fmin(reach_of(&levels), log(most_gain));
         Levels long_ones = levels_of(arena, joined, input, false);
         double overshoot = fmin(overshoot_of(&levels), overshoot_of(&peaks));
+        if (peaks.items[0].level <= FULL_SCALE)
+            overshoot = fmin(overshoot, fmax(log(most_gain), FULL_SCALE - peaks.items[0].level));
         double tail = overshoot > 0 ? levels.items[0].level + overshoot - median_of(&levels) : 0;
         add_copies(arena, network, &levels, input, fmax(reach, tail), &louder);
         add_copies(arena, network, &long_ones, input, reach, &louder);

@@ -2,6 +2,7 @@
 #include "quant/calibrate/spikes.h"
 
 #include "measure/difference.h"
+#include "quant/calibrate/loudness.h"
 #include "quant/network/padding.h"
 
 #include <math.h>
@@ -97,7 +98,7 @@ static double ceiling_of(const InputTail *tail) {
         reached = own->top > top ? 1 : reached + 1;
         top = own->top;
     }
-    return reached >= CHANNELS_AT_CEILING ? top : INFINITY;
+    return reached >= CHANNELS_AT_CEILING ? top : top <= FULL_SCALE ? FULL_SCALE : INFINITY;
 }
 
 // The largest sizes over their channels' usual ones, largest first.
