@@ -6,13 +6,14 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROUNDS = 6, MOST_APPEALS = 6 };
+enum { MOST_ROUNDS = 8, MOST_APPEALS = 6, MOST_NUDGES = 6 };
 // An input's element counts as this many multiply-adds. On an H200, INT8 saves as much time on one as on 200. The time
 // of the placement hardly changes down to this weight, which leaves more of the arithmetic in 8 bits.
 enum { MULTIPLY_ADDS_PER_ELEMENT = 50 };
 static const double aim = 0.9;           // of the squared budget
 static const double close_enough = 0.85; // of the same: no cheaper placement is sought
 static const double negligible = 0.03;   // of the cost of raising every layer
+static const double nudge_cost = 0.015;  // of the same
 static const double least_stride = 0.3;  // of the gap between the costs of placements that fail and that fit
 // What is left of the squared limit after an objection, at the least and at the most. The first objection is
 // often slight, so the second figure is applied once more with each.
@@ -22,7 +23,6 @@ static const double middle_over_int4 = 0.35, middle_over_8_bits = 0.1;
 static const double impatience = 1.3; // by which each further round that finds no fit corrects more
 // Samples that are in the statistics are never clipped, so they show about this many times too little error.
 static const double counted_margin = 2;
-static const double worst_harm = 1e6; // stands for an infinite one
 
 static int worst_piece(const Search *search, const double *errors) {
     int worst = 0;
@@ -47,6 +47,8 @@ static double measure(Search *search) {
         trials_load(q);
         trials_measure(q, search->errors, search->fresh);
         trials_unload(q);
+        for (int i = 0; i < search->pieces && !search->counts_lists; i++)
+            if (q->trials->pieces.items[i % q->trials->pieces.count].is_list) search->errors[i] = 0;
     }
     search->is_measured = true;
     return search->pieces ? search->errors[worst_piece(search, search->errors)] : 0;
@@ -78,73 +80,19 @@ static void find_climbers(Search *search) {
     search->emitted = NEW_ARRAY(q->arena, Rung, search->climbers.count);
 }
 
-// The largest share that a layer at its default has in the harm to any piece.
-static double harm_share(const Search *search, const Climber *climber, const double *totals) {
-    double share = 0;
-    for (int i = 0; i < search->pieces; i++)
-        if (totals[i] > 0) share = fmax(share, climber->harm[RUNG_DEFAULT][i] / totals[i]);
-    return share;
-}
-
-// Long samples are dear, so they rank the layers only where they are over the budget. Else the user's stand for them.
-static void measure_harm(Search *search, const Tensor *gates, double *harm) {
-    int pieces = search->q->trials->pieces.count;
-    for (int group = 0, first = 0; group < search->q->trials->group_count; group++, first += pieces) {
-        bool is_over = group == GIVEN;
-        for (int i = 0; i < pieces; i++) is_over |= search->errors[first + i] > fmax(search->limit, search->errors[i]);
-        if (is_over)
-            trials_measure_harm(search->q, group, gates, harm + first);
-        else
-            memcpy(harm + first, harm, sizeof(double) * (size_t)pieces);
-    }
-}
-
-// The middle rung is tried only for layers that do more than their share of harm.
-static void measure_harms(Search *search, Rung rung) {
-    Quantizer *q = search->q;
-    int layers = q->network->layers.count, tried = 0;
-    Precision *precisions = NEW_ARRAY(q->arena, Precision, layers);
-    for (int id = 0; id < layers; id++) precisions[id] = PRECISION_FP32;
-    LIST_EACH (climber, search->climbers) {
-        if (!precision_is_quantized(climber->precisions[rung])) continue;
-        if (rung == RUNG_MIDDLE && harm_share(search, climber, search->harm) * search->climbers.count < 1) continue;
-        precisions[climber->layer->id] = climber->precisions[rung];
-        climber->harm[rung] = NEW_ARRAY(q->arena, double, search->pieces);
-        tried++;
-    }
-    if (!tried) return;
-    emit_gated_model(q, precisions);
-    for (int i = 0; i < search->climbers.count; i++) search->emitted[i] = RUNG_COUNT;
-    trials_load(q);
-    bool *gates = NEW_ARRAY(q->arena, bool, layers);
-    progress_begin(q->options.progress, "ranking layers", tried);
-    LIST_EACH (climber, search->climbers) {
-        if (!climber->harm[rung]) continue;
-        gates[climber->layer->id] = true;
-        measure_harm(search, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, climber->harm[rung]);
-        gates[climber->layer->id] = false;
-        for (int i = 0; i < search->pieces; i++) climber->harm[rung][i] = fmin(climber->harm[rung][i], worst_harm);
-        progress_advance(q->options.progress, 1);
-    }
-    progress_end(q->options.progress);
-    trials_unload(q);
-    sum_harm(search);
-}
-
 // Writes the climbers' rungs into the choices.
 static void apply(Search *search) {
     LIST_EACH (climber, search->climbers) {
-        const double *harm = climber->harm[RUNG_DEFAULT];
         Choice *choice = &search->choices[climber->layer->id];
         *choice = climber->start;
         if (climber->rung == RUNG_DEFAULT) continue;
         choice->precision = climber->precisions[climber->rung];
         choice->is_raised = true;
-        choice->reason =
-            !harm ? "raised to meet the error budget"
-                  : arena_printf(search->q->arena,
-                                 "raised to meet the error budget: in %s it alone gives an error of %.2g",
-                                 precision_name(climber->start.precision), sqrt(harm[worst_piece(search, harm)]));
+        choice->reason = !climber->harm[RUNG_DEFAULT]
+                             ? "raised to meet the error budget"
+                             : arena_printf(search->q->arena,
+                                            "raised to meet the error budget: in %s it alone gives an error of %.2g",
+                                            precision_name(climber->start.precision), climber->alone);
     }
 }
 
@@ -152,7 +100,7 @@ static void apply(Search *search) {
 static void correct(Search *search, double push) {
     for (int i = 0; i < search->pieces; i++) {
         double ratio =
-            search->harm[i] > 0 ? fmin(search->errors[i], worst_harm) / search->harm[i] : search->correction[i];
+            search->harm[i] > 0 ? fmin(search->errors[i], WORST_HARM) / search->harm[i] : search->correction[i];
         search->correction[i] = search->errors[i] > search->limit ? fmax(ratio, search->correction[i]) * push : ratio;
     }
 }
@@ -163,16 +111,19 @@ static void put_all(Search *search, Rung rung) {
     if (search->q->trials->have_ranked) sum_harm(search);
 }
 
+static double whole_cost(const Search *search) {
+    double cost = 0;
+    LIST_EACH (climber, search->climbers) cost += climber->cost[RUNG_FLOAT];
+    return cost;
+}
+
 // Leaves the cheapest placement that was measured to fit, or else every climber in float. A measurement on few samples
 // may be far from the prediction, so once one fits, each new one is kept well between it and the dearest that failed.
 static void search_placements(Search *search) {
     size_t bytes = sizeof(Climber) * (size_t)search->climbers.count;
     Climber *best = arena_copy(search->q->arena, search->climbers.items, bytes);
-    double whole = 0, fitting = INFINITY, failing = 0;
-    for (int i = 0; i < search->climbers.count; i++) {
-        best[i].rung = RUNG_FLOAT;
-        whole += best[i].cost[RUNG_FLOAT];
-    }
+    double whole = whole_cost(search), fitting = INFINITY, failing = search->objected;
+    for (int i = 0; i < search->climbers.count; i++) best[i].rung = RUNG_FLOAT;
     for (int round = 0; round < MOST_ROUNDS && fitting - failing > negligible * whole; round++) {
         correct(search, round < 2 || isfinite(fitting) ? 1 : pow(impatience, round - 1));
         double gap = isfinite(fitting) ? least_stride * (fitting - failing) : 0;
@@ -211,8 +162,7 @@ static void raise_layers(Search *search) {
         put_all(search, RUNG_FLOAT);
     } else {
         if (!trials->have_ranked) {
-            measure_harms(search, RUNG_DEFAULT);
-            measure_harms(search, RUNG_MIDDLE);
+            rank_climbers(search);
             note_cause(search);
             trials->have_ranked = true;
         }
@@ -240,21 +190,42 @@ static double excess(const Search *search, double budget) {
     return most;
 }
 
+// A list of a few rows may fail by chance, where some lie at a threshold. So a little more is raised before the aim is
+// lowered. Returns whether that left a new placement that fits.
+static bool nudge(Search *search, int *nudges) {
+    while (search->q->judge->has_lists && search->q->trials->have_ranked && *nudges < MOST_NUDGES &&
+           can_climb(search)) {
+        ++*nudges;
+        climb_further(search, nudge_cost * whole_cost(search));
+        apply(search);
+        if (measure(search) <= search->limit) return true;
+    }
+    return false;
+}
+
+static void lower_aim(Search *search, double over, int appeal) {
+    if (search->q->judge->has_lists && !search->counts_lists) search->is_measured = false;
+    search->counts_lists = true;
+    double error = measure(search), cut = fmax(hardest_cut, pow(gentlest_cut, appeal + 1) / over);
+    if (error <= search->limit) search->limit = error * cut;
+    if (appeal == MOST_APPEALS || isinf(search->limit)) search->limit = 0;
+}
+
 // Starts from the default placement, and raises layers until the judge is content or none is left.
 static void fit_budget(Search *search, double budget) {
     search->limit = budget;
+    search->objected = 0;
     put_all(search, RUNG_DEFAULT);
     memset(search->correction, 0, sizeof(double) * (size_t)search->pieces);
     emit_choices(search);
     if (search->q->trials->has_inner_pieces && measure(search) > budget && can_climb(search)) raise_layers(search);
-    for (int appeal = 0;; appeal++) {
+    for (int appeals = 0, nudges = 0;;) {
         search->rulings = judge_trial(search->q);
         double over = excess(search, budget);
         if (over <= 1 || !can_climb(search)) return;
-        double error = measure(search);
-        double cut = fmax(hardest_cut, pow(gentlest_cut, appeal + 1) / over);
-        if (error <= search->limit) search->limit = error * cut;
-        if (appeal == MOST_APPEALS || isinf(search->limit)) search->limit = 0;
+        search->objected = search_cost(search);
+        if (nudge(search, &nudges)) continue;
+        lower_aim(search, over, appeals++);
         raise_layers(search);
     }
 }

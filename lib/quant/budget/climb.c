@@ -89,3 +89,9 @@ void plan_rungs(Search *search, double limit, Costs costs) {
     for (Move move; (move = best_descent(search, limit, search_cost(search) - costs.least)).climber;)
         make_move(search, move);
 }
+
+void climb_further(Search *search, double cost) {
+    double least = search_cost(search) + cost;
+    for (Move move; search_cost(search) < least && (move = best_climb(search, INFINITY)).climber;)
+        make_move(search, move);
+}

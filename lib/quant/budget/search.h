@@ -2,6 +2,8 @@
 #pragma once
 #include "quant/budget/trials.h"
 
+#define WORST_HARM 1e6 // stands for an infinite one
+
 // A layer climbs from its default, to another quantized precision if one is allowed, to float.
 typedef enum Rung { RUNG_DEFAULT, RUNG_MIDDLE, RUNG_FLOAT, RUNG_COUNT } Rung;
 
@@ -11,6 +13,7 @@ typedef struct Climber {
     Precision precisions[RUNG_COUNT];
     double *harm[RUNG_COUNT]; // by piece; NULL for a rung that it lacks
     double cost[RUNG_COUNT];  // time, over that of its default
+    double alone;             // the worst error that its default gives, with every other layer in float
     Rung rung;
 } Climber;
 
@@ -18,11 +21,13 @@ typedef struct Search {
     Quantizer *q;
     Choice *choices;
     Quantized *result;
-    int pieces;   // of all groups
-    double limit; // squared: the budget, or less once the judge has objected
+    int pieces;      // of all groups
+    double limit;    // squared: the budget, or less once the judge has objected
+    double objected; // the cost of the last placement that the judge turned down
     LIST(Climber) climbers;
     Rung *emitted;      // by climber: as q->trial has them
     bool is_measured;   // q->trial is
+    bool counts_lists;  // only once the judge has objected: with fixed picks they show more error than as sets
     double *errors;     // by piece: squared, with the margin, as last measured
     Estimate *fresh;    // by piece: the same trial's, on samples that did not rank
     double *correction; // by piece: measured over predicted
@@ -35,8 +40,12 @@ typedef struct Costs {
     double least, most;
 } Costs;
 
+// harms.c. Measures the climbers' harms, after the default placement's errors. Replaces q->trial.
+void rank_climbers(Search *search);
+
 // climb.c
 void sum_harm(Search *search);
 double search_cost(const Search *search); // of the climbers' rungs
 // Sets the rungs to the cheapest that are predicted to fit `limit`, as far as those are within `costs`.
 void plan_rungs(Search *search, double limit, Costs costs);
+void climb_further(Search *search, double cost); // by at least that much, while any move gains

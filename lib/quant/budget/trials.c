@@ -6,6 +6,7 @@
 #include "quant/network/padding.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_COMPARED = 1 << 18 }; // elements of one piece in one sample
 enum { MOST_WIDENED = 32 };
@@ -21,7 +22,10 @@ static void add_piece(Finder *finder, const Wire *wire) {
     finder->is_piece[wire->id] = true;
     bool is_output = false;
     LIST_EACH (output, finder->q->network->outputs) is_output |= *output == wire;
-    LIST_PUSH(finder->q->arena, finder->q->trials->pieces, (Piece){wire, is_output});
+    bool is_list = false;
+    LIST_EACH (output, finder->q->judge->outputs)
+        is_list |= output->discreteness.list_axis >= 0 && !strcmp(output->name, wire->name);
+    LIST_PUSH(finder->q->arena, finder->q->trials->pieces, (Piece){wire, is_output, is_list});
     finder->q->trials->has_inner_pieces |= !is_output;
 }
 
@@ -131,7 +135,8 @@ static void run_float_model(Quantizer *q) {
     for (int i = 0; i < q->trials->group_count; i++) keep_references(q, &q->trials->groups[i]);
     SampleGroup *widened = &q->trials->widened;
     widened->samples = q->trials->extra;
-    widened->samples.count = q->trials->has_inner_pieces ? MIN(widened->samples.count, MOST_WIDENED) : 0;
+    widened->samples.count = MIN(widened->samples.count, MOST_WIDENED);
+    q->trials->widened_errors = NEW_ARRAY(q->arena, double, (size_t)widened->samples.count * q->trials->pieces.count);
     keep_references(q, widened);
     runner_close(&q->runner);
 }
@@ -188,16 +193,34 @@ void trials_unload(Quantizer *q) {
     q->trials->pinned = NULL;
 }
 
-// Runs a sample, and adds to each piece's difference in `all`, and in `fresh` unless that is NULL.
-static void compare(Quantizer *q, const SampleGroup *group, int sample, const Tensor *gates, Difference *all,
-                    Difference *fresh) {
+// Sums over the elements whose float value is finite.
+typedef struct Gaps {
+    double count, sizes, squares;
+} Gaps;
+
+static void add_gaps(Gaps *gaps, const Tensor *expected, const Tensor *got) {
+    const float *values = expected->data, *others = got->data;
+    for (int64_t i = 0; i < MIN(expected->dims[0], got->dims[0]); i++) {
+        double gap = fabsf(others[i] - values[i]);
+        if (isfinite(gap)) *gaps = (Gaps){gaps->count + 1, gaps->sizes + gap, gaps->squares + gap * gap};
+    }
+}
+
+// What a sample is added to. Each is by piece, and all but the first may be NULL.
+typedef struct Totals {
+    Difference *all, *some;
+    Gaps *gaps;
+} Totals;
+
+static void compare(Quantizer *q, const SampleGroup *group, int sample, const Tensor *gates, Totals totals) {
     must(q, runner_run(&q->runner, trial_inputs(q, group, sample, gates), q->g->err));
     for (int i = 0; i < q->trials->pieces.count; i++) {
         if (!map_get(&q->trials->graph->named, q->trials->pieces.items[i].wire->name)) continue; // no output needs it
         Arena arena = {0};
-        Tensor got = thinned(&arena, &q->runner.outputs[i]);
-        difference_add(&all[i], &group->references[sample][i], &got);
-        if (fresh) difference_add(&fresh[i], &group->references[sample][i], &got);
+        const Tensor *expected = &group->references[sample][i], got = thinned(&arena, &q->runner.outputs[i]);
+        difference_add(&totals.all[i], expected, &got);
+        if (totals.some) difference_add(&totals.some[i], expected, &got);
+        if (totals.gaps) add_gaps(&totals.gaps[i], expected, &got);
         arena_free(&arena);
     }
 }
@@ -212,6 +235,21 @@ static Estimate widened_estimate(const Difference *few, const Difference *more, 
                                             : (Estimate){other.value, other.uncertainty, bound};
 }
 
+// Adds the widened samples to `more`, and returns their differences alone.
+static const Difference *measure_widened(Quantizer *q, Difference *more) {
+    const Trials *trials = q->trials;
+    int pieces = trials->pieces.count;
+    Difference *alone = NEW_ARRAY(&q->scratch, Difference, pieces);
+    for (int sample = 0; sample < trials->widened.samples.count; sample++) {
+        Gaps *gaps = NEW_ARRAY(&q->scratch, Gaps, pieces);
+        compare(q, &trials->widened, sample, NULL, (Totals){more, alone, gaps});
+        for (int i = 0; i < pieces; i++) trials->widened_errors[sample * pieces + i] = gaps[i].squares;
+    }
+    return alone;
+}
+
+// An output is held to what the judge will ask: that the held samples and the extra ones each fit. A list is not, as
+// the judge pairs its rows in another way, and its few rows are as sparse as any inner piece.
 void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
     const Trials *trials = q->trials;
     int pieces = trials->pieces.count;
@@ -219,25 +257,56 @@ void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
         Difference *all = NEW_ARRAY(&q->scratch, Difference, pieces),
                    *some = NEW_ARRAY(&q->scratch, Difference, pieces);
         for (int sample = group->first_held; sample < group->samples.count; sample++)
-            compare(q, group, sample, NULL, all, sample >= first_fresh_sample(trials, group) ? some : NULL);
-        int added = group == &trials->groups[GIVEN] ? trials->widened.samples.count : 0;
+            compare(q, group, sample, NULL,
+                    (Totals){all, .some = sample >= first_fresh_sample(trials, group) ? some : NULL});
         Difference *more = arena_copy(&q->scratch, all, sizeof(Difference) * (size_t)pieces);
-        for (int sample = 0; sample < added; sample++) compare(q, &trials->widened, sample, NULL, more, NULL);
+        bool has_extra = group == &trials->groups[GIVEN] && trials->widened.samples.count;
+        const Difference *extra = has_extra ? measure_widened(q, more) : NULL;
         for (int i = 0; i < pieces; i++) {
+            const Piece *piece = &trials->pieces.items[i];
             const Difference *usual = &trials->groups[GIVEN].spreads[i];
-            bool widens = added && !trials->pieces.items[i].is_output;
-            *bounds++ = pow(widened_estimate(&all[i], widens ? &more[i] : &all[i], usual).bound, 2);
+            bool widens = extra && (!piece->is_output || piece->is_list);
+            double bound = widened_estimate(&all[i], widens ? &more[i] : &all[i], usual).bound;
+            if (extra && !widens) bound = fmax(bound, difference_estimate(&extra[i], usual).bound);
+            *bounds++ = bound * bound;
             *fresh++ = widened_estimate(&some[i], widens ? &more[i] : &some[i], usual);
         }
         arena_free(&q->scratch);
     }
 }
 
-void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, double *harms) {
+// Most of a sparse piece's error is in a few samples, and the others would rank the layers by next to nothing.
+void trials_rank_on_worst(Quantizer *q, const double *bounds) {
+    Trials *trials = q->trials;
+    int pieces = trials->pieces.count, count = trials->widened.samples.count;
+    double *shares = NEW_ARRAY(q->arena, double, count);
+    for (int i = 0; i < pieces; i++) {
+        const double *errors = trials->widened_errors + i;
+        double total = 0, say = isfinite(bounds[i]) ? bounds[i] * bounds[i] : 0;
+        for (int sample = 0; sample < count; sample++) total += errors[sample * pieces];
+        for (int sample = 0; sample < count && total > 0; sample++)
+            shares[sample] += say * errors[sample * pieces] / total;
+    }
+    SampleGroup *given = &trials->groups[GIVEN];
+    for (int place = 0; count >= given->first_held && place < given->first_held; place++) {
+        int worst = 0;
+        for (int sample = 1; sample < count; sample++)
+            if (shares[sample] > shares[worst]) worst = sample;
+        shares[worst] = -1;
+        given->samples.items[place] = trials->widened.samples.items[worst];
+        given->references[place] = trials->widened.references[worst];
+    }
+}
+
+void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, Harm *harms) {
     const SampleGroup *group = &q->trials->groups[number];
-    Difference *differences = NEW_ARRAY(&q->scratch, Difference, q->trials->pieces.count);
-    for (int sample = 0; sample < group->ranking; sample++) compare(q, group, sample, gates, differences, NULL);
-    for (int i = 0; i < q->trials->pieces.count; i++)
-        harms[i] = pow(difference_error_within(&differences[i], &group->spreads[i]), 2);
+    int pieces = q->trials->pieces.count;
+    Totals totals = {NEW_ARRAY(&q->scratch, Difference, pieces), .gaps = NEW_ARRAY(&q->scratch, Gaps, pieces)};
+    for (int sample = 0; sample < group->ranking; sample++) compare(q, group, sample, gates, totals);
+    for (int i = 0; i < pieces; i++) {
+        Gaps gaps = totals.gaps[i];
+        harms[i] = (Harm){pow(difference_error_within(&totals.all[i], &group->spreads[i]), 2),
+                          gaps.squares > 0 ? gaps.sizes * gaps.sizes / (gaps.count * gaps.squares) : 0};
+    }
     arena_free(&q->scratch);
 }

@@ -9,7 +9,7 @@
 
 typedef struct Piece {
     const Wire *wire;
-    bool is_output;
+    bool is_output, is_list;
 } Piece;
 
 // Samples on which the budget has to hold by themselves: the user's own, or those joined into longer ones.
@@ -29,8 +29,9 @@ typedef struct Trials {
     bool has_inner_pieces; // which are no outputs
     SampleGroup groups[MOST_GROUPS];
     int group_count;
-    KeptSamples extra;   // in the statistics; the judge hears them beside the given ones
-    SampleGroup widened; // the first of those, on which inner pieces are measured too
+    KeptSamples extra;      // in the statistics; the judge hears them beside the given ones
+    SampleGroup widened;    // the first of those, on which the pieces are measured too
+    double *widened_errors; // [sample][piece]: the sum of squares in the last trial
     bool have_ranked;
     OnnxModel *pinned; // the trial, with its picks as inputs
     Graph *graph;      // lowered from it
@@ -44,9 +45,17 @@ void trials_load(Quantizer *q); // q->trial
 // Each of these is by group, then piece. `bounds` are squared, and from all held samples; `fresh` is from the fresh
 // ones.
 void trials_measure(Quantizer *q, double *bounds, Estimate *fresh);
-// Sets each piece's squared error on a group's ranking samples, for a gated trial.
-void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, double *harms);
 void trials_unload(Quantizer *q);
+
+typedef struct Harm {
+    double squared;  // error
+    double evenness; // the square of the errors' mean size, over their mean square: 1 where all are alike
+} Harm;
+
+// Of the counted samples, lets those rank that had the most of the last trial's error. It had these `bounds`.
+void trials_rank_on_worst(Quantizer *q, const double *bounds);
+// Sets each piece's harm on a group's ranking samples, for a gated trial.
+void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, Harm *harms);
 
 // The judge's rulings on q->trial, by group.
 typedef struct Rulings {
