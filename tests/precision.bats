@@ -21,8 +21,8 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
     check products spellings after_other_types convolutions
 }
 
-@test "products inside If, and beside quantized ones, are quantized" {
-    check products branches partly_quantized
+@test "products inside If, Loop and Scan, and beside quantized ones, are quantized" {
+    check products branches loops partly_quantized
 }
 
 @test "pruned weights stay zero, and INT4 blocks divide their axis" {

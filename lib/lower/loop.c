@@ -1,6 +1,6 @@
 // Loop and Scan.
 #include "lower/families.h"
-#include "lower/repeat.h"
+#include "lower/passes.h"
 #include "lower/sequence.h"
 #include "lower/walk.h"
 
@@ -59,7 +59,7 @@ static Value *lower_loop(Graph *g, Node *n) {
     if (n->inputs.count < 2) graph_fail(g, "it must list a trip count and a condition, even if they are omitted");
     Dim trips = optional_input(n, 0) ? dim_at_least_zero(size_input(n, 0)) : dim(g, SIZE_LIMIT);
     if (optional_input(n, 1)) trips = dim_mul(trips, read_flag(g, input(n, 1)));
-    Values initial = initial_values(g, n, trips), results = repeat(g, trips, initial, loop_pass, n);
+    Values initial = initial_values(g, n, trips), results = repeat_body(n, trips, initial, loop_pass, n);
     n->outputs = items_like(g, initial_items(n), results.items);
     for (int i = initial.count; i < results.count; i++)
         LIST_PUSH(&g->arena, n->outputs, (Item){.tensor = results.items[i]});
@@ -106,7 +106,7 @@ static Values run_scan(Graph *g, const Node *n, Values operands) {
         LIST_PUSH(&g->arena, scan.inputs, backwards ? flip(g, x, 0) : x);
     }
     Values results =
-        repeat(g, common_length(g, scan.inputs), values_of(g, operands.items, scan.states), scan_pass, &scan);
+        repeat_body(n, common_length(g, scan.inputs), values_of(g, operands.items, scan.states), scan_pass, &scan);
     for (int i = 0; i < results.count - scan.states; i++) {
         Value **x = &results.items[scan.states + i];
         if (listed(n, "scan_output_directions", i)) *x = flip(g, *x, 0);

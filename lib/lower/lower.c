@@ -44,7 +44,8 @@ static void lower_graph(Graph *g, void *context) {
 static Graph *lower_once(const OnnxModel *model, InputChoices *inputs, Map *own, const char **culprit, Error *err) {
     Graph *g = graph_new();
     if (own) *own = (Map){.arena = &g->arena};
-    Lowering lowering = {.walk = {.g = g, .model = model, .own = own}, .inputs = inputs};
+    Lowering lowering = {.walk = {.g = g, .model = model, .own = own, .exposes_loops = inputs->request->exposes_loops},
+                         .inputs = inputs};
     if (graph_try(g, lower_graph, &lowering, err)) return g;
     if (culprit)
         *culprit = g->origin;
@@ -91,7 +92,9 @@ Graph *lower_with_inputs(const OnnxModel *model, const InputRequest *request, Er
 }
 
 Graph *lower_with_branches(const OnnxModel *model, Map *own, Error *err) {
-    return lower_whole(model, &as_declared, own, NULL, err);
+    Error refusal;
+    Graph *g = lower_whole(model, &(InputRequest){.exposes_loops = true}, own, NULL, &refusal);
+    return g ? g : lower_whole(model, &as_declared, own, NULL, err);
 }
 
 bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err) {

@@ -33,6 +33,7 @@ typedef struct InputRequest {
     PortFormats formats; // each with its input's name
     InputAxis rows;      // when free, the first symbol: one for a batch that is to change
     Wishes wishes;       // the graph's states are only named: see states.h
+    bool exposes_loops;  // for lower_with_branches
 } InputRequest;
 
 Graph *lower_with_inputs(const OnnxModel *model, const InputRequest *request, Error *err);
@@ -45,6 +46,9 @@ bool lower_draws(const OnnxNode *node); // it may draw random numbers, which in 
 // As lower_model, but `named` holds the tensors inside the branches of If too, whose names must all differ. Each is one
 // more result of the If, which is empty when the other branch runs. `own` is set to map every name to its value in its
 // own block.
+// It also holds those in a loop that has products, unless the model lowers only with that loop unrolled. What a product
+// with constant weights reads is a result, with the passes joined along its first axis, if its sizes are the same in
+// each. The others are their own values, which no run can fetch.
 Graph *lower_with_branches(const OnnxModel *model, Map *own, Error *err);
 
 InputSpecs graph_input_specs(Graph *g); // in the graph's arena

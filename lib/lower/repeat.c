@@ -74,7 +74,7 @@ static Block *open_body(Graph *g, const Repetition *how) {
     return body;
 }
 
-static bool sized_in_body(const Value *x, Dim counter) {
+bool sized_in_body(const Value *x, Dim counter) {
     for (int k = 0; k < x->shape.rank; k++)
         if (dim_mentions_symbol(x->shape.dims[k], (int)counter->value, INT_MAX)) return true;
     return false;
@@ -116,12 +116,10 @@ Dim new_counter(Graph *g, Dim trips) {
     return dim_symbol(g->dims, name, 0, 0, MAX(MIN(trips->high, SIZE_LIMIT), 1));
 }
 
-Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context) {
+Values repeat_rolled(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration),
+                     void *context) {
     Repetition how = {trips,         values_of(g, initial.items, initial.count),       build, context,
                       initial.count, NEW_ARRAY(&g->arena, unsigned, initial.count + 1)};
-    Values results;
-    if (dim_is_constant(trips) && trips->value >= 1 && trips->value <= MAX_UNROLLED && unroll(g, &how, &results))
-        return results;
     for (;;) {
         Dim counter = new_counter(g, trips);
         Block *body = open_body(g, &how);
@@ -129,4 +127,12 @@ Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Itera
         if (!learn(g, &how, &iteration)) return close_loop(g, &how, body, &iteration);
         block_close(g, body, NULL, 0);
     }
+}
+
+Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context) {
+    Repetition how = {trips, initial, build, context, .carried = initial.count};
+    Values results;
+    if (dim_is_constant(trips) && trips->value >= 1 && trips->value <= MAX_UNROLLED && unroll(g, &how, &results))
+        return results;
+    return repeat_rolled(g, trips, initial, build, context);
 }

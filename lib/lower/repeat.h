@@ -14,8 +14,11 @@ typedef struct Iteration {
 
 // `build` may be called more than once for one pass. Returns the last carried values, then the stacks.
 Values repeat(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context);
+// The same, but never unrolled.
+Values repeat_rolled(Graph *g, Dim trips, Values initial, void (*build)(Graph *g, Iteration *iteration), void *context);
 
 Dim new_counter(Graph *g, Dim trips);
+bool sized_in_body(const Value *x, Dim counter);
 
 Values values_of(Graph *g, Value *const *values, int count);
 #define VALUES(g, ...) values_of(g, (Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__})))

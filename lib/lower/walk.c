@@ -47,7 +47,8 @@ Frame *graph_frame(Walk *w, Scope *outer, const OnnxGraph *graph, Items argument
     Frame *frame = NEW(&g->arena, Frame);
     *frame = (Frame){.scope = new_scope(w, outer), .graph = graph};
     if (!outer) w->top = frame->scope;
-    frame->scope->is_exposed = w->own && (!outer || (outer->is_exposed && onnx_is(w->node, "If")));
+    frame->scope->is_exposed =
+        w->own && (!outer || (outer->is_exposed && (onnx_is(w->node, "If") || w->node == w->exposed_loop)));
     w->lowered += NODES_A_SUBGRAPH + (int)graph->n_initializer;
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const OnnxTensor *tensor = graph->initializer[i];

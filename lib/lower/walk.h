@@ -43,6 +43,8 @@ typedef struct Walk {
     const Assumption *assumed;
     Map *own;               // lower_with_branches's, or NULL
     ExposedTensors exposed; // named so far in the block being built
+    bool exposes_loops;
+    const OnnxNode *exposed_loop; // the innermost, or NULL
     int lowered;
     bool ranks_differ; // why the last failure came: branches gave results that cannot be joined
 } Walk;

@@ -100,6 +100,62 @@ def branches():
     all_int8(Trial(text))
 
 
+# A loop's inputs and results, and its node. Each has an input `x`, and products before it and after.
+LOOPS = {
+    "scan": """last, z = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
+        body = step (float[N,32] state, float[N,32] a) => (float[N,32] next, float[N,32] out) {
+            p = MatMul (a, w_b)
+            r = Gemm <transB = 1> (state, w_c)
+            sum = Add (p, r)
+            next = Tanh (sum)
+            out = Einsum <equation = "nc,dc->nd"> (next, w_b)
+        }> (mean, a)""",
+    "short": """z = Loop (three, yes, a)
+        <body = step (int64 i, bool go, float[N,T,32] h) => (bool on, float[N,T,32] next) {
+            on = Identity (go)
+            p = MatMul (h, w_b)
+            r = MatMul (a, w_c)
+            next = Add (p, r)
+        }>""",
+    "until": """z = Loop ("", yes, a)
+        <body = step (int64 i, bool go, float[N,T,32] h) => (bool on, float[N,T,32] next) {
+            on = Less (i, three)
+            p = MatMul (h, w_b)
+            next = Loop (three, yes, p) <body = inner (int64 k, bool go, float[N,T,32] h)
+                => (bool again, float[N,T,32] out) {
+                again = Identity (go)
+                t = Tanh (h)
+                r = MatMul (t, w_c)
+                out = Add (p, r)
+            }>
+        }>""",
+}
+PICKED = """z = Loop (three, yes, a) <body = step (int64 i, bool go, float[N,T,32] h) => (bool on, float[N,T,32] next) {
+    on = Identity (go)
+    w = Gather (w_d, i)
+    next = MatMul (h, w)
+}>"""
+
+
+def looped(name, nodes):
+    return Trial(f"""{name} (float[N,T,32] x, float[32,32] w_a, float[32,32] w_b, float[32,32] w_c, float[3,32,32] w_d)
+        => (float[N,T,32] y) <int64 three = {{3}}, bool yes = {{1}}> {{
+        a = MatMul (x, w_a)
+        mean = ReduceMean <axes = [1], keepdims = 0> (a)
+        {nodes}
+        y = MatMul (z, w_a)
+    }}""")
+
+
+def loops():
+    """Weights that each pass picks anew are not constant, so that product stays as it is."""
+    for name, nodes in LOOPS.items():
+        looped(name, nodes).calibrate().quantize().has_share("int8", 1).is_within(0.08)
+    looped("scan", LOOPS["scan"]).calibrate().quantize("--max-error", "0.02").is_within(0.03)
+    looped("short", LOOPS["short"]).quantize("--int4", "--block-size", "32").has_share("int4", 0.85).is_within(0.3)
+    looped("picked", PICKED).calibrate().quantize().is_within(0.05)
+
+
 def convolutions():
     text = """deformed (float[N,16,H,W] x, float[N,36,H,W] offsets, float[N,18,H,W] mask, float[64,8,3,3] w_a,
         float[64] w_b) => (float[N,64,H,W] y) {

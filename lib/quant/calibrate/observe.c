@@ -17,7 +17,7 @@ typedef struct Probe {
 } Probe;
 
 bool wire_is_observed(const Wire *wire) {
-    if (!wire_is_data(wire)) return false;
+    if (!wire_is_data(wire) || wire_is_hidden(wire)) return false;
     return wire->activation || !wire->writer || !(wire->writer->traits & (TRAIT_BOUNDED | TRAIT_UNIT));
 }
 

@@ -51,7 +51,8 @@ static const char *convert_constant(ModelWriter *e, const Wire *wire, DType type
 // go back to.
 static OnnxGraph *enter_graph_of(ModelWriter *e, const Wire *wire) {
     OnnxGraph *current = e->graph;
-    e->graph = wire->writer ? e->nodes.items[wire->writer->id].graph : e->model->graph;
+    const Layer *beside = wire->writer ? wire->writer : wire->beside;
+    e->graph = beside ? e->nodes.items[beside->id].graph : e->model->graph;
     return current;
 }
 

@@ -43,7 +43,7 @@ static bool is_candidate(const Quantizer *q, const Layer *layer, const Precision
     if (layer->traits & TRAIT_RECURRENT ? is_given_state(layer)
                                         : layer->outputs.count > 1 && !(layer->traits & TRAIT_VIEW))
         return false;
-    if (layer->was_quantized) return false;
+    if (layer->was_quantized || (layer->is_in_loop && precision != PRECISION_INT4)) return false;
     if (layer->traits & TRAIT_PRODUCT) return need_of(q, result_of(layer, precisions)) != NEED_RANGE;
     LIST_EACH (input, layer->inputs)
         if (*input &&

@@ -77,6 +77,8 @@ static void find_reads(Network *network, Layer *layer) {
             read_activation(network, layer, x, layer->product->axis, ROLE_PRODUCT);
         else
             layer->obstacle = "another layer reads its input along another axis";
+    } else if (layer->is_in_loop) {
+        return;
     } else if (layer->traits & TRAIT_JOIN) {
         find_skips(network, layer);
     } else if ((layer->traits & TRAIT_POOL || onnx_is(layer->node, "ReduceMean")) && is_stored_map(x)) {
@@ -130,7 +132,7 @@ static bool follows_channels(Graph *g, Layer *layer) {
 }
 
 static void find_carrier(Network *network, Layer *layer) {
-    if (!(layer->traits & TRAIT_CARRIER)) return;
+    if (!(layer->traits & TRAIT_CARRIER) || layer->is_in_loop) return;
     LIST_EACH (output, layer->outputs) {
         if (!is_only_read_in_8_bits(*output)) return;
     }

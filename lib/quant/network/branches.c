@@ -1,10 +1,12 @@
-// Lists and renames what is in the branches of If.
+// Lists and renames what is in the branches of If, and in the bodies of loops.
 #include "quant/network/branches.h"
 
 #include <string.h>
 
-static OnnxGraph *branch_of(const OnnxNode *node, size_t at) {
-    return onnx_is(node, "If") ? onnx_subgraph(node, at) : NULL;
+bool is_loop(const OnnxNode *node) { return onnx_is(node, "Loop") || onnx_is(node, "Scan"); }
+
+OnnxGraph *branch_of(const OnnxNode *node, size_t at) {
+    return onnx_is(node, "If") || is_loop(node) ? onnx_subgraph(node, at) : NULL;
 }
 
 bool branch_was_lowered(const OnnxGraph *graph, const Map *lowered) {
@@ -13,18 +15,19 @@ bool branch_was_lowered(const OnnxGraph *graph, const Map *lowered) {
     return !lowered;
 }
 
-static void list_nodes(Arena *arena, OnnxGraph *graph, const Map *lowered, PlacedNodes *nodes) {
+static void list_nodes(Arena *arena, OnnxGraph *graph, const Map *lowered, bool is_in_loop, PlacedNodes *nodes) {
     for (size_t i = 0; i < graph->n_node; i++) {
         OnnxGraph *branch;
         for (size_t at = 0; (branch = branch_of(graph->node[i], at)); at++)
-            if (branch_was_lowered(branch, lowered)) list_nodes(arena, branch, lowered, nodes);
-        LIST_PUSH(arena, *nodes, (PlacedNode){graph->node[i], graph});
+            if (branch_was_lowered(branch, lowered))
+                list_nodes(arena, branch, lowered, is_in_loop || is_loop(graph->node[i]), nodes);
+        LIST_PUSH(arena, *nodes, (PlacedNode){graph->node[i], graph, is_in_loop});
     }
 }
 
 PlacedNodes branch_nodes(Arena *arena, OnnxGraph *graph, const Map *lowered) {
     PlacedNodes nodes = {0};
-    list_nodes(arena, graph, lowered, &nodes);
+    list_nodes(arena, graph, lowered, false, &nodes);
     return nodes;
 }
 

@@ -21,14 +21,23 @@ static Wire *wire_named(Network *network, const char *name) {
     return wire;
 }
 
+// The body's layers were the last to be added. What a loop carries is taken for the model's data.
+static void add_body_input(Network *network, const char *name) {
+    Wire *wire = wire_named(network, name);
+    if (!wire) return;
+    wire->beside = network->layers.items[network->layers.count - 1];
+    wire->is_signal = wire->is_from_input = wire_is_data(wire);
+}
+
 // The nodes of a branch are layers, so only its results have to keep their names. Any other subgraph stays as it is.
 static void pin_for_subgraphs(Network *network, Layer *layer) {
     const OnnxNode *node = layer->node;
-    bool are_layers = onnx_is(node, "If");
+    bool are_layers = branch_of(node, 0);
     const OnnxGraph *graph;
     for (size_t at = 0; (graph = onnx_subgraph(node, at)); at++) {
-        bool is_lowered = onnx_is(node, "If") && branch_was_lowered(graph, &network->graph->named);
+        bool is_lowered = branch_of(node, at) && branch_was_lowered(graph, &network->graph->named);
         are_layers &= is_lowered;
+        for (size_t i = 0; is_lowered && i < graph->n_input; i++) add_body_input(network, graph->input[i]->name);
         for (size_t i = 0; is_lowered && i < graph->n_output; i++)
             if (*graph->output[i]->name)
                 LIST_PUSH(network->arena, layer->branch_results, wire_named(network, graph->output[i]->name));
@@ -46,6 +55,7 @@ static void add_layer(Network *network, PlacedNode placed) {
     Layer *layer = NEW(arena, Layer);
     *layer = (Layer){.node = node,
                      .graph = placed.graph,
+                     .is_in_loop = placed.is_in_loop,
                      .name = onnx_node_name(node),
                      .id = network->layers.count,
                      .traits = operator_traits(node)};

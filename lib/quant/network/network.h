@@ -1,4 +1,4 @@
-// A float model as the quantizer sees it: its nodes and tensors outside loops, and the places where 8 bits could go.
+// A float model as the quantizer sees it: its nodes and tensors, and the places where 8 bits could go.
 // Nothing here depends on samples or options, so calibration and quantization find the same places.
 #pragma once
 #include "base/shapes.h"
@@ -21,6 +21,7 @@ typedef struct Wire {
     Value *own;    // the same in the block that computes it, which only the analyses may read
     Layer *writer; // NULL for an input or an initializer
     Layers readers;           // of its values
+    const Layer *beside;      // a layer of the loop's body that it is an input of, or NULL
     bool pinned;              // an output, or read by a subgraph: it keeps its name and type
     bool measured;            // a node reads its shape
     bool is_signal;           // carries the model's data, and not sizes, positions or masks
@@ -70,7 +71,8 @@ struct Layer {
     int id;
     unsigned traits;
     Wires inputs, outputs; // NULL where omitted
-    Wires branch_results;  // of an If
+    Wires branch_results;  // of an If or a loop
+    bool is_in_loop;       // where only products are quantized, and the rest stays as it is
     Role role;
     WeightedProduct *product;
     const char *obstacle; // why a node that multiplies and adds has no `product`
@@ -103,6 +105,10 @@ static inline bool wire_is_float(const Wire *wire) { return wire && wire->value 
 static inline bool wire_is_data(const Wire *wire) { return wire_is_float(wire) && !wire->value->constant; }
 static inline bool wire_is_dequantized(const Wire *wire) {
     return wire->writer && wire->writer->traits & TRAIT_QUANTIZED;
+}
+// Of the tensors in a loop, a run can fetch only the inputs of products.
+static inline bool wire_is_hidden(const Wire *wire) {
+    return (wire->beside || (wire->writer && wire->writer->is_in_loop)) && wire->value == wire->own;
 }
 double wire_elements(const Wire *wire); // at the typical sizes
 

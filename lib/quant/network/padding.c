@@ -6,7 +6,7 @@
 void find_padded_wires(Network *network) {
     LIST_EACH (each, network->wires) {
         Wire *wire = *each;
-        wire->is_padded = wire_is_data(wire) && real_elements(&network->places, wire->value) &&
+        wire->is_padded = wire_is_data(wire) && !wire_is_hidden(wire) && real_elements(&network->places, wire->value) &&
                           !padding_spreads(&network->places, wire->value);
     }
 }

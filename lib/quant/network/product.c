@@ -135,6 +135,7 @@ static const char *read_product(Graph *g, Layer *layer, WeightedProduct *product
         return "it does not read the model's data";
     layer->was_quantized = is_quantized_already(g, x, weights);
     if (layer->was_quantized) return "it is quantized already";
+    if (wire_is_hidden(x)) return "calibration cannot gather its input over the loop's passes";
     if (x->value->type == TYPE_F64) return "it is in double precision";
     if (dim_is(value_count(g, weights->value), 0)) return "it is empty";
     return is_matrix ? read_matrix(g, layer, product) : read_convolution(g, layer, product);
