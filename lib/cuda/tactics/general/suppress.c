@@ -149,7 +149,7 @@ static void emit(Site *site, const void *choice) {
     source_real(source, "AREA_MARGIN", how->area_margin);
     source_real(source, "OVERLAP_MARGIN", how->overlap_margin);
     source_define(source, "SHARED_SLOTS", shared_slots(site));
-    source_define(source, "FIRST_ROUND", MAX(power_of_two_above(2 * slots_of(site)->high, 2 * threads), threads / 2));
+    source_define(source, "FIRST_ROUND", MAX(power_of_two_above(3 * slots_of(site)->high, 2 * threads), threads / 2));
     source_define(source, "KEPT_BYTES", KEPT_BYTES);
     source_define(source, "SCREENED_BYTES", SCREENED_BYTES);
     source_size(source, "slots", slots_of(site));
