@@ -93,3 +93,19 @@ attentions='map(select(.kind == "attention"))'
     uses 'attention-wgmma 192' causal-window
     kernels_hold causal-window.plan "$attentions"' | all(.shape == "1x1200x2x32")'
 }
+
+@test "on a GPU, attention that another tool quantized is one kernel, on the tensor cores if both products are" {
+    use_stub
+    check quantized -- --target cpu
+    for plan in *.plan; do
+        plan-build "${plan%plan}onnx" --target sm_90 --opt-shapes q:8x512x128,k:8x512x128,v:8x512x128,mask:8x512 -o "$plan"
+        kernels_hold "$plan" "($attentions | length) == 1 and all(.kind != \"matmul\")"
+        [[ $plan == *-product.plan ]] || kernels_hold "$plan" "$attentions"'[0].tactic | test("attention-wgmma")'
+    done
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, a quantized attention's kernel rounds as the model does" {
+    emulate
+    QUENCH_TACTIC='attention-wgmma 64x64' check steps-everywhere -- --no-tune
+}

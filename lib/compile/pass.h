@@ -47,6 +47,10 @@ static inline Value *before_float_casts(Value *x) {
     while (is_float_cast(x)) x = x->inputs[0];
     return x;
 }
+// Converts what x views, so that a repetition stays one.
+static inline Value *cast_base(Graph *g, Value *x, DType type) {
+    return x->op == OP_VIEW ? view_like(g, cast(g, x->inputs[0], type), x) : cast(g, x, type);
+}
 static inline Value *logical_not(Graph *g, Value *x) { return binary(g, SCALAR_EQUAL, x, integer(g, TYPE_BOOL, 0)); }
 // The place of a pointwise value's only operand that is not fixed, or -1.
 int free_operand(const Value *x);
@@ -58,6 +62,7 @@ Value *as_attention(Graph *g, Value *x);
 void find_idioms(Compiler *compiler);
 void nest_concats(Compiler *compiler);
 void fold_pads(Compiler *compiler);
+void find_quantized_attention(Compiler *compiler);
 void find_quantized_products(Compiler *compiler);
 void find_attention(Compiler *compiler);
 void use_fp16(Compiler *compiler);

@@ -157,6 +157,8 @@ static void **twin_slot(Graph *g, const Value *value, size_t small_bytes) {
         APPEND(attributes->attention.zero_empty_rows);
         APPEND(attributes->attention.cap);
         APPEND(attributes->attention.map_has_bias);
+        APPEND(attributes->attention.is_quantized);
+        APPEND(attributes->attention.roundings);
     }
     if (value->op == OP_SUPPRESS) {
         const Suppression *how = &attributes->suppression;

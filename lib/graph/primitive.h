@@ -82,12 +82,32 @@ enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_BIAS, ATTENTION_KEEP, AT
 // Without MAP_SEEN, no key of the block has any weight. Without MAP_CHANGED, all of it is kept.
 enum { MAP_BLOCK = 64, MAP_WORD_BLOCKS = 16, MAP_SEEN = 1, MAP_CHANGED = 2 };
 
+// What quantizing leaves of x * scale: the nearest whole number, or E4M3 number, from `low` to `high`.
+typedef struct ToSteps {
+    float scale, low, high; // a scale of 0 stands for no rounding
+    int is_e4m3;
+} ToSteps;
+
+enum { MOST_ROUNDINGS = 2 };
+
+// For a GPU: what a model that another tool quantized does between attention's two products, in order.
+typedef struct Roundings {
+    ToSteps products[MOST_ROUNDINGS]; // q.k is their last result
+    ToSteps scores;                   // after the bias, and then divided by its scale again. -inf stays.
+    ToSteps weights[MOST_ROUNDINGS];  // their last result weighs v
+} Roundings;
+
 typedef struct Attention {
     float scale, fill;
     bool zero_empty_rows; // a row whose scores are all -inf gives zeros, not NaN
     float cap;            // capped(x) is cap * tanh(x / cap), or x when this is 0
     bool map_has_bias;    // the bias is 0 in each block that lacks MAP_CHANGED
+    bool is_quantized;    // it has roundings, or its q and k are steps, whose sizes are in `scale`
+    Roundings roundings;
 } Attention;
+
+static inline bool rounds_scores(const Attention *how) { return how->roundings.scores.scale != 0; }
+static inline bool rounds_weights(const Attention *how) { return how->roundings.weights[0].scale != 0; }
 
 enum { SCORE_LIMIT, OVERLAP_LIMIT }; // a suppression's limits
 

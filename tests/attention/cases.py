@@ -41,10 +41,10 @@ class Builder:
         self.inputs[name] = array
         return name
 
-    def finish(self, *outputs):
+    def finish(self, *outputs, opset=18):
         ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "case", self.ports, ports, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), self.inputs
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9), self.inputs
 
     def heads(self, x, size):
         return self.Transpose(self.Reshape(x, [0, 0, -1, size]), perm=[0, 2, 1, 3])
@@ -135,6 +135,35 @@ def head_factors():
     return b.finish(b.merge(b.MatMul(b.Softmax(b.Add(scores, b.noise(3, 64, 64))), v)))
 
 
+def quantized(keys, rounded, kind=TensorProto.INT8, *, masking="guarded", causal=False):
+    """Q/DQ on the tensors that `rounded` names, as other tools leave it. Some of the ranges clip."""
+    b = Builder()
+    spans = {"q": 7, "k": 6, "v": 8, "products": 50, "scaled": 9, "masked": 12.37, "softmax": 1, "weights": 0.617}
+
+    def tensor(name, x):
+        if name not in rounded.split():
+            return x
+        scale, zero = spans[name] / 255, 0 if kind == TensorProto.INT8 else 120
+        if kind == TensorProto.FLOAT8E4M3FN:
+            scale, zero = spans[name] / 448, 0
+        elif name in ("softmax", "weights"):
+            zero = -128 if kind == TensorProto.INT8 else 0
+        zero = np.array(zero).astype(helper.tensor_dtype_to_np_dtype(kind))
+        return b.DequantizeLinear(b.QuantizeLinear(x, scale, zero), scale, zero)
+
+    q, k, v = (tensor(name, b.heads(b.input(name, b.noise(6, keys, 128), "batch", "length"), 64)) for name in "qkv")
+    mask = b.Unsqueeze(b.input("mask", awkward_mask(keys), "batch", "length"), [1, 2])
+    if causal:
+        places = b.Range(0, b.Gather(b.Shape(q), 2), 1)
+        mask = b.And(mask, b.GreaterOrEqual(b.Unsqueeze(places, [1]), places))
+    scores = tensor("scaled", b.Mul(tensor("products", b.products(q, k)), 0.2137))
+    scores = b.Add(scores, b.Where(mask, 0.0, -np.inf if masking == "guarded" else LOWEST))
+    weights = tensor("softmax", b.Softmax(tensor("masked", scores)))
+    if masking == "guarded":
+        weights = b.Where(b.IsNaN(weights), 0.0, weights)
+    return b.finish(b.merge(b.MatMul(tensor("weights", weights), v)), opset=19)
+
+
 def encoder(reading, masking="guarded", orders=(None, None)):
     b, width = Builder(), 64
     ids = b.input("ids", b.random.integers(0, 50, (6, 200)), "batch", "length")
@@ -218,6 +247,17 @@ KERNELS = {
     "merged-heads": merged_heads,
     "head-factors": head_factors,
     "channels-first": channels_first,
+}
+QUANTIZED = {
+    "steps": partial(quantized, 200, "q k v weights"),
+    "steps-one-tile": partial(quantized, 60, "q k v products weights", TensorProto.UINT8),
+    "steps-causal": partial(quantized, 200, "q k v products scaled weights", causal=True),
+    "steps-everywhere": partial(
+        quantized, 140, "q k v products scaled masked softmax weights", TensorProto.UINT8, masking="lowest", causal=True
+    ),
+    "steps-fp8": partial(quantized, 150, "q k v weights", TensorProto.FLOAT8E4M3FN, masking="lowest"),
+    "steps-first-product": partial(quantized, 70, "q k products"),
+    "steps-second-product": partial(quantized, 70, "v weights"),
 }
 # Masks that vary by query, which only a GPU packs.
 ORDERED = {

@@ -11,10 +11,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from cases import ENCODERS, KERNELS, NORMS, ORDERED, awkward_mask
+from cases import ENCODERS, KERNELS, NORMS, ORDERED, QUANTIZED, awkward_mask
 from decoders import DECODERS
 
-GROUPS = {"kernels": KERNELS, "encoders": ENCODERS, "ordered": ORDERED, "norms": NORMS, "decoders": DECODERS}
+GROUPS = {
+    "kernels": KERNELS,
+    "encoders": ENCODERS,
+    "ordered": ORDERED,
+    "quantized": QUANTIZED,
+    "norms": NORMS,
+    "decoders": DECODERS,
+}
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 
@@ -47,7 +54,10 @@ def check(case, options):
     for port, expected in zip(model.graph.output, expected_outputs(model, inputs), strict=True):
         shown = inputs["mask"][:, :, None] if "--zero-padding" in options and expected.ndim == 3 else 1
         difference = np.where(np.isnan(found[port.name]) & np.isnan(expected), 0, found[port.name] - expected * shown)
-        error = np.max([error, np.abs(difference).max() / np.nanmax(np.abs(expected))])
+        errors = np.abs(difference) / np.nanmax(np.abs(expected))
+        # A score or a weight at the edge of a step may round either way, which moves its row a little.
+        worst = np.max([np.quantile(errors, 0.99), errors.max() / 500]) if case in QUANTIZED else errors.max()
+        error = np.max([error, worst])
     print(f"{name}: error {error:.1e}", flush=True)
     return error <= (5e-3 if "--fp16" in options else 1e-4)
 

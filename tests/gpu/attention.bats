@@ -24,6 +24,13 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
     for tactic in 'attention-wgmma '{64x64,128x128,192}; do uses "$tactic" causal-window sloped-nan; done
 }
 
+@test "attention that another tool quantized rounds as the model does, in each kernel" {
+    need_gpu
+    for tactic in '' attention-mma tiled-attention 'attention-wgmma 128x128'; do
+        QUENCH_TACTIC=$tactic check quantized -- --no-tune
+    done
+}
+
 @test "a norm in a product's epilogue is right, with one tile a block and with many" {
     need_gpu
     need_hopper

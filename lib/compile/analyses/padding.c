@@ -14,7 +14,7 @@ static bool is_self_attention(const Value *x) { return x->shape.dims[1] == x->in
 
 // Masks that vary by query can be packed only where the kernel computes them.
 static bool drops_keys(Graph *g, const Value *x) {
-    if (x->op != OP_ATTENTION) return false;
+    if (x->op != OP_ATTENTION || rounds_scores(&x->attributes.attention)) return false;
     Value *bias = x->inputs[ATTENTION_BIAS], *keep = x->inputs[ATTENTION_KEEP];
     if (keep && x->attributes.attention.fill > ABSORBING_SCORE) return false;
     if (computes_masks(x)) return is_self_attention(x) && unpadded_keys(g, x, ABSORBING_SCORE);

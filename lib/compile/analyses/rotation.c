@@ -3,16 +3,17 @@
 
 #include "compile/analyses/projection.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_TERMS = 8, WIDEST = 512, DEEPEST = 8 };
 
-// sign * factor * source, at the places along the last axis that are active.
+// number * factor * source, at the places along the last axis that are active.
 typedef struct RotationTerm {
     Value *source, *factor; // the second may be NULL
     DType stored;           // the narrowest type that the source is cast to
-    int sign;
+    double number;
     bool active[WIDEST];
 } RotationTerm;
 
@@ -89,6 +90,14 @@ static bool add_term(Expansion *e, Value *x, RotationTerm term) {
     return true;
 }
 
+// Whether x is a product of two values, over which a quantizer's scale may have been spread.
+static bool has_factor(Value *x) {
+    while (is_float_cast(value_base(x))) x = value_base(x)->inputs[0];
+    const Value *base = value_base(x);
+    double number;
+    return value_is(base, SCALAR_MUL) && !projection_product(value_base(x)) && !real_literal(base->inputs[1], &number);
+}
+
 static bool expand(Expansion *e, Value *x, RotationTerm term, int depth) {
     for (term.stored = x->type; is_float_cast(value_base(x)); x = viewed_operand(e->g, x, 0))
         if (dtype_bytes(x->type) < dtype_bytes(term.stored)) term.stored = x->type;
@@ -98,15 +107,17 @@ static bool expand(Expansion *e, Value *x, RotationTerm term, int depth) {
     for (int i = 0; base->op == OP_POINTWISE && i < base->input_count; i++) operands[i] = viewed_operand(e->g, x, i);
     bool multiplies = value_is(base, SCALAR_MUL);
     int side = multiplies ? source_side(e->g, operands) : 0;
-    if (value_is(base, SCALAR_NEG) || (multiplies && known_real(operands[!side], -1))) {
-        term.sign = -term.sign;
+    double number = -1;
+    if (value_is(base, SCALAR_NEG) || (multiplies && real_literal(operands[!side], &number) &&
+                                       (number == -1 || (!term.factor && has_factor(operands[side]))))) {
+        term.number *= number;
         return expand(e, operands[side], term, depth);
     }
     bool adds = (value_is(base, SCALAR_ADD) || value_is(base, SCALAR_SUB)) && free_operand(base) < 0;
     if (term.factor || !(multiplies || adds)) return add_term(e, x, term);
     if (multiplies) term.factor = unwidened(e->g, operands[!side]);
     if (!expand(e, operands[side], term, depth)) return false;
-    term.sign = value_is(base, SCALAR_SUB) ? -term.sign : term.sign;
+    term.number = value_is(base, SCALAR_SUB) ? -term.number : term.number;
     return multiplies || expand(e, operands[1], term, depth);
 }
 
@@ -131,7 +142,7 @@ static Value *add_factor(const Expansion *e, Value *sum, const RotationTerm *ter
     Graph *g = e->g;
     if (!memchr(where_active, true, e->width)) return sum;
     Value *factor = term->factor ? compact(g, term->factor, varying_axes(term->factor)) : real(g, term->stored, 1);
-    if (term->sign < 0) factor = unary(g, SCALAR_NEG, factor);
+    if (term->number < 0) factor = unary(g, SCALAR_NEG, factor);
     Tensor mask = {TYPE_BOOL, 1, {e->width}, arena_copy(&g->arena, where_active, e->width)};
     if (memchr(where_active, false, e->width)) factor = where(g, constant(g, &mask), factor, real(g, factor->type, 0));
     if (!sum) return factor;
@@ -159,9 +170,12 @@ static int sort_terms(const Expansion *e, int places[][WIDEST], int lowest, Rota
 
 static bool read_rotation(Expansion *e, Value *x, Rotation *rotation) {
     Graph *g = e->g;
-    RotationTerm whole = {.sign = 1};
+    RotationTerm whole = {.number = 1};
     memset(whole.active, true, e->width);
     if (!expand(e, x, whole, 0) || !e->concats || e->count < 2) return false;
+    rotation->scale = fabs(e->terms[0].number);
+    for (int t = 1; t < e->count; t++)
+        if (fabs(e->terms[t].number) != rotation->scale) return false;
     Value *source = value_base(e->terms[0].source);
     int last = source->shape.rank - 1, places[MOST_TERMS][WIDEST] = {{0}}, lowest = 0, highest = 0;
     int first = (int)((bool *)memchr(e->terms[0].active, true, e->width) - e->terms[0].active);
@@ -187,7 +201,7 @@ static bool read_rotation(Expansion *e, Value *x, Rotation *rotation) {
 }
 
 bool as_rotation(Graph *g, Value *x, Rotation *rotation) {
-    enum { NEAREST_CONCAT = 3 };
+    enum { NEAREST_CONCAT = 4 };
     bool may_be = value_is(x, SCALAR_ADD) || value_is(x, SCALAR_SUB) || x->op == OP_CONCAT;
     if (!may_be || class_of(x->type) != CLASS_F32 || dtype_bytes(x->type) < 2 || !x->shape.rank) return false;
     Dim width = x->shape.dims[x->shape.rank - 1];

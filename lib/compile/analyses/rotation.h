@@ -6,6 +6,7 @@
 typedef struct Rotation {
     Value *own, *partner;               // views of one value, in the rotated value's shape
     Value *own_factor, *partner_factor; // F32 or narrower; they broadcast
+    double scale;                       // of the sum. Apart from the factors, as all layers share those.
 } Rotation;
 
 bool as_rotation(Graph *g, Value *x, Rotation *rotation);

@@ -1,18 +1,23 @@
 // Finds attention among the primitives: a product of which one factor is a softmax of scaled and masked products.
 //
 // Every step looks through views, so it does not matter how an exporter reshapes, permutes or broadcasts on the way.
-#include "compile/pass.h"
+#include "compile/analyses/rounding.h"
 #include "compile/tensor_cores.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
-enum { DEEPEST = 10 };
+enum { DEEPEST = 12 };
 
 // keep ? capped(scale * q.k) + bias : fill, with q[batch.., m, d], k[batch.., n, d] and masks of the scores' shape or
 // NULL.
 typedef struct Scores {
     Value *q, *k, *bias, *keep;
     double scale, fill, cap;
+    bool reads_steps; // given: whether to see through quantizing
+    bool has_steps;   // q and k are those of a quantizer
+    Roundings roundings;
 } Scores;
 
 static bool computes(Value *x, Scalar op) { return value_is(value_base(x), op); }
@@ -23,18 +28,6 @@ static Value *uncast(Graph *g, Value *x) {
 }
 
 static Value *widened(Graph *g, Value *x) { return cast(g, x, TYPE_F32); }
-
-// x as a positive number times the value returned.
-static Value *unscaled(Graph *g, Value *x, double *factor) {
-    bool divides = computes(x, SCALAR_DIV);
-    for (int side = divides; side < 2 && (divides || computes(x, SCALAR_MUL)); side++) {
-        double number;
-        if (!real_literal(value_base(x)->inputs[side], &number) || !(number > 0) || isinf(number)) continue;
-        *factor *= divides ? 1 / number : number;
-        return unscaled(g, viewed_operand(g, x, !side), factor);
-    }
-    return x;
-}
 
 // A factor of the product that x views, as x's batch axes, then its axis `own` of the last two, then the depth.
 static Value *factor_of(Graph *g, Value *x, int own) {
@@ -56,8 +49,16 @@ static Value *factor_of(Graph *g, Value *x, int own) {
 }
 
 static bool read_product(Graph *g, Value *x, Scores *scores) {
-    *scores = (Scores){.q = factor_of(g, x, 0), .k = factor_of(g, x, 1), .scale = 1};
+    *scores =
+        (Scores){.q = factor_of(g, x, 0), .k = factor_of(g, x, 1), .scale = 1, .reads_steps = scores->reads_steps};
     if (!scores->q || !scores->k || x->type != TYPE_F32 || dtype_bytes(scores->q->type) < 2) return false;
+    double steps[2];
+    Value *q = scores->reads_steps ? as_steps(g, scores->q, &steps[0]) : NULL;
+    Value *k = q ? as_steps(g, scores->k, &steps[1]) : NULL;
+    if (k) {
+        *scores = (Scores){q, k, .scale = steps[0] * steps[1], .reads_steps = true, .has_steps = true};
+        return true;
+    }
     scores->q = unscaled(g, scores->q, &scores->scale);
     scores->k = unscaled(g, scores->k, &scores->scale);
     return true;
@@ -146,15 +147,17 @@ static void join_products(Graph *g, Scores *first, const Scores *second) {
     }
 }
 
+static bool is_quantized(const Scores *scores) { return scores->has_steps || scores->roundings.products[0].scale != 0; }
+
 static bool read_scores(Graph *g, Value *x, Scores *scores, int depth);
 
 static bool read_sum(Graph *g, Value *x, Scores *scores, int depth) {
-    Scores other;
+    Scores other = {.reads_steps = scores->reads_steps};
     int side = !read_scores(g, viewed_operand(g, x, 0), scores, depth);
     bool second = read_scores(g, viewed_operand(g, x, 1), side ? scores : &other, depth);
     if ((side && !second) || !absorb_keep(g, scores)) return false;
-    if (!side && second && !other.bias && !other.keep && !other.cap && !scores->cap && other.scale == scores->scale &&
-        other.q->type == scores->q->type)
+    if (!side && second && !is_quantized(scores) && !is_quantized(&other) && !other.bias && !other.keep && !other.cap &&
+        !scores->cap && other.scale == scores->scale && other.q->type == scores->q->type)
         join_products(g, scores, &other);
     else
         add_bias(g, scores, viewed_operand(g, x, !side));
@@ -168,7 +171,8 @@ static bool read_head_factor(Graph *g, Value *x, Scores *scores, int depth) {
     Value *factor = free < 0 ? NULL : viewed_operand(g, x, !free);
     double low, high;
     if (!factor || varying_axes(factor) >> rows || !fixed_range(g, factor, &low, &high) || !(low > 0) || isinf(high) ||
-        !read_scores(g, viewed_operand(g, x, free), scores, depth) || scores->bias || scores->keep || scores->cap)
+        !read_scores(g, viewed_operand(g, x, free), scores, depth) || scores->bias || scores->keep || scores->cap ||
+        is_quantized(scores))
         return false;
     factor = binary(g, SCALAR_DIV, widened(g, compact(g, factor, varying_axes(factor))), real(g, TYPE_F32, high));
     scores->q = cast(g, binary(g, SCALAR_MUL, widened(g, scores->q), factor), scores->q->type);
@@ -179,6 +183,12 @@ static bool read_head_factor(Graph *g, Value *x, Scores *scores, int depth) {
 static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
     if (++depth > DEEPEST || x->constant) return false;
     x = uncast(g, x);
+    ToSteps rounding;
+    double step;
+    Value *exact = scores->reads_steps ? unrounded(g, x, &rounding, &step) : NULL;
+    if (exact)
+        return read_scores(g, exact, scores, depth) && !scores->bias && !scores->keep && !scores->cap &&
+               add_rounding(scores->roundings.products, rounding, step, &scores->scale);
     if (value_base(x)->op == OP_MATMUL) return read_product(g, x, scores);
     if (computes(x, SCALAR_ADD)) return read_sum(g, x, scores, depth);
     if (computes(x, SCALAR_TANH)) {
@@ -202,6 +212,19 @@ static bool read_scores(Graph *g, Value *x, Scores *scores, int depth) {
     if (!inner || !read_scores(g, inner, scores, depth) || !absorb_keep(g, scores)) return false;
     scores->keep = keep;
     scores->fill = fill;
+    return true;
+}
+
+// Rounding the masked scores clips them, and then no key is dropped. Only a score that does not exist is -inf.
+static bool read_rounded_scores(Graph *g, Value *x, Scores *scores) {
+    ToSteps rounding;
+    double step;
+    Value *exact = scores->reads_steps ? unrounded(g, uncast(g, x), &rounding, &step) : NULL;
+    if (!exact || fabs(rounding.scale * step - 1) > 2 * FLT_EPSILON || !read_scores(g, exact, scores, 0) ||
+        !absorb_keep(g, scores))
+        return false;
+    if (scores->bias) scores->bias = binary(g, SCALAR_MAX, widened(g, scores->bias), real(g, TYPE_F32, -FLT_MAX));
+    scores->roundings.scores = rounding;
     return true;
 }
 
@@ -314,56 +337,101 @@ static void shift_before_splitting(Graph *g, Value **operands) {
 }
 
 // The scores' batch axes become sequences and heads.
-static Value *attend(Graph *g, const Scores *scores, Value *v, const Shape *result, bool zero_empty_rows) {
+static Value *attend(Graph *g, const Scores *scores, Value *v, DType type, const Shape *result, bool zero_empty_rows) {
     int rows = result->rank - 2;
     Shape leading = *result;
     leading.rank = rows > 1 ? rows - 1 : rows;
     Dim heads = head_count(g, scores->q), batch = shape_count(g->dims, &leading);
     if (rows == 1) batch = dim_div(batch, heads);
-    DType type = scores->q->type == v->type ? v->type : TYPE_F32;
     Value *inputs[] = {scores->q, scores->k, v, scores->bias, scores->keep};
     for (int i = 0; i < COUNT_OF(inputs); i++) {
         if (!inputs[i]) continue;
         Shape shape = *result;
         shape.dims[rows + 1] = v->shape.dims[rows];
-        Value *x = i < 3 ? cast(g, inputs[i], type) : broadcast(g, inputs[i], shape);
+        Value *x = i < 3 ? (scores->has_steps ? cast_base : cast)(g, inputs[i], type) : broadcast(g, inputs[i], shape);
         inputs[i] = reshape(g, x, SHAPE(batch, heads, x->shape.dims[rows], x->shape.dims[rows + 1]));
     }
-    shift_before_splitting(g, inputs);
-    Attention how = {(float)scores->scale, (float)scores->fill, zero_empty_rows, .cap = (float)scores->cap};
+    if (!scores->has_steps) shift_before_splitting(g, inputs);
+    Attention how = {(float)scores->scale, (float)scores->fill, zero_empty_rows, .cap = (float)scores->cap,
+                     .roundings = scores->roundings};
+    how.is_quantized = is_quantized(scores) || rounds_scores(&how) || rounds_weights(&how);
     return reshape(g, move_axis(g, attention(g, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], how), 1, 2),
                    *result);
 }
 
-// The product of `guarded`, if those are an attention's weights, and of values [batch.., d, n].
-static Value *weigh_values(Graph *g, Value *guarded, Value *values) {
-    Value *weights = unguarded(g, guarded), *input = softmax_input(g, weights);
-    Scores scores;
-    if (!input || input->type != TYPE_F32 || !read_scores(g, input, &scores, 0)) return NULL;
+// A softmax, and what is done to it on the way to the values.
+typedef struct Weights {
+    Value *softmax;
+    bool is_guarded;
+    double unit; // of the last rounding's result
+    ToSteps roundings[MOST_ROUNDINGS];
+} Weights;
+
+static bool read_weights(Graph *g, Value *x, bool reads_steps, Weights *weights) {
+    ToSteps rounding;
+    double step;
+    x = uncast(g, x);
+    weights->softmax = unguarded(g, x);
+    weights->is_guarded |= weights->softmax != x;
+    Value *exact = reads_steps ? unrounded(g, weights->softmax, &rounding, &step) : NULL;
+    if (!exact) return true;
+    rounding.low = 0; // which is also what the NaN of an empty row becomes
+    return read_weights(g, exact, true, weights) && add_rounding(weights->roundings, rounding, step, &weights->unit);
+}
+
+// The product of x, if those are an attention's weights, and of values [batch.., d, n].
+static Value *weigh_values(Graph *g, Value *x, Value *values, bool reads_steps) {
+    Weights weights = {.unit = 1};
+    Value *input = read_weights(g, x, reads_steps, &weights) ? softmax_input(g, weights.softmax) : NULL;
+    Scores scores = {.reads_steps = reads_steps};
+    if (!input || input->type != TYPE_F32 ||
+        !(read_scores(g, input, &scores, 0) || read_rounded_scores(g, input, &scores)))
+        return NULL;
     if (scores.bias && !scores.keep) scores.bias = without_drops(g, scores.bias, &scores);
+    memcpy(scores.roundings.weights, weights.roundings, sizeof weights.roundings);
+    double step = 1;
+    Value *steps = weights.roundings[0].scale != 0 ? as_steps(g, values, &step) : NULL;
+    // Steps multiply exactly in FP16.
+    DType type = steps && scores.has_steps ? TYPE_F16 : scores.q->type == values->type ? values->type : TYPE_F32;
     int last = values->shape.rank - 1;
-    Shape result = guarded->shape;
+    Shape result = x->shape;
     result.dims[last] = values->shape.dims[last - 1];
-    return attend(g, &scores, move_axis(g, values, last, last - 1), &result, weights != guarded);
+    Value *sums = attend(g, &scores, move_axis(g, steps ?: values, last, last - 1), type, &result, weights.is_guarded);
+    if (weights.roundings[0].scale == 0) return sums;
+    return binary(g, SCALAR_MUL, sums, real(g, TYPE_F32, weights.unit * (steps ? step : 1)));
 }
 
 // Networks that keep their channels first have the values on the left, and get the result transposed.
-Value *as_attention(Graph *g, Value *x) {
+static Value *read_attention(Graph *g, Value *x, bool reads_steps) {
     if (x->op != OP_MATMUL || x->type != TYPE_F32 || x->shape.rank + 1 > MAX_RANK) return NULL;
-    Value *result = weigh_values(g, uncast(g, x->inputs[0]), x->inputs[1]);
+    Value *result = weigh_values(g, x->inputs[0], x->inputs[1], reads_steps);
     if (result) return result;
-    result = weigh_values(g, uncast(g, x->inputs[1]), x->inputs[0]);
+    result = weigh_values(g, x->inputs[1], x->inputs[0], reads_steps);
     return result ? move_axis(g, result, x->shape.rank - 1, x->shape.rank - 2) : NULL;
 }
 
+Value *as_attention(Graph *g, Value *x) { return read_attention(g, x, false); }
+
 // Attention among channels has heads as long as a map. Its scores are few, and two products keep the tensor cores.
+static bool has_long_heads(const Value *x) {
+    return x->op == OP_ATTENTION && MAX(dim_typical(x->inputs[ATTENTION_K]->shape.dims[3]),
+                                        dim_typical(x->inputs[ATTENTION_V]->shape.dims[3])) > MAX_HEAD_SIZE;
+}
+
 static Value *fuse_attention(Pass *pass, Value *x) {
     Value *fused = as_attention(pass->g, x);
-    const Value *whole = fused ? value_base(fused) : NULL;
-    for (int i = ATTENTION_K; whole && whole->op == OP_ATTENTION && pass->compiler->options->sm && i <= ATTENTION_V;
-         i++)
-        if (dim_typical(whole->inputs[i]->shape.dims[3]) > MAX_HEAD_SIZE) return NULL;
-    return fused;
+    return fused && pass->compiler->options->sm && has_long_heads(value_base(fused)) ? NULL : fused;
+}
+
+static Value *fuse_quantized_attention(Pass *pass, Value *x) {
+    Value *fused = read_attention(pass->g, x, true), *whole = fused ? value_base(fused) : NULL;
+    if (whole && value_is(whole, SCALAR_MUL)) whole = value_base(whole->inputs[0]);
+    return whole && whole->attributes.attention.is_quantized && !has_long_heads(whole) ? fused : NULL;
+}
+
+// Before its two products become 8-bit ones, as they do on the CPU.
+void find_quantized_attention(Compiler *compiler) {
+    if (compiler->options->sm) rewrite(compiler, (const Rule[]){fuse_quantized_attention}, 1, NULL);
 }
 
 void find_attention(Compiler *compiler) { rewrite(compiler, (const Rule[]){fuse_attention}, 1, NULL); }

@@ -203,6 +203,7 @@ static Value *pack_blocks(Graph *g, Blocks blocks, const Shape *scores) {
 Value *map_masks(Graph *g, Value *bias, Value *keep, Attention *how) {
     const Shape *scores = &(bias ?: keep)->shape;
     if (dim_typical(scores->dims[KEY]) < FEWEST_MAPPED && scores->dims[KEY]->high < 4 * FEWEST_MAPPED) return NULL;
+    if (rounds_scores(how)) return NULL;
     Values keeps = {0}, parts = {0};
     bool has_all_keeps = list_shared(g, keep, SCALAR_AND, &keeps);
     bool has_all_biases = list_shared(g, bias, SCALAR_ADD, &parts), has_biases = parts.count > 0;

@@ -39,6 +39,7 @@ static Value *rotate_in_place(Pass *pass, Value *x) {
     const Value *rows = normed_terms(g, r.own, value_count(g, x), 0) ?: x;
     Value *sum = binary(g, SCALAR_ADD, term(g, r.own, r.own_factor, type, rows->shape),
                         term(g, r.partner, r.partner_factor, type, rows->shape));
+    if (r.scale != 1) sum = binary(g, SCALAR_MUL, cast(g, sum, TYPE_F32), real(g, TYPE_F32, r.scale));
     return reshape(g, cast(g, sum, x->type), x->shape);
 }
 

@@ -32,6 +32,15 @@ template <class Real> DEVICE Real clamp_or_nan(Real x, Real low, Real high) {
     return x < low ? low : x > high ? high : x;
 }
 
+// The nearest whole number, or E4M3 number, within bounds that are such; `low` for NaN. The last bit of `large` is
+// worth one step, so a sum with it rounds.
+template <bool IS_E4M3> DEVICE float round_within(float x, float low, float high) {
+    x = fminf(fmaxf(x, low), high);
+    const float power = float_from_bits(bit_cast<u32>(fmaxf(fabsf(x), 0x1p-6f)) & 0x7f800000);
+    const float large = IS_E4M3 ? power * 0x1.8p20f : 0x1.8p23f;
+    return (x + large) - large;
+}
+
 template <class Type, int BITS, class Real> DEVICE typename Type::Value saturate_integer(Real x) {
     using Value = typename Type::Value;
     constexpr bool is_signed = (typename Type::Stored)(-1) < 0;

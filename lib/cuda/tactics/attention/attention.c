@@ -3,6 +3,7 @@
 
 #include "compile/tensor_cores.h"
 #include "cuda/tactics/attention/masks.h"
+#include "cuda/tactics/attention/roundings.h"
 
 #include <math.h>
 
@@ -45,7 +46,7 @@ static bool is_tileable(const Access *access, DType type) {
 
 static bool varies_by_query(const Access *mask) { return mask && access_varies(mask, ROW); }
 
-Dim attention_applies(const Site *site) {
+Dim attention_tiles_apply(const Site *site) {
     const Kernel *kernel = site->kernel;
     if (kernel->op != OP_ATTENTION) return NULL;
     DType type = operand(site, Q)->type;
@@ -58,6 +59,10 @@ Dim attention_applies(const Site *site) {
     return dim_mul(dim_less(site_int(site, 0), size_of(site, K, ROW)), dim_less(rows, site_int(site, INT32_MAX / 4)));
 }
 
+Dim attention_applies(const Site *site) {
+    return site->kernel->attributes.attention.is_quantized ? NULL : attention_tiles_apply(site);
+}
+
 // A score costs its two products or its exponential, whichever is slower, and the two overlap only in part.
 double attention_microseconds(const Site *site, const AttentionTile *tile, double efficiency) {
     const Target *target = site->target;
@@ -65,6 +70,7 @@ double attention_microseconds(const Site *site, const AttentionTile *tile, doubl
     int64_t tasks = site_size(site, attention_task_count(site, tile));
     int64_t all_key_tiles = CEIL_DIV(site_size(site, attention_length(site->kernel, K)), tile->keys);
     double key_tiles = (double)all_key_tiles * masks_seen_share(site, 64 * tile->groups, tile->keys);
+    if (rounds_weights(&site->kernel->attributes.attention) && !tile->one_key_tile) key_tiles *= 2;
     int64_t tasks_each = CEIL_DIV(tasks, target->multiprocessors), waves = CEIL_DIV(tasks_each, tile->blocks);
     double score =
         fmax((attention_width(site, Q) + attention_width(site, V)) / target->tensor_rate, 8 / target->scalar_rate);
@@ -97,7 +103,7 @@ void attention_pass_scores(Source *source) {
     source_define(source, "VALUE_SIZE", head_size(site, V));
     source_int(source, "queries", size_of(site, Q, ROW));
     source_int(source, "keys", size_of(site, K, ROW));
-    source_real(source, "SCALE", how->scale);
+    roundings_emit(source);
     source_real(source, "CAP", how->cap);
     source_define(source, "FILL_IS_FINITE", (keep || kernel->masks) && isfinite(how->fill));
     source_real(source, "FILL", isfinite(how->fill) ? how->fill : 0);

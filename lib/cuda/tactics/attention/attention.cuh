@@ -37,7 +37,17 @@ DEVICE void transpose_in_quad(u32 (&words)[4]) {
 }
 
 // Of 32 columns of one row, lane q of a quad gets the 8 from 8 q on, scaled, and rounded to the operands' type.
+// Sums of steps are too large for that, and stay exact.
 DEVICE void gather_columns(float (&values)[8], const float *sums, float factor) {
+    if constexpr (ROUNDS_WEIGHTS) {
+        UNROLL for (int odd = 0; odd < 2; odd++) {
+            u32 words[4];
+            LANES(4) words[i] = bit_cast<u32>(sums[4 * i + odd]);
+            transpose_in_quad(words);
+            LANES(4) values[2 * i + odd] = bit_cast<float>(words[i]);
+        }
+        return;
+    }
     Packed<Operand, 8> run;
     UNROLL for (int j = 0; j < 4; j++) run.words[j] = pack_operands(sums[4 * j] * factor, sums[4 * j + 1] * factor);
     transpose_in_quad(run.words);
@@ -67,8 +77,39 @@ struct Softmax {
     // Turns a tile's products into weights.
     METHOD void weigh(const Parameters &p, const Task &task, const Scorer &scorer, Visit visit,
                       float (&scores)[KEYS / 2]) {
+#if IS_QUANTIZED
+        LANES(KEYS / 2) scores[i] = scaled_product(p, scores[i]);
+#endif
         if constexpr (CAP != 0) LANES(KEYS / 2) scores[i] = approximate_tanh(scores[i] * (SCALE / UNIT));
-        const bool scaled = scorer.apply(p, task, visit, scores);
+        bool scaled = scorer.apply(p, task, visit, scores);
+#if ROUNDS_SCORES
+        LANES(KEYS / 2) scores[i] = rounded_score(p, scaled ? scores[i] : scores[i] * UNIT);
+        scaled = true;
+#endif
+#if ROUNDS_WEIGHTS
+        round_weights(p, visit, scores, scaled);
+#else
+        exponentiate(scores, scaled);
+#endif
+    }
+
+#if ROUNDS_WEIGHTS
+    // A survey only adds to the totals, and leaves weights of zero.
+    METHOD void round_weights(const Parameters &p, Visit visit, float (&scores)[KEYS / 2], bool scaled) {
+        const float unit = scaled ? 1 : UNIT;
+        if (ONE_KEY_TILE || visit.is_survey())
+            exponentiate(scores, scaled);
+        else
+            LANES(KEYS / 2) scores[i] = approximate_exp2(fmaf(scores[i], unit, -maximum[i / 2 % 2]) * LOG2_E);
+        const float shares[] = {approximate_reciprocal(quad_sum(total[0])), approximate_reciprocal(quad_sum(total[1]))};
+        if (visit.is_survey())
+            LANES(KEYS / 2) scores[i] = 0;
+        else
+            LANES(KEYS / 2) scores[i] = rounded_weight(p, scores[i] * shares[i / 2 % 2]);
+    }
+#endif
+
+    METHOD void exponentiate(float (&scores)[KEYS / 2], bool scaled) {
         const float unit = scaled ? 1 : UNIT, factor = unit * LOG2_E;
         float most[2] = {maximum[0], maximum[1]};
         rescales = !(is_steady && stays_below(scores, unit));
@@ -101,7 +142,7 @@ struct Softmax {
     }
 
     METHOD void rescale(float (&sums)[VALUE_WIDTH / 2]) const {
-        if (!rescales) return;
+        if (ROUNDS_WEIGHTS || !rescales) return;
         UNROLL for (int i = 0; i < VALUE_WIDTH / 2; i++) sums[i] *= decay[i / 2 % 2];
     }
 

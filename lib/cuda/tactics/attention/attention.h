@@ -14,7 +14,8 @@ typedef struct AttentionTile {
 } AttentionTile;
 
 // When the kernels are right, or NULL if they never are.
-Dim attention_applies(const Site *site);
+Dim attention_tiles_apply(const Site *site);
+Dim attention_applies(const Site *site); // the same for a kernel that does not do what roundings.h describes
 bool attention_has_map(const Site *site);
 int attention_width(const Site *site, int number); // of a tile of it in shared memory, in elements
 Dim attention_task_count(const Site *site, const AttentionTile *tile);

@@ -9,7 +9,7 @@ static int64_t tile_bytes(const Site *site, int operand, int rows) {
 }
 
 static void offer(Site *site) {
-    Dim guard = attention_applies(site);
+    Dim guard = attention_tiles_apply(site);
     if (!guard) return;
     AttentionTile tile = {.groups = 1, .keys = attention_width(site, V) > WIDEST_BESIDE_64_KEYS ? 32 : 64, .blocks = 3};
     while (tile_bytes(site, Q, QUERIES + tile.keys) + tile_bytes(site, V, tile.keys) > site->target->shared_bytes)

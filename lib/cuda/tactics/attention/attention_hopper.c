@@ -123,7 +123,7 @@ static void offer(Site *site) {
                                           {1, 64, 3, .one_key_tile = true}};
     // These leave registers and shared memory for wide heads and for generated masks.
     static const AttentionTile roomy[] = {{3, 64, .blocks = 1}, {2, 64, .blocks = 1}, {1, 64, .blocks = 2}};
-    Dim applies = site->target->hopper ? attention_applies(site) : NULL;
+    Dim applies = site->target->hopper ? attention_tiles_apply(site) : NULL;
     if (!applies) return;
     for (const AttentionTile *tile = usual; tile < usual + COUNT_OF(usual); tile++) {
         if (!tile->one_key_tile || !attention_has_map(site)) offer_tile(site, applies, *tile);

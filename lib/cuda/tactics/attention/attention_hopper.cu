@@ -217,7 +217,7 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
     Scorer scorer(p, task, query);
     // Returns whether it was the last.
     const auto weigh_tile = [&](i32 count, bool is_first) {
-        Visit visit = Visit::of(count, true, count + 1 >= task.key_tiles());
+        Visit visit = Visit::numbered(task, count);
         scorer.look_ahead(p, task, visit);
         pipeline.keys.await_full();
         if (HAS_MAP) visit = {__shfl_sync(WHOLE_WARP, noted_visit(pipeline.keys).bits, 0)};
@@ -257,7 +257,7 @@ DEVICE void stand_by(const Task &task, int group, Pipeline &pipeline) {
         pass_turn(group);
         pipeline.keys.await_full();
         pipeline.values.await_full();
-        is_done = HAS_MAP ? noted_visit(pipeline.keys).is_last() : count >= task.key_tiles();
+        is_done = HAS_MAP ? noted_visit(pipeline.keys).is_last() : count >= visit_count(task);
         __syncwarp();
         pipeline.keys.release();
         pipeline.values.release();

@@ -18,6 +18,9 @@ template <int THREAD_COUNT, class Combine> DEVICE Sum across(Sum x, Combine comb
 // Generated masks count from a sequence's first row, and `pair` numbers its head among those of all sequences.
 DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position query, Position query_end, Position key,
                           Position key_first, Position key_end, int layer, int pair) {
+#if IS_QUANTIZED
+    LANES(KEYS) scores[i] = scaled_product(p, scores[i]);
+#endif
     LANES(KEYS) scores[i] *= SCALE;
     if constexpr (CAP != 0) LANES(KEYS) scores[i] = CAP * tanh(scores[i] / CAP);
 #if GENERATED_BIAS || GENERATED_KEEP
@@ -39,6 +42,9 @@ DEVICE void finish_scores(const Parameters &p, Sum (&scores)[KEYS], Position que
     const auto keep = load_keep(p, query, key, layer);
     LANES(KEYS) scores[i] = keep[i] ? scores[i] : FILL;
 #endif
+#if ROUNDS_SCORES
+    LANES(KEYS) scores[i] = rounded_score(p, scores[i]);
+#endif
     LANES(KEYS) scores[i] = key + i >= key_first && key + i < key_end ? scores[i] : minus_infinity();
 }
 
@@ -59,7 +65,16 @@ template <int SHARERS> struct Softmax {
         }
     }
 
+#if ROUNDS_WEIGHTS
+    // Turns scores into final weights, once all have been added.
+    METHOD void round(const Parameters &p, Sum (&scores)[KEYS]) const {
+        const Sum share = 1 / across<SHARERS>(total, [](Sum a, Sum b) { return a + b; });
+        LANES(KEYS) scores[i] = rounded_weight(p, exponential(scores[i] - highest) * share);
+    }
+#endif
+
     METHOD void finish(const Parameters &p, Sum (&results)[KEYS]) {
+        if (ROUNDS_WEIGHTS) return;
         total = across<SHARERS>(total, [](Sum a, Sum b) { return a + b; });
         const Sum share = total == 0 && (ZERO_EMPTY_ROWS || p.n == 0) ? 0 : 1 / total;
         LANES(KEYS) results[i] = share == 0 ? 0 : results[i] * share;

@@ -8,6 +8,9 @@ constexpr int PANELS = (VALUE_SIZE + VALUE_WIDTH - 1) / VALUE_WIDTH; // of the c
 // masks are generated: those and their map count from there.
 constexpr bool TILES_START_EARLY = PACKED && !GENERATED_BIAS && !GENERATED_KEEP;
 
+// Weights can be rounded only once their total is known, so a task with several tiles first surveys them all.
+constexpr bool SURVEYS = ROUNDS_WEIGHTS && !ONE_KEY_TILE;
+
 // One head of one sequence, a block's first query in it, and one panel of its result.
 struct Task {
     i32 batch, head, query, query_end; // the first is the sequence, though packed operands have one entry for all
@@ -18,6 +21,8 @@ struct Task {
     METHOD i32 place_of(i32 row) const { return PACKED ? row - first_key : row; } // in its sequence
     METHOD i32 key_tiles() const { return ONE_KEY_TILE ? 1 : (key_end - first_tile_key + KEYS - 1) / KEYS; }
 };
+
+DEVICE i32 visit_count(const Task &task) { return (1 + SURVEYS) * task.key_tiles(); } // where there is no map
 
 DEVICE Task find_task(const Parameters &p, i32 number, i32 block_queries) {
 #if HAS_MAP
@@ -40,10 +45,19 @@ DEVICE Task find_task(const Parameters &p, i32 number, i32 block_queries) {
 
 // A task's turn at one tile of keys.
 struct Visit {
+    static constexpr i32 SURVEY_BIT = SURVEYS << 30;
     i32 bits;
 
     DEVICE Visit of(i32 tile, bool is_changed, bool is_last) { return {4 * tile + 2 * is_changed + is_last}; }
-    METHOD i32 tile() const { return bits >> 2; }
+    METHOD Visit as_survey() const { return {(bits & ~1) | SURVEY_BIT}; }
+
+    DEVICE Visit numbered(const Task &task, i32 number) {
+        if (SURVEYS && number < task.key_tiles()) return of(number, true, false).as_survey();
+        return of(number - SURVEYS * task.key_tiles(), true, number + 1 >= visit_count(task));
+    }
+
+    METHOD bool is_survey() const { return bits & SURVEY_BIT; }
+    METHOD i32 tile() const { return (bits & ~SURVEY_BIT) >> 2; }
     METHOD bool is_changed() const { return !HAS_MAP || bits & 2; } // the mapped masks change some of its scores
     METHOD bool is_last() const { return ONE_KEY_TILE || bits & 1; }
 };
@@ -56,6 +70,7 @@ template <int QUERIES> struct Visits {
     static constexpr u32 EACH_BLOCK = ~0u / 3 >> (32 - 2 * BLOCKS_EACH);
     static_assert(WORD_KEYS % KEYS == 0 && QUERIES % MAP_BLOCK == 0, "tiles straddle the map's words");
     u32 word = 0; // of all the task's queries together
+    bool is_surveying = SURVEYS;
 
     METHOD u32 bits() const { return word >> tile * KEYS % WORD_KEYS / MAP_BLOCK * 2; }
 
@@ -78,19 +93,27 @@ template <int QUERIES> struct Visits {
 
     METHOD Visits(const Parameters &p, const Task &task) { skip_hidden(p, task); }
 
-    METHOD Visit next(const Parameters &p, const Task &task) {
+    METHOD Visit next_seen(const Parameters &p, const Task &task) {
         if (tile >= task.key_tiles()) return Visit::of(0, true, true);
         const Visit visit = Visit::of(tile, bits() & MAP_CHANGED * EACH_BLOCK, false);
         tile++;
         skip_hidden(p, task);
         return {visit.bits + (tile >= task.key_tiles())};
     }
+
+    METHOD Visit next(const Parameters &p, const Task &task) {
+        const Visit visit = next_seen(p, task);
+        if (!SURVEYS || !is_surveying) return visit;
+        if (visit.is_last()) {
+            is_surveying = false;
+            tile = 0;
+            skip_hidden(p, task);
+        }
+        return visit.as_survey();
+    }
 #else
     METHOD Visits(const Parameters &, const Task &) {}
 
-    METHOD Visit next(const Parameters &, const Task &task) {
-        tile++;
-        return Visit::of(tile - 1, true, tile >= task.key_tiles());
-    }
+    METHOD Visit next(const Parameters &, const Task &task) { return Visit::numbered(task, tile++); }
 #endif
 };

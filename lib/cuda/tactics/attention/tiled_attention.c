@@ -2,6 +2,7 @@
 #include "cuda/emit/body.h"
 #include "cuda/emit/contraction.h"
 #include "cuda/tactics/attention/masks.h"
+#include "cuda/tactics/attention/roundings.h"
 
 #include <math.h>
 
@@ -56,7 +57,7 @@ static Source *attention_source(Site *site) {
     const Dim *query = kernel->operands[ATTENTION_Q].shape.dims, *value = kernel->operands[ATTENTION_V].shape.dims;
     Source *source = source_new(site);
     source_define(source, "APPROXIMATE", kernel->approximate);
-    source_real(source, "SCALE", how->scale);
+    roundings_emit(source);
     source_real(source, "CAP", how->cap);
     source_real(source, "FILL", how->fill);
     source_define(source, "ZERO_EMPTY_ROWS", how->zero_empty_rows);
@@ -105,7 +106,7 @@ static Dim warp_count(const Kernel *kernel) {
 static void offer_warp(Site *site) {
     const Kernel *kernel = site->kernel;
     const Target *target = site->target;
-    if (kernel->op != OP_ATTENTION || kernel_counts(kernel)) return;
+    if (kernel->op != OP_ATTENTION || kernel_counts(kernel) || kernel->attributes.attention.is_quantized) return;
     double threads = 32.0 * (double)site_size(site, warp_count(kernel));
     double steps = ceil((double)site_size(site, kernel->operands[ATTENTION_K].shape.dims[ROW]) / TILE_RUN);
     const double step_instructions = 150, span_instructions = 60, step_microseconds = 0.1,

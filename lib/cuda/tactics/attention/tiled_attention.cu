@@ -19,8 +19,7 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
 
     Sum results[RUN][RUN] = {};
     Softmax<16> softmax[RUN]; // the threads that share a row are every other one of a warp
-    for (Position first_key = span.first / RUN * RUN; first_key < span.key_end; first_key += SIDE) {
-        Sum scores[RUN][RUN] = {};
+    const auto score = [&](Sum(&scores)[RUN][RUN], Position first_key) {
         multiply_tiles<Query, true, Key, true>(
             scores, [&](auto row, auto column) { return load_query(p, row, column, layer); },
             [&](auto row, auto column) { return load_key(p, row, column, layer); }, first_query, first_key, 0 * p.d,
@@ -28,8 +27,21 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) tiled_attention(const
         LANES(RUN) {
             finish_scores(p, scores[i], query + i, span.query_end, first_key + tile_column(), span.first, span.key_end,
                           layer, pair);
-            softmax[i].add(scores[i], results[i]);
         }
+    };
+    for (Position first_key = span.first / RUN * RUN; ROUNDS_WEIGHTS && first_key < span.key_end; first_key += SIDE) {
+        Sum scores[RUN][RUN] = {}, none[RUN] = {};
+        score(scores, first_key);
+        LANES(RUN) softmax[i].add(scores[i], none);
+    }
+    for (Position first_key = span.first / RUN * RUN; first_key < span.key_end; first_key += SIDE) {
+        Sum scores[RUN][RUN] = {};
+        score(scores, first_key);
+#if ROUNDS_WEIGHTS
+        LANES(RUN) softmax[i].round(p, scores[i]);
+#else
+        LANES(RUN) softmax[i].add(scores[i], results[i]);
+#endif
         _Pragma("unroll 1") for (int part = 0; part < SIDE && first_key + part < span.key_end; part += DEPTH) {
             Fetch<Content, SIDE, false> fetch;
             fetch.load(
