@@ -109,3 +109,9 @@ attentions='map(select(.kind == "attention"))'
     emulate
     QUENCH_TACTIC='attention-wgmma 64x64' check steps-everywhere -- --no-tune
 }
+
+# bats test_tags=unsanitized
+@test "on the emulator, embeddings are looked up in the 4-bit weights that they are tied to" {
+    emulate
+    ties_nibbles tied-bytes
+}

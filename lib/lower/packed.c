@@ -148,7 +148,10 @@ static Value *lower_matmul_n_bits(Graph *g, Node *n) {
     Dim blocks = dim_ceil_divi(inner, block), own_block = dim_divi(dim_axis(1, inner), block);
     Value *w = unpack_rows(g, input(n, 1), columns, inner, bits);
     Value *scale = remap_axis(g, reshape(g, input(n, 2), SHAPE(columns, blocks)), 1, inner, own_block);
-    if (zero) {
+    if (zero && zero->type == TYPE_U8 && bits <= 4) {
+        zero = cast(g, unpack_rows(g, zero, columns, blocks, bits), TYPE_U4);
+        w = dequantize(g, cast(g, w, TYPE_U4), scale, remap_axis(g, zero, 1, inner, own_block));
+    } else if (zero) {
         zero = zero->type == TYPE_U8 ? unpack_rows(g, zero, columns, blocks, bits)
                                      : reshape(g, zero, SHAPE(columns, blocks));
         zero = cast(g, remap_axis(g, zero, 1, inner, own_block), TYPE_F32);

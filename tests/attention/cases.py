@@ -44,7 +44,8 @@ class Builder:
     def finish(self, *outputs, opset=18):
         ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "case", self.ports, ports, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9), self.inputs
+        imports = [helper.make_opsetid(domain, 1 if domain else opset) for domain in {n.domain for n in self.nodes}]
+        return helper.make_model(graph, opset_imports=imports, ir_version=10), self.inputs
 
     def heads(self, x, size):
         return self.Transpose(self.Reshape(x, [0, 0, -1, size]), perm=[0, 2, 1, 3])

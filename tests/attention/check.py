@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from cases import ENCODERS, KERNELS, NORMS, ORDERED, QUANTIZED, awkward_mask
-from decoders import DECODERS
+from decoders import DECODERS, TIED
 
 GROUPS = {
     "kernels": KERNELS,
@@ -21,6 +21,7 @@ GROUPS = {
     "quantized": QUANTIZED,
     "norms": NORMS,
     "decoders": DECODERS,
+    "tied": TIED,
 }
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 

@@ -9,6 +9,13 @@ write_case() { check "$1" -- --target cpu >/dev/null; }
 # kernels_hold PLAN FILTER: the jq filter is true of the plan's list of kernels.
 kernels_hold() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0].kernels | $2" /dev/stdin; }
 
+# ties_nibbles CASE..: as check, and the table of 1 MB is stored once, beside its factors.
+ties_nibbles() {
+    local name
+    check "$@" -- --fp16 --no-tune
+    for name; do plan-info --json "$name.plan" 2>/dev/null | holds '.info.programs[0].memory.weights < 2e6' /dev/stdin; done
+}
+
 # uses TACTIC CASE..: as check, in FP16, with that tactic in each plan.
 uses() {
     local name

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from cases import LOWEST, Builder
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 WIDTH, LENGTH, HEADS = 64, 150, 4
 
@@ -96,6 +96,23 @@ def layer(size, *, rotary="halves", turned=None, fused=False, norm=None, group=1
     return b.finish(b.Add(x, b.dense(gated(b, rms_norm(b, x, WIDTH), gate), 96, WIDTH)))
 
 
+def tied_nibbles(*, packed):
+    """Embeddings and an output layer from one table of 4 bits: GenAI's bytes with zero points, or ONNX's own type."""
+    b, words, width = Builder(), 8200, 256
+    ids = b.input("ids", np.array([[8199, -2]]), "batch", "length")
+    scales = b.random.uniform(0.1, 0.3, (words, width // 32))
+    if not packed:
+        steps = b.random.integers(-8, 8, (words, width)).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
+        table = b.DequantizeLinear(steps, scales, axis=1, block_size=32)
+        x = b.Gather(table, ids)
+        return b.finish(x, b.MatMul(x, b.Transpose(table)), opset=21)
+    codes, zeros = (b.random.integers(0, 256, (words, count // 2), np.uint8) for count in (width, width // 32))
+    settings = {"bits": 4, "block_size": 32, "domain": "com.microsoft"}
+    x = b.Identity(b.GatherBlockQuantized(codes, ids, scales, zeros, quantize_axis=1, **settings))
+    return b.finish(x, b.MatMulNBits(x, codes.reshape(words, -1, 16), scales, zeros, K=width, N=words, **settings))
+
+
+TIED = {"tied-bytes": partial(tied_nibbles, packed=True), "tied-int4": partial(tied_nibbles, packed=False)}
 DECODERS = {
     "llama": partial(layer, 64, group=2),
     "head-norm": partial(layer, 64, norm="rms", group=4, masking="lowest", cap=3.0, gate="gelu"),

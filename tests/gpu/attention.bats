@@ -43,3 +43,8 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
     uses 'mix|attention-(wg)?mma' llama head-norm fused-window pairs head-layer-norm partly-turned odd-heads \
         parts-by-head token-norm normed-pairs
 }
+
+@test "embeddings are looked up in the 4-bit weights that they are tied to" {
+    need_gpu
+    ties_nibbles tied-bytes tied-int4
+}

@@ -292,16 +292,30 @@ static Value *quantized_product(Pass *pass, Value *x) {
     return binary(g, SCALAR_MUL, cast(g, sums, TYPE_F32), binary(g, SCALAR_MUL, a.scale, by_column(g, x, b.scale)));
 }
 
+// A lookup's rows of a scale or a zero point. One that repeats by blocks is read as it is stored, and not spread first.
+static Value *factor_rows(Graph *g, Value *x, const Value *lookup) {
+    int axis = lookup->attributes.axis, own = -1, moving = 0;
+    if (!(varying_axes(x) >> axis & 1)) return view(g, x, lookup->shape, lookup->index);
+    Value *base = value_base(x);
+    if (value_is(base, SCALAR_CAST)) return cast(g, factor_rows(g, viewed_operand(g, x, 0), lookup), x->type);
+    Dim index[MAX_RANK];
+    index_into_base(x, index);
+    for (int i = 0; i < base->shape.rank; i++) {
+        moving += (int)(index[i]->axes >> axis & 1);
+        if (index[i] == dim_axis(axis, x->shape.dims[axis])) own = i;
+        index[i] = dim_substitute(index[i], lookup->index);
+    }
+    if (moving == 1 && own >= 0) return gather(g, base, own, lookup->inputs[1], index);
+    return gather(g, x, axis, lookup->inputs[1], lookup->index);
+}
+
 // A quantized table stays quantized, and the rows that are looked up are dequantized.
 static Value *quantized_table(Pass *pass, Value *x) {
     Graph *g = pass->g;
     Dequantized form;
     if (x->op != OP_GATHER || !as_dequantized(g, x->inputs[0], &form)) return NULL;
-    Value **parts[] = {&form.steps, &form.zero, &form.scale};
-    int axis = x->attributes.axis;
-    for (int i = 0; i < COUNT_OF(parts); i++)
-        *parts[i] = i == 0 || varying_axes(*parts[i]) >> axis & 1 ? gather(g, *parts[i], axis, x->inputs[1], x->index)
-                                                                  : view(g, *parts[i], x->shape, x->index);
+    form = (Dequantized){gather(g, form.steps, x->attributes.axis, x->inputs[1], x->index),
+                         factor_rows(g, form.zero, x), factor_rows(g, form.scale, x)};
     return from_dequantized(g, form, x->type);
 }
 

@@ -1,5 +1,6 @@
 // Looks a table's rows up in a product's weights where the two are equal, so that tied embeddings are stored once.
-#include "compile/pass.h"
+#include "compile/analyses/dequantized.h"
+#include "compile/rewrites/nibbles.h"
 #include "compile/rewrites/panels.h"
 #include "fold/same.h"
 
@@ -10,6 +11,7 @@ typedef struct Tie {
     const Value *table, *weights;
     int axis;
     Value *matrix;
+    Value *steps; // instead, the weights' 4 bits, which the table has as they are or two to a byte
 } Tie;
 
 typedef struct Tables {
@@ -37,12 +39,42 @@ static const Tie *tie_of(const Tables *tables, const Value *lookup) {
     return NULL;
 }
 
+// The steps of weights of 4 bits, if the rows hold them; else NULL. A byte may have a row's next two, the first lowest.
+static Value *tied_steps(Graph *g, Value *rows, Value *weights) {
+    Dequantized form;
+    if (weights->shape.rank != 2 || weights->shape.dims[0] != rows->shape.dims[0] || !as_nibbles(g, weights, &form))
+        return NULL;
+    Value *same = form.steps, *halves[2];
+    if (rows->type == TYPE_U8) {
+        for (int i = 0; i < 2; i++)
+            halves[i] = slice(g, nibbles_of(g, same), 1, dim(g, i), dim_divi(same->shape.dims[1], 2), dim(g, 2));
+        same = paired_nibbles(g, halves[0], halves[1]);
+    }
+    bool is_like = same->type == rows->type && shape_equal(&same->shape, &rows->shape);
+    return is_like && have_same_data(g, rows, same) ? form.steps : NULL;
+}
+
+static Value *look_up_steps(Graph *g, const Tie *tie, Value *rows, Dim column) {
+    if (tie->table->type == TYPE_U8)
+        return paired_nibbles(g, look_up_nibbles(g, tie->steps, rows, dim_muli(column, 2)),
+                              look_up_nibbles(g, tie->steps, rows, dim_addi(dim_muli(column, 2), 1)));
+    Value *nibbles = cast(g, look_up_nibbles(g, tie->steps, rows, column), TYPE_I8);
+    return cast(g, binary(g, SCALAR_SUB, nibbles, integer(g, TYPE_I8, nibble_offset(tie->steps->type))),
+                tie->table->type);
+}
+
 // Where the plan narrows its floats, a table may be narrowed with the weights that it is tied to.
 static void find_tie(Tables *tables, const Value *lookup) {
     Graph *g = tables->g;
     Value *rows = move_axis(g, lookup->inputs[0], lookup->attributes.axis, 0);
     LIST_EACH (each, tables->weights) {
         Value *weights = *each;
+        Value *steps = tables->options->sm && dtype_bytes(weights->type) == 2 ? tied_steps(g, rows, weights) : NULL;
+        if (steps) {
+            LIST_PUSH(&g->arena, tables->ties,
+                      (Tie){lookup->inputs[0], .axis = lookup->attributes.axis, .steps = steps});
+            return;
+        }
         const Dim *sizes = weights->shape.dims + weights->shape.rank - 2;
         bool may_narrow = rows->type == TYPE_F32 && weights->type == tables->options->half;
         if (sizes[0] != rows->shape.dims[0] || sizes[1] != rows->shape.dims[1] ||
@@ -50,7 +82,8 @@ static void find_tie(Tables *tables, const Value *lookup) {
             continue;
         Value *matrix = reshape(g, weights, rows->shape);
         if (!have_same_data(g, cast(g, rows, weights->type), matrix)) continue;
-        LIST_PUSH(&g->arena, tables->ties, (Tie){lookup->inputs[0], weights, lookup->attributes.axis, matrix});
+        LIST_PUSH(&g->arena, tables->ties,
+                  (Tie){lookup->inputs[0], weights, lookup->attributes.axis, .matrix = matrix});
         return;
     }
 }
@@ -84,6 +117,7 @@ static Value *share_lookup(Pass *pass, Value *x) {
     const Tie *tie = x->op == OP_GATHER ? tie_of(pass->state, x) : NULL;
     if (!tie) return NULL;
     Dim column = x->index[!tie->axis];
+    if (tie->steps) return look_up_steps(g, tie, x->inputs[1], column);
     if (!pass->compiler->options->sm) return cast(g, look_up_in_panels(g, tie->matrix, x->inputs[1], column), x->type);
     return cast(g, gather(g, stored_rows(g, tie->matrix), 0, x->inputs[1], (Dim[]){dim(g, 0), column}), x->type);
 }
