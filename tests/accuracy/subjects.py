@@ -196,7 +196,7 @@ SUBJECTS = [
     small_classifier("mobilenetv2", "timm/mobilenetv2_100.ra_in1k"),
     small_classifier("mobilenetv3", "timm/mobilenetv3_small_100.lamb_in1k"),
     detector(
-        "yolox", "yolox-nano.onnx", letterboxed, detectors.read_yolox, {"--int8": 0.65, "--metric boxes": 0.9},
+        "yolox", "yolox-nano.onnx", letterboxed, detectors.read_yolox, {"--int8": 0.8, "--metric boxes": 0.9},
         most_error=DEFAULT_BUDGET,
     ),
     detector(
@@ -214,7 +214,7 @@ SUBJECTS = [
     ),
     by_error(
         "dinov2", "facebook/dinov2-small", lambda: photos(lambda image: planes(image.resize((224, 224)), *IMAGENET)),
-        {"--int8": 0.75}, hub_class="AutoModel",
+        {"--int8": 0.85}, hub_class="AutoModel",
     ),
     classifier("resnet18", "timm/resnet18.a1_in1k", "timm"),
     classifier("resnet50", "microsoft/resnet-50", "AutoModelForImageClassification"),

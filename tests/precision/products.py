@@ -137,7 +137,7 @@ PICKED = """z = Loop (three, yes, a) <body = step (int64 i, bool go, float[N,T,3
 }>"""
 
 
-def looped(name, nodes):
+def looped(name: str, nodes: str) -> Trial:
     return Trial(f"""{name} (float[N,T,32] x, float[32,32] w_a, float[32,32] w_b, float[32,32] w_c, float[3,32,32] w_d)
         => (float[N,T,32] y) <int64 three = {{3}}, bool yes = {{1}}> {{
         a = MatMul (x, w_a)
@@ -147,7 +147,7 @@ def looped(name, nodes):
     }}""")
 
 
-def loops():
+def loops() -> None:
     """Weights that each pass picks anew are not constant, so that product stays as it is."""
     for name, nodes in LOOPS.items():
         looped(name, nodes).calibrate().quantize().has_share("int8", 1).is_within(0.08)

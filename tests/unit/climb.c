@@ -12,14 +12,17 @@ typedef struct Case {
     double harms[LAYERS][PIECES], costs[LAYERS], limit;
     Costs allowed;
     const char *raised; // an x for each
+    double further;     // the cost that is then climbed
 } Case;
 
 static Case cases[] = {
-    {"one layer serves two outputs", {{4, 4}, {5, 0}, {0, 5}, {0, 0}}, {1, 1, 1, 1}, 5, {0, INFINITY}, "x..."},
-    {"a dear layer makes a cheap one needless", {{2}, {9}, {1}, {1}}, {1, 9, 9, 9}, 4, {0, INFINITY}, ".x.."},
-    {"one harm dwarfs the others", {{1e6}, {3e-12}, {1e-12}, {1e-12}}, {1, 1, 1, 1}, 2.5e-12, {0, INFINITY}, "xx.."},
-    {"a cost that failed is passed", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 9, {3, INFINITY}, "xxx."},
-    {"a cost that fits is not reached", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 0, {0, 2}, "xx.."},
+    {"one layer serves two outputs", {{4, 4}, {5, 0}, {0, 5}, {0, 0}}, {1, 1, 1, 1}, 5, {0, INFINITY}, "x...", 0},
+    {"a dear layer makes a cheap one needless", {{2}, {9}, {1}, {1}}, {1, 9, 9, 9}, 4, {0, INFINITY}, ".x..", 0},
+    {"one harm dwarfs the others", {{1e6}, {3e-12}, {1e-12}, {1e-12}}, {1, 1, 1, 1}, 2.5e-12, {0, INFINITY}, "xx..", 0},
+    {"a cost that failed is passed", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 9, {3, INFINITY}, "xxx.", 0},
+    {"a cost that fits is not reached", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 0, {0, 2}, "xx..", 0},
+    {"a further climb keeps what was raised", {{4}, {1}, {3}, {2}}, {1, 1, 1, 1}, 6, {0, INFINITY}, "x.x.", 0.5},
+    {"and stops where nothing is gained", {{4}, {0}, {3}, {0}}, {1, 1, 1, 1}, 6, {0, INFINITY}, "x.x.", 9},
 };
 
 static bool holds(Case *given) {
@@ -30,6 +33,7 @@ static bool holds(Case *given) {
     Search search = {
         .pieces = PIECES, .climbers = {.items = climbers, .count = LAYERS}, .correction = correction, .harm = harm};
     plan_rungs(&search, given->limit, given->allowed);
+    climb_further(&search, given->further);
     char raised[LAYERS + 1] = "";
     for (int i = 0; i < LAYERS; i++) raised[i] = climbers[i].rung == RUNG_FLOAT ? 'x' : '.';
     if (!strcmp(raised, given->raised)) return true;

@@ -156,16 +156,19 @@ static void note_cause(Search *search) {
                                     search->fresh[piece].value, piece >= trials->pieces.count};
 }
 
+// The default placement has to be the one that was measured last.
+static void rank_once(Search *search) {
+    if (search->q->trials->have_ranked) return;
+    rank_climbers(search);
+    note_cause(search);
+    search->q->trials->have_ranked = true;
+}
+
 static void raise_layers(Search *search) {
-    Trials *trials = search->q->trials;
     if (!search->limit || !search->pieces) {
         put_all(search, RUNG_FLOAT);
     } else {
-        if (!trials->have_ranked) {
-            rank_climbers(search);
-            note_cause(search);
-            trials->have_ranked = true;
-        }
+        rank_once(search);
         search_placements(search);
     }
     measure(search);
@@ -193,10 +196,12 @@ static double excess(const Search *search, double budget) {
 // A list of a few rows may fail by chance, where some lie at a threshold. So a little more is raised before the aim is
 // lowered. Returns whether that left a new placement that fits.
 static bool nudge(Search *search, int *nudges) {
-    while (search->q->judge->has_lists && search->q->trials->have_ranked && *nudges < MOST_NUDGES &&
-           can_climb(search)) {
+    if (!search->q->judge->has_lists || !(measure(search) > 0)) return false;
+    rank_once(search);
+    while (*nudges < MOST_NUDGES) {
         ++*nudges;
-        climb_further(search, nudge_cost * whole_cost(search));
+        correct(search, 1);
+        if (!climb_further(search, nudge_cost * whole_cost(search))) break;
         apply(search);
         if (measure(search) <= search->limit) return true;
     }

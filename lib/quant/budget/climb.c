@@ -90,8 +90,9 @@ void plan_rungs(Search *search, double limit, Costs costs) {
         make_move(search, move);
 }
 
-void climb_further(Search *search, double cost) {
-    double least = search_cost(search) + cost;
-    for (Move move; search_cost(search) < least && (move = best_climb(search, INFINITY)).climber;)
+bool climb_further(Search *search, double cost) {
+    double before = search_cost(search);
+    for (Move move; search_cost(search) < before + cost && (move = best_climb(search, INFINITY)).climber;)
         make_move(search, move);
+    return search_cost(search) > before;
 }

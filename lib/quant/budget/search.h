@@ -48,4 +48,5 @@ void sum_harm(Search *search);
 double search_cost(const Search *search); // of the climbers' rungs
 // Sets the rungs to the cheapest that are predicted to fit `limit`, as far as those are within `costs`.
 void plan_rungs(Search *search, double limit, Costs costs);
-void climb_further(Search *search, double cost); // by at least that much, while any move gains
+// Climbs by at least `cost`, while any move gains. Returns whether one did.
+bool climb_further(Search *search, double cost);
