@@ -62,12 +62,8 @@ static Value *narrow_operands(Pass *pass, Value *x) {
         return NULL;
     }
     Value *inputs[MAX_OPERANDS], copy = *x;
-    for (int i = 0; i < x->input_count; i++) {
-        Value *input = inputs[i] = x->inputs[i];
-        if (i >= float_operand_count(x)) continue;
-        inputs[i] = cast(pass->g, value_base(input), narrowing->type);
-        if (input->op == OP_VIEW) inputs[i] = view_like(pass->g, inputs[i], input);
-    }
+    for (int i = 0; i < x->input_count; i++)
+        inputs[i] = i < float_operand_count(x) ? cast_base(pass->g, x->inputs[i], narrowing->type) : x->inputs[i];
     copy.inputs = inputs;
     return graph_add(pass->g, &copy);
 }
