@@ -76,11 +76,15 @@ static size_t take(size_t *used, int64_t bytes) {
     return start;
 }
 
-// The buffer that counts a trial's packed tokens or maps its masks, or -1. It cannot hold noise.
+// The buffer that counts a trial's packed tokens, or -1. It cannot hold noise, nor can the one that maps its masks.
 static int counts_buffer(const Tuner *tuner, const Trial *trial) {
     const Kernel *kernel = &tuner->program->kernels.items[trial->kernel];
-    const Access *counts = trial->variant->trial_map ? kernel_operand(kernel, ATTENTION_MAP) : kernel_counts(kernel) ?: kernel->live_rows;
+    const Access *counts = kernel_counts(kernel) ?: kernel->live_rows;
     return counts ? counts->buffer : -1;
+}
+
+static int map_buffer(const Tuner *tuner, const Trial *trial) {
+    return trial->variant->trial_map ? tuner->program->kernels.items[trial->kernel].operands[ATTENTION_MAP].buffer : -1;
 }
 
 // Whether the weight may be a table of positions, which a kernel need not check. It cannot hold noise either.
@@ -95,8 +99,9 @@ static void lay_out(Tuner *tuner, Pending *pending) {
     char *read = (char *)tuner->pool + RESERVED_BYTES, *written = read + tuner->read_bytes; // NOLINT(*-int-to-ptr)
     pending->read_bytes = pending->written_bytes = 0;
     take(&pending->written_bytes, pending->values[variant->workspace_bytes->id]);
-    int counts = counts_buffer(tuner, pending->trial);
+    int counts = counts_buffer(tuner, pending->trial), map = map_buffer(tuner, pending->trial);
     if (counts >= 0) tuner->buffers[counts] = NULL;
+    if (map >= 0) tuner->buffers[map] = NULL;
     for (int placing = 0; placing < 2; placing++) {
         LIST_EACH (launch, variant->launches) {
             LIST_EACH (argument, launch->arguments) {
@@ -105,7 +110,7 @@ static void lay_out(Tuner *tuner, Pending *pending) {
                 int64_t bytes = pending->values[tuner->program->buffers.items[argument->buffer].bytes->id];
                 if (!placing)
                     *address = NULL;
-                else if (!*address && (argument->written || argument->buffer == counts ||
+                else if (!*address && (argument->written || argument->buffer == counts || argument->buffer == map ||
                                        may_hold_positions(tuner, argument->buffer) ||
                                        (variant->sparse_weights && argument->buffer == *variant->sparse_weights)))
                     *address = written + take(&pending->written_bytes, bytes);
@@ -166,14 +171,19 @@ static Compilation *compile_pending(Tuner *tuner) {
 }
 
 // Says that no token is padding, and hides only the keys that positions do.
-static CuResult count_all_tokens(Tuner *tuner, const Pending *pending) {
-    int buffer = counts_buffer(tuner, pending->trial);
+static CuResult fill_counts(Tuner *tuner, const Pending *pending, int buffer, const void *map) {
     if (buffer < 0 || !tuner->buffers[buffer]) return 0;
     size_t bytes = pending->values[tuner->program->buffers.items[buffer].bytes->id];
     int32_t *counts = arena_alloc(&tuner->arena, bytes);
     for (size_t i = 0; i < bytes / sizeof *counts; i++) counts[i] = (int32_t)i + 1;
-    if (pending->trial->variant->trial_map) memcpy(counts, pending->trial->variant->trial_map, bytes);
+    if (map) memcpy(counts, map, bytes);
     return tuner->gpu.copy((CuAddress)tuner->buffers[buffer], (CuAddress)counts, bytes, tuner->stream);
+}
+
+static CuResult count_all_tokens(Tuner *tuner, const Pending *pending) {
+    const Trial *trial = pending->trial;
+    return fill_counts(tuner, pending, counts_buffer(tuner, trial), NULL)
+               ?: fill_counts(tuner, pending, map_buffer(tuner, trial), trial->variant->trial_map);
 }
 
 static CuResult zero_positions(Tuner *tuner, const Pending *pending) {

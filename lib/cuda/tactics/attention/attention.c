@@ -134,7 +134,7 @@ static void pass_map(Source *source, const AttentionTile *tile) {
     source_define(source, "MAP_WORD_BLOCKS", MAP_WORD_BLOCKS);
     source_define(source, "MAP_SEEN", MAP_SEEN);
     source_define(source, "MAP_CHANGED", MAP_CHANGED);
-    if (!kernel_counts(site->kernel)) site->variant->trial_map = masks_trial_map(site); // else a trial needs counts
+    site->variant->trial_map = masks_trial_map(site);
     attention_pass_strided(source, "map", ATTENTION_MAP, 4);
     Dim tiles = dim_max(query_tiles(site, tile), site_int(site, 1));
     Dim heads =

@@ -1,6 +1,8 @@
 // Finds weights of 4 bits, packs them, and unpacks them for the tactics that need 16.
 #include "cuda/tactics/product/int4_weights.h"
 
+#include "compile/rewrites/nibbles.h"
+
 #include <string.h>
 
 enum { UNIT = 256, BAND_COLUMNS = 8, VECTOR = 32 };
@@ -21,20 +23,6 @@ bool int4_describe(Graph *g, const Product *product, Int4Weights *w) {
 
 int int4_unit_factor_bytes(const Int4Weights *w) { return UNIT / w->group * (1 + w->has_zeros) * (int)sizeof(float); }
 
-// Stored nibbles count from 0.
-static int nibble_offset(const Int4Weights *w) { return w->form.steps->type == TYPE_I4 ? 8 : 0; }
-
-static Value *packed_steps(Graph *g, const Int4Weights *w) {
-    Value *x = binary(g, SCALAR_ADD, cast(g, w->form.steps, TYPE_I8), integer(g, TYPE_I8, nibble_offset(w)));
-    const int64_t sizes[] = {columns(w), length(w) / VECTOR, 2, 2, 4, 2};
-    enum { COLUMN, AT_VECTOR, BYTE, NIBBLE, WORD, HALF };
-    x = reshape(g, cast(g, x, TYPE_U8), static_shape(g, COUNT_OF(sizes), sizes));
-    x = permute(g, x, (int[]){NIBBLE, COLUMN, AT_VECTOR, WORD, HALF, BYTE});
-    Value *low = slice(g, x, 0, dim(g, 0), dim(g, 1), dim(g, 1)),
-          *high = slice(g, x, 0, dim(g, 1), dim(g, 1), dim(g, 1));
-    return binary(g, SCALAR_OR, low, binary(g, SCALAR_SHL, high, integer(g, TYPE_U8, 4)));
-}
-
 static void pass_factors(Source *source, const char *name, const Int4Weights *w, Value *x) {
     Graph *g = source->site->graph;
     const int64_t sizes[] = {CEIL_DIV(columns(w), BAND_COLUMNS), BAND_COLUMNS, units(w), UNIT / w->group};
@@ -45,10 +33,12 @@ static void pass_factors(Source *source, const char *name, const Int4Weights *w,
 
 void int4_emit(Source *source, const Product *product, const Int4Weights *w) {
     Graph *g = source->site->graph;
-    source_pointer(source, "weights", TYPE_U8, program_weight(source->site->program, packed_steps(g, w)), NULL);
+    source_pointer(source, "weights", TYPE_U8, program_weight(source->site->program, stored_nibbles(g, w->form.steps)),
+                   NULL);
     pass_factors(source, "scales", w, w->form.scale);
     if (w->has_zeros)
-        pass_factors(source, "zeros", w, binary(g, SCALAR_ADD, w->form.zero, real(g, TYPE_F32, nibble_offset(w))));
+        pass_factors(source, "zeros", w,
+                     binary(g, SCALAR_ADD, w->form.zero, real(g, TYPE_F32, nibble_offset(w->form.steps->type))));
     text_printf(&source->definitions, "#define LEFT %s\n", product_element(product->a.type));
     source_define(source, "COLUMNS", columns(w));
     source_define(source, "LENGTH", length(w));
@@ -56,7 +46,7 @@ void int4_emit(Source *source, const Product *product, const Int4Weights *w) {
     source_define(source, "GROUP", w->group);
     source_define(source, "FACTOR_BYTES", 2L * BAND_COLUMNS * int4_unit_factor_bytes(w));
     source_define(source, "HAS_ZEROS", w->has_zeros);
-    source_real(source, "ZERO", w->has_zeros ? 0 : w->fixed_zero + nibble_offset(w));
+    source_real(source, "ZERO", w->has_zeros ? 0 : w->fixed_zero + nibble_offset(w->form.steps->type));
 }
 
 bool int4_is_kept(Site *site, const Kernel *kernel) {
