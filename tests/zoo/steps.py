@@ -81,7 +81,7 @@ class Steps:
     def plan(self, precision: str) -> Record:
         record, out = self.model(), ("--out-dir", self.folder)
         if precision == "int8":
-            # The rows that are checked: other rows' levels could leave these clipped, which would hide a kernel's fault.
+            # On the rows that are checked: ranges from others could clip them, and so hide a kernel's fault.
             samples = self.save("calibration.npz", self.network.random_inputs(KNOWN_ROWS, KNOWN_SEED))
             record = self.tool("onnx-calib", record, "--data", samples, "--device", "cpu", *out)
             record = self.tool("onnx-qdq", record, *QUANTIZING, "--device", "cpu", *out)
