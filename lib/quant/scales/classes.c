@@ -9,6 +9,8 @@ enum { ENOUGH_SAMPLES = 24, ENOUGH_TOKENS = 1000 };
 // Stretches, over the root of the count of values. The tokens of one sample vary together, so they say less.
 static const double pooled_doubt = 5, token_doubt = 10;
 static const double unseen_reach = 12; // of the next sample after one, over the classes' RMS reach
+// Among many tokens, a policy's plain noise may be so many times the least, and so much of the signal more.
+static const double dearest_caution = 1.1, free_caution = 5e-5;
 
 typedef struct Policy {
     float stretch; // 0 clips as far as the method says
@@ -66,6 +68,12 @@ static double clipped_together(const Quantizer *q, const Activation *activation)
     return activation->wire->is_map ? fmin(together, fmax(of_a_detail, over_a_maps_side / side)) : together;
 }
 
+// Of a free length. In a fixed set of tokens, the few that clip may be those that decide, as a class token does.
+static bool is_sequence(const Wire *wire) {
+    const Shape *shape = &wire->value->shape;
+    return !wire->is_map && shape->rank >= 3 && !dim_is_constant(shape->dims[shape->rank - 2]);
+}
+
 static void cover_member(const Quantizer *q, Classes *classes, const Member *member) {
     const Profile *profile = &q->profiles[member->activation->id];
     double together = profile->detailed ? clipped_together(q, member->activation) : 0;
@@ -88,6 +96,7 @@ static void cover_member(const Quantizer *q, Classes *classes, const Member *mem
     // With one value a sample, as after a global pool, channels fire together and validation has too little to go on.
     // The same goes for a few short sequences.
     bool has_few_tokens = !member->activation->wire->is_map && profile->count < ENOUGH_TOKENS;
+    if (profile->detailed && is_sequence(member->activation->wire) && !has_few_tokens) classes->tokens = profile->count;
     double doubt = profile->count <= (double)q->statistics->samples ? pooled_doubt : has_few_tokens ? token_doubt : 0;
     if (doubt > 0) classes->doubt = fmaxf(classes->doubt, (float)fmin(2, 1 + doubt / sqrt(profile->count)));
 }
@@ -154,33 +163,47 @@ static void set_steps(Classes *classes, const NoiseModel *model, Policy policy, 
     }
 }
 
-static double validated_noise(Classes *classes, const NoiseModel *model, Policy policy) {
-    double noise = 0;
+typedef struct Noises {
+    double cautious; // with clipped values counted as going together
+    double plain;    // with each counted once; 0 but for many tokens
+} Noises;
+
+static Noises validated_noise(Classes *classes, const NoiseModel *model, Policy policy) {
+    double together = 0, alone = 0, rounding = 0;
     set_steps(classes, model, policy, 1);
     for (int k = 0; k < classes->count; k++) {
         float step = classes->least[k], zero = zero_code(classes, stretched(classes, k, 1, policy.stretch), step);
         double above = fmaxf(0, classes->extremes[k].high[0] - (127 - zero) * step);
         double below = fmaxf(0, (-128 - zero) * step - classes->extremes[k].low[0]);
-        noise += model->importance[k] * classes->rarity[k] * (above * above + below * below);
+        together += model->importance[k] * classes->rarity[k] * (above * above + below * below);
+        alone += model->importance[k] * (above * above + below * below);
     }
     set_steps(classes, model, policy, 0);
-    for (int k = 0; k < classes->count; k++) noise += model->importance[k] * classes->least[k] * classes->least[k] / 12;
-    return noise;
+    for (int k = 0; k < classes->count; k++)
+        rounding += model->importance[k] * classes->least[k] * classes->least[k] / 12;
+    return (Noises){rounding + together, classes->tokens > 0 ? rounding + alone / classes->tokens : 0};
 }
 
+// Where every channel has a heavy tail, as after a gate, caution alone would stretch ranges until most values round to
+// 0.
 static Policy validate_policy(Arena *arena, const Classes *classes, const NoiseModel *model) {
     static const float stretches[] = {1, 1.1F, 1.25F, 1.5F, 2, 3}, floors[] = {0.05F, 0.25F, 1, 3, 10, 1e6F};
     enum { POLICIES = COUNT_OF(stretches) * COUNT_OF(floors) };
     Policy policies[POLICIES];
-    double noise[POLICIES];
+    double noise[POLICIES], plain[POLICIES];
     float *steps = NEW_ARRAY(arena, float, (size_t)POLICIES * classes->count);
 #pragma omp parallel for if (classes->count >= 256)
     for (int i = 0; i < POLICIES; i++) {
         Classes trial = *classes;
         trial.least = steps + (size_t)i * classes->count;
         policies[i] = (Policy){fmaxf(stretches[i / COUNT_OF(floors)], classes->doubt), floors[i % COUNT_OF(floors)]};
-        noise[i] = validated_noise(&trial, model, policies[i]);
+        Noises noises = validated_noise(&trial, model, policies[i]);
+        noise[i] = noises.cautious;
+        plain[i] = noises.plain;
     }
+    double most = dearest_caution * plain[least_of(plain, POLICIES)] + free_caution;
+    for (int i = 0; i < POLICIES; i++)
+        if (plain[i] > most) noise[i] = INFINITY;
     return policies[least_of(noise, POLICIES)];
 }
 

@@ -19,6 +19,7 @@ typedef struct Classes {
     float scarcity; // of samples: from 1 for none down to 0 for enough
     float doubt;    // the least stretch to trust
     float stretch;  // of the ranges that were seen
+    double tokens;  // that each class has seen, if they are many and of a sequence; else 0
     bool is_nonnegative, shifts, smooths;
     int zero_point; // as an int8, unless it shifts
 } Classes;
