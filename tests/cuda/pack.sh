@@ -19,7 +19,7 @@ compile "${candidate_cases[@]}"
 
 root=$staging/quench
 mkdir -p "$root"/{bin,build/tests/unit,bats/{bin,lib,libexec}}
-cp -r tests testdata scripts python docs "$build/packed-cache" "$root"
+cp -r tests testdata scripts python docs examples "$build/packed-cache" "$root"
 cp "$tools"/* "$root/bin"
 find "$build/tests/unit" -type f -executable -exec cp -t "$root/build/tests/unit" {} +
 cp --dereference "$build/libquench.so" "$root/build"
