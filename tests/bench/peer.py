@@ -78,11 +78,17 @@ def replay_milliseconds(module: nn.Module, inputs: list[Tensor], seconds: float 
     return statistics.median(times)
 
 
+def compiled_whole(module: nn.Module) -> nn.Module:
+    """`Module.compile` may take a Sequential's layers one by one, and leave all but the first few uncompiled."""
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    return torch.compile(module, dynamic=False)
+
+
 def time_compiled(workload: Workload, graph: Path, parent: Connection) -> float:
     inputs = [channels_last(x.half()) if x.is_floating_point() else x for x in device_inputs(workload, 1)]
     module = half_module(workload.network, graph)
     config.freezing = workload.table == "modern" or workload.network == "conformer"
-    module.compile(dynamic=False)
+    module = compiled_whole(module)
     module(*inputs)
     torch.cuda.empty_cache()
     parent.recv()

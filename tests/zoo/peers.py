@@ -21,7 +21,7 @@ def time_peer(network: Network, compiled) -> float | None:
         module = builders.build(network, "cuda").half()._apply(peer.channels_last)
         inputs = builders.tensors(network, network.batch, 3, "cuda")
         inputs = [peer.channels_last(x.half()) if x.is_floating_point() else x for x in inputs]
-        module.compile(dynamic=False)
+        module = peer.compiled_whole(module)
         module(*inputs)
     except RuntimeError as failure:
         print(f"{network.name}: the peer failed: {failure}", file=sys.stderr)
