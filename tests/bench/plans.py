@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from weights import fill
-from workloads import TRANSFORMERS, Size, Workload, input_shapes, random_inputs, size_text
+from workloads import IMAGE_SIDES, TRANSFORMERS, Size, Workload, input_shapes, random_inputs, size_text
 
 Record = dict[str, Any]
 RECIPES = Path(__file__).parent / "recipes"
@@ -20,6 +20,7 @@ RECIPES = Path(__file__).parent / "recipes"
 TOLERANCES = {"quantized": 0.3, "fp16": 0.03}
 ROW_ALLOWANCE = 2  # times that, for any one row. A row that is another input's is off by 1.
 CALIBRATION_BATCHES = 2
+PICTURE_BATCHES = 16  # with fewer, the strongest tints go unseen and their rows are clipped
 QUICK_QUANTIZING = ["--max-error", "inf", "--unchecked", "--effort", "quick", "--rounding", "nearest"]  # as fast a plan
 
 
@@ -95,7 +96,8 @@ class Bench:
             if network in ("vit-6b", "vectornet", "sam", "whisper", "vae", "sd-unet")
             else (4, 128)[: len(workload.size)]
         )
-        samples = [self.samples(network, size, 100 + seed, "calibration") for seed in range(CALIBRATION_BATCHES)]
+        count = PICTURE_BATCHES if network in IMAGE_SIDES and size != (1,) else CALIBRATION_BATCHES
+        samples = [self.samples(network, size, 100 + seed, "calibration") for seed in range(count)]
         record = self.tool("onnx-split", {"name": network, "model": str(self.model(network))}, *out)
         record = self.tool("onnx-calib", record, "--data", samples[0].parent, *out)
         recipe = RECIPES / f"{network.removesuffix('-pooled')}.json"
