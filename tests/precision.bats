@@ -46,6 +46,14 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
     check products level_channels
 }
 
+@test "pictures keep their own range, however few of them reach its end" {
+    check pictures ceilings
+}
+
+@test "a short row of weights gets the scale that rounds it best" {
+    check pictures short_rows
+}
+
 @test "shifts before padded convolutions lower the error, and their Pads are folded" {
     check products padded_shifts
 }

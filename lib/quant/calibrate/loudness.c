@@ -6,13 +6,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FEWEST_TO_TELL = 2 };
+enum { FEWEST_TO_TELL = 2, PEAKS_AT_CEILING = 3 };
 enum { FEWEST_COPIES = 8, COPIED_ELEMENTS = 2048 }; // small samples are copied until they hold so many
 enum { ENOUGH_SAMPLES = 4000 };                     // so many need no copies, and Hill's estimate is of their largest
 // Errors are squared, which moves the samples that matter most out by twice the levels' deviation, where that is more.
 static const double covered_deviations = 3.1, past_those_that_matter = 2.5;
-static const double least_gain = 1.2;    // over the middle sample; ranges cover that anyway
-static const double most_gain = 2.5;     // over that one, unless the tail is heavy
+static const double least_gain = 1.2;   // over the middle sample; ranges cover that anyway
+static const double most_gain = 2.5;    // over that one, unless the tail is heavy
+static const double peaks_leeway = 1.5; // by which chance may set the reach of the sizes past that of the peaks
+static const double same_level = 1e-3;
 static const double loudest_roots = 1.5; // of the count: how many give the tail, up to a quarter
 static const double most_overshoot = 30; // over the loudest, where it is
 
@@ -64,6 +66,12 @@ static double reach_of(const Levels *levels) {
     return fmax(covered_deviations, 2 * deviation + past_those_that_matter) * deviation;
 }
 
+// However few of the samples reach it, as only some pictures have a white pixel.
+static bool has_ceiling(const Levels *peaks) {
+    return peaks->count >= PEAKS_AT_CEILING &&
+           peaks->items[0].level - peaks->items[PEAKS_AT_CEILING - 1].level < same_level;
+}
+
 // How far past the loudest sample to go. Both the log-normal and the spacing of the loudest few have to call for
 // it, as the second does not where sizes are spread widely but have a ceiling.
 static double overshoot_of(const Levels *levels) {
@@ -107,8 +115,8 @@ KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSampl
         const Wire *wire = map_get(&network->wires_by_name, network->inputs.items[input].name);
         if (!wire_is_float(wire) || !wire->is_signal) continue;
         Levels levels = levels_of(arena, samples, input, false), peaks = levels_of(arena, samples, input, true);
-        if (fmin(reach_of(&levels), reach_of(&peaks)) < log(least_gain)) continue;
-        double reach = fmin(reach_of(&levels), log(most_gain));
+        if (has_ceiling(&peaks) || fmin(reach_of(&levels), reach_of(&peaks)) < log(least_gain)) continue;
+        double reach = fmin(fmin(reach_of(&levels), peaks_leeway * reach_of(&peaks)), log(most_gain));
         Levels long_ones = levels_of(arena, joined, input, false);
         double overshoot = fmin(overshoot_of(&levels), overshoot_of(&peaks));
         if (peaks.items[0].level <= FULL_SCALE)

@@ -1,6 +1,9 @@
 // Error-compensating rounding. With the inputs' covariance factored as L L', the output error of a row with rounding
 // errors e is |e L|. Column j of that depends on e[j] and later entries only, so weights are rounded last to first,
 // each to the code that makes its column least. A weight of zero stays zero, so a pruned model keeps its pattern.
+//
+// The last few weights have no others to make up for them, and in a short row they make most of the error. A slightly
+// wider scale rounds them all anew, so such a row is tried with several, and keeps the best.
 #include "quant/weights/matrix.h"
 #include "quant/weights/symmetric.h"
 
@@ -10,6 +13,8 @@
 #include <string.h>
 
 enum { PANEL = 32, STRIP = 64 }; // columns that one matrix product serves, and rows that one thread rounds together
+enum { MOST_SCALES = 32, COLUMNS_TRIED = 2048 }; // for one row: its scales, and their number times its length
+static const float most_widening = 0.125F;
 
 typedef struct WeightColumn {
     float variance, factor;
@@ -30,6 +35,7 @@ typedef struct Strip {
     const OutputGroup *group;
     int64_t first_row;
     int rows;
+    float losses[STRIP];       // each row's squared output error
     float (*errors)[STRIP];    // for each column
     float pulls[PANEL][STRIP]; // what later errors ask of the columns now being rounded
 } Strip;
@@ -89,7 +95,9 @@ static void round_column(Strip *strip, int column, const float *pulls) {
         float weight = matrix->weights[row * matrix->length + at], scale = scales[row * matrix->blocks];
         uint8_t code = weight == 0 ? 0 : code_of(matrix->precision, (weight + pulls[i]) / scale);
         matrix->codes[row * matrix->length + at] = code;
-        strip->errors[column][i] = weight - scale * level_of(matrix->precision, code);
+        float error = strip->errors[column][i] = weight - scale * level_of(matrix->precision, code);
+        float left = (error + pulls[i]) * strip->group->columns[column].pivot;
+        strip->losses[i] += left * left;
     }
 }
 
@@ -111,11 +119,35 @@ static void round_panel(Strip *strip, int first, int end) {
     }
 }
 
+static void round_panels(Strip *strip) {
+    memset(strip->losses, 0, sizeof strip->losses);
+    for (int end = strip->group->length; end > 0; end -= PANEL) round_panel(strip, MAX(0, end - PANEL), end);
+}
+
+// For rows that have one scale each.
+static void pick_scales(Strip *strip, int tries) {
+    float *scales = strip->matrix->scales + strip->first_row, narrowest[STRIP], best[STRIP], least[STRIP];
+    for (int i = 0; i < strip->rows; i++) narrowest[i] = scales[i];
+    for (int tried = 0; tried < tries; tried++) {
+        for (int i = 0; i < strip->rows; i++)
+            scales[i] = narrowest[i] * (1 + most_widening * (float)tried / MOST_SCALES);
+        round_panels(strip);
+        for (int i = 0; i < strip->rows; i++) {
+            if (tried && !(strip->losses[i] < least[i])) continue;
+            least[i] = strip->losses[i];
+            best[i] = scales[i];
+        }
+    }
+    for (int i = 0; i < strip->rows; i++) scales[i] = best[i];
+}
+
 static void round_strip(Matrix *matrix, const OutputGroup *group, int64_t first_row, int64_t rows) {
     Arena arena = {0};
     Strip strip = {matrix, group, first_row, (int)rows,
                    .errors = arena_alloc(&arena, sizeof(float[STRIP]) * (size_t)group->length)};
-    for (int end = group->length; end > 0; end -= PANEL) round_panel(&strip, MAX(0, end - PANEL), end);
+    int tries = MIN(COLUMNS_TRIED / group->length, MOST_SCALES);
+    if (matrix->precision == PRECISION_INT8 && tries > 1) pick_scales(&strip, tries);
+    round_panels(&strip);
     arena_free(&arena);
 }
 
