@@ -61,3 +61,7 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
 @test "the cheapest layers are raised, within the costs that are left to try" {
     "$UNITS/climb"
 }
+
+@test "a layer that only long inputs upset is found in fewer runs than there are layers" {
+    "$UNITS/bundles"
+}

@@ -51,6 +51,7 @@ typedef struct Quantizer {
     const Statistics *statistics; // may be NULL
     KeptSamples counted, held;
     KeptSamples long_counted, long_held; // joined from those
+    double long_work;                    // of one run of a held one, on average
 
     // By the id of an activation, layer or wire. Entries are made when first needed.
     Profile *profiles;

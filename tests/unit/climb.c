@@ -9,20 +9,21 @@ enum { LAYERS = 4, PIECES = 2 };
 
 typedef struct Case {
     const char *name;
-    double harms[LAYERS][PIECES], costs[LAYERS], limit;
-    Costs allowed;
+    double harms[LAYERS][PIECES], costs[LAYERS], limit, least_cost;
     const char *raised; // an x for each
     double further;     // the cost that is then climbed
+    double slack;       // the limit that is then descended to, or 0
 } Case;
 
 static Case cases[] = {
-    {"one layer serves two outputs", {{4, 4}, {5, 0}, {0, 5}, {0, 0}}, {1, 1, 1, 1}, 5, {0, INFINITY}, "x...", 0},
-    {"a dear layer makes a cheap one needless", {{2}, {9}, {1}, {1}}, {1, 9, 9, 9}, 4, {0, INFINITY}, ".x..", 0},
-    {"one harm dwarfs the others", {{1e6}, {3e-12}, {1e-12}, {1e-12}}, {1, 1, 1, 1}, 2.5e-12, {0, INFINITY}, "xx..", 0},
-    {"a cost that failed is passed", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 9, {3, INFINITY}, "xxx.", 0},
-    {"a cost that fits is not reached", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 0, {0, 2}, "xx..", 0},
-    {"a further climb keeps what was raised", {{4}, {1}, {3}, {2}}, {1, 1, 1, 1}, 6, {0, INFINITY}, "x.x.", 0.5},
-    {"and stops where nothing is gained", {{4}, {0}, {3}, {0}}, {1, 1, 1, 1}, 6, {0, INFINITY}, "x.x.", 9},
+    {"one layer serves two outputs", {{4, 4}, {5, 0}, {0, 5}, {0, 0}}, {1, 1, 1, 1}, 5, 0, "x...", 0, 0},
+    {"a dear layer makes a cheap one needless", {{2}, {9}, {1}, {1}}, {1, 9, 9, 9}, 4, 0, ".x..", 0, 0},
+    {"one harm dwarfs the others", {{1e6}, {3e-12}, {1e-12}, {1e-12}}, {1, 1, 1, 1}, 2.5e-12, 0, "xx..", 0, 0},
+    {"a cost that failed is passed", {{4}, {3}, {2}, {1}}, {1, 1, 1, 1}, 9, 3, "xxx.", 0, 0},
+    {"slack goes to the layers that save most for their harm", {{4}, {2}, {2}, {9}}, {4, 3, 3, 1}, 0, 0, "x..x", 0, 4},
+    {"and no further than a cost that failed", {{4}, {1}, {2}, {9}}, {4, 3, 3, 1}, 0, 7, "x.xx", 0, 4},
+    {"a further climb keeps what was raised", {{4}, {1}, {3}, {2}}, {1, 1, 1, 1}, 6, 0, "x.x.", 0.5, 0},
+    {"and stops where nothing is gained", {{4}, {0}, {3}, {0}}, {1, 1, 1, 1}, 6, 0, "x.x.", 9, 0},
 };
 
 static bool holds(Case *given) {
@@ -32,8 +33,9 @@ static bool holds(Case *given) {
         climbers[i] = (Climber){.harm = {given->harms[i], NULL, none}, .cost = {0, 0, given->costs[i]}};
     Search search = {
         .pieces = PIECES, .climbers = {.items = climbers, .count = LAYERS}, .correction = correction, .harm = harm};
-    plan_rungs(&search, given->limit, given->allowed);
+    plan_rungs(&search, given->limit, given->least_cost);
     climb_further(&search, given->further);
+    if (given->slack) descend(&search, given->slack, given->least_cost);
     char raised[LAYERS + 1] = "";
     for (int i = 0; i < LAYERS; i++) raised[i] = climbers[i].rung == RUNG_FLOAT ? 'x' : '.';
     if (!strcmp(raised, given->raised)) return true;

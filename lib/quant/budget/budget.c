@@ -6,15 +6,14 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROUNDS = 8, MOST_APPEALS = 6, MOST_NUDGES = 6 };
+enum { MOST_ROUNDS = 8, MOST_DESCENTS = 4, MOST_APPEALS = 6, MOST_NUDGES = 6 };
 // An input's element counts as this many multiply-adds. On an H200, INT8 saves as much time on one as on 200. The time
 // of the placement hardly changes down to this weight, which leaves more of the arithmetic in 8 bits.
 enum { MULTIPLY_ADDS_PER_ELEMENT = 50 };
-static const double aim = 0.9;           // of the squared budget
-static const double close_enough = 0.85; // of the same: no cheaper placement is sought
-static const double negligible = 0.03;   // of the cost of raising every layer
-static const double nudge_cost = 0.015;  // of the same
-static const double least_stride = 0.3;  // of the gap between the costs of placements that fail and that fit
+static const double aim = 0.9;          // of the squared budget
+static const double near_aim = 0.97;    // the same, for a step from a placement that fits
+static const double negligible = 0.005; // of the cost of raising every layer
+static const double nudge_cost = 0.015; // of the same
 // What is left of the squared limit after an objection, at the least and at the most. The first objection is
 // often slight, so the second figure is applied once more with each.
 static const double hardest_cut = 0.25, gentlest_cut = 0.9;
@@ -117,32 +116,52 @@ static double whole_cost(const Search *search) {
     return cost;
 }
 
-// Leaves the cheapest placement that was measured to fit, or else every climber in float. A measurement on few samples
-// may be far from the prediction, so once one fits, each new one is kept well between it and the dearest that failed.
-static void search_placements(Search *search) {
+// Returns whether it found a placement that does.
+static bool climb_until_it_fits(Search *search) {
+    double failing = search->objected;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        correct(search, round < 2 ? 1 : pow(impatience, round - 1));
+        plan_rungs(search, aim * search->limit, failing);
+        apply(search);
+        if (measure(search) <= search->limit) return true;
+        failing = search_cost(search);
+    }
+    return false;
+}
+
+// On few samples, two placements of one cost may measure far apart. One that differs by a few layers from a placement
+// that fits shares most of its rounding, and so is predicted well. Each step is therefore down from the best so far.
+static void use_slack(Search *search) {
     size_t bytes = sizeof(Climber) * (size_t)search->climbers.count;
     Climber *best = arena_copy(search->q->arena, search->climbers.items, bytes);
-    double whole = whole_cost(search), fitting = INFINITY, failing = search->objected;
-    for (int i = 0; i < search->climbers.count; i++) best[i].rung = RUNG_FLOAT;
-    for (int round = 0; round < MOST_ROUNDS && fitting - failing > negligible * whole; round++) {
-        correct(search, round < 2 || isfinite(fitting) ? 1 : pow(impatience, round - 1));
-        double gap = isfinite(fitting) ? least_stride * (fitting - failing) : 0;
-        plan_rungs(search, aim * search->limit, (Costs){failing + gap, fitting - gap});
-        double cost = search_cost(search);
-        if (cost >= fitting || (isfinite(fitting) && cost <= failing)) break;
+    double least_saving = negligible * whole_cost(search), least_cost = search->objected;
+    correct(search, 1);
+    double cost = search_cost(search);
+    for (int round = 0; round < MOST_DESCENTS; round++) {
+        descend(search, near_aim * search->limit, least_cost);
+        if (cost - search_cost(search) <= least_saving) break;
         apply(search);
-        double error = measure(search);
-        if (error > search->limit) {
-            failing = cost;
+        if (measure(search) > search->limit) {
+            least_cost = (cost + search_cost(search)) / 2;
+            memcpy(search->climbers.items, best, bytes);
+            sum_harm(search);
             continue;
         }
-        fitting = cost;
+        cost = search_cost(search);
         memcpy(best, search->climbers.items, bytes);
-        if (error > close_enough * search->limit) break;
+        correct(search, 1);
     }
     memcpy(search->climbers.items, best, bytes);
     apply(search);
     sum_harm(search);
+}
+
+// Leaves the cheapest placement that was measured to fit, or else every climber in float.
+static void search_placements(Search *search) {
+    if (climb_until_it_fits(search))
+        use_slack(search);
+    else
+        put_all(search, RUNG_FLOAT);
 }
 
 // Names what stands in the way of 8 bits: the piece that is furthest over, and the layer that harms it most.

@@ -40,21 +40,34 @@ static void make_move(Search *search, Move move) {
     sum_harm(search);
 }
 
-// The move that takes the most harm away for the time that it costs, of those that cost at most `room`.
-static Move best_climb(const Search *search, double room) {
+static const double *pieces_says(Arena *arena, const Search *search) {
+    double *says = NEW_ARRAY(arena, double, search->pieces), worst = worst_predicted(search);
+    for (int i = 0; i < search->pieces; i++)
+        says[i] =
+            search->correction[i] * pow(worst > 0 ? search->correction[i] * search->harm[i] / worst : 1, sharpness);
+    return says;
+}
+
+// The harm that a climb takes away, or that a descent adds, for each unit of cost.
+static double harm_for_cost(const Search *search, const double *says, Move move) {
+    const double *now = move.climber->harm[move.climber->rung], *then = move.climber->harm[move.rung];
+    double gain = 0;
+    for (int i = 0; i < search->pieces; i++) gain += says[i] * (now[i] - then[i]);
+    return gain / added_cost(move);
+}
+
+// The move that takes the most harm away for the time that it costs.
+static Move best_climb(const Search *search) {
     Arena arena = {0};
-    double *says = NEW_ARRAY(&arena, double, search->pieces), worst = worst_predicted(search), most = 0;
-    for (int i = 0; i < search->pieces && worst > 0; i++)
-        says[i] = search->correction[i] * pow(search->correction[i] * search->harm[i] / worst, sharpness);
+    const double *says = pieces_says(&arena, search);
+    double most = 0;
     Move best = {0};
     LIST_EACH (climber, search->climbers) {
         for (Move move = {climber, climber->rung + 1}; move.rung < RUNG_COUNT; move.rung++) {
-            if (!climber->harm[move.rung] || added_cost(move) > room) continue;
-            double gain = 0;
-            for (int i = 0; i < search->pieces; i++)
-                gain += says[i] * (climber->harm[climber->rung][i] - climber->harm[move.rung][i]);
-            if (gain / added_cost(move) <= most) continue;
-            most = gain / added_cost(move);
+            if (!climber->harm[move.rung]) continue;
+            double gain = harm_for_cost(search, says, move);
+            if (gain <= most) continue;
+            most = gain;
             best = move;
         }
     }
@@ -62,8 +75,12 @@ static Move best_climb(const Search *search, double room) {
     return best;
 }
 
-// The move down that saves the most time, up to `room`, and leaves the prediction within the limit.
+// The move down that adds the least harm for the time that it saves, up to `room`, and leaves the prediction within the
+// limit.
 static Move best_descent(const Search *search, double limit, double room) {
+    Arena arena = {0};
+    const double *says = pieces_says(&arena, search);
+    double least = INFINITY;
     Move best = {0};
     LIST_EACH (climber, search->climbers) {
         for (Move move = {climber, RUNG_DEFAULT}; move.rung < climber->rung; move.rung++) {
@@ -71,28 +88,36 @@ static Move best_descent(const Search *search, double limit, double room) {
             bool fits = then && -added_cost(move) <= room;
             for (int i = 0; fits && i < search->pieces; i++)
                 fits = search->correction[i] * (search->harm[i] + then[i] - now[i]) <= limit;
-            if (fits && (!best.climber || added_cost(move) < added_cost(best))) best = move;
+            double loss = fits ? harm_for_cost(search, says, move) : INFINITY;
+            if (loss >= least) continue;
+            least = loss;
+            best = move;
         }
     }
+    arena_free(&arena);
     return best;
 }
 
+bool descend(Search *search, double limit, double least_cost) {
+    double before = search_cost(search);
+    for (Move move; (move = best_descent(search, limit, search_cost(search) - least_cost)).climber;)
+        make_move(search, move);
+    return search_cost(search) < before;
+}
+
 // Climbs until the prediction fits, then lets down the layers that turned out not to be needed.
-void plan_rungs(Search *search, double limit, Costs costs) {
+void plan_rungs(Search *search, double limit, double least_cost) {
     LIST_EACH (climber, search->climbers) climber->rung = RUNG_DEFAULT;
     sum_harm(search);
-    while (worst_predicted(search) > limit || search_cost(search) < costs.least) {
-        Move move = best_climb(search, costs.most - search_cost(search));
-        if (!move.climber) break;
+    for (Move move;
+         (worst_predicted(search) > limit || search_cost(search) < least_cost) && (move = best_climb(search)).climber;)
         make_move(search, move);
-    }
-    for (Move move; (move = best_descent(search, limit, search_cost(search) - costs.least)).climber;)
-        make_move(search, move);
+    descend(search, limit, least_cost);
 }
 
 bool climb_further(Search *search, double cost) {
     double before = search_cost(search);
-    for (Move move; search_cost(search) < before + cost && (move = best_climb(search, INFINITY)).climber;)
+    for (Move move; search_cost(search) < before + cost && (move = best_climb(search)).climber;)
         make_move(search, move);
     return search_cost(search) > before;
 }

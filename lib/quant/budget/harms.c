@@ -2,6 +2,7 @@
 //
 // A squared error on a few samples is often that of a few unsteady values, such as one query of a detector, which any
 // layer may happen to move. The mean size of the errors says more of other samples, so it has a say in the harm.
+#include "quant/budget/bundles.h"
 #include "quant/budget/search.h"
 
 #include <math.h>
@@ -30,23 +31,45 @@ static double harm_share(const Search *search, const Climber *climber) {
 }
 
 // Long samples are dear, so they rank the layers only where they are over the budget. Else the user's stand for them.
-static void measure_groups(const Search *search, const Tensor *gates, Harm *harms) {
+static bool is_worse_when_joined(const Search *search) {
     int pieces = search->q->trials->pieces.count;
-    for (int group = 0, first = 0; group < search->q->trials->group_count; group++, first += pieces) {
-        bool is_over = group == GIVEN;
-        for (int i = 0; i < pieces; i++) is_over |= search->errors[first + i] > fmax(search->limit, search->errors[i]);
-        if (is_over)
-            trials_measure_harm(search->q, group, gates, harms + first);
-        else
-            memcpy(harms + first, harms, sizeof(Harm) * (size_t)pieces);
+    for (int i = pieces; i < search->pieces; i++)
+        if (search->errors[i] > fmax(search->limit, search->errors[i - pieces])) return true;
+    return false;
+}
+
+static void measure_together(Quantizer *q, int group, const Suspect *first, int count, Harm *harms) {
+    int layers = q->network->layers.count;
+    bool *gates = NEW_ARRAY(&q->scratch, bool, layers);
+    for (int i = 0; i < count; i++) gates[first[i].layer] = true;
+    trials_measure_harm(q, group, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, harms);
+    progress_advance(q->options.progress, 1);
+}
+
+static void measure_joined(void *q, const Suspect *first, int count, Harm *harms) {
+    measure_together(q, JOINED, first, count, harms);
+}
+
+static void measure_suspects(const Search *search, Suspects suspects) {
+    Quantizer *q = search->q;
+    Inquiry inquiry = {suspects, q->trials->pieces.count, q->trials->groups[JOINED].most_runs, measure_joined, q};
+    bool is_worse = is_worse_when_joined(search);
+    progress_begin(q->options.progress, "ranking layers",
+                   suspects.count + (is_worse ? MIN(suspects.count, inquiry.most_runs) : 0));
+    LIST_EACH (suspect, suspects) {
+        measure_together(q, GIVEN, suspect, 1, suspect->given);
+        memcpy(suspect->joined, suspect->given, sizeof(Harm) * (size_t)(search->pieces - inquiry.pieces));
     }
+    if (is_worse) find_joined_harms(q->arena, &inquiry);
+    progress_end(q->options.progress);
 }
 
 // The middle rung is tried only for layers that do more than their share of harm.
 static void measure_rung(const Ranking *ranking, Rung rung) {
     Search *search = ranking->search;
     Quantizer *q = search->q;
-    int layers = q->network->layers.count, tried = 0;
+    int layers = q->network->layers.count;
+    Suspects suspects = {0};
     Precision *precisions = NEW_ARRAY(q->arena, Precision, layers);
     for (int id = 0; id < layers; id++) precisions[id] = PRECISION_FP32;
     LIST_EACH (climber, search->climbers) {
@@ -54,22 +77,14 @@ static void measure_rung(const Ranking *ranking, Rung rung) {
         if (rung == RUNG_MIDDLE && harm_share(search, climber) * search->climbers.count < 1) continue;
         precisions[climber->layer->id] = climber->precisions[rung];
         climber->harm[rung] = NEW_ARRAY(q->arena, double, search->pieces);
-        tried++;
+        Harm *harms = harms_of(ranking, climber);
+        LIST_PUSH(q->arena, suspects, (Suspect){climber->layer->id, harms, harms + q->trials->pieces.count});
     }
-    if (!tried) return;
+    if (!suspects.count) return;
     emit_gated_model(q, precisions);
     for (int i = 0; i < search->climbers.count; i++) search->emitted[i] = RUNG_COUNT;
     trials_load(q);
-    bool *gates = NEW_ARRAY(q->arena, bool, layers);
-    progress_begin(q->options.progress, "ranking layers", tried);
-    LIST_EACH (climber, search->climbers) {
-        if (!climber->harm[rung]) continue;
-        gates[climber->layer->id] = true;
-        measure_groups(search, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, harms_of(ranking, climber));
-        gates[climber->layer->id] = false;
-        progress_advance(q->options.progress, 1);
-    }
-    progress_end(q->options.progress);
+    measure_suspects(search, suspects);
     trials_unload(q);
 }
 

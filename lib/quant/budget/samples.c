@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MOST_RANKING = 8, FEWEST_JOINED = 4, JOINED_TOKENS = 1024 };
+enum { MOST_RANKING = 8, FEWEST_JOINED = 4, JOINED_TOKENS = 1024, FEWEST_JOINED_RUNS = 48 };
 enum { FEW_HELD = 16, MOST_EXTRA = 32, MOST_SCORED = 128 };
 // Operations to spend on each trial, by effort, and on each pass over the layers.
 static const double check_work[] = {[EFFORT_THOROUGH] = 1e12, [EFFORT_QUICK] = 5e10};
@@ -45,6 +45,7 @@ void select_samples(Quantizer *q, const KeptSamples *kept, Quantized *result) {
     must(q, join_samples(q->network, &all, &q->options.shapes.max, requests, COUNT_OF(requests), q->g->err));
     q->long_counted = requests[0].joined;
     q->long_held = requests[1].joined;
+    q->long_work = (work - requests[1].work) / MAX(1, q->long_held.count);
     result->checked_length = requests[1].length;
     expect_typical_sample(q->network, &all);
 }
@@ -56,6 +57,12 @@ static int extra_count(const Quantizer *q, const Quantized *result, int checked)
                                                                      : 0;
     double affordable = check_work[q->settings->effort] / network_work(q->network) - checked;
     return (int)fmax(0, fmin(MIN(wanted, q->counted.count), affordable));
+}
+
+static SampleGroup joined_group(const Quantizer *q, double layers) {
+    int ranking = MAX(1, q->long_held.count / 4);
+    double affordable = fmin(harm_work / (2 * q->long_work * ranking), layers);
+    return (SampleGroup){q->long_held, ranking, .most_runs = (int)fmax(FEWEST_JOINED_RUNS, affordable)};
 }
 
 // At most a quarter of the held samples rank the layers, so that the others can say how well that went. Counted ones
@@ -72,8 +79,6 @@ void group_samples(Quantizer *q, Quantized *result) {
     given->ranking = given->first_held + ranking_held;
     append(q, &given->samples, &q->counted, given->first_held);
     append(q, &given->samples, held, checked);
-    if (q->long_held.count)
-        q->trials->groups[q->trials->group_count++] =
-            (SampleGroup){.samples = q->long_held, .ranking = MAX(1, q->long_held.count / 4)};
+    if (q->long_held.count) q->trials->groups[q->trials->group_count++] = joined_group(q, layers);
     if (!result->checked_on_counted) append(q, &q->trials->extra, &q->counted, extra_count(q, result, checked));
 }

@@ -2,8 +2,6 @@
 #pragma once
 #include "quant/budget/trials.h"
 
-#define WORST_HARM 1e6 // stands for an infinite one
-
 // A layer climbs from its default, to another quantized precision if one is allowed, to float.
 typedef enum Rung { RUNG_DEFAULT, RUNG_MIDDLE, RUNG_FLOAT, RUNG_COUNT } Rung;
 
@@ -35,18 +33,15 @@ typedef struct Search {
     Rulings rulings;
 } Search;
 
-// What a placement may cost. Dearer ones than these are known to fit, and cheaper ones not to.
-typedef struct Costs {
-    double least, most;
-} Costs;
-
 // harms.c. Measures the climbers' harms, after the default placement's errors. Replaces q->trial.
 void rank_climbers(Search *search);
 
 // climb.c
 void sum_harm(Search *search);
 double search_cost(const Search *search); // of the climbers' rungs
-// Sets the rungs to the cheapest that are predicted to fit `limit`, as far as those are within `costs`.
-void plan_rungs(Search *search, double limit, Costs costs);
+// Sets the rungs to the cheapest that are predicted to fit `limit`, and that cost at least `least_cost`.
+void plan_rungs(Search *search, double limit, double least_cost);
+// Lets layers down within the same two bounds. Returns whether any went.
+bool descend(Search *search, double limit, double least_cost);
 // Climbs by at least `cost`, while any move gains. Returns whether one did.
 bool climb_further(Search *search, double cost);

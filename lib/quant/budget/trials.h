@@ -16,6 +16,7 @@ typedef struct Piece {
 typedef struct SampleGroup {
     KeptSamples samples;
     int ranking;         // the first so many rank the layers
+    int most_runs;       // of those, for all the layers; only the joined ones are limited
     int first_held;      // those before it are in the statistics, and only rank
     Tensor **references; // [sample][piece or pick]
     Difference *spreads; // by piece: of the float values with themselves
@@ -46,6 +47,8 @@ void trials_load(Quantizer *q); // q->trial
 // ones.
 void trials_measure(Quantizer *q, double *bounds, Estimate *fresh);
 void trials_unload(Quantizer *q);
+
+#define WORST_HARM 1e6 // stands for an infinite one
 
 typedef struct Harm {
     double squared;  // error
