@@ -37,11 +37,13 @@ void select_samples(Quantizer *q, const KeptSamples *kept, Quantized *result) {
     append(q, &all, &q->counted, q->counted.count);
     append(q, &all, &q->held, q->held.count);
     double work = check_work[q->settings->effort];
+    // The error of a single held one would need a wide margin, which costs far more layers than a few runs cost time.
     JoinRequest requests[] = {{.counted = true, .fewest = FEWEST_JOINED, .work = work},
                               {.counted = !q->held.count,
                                .fewest = q->options.unchecked ? 0 : FEWEST_JOINED,
                                .tokens = JOINED_TOKENS,
-                               .work = work}};
+                               .work = work,
+                               .insists = q->settings->effort == EFFORT_THOROUGH}};
     must(q, join_samples(q->network, &all, &q->options.shapes.max, requests, COUNT_OF(requests), q->g->err));
     q->long_counted = requests[0].joined;
     q->long_held = requests[1].joined;

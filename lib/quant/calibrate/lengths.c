@@ -411,6 +411,10 @@ static bool find_reach(Joiner *joiner, const Shapes *max_shapes, Reach *reach, E
     return true;
 }
 
+bool request_affords_more(const JoinRequest *request) {
+    return request->joined.count < (request->insists ? request->fewest : 1) || request->work > 0;
+}
+
 void request_add(Network *network, JoinRequest *request, Tensor *tensors, int64_t length) {
     KeptSample sample = {sample_hash(tensors, network->inputs.count), request->counted, tensors};
     LIST_PUSH(network->arena, request->joined, sample);
@@ -422,7 +426,7 @@ void request_add(Network *network, JoinRequest *request, Tensor *tensors, int64_
 static void fill_request(Joiner *joiner, const Reach *reach, JoinRequest *request) {
     Network *network = joiner->network;
     int64_t most = request->fewest ? MAX(request->fewest, MIN(request->tokens / reach->aim, MOST_JOINED)) : 0;
-    for (int number = 0; number < most && (!request->joined.count || request->work > 0); number++) {
+    for (int number = 0; number < most && request_affords_more(request); number++) {
         int64_t length = (int64_t)(length_shares[number % COUNT_OF(length_shares)] * (double)reach->aim);
         length =
             length <= reach->known.longest ? reach->aim : longest_taken(&reach->known, length, takes_length, joiner);

@@ -7,13 +7,15 @@ typedef struct JoinRequest {
     bool counted;   // joins the samples that are in the statistics, or else those that are held out
     int fewest;     // samples to make
     int64_t tokens; // more are made while they have fewer than this in all
-    double work;    // operations that running them may take, which comes first; one is made whatever it costs
+    double work;    // operations that running them may take, which comes first
+    bool insists;   // on the fewest, whatever their work; else on one
     // Results.
     KeptSamples joined;   // the longest first; none when the samples are long enough
     int64_t length;       // of that one
     int64_t refused_past; // the longest sample's length, if the model took no longer one that was joined; else 0
 } JoinRequest;
 
+bool request_affords_more(const JoinRequest *request);
 // Adds a sample to the results, and takes its work off the request's.
 void request_add(Network *network, JoinRequest *request, Tensor *tensors, int64_t length);
 

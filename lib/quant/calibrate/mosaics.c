@@ -74,7 +74,7 @@ static void make_mosaics(Tiler *tiler, const KeptSamples *kept, JoinRequest *req
     Network *network = tiler->network;
     KeptSamples usable = usable_samples(network, kept, request->counted);
     int count = MIN(request->fewest, usable.count);
-    for (int number = 0; number < count && (!number || request->work > 0); number++) {
+    for (int number = 0; number < count && request_affords_more(request); number++) {
         Tensor *tensors = NEW_ARRAY(network->arena, Tensor, network->inputs.count);
         for (int i = 0; i < network->inputs.count; i++)
             tensors[i] = tiled(network->arena, tiler->shapes[i], &usable, number * usable.count / count, i);
