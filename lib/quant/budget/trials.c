@@ -268,8 +268,9 @@ void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
             bool widens = extra && (!piece->is_output || piece->is_list);
             double bound = widened_estimate(&all[i], widens ? &more[i] : &all[i], usual).bound;
             if (extra && !widens) bound = fmax(bound, difference_estimate(&extra[i], usual).bound);
-            *bounds++ = bound * bound;
-            *fresh++ = widened_estimate(&some[i], widens ? &more[i] : &some[i], usual);
+            *fresh = widened_estimate(&some[i], widens ? &more[i] : &some[i], usual);
+            *bounds++ = pow(fmax(bound, fresh->value), 2); // the figure that is reported has to fit too
+            fresh++;
         }
         arena_free(&q->scratch);
     }
