@@ -7,12 +7,40 @@
 // How sharply a piece's say grows as it nears the worst one. To serve the worst alone would raise a set of layers for
 // each output, where one set could serve them all.
 static const double sharpness = 3;
+// A sparse piece shows a layer's harm in a handful of values, so the other pieces that it harms have this say too.
+static const double others_say = 0.65;
+static const double most_growth =
+    4; // of a harm by that, or one layer that ruins a piece would get all the others raised
 
 void sum_harm(Search *search) {
     memset(search->harm, 0, sizeof(double) * (size_t)search->pieces);
     LIST_EACH (climber, search->climbers) {
         for (int i = 0; i < search->pieces; i++) search->harm[i] += climber->harm[climber->rung][i];
     }
+}
+
+// Of the pieces from `first` on that it harms at all, its mean share of the `totals`.
+static double mean_share(const double *harms, const double *totals, int first, int pieces) {
+    double sum = 0, count = 0;
+    for (int i = first; i < first + pieces; i++) {
+        if (!(harms[i] > 0 && totals[i] > 0)) continue;
+        sum += harms[i] / totals[i];
+        count++;
+    }
+    return sum / fmax(count, 1);
+}
+
+void pool_harms(Search *search, Rung rung, int pieces) {
+    sum_harm(search);
+    LIST_EACH (climber, search->climbers) {
+        double *harms = climber->harm[rung];
+        for (int first = 0; harms && first < search->pieces; first += pieces) {
+            double share = mean_share(harms, search->harm, first, pieces);
+            for (int i = first; i < first + pieces; i++)
+                harms[i] = fmin(harms[i] + others_say * (share * search->harm[i] - harms[i]), most_growth * harms[i]);
+        }
+    }
+    sum_harm(search);
 }
 
 double search_cost(const Search *search) {

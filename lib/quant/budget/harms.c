@@ -114,7 +114,7 @@ static void weigh_rung(const Ranking *ranking, Rung rung) {
             if (rung == RUNG_DEFAULT) climber->alone = fmax(climber->alone, sqrt(harms[i].squared));
         }
     }
-    sum_harm(search);
+    pool_harms(search, rung, search->q->trials->pieces.count);
 }
 
 void rank_climbers(Search *search) {

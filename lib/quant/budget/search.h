@@ -38,6 +38,8 @@ void rank_climbers(Search *search);
 
 // climb.c
 void sum_harm(Search *search);
+// Moves a layer's share of the harm to each piece toward its mean share, within each group of so many pieces.
+void pool_harms(Search *search, Rung rung, int pieces);
 double search_cost(const Search *search); // of the climbers' rungs
 // Sets the rungs to the cheapest that are predicted to fit `limit`, and that cost at least `least_cost`.
 void plan_rungs(Search *search, double limit, double least_cost);
