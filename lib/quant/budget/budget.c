@@ -14,6 +14,7 @@ static const double aim = 0.9;          // of the squared budget
 static const double near_aim = 0.97;    // the same, for a step from a placement that fits
 static const double negligible = 0.005; // of the cost of raising every layer
 static const double nudge_cost = 0.015; // of the same
+static const double first_stride = 0.9; // the most of the way down to a cost that failed; after a miss, half
 // What is left of the squared limit after an objection, at the least and at the most. The first objection is
 // often slight, so the second figure is applied once more with each.
 static const double hardest_cut = 0.25, gentlest_cut = 0.9;
@@ -134,15 +135,16 @@ static bool climb_until_it_fits(Search *search) {
 static void use_slack(Search *search) {
     size_t bytes = sizeof(Climber) * (size_t)search->climbers.count;
     Climber *best = arena_copy(search->q->arena, search->climbers.items, bytes);
-    double least_saving = negligible * whole_cost(search), least_cost = search->objected;
+    double least_saving = negligible * whole_cost(search), failing = search->objected, stride = first_stride;
     correct(search, 1);
     double cost = search_cost(search);
     for (int round = 0; round < MOST_DESCENTS; round++) {
-        descend(search, near_aim * search->limit, least_cost);
+        descend(search, near_aim * search->limit, cost - stride * (cost - failing));
         if (cost - search_cost(search) <= least_saving) break;
         apply(search);
         if (measure(search) > search->limit) {
-            least_cost = (cost + search_cost(search)) / 2;
+            failing = search_cost(search);
+            stride = 0.5;
             memcpy(search->climbers.items, best, bytes);
             sum_harm(search);
             continue;
