@@ -58,6 +58,10 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
     check products padded_shifts
 }
 
+@test "a budget is met where the samples disagree on a part of an output" {
+    check budgets sparse_part
+}
+
 @test "the cheapest layers are raised, within the costs that are left to try" {
     "$UNITS/climb"
 }
