@@ -126,11 +126,9 @@ static Move best_descent(const Search *search, double limit, double room) {
     return best;
 }
 
-bool descend(Search *search, double limit, double least_cost) {
-    double before = search_cost(search);
+void descend(Search *search, double limit, double least_cost) {
     for (Move move; (move = best_descent(search, limit, search_cost(search) - least_cost)).climber;)
         make_move(search, move);
-    return search_cost(search) < before;
 }
 
 // Climbs until the prediction fits, then lets down the layers that turned out not to be needed.

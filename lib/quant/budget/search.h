@@ -43,7 +43,7 @@ void pool_harms(Search *search, Rung rung, int pieces);
 double search_cost(const Search *search); // of the climbers' rungs
 // Sets the rungs to the cheapest that are predicted to fit `limit`, and that cost at least `least_cost`.
 void plan_rungs(Search *search, double limit, double least_cost);
-// Lets layers down within the same two bounds. Returns whether any went.
-bool descend(Search *search, double limit, double least_cost);
+// Lets layers down within the same two bounds.
+void descend(Search *search, double limit, double least_cost);
 // Climbs by at least `cost`, while any move gains. Returns whether one did.
 bool climb_further(Search *search, double cost);
