@@ -44,7 +44,8 @@ BodySummary body_summarize(Site *site, const Kernel *kernel) {
 
 BodySummary body_summarize_in(Site *site, const Kernel *kernel, Plane plane) {
     Emitter e = emitter_make(site, NULL, kernel, plane, 1, 0);
-    BodySummary summary = {.rows = e.plane.rows, .columns = e.plane.columns, .column_is_constant = true};
+    BodySummary summary = {
+        .rows = e.plane.rows, .columns = e.plane.columns, .column_is_constant = true, .reads_only_weights = true};
     const bool *hoisted = find_hoisted(site->arena, &e);
     for (int at = 0; at < kernel->body.count; at++) {
         const Instruction *instruction = emitter_instruction(&e, at);
@@ -56,8 +57,9 @@ BodySummary body_summarize_in(Site *site, const Kernel *kernel, Plane plane) {
         if (varies == BY_ELEMENT) summary.element_operations += instruction_cost(kernel, instruction);
         if (!instruction_touches_memory(instruction)) continue;
         if (varies == BY_ELEMENT) summary.element_bytes += dtype_bytes(instruction->type);
-        if (!(varies & BY_ROW) && site->program->buffers.items[instruction->buffer].kind != BUFFER_WEIGHT)
-            summary.column_is_constant = false;
+        if (site->program->buffers.items[instruction->buffer].kind == BUFFER_WEIGHT) continue;
+        summary.column_is_constant &= (varies & BY_ROW) != 0;
+        summary.reads_only_weights &= instruction->kind == DO_STORE;
     }
     return summary;
 }

@@ -40,6 +40,7 @@ typedef struct BodySummary {
     int column_values;              // the registers that Column takes for each column
     int fixed_values;               // and for what varies with nothing
     bool column_is_constant;        // Body::column reads only weights, so it may run before wait_for_inputs
+    bool reads_only_weights;        // so may Body::row and Body::load
     int element_bytes;              // read and written for each element
     int element_operations;         // roughly, the instructions for each element
 } BodySummary;

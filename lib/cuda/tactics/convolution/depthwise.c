@@ -104,6 +104,7 @@ static void emit(Site *site, const void *choice) {
     source_block(source, THREADS);
     source_define(source, "STRIP", d->strip);
     source_define(source, "EAGER", d->eager);
+    source_define(source, "EARLY_LOADS", d->eager && conv->body.reads_only_weights);
     source_define(source, "CHANNELS", channels(d));
     source_pointer(source, "a", TYPE_U8, conv->a.buffer, conv->a.offset);
     source_pointer(source, "weights", word, program_weight(site->program, packed_weights(site->graph, d)), NULL);

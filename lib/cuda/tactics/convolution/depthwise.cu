@@ -4,7 +4,8 @@
 // A row of the filter takes STEPS steps, and the weights are [rows][STEPS][CHANNELS] words. For floats a step is a tap.
 // For bytes it is four taps in one dot product, and zeros before the row's first tap fill its first step.
 //
-// An EAGER kernel, for small images, takes all its weights into registers while the kernel ahead still runs.
+// An EAGER kernel, for small images, takes all its weights into registers while the kernel ahead still runs. With
+// EARLY_LOADS, so it does with the epilogue's, such as what a zero point owes at each border.
 constexpr int WIDTH = Body::WIDTH, SPAN = (STRIP - 1) * STRIDE_0 + (TAPS_0 - 1) * DILATION_0 + 1;
 constexpr int ROWS = TAPS_1 * TAPS_2, ROW_UNROLL = EAGER ? ROWS : ROWS * STEPS <= 9 ? 3 : 1;
 using Run = Packed<In, WIDTH>;
@@ -74,6 +75,16 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
     Body::Column terms;
     UNROLL for (int step = 0; EAGER && step < ROWS * STEPS; step++) held[step] = load_weights(p, step, channel);
     if (EAGER) terms = Body::column(p, channel);
+    const auto row_at = [&](int x) {
+        return Body::row(p, (image * (int)p.lines.value + line) * (int)p.output_0.value + x);
+    };
+    Body::Row rows[STRIP];
+    Body::Loads loads[STRIP];
+    UNROLL for (int x = 0; EARLY_LOADS && x < STRIP; x++) {
+        if (image >= p.images) break;
+        rows[x] = row_at(lesser<int>(first + x, p.output_0.value - 1));
+        loads[x] = Body::load(p, rows[x], channel);
+    }
     wait_for_inputs();
     if (image >= p.images) return;
 
@@ -95,7 +106,10 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
     if (!EAGER) terms = Body::column(p, channel);
     UNROLL for (int x = 0; x < STRIP; x++) {
         if (first + x >= p.output_0.value) return;
-        const Body::Row row = Body::row(p, (image * (int)p.lines.value + line) * (int)p.output_0.value + first + x);
-        Body::store(p, row, channel, Body::compute(p, row, terms, Body::load(p, row, channel), channel, sums[x]));
+        if (!EARLY_LOADS) {
+            rows[x] = row_at(first + x);
+            loads[x] = Body::load(p, rows[x], channel);
+        }
+        Body::store(p, rows[x], channel, Body::compute(p, rows[x], terms, loads[x], channel, sums[x]));
     }
 }
