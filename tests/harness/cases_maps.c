@@ -129,6 +129,20 @@ static void pixel_shuffle(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, c, x, NULL));
 }
 
+// Every second pixel from each of four starts, joined as channels. With `skip`, one start comes twice.
+static void blocks(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Layer c = *(const Layer *)parameters;
+    Value *x = layer_input(t, &c), *parts[4];
+    for (int i = 0; i < 4; i++) {
+        parts[i] = slice(g, x, 1, dim(g, i % 2), dim(g, c.sizes[0] / 2), dim(g, 2));
+        parts[i] = slice(g, parts[i], 2, dim(g, c.skip ? i == 2 : i / 2), dim(g, c.sizes[1] / 2), dim(g, 2));
+        parts[i] = move_axis(g, parts[i], 3, 1);
+    }
+    c.skip = false;
+    test_output(t, layer_apply(t, &c, move_axis(g, concat(g, parts, 4, 1), 1, 3), NULL));
+}
+
 // With `skip`, the channels get shifts after the pad, so that it is not the convolution's own.
 static void explicit_pad(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -260,6 +274,9 @@ const Case map_cases[] = {
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),
     MAP("ghosts", "^(wg)?mma [0-9]+x(64|128)x", ghosts, I8, CONV(16, 24, 5, 6)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
+    MAP("blocks", "^stem ", blocks, I8, CONV(3, 16, 13, 10), .taps = 3, .planes = true),
+    MAP("blocks-f16", NULL, blocks, F16, CONV(16, 16, 8, 11), .taps = 3, .stride = 2),
+    MAP("blocks-repeated", NULL, blocks, I8, CONV(3, 16, 8, 10), .taps = 3, .planes = true, .skip = true),
     MAP("pad", NULL, explicit_pad, I8, CONV(32, 16, 8, 9), .taps = 3, .stride = 2, .unpadded = true),
     MAP("pad-any-size", NULL, explicit_pad, I8, CONV(16, 16, 5, 6), .taps = 3, .sizes_vary = true),
     MAP("pad-shifted", NULL, explicit_pad, I8, CONV(16, 16, 14, 15), .taps = 3, .unpadded = true, .skip = true),

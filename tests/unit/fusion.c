@@ -61,6 +61,14 @@ static Value *split_and_concat(Graph *g) {
     return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 3, 1), NULL)), NULL));
 }
 
+static Value *blocks_of_pixels(Graph *g) {
+    Dim two = dim(g, 2), half = dim(g, 20), side = dim(g, 40);
+    Value *x = in_bytes(g, graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, 3), side, side)), NULL), *parts[4];
+    for (int i = 0; i < 4; i++)
+        parts[i] = slice(g, slice(g, x, 2, dim(g, i % 2), half, two), 3, dim(g, i / 2), half, two);
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 4, 1), NULL)), NULL));
+}
+
 static Value *flattened(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 90), dim(g, 100)));
     Dim depth = dim(g, CHANNELS * 90L * 100);
@@ -115,6 +123,7 @@ static const Expectation expectations[] = {
     {"a residual block", residual_block, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"zero points", zero_points, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"split and concat", split_and_concat, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
+    {"blocks of pixels", blocks_of_pixels, "pointwise int8; conv int8; reduce float32; "},
     {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
     {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},
     {"a pool over branches", pooled_branches, "reduce float32; "},

@@ -1,5 +1,6 @@
 // Moves conversions so that what is stored between kernels stays narrow.
 #include "compile/analyses/dequantized.h"
+#include "compile/rewrites/blocks.h"
 #include "compile/rewrites/channels.h"
 #include "compile/rewrites/concats.h"
 #include "compile/rewrites/gathers.h"
@@ -146,7 +147,7 @@ static Value *narrow_concat(Pass *pass, Value *x) {
 void fold_scales(Compiler *compiler) {
     static const Rule rules[] = {one_multiply_add,       narrow,           narrow_maximum, narrow_concat,
                                  gather_before_widening, gather_both_axes, join_tables,    window_sum_as_convolution,
-                                 read_slice_in_place};
+                                 read_slice_in_place,    blocks_as_taps};
     rewrite(compiler, rules, COUNT_OF(rules),
             &(Growing){find_growing_concats(compiler->g), .now.arena = &compiler->g->arena});
 }

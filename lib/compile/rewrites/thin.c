@@ -12,15 +12,6 @@ enum {
 };
 static const double MOST_JOINED_TIME = 0.75; // as a share of the time before, to pay for a copy that it may need
 
-static int64_t pixel_bytes(const Value *x) {
-    return x->inputs[1]->shape.dims[x->shape.rank - 1]->value * dtype_bytes(x->inputs[0]->type);
-}
-
-static bool is_plain(const Value *x) {
-    return is_tensor_core_conv(x) && x->attributes.conv.groups == 1 && phase_count(x) == 1 &&
-           !x->attributes.conv.has_gaps;
-}
-
 // Whether each output along the spatial axis reads only the input at its own place.
 static bool passes_along(const Value *x, int axis) {
     const Conv *window = &x->attributes.conv;
@@ -28,8 +19,7 @@ static bool passes_along(const Value *x, int axis) {
            x->shape.dims[1 + axis] == x->inputs[0]->shape.dims[1 + axis];
 }
 
-// Whether the stem's kernel takes it, given that its last two spatial axes are all that it has.
-static bool suits_stem(const Value *x) {
+bool suits_stem(const Value *x) {
     const Conv *window = &x->attributes.conv;
     int across = x->shape.rank - 3, down = across - 1;
     return pixel_bytes(x) <= STEM_CHANNEL_BYTES && x->inputs[1]->shape.dims[0]->value <= STEM_COLUMNS &&
@@ -47,7 +37,7 @@ static Value *merge_axes(Graph *g, Value *x, int first) {
 // A video's first layer often filters each frame by itself.
 Value *frames_as_images(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    if (!is_plain(x) || x->shape.rank != 5 || !passes_along(x, 0) || !suits_stem(x)) return NULL;
+    if (!is_plain_conv(x) || x->shape.rank != 5 || !passes_along(x, 0) || !suits_stem(x)) return NULL;
     const Conv *clip = &x->attributes.conv;
     Conv window = {.groups = 1};
     for (int i = 0; i < 2; i++) {
@@ -104,7 +94,7 @@ static Value *windows_of(Graph *g, const Value *x, unsigned written) {
 // Such as a vision transformer's patches. A pixel has each channel's window in turn, as an image's planes have them.
 Value *windows_as_channels(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    unsigned written = is_plain(x) ? axes_to_write_out(x) : 0;
+    unsigned written = is_plain_conv(x) ? axes_to_write_out(x) : 0;
     if (!written) return NULL;
     int spatial = x->shape.rank - 2, last = spatial + 1;
     Conv window = x->attributes.conv;
@@ -136,7 +126,7 @@ static Value *wider_pixels(Graph *g, Value *x, int64_t joined) {
 // neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros to spread.
 Value *join_thin_pixels(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    if (!is_plain(x) || x->type != TYPE_I32) return NULL;
+    if (!is_plain_conv(x) || x->type != TYPE_I32) return NULL;
     Value *w = x->inputs[1];
     int last = x->shape.rank - 1;
     for (int i = 0; i < last - 1; i++)
@@ -211,7 +201,7 @@ static Value *wide_filters(Graph *g, const Value *x, WideRow row) {
 // has fewer loads and fuller instructions, though some of its weights are zeros.
 Value *join_filtered_pixels(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    if (pass->compiler->options->sm != 90 || !is_plain(x)) return NULL;
+    if (pass->compiler->options->sm != 90 || !is_plain_conv(x)) return NULL;
     if (x->inputs[0]->op == OP_VIEW && !x->inputs[0]->inverse) return NULL; // a slice's pixels do not lie end to end
     int axis = x->shape.rank - 3;
     Conv window = x->attributes.conv;

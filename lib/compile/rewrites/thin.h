@@ -15,6 +15,18 @@ static inline int64_t phase_count(const Value *x) {
     return phases;
 }
 
+static inline int64_t pixel_bytes(const Value *x) {
+    return x->inputs[1]->shape.dims[x->shape.rank - 1]->value * dtype_bytes(x->inputs[0]->type);
+}
+
+static inline bool is_plain_conv(const Value *x) {
+    return is_tensor_core_conv(x) && x->attributes.conv.groups == 1 && phase_count(x) == 1 &&
+           !x->attributes.conv.has_gaps;
+}
+
+// Whether the stem's kernel takes it, given that its last two spatial axes are all that it has.
+bool suits_stem(const Value *x);
+
 Value *frames_as_images(Pass *pass, Value *x);
 Value *windows_as_channels(Pass *pass, Value *x);
 Value *join_thin_pixels(Pass *pass, Value *x);
