@@ -3,11 +3,29 @@
 #include "compile/pass.h"
 
 static void (*const passes[])(Compiler *) = {
-    find_idioms,    nest_concats,   fold_pads,        find_quantized_attention, find_quantized_products,
-    find_attention, use_fp16,       narrow_states,    restate_convolutions,     lay_out,
-    route_channels, fold_scales,    split_batches,    square_narrow_values,     find_rotations,
-    align_heads,    merge_siblings, interleave_gates, keep_one_token,           inline_masks,
-    share_tables,   skip_padding,
+    find_idioms,
+    nest_concats,
+    fold_pads,
+    find_quantized_attention,
+    find_quantized_products,
+    find_attention,
+    use_fp16,
+    narrow_states,
+    restate_convolutions,
+    lay_out,
+    split_halves,
+    route_channels,
+    fold_scales,
+    split_batches,
+    square_narrow_values,
+    find_rotations,
+    align_heads,
+    merge_siblings,
+    interleave_gates,
+    keep_one_token,
+    inline_masks,
+    share_tables,
+    skip_padding,
 };
 
 typedef struct CompileJob {

@@ -108,6 +108,22 @@ static void odd_parts(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, &c, narrowed(t, y, c.type), NULL));
 }
 
+// Each unit adds its first channels to a residual, and appends the rest to the others so far.
+static void dual_paths(Test *t, const void *parameters) {
+    enum { UNITS = 6, RESIDUAL = 32 };
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Value *x = cast(g, layer_input(t, c), TYPE_F16);
+    for (int unit = 0; unit < UNITS; unit++) {
+        Value *y = cast(g, layer_apply(t, c, narrowed(t, x, c->type), NULL), TYPE_F16);
+        Value *parts[] = {binary(g, SCALAR_ADD, channels(g, x, 0, RESIDUAL), channels(g, y, 0, RESIDUAL)),
+                          channels(g, x, RESIDUAL, (int)x->shape.dims[3]->value - RESIDUAL),
+                          channels(g, y, RESIDUAL, c->outputs - RESIDUAL)};
+        x = concat(g, parts, COUNT_OF(parts), 3);
+    }
+    test_output(t, layer_apply(t, c, narrowed(t, x, c->type), NULL));
+}
+
 // A thin layer's result beside a filter of it. Pixels go in pairs, so a run of results may straddle two.
 static void ghosts(Test *t, const void *parameters) {
     const Layer *c = parameters;
@@ -272,6 +288,7 @@ const Case map_cases[] = {
     MAP("shuffles-f16", NULL, shuffles, F16, CONV(16, 24, 4, 5)),
     MAP("odd-parts", NULL, odd_parts, I8, CONV(16, 26, 5, 6), .taps = 3),
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),
+    MAP("dual-paths", NULL, dual_paths, I8, CONV(48, 48, 3, 5)),
     MAP("ghosts", "^(wg)?mma [0-9]+x(64|128)x", ghosts, I8, CONV(16, 24, 5, 6)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("blocks", "^stem ", blocks, I8, CONV(3, 16, 13, 10), .taps = 3, .planes = true),

@@ -30,14 +30,16 @@ static Value *in_bytes(Graph *g, Value *x, Value *zero) {
     return dequantize(g, quantize(g, x, scale, zero, TYPE_I8), scale, zero);
 }
 
-// A padded 3x3 convolution with INT8 weights, channels first as ONNX has it.
-static Value *convolve(Graph *g, Value *x) {
-    Value *w = weights(g, TYPE_I8, SHAPE(dim(g, CHANNELS), dim(g, 3), dim(g, 3), x->shape.dims[1]));
-    Conv window = {.groups = 1, .stride = {1, 1}, .dilation = {1, 1}, .before = {dim(g, 1), dim(g, 1)}};
+// A padded convolution with INT8 weights, channels first as ONNX has it.
+static Value *convolve_by(Graph *g, Value *x, int taps) {
+    Value *w = weights(g, TYPE_I8, SHAPE(dim(g, CHANNELS), dim(g, taps), dim(g, taps), x->shape.dims[1]));
+    Conv window = {.groups = 1, .stride = {1, 1}, .dilation = {1, 1}, .before = {dim(g, taps / 2), dim(g, taps / 2)}};
     Value *sums =
         conv(g, move_axis(g, x, 1, 3), dequantize(g, w, real(g, TYPE_F32, 0.01), NULL), &window, x->shape.dims + 2);
     return binary(g, SCALAR_ADD, move_axis(g, sums, 3, 1), by_channel(g));
 }
+
+static Value *convolve(Graph *g, Value *x) { return convolve_by(g, x, 3); }
 
 static Value *pooled(Graph *g, Value *x) { return reduce(g, SCALAR_ADD, x, 0xc); }
 
@@ -59,6 +61,19 @@ static Value *split_and_concat(Graph *g) {
     Value *first = slice(g, x, 1, dim(g, 0), half, dim(g, 1)), *second = slice(g, x, 1, half, half, dim(g, 1));
     Value *parts[] = {first, second, unary(g, SCALAR_SILU, convolve(g, in_bytes(g, second, NULL)))};
     return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 3, 1), NULL)), NULL));
+}
+
+// Half of each layer's channels go to a residual, and half are appended.
+static Value *dual_paths(Graph *g) {
+    Dim zero = dim(g, 0), one = dim(g, 1), half = dim(g, CHANNELS / 2);
+    Value *input = image(g), *x = convolve_by(g, in_bytes(g, input, NULL), 1);
+    for (int unit = 0; unit < 2; unit++) {
+        Value *y = convolve_by(g, in_bytes(g, unit ? binary(g, SCALAR_MUL, x, real(g, TYPE_F32, 3)) : input, NULL), 1);
+        Value *parts[] = {binary(g, SCALAR_ADD, slice(g, x, 1, zero, half, one), slice(g, y, 1, zero, half, one)),
+                          slice(g, x, 1, half, dim_sub(x->shape.dims[1], half), one), slice(g, y, 1, half, half, one)};
+        x = concat(g, parts, COUNT_OF(parts), 1);
+    }
+    return pooled(g, in_bytes(g, convolve_by(g, in_bytes(g, x, NULL), 1), NULL));
 }
 
 static Value *blocks_of_pixels(Graph *g) {
@@ -123,6 +138,9 @@ static const Expectation expectations[] = {
     {"a residual block", residual_block, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"zero points", zero_points, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"split and concat", split_and_concat, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
+    {"dual paths", dual_paths,
+     "pointwise int8; conv float32; conv int8 float32; conv int8 int8; conv int8 int8; conv int8; conv int8; conv "
+     "int8; reduce float32; "},
     {"blocks of pixels", blocks_of_pixels, "pointwise int8; conv int8; reduce float32; "},
     {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
     {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},
