@@ -2,6 +2,14 @@
 load helpers
 
 # bats test_tags=unsanitized
+@test "space-to-depth, dual paths and layers that mix tokens give the reference's results" {
+    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
+    LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator run -0 "$UNITS/harness" --device cuda --candidates 1 --typical \
+        '^map-(blocks|dual-paths|tokens)$'
+    contains "$output" "3 of 3 passed"
+}
+
+# bats test_tags=unsanitized
 @test "thin convolutions get wider pixels, and a product makes its own input, with the reference's results" {
     make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
     LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator run -0 "$UNITS/harness" --device cuda --candidates 1 --typical --verbose \

@@ -21,6 +21,10 @@ Program *schedule_constant(Graph *g, Value *constant, Arena *arena);
 // Whether the kernel that reduces these axes can go over each row again, as a norm or a softmax does.
 bool reduction_is_row_wise(const Shape *space, unsigned reduced);
 
+// Whether a GPU multiplies weights [rows, depth] by a matrix [depth, columns] as that lies, with its columns adjacent.
+bool can_sum_down(DType weights, DType matrix, Dim rows, Dim depth, Dim columns);
+bool sums_down(const Value *product); // it is such a matmul
+
 // The weight buffer that holds a constant value, dense; added if need be.
 int program_weight(Program *program, Value *constant);
 // The own_copy whose first elements x views in their order, or NULL. As weights, the two are one buffer.

@@ -104,12 +104,32 @@ static bool meets(Scheduler *s, const Value *x, Dim offset, Need need) {
     return need != NEED_ALIGNED_ROWS || is_aligned(access.offset, x->type);
 }
 
+bool can_sum_down(DType weights, DType matrix, Dim rows, Dim depth, Dim columns) {
+    enum { DEEPEST = 512, MOST_ROWS = 1 << 16 }; // a warp holds its columns in registers
+    return (weights == TYPE_I8 || weights == TYPE_U8) && (matrix == TYPE_I8 || matrix == TYPE_U8) &&
+           dim_is_constant(rows) && rows->value > 0 && rows->value <= MOST_ROWS && dim_is_constant(depth) &&
+           depth->value > 1 && depth->value <= DEEPEST && dim_is_constant(columns) && columns->value > 0 &&
+           columns->value % ROW_ALIGNMENT == 0;
+}
+
+bool sums_down(const Value *product) {
+    int last = product->shape.rank - 1;
+    if (product->op != OP_MATMUL || last > 2) return false;
+    Value *w = product->inputs[0], *x = product->inputs[1];
+    if (!value_base(w)->constant || (last == 2 && varying_axes(w) & 1) || x->op != OP_VIEW || x->inputs[0]->constant ||
+        !x->inverse ||
+        !can_sum_down(w->type, x->type, w->shape.dims[last - 1], w->shape.dims[last], x->shape.dims[last - 1]))
+        return false;
+    const Shape *stored = &x->inputs[0]->shape;
+    return x->index[stored->rank - 1] == dim_axis(last - 1, stored->dims[stored->rank - 1]);
+}
+
 Need operand_need(const Scheduler *s, const Value *anchor, int operand) {
     if (anchor->op == OP_SCATTER && operand == 1 && s->program->sm) return NEED_STRIDES; // whole rows often share one
     if (anchor->op == OP_SUPPRESS) return NEED_STRIDES;
     if (!op_takes_epilogue(anchor->op)) return NEED_DENSE;
     const Value *x = anchor->inputs[operand];
-    if (operand > 2) return NEED_STRIDES;
+    if (operand > 2 || (s->program->sm && sums_down(anchor))) return NEED_STRIDES;
     if (s->program->sm && dtype_bytes(x->type) <= 2 && !x->constant) return NEED_ALIGNED_ROWS;
     return anchor->op == OP_MATMUL || (anchor->op == OP_CONV && operand == 1 && x->constant) ? NEED_STRIDES : NEED_ROWS;
 }

@@ -133,6 +133,20 @@ static void ghosts(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, c, concat(t->g, (Value *[]){x, filtered}, 2, 3), NULL));
 }
 
+// Two layers that mix the tokens of each sequence, between two that mix channels, with a skip connection around them.
+static void token_mixing(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Layer plain = {c->type, c->weights, .outputs = c->channels};
+    Value *x = layer_apply(t, &plain, layer_input(t, c), NULL);
+    const Dim *sizes = x->shape.dims;
+    Value *rows = reshape(g, move_axis(g, x, 1, 2), SHAPE(dim_mul(sizes[0], sizes[2]), sizes[1]));
+    Value *y = layer_apply(t, &(Layer){c->type, c->weights, .outputs = c->outputs}, rows, NULL);
+    y = layer_apply(t, &(Layer){c->type, c->weights, .outputs = c->sizes[0]}, y, rows);
+    y = move_axis(g, reshape(g, y, SHAPE(sizes[0], sizes[2], sizes[1])), 1, 2);
+    test_output(t, layer_apply(t, &plain, y, NULL));
+}
+
 // Each pixel's channels become four pixels, with a channel's four values side by side.
 static void pixel_shuffle(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -290,6 +304,8 @@ const Case map_cases[] = {
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),
     MAP("dual-paths", NULL, dual_paths, I8, CONV(48, 48, 3, 5)),
     MAP("ghosts", "^(wg)?mma [0-9]+x(64|128)x", ghosts, I8, CONV(16, 24, 5, 6)),
+    MAP("tokens", "^down ", token_mixing, I8, CONV(48, 70, 49)),
+    MAP("tokens-deep", "^down ", token_mixing, U8, TYPE_I8, CONV(32, 300, 9)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("blocks", "^stem ", blocks, I8, CONV(3, 16, 13, 10), .taps = 3, .planes = true),
     MAP("blocks-f16", NULL, blocks, F16, CONV(16, 16, 8, 11), .taps = 3, .stride = 2),

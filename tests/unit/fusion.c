@@ -92,6 +92,16 @@ static Value *flattened(Graph *g) {
     return matmul(g, in_bytes(g, rows, NULL), w);
 }
 
+static Value *dense(Graph *g, Value *x, int columns) {
+    Value *w = weights(g, TYPE_I8, SHAPE(dim(g, columns), x->shape.dims[x->shape.rank - 1]));
+    return matmul(g, in_bytes(g, x, NULL), dequantize(g, w, real(g, TYPE_F32, 0.01), NULL));
+}
+
+static Value *mixed_tokens(Graph *g) {
+    Value *x = dense(g, graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, 49), dim(g, 64))), CHANNELS);
+    return dense(g, move_axis(g, dense(g, dense(g, move_axis(g, x, 1, 2), 80), 49), 1, 2), CHANNELS);
+}
+
 static Value *product_and_norm(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), free_size(g), dim(g, 96)));
     Value *y = binary(g, SCALAR_ADD, matmul(g, x, weights(g, TYPE_F32, SHAPE(dim(g, 96), dim(g, 96)))), x);
@@ -143,6 +153,7 @@ static const Expectation expectations[] = {
      "int8; reduce float32; "},
     {"blocks of pixels", blocks_of_pixels, "pointwise int8; conv int8; reduce float32; "},
     {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
+    {"mixed tokens", mixed_tokens, "pointwise int8; matmul int8; matmul int8; matmul int8; matmul float32; "},
     {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},
     {"a pool over branches", pooled_branches, "reduce float32; "},
     {"a filter for each window", filtered_windows, "reduce float32; "},

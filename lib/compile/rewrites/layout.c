@@ -169,6 +169,30 @@ static Value *sink_into_weights(Pass *pass, Value *x) {
     return matmul(g, rows, transposed_rows(g, x->inputs[1], step->value));
 }
 
+// Whether the latest product before x is one with weights, whose columns are then the channels of a network.
+static bool follows_layer(Value *x) {
+    enum { DEEPEST = 32 };
+    for (int depth = 0; depth < DEEPEST && x->op == OP_POINTWISE && leading_operand(x); depth++)
+        x = value_base(leading_operand(x));
+    return op_is_product(x->op) && (x->inputs[1]->constant || sums_down(x));
+}
+
+// A layer that mixes tokens reads each sequence transposed, and its result is transposed back. With the weights on the
+// left, the channels stay adjacent on both sides.
+static Value *weights_on_the_left(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!pass->compiler->options->sm || x->op != OP_MATMUL || x->shape.rank != 2 || !x->inputs[1]->constant)
+        return NULL;
+    Value *rows = x->inputs[0], *source = value_base(rows);
+    if (!rows->inverse || source->shape.rank < 2 || !follows_layer(source)) return NULL;
+    Dim channels = source->shape.dims[source->shape.rank - 1];
+    if (!dim_is_constant(channels) || channels->value < 1 || !dim_known_multiple(x->shape.dims[0], channels->value))
+        return NULL;
+    rows = reshape(g, rows, SHAPE(dim_div(x->shape.dims[0], channels), channels, rows->shape.dims[1]));
+    Value *y = matmul(g, x->inputs[1], rows);
+    return sums_down(value_base(y)) ? reshape(g, move_axis(g, y, 1, 2), x->shape) : NULL;
+}
+
 static bool is_in_epilogue(const Value *x, const void *context) {
     (void)context;
     return !is_fixed((Value *)x) && x->op == OP_POINTWISE;
@@ -228,8 +252,8 @@ static Value *sink_into_outputs(Pass *pass, Value *x) {
 }
 
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce,
-                                 sink_through_concat, sink_through_gather,    sink_into_weights,
-                                 sink_into_outputs,   window_product_as_sum,  join_filtered_pixels};
+    static const Rule rules[] = {
+        moments_in_stages, sink_through_pointwise, sink_through_reduce, sink_through_concat,   sink_through_gather,
+        sink_into_weights, weights_on_the_left,    sink_into_outputs,   window_product_as_sum, join_filtered_pixels};
     rewrite(compiler, rules, COUNT_OF(rules), find_moments(compiler->g));
 }
