@@ -124,6 +124,24 @@ static void dual_paths(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, c, narrowed(t, x, c->type), NULL));
 }
 
+// A slice of an odd width passes by, and each of two others goes through a depthwise filter.
+static void odd_slices(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    int width = c->outputs / 8;
+    Value *x = layer_apply(t, c, layer_input(t, c), NULL), *parts[3] = {channels(t->g, x, 0, 6 * width)};
+    for (int i = 1; i < 3; i++)
+        parts[i] = layer_apply(t, &(Layer){c->type, .outputs = width, .taps = 2 * i - 1, .groups = width},
+                               channels(t->g, x, (5 + i) * width, width), NULL);
+    test_output(t, layer_apply(t, c, concat(t->g, parts, 3, 3), NULL));
+}
+
+// A norm of an odd number of channels, between two layers.
+static void odd_norm(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    Value *x = cast(t->g, layer_apply(t, c, layer_input(t, c), NULL), TYPE_F32);
+    test_output(t, layer_apply(t, c, narrowed(t, test_norm(t->g, x, 1U << 3), c->type), NULL));
+}
+
 // A thin layer's result beside a filter of it. Pixels go in pairs, so a run of results may straddle two.
 static void ghosts(Test *t, const void *parameters) {
     const Layer *c = parameters;
@@ -303,6 +321,10 @@ const Case map_cases[] = {
     MAP("odd-parts", NULL, odd_parts, I8, CONV(16, 26, 5, 6), .taps = 3),
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),
     MAP("dual-paths", NULL, dual_paths, I8, CONV(48, 48, 3, 5)),
+    MAP("odd-slices", NULL, odd_slices, I8, CONV(16, 88, 4, 5)),
+    MAP("odd-slices-f16", NULL, odd_slices, F16, CONV(16, 80, 4, 5)),
+    MAP("odd-norm", NULL, odd_norm, F16, CONV(16, 20, 4, 5)),
+    MAP("one-tap", NULL, layer, U8, TYPE_I8, CONV(24, 24, 4, 5), .groups = 24),
     MAP("ghosts", "^(wg)?mma [0-9]+x(64|128)x", ghosts, I8, CONV(16, 24, 5, 6)),
     MAP("tokens", "^down ", token_mixing, I8, CONV(48, 70, 49)),
     MAP("tokens-deep", "^down ", token_mixing, U8, TYPE_I8, CONV(32, 300, 9)),

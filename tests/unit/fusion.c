@@ -31,14 +31,18 @@ static Value *in_bytes(Graph *g, Value *x, Value *zero) {
 }
 
 // A padded convolution with INT8 weights, channels first as ONNX has it.
-static Value *convolve_by(Graph *g, Value *x, int taps) {
-    Value *w = weights(g, TYPE_I8, SHAPE(dim(g, CHANNELS), dim(g, taps), dim(g, taps), x->shape.dims[1]));
-    Conv window = {.groups = 1, .stride = {1, 1}, .dilation = {1, 1}, .before = {dim(g, taps / 2), dim(g, taps / 2)}};
+static Value *filter(Graph *g, Value *x, int outputs, int taps, int groups) {
+    Value *w =
+        weights(g, TYPE_I8, SHAPE(dim(g, outputs), dim(g, taps), dim(g, taps), dim_divi(x->shape.dims[1], groups)));
+    Conv window = {
+        .groups = groups, .stride = {1, 1}, .dilation = {1, 1}, .before = {dim(g, taps / 2), dim(g, taps / 2)}};
     Value *sums =
         conv(g, move_axis(g, x, 1, 3), dequantize(g, w, real(g, TYPE_F32, 0.01), NULL), &window, x->shape.dims + 2);
-    return binary(g, SCALAR_ADD, move_axis(g, sums, 3, 1), by_channel(g));
+    return binary(g, SCALAR_ADD, move_axis(g, sums, 3, 1),
+                  weights(g, TYPE_F32, SHAPE(dim(g, outputs), dim(g, 1), dim(g, 1))));
 }
 
+static Value *convolve_by(Graph *g, Value *x, int taps) { return filter(g, x, CHANNELS, taps, 1); }
 static Value *convolve(Graph *g, Value *x) { return convolve_by(g, x, 3); }
 
 static Value *pooled(Graph *g, Value *x) { return reduce(g, SCALAR_ADD, x, 0xc); }
@@ -74,6 +78,27 @@ static Value *dual_paths(Graph *g) {
         x = concat(g, parts, COUNT_OF(parts), 1);
     }
     return pooled(g, in_bytes(g, convolve_by(g, in_bytes(g, x, NULL), 1), NULL));
+}
+
+static Value *channels(Graph *g, Value *x, int first, int count) {
+    return slice(g, x, 1, dim(g, first), dim(g, count), dim(g, 1));
+}
+
+static Value *odd_slice(Graph *g) {
+    Value *x = in_bytes(g, filter(g, in_bytes(g, image(g), NULL), 48, 1, 1), NULL);
+    Value *parts[] = {filter(g, channels(g, x, 0, 35), 35, 3, 1), channels(g, x, 35, 13)};
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 2, 1), NULL)), NULL));
+}
+
+static Value *odd_norm(Graph *g) {
+    Value *x = filter(g, in_bytes(g, image(g), NULL), 20, 3, 1);
+    Value *spread = unary(g, SCALAR_SQRT, reduce(g, SCALAR_ADD, binary(g, SCALAR_MUL, x, x), 2));
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, binary(g, SCALAR_DIV, x, spread), NULL)), NULL));
+}
+
+static Value *one_tap(Graph *g) {
+    Value *x = in_bytes(g, convolve(g, in_bytes(g, image(g), NULL)), NULL);
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, filter(g, x, CHANNELS, 1, CHANNELS), NULL)), NULL));
 }
 
 static Value *blocks_of_pixels(Graph *g) {
@@ -151,6 +176,9 @@ static const Expectation expectations[] = {
     {"dual paths", dual_paths,
      "pointwise int8; conv float32; conv int8 float32; conv int8 int8; conv int8 int8; conv int8; conv int8; conv "
      "int8; reduce float32; "},
+    {"an odd slice", odd_slice, "pointwise int8; conv int8; conv int8; pointwise int8; conv int8; reduce float32; "},
+    {"a norm of odd channels", odd_norm, "pointwise int8; conv float32; reduce int8; conv int8; reduce float32; "},
+    {"a depthwise filter of one tap", one_tap, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"blocks of pixels", blocks_of_pixels, "pointwise int8; conv int8; reduce float32; "},
     {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
     {"mixed tokens", mixed_tokens, "pointwise int8; matmul int8; matmul int8; matmul int8; matmul float32; "},

@@ -161,6 +161,20 @@ static Route trimmed(Graph *g, Route route) {
     return within;
 }
 
+// A range within as few whole vectors of its neighbours as hold it, which start as evenly as they can. Its `wide` is
+// NULL if the map has too few.
+static Route with_neighbours(Graph *g, Route range) {
+    int count = ROUND_UP(range.count, VECTOR), latest = MIN(range.table[0], channels_of(range.wide) - count);
+    if (latest < 0) return (Route){0};
+    int step = VECTOR;
+    while (latest / step * step + count < range.table[0] + range.count) step /= 2;
+    int start = latest / step * step;
+    Route within =
+        new_route(g, slice(g, range.wide, last_axis(range.wide), dim(g, start), dim(g, count), dim(g, 1)), range.count);
+    for (int i = 0; i < range.count; i++) within.table[i] = range.table[i] - start;
+    return within;
+}
+
 static bool is_sparse(const Route *route) { return 2 * channels_of(route->wide) > 3 * ROUND_UP(route->count, VECTOR); }
 
 // The route as it is, or if that carries many other channels, within a copy of its own in the order they are stored.
@@ -204,11 +218,25 @@ static Value *route_view(Pass *pass, Value *x) {
     if (old->op != OP_VIEW || !needs(pass, FEEDS_CONV) || !keeps_channels_apart(old)) return NULL;
     Value *source = rewritten(pass, old->inputs[0]);
     const Route *known = route_of(pass, source);
-    if (!known && !is_shuffle(old)) return NULL;
+    bool lacks_vectors = needs(pass, NEEDS_VECTORS) && channels_of(old) % VECTOR && !is_fixed(source);
+    if (!known && !is_shuffle(old) && !lacks_vectors) return NULL;
     Route route = route_through(pass->g, old, known ? *known : new_route(pass->g, source, channels_of(source)));
-    // A plain split is left for the pass on scales, which cancels the Q and DQ around it.
-    if (is_range(&route) && route.count < channels_of(source) && !comes_of_concat(route.wide)) return NULL;
-    return routed(pass, route);
+    if (!is_range(&route) || route.count >= channels_of(source) || comes_of_concat(route.wide))
+        return known || is_shuffle(old) ? routed(pass, route) : NULL;
+    // A plain split is left for the pass on scales, which cancels the Q and DQ around it. But one that would leave a
+    // gap in a concatenation fills that with its neighbours, as zeros would take a launch.
+    route = lacks_vectors ? with_neighbours(pass->g, route) : (Route){0};
+    return route.wide ? routed(pass, route) : NULL;
+}
+
+// A norm's kernel goes over the very channels that it has summed.
+static bool uses_pixel_statistic(const Value *x) {
+    for (int i = 0; i < x->input_count; i++) {
+        Value *source = value_base(x->inputs[i]);
+        while (free_operand(source) >= 0) source = value_base(source->inputs[free_operand(source)]);
+        if (source->op == OP_REDUCE && !(varying_axes(x->inputs[i]) >> last_axis(x))) return true;
+    }
+    return false;
 }
 
 static Value *route_pointwise(Pass *pass, Value *x) {
@@ -218,7 +246,7 @@ static Value *route_pointwise(Pass *pass, Value *x) {
         const Route *route = route_of(pass, x->inputs[i]);
         if (route && (!lead || value_base(route->wide)->id > value_base(lead->wide)->id)) lead = route;
     }
-    if (!lead) return NULL;
+    if (!lead || (is_range(lead) && uses_pixel_statistic(x))) return NULL;
     Route route = free_operand(x) >= 0 && comes_of_concat(lead->wide) ? *lead : tight(g, *lead);
     const int32_t *owners = owners_of(g, &route);
     if (!owners) return NULL;

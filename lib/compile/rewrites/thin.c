@@ -27,6 +27,18 @@ bool suits_stem(const Value *x) {
            stem_steps(taps_along(x, down), taps_along(x, across), pixel_bytes(x)) <= STEM_STEPS;
 }
 
+// A depthwise filter of one tap is a factor for each channel, which needs no kernel of its own.
+Value *one_tap_as_factors(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    if (!is_tensor_core_conv(x) || phase_count(x) > 1 || x->attributes.conv.has_gaps) return NULL;
+    Dim channels = x->shape.dims[x->shape.rank - 1];
+    if (!dim_is(channels, x->attributes.conv.groups) || value_count(g, x->inputs[1]) != channels) return NULL;
+    for (int axis = 0; axis < x->shape.rank - 2; axis++)
+        if (!passes_along(x, axis)) return NULL;
+    Value *factors = reshape(g, x->inputs[1], SHAPE(channels));
+    return binary(g, SCALAR_MUL, cast(g, x->inputs[0], x->type), cast(g, factors, x->type));
+}
+
 static Value *merge_axes(Graph *g, Value *x, int first) {
     Shape shape = {x->shape.rank - 1, {0}};
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = x->shape.dims[i + (i > first)];

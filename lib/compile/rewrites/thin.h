@@ -27,6 +27,7 @@ static inline bool is_plain_conv(const Value *x) {
 // Whether the stem's kernel takes it, given that its last two spatial axes are all that it has.
 bool suits_stem(const Value *x);
 
+Value *one_tap_as_factors(Pass *pass, Value *x);
 Value *frames_as_images(Pass *pass, Value *x);
 Value *windows_as_channels(Pass *pass, Value *x);
 Value *join_thin_pixels(Pass *pass, Value *x);
