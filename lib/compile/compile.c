@@ -16,6 +16,7 @@ static void (*const passes[])(Compiler *) = {
     split_halves,
     route_channels,
     fold_scales,
+    widen_pixels,
     split_batches,
     square_narrow_values,
     find_rotations,

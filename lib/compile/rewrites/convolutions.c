@@ -130,7 +130,7 @@ static Value *skip_outside_taps(Pass *pass, Value *x) {
 }
 
 void restate_convolutions(Compiler *compiler) {
-    static const Rule rules[] = {transposed_as_phases, skip_outside_taps,   one_tap_as_factors,
-                                 frames_as_images,     windows_as_channels, join_thin_pixels};
+    static const Rule rules[] = {transposed_as_phases, skip_outside_taps, one_tap_as_factors, frames_as_images,
+                                 windows_as_channels};
     if (compiler->options->sm) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

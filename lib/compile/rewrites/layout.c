@@ -4,7 +4,6 @@
 // the next convolution's and cancels, so whole networks end up channels-last with no rule that mentions channels.
 #include "compile/rewrites/norms.h"
 #include "compile/rewrites/sums.h"
-#include "compile/rewrites/thin.h"
 
 #include <math.h>
 
@@ -252,8 +251,8 @@ static Value *sink_into_outputs(Pass *pass, Value *x) {
 }
 
 void lay_out(Compiler *compiler) {
-    static const Rule rules[] = {
-        moments_in_stages, sink_through_pointwise, sink_through_reduce, sink_through_concat,   sink_through_gather,
-        sink_into_weights, weights_on_the_left,    sink_into_outputs,   window_product_as_sum, join_filtered_pixels};
+    static const Rule rules[] = {moments_in_stages,   sink_through_pointwise, sink_through_reduce,
+                                 sink_through_concat, sink_through_gather,    sink_into_weights,
+                                 weights_on_the_left, sink_into_outputs,      window_product_as_sum};
     rewrite(compiler, rules, COUNT_OF(rules), find_moments(compiler->g));
 }

@@ -136,7 +136,7 @@ static Value *wider_pixels(Graph *g, Value *x, int64_t joined) {
 
 // TMA and the tensor cores take thin pixels as slowly as those of 32 bytes. So where a convolution only mixes channels,
 // neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros to spread.
-Value *join_thin_pixels(Pass *pass, Value *x) {
+static Value *join_thin_pixels(Pass *pass, Value *x) {
     Graph *g = pass->g;
     if (!is_plain_conv(x) || x->type != TYPE_I32) return NULL;
     Value *w = x->inputs[1];
@@ -211,7 +211,7 @@ static Value *wide_filters(Graph *g, const Value *x, WideRow row) {
 
 // A filter over thin pixels, or with few outputs, leaves Hopper's tensor cores waiting for TMA. Over wider pixels it
 // has fewer loads and fuller instructions, though some of its weights are zeros.
-Value *join_filtered_pixels(Pass *pass, Value *x) {
+static Value *join_filtered_pixels(Pass *pass, Value *x) {
     Graph *g = pass->g;
     if (pass->compiler->options->sm != 90 || !is_plain_conv(x)) return NULL;
     if (x->inputs[0]->op == OP_VIEW && !x->inputs[0]->inverse) return NULL; // a slice's pixels do not lie end to end
@@ -233,4 +233,10 @@ Value *join_filtered_pixels(Pass *pass, Value *x) {
     window.has_gaps = dtype_is_float(type);
     Value *input = wider_pixels(g, x->inputs[0], row.joined);
     return reshape(g, conv(g, input, wide_filters(g, x, row), &window, shape.dims + 1), x->shape);
+}
+
+// This comes after the passes that look at channels, and once each input is as it will be stored.
+void widen_pixels(Compiler *compiler) {
+    static const Rule rules[] = {join_thin_pixels, join_filtered_pixels};
+    if (compiler->options->sm) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }

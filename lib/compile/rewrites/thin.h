@@ -30,5 +30,3 @@ bool suits_stem(const Value *x);
 Value *one_tap_as_factors(Pass *pass, Value *x);
 Value *frames_as_images(Pass *pass, Value *x);
 Value *windows_as_channels(Pass *pass, Value *x);
-Value *join_thin_pixels(Pass *pass, Value *x);
-Value *join_filtered_pixels(Pass *pass, Value *x); // in the pass on layout, once its input is as it will be stored
