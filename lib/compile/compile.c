@@ -13,7 +13,7 @@ static void (*const passes[])(Compiler *) = {
     narrow_states,
     restate_convolutions,
     lay_out,
-    split_halves,
+    restate_cut_products,
     route_channels,
     fold_scales,
     widen_pixels,

@@ -69,7 +69,7 @@ void use_fp16(Compiler *compiler);
 void narrow_states(Compiler *compiler);
 void restate_convolutions(Compiler *compiler);
 void lay_out(Compiler *compiler);
-void split_halves(Compiler *compiler);
+void restate_cut_products(Compiler *compiler);
 void route_channels(Compiler *compiler);
 void fold_scales(Compiler *compiler);
 void widen_pixels(Compiler *compiler);

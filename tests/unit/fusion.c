@@ -90,6 +90,12 @@ static Value *odd_slice(Graph *g) {
     return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 2, 1), NULL)), NULL));
 }
 
+static Value *uneven_slices(Graph *g) {
+    Value *x = in_bytes(g, filter(g, in_bytes(g, image(g), NULL), 112, 1, 1), NULL), *parts[2];
+    for (int i = 0; i < 2; i++) parts[i] = filter(g, in_bytes(g, channels(g, x, 56 * i, 56), NULL), 56, 3 + 2 * i, 56);
+    return pooled(g, in_bytes(g, concat(g, parts, 2, 1), NULL));
+}
+
 static Value *thin_slice(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 64), dim(g, 64)));
     x = in_bytes(g, convolve_by(g, in_bytes(g, x, NULL), 1), NULL);
@@ -183,6 +189,7 @@ static const Expectation expectations[] = {
      "pointwise int8; conv float32; conv int8 float32; conv int8 int8; conv int8 int8; conv int8; conv int8; conv "
      "int8; reduce float32; "},
     {"an odd slice", odd_slice, "pointwise int8; conv int8; conv int8; pointwise int8; conv int8; reduce float32; "},
+    {"uneven slices", uneven_slices, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
     {"a thin slice", thin_slice, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"a norm of odd channels", odd_norm, "pointwise int8; conv float32; reduce int8; conv int8; reduce float32; "},
     {"a depthwise filter of one tap", one_tap, "pointwise int8; conv int8; conv int8; reduce float32; "},
