@@ -82,10 +82,20 @@ static Value *packed_weights(Graph *g, const DepthwiseChoice *d) {
     const Product *conv = &d->conv;
     int taps = conv->axes[0].taps, step = step_taps(conv);
     Value *w = reshape(g, conv->weights, SHAPE(conv->columns, dim(g, filter_rows(conv)), dim(g, taps)));
-    w = pad(g, w, 2, dim(g, row_steps(conv) * step - taps), dim(g, 0), real(g, w->type, 0));
+    w = pad(g, w, 2, dim(g, 0), dim(g, row_steps(conv) * step - taps), real(g, w->type, 0));
     w = reshape(g, w, SHAPE(conv->columns, dim(g, (int64_t)filter_rows(conv) * row_steps(conv)), dim(g, step)));
     w = padded_to(g, move_axis(g, w, 0, 1), 1, channels(d));
     return step == 1 ? cast(g, w, TYPE_F32) : w;
+}
+
+// What holds for every strip of a row of known length, and so needs no test.
+static void emit_known_bounds(Source *source, const DepthwiseChoice *d) {
+    const ProductAxis *x = &d->conv.axes[0];
+    bool known = dim_is_constant(x->input) && dim_is_constant(x->output) && dim_is_constant(x->before);
+    int64_t last = known ? (strips(d)->value - 1) * d->strip : 0;
+    source_define(source, "INSIDE_FROM", known ? x->before->value : 0);
+    source_define(source, "INSIDE_TO", known ? x->input->value + x->before->value - last * x->stride : 0);
+    source_define(source, "WHOLE_OUTPUTS", known ? x->output->value - last : 1);
 }
 
 static void emit(Site *site, const void *choice) {
@@ -103,6 +113,7 @@ static void emit(Site *site, const void *choice) {
                 conv->b.type == TYPE_U8 ? 'u' : 's');
     source_block(source, THREADS);
     source_define(source, "STRIP", d->strip);
+    emit_known_bounds(source, d);
     source_define(source, "EAGER", d->eager);
     source_define(source, "EARLY_LOADS", d->eager && conv->body.reads_only_weights);
     source_define(source, "CHANNELS", channels(d));

@@ -2,7 +2,7 @@
 // STRIP outputs along a row, so that each input is loaded and converted once for all the taps that use it.
 //
 // A row of the filter takes STEPS steps, and the weights are [rows][STEPS][CHANNELS] words. For floats a step is a tap.
-// For bytes it is four taps in one dot product, and zeros before the row's first tap fill its first step.
+// For bytes it is four taps in one dot product, and zeros after the row's last tap fill its last step.
 //
 // An EAGER kernel, for small images, takes all its weights into registers while the kernel ahead still runs. With
 // EARLY_LOADS, so it does with the epilogue's, such as what a zero point owes at each border.
@@ -33,32 +33,41 @@ DEVICE int add_dot_product(int sum, u32 inputs, u32 weights) {
     return sum;
 }
 
-// A window is a channel's four bytes that end at an input. Each is the one before it with one byte shifted in.
+// A channel's bytes of four inputs that are a tap apart. Windows that start two taps apart share half of this work.
+DEVICE u32 window_at(const Run (&inputs)[SPAN], int x, int channel) {
+    u32 words[4];
+    LANES(4) words[i] = inputs[lesser(x + i * DILATION_0, SPAN - 1)].words[channel / 4];
+    const u32 pairs = channel & 2 ? 0x7362 : 0x5140;
+    return __byte_perm(__byte_perm(words[0], words[1], pairs), __byte_perm(words[2], words[3], pairs),
+                       channel & 1 ? 0x7632 : 0x5410);
+}
+
+// Where the last step has room, two outputs share their windows: the second has its weights moved on by a tap.
 template <class Filter>
 DEVICE void add_inputs(Sum (&sums)[STRIP][WIDTH], const Run (&inputs)[SPAN], Filter weights_of) {
-    u32 windows[SPAN][WIDTH];
-    UNROLL for (int x = 0; x < SPAN; x++) {
-        LANES(WIDTH)
-        windows[x][i] = __byte_perm(x < DILATION_0 ? 0 : windows[x < DILATION_0 ? 0 : x - DILATION_0][i],
-                                    inputs[x].words[i / 4], 0x4321 + i % 4 * 0x1000);
-    }
+    Weights before = {};
     UNROLL for (int step = 0; step < STEPS; step++) {
         const Weights weights = weights_of(step);
-        const int end = (TAPS_0 - 1 - (STEPS - 1 - step) * STEP_TAPS) * DILATION_0;
-        UNROLL for (int i = 0; i < STRIP * WIDTH; i++) {
-            Sum &sum = sums[i / WIDTH][i % WIDTH];
-            sum = add_dot_product(sum, windows[i / WIDTH * STRIDE_0 + end][i % WIDTH], weights.words[i % WIDTH]);
+        UNROLL for (int x = 0; x < STRIP; x++) {
+            const bool is_second = TAPS_0 % STEP_TAPS && x * STRIDE_0 / DILATION_0 % 2;
+            const int start = x * STRIDE_0 + (step * STEP_TAPS - is_second) * DILATION_0;
+            LANES(WIDTH) {
+                const u32 taps = is_second ? weights.words[i] << 8 | before.words[i] >> 24 : weights.words[i];
+                sums[x][i] = add_dot_product(sums[x][i], window_at(inputs, start, i), taps);
+            }
         }
+        before = weights;
     }
 }
 #endif
 
-// Adds one row of the filter. `row` is the input's, or null where that is padding.
+// Adds one row of the filter. A strip's inputs from INSIDE_FROM to below INSIDE_TO are never beyond the row's ends.
 template <class Filter>
-DEVICE void add_row(const Parameters &p, Sum (&sums)[STRIP][WIDTH], const u8 *row, int left, Filter weights_of) {
+DEVICE void add_row(const Parameters &p, Sum (&sums)[STRIP][WIDTH], const u8 *row, bool exists, int left,
+                    Filter weights_of) {
     Run inputs[SPAN];
     UNROLL for (int x = 0; x < SPAN; x++) {
-        const bool inside = row && (u32)(left + x) < (u32)p.input_0;
+        const bool inside = exists && ((x >= INSIDE_FROM && x < INSIDE_TO) || (u32)(left + x) < (u32)p.input_0);
         inputs[x] = inside ? Run::load((const In::Stored *)(row + (i64)left * p.bytes_0 + (i64)x * p.bytes_0)) : Run{};
     }
     add_inputs(sums, inputs, weights_of);
@@ -99,13 +108,13 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
         rest = rest / p.output_##i, rest_tap /= TAPS_##i;                                                              \
     }
         EACH_AXIS(PLACE_AXIS)
-        add_row(p, sums, inside ? row : nullptr, first * STRIDE_0 - p.before_0,
+        add_row(p, sums, row, inside, first * STRIDE_0 - p.before_0,
                 [&](int t) { return EAGER ? held[tap * STEPS + t] : load_weights(p, tap * STEPS + t, channel); });
     }
 
     if (!EAGER) terms = Body::column(p, channel);
     UNROLL for (int x = 0; x < STRIP; x++) {
-        if (first + x >= p.output_0.value) return;
+        if (x >= WHOLE_OUTPUTS && first + x >= p.output_0.value) return;
         if (!EARLY_LOADS) {
             rows[x] = row_at(first + x);
             loads[x] = Body::load(p, rows[x], channel);
