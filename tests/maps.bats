@@ -2,11 +2,11 @@
 load helpers
 
 # bats test_tags=unsanitized
-@test "space-to-depth, dual paths and layers that mix tokens give the reference's results" {
+@test "space-to-depth, dual paths, spaced slices, token mixing and depthwise borders give the reference's results" {
     make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
     LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator run -0 "$UNITS/harness" --device cuda --candidates 1 --typical \
-        '^map-(blocks|dual-paths|tokens)$'
-    contains "$output" "3 of 3 passed"
+        '^map-(blocks|dual-paths|odd-slices-f16|tokens|borders|borders-large)$'
+    contains "$output" "6 of 6 passed"
 }
 
 # bats test_tags=unsanitized

@@ -201,6 +201,19 @@ static void explicit_pad(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, &c, x, NULL));
 }
 
+// A depthwise filter whose input has a zero point, of which each border owes another share.
+static void borders(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Value *x = dequantize(g, layer_input(t, c), real(g, TYPE_F32, 0.5), integer(g, c->type, 37));
+    Value *w = test_constant(t, TYPE_I8, SIZES(g, c->channels, c->taps, c->taps, 1), range_of(TYPE_I8));
+    Dim before = dim(g, c->taps / 2 * c->dilation);
+    Conv window = {c->channels, {c->stride, c->stride}, {c->dilation, c->dilation}, .before = {before, before}};
+    Dim sizes[] = {dim_ceil_divi(x->shape.dims[1], c->stride), dim_ceil_divi(x->shape.dims[2], c->stride)};
+    Value *sums = conv(g, x, dequantize(g, w, real(g, TYPE_F32, 2), NULL), &window, sizes);
+    test_output(t, layer_epilogue(t, c, sums, c->taps * c->taps, NULL));
+}
+
 // As ONNX's AveragePool is lowered: positions outside repeat the edge, and are masked.
 static void padded_average(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -335,6 +348,10 @@ const Case map_cases[] = {
     MAP("pad", NULL, explicit_pad, I8, CONV(32, 16, 8, 9), .taps = 3, .stride = 2, .unpadded = true),
     MAP("pad-any-size", NULL, explicit_pad, I8, CONV(16, 16, 5, 6), .taps = 3, .sizes_vary = true),
     MAP("pad-shifted", NULL, explicit_pad, I8, CONV(16, 16, 14, 15), .taps = 3, .unpadded = true, .skip = true),
+    MAP("borders", "^depthwise", borders, I8, CONV(16, 0, 5, 19), .taps = 3, .stride = 1, .dilation = 1),
+    MAP("borders-large", "^depthwise", borders, I8, CONV(8, 0, 6, 13), .taps = 9, .stride = 1, .dilation = 1, .skip = true),
+    MAP("borders-even", "^depthwise", borders, U8, CONV(8, 0, 7, 29), .taps = 4, .stride = 3, .dilation = 1),
+    MAP("borders-dilated", "^depthwise", borders, I8, CONV(8, 0, 7, 29), .taps = 6, .stride = 3, .dilation = 2),
     MAP("average", "^depthwise", padded_average, I8, CONV(32, 0, 7, 9), .taps = 3, .stride = 1),
     MAP("average-f16", "^depthwise", padded_average, F16, CONV(24, 0, 8, 6), .taps = 3, .stride = 2, .sizes_vary = true),
     MAP("dilated", NULL, layer, I8, CONV(32, 16, 5, 9), .taps = 3, .dilation = 6),

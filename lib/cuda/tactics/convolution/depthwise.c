@@ -11,7 +11,8 @@ enum {
     DOT_TAPS = 4, // the bytes in one dot product
     MOST_HELD_WEIGHTS = 100,
     EAGER_THREADS_AN_SM = 512,
-    MOST_ROW_TAPS = 33, // which are unrolled
+    MOST_LOAD_BYTES = 128, // that a thread asks for at once for its epilogue, as no load passes a store
+    MOST_ROW_TAPS = 33,    // which are unrolled
 };
 
 typedef struct DepthwiseChoice {
@@ -98,6 +99,28 @@ static void emit_known_bounds(Source *source, const DepthwiseChoice *d) {
     source_define(source, "WHOLE_OUTPUTS", known ? x->output->value - last : 1);
 }
 
+// A body that reads a table by position, as zero points need, would divide each row's number to find its line. Where
+// lines are numbered a power of two apart, the compiler sees that a strip has one line. Gives that pitch, or 0.
+static int line_pitch(const Product *conv) {
+    enum { LONGEST_LINE = 1 << 16 };
+    Dim length = conv->axes[0].output;
+    bool has_table = false;
+    LIST_EACH (load, conv->body.loads) has_table |= !load->offset;
+    if (!has_table || conv->kernel->attributes.conv.has_gaps || !dim_is_constant(length) ||
+        length->value > LONGEST_LINE)
+        return 0;
+    return power_of_two_above(length->value, LONGEST_LINE);
+}
+
+static void emit_body(Source *source, const DepthwiseChoice *d) {
+    Shape space = d->conv.kernel->space;
+    int pitch = line_pitch(&d->conv);
+    if (pitch) space.dims[space.rank - 2] = site_int(source->site, pitch);
+    Plane plane = plane_make(source->site->program->dims, &space, 1U << (space.rank - 1), -1);
+    source_define(source, "LINE_PITCH", pitch);
+    body_emit(source, &(BodyOptions){.width = d->width, .plane = &plane});
+}
+
 static void emit(Site *site, const void *choice) {
     const DepthwiseChoice *d = choice;
     const Product *conv = &d->conv;
@@ -116,6 +139,8 @@ static void emit(Site *site, const void *choice) {
     emit_known_bounds(source, d);
     source_define(source, "EAGER", d->eager);
     source_define(source, "EARLY_LOADS", d->eager && conv->body.reads_only_weights);
+    source_define(source, "LOADED_TOGETHER",
+                  MAX(MIN(MOST_LOAD_BYTES / MAX(product_load_bytes(conv) * d->width, 1), d->strip), 1));
     source_define(source, "CHANNELS", channels(d));
     source_pointer(source, "a", TYPE_U8, conv->a.buffer, conv->a.offset);
     source_pointer(source, "weights", word, program_weight(site->program, packed_weights(site->graph, d)), NULL);
@@ -124,7 +149,7 @@ static void emit(Site *site, const void *choice) {
     source_int(source, "images", conv->images);
     source_divisor(source, "lines", lines(conv));
     source_divisor(source, "strips", strips(d));
-    body_emit(source, &(BodyOptions){.width = d->width});
+    emit_body(source, d);
     source->launch.grid[0] = dim_ceil_divi(threads(d), THREADS);
     source_launch(source, "depthwise");
 }

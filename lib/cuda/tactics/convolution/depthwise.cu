@@ -73,6 +73,10 @@ DEVICE void add_row(const Parameters &p, Sum (&sums)[STRIP][WIDTH], const u8 *ro
     add_inputs(sums, inputs, weights_of);
 }
 
+DEVICE Body::Row body_row(const Parameters &p, int line, int x) {
+    return Body::row(p, LINE_PITCH ? line * LINE_PITCH | (x & (LINE_PITCH - 1)) : line * (int)p.output_0.value + x);
+}
+
 // Threads go by channel, then down the image, so that a block's threads share rows of the input.
 extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_constant__ Parameters p) {
     const u32 index = (p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * THREADS + threadIdx.x;
@@ -84,16 +88,14 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
     Body::Column terms;
     UNROLL for (int step = 0; EAGER && step < ROWS * STEPS; step++) held[step] = load_weights(p, step, channel);
     if (EAGER) terms = Body::column(p, channel);
-    const auto row_at = [&](int x) {
-        return Body::row(p, (image * (int)p.lines.value + line) * (int)p.output_0.value + x);
-    };
     Body::Row rows[STRIP];
     Body::Loads loads[STRIP];
-    UNROLL for (int x = 0; EARLY_LOADS && x < STRIP; x++) {
-        if (image >= p.images) break;
-        rows[x] = row_at(lesser<int>(first + x, p.output_0.value - 1));
+    const auto load_for = [&](int x) {
+        rows[x] = body_row(p, image * (int)p.lines.value + line,
+                           x < WHOLE_OUTPUTS ? first + x : lesser<int>(first + x, p.output_0.value - 1));
         loads[x] = Body::load(p, rows[x], channel);
-    }
+    };
+    if (EARLY_LOADS && image < p.images) LANES(STRIP) load_for(i);
     wait_for_inputs();
     if (image >= p.images) return;
 
@@ -115,10 +117,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_con
     if (!EAGER) terms = Body::column(p, channel);
     UNROLL for (int x = 0; x < STRIP; x++) {
         if (x >= WHOLE_OUTPUTS && first + x >= p.output_0.value) return;
-        if (!EARLY_LOADS) {
-            rows[x] = row_at(first + x);
-            loads[x] = Body::load(p, rows[x], channel);
-        }
+        if (!EARLY_LOADS && x % LOADED_TOGETHER == 0) LANES(LOADED_TOGETHER) if (x + i < STRIP) load_for(x + i);
         Body::store(p, rows[x], channel, Body::compute(p, rows[x], terms, loads[x], channel, sums[x]));
     }
 }
