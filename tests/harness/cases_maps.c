@@ -330,6 +330,7 @@ const Case map_cases[] = {
     MAP("fed-f16", "^fed ", gated, F16, CONV(72, 96, 11, 9), .skip = true),
     MAP("fed-fp8", "^fed ", gated, F8E4M3, .result = TYPE_F32, CONV(96, 64, 5, 7)),
     MAP("shuffles", "^fed ", shuffles, I8, CONV(16, 58, 5, 6)),
+    MAP("shuffles-in-runs", "^fed ", shuffles, I8, CONV(16, 88, 3, 4)),
     MAP("shuffles-f16", NULL, shuffles, F16, CONV(16, 24, 4, 5)),
     MAP("odd-parts", NULL, odd_parts, I8, CONV(16, 26, 5, 6), .taps = 3),
     MAP("odd-parts-f16", NULL, odd_parts, F16, CONV(16, 13, 5, 6)),

@@ -96,6 +96,15 @@ static Value *uneven_slices(Graph *g) {
     return pooled(g, in_bytes(g, concat(g, parts, 2, 1), NULL));
 }
 
+static Value *shuffled_half(Graph *g) {
+    Value *x = in_bytes(g, image(g), NULL), *parts[] = {filter(g, x, 88, 1, 1), filter(g, x, 88, 3, 1)};
+    x = concat(g, parts, 2, 1);
+    const Dim *sizes = x->shape.dims;
+    x = reshape(g, move_axis(g, reshape(g, x, SHAPE(sizes[0], dim(g, 2), dim(g, 88), sizes[2], sizes[3])), 1, 2),
+                x->shape);
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, channels(g, x, 88, 88), NULL)), NULL));
+}
+
 static Value *thin_slice(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 64), dim(g, 64)));
     x = in_bytes(g, convolve_by(g, in_bytes(g, x, NULL), 1), NULL);
@@ -178,7 +187,7 @@ static Value *filtered_windows(Graph *g) {
 typedef struct Expectation {
     const char *name;
     Value *(*build)(Graph *g);
-    const char *kernels; // each one's primitive, and the types that it stores
+    const char *kernels; // each one's primitive, its gathers, and the types that it stores
 } Expectation;
 
 static const Expectation expectations[] = {
@@ -190,6 +199,8 @@ static const Expectation expectations[] = {
      "int8; reduce float32; "},
     {"an odd slice", odd_slice, "pointwise int8; conv int8; conv int8; pointwise int8; conv int8; reduce float32; "},
     {"uneven slices", uneven_slices, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
+    {"half of a shuffle", shuffled_half,
+     "pointwise int8; conv float32; conv float32; pointwise int8; conv int8; reduce float32; "},
     {"a thin slice", thin_slice, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"a norm of odd channels", odd_norm, "pointwise int8; conv float32; reduce int8; conv int8; reduce float32; "},
     {"a depthwise filter of one tap", one_tap, "pointwise int8; conv int8; conv int8; reduce float32; "},
@@ -210,8 +221,10 @@ static void check(Graph *g, void *context) {
     Text found = {.arena = &g->arena};
     LIST_EACH (kernel, program->kernels) {
         text_printf(&found, "%s", op_name(kernel->op));
-        LIST_EACH (instruction, kernel->body)
+        LIST_EACH (instruction, kernel->body) {
+            if (instruction->kind == DO_GATHER) text_printf(&found, " gather");
             if (instruction->kind == DO_STORE) text_printf(&found, " %s", dtype_name(instruction->type));
+        }
         text_printf(&found, "; ");
     }
     if (strcmp(found.chars, expected->kernels) != 0) graph_fail(g, "%sand not %s", found.chars, expected->kernels);

@@ -10,11 +10,14 @@
 #include <string.h>
 
 enum {
-    VECTOR = 16,     // channels that make whole vectors in any type
-    HALF_VECTOR = 8, // parts that are multiples of this are stored well enough as they are
-    MOST_GROWTH = 8, // of a buffer over the channels that are chosen from it
+    VECTOR = 16,      // channels that make whole vectors in any type
+    HALF_VECTOR = 8,  // parts that are multiples of this are stored well enough as they are
+    MOST_GROWTH = 8,  // of a buffer over the channels that are chosen from it
+    SHORTEST_RUN = 4, // of channels that are worth copying together
+    MOST_JUMPS = 8,   // between ranges, each of which costs a few instructions for every load
     MOST_CHANNELS = 1 << 14,
 };
+static const double MOST_RUN_GROWTH = 1.34; // of a copy, by the neighbours that come with whole runs
 
 // Channel i of a map is channel table[i] of `wide`, whose other axes are the map's.
 typedef struct Route {
@@ -78,6 +81,29 @@ static bool comes_of_concat(Value *x) {
     return x->op == OP_CONCAT;
 }
 
+// The most channels at a time that the route takes in aligned runs.
+static int run_length(const Route *route) {
+    int run = HALF_VECTOR;
+    for (int i = 0; i < route->count; i++)
+        while (i % run ? route->table[i] != route->table[i - 1] + 1 : route->table[i] % run) run /= 2;
+    return run;
+}
+
+// The route's table as an expression of the channel, where that is a few long ranges; else NULL. Unlike a gather, a
+// view through it loads vectors.
+static Dim table_as_index(const Route *route, Dim channel) {
+    int run = run_length(route), jumps = 0;
+    if (run < SHORTEST_RUN) return NULL;
+    Dim index = dim_addi(channel, route->table[0]);
+    for (int i = run; i < route->count; i += run) {
+        int jump = route->table[i] - route->table[i - 1] - 1;
+        if (!jump) continue;
+        if (++jumps > MOST_JUMPS) return NULL;
+        index = dim_add(index, dim_muli(dim_less(dim_int(channel->pool, i / run - 1), dim_divi(channel, run)), jump));
+    }
+    return index;
+}
+
 // The route's channels as a value. They are picked from the stored form of the map, and once of what only repeats.
 static Value *picked(Graph *g, Route route) {
     Value *x = route.wide;
@@ -96,7 +122,10 @@ static Value *picked(Graph *g, Route route) {
     }
     Dim index[MAX_RANK];
     shape_axes(&shape, index);
-    return gather(g, x, last, broadcast(g, table_of(g, &route), shape), index);
+    Dim channel = x->constant ? NULL : table_as_index(&route, index[last]);
+    if (!channel) return gather(g, x, last, broadcast(g, table_of(g, &route), shape), index);
+    index[last] = channel;
+    return view(g, x, shape, index);
 }
 
 // Whether a view's channels come of its source's channels alone, and nothing else does.
@@ -177,15 +206,31 @@ static Route with_neighbours(Graph *g, Route range) {
 
 static bool is_sparse(const Route *route) { return 2 * channels_of(route->wide) > 3 * ROUND_UP(route->count, VECTOR); }
 
+// The aligned runs of the wide map that hold any of the route's channels. The last is repeated to fill a vector.
+static Route runs_around(Graph *g, const Route *route, int run) {
+    int total = channels_of(route->wide), count = 0;
+    bool *is_taken = NEW_ARRAY(&g->arena, bool, total);
+    for (int i = 0; i < route->count; i++) is_taken[route->table[i] / run] = true;
+    Route runs = new_route(g, route->wide, ROUND_UP(total, VECTOR));
+    for (int channel = 0; channel < total; channel++)
+        if (is_taken[channel / run]) runs.table[count++] = channel;
+    runs.count = ROUND_UP(count, VECTOR);
+    for (int i = count; i < runs.count; i++) runs.table[i] = runs.table[i - run];
+    return runs;
+}
+
 // The route as it is, or if that carries many other channels, within a copy of its own in the order they are stored.
+// The copy takes whole runs, which load as vectors, where that adds few channels.
 static Route tight(Graph *g, Route route) {
     if (!is_sparse(&route)) return route;
-    int *places = NEW_ARRAY(&g->arena, int, channels_of(route.wide)), count = 0;
-    Route copy = new_route(g, route.wide, ROUND_UP(route.count, VECTOR)), within = new_route(g, NULL, route.count);
-    for (int i = 0; i < route.count; i++) places[route.table[i]] = 1;
-    for (int channel = 0; channel < channels_of(route.wide); channel++)
-        if (places[channel]) copy.table[places[channel] = count++] = channel;
-    for (int i = count; i < copy.count; i++) copy.table[i] = copy.table[count - 1];
+    Route copy = runs_around(g, &route, 1), within = new_route(g, NULL, route.count);
+    double most = MOST_RUN_GROWTH * copy.count;
+    for (int run = SHORTEST_RUN; run <= HALF_VECTOR && channels_of(route.wide) % run == 0; run *= 2) {
+        Route runs = runs_around(g, &route, run);
+        if (runs.count <= most && table_as_index(&runs, dim_axis(0, dim(g, runs.count)))) copy = runs;
+    }
+    int *places = NEW_ARRAY(&g->arena, int, channels_of(route.wide));
+    for (int i = copy.count - 1; i >= 0; i--) places[copy.table[i]] = i;
     for (int i = 0; i < route.count; i++) within.table[i] = places[route.table[i]];
     within.wide = picked(g, copy);
     return within;
@@ -202,10 +247,14 @@ static int32_t *owners_of(Graph *g, const Route *route) {
     return owners;
 }
 
-// A value with the route's channels, laid out as its wide map is. Spare channels repeat the first.
+// A value with the route's channels, laid out as its wide map is. Spare channels go on from the last, which keeps
+// ranges whole.
 static Value *spread_like(Graph *g, const Route *like, const int32_t *owners, Route own) {
     Route spread = new_route(g, own.wide, channels_of(like->wide));
-    for (int i = 0; i < spread.count; i++) spread.table[i] = own.table[MAX(owners[i], 0)];
+    for (int i = 0; i < spread.count; i++)
+        spread.table[i] = owners[i] >= 0 ? own.table[owners[i]]
+                          : i            ? (spread.table[i - 1] + 1) % channels_of(own.wide)
+                                         : 0;
     bool alike = channels_of(own.wide) == spread.count && !memcmp(own.table, like->table, own.count * sizeof(int32_t));
     return alike ? own.wide : picked(g, spread);
 }
