@@ -46,7 +46,7 @@ static double microseconds(const Site *site, const Down *d) {
     enum { RESIDENT_WARPS = 12, TO_LOAD_A_STEP = 32, TO_MULTIPLY_A_STEP = 5, TO_START_A_BLOCK = 30 };
     const Target *target = site->target;
     const BodySummary *body = &d->product.body;
-    double count = (double)site_size(site, warps(d)), turns = CEIL_DIV(blocks(d), d->shares);
+    double count = (double)site_size(site, warps(d)), turns = ceil((double)blocks(d) / d->shares);
     double instructions = steps(d) * TO_LOAD_A_STEP + turns * (TO_START_A_BLOCK + steps(d) * TO_MULTIPLY_A_STEP +
                                                                2.0 * RUN_WIDTH * body->element_operations);
     double columns = count / d->shares * STRIP_COLUMNS;
