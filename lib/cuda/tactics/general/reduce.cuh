@@ -44,13 +44,19 @@ struct Team {
         UNROLL for (int distance = INNER; distance < SPAN && distance < 32; distance *= 2) LANES(N) values[i] =
             Combine::apply(values[i], __shfl_xor_sync(~0u, values[i], distance));
         if constexpr (WARPS > 1) {
-            __shared__ Value by_warp[THREADS / 32][N][INNER];
+            __shared__ Value by_warp[N][THREADS / 32][INNER];
             const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first = warp - warp % WARPS;
-            if (lane < INNER) LANES(N) by_warp[warp][i][lane] = values[i];
+            if (lane < INNER) LANES(N) by_warp[i][warp][lane] = values[i];
             __syncthreads();
-            LANES(N) values[i] = by_warp[first][i][lane % INNER];
-            for (int other = 1; other < WARPS; other++)
-                LANES(N) values[i] = Combine::apply(values[i], by_warp[first + other][i][lane % INNER]);
+            // Among many warps, a warp's members each read a part of the others' results.
+            constexpr int EVEN_PARTS = WARPS < 8 ? 1 : WARPS & -WARPS;
+            constexpr int PARTS = EVEN_PARTS < 32 / INNER ? EVEN_PARTS : 32 / INNER;
+            const int own = first + lane / INNER % PARTS;
+            LANES(N) values[i] = by_warp[i][own][lane % INNER];
+            for (int other = PARTS; other < WARPS; other += PARTS)
+                LANES(N) values[i] = Combine::apply(values[i], by_warp[i][own + other][lane % INNER]);
+            UNROLL for (int distance = INNER; distance < PARTS * INNER; distance *= 2) LANES(N) values[i] =
+                Combine::apply(values[i], __shfl_xor_sync(~0u, values[i], distance));
         }
     }
 
