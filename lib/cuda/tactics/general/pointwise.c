@@ -34,7 +34,7 @@ static bool has_image_terms(const Site *site) {
 // The offset's step along an axis, or -1 where it is no constant. An axis that joins others, such as a batch and its
 // tokens, has no one stride, so there its first steps stand for the rest; 0 if they are unequal.
 static int64_t step_along(Dim offset, int axis) {
-    enum { STEPS = 16, AXES = 8 * sizeof offset->axes };
+    enum { STEPS = 8, AXES = 8 * sizeof offset->axes };
     Dim stride = dim_stride(offset, axis), at[AXES];
     if (stride) return dim_is_constant(stride) ? stride->value : -1;
     for (int i = 0; i < AXES; i++) at[i] = dim_int(offset->pool, 0);
@@ -77,7 +77,7 @@ static double store_penalty(const RunPlace *place, const PointwiseChoice *choice
     if (place->width == 1 || (!piece && choice->across)) return 1;
     if (MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2)))
         return small_gaps;
-    return piece < place->width * size && choice->across ? large_gaps : 1;
+    return piece < place->width * size ? large_gaps : 1;
 }
 
 // The memory, the cores, L1 and the waves of threads waiting on their loads each take some time, and overlap in part.
