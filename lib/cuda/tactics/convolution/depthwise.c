@@ -12,13 +12,14 @@ enum {
     MOST_HELD_WEIGHTS = 100,
     EAGER_THREADS_AN_SM = 512,
     MOST_LOAD_BYTES = 128, // that a thread asks for at once for its epilogue, as no load passes a store
-    MOST_ROW_TAPS = 33,    // which are unrolled
+    CACHE_LINE_BYTES = 128,
+    MOST_ROW_TAPS = 33, // which are unrolled
 };
 
 typedef struct DepthwiseChoice {
     Product conv;
-    int width, strip;
-    bool eager;
+    int width, strip, rows_at_once;
+    bool eager, across_first;
 } DepthwiseChoice;
 
 static Dim strips(const DepthwiseChoice *d) { return dim_ceil_divi(d->conv.axes[0].output, d->strip); }
@@ -39,6 +40,33 @@ static Dim threads(const DepthwiseChoice *d) {
     return dim_muli(dim_mul(dim_mul(strips(d), lines(&d->conv)), d->conv.images), channels(d) / d->width);
 }
 
+static bool has_few_threads(const Site *site, const DepthwiseChoice *d) {
+    return site_size(site, threads(d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
+}
+
+// The filter's rows whose loads are in flight together. With few threads, nothing else hides the wait for each.
+static int rows_at_once(const Site *site, const DepthwiseChoice *d) {
+    enum { FEW_STEPS = 9, FEW_ROWS = 3, MOST_ROWS = 5 };
+    int rows = filter_rows(&d->conv);
+    if (d->eager) return rows;
+    if (has_few_threads(site, d)) return CEIL_DIV(rows, CEIL_DIV(rows, MOST_ROWS));
+    return rows * row_steps(&d->conv) <= FEW_STEPS ? FEW_ROWS : 1;
+}
+
+// From one strip's input to the next along the row.
+static int64_t strip_bytes(const Site *site, const DepthwiseChoice *d) {
+    return site_size(site, d->conv.axes[0].bytes) * d->strip * d->conv.axes[0].stride;
+}
+
+// The cache takes a cycle for each line that a warp's access touches, which is what thin pixels wait for.
+static double cache_time(const Site *site, const DepthwiseChoice *d, double accesses) {
+    enum { WARP = 32, INSTRUCTIONS_A_CYCLE = 128 };
+    double pixels = fmax((double)WARP * d->width / channels(d), 1);
+    double touched = pixels * fmin((double)strip_bytes(site, d) / CACHE_LINE_BYTES, 1);
+    return (double)site_size(site, threads(d)) / WARP * accesses * touched * INSTRUCTIONS_A_CYCLE /
+           site->target->scalar_rate;
+}
+
 static double microseconds(const Site *site, const DepthwiseChoice *d) {
     const Product *conv = &d->conv;
     const ProductAxis *x = &conv->axes[0];
@@ -52,11 +80,12 @@ static double microseconds(const Site *site, const DepthwiseChoice *d) {
                           share * rows * (loads * (to_load + to_convert * d->width) + row_steps(conv) * step) +
                           outputs * (conv->body.element_operations + 2);
     double work = (double)site_size(site, threads(d)) * instructions / site->target->scalar_rate;
+    work = fmax(work, cache_time(site, d, rows * loads + d->strip));
     return site_memory_time(site, product_memory_bytes(site, conv) / 3) + work + instructions / in_a_microsecond;
 }
 
 static void offer(Site *site) {
-    static const int shapes[][2] = {{4, 8}, {4, 7}, {8, 4}, {4, 4}, {4, 2}, {4, 1}};
+    static const int shapes[][2] = {{4, 8}, {4, 7}, {8, 4}, {4, 4}, {8, 2}, {4, 2}, {4, 1}};
     DepthwiseChoice d;
     const Product *conv = &d.conv;
     if (site->kernel->op != OP_CONV || !product_describe_layout(site, site->kernel, &d.conv) || !conv->spatial) return;
@@ -72,10 +101,16 @@ static void offer(Site *site) {
         Product guarded = d.conv;
         product_require_range(&guarded, threads(&d), 0, INT32_MAX);
         d.eager = conv->body.column_is_constant && filter_rows(conv) * row_steps(conv) * d.width <= MOST_HELD_WEIGHTS &&
-                  site_size(site, threads(&d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
-        if (d.width * bytes <= VECTOR_BYTES)
-            site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d%s", d.strip, d.width,
-                       d.eager ? " eager" : "");
+                  has_few_threads(site, &d);
+        d.rows_at_once = rows_at_once(site, &d);
+        d.across_first = strip_bytes(site, &d) < CACHE_LINE_BYTES;
+        bool is_for_thin_pixels = d.width == 8 && d.strip == 2;
+        if (d.width * bytes <= VECTOR_BYTES && (!is_for_thin_pixels || (d.across_first && !d.eager)))
+            site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d%s%s", d.strip, d.width,
+                       d.eager                     ? " eager"
+                       : has_few_threads(site, &d) ? " unrolled"
+                                                   : "",
+                       d.across_first ? " across" : "");
     }
 }
 
@@ -137,6 +172,8 @@ static void emit(Site *site, const void *choice) {
     source_block(source, THREADS);
     source_define(source, "STRIP", d->strip);
     emit_known_bounds(source, d);
+    source_define(source, "ROWS_AT_ONCE", d->rows_at_once);
+    source_define(source, "ACROSS_FIRST", d->across_first);
     source_define(source, "EAGER", d->eager);
     source_define(source, "EARLY_LOADS", d->eager && conv->body.reads_only_weights);
     source_define(source, "LOADED_TOGETHER",

@@ -7,7 +7,7 @@
 // An EAGER kernel, for small images, takes all its weights into registers while the kernel ahead still runs. With
 // EARLY_LOADS, so it does with the epilogue's, such as what a zero point owes at each border.
 constexpr int WIDTH = Body::WIDTH, SPAN = (STRIP - 1) * STRIDE_0 + (TAPS_0 - 1) * DILATION_0 + 1;
-constexpr int ROWS = TAPS_1 * TAPS_2, ROW_UNROLL = EAGER ? ROWS : ROWS * STEPS <= 9 ? 3 : 1;
+constexpr int ROWS = TAPS_1 * TAPS_2, ROW_UNROLL = ROWS_AT_ONCE;
 using Run = Packed<In, WIDTH>;
 using Weights = Packed<Word, WIDTH>;
 using Sum = Word::Value;
@@ -77,11 +77,13 @@ DEVICE Body::Row body_row(const Parameters &p, int line, int x) {
     return Body::row(p, LINE_PITCH ? line * LINE_PITCH | (x & (LINE_PITCH - 1)) : line * (int)p.output_0.value + x);
 }
 
-// Threads go by channel, then down the image, so that a block's threads share rows of the input.
+// Threads go by channel, then down the image, so that a block's threads share rows of the input. With ACROSS_FIRST, for
+// strips shorter than a line of the cache, they go along the row before they go down.
 extern "C" __global__ __launch_bounds__(THREADS) void depthwise(const __grid_constant__ Parameters p) {
     const u32 index = (p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * THREADS + threadIdx.x;
     const int channel = index % (CHANNELS / WIDTH) * WIDTH, place = index / (CHANNELS / WIDTH);
-    const int line = place % p.lines, first = place / p.lines % p.strips * STRIP, image = place / p.lines / p.strips;
+    const int line = (ACROSS_FIRST ? place / p.strips : place) % p.lines, image = place / p.lines / p.strips;
+    const int first = (ACROSS_FIRST ? place : place / p.lines) % p.strips * STRIP;
     Sum sums[STRIP][WIDTH] = {};
     start_next_kernel();
     Weights held[ROWS * STEPS];
