@@ -1,7 +1,7 @@
 // Decides where values are stored: in buffers of their own, inside a concatenation's or an output's, or as weights.
 #include "schedule/scheduler.h"
 
-enum { ROW_ALIGNMENT = 16, SMALL_WEIGHT = 1 << 16 };
+enum { ROW_ALIGNMENT = 16, SECTOR_BYTES = 32, SMALL_WEIGHT = 1 << 16 };
 
 bool is_weight(const Scheduler *s, const Value *x) { return s->folding ? x->data && x->op != OP_VIEW : x->constant; }
 
@@ -46,9 +46,24 @@ Storage new_storage(Scheduler *s, DType type, const Shape *shape, bool padded) {
     return (Storage){s->program->buffers.count - 1, layout_of(s, type, shape, padded)};
 }
 
+// Memory has to read a sector to write a part of it. Where each part of a row could start at a whole one, rows do.
+static Shape joined_pitches(Graph *g, const Value *x) {
+    Shape pitches = x->shape;
+    int last = x->shape.rank - 1, sector = SECTOR_BYTES / dtype_bytes(x->type);
+    if (x->op != OP_CONCAT || x->attributes.axis != last || !dim_is_constant(x->shape.dims[last])) return x->shape;
+    for (int i = 0; i < x->input_count - 1; i++)
+        if (!dim_known_multiple(x->inputs[i]->shape.dims[last], sector)) return x->shape;
+    pitches.dims[last] = dim(g, ROUND_UP(x->shape.dims[last]->value, sector));
+    return pitches;
+}
+
 Storage storage_of(Scheduler *s, Value *x) {
     ValueState *state = state_of(s, x);
-    if (!state->has_storage) state->storage = new_storage(s, x->type, &x->shape, state->padded);
+    if (state->has_storage) return state->storage;
+    Shape pitches = state->padded ? joined_pitches(s->g, x) : x->shape;
+    Dim axes[MAX_RANK];
+    shape_axes(&x->shape, axes);
+    state->storage = storage_through(new_storage(s, x->type, &pitches, state->padded), axes);
     state->has_storage = true;
     return state->storage;
 }

@@ -165,6 +165,14 @@ static void token_mixing(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, &plain, y, NULL));
 }
 
+// Two layers side by side, on a map so large that each gets spare channels. A stride keeps the rest of it cheap.
+static void large_parts(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    Value *x = test_input(t, c->type, SIZES(t->g, 1, c->sizes[0], c->sizes[1], c->channels), range_of(c->type));
+    Value *parts[] = {layer_apply(t, c, x, NULL), layer_apply(t, c, x, NULL)};
+    test_output(t, layer_apply(t, &(Layer){c->type, .outputs = 16, .stride = 7}, concat(t->g, parts, 2, 3), NULL));
+}
+
 // Each pixel's channels become four pixels, with a channel's four values side by side.
 static void pixel_shuffle(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -342,6 +350,7 @@ const Case map_cases[] = {
     MAP("ghosts", "^(wg)?mma [0-9]+x(64|128)x", ghosts, I8, CONV(16, 24, 5, 6)),
     MAP("tokens", "^down ", token_mixing, I8, CONV(48, 70, 49)),
     MAP("tokens-deep", "^down ", token_mixing, U8, TYPE_I8, CONV(32, 300, 9)),
+    MAP("large-parts", NULL, large_parts, I8, CONV(1, 48, 220, 220)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("blocks", "^stem ", blocks, I8, CONV(3, 16, 13, 10), .taps = 3, .planes = true),
     MAP("blocks-f16", NULL, blocks, F16, CONV(16, 16, 8, 11), .taps = 3, .stride = 2),

@@ -105,6 +105,13 @@ static Value *shuffled_half(Graph *g) {
     return pooled(g, in_bytes(g, convolve(g, in_bytes(g, channels(g, x, 88, 88), NULL)), NULL));
 }
 
+static Value *large_map(Graph *g, int first, int second) {
+    Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 128), dim(g, 128)));
+    x = in_bytes(g, x, NULL);
+    Value *parts[] = {filter(g, x, first, 1, 1), filter(g, x, second, 3, 1)};
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 2, 1), NULL)), NULL));
+}
+
 static Value *thin_slice(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 64), dim(g, 64)));
     x = in_bytes(g, convolve_by(g, in_bytes(g, x, NULL), 1), NULL);
@@ -230,16 +237,34 @@ static void check(Graph *g, void *context) {
     if (strcmp(found.chars, expected->kernels) != 0) graph_fail(g, "%sand not %s", found.chars, expected->kernels);
 }
 
+// Each convolution of a large map starts its pixels at whole sectors.
+static void check_sectors(Graph *g, void *context) {
+    enum { SECTOR_BYTES = 32 };
+    const int *widths = context;
+    graph_output(g, "y", large_map(g, widths[0], widths[1]));
+    const Program *program = compile(g, &(CompileOptions){.sm = 90}, g->err);
+    if (!program) graph_raise(g);
+    Dim first_channel[MAX_RANK] = {[3] = dim(g, 0)};
+    LIST_EACH (kernel, program->kernels)
+        LIST_EACH (store, kernel->body)
+            if (kernel->op == OP_CONV && store->kind == DO_STORE &&
+                !dim_known_multiple(dim_substitute(store->offset, first_channel), SECTOR_BYTES))
+                graph_fail(g, "a store at %s", dim_text(store->offset));
+}
+
+static bool passes(const char *name, void (*test)(Graph *g, void *context), const void *context) {
+    Graph *g = graph_new();
+    Error err;
+    bool passed = graph_try(g, test, (void *)context, &err);
+    if (!passed) printf("%s: %s\n", name, err.message);
+    graph_free(g);
+    return passed;
+}
+
 int main(void) {
     int failures = 0;
-    for (int i = 0; i < COUNT_OF(expectations); i++) {
-        Graph *g = graph_new();
-        Error err;
-        if (!graph_try(g, check, (void *)&expectations[i], &err)) {
-            printf("%s: %s\n", expectations[i].name, err.message);
-            failures++;
-        }
-        graph_free(g);
-    }
+    for (int i = 0; i < COUNT_OF(expectations); i++) failures += !passes(expectations[i].name, check, &expectations[i]);
+    failures += !passes("parts that split a sector", check_sectors, (int[]){48, 48});
+    failures += !passes("a row that ends within a sector", check_sectors, (int[]){64, 16});
     return failures != 0;
 }

@@ -3,6 +3,9 @@
 // A map may be a choice of channels from a wider one. A shuffle or a split then only changes the choice. The parts of a
 // concatenation each start at a whole vector, as the convolutions that make them get spare outputs. A network that
 // shuffles after each concatenation keeps one growing buffer, and each layer picks its channels out of that.
+//
+// Memory has to read a sector to write a part of it. So a large map of bytes has spare channels wherever a kernel's
+// stores would end within a sector that it does not go on to fill.
 #include "compile/rewrites/channels.h"
 
 #include "compile/tensor_cores.h"
@@ -10,14 +13,17 @@
 #include <string.h>
 
 enum {
-    VECTOR = 16,      // channels that make whole vectors in any type
-    HALF_VECTOR = 8,  // parts that are multiples of this are stored well enough as they are
+    VECTOR = 16,         // channels that make whole vectors in any type
+    HALF_VECTOR = 8,     // parts that are multiples of this are stored well enough as they are
+    SECTOR = 32,         // channels that make whole sectors in any type
+    LARGE_MAP = 1 << 22, // elements, and pixels, from which a map seldom stays in the cache while it is written
+    MANY_PIXELS = 48000,
     MOST_GROWTH = 8,  // of a buffer over the channels that are chosen from it
     SHORTEST_RUN = 4, // of channels that are worth copying together
     MOST_JUMPS = 8,   // between ranges, each of which costs a few instructions for every load
     MOST_CHANNELS = 1 << 14,
 };
-static const double MOST_RUN_GROWTH = 1.34; // of a copy, by the neighbours that come with whole runs
+static const double MOST_SPARE_GROWTH = 1.34; // of a map, by channels that only make its accesses whole
 
 // Channel i of a map is channel table[i] of `wide`, whose other axes are the map's.
 typedef struct Route {
@@ -27,7 +33,17 @@ typedef struct Route {
 } Route;
 
 // What the graph before the pass asks of a value.
-enum { FEEDS_CONV = 1, NEEDS_VECTORS = 2, IS_AWKWARD = 4 };
+enum {
+    FEEDS_CONV = 1,
+    FEEDS_BYTES = 2, // to a convolution of integers
+    NEEDS_VECTORS = 4,
+    NEEDS_SECTORS = 8,
+    IS_AWKWARD = 16,     // a concatenation whose parts are to start at whole vectors
+    SPLITS_SECTORS = 32, // or at whole sectors
+    STAYS_DENSE = 64,    // it is sliced, or a part of a concatenation that is left alone, so spare channels cost a copy
+    FEEDS = FEEDS_CONV | FEEDS_BYTES,
+    NEEDS = NEEDS_VECTORS | NEEDS_SECTORS,
+};
 
 typedef struct Router {
     Map routes; // by id
@@ -224,7 +240,7 @@ static Route runs_around(Graph *g, const Route *route, int run) {
 static Route tight(Graph *g, Route route) {
     if (!is_sparse(&route)) return route;
     Route copy = runs_around(g, &route, 1), within = new_route(g, NULL, route.count);
-    double most = MOST_RUN_GROWTH * copy.count;
+    double most = MOST_SPARE_GROWTH * copy.count;
     for (int run = SHORTEST_RUN; run <= HALF_VECTOR && channels_of(route.wide) % run == 0; run *= 2) {
         Route runs = runs_around(g, &route, run);
         if (runs.count <= most && table_as_index(&runs, dim_axis(0, dim(g, runs.count)))) copy = runs;
@@ -324,7 +340,7 @@ static Value *route_concat(Pass *pass, Value *x) {
     if (old->op != OP_CONCAT || !needs(pass, IS_AWKWARD)) return NULL;
     Route whole = new_route(g, NULL, channels_of(x));
     Values parts = {0};
-    int last = last_axis(x), filled = 0, start = 0;
+    int last = last_axis(x), filled = 0, start = 0, unit = needs(pass, SPLITS_SECTORS) ? SECTOR : VECTOR;
     for (int i = 0; i < old->input_count; i++) {
         Value *part = rewritten(pass, old->inputs[i]);
         const Route *known = route_of(pass, part);
@@ -334,9 +350,9 @@ static Value *route_concat(Pass *pass, Value *x) {
         LIST_PUSH(&g->arena, parts, route.wide);
         start += channels_of(route.wide);
         Shape gap = x->shape;
-        gap.dims[last] = dim(g, ROUND_UP(start, VECTOR) - start);
+        gap.dims[last] = dim(g, ROUND_UP(start, unit) - start);
         LIST_PUSH(&g->arena, parts, broadcast(g, real(g, x->type, 0), gap));
-        start = ROUND_UP(start, VECTOR);
+        start = ROUND_UP(start, unit);
     }
     if (start > MOST_CHANNELS) return NULL;
     whole.wide = concat(g, parts.items, parts.count, last);
@@ -397,7 +413,8 @@ static Value *route_conv(Pass *pass, Value *x) {
     if (x->attributes.conv.groups > 1)
         return input && is_depthwise(x) ? route_depthwise(pass, x, tight(g, *input)) : NULL;
     Value *w = x->inputs[1];
-    int outputs = channels_of(x), spare = needs(pass, NEEDS_VECTORS) ? ROUND_UP(outputs, VECTOR) - outputs : 0;
+    int outputs = channels_of(x), unit = needs(pass, NEEDS_SECTORS) ? SECTOR : needs(pass, NEEDS_VECTORS) ? VECTOR : 1;
+    int spare = ROUND_UP(outputs, unit) - outputs;
     if (!input && !spare) return NULL;
     w = pad(g, w, 0, dim(g, 0), dim(g, spare), real(g, w->type, 0));
     Route route = input ? trimmed(g, tight(g, *input)) : new_route(g, x->inputs[0], channels_of(x->inputs[0]));
@@ -415,25 +432,68 @@ static Value *route_value(Pass *pass, Value *x) {
     return replacement;
 }
 
-static bool is_odd(const Value *x) { return channels_of(x) > HALF_VECTOR && channels_of(x) % HALF_VECTOR; }
+static bool is_worth_filling(const Value *x, int own) {
+    int64_t elements = dim_typical(shape_count(x->shape.dims[0]->pool, &x->shape));
+    return own & FEEDS_BYTES && !(own & STAYS_DENSE) && elements >= LARGE_MAP &&
+           elements >= (int64_t)MANY_PIXELS * channels_of(x);
+}
+
+// The rows of a map that a convolution reads start at whole vectors, so an odd one leaves holes.
+static bool is_odd(const Value *x, int own) {
+    int unit = is_worth_filling(x, own) ? VECTOR : HALF_VECTOR;
+    return channels_of(x) > HALF_VECTOR && channels_of(x) % unit;
+}
+
+static bool is_joined_map(const Value *x) { return x->op == OP_CONCAT && x->attributes.axis == last_axis(x); }
 
 static bool is_awkward(const Value *x) {
-    if (x->op != OP_CONCAT || x->attributes.axis != last_axis(x) || !channels_of(x)) return false;
     for (int i = 0; i < x->input_count; i++)
         if (channels_of(x->inputs[i]) % HALF_VECTOR || is_shuffle(before_float_casts(x->inputs[i]))) return true;
     return false;
 }
 
+// Whether spare outputs of convolutions are enough to give x whole sectors.
+static bool can_fill_sectors(Value *x) {
+    if (ROUND_UP(channels_of(x), SECTOR) > MOST_SPARE_GROWTH * channels_of(x)) return false;
+    if (channels_of(x) % SECTOR == 0) return true;
+    while (x->op == OP_POINTWISE || (can_move_weights(x) && is_depthwise(x)))
+        x = x->inputs[x->op == OP_POINTWISE ? MAX(free_operand(x), 0) : 0];
+    for (int i = 0; is_joined_map(x) && i < x->input_count; i++)
+        if (!can_fill_sectors(x->inputs[i])) return false;
+    return is_joined_map(x) || (can_move_weights(x) && x->attributes.conv.groups == 1);
+}
+
+static bool splits_sectors(const Value *x, int own) {
+    bool splits = false;
+    if (!(own & NEEDS_SECTORS) && !is_worth_filling(x, own)) return false;
+    for (int i = 0; i < x->input_count; i++) {
+        if (!can_fill_sectors(x->inputs[i])) return false;
+        splits |= channels_of(x->inputs[i]) % SECTOR != 0;
+    }
+    return splits;
+}
+
+// What a value that feeds a convolution asks of itself.
+static int own_needs(const Value *x, int own) {
+    if (x->op == OP_CONV) return is_odd(x, own) ? NEEDS_VECTORS : 0;
+    if (!is_joined_map(x)) return 0;
+    return splits_sectors(x, own) ? IS_AWKWARD | SPLITS_SECTORS : is_awkward(x) ? IS_AWKWARD : 0;
+}
+
 // What a value's own needs ask of its operands.
 static int passed_needs(const Value *x, int own) {
     switch (x->op) {
-    case OP_CONV: return FEEDS_CONV | (can_move_weights(x) && is_depthwise(x) ? own & NEEDS_VECTORS : 0);
-    case OP_CONCAT: return (own & FEEDS_CONV) | (own & IS_AWKWARD ? NEEDS_VECTORS : 0);
-    case OP_POINTWISE: return own;
-    case OP_REDUCE: return x->attributes.axes >> last_axis(x) ? 0 : own;
+    case OP_CONV:
+        return (x->type == TYPE_I32 ? FEEDS : FEEDS_CONV) |
+               (can_move_weights(x) && is_depthwise(x) ? own & (NEEDS | STAYS_DENSE) : 0);
+    case OP_CONCAT:
+        return (own & FEEDS) | (own & SPLITS_SECTORS ? NEEDS : own & IS_AWKWARD ? NEEDS_VECTORS : STAYS_DENSE);
+    case OP_POINTWISE: return own & (FEEDS | NEEDS | STAYS_DENSE);
+    case OP_REDUCE: return x->attributes.axes >> last_axis(x) ? 0 : own & (FEEDS | NEEDS);
     case OP_VIEW:
         if (!keeps_channels_apart(x)) return 0;
-        return channels_of(x) == channels_of(x->inputs[0]) ? own : own & FEEDS_CONV;
+        if (channels_of(x) != channels_of(x->inputs[0])) return (own & FEEDS) | (is_shuffle(x) ? 0 : STAYS_DENSE);
+        return own & (FEEDS | NEEDS | (is_shuffle(x) ? 0 : STAYS_DENSE));
     default: return 0;
     }
 }
@@ -447,8 +507,7 @@ void route_channels(Compiler *compiler) {
     bool has_work = false;
     for (int at = values.count - 1; at >= 0; at--) {
         const Value *x = values.items[at];
-        if (needed[x->id] & FEEDS_CONV && is_awkward(x)) needed[x->id] |= IS_AWKWARD;
-        if (needed[x->id] & FEEDS_CONV && x->op == OP_CONV && is_odd(x)) needed[x->id] |= NEEDS_VECTORS;
+        if (needed[x->id] & FEEDS_CONV && channels_of(x)) needed[x->id] |= own_needs(x, needed[x->id]);
         has_work |= needed[x->id] & NEEDS_VECTORS || (needed[x->id] & FEEDS_CONV && is_shuffle(x));
         for (int i = 0; i < x->input_count && channels_of(x); i++)
             if (x->inputs[i]) needed[x->inputs[i]->id] |= passed_needs(x, needed[x->id]);
