@@ -173,6 +173,16 @@ static void large_parts(Test *t, const void *parameters) {
     test_output(t, layer_apply(t, &(Layer){c->type, .outputs = 16, .stride = 7}, concat(t->g, parts, 2, 3), NULL));
 }
 
+// One half of a layer's channels gates the other.
+static void gated_halves(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    int half = c->outputs / 2;
+    Value *x = cast(g, layer_apply(t, c, layer_input(t, c), NULL), TYPE_F32);
+    Value *y = binary(g, SCALAR_MUL, channels(g, x, 0, half), unary(g, SCALAR_SIGMOID, channels(g, x, half, half)));
+    test_output(t, cast(g, y, TYPE_F16));
+}
+
 // Each pixel's channels become four pixels, with a channel's four values side by side.
 static void pixel_shuffle(Test *t, const void *parameters) {
     Graph *g = t->g;
@@ -351,6 +361,7 @@ const Case map_cases[] = {
     MAP("tokens", "^down ", token_mixing, I8, CONV(48, 70, 49)),
     MAP("tokens-deep", "^down ", token_mixing, U8, TYPE_I8, CONV(32, 300, 9)),
     MAP("large-parts", NULL, large_parts, I8, CONV(1, 48, 220, 220)),
+    MAP("gated-halves", "mix", gated_halves, F16, CONV(64, 256, 70)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("blocks", "^stem ", blocks, I8, CONV(3, 16, 13, 10), .taps = 3, .planes = true),
     MAP("blocks-f16", NULL, blocks, F16, CONV(16, 16, 8, 11), .taps = 3, .stride = 2),

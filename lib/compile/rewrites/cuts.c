@@ -1,8 +1,9 @@
 // Restates a product whose result is only read in slices of its columns.
 //
 // An epilogue does the same to every column, so what is done to one slice alone takes a kernel of its own. Two slices
-// may be better made by two products. Otherwise, spare columns let each slice start at a whole vector.
-#include "compile/pass.h"
+// may be better made by two products, and a gate and its value by a matmul, whose epilogue can multiply them.
+// Otherwise, spare columns let each slice start at a whole vector.
+#include "compile/rewrites/thin.h"
 
 #include <string.h>
 
@@ -27,7 +28,8 @@ typedef struct Cut {
     bool is_read_otherwise;
     bool has_tables; // a constant of the epilogue varies by row and by column, and would be large with spare columns
     bool could_join; // a slice's reader could be in the epilogue of a product of that slice alone
-    enum { KEPT, SPLIT, SPACED } fate;
+    bool is_gated;   // its slices are multiplied together
+    enum { KEPT, SPLIT, FLATTENED, SPACED } fate;
 } Cut;
 
 // What is known of a value of the graph before the pass.
@@ -107,6 +109,8 @@ static void follow_columns(Graph *g, Descent *descents, Value *x) {
         else if (input->slice_of)
             input->slice_of->could_join |= could_join(descents, x, i);
     }
+    Cut *gated = value_is(x, SCALAR_MUL) ? descents[x->inputs[0]->id].slice_of : NULL;
+    if (gated) gated->is_gated |= descents[x->inputs[1]->id].slice_of == gated;
     if (!can_restate(x)) return;
     own->epilogue_of = NEW(&g->arena, Cut);
     own->epilogue_of->product = x;
@@ -124,6 +128,13 @@ static void settle_fate(Graph *g, Cut *cut) {
     if (cut->count == 2 && cut->could_join && !(cut->slices[0].count % VECTOR) && !(cut->slices[1].count % VECTOR) &&
         depth_bytes <= READ_BYTES_A_COLUMN * columns) {
         cut->fate = SPLIT;
+        return;
+    }
+    if (cut->count == 2 && cut->is_gated && 2 * cut->slices[1].first == columns && !(cut->slices[1].first % VECTOR) &&
+        !cut->has_tables && only_mixes_channels(cut->product)) {
+        cut->slices[1].place = cut->slices[1].first;
+        cut->slices[0].place = cut->slices[0].first;
+        cut->fate = FLATTENED;
         return;
     }
     bool is_uneven = false;
@@ -150,17 +161,25 @@ static Value *columns_for(Graph *g, const Cut *cut, const ColumnSlice *wanted, V
     return view(g, x, shape, index);
 }
 
+static Value *as_rows(Graph *g, Value *x) {
+    Shape outer = x->shape;
+    outer.rank--;
+    return reshape(g, x, SHAPE(shape_count(g->dims, &outer), x->shape.dims[outer.rank]));
+}
+
 // What stands for a step of the epilogue, of the graph before the pass, in the product that makes the slice.
 static Value *remake(Pass *pass, const Cut *cut, ColumnSlice *wanted, Value *old) {
     Graph *g = pass->g;
-    if (is_fixed(old)) return columns_for(g, cut, wanted, old, old->shape.rank - 1);
+    bool is_flat = cut->fate == FLATTENED;
+    if (is_fixed(old)) return is_flat ? as_rows(g, old) : columns_for(g, cut, wanted, old, old->shape.rank - 1);
     Value *made = map_find(&wanted->made, &old->id, sizeof old->id), *operands[3];
     if (made) return made;
     if (old == cut->product) {
-        Value *input = rewritten(pass, old->inputs[0]), *w = columns_for(g, cut, wanted, old->inputs[1], 0);
+        Value *input = rewritten(pass, old->inputs[0]), *w = old->inputs[1];
         g->origin = old->origin;
-        made =
-            old->op == OP_MATMUL ? matmul(g, input, w) : conv(g, input, w, &old->attributes.conv, old->shape.dims + 1);
+        w = is_flat ? as_rows(g, w) : columns_for(g, cut, wanted, w, 0);
+        made = w->shape.rank == 2 ? matmul(g, as_rows(g, input), w)
+                                  : conv(g, input, w, &old->attributes.conv, old->shape.dims + 1);
     } else {
         for (int i = 0; i < old->input_count; i++) operands[i] = remake(pass, cut, wanted, old->inputs[i]);
         g->origin = old->origin;
@@ -179,7 +198,9 @@ static Value *slice_of_remade(Pass *pass, Value *x) {
     Dim index[MAX_RANK];
     index_into_base(old, index);
     index[old->inputs[0]->shape.rank - 1] = dim_addi(column_read(old), own->place - own->first);
-    return view(pass->g, remake(pass, cut, own, old->inputs[0]), x->shape, index);
+    Value *whole = remake(pass, cut, own, old->inputs[0]);
+    return view(pass->g, cut->fate == FLATTENED ? reshape(pass->g, whole, old->inputs[0]->shape) : whole, x->shape,
+                index);
 }
 
 void restate_cut_products(Compiler *compiler) {

@@ -27,14 +27,21 @@ bool suits_stem(const Value *x) {
            stem_steps(taps_along(x, down), taps_along(x, across), pixel_bytes(x)) <= STEM_STEPS;
 }
 
+static bool passes_along_all(const Value *x) {
+    for (int axis = 0; axis < x->shape.rank - 2; axis++)
+        if (!passes_along(x, axis)) return false;
+    return true;
+}
+
+bool only_mixes_channels(const Value *x) { return is_plain_conv(x) && passes_along_all(x); }
+
 // A depthwise filter of one tap is a factor for each channel, which needs no kernel of its own.
 Value *one_tap_as_factors(Pass *pass, Value *x) {
     Graph *g = pass->g;
     if (!is_tensor_core_conv(x) || phase_count(x) > 1 || x->attributes.conv.has_gaps) return NULL;
     Dim channels = x->shape.dims[x->shape.rank - 1];
     if (!dim_is(channels, x->attributes.conv.groups) || value_count(g, x->inputs[1]) != channels) return NULL;
-    for (int axis = 0; axis < x->shape.rank - 2; axis++)
-        if (!passes_along(x, axis)) return NULL;
+    if (!passes_along_all(x)) return NULL;
     Value *factors = reshape(g, x->inputs[1], SHAPE(channels));
     return binary(g, SCALAR_MUL, cast(g, x->inputs[0], x->type), cast(g, factors, x->type));
 }
@@ -138,11 +145,9 @@ static Value *wider_pixels(Graph *g, Value *x, int64_t joined) {
 // neighbours go as one pixel, with a copy of the weights for each. Integers have no NaN for the zeros to spread.
 static Value *join_thin_pixels(Pass *pass, Value *x) {
     Graph *g = pass->g;
-    if (!is_plain_conv(x) || x->type != TYPE_I32) return NULL;
+    if (!only_mixes_channels(x) || x->type != TYPE_I32) return NULL;
     Value *w = x->inputs[1];
     int last = x->shape.rank - 1;
-    for (int i = 0; i < last - 1; i++)
-        if (!passes_along(x, i)) return NULL;
     int64_t channels = w->shape.dims[last]->value, outputs = w->shape.dims[0]->value;
     int64_t joined = channels > 0 && STEP_BYTES % channels == 0 ? STEP_BYTES / channels : 1;
     if (joined == 1 || joined * outputs > MOST_JOINED_OUTPUTS || !dim_known_multiple(x->shape.dims[last - 1], joined))

@@ -24,6 +24,7 @@ static inline bool is_plain_conv(const Value *x) {
            !x->attributes.conv.has_gaps;
 }
 
+bool only_mixes_channels(const Value *x); // it is a convolution, and a matmul of its pixels
 // Whether the stem's kernel takes it, given that its last two spatial axes are all that it has.
 bool suits_stem(const Value *x);
 
