@@ -39,6 +39,8 @@ static void offer_choice(Site *site, const Contraction *c, DirectChoice choice) 
         RunPlace place = operand_place(c, &choice, operand);
         bool varies = place.offset->axes & BY_COLUMN, scattered = varies && !place_piece(&place);
         cost += varies ? place_cost(&place) : 4;
+        if (!varies && !choice.along_k && place.offset->axes & BY_ROW) // a sector for the threads of each row
+            bytes += 32.0 / (double)MAX(site_size(site, item_columns(c, &choice)), 1);
         bytes += scattered ? 32.0 * choice.width : varies ? choice.width * dtype_bytes(place.type) : 0;
     }
     double instructions = steps * cost + 40 + 4 * log2(choice.team),
