@@ -112,6 +112,13 @@ static Value *large_map(Graph *g, int first, int second) {
     return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 2, 1), NULL)), NULL));
 }
 
+// A residual with spare channels meets a grouped layer, which has none.
+static Value *odd_residual(Graph *g) {
+    Value *x = in_bytes(g, filter(g, in_bytes(g, image(g), NULL), 20, 3, 1), NULL);
+    Value *sum = binary(g, SCALAR_ADD, filter(g, x, 20, 3, 2), x);
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, sum, NULL)), NULL));
+}
+
 static Value *thin_slice(Graph *g) {
     Value *x = graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, CHANNELS), dim(g, 64), dim(g, 64)));
     x = in_bytes(g, convolve_by(g, in_bytes(g, x, NULL), 1), NULL);
@@ -208,6 +215,7 @@ static const Expectation expectations[] = {
     {"uneven slices", uneven_slices, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
     {"half of a shuffle", shuffled_half,
      "pointwise int8; conv float32; conv float32; pointwise int8; conv int8; reduce float32; "},
+    {"an odd residual", odd_residual, "pointwise int8; conv int8; conv int8; conv int8; reduce float32; "},
     {"a thin slice", thin_slice, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"a norm of odd channels", odd_norm, "pointwise int8; conv float32; reduce int8; conv int8; reduce float32; "},
     {"a depthwise filter of one tap", one_tap, "pointwise int8; conv int8; conv int8; reduce float32; "},

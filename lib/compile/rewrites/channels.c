@@ -294,12 +294,27 @@ static Value *route_view(Pass *pass, Value *x) {
     return route.wide ? routed(pass, route) : NULL;
 }
 
+// What x comes of through views and arithmetic with constants.
+static Value *maker_of(Value *x) {
+    for (x = value_base(x); free_operand(x) >= 0;) x = value_base(x->inputs[free_operand(x)]);
+    return x;
+}
+
 // A norm's kernel goes over the very channels that it has summed.
 static bool uses_pixel_statistic(const Value *x) {
     for (int i = 0; i < x->input_count; i++) {
-        Value *source = value_base(x->inputs[i]);
-        while (free_operand(source) >= 0) source = value_base(source->inputs[free_operand(source)]);
-        if (source->op == OP_REDUCE && !(varying_axes(x->inputs[i]) >> last_axis(x))) return true;
+        if (maker_of(x->inputs[i])->op == OP_REDUCE && !(varying_axes(x->inputs[i]) >> last_axis(x))) return true;
+    }
+    return false;
+}
+
+// Whether a later product than the lead's makes an operand with no route. Its epilogue has no spare channels.
+static bool follows_plain_product(Pass *pass, const Value *x, const Route *lead) {
+    for (int i = 0; i < x->input_count; i++) {
+        Value *source = x->inputs[i];
+        if (route_of(pass, source) || is_fixed(source)) continue;
+        source = maker_of(source);
+        if (op_is_product(source->op) && source->id > maker_of(lead->wide)->id) return true;
     }
     return false;
 }
@@ -311,7 +326,7 @@ static Value *route_pointwise(Pass *pass, Value *x) {
         const Route *route = route_of(pass, x->inputs[i]);
         if (route && (!lead || value_base(route->wide)->id > value_base(lead->wide)->id)) lead = route;
     }
-    if (!lead || (is_range(lead) && uses_pixel_statistic(x))) return NULL;
+    if (!lead || (is_range(lead) && (uses_pixel_statistic(x) || follows_plain_product(pass, x, lead)))) return NULL;
     Route route = free_operand(x) >= 0 && comes_of_concat(lead->wide) ? *lead : tight(g, *lead);
     const int32_t *owners = owners_of(g, &route);
     if (!owners) return NULL;
