@@ -10,7 +10,8 @@
 enum {
     VECTOR = 16, // columns that make whole vectors in any type
     MOST_SLICES = 8,
-    READ_BYTES_A_COLUMN = 4, // of its input, that a product may read again for each column that it has
+    FEWEST_RESULTS = 1 << 15, // a smaller product may share one launch with all that reads it
+    READ_BYTES_A_COLUMN = 4,  // of its input, that a product may read again for each column that it has
 };
 static const double MOST_GROWTH = 1.25; // of a product's columns, by spare ones
 
@@ -122,7 +123,7 @@ static int64_t spaced_columns(const Cut *cut) {
 }
 
 static void settle_fate(Graph *g, Cut *cut) {
-    if (cut->is_read_otherwise || cut->count < 2) return;
+    if (cut->is_read_otherwise || cut->count < 2 || dim_typical(value_count(g, cut->product)) < FEWEST_RESULTS) return;
     const Value *w = cut->product->inputs[1];
     int64_t columns = columns_of(cut->product), depth_bytes = value_count(g, w)->value / columns * dtype_bytes(w->type);
     if (cut->count == 2 && cut->could_join && !(cut->slices[0].count % VECTOR) && !(cut->slices[1].count % VECTOR) &&
