@@ -167,7 +167,6 @@ const Case tuned_cases[] = {
     ONE("stem-alone", "^stem", U8, CONV(1, 16, 11, 67), .taps = 5),
     ONE("depthwise", "^depthwise", I8, CONV(58, 58, 7, 19), .taps = 3, .groups = 58, .skip = true),
     ONE("depthwise-thin", "^depthwise.* across", I8, CONV(8, 8, 7, 19), .taps = 3, .groups = 8),
-    ONE("depthwise-unrolled", "^depthwise.* unrolled", I8, CONV(40, 40, 7, 9), .taps = 9, .groups = 40),
     ONE("depthwise-strided", "^depthwise", U8, CONV(40, 40, 14, 23), .taps = 5, .stride = 2, .groups = 40),
     ONE("depthwise-any-size", "^depthwise", I8, CONV(24, 24, 6, 9), .taps = 3, .groups = 24, .sizes_vary = true),
     ONE("depthwise-dilated", "^depthwise", I8, TYPE_U8, CONV(12, 12, 9, 21), .taps = 7, .dilation = 2, .groups = 12),

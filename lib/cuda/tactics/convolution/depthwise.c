@@ -18,7 +18,7 @@ enum {
 
 typedef struct DepthwiseChoice {
     Product conv;
-    int width, strip, rows_at_once;
+    int width, strip;
     bool eager, across_first;
 } DepthwiseChoice;
 
@@ -38,19 +38,6 @@ static Dim lines(const Product *conv) {
 
 static Dim threads(const DepthwiseChoice *d) {
     return dim_muli(dim_mul(dim_mul(strips(d), lines(&d->conv)), d->conv.images), channels(d) / d->width);
-}
-
-static bool has_few_threads(const Site *site, const DepthwiseChoice *d) {
-    return site_size(site, threads(d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
-}
-
-// The filter's rows whose loads are in flight together. With few threads, nothing else hides the wait for each.
-static int rows_at_once(const Site *site, const DepthwiseChoice *d) {
-    enum { FEW_STEPS = 9, FEW_ROWS = 3, MOST_ROWS = 5 };
-    int rows = filter_rows(&d->conv);
-    if (d->eager) return rows;
-    if (has_few_threads(site, d)) return CEIL_DIV(rows, CEIL_DIV(rows, MOST_ROWS));
-    return rows * row_steps(&d->conv) <= FEW_STEPS ? FEW_ROWS : 1;
 }
 
 // From one strip's input to the next along the row.
@@ -101,16 +88,12 @@ static void offer(Site *site) {
         Product guarded = d.conv;
         product_require_range(&guarded, threads(&d), 0, INT32_MAX);
         d.eager = conv->body.column_is_constant && filter_rows(conv) * row_steps(conv) * d.width <= MOST_HELD_WEIGHTS &&
-                  has_few_threads(site, &d);
-        d.rows_at_once = rows_at_once(site, &d);
+                  site_size(site, threads(&d)) <= (int64_t)EAGER_THREADS_AN_SM * site->target->multiprocessors;
         d.across_first = strip_bytes(site, &d) < CACHE_LINE_BYTES;
         bool is_for_thin_pixels = d.width == 8 && d.strip == 2;
         if (d.width * bytes <= VECTOR_BYTES && (!is_for_thin_pixels || (d.across_first && !d.eager)))
             site_offer(site, microseconds(site, &d), guarded.guard, &d, sizeof d, "%dx%d%s%s", d.strip, d.width,
-                       d.eager                     ? " eager"
-                       : has_few_threads(site, &d) ? " unrolled"
-                                                   : "",
-                       d.across_first ? " across" : "");
+                       d.eager ? " eager" : "", d.across_first ? " across" : "");
     }
 }
 
@@ -172,7 +155,6 @@ static void emit(Site *site, const void *choice) {
     source_block(source, THREADS);
     source_define(source, "STRIP", d->strip);
     emit_known_bounds(source, d);
-    source_define(source, "ROWS_AT_ONCE", d->rows_at_once);
     source_define(source, "ACROSS_FIRST", d->across_first);
     source_define(source, "EAGER", d->eager);
     source_define(source, "EARLY_LOADS", d->eager && conv->body.reads_only_weights);

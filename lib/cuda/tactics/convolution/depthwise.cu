@@ -7,7 +7,7 @@
 // An EAGER kernel, for small images, takes all its weights into registers while the kernel ahead still runs. With
 // EARLY_LOADS, so it does with the epilogue's, such as what a zero point owes at each border.
 constexpr int WIDTH = Body::WIDTH, SPAN = (STRIP - 1) * STRIDE_0 + (TAPS_0 - 1) * DILATION_0 + 1;
-constexpr int ROWS = TAPS_1 * TAPS_2, ROW_UNROLL = ROWS_AT_ONCE;
+constexpr int ROWS = TAPS_1 * TAPS_2, ROW_UNROLL = EAGER ? ROWS : ROWS * STEPS <= 9 ? 3 : 1;
 using Run = Packed<In, WIDTH>;
 using Weights = Packed<Word, WIDTH>;
 using Sum = Word::Value;
