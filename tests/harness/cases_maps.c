@@ -196,17 +196,33 @@ static void pixel_shuffle(Test *t, const void *parameters) {
 }
 
 // Every second pixel from each of four starts, joined as channels. With `skip`, one start comes twice.
-static void blocks(Test *t, const void *parameters) {
-    Graph *g = t->g;
-    Layer c = *(const Layer *)parameters;
-    Value *x = layer_input(t, &c), *parts[4];
+static Value *joined_blocks(Graph *g, const Layer *c, Value *x) {
+    Value *parts[4];
     for (int i = 0; i < 4; i++) {
-        parts[i] = slice(g, x, 1, dim(g, i % 2), dim(g, c.sizes[0] / 2), dim(g, 2));
-        parts[i] = slice(g, parts[i], 2, dim(g, c.skip ? i == 2 : i / 2), dim(g, c.sizes[1] / 2), dim(g, 2));
+        parts[i] = slice(g, x, 1, dim(g, i % 2), dim(g, c->sizes[0] / 2), dim(g, 2));
+        parts[i] = slice(g, parts[i], 2, dim(g, c->skip ? i == 2 : i / 2), dim(g, c->sizes[1] / 2), dim(g, 2));
         parts[i] = move_axis(g, parts[i], 3, 1);
     }
+    return move_axis(g, concat(g, parts, 4, 1), 1, 3);
+}
+
+static void blocks(Test *t, const void *parameters) {
+    Layer c = *(const Layer *)parameters;
+    Value *x = joined_blocks(t->g, &c, layer_input(t, &c));
     c.skip = false;
-    test_output(t, layer_apply(t, &c, move_axis(g, concat(g, parts, 4, 1), 1, 3), NULL));
+    test_output(t, layer_apply(t, &c, x, NULL));
+}
+
+// The same of an image that is quantized first, with a zero point at the end of its range.
+static void quantized_blocks(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    Value *scale = real(g, TYPE_F32, 1.0 / 64), *zero = integer(g, TYPE_I8, -128);
+    Value *x = dequantize(g, quantize(g, layer_input(t, c), scale, zero, TYPE_I8), scale, zero);
+    x = quantize(g, joined_blocks(g, c, x), scale, zero, TYPE_I8);
+    Value *w = test_constant(t, TYPE_I8, SIZES(g, c->outputs, 3, 3, 4L * c->channels), range_of(TYPE_I8));
+    Conv window = {1, {1, 1}, {1, 1}, .before = {dim(g, 1), dim(g, 1)}};
+    test_output(t, conv(g, dequantize(g, x, scale, zero), dequantize(g, w, scale, NULL), &window, x->shape.dims + 1));
 }
 
 // With `skip`, the channels get shifts after the pad, so that it is not the convolution's own.
@@ -364,6 +380,7 @@ const Case map_cases[] = {
     MAP("gated-halves", "mix", gated_halves, F16, CONV(64, 256, 70)),
     MAP("pixel-shuffle", NULL, pixel_shuffle, I8, CONV(16, 64, 4, 5), .taps = 3),
     MAP("blocks", "^stem ", blocks, I8, CONV(3, 16, 13, 10), .taps = 3, .planes = true),
+    MAP("blocks-quantized", "^stem ", quantized_blocks, F32, CONV(3, 16, 12, 10), .planes = true),
     MAP("blocks-f16", NULL, blocks, F16, CONV(16, 16, 8, 11), .taps = 3, .stride = 2),
     MAP("blocks-repeated", NULL, blocks, I8, CONV(3, 16, 8, 10), .taps = 3, .planes = true, .skip = true),
     MAP("pad", NULL, explicit_pad, I8, CONV(32, 16, 8, 9), .taps = 3, .stride = 2, .unpadded = true),

@@ -138,10 +138,11 @@ static Value *one_tap(Graph *g) {
 
 static Value *blocks_of_pixels(Graph *g) {
     Dim two = dim(g, 2), half = dim(g, 20), side = dim(g, 40);
-    Value *x = in_bytes(g, graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, 3), side, side)), NULL), *parts[4];
+    Value *zero = integer(g, TYPE_I8, -128), *parts[4];
+    Value *x = in_bytes(g, graph_input(g, "x", TYPE_F32, SHAPE(free_size(g), dim(g, 3), side, side)), zero);
     for (int i = 0; i < 4; i++)
         parts[i] = slice(g, slice(g, x, 2, dim(g, i % 2), half, two), 3, dim(g, i / 2), half, two);
-    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 4, 1), NULL)), NULL));
+    return pooled(g, in_bytes(g, convolve(g, in_bytes(g, concat(g, parts, 4, 1), zero)), NULL));
 }
 
 static Value *flattened(Graph *g) {
@@ -219,7 +220,7 @@ static const Expectation expectations[] = {
     {"a thin slice", thin_slice, "pointwise int8; conv int8; conv int8; reduce float32; "},
     {"a norm of odd channels", odd_norm, "pointwise int8; conv float32; reduce int8; conv int8; reduce float32; "},
     {"a depthwise filter of one tap", one_tap, "pointwise int8; conv int8; conv int8; reduce float32; "},
-    {"blocks of pixels", blocks_of_pixels, "pointwise int8; conv int8; reduce float32; "},
+    {"blocks of pixels", blocks_of_pixels, "pointwise uint8; conv int8; reduce float32; "},
     {"a flattened map", flattened, "pointwise int8; conv int8; matmul float32; "},
     {"mixed tokens", mixed_tokens, "pointwise int8; matmul int8; matmul int8; matmul int8; matmul float32; "},
     {"a product and its norm", product_and_norm, "matmul float32; reduce float32; "},

@@ -2,6 +2,7 @@
 // is one of the image itself, with a filter and a stride that are larger by the block.
 #include "compile/rewrites/blocks.h"
 
+#include "compile/rewrites/quantized.h"
 #include "compile/rewrites/thin.h"
 
 enum { MOST_CHANNELS = 1024 };
@@ -95,4 +96,13 @@ Value *blocks_as_taps(Pass *pass, Value *x) {
     }
     Value *whole = conv(g, image, spread_filters(g, x->inputs[1], table, &blocks), &window, x->shape.dims + 1);
     return suits_stem(whole) || pixel_bytes(whole) % STEP_BYTES == 0 ? whole : NULL;
+}
+
+// Only now does the convolution read the steps from where they are rounded, and so get to choose their type.
+Value *blocks_without_borders(Pass *pass, Value *x) {
+    if (!value_is(x, SCALAR_SUB) || x->type != TYPE_I32 || !value_is(pass->old, SCALAR_SUB)) return NULL;
+    const Value *sums = x->inputs[0], *old = pass->old->inputs[0];
+    bool had_blocks = sums->op == OP_CONV && old->op == OP_CONV && is_plain_conv(old) &&
+                      taps_along(sums, DOWN) > taps_along(old, DOWN);
+    return had_blocks ? unsigned_convolution(pass, x) : NULL;
 }

@@ -1,4 +1,6 @@
 // Turns float products of dequantized values into 8-bit products, with scales and zero points applied to the sums.
+#include "compile/rewrites/quantized.h"
+
 #include "compile/analyses/dequantized.h"
 #include "compile/rewrites/pads.h"
 
@@ -157,6 +159,19 @@ static Value *as_unsigned(Pass *pass, Value *steps) {
     Value *raised =
         saturate(g, binary(g, SCALAR_ADD, stored->inputs[0], real(g, stored->inputs[0]->type, 128)), TYPE_U8);
     return stored == steps ? raised : view_like(g, raised, steps);
+}
+
+Value *unsigned_convolution(Pass *pass, Value *x) {
+    Graph *g = pass->g;
+    const Value *old = pass->old->inputs[0], *sums = x->inputs[0];
+    Value *owed = x->inputs[1], *expected = zero_point_term(g, old, integer(g, TYPE_I32, -128), old->inputs[1]);
+    Value *table = value_base(owed);
+    if (!table->constant || owed == table || value_count(g, table) != value_count(g, value_base(expected))) return NULL;
+    Value *entries = reshape(g, value_base(expected), table->shape);
+    if (view_like(g, entries, owed) != expected || !fixed_is_near(g, binary(g, SCALAR_SUB, table, entries), 0, 0))
+        return NULL;
+    Value *raised = as_unsigned(pass, sums->inputs[0]);
+    return raised ? multiply(g, sums, raised, sums->inputs[1]) : NULL;
 }
 
 // A convolution of steps that were padded with a code for each channel, as a shifted input is. That is a convolution
