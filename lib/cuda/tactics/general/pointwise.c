@@ -34,7 +34,7 @@ static bool has_image_terms(const Site *site) {
 // The offset's step along an axis, or -1 where it is no constant. An axis that joins others, such as a batch and its
 // tokens, has no one stride, so there its first steps stand for the rest; 0 if they are unequal.
 static int64_t step_along(Dim offset, int axis) {
-    enum { STEPS = 8, AXES = 8 * sizeof offset->axes };
+    enum { STEPS = 15, AXES = 8 * sizeof offset->axes }; // from the first to the last of the widest run
     Dim stride = dim_stride(offset, axis), at[AXES];
     if (stride) return dim_is_constant(stride) ? stride->value : -1;
     for (int i = 0; i < AXES; i++) at[i] = dim_int(offset->pool, 0);
@@ -71,13 +71,14 @@ static double cache_cycles(const RunPlace *place, unsigned varies, const Pointwi
 }
 
 // Stores that leave gaps in a sector cost more than their bytes, the more so when the gaps are small and many.
-static double store_penalty(const RunPlace *place, const PointwiseChoice *choice) {
+static double store_penalty(const Site *site, const RunPlace *place, const PointwiseChoice *choice) {
     const double small_gaps = 2.5, large_gaps = 1.5; // fitted
     int piece = place_piece(place), size = dtype_bytes(place->type);
     if (place->width == 1 || (!piece && choice->across)) return 1;
     if (MAX(piece, size) < MIN(place->width * size, 8) || (choice->across && !dim_known_multiple(place->columns, 2)))
         return small_gaps;
-    return piece < place->width * size ? large_gaps : 1;
+    bool halves_sectors = piece == SECTOR_BYTES / 2 && !site->bundle; // whose tensors are in shared memory
+    return piece < place->width * size && (choice->across || halves_sectors) ? large_gaps : 1;
 }
 
 // The memory, the cores, L1 and the waves of threads waiting on their loads each take some time, and overlap in part.
@@ -93,7 +94,7 @@ static double estimate(Site *site, const Emitter *e, const PointwiseChoice *choi
         bool moves = instruction_touches_memory(instruction);
         instructions += times * (moves ? place_cost(&place) : instruction_cost(e->kernel, instruction) * place.width);
         if (moves) cycles += times * cache_cycles(&place, e->values[at].varies, choice);
-        if (instruction->kind == DO_STORE) gaps = fmax(gaps, store_penalty(&place, choice));
+        if (instruction->kind == DO_STORE) gaps = fmax(gaps, store_penalty(site, &place, choice));
     }
     double computing = threads * fmax(instructions, 4 * cycles) / target->scalar_rate;
     double waiting =
