@@ -40,7 +40,9 @@ enum {
     NEEDS_SECTORS = 8,
     IS_AWKWARD = 16,     // a concatenation whose parts are to start at whole vectors
     SPLITS_SECTORS = 32, // or at whole sectors
-    STAYS_DENSE = 64,    // it is sliced, or a part of a concatenation that is left alone, so spare channels cost a copy
+    IS_PLAIN_PART = 64,  // of a concatenation that is left alone
+    IS_SLICED = 128,
+    STAYS_DENSE = IS_PLAIN_PART | IS_SLICED, // spare channels would cost a copy
     FEEDS = FEEDS_CONV | FEEDS_BYTES,
     NEEDS = NEEDS_VECTORS | NEEDS_SECTORS,
 };
@@ -500,14 +502,14 @@ static int passed_needs(const Value *x, int own) {
     switch (x->op) {
     case OP_CONV:
         return (x->type == TYPE_I32 ? FEEDS : FEEDS_CONV) |
-               (can_move_weights(x) && is_depthwise(x) ? own & (NEEDS | STAYS_DENSE) : 0);
+               (can_move_weights(x) && is_depthwise(x) ? own & (NEEDS | IS_PLAIN_PART) : 0);
     case OP_CONCAT:
-        return (own & FEEDS) | (own & SPLITS_SECTORS ? NEEDS : own & IS_AWKWARD ? NEEDS_VECTORS : STAYS_DENSE);
+        return (own & FEEDS) | (own & SPLITS_SECTORS ? NEEDS : own & IS_AWKWARD ? NEEDS_VECTORS : IS_PLAIN_PART);
     case OP_POINTWISE: return own & (FEEDS | NEEDS | STAYS_DENSE);
     case OP_REDUCE: return x->attributes.axes >> last_axis(x) ? 0 : own & (FEEDS | NEEDS);
     case OP_VIEW:
         if (!keeps_channels_apart(x)) return 0;
-        if (channels_of(x) != channels_of(x->inputs[0])) return (own & FEEDS) | (is_shuffle(x) ? 0 : STAYS_DENSE);
+        if (channels_of(x) != channels_of(x->inputs[0])) return (own & FEEDS) | (is_shuffle(x) ? 0 : IS_SLICED);
         return own & (FEEDS | NEEDS | (is_shuffle(x) ? 0 : STAYS_DENSE));
     default: return 0;
     }
