@@ -3,27 +3,18 @@
 // A map may be a choice of channels from a wider one. A shuffle or a split then only changes the choice. The parts of a
 // concatenation each start at a whole vector, as the convolutions that make them get spare outputs. A network that
 // shuffles after each concatenation keeps one growing buffer, and each layer picks its channels out of that.
-//
-// Memory has to read a sector to write a part of it. So a large map of bytes has spare channels wherever a kernel's
-// stores would end within a sector that it does not go on to fill.
 #include "compile/rewrites/channels.h"
 
+#include "compile/rewrites/channel_needs.h"
 #include "compile/tensor_cores.h"
 
 #include <string.h>
 
 enum {
-    VECTOR = 16,         // channels that make whole vectors in any type
-    HALF_VECTOR = 8,     // parts that are multiples of this are stored well enough as they are
-    SECTOR = 32,         // channels that make whole sectors in any type
-    LARGE_MAP = 1 << 22, // elements, and pixels, from which a map seldom stays in the cache while it is written
-    MANY_PIXELS = 48000,
     MOST_GROWTH = 8,  // of a buffer over the channels that are chosen from it
     SHORTEST_RUN = 4, // of channels that are worth copying together
     MOST_JUMPS = 8,   // between ranges, each of which costs a few instructions for every load
-    MOST_CHANNELS = 1 << 14,
 };
-static const double MOST_SPARE_GROWTH = 1.34; // of a map, by channels that only make its accesses whole
 
 // Channel i of a map is channel table[i] of `wide`, whose other axes are the map's.
 typedef struct Route {
@@ -32,34 +23,11 @@ typedef struct Route {
     int32_t *table;
 } Route;
 
-// What the graph before the pass asks of a value.
-enum {
-    FEEDS_CONV = 1,
-    FEEDS_BYTES = 2, // to a convolution of integers
-    NEEDS_VECTORS = 4,
-    NEEDS_SECTORS = 8,
-    IS_AWKWARD = 16,     // a concatenation whose parts are to start at whole vectors
-    SPLITS_SECTORS = 32, // or at whole sectors
-    IS_PLAIN_PART = 64,  // of a concatenation that is left alone
-    IS_SLICED = 128,
-    STAYS_DENSE = IS_PLAIN_PART | IS_SLICED, // spare channels would cost a copy
-    FEEDS = FEEDS_CONV | FEEDS_BYTES,
-    NEEDS = NEEDS_VECTORS | NEEDS_SECTORS,
-};
-
 typedef struct Router {
     Map routes; // by id
     const unsigned char *needs;
     const Value *last; // of the graph before the pass, that was on offer
 } Router;
-
-static int last_axis(const Value *x) { return x->shape.rank - 1; }
-
-// 0 for what is no map with a known number of channels.
-static int channels_of(const Value *x) {
-    Dim size = x->shape.rank > 2 ? x->shape.dims[last_axis(x)] : NULL;
-    return size && dim_is_constant(size) && size->value <= MOST_CHANNELS ? (int)size->value : 0;
-}
 
 static Route new_route(Graph *g, Value *wide, int count) {
     Route route = {wide, count, NEW_ARRAY(&g->arena, int32_t, count)};
@@ -146,17 +114,7 @@ static Value *picked(Graph *g, Route route) {
     return view(g, x, shape, index);
 }
 
-// Whether a view's channels come of its source's channels alone, and nothing else does.
-static bool keeps_channels_apart(const Value *x) {
-    if (!channels_of(x) || !channels_of(x->inputs[0])) return false;
-    unsigned own = 1U << last_axis(x);
-    for (int axis = 0; axis < last_axis(x->inputs[0]); axis++)
-        if (x->index[axis]->axes & own) return false;
-    Dim channel = x->index[last_axis(x->inputs[0])];
-    return channel->axes == own && !dim_mentions_symbol(channel, 0, INT32_MAX);
-}
-
-// The route of such a view, given that of its source.
+// The route of a view that keeps channels apart, given that of its source.
 static Route route_through(Graph *g, const Value *x, Route source) {
     Route route = new_route(g, NULL, channels_of(x));
     int last = last_axis(x), inner = last_axis(source.wide);
@@ -175,11 +133,6 @@ static Route route_through(Graph *g, const Value *x, Route source) {
 
 static Route route_in_source(Graph *g, const Value *x) {
     return route_through(g, x, new_route(g, x->inputs[0], channels_of(x->inputs[0])));
-}
-
-static bool is_shuffle(const Value *x) {
-    return x->op == OP_VIEW && !is_fixed((Value *)x) && keeps_channels_apart(x) &&
-           !dim_stride(x->index[last_axis(x->inputs[0])], last_axis(x));
 }
 
 static Route *route_of(Pass *pass, const Value *x) {
@@ -389,16 +342,6 @@ static Value *spread_weights(Graph *g, Value *w, const int32_t *owners, int coun
     return picked(g, spread);
 }
 
-static bool can_move_weights(const Value *x) {
-    return x->op == OP_CONV && x->inputs[1]->constant && !x->attributes.conv.has_gaps && channels_of(x) &&
-           channels_of(x->inputs[0]) && dtype_bytes(x->inputs[1]->type) <= 2 && x->inputs[1]->type != TYPE_F8E4M3FNUZ &&
-           x->inputs[1]->type != TYPE_F8E5M2FNUZ; // they have no -0
-}
-
-static bool is_depthwise(const Value *x) {
-    return x->attributes.conv.groups == channels_of(x) && channels_of(x) == channels_of(x->inputs[0]);
-}
-
 // The convolution, reading the wide map of its input's route as far as it has channels there.
 static Value *convolve_wide(Graph *g, const Value *x, Value *w, Route input) {
     const int32_t *owners = owners_of(g, &input);
@@ -428,7 +371,7 @@ static Value *route_conv(Pass *pass, Value *x) {
     if (!can_move_weights(x)) return NULL;
     const Route *input = route_of(pass, x->inputs[0]);
     if (x->attributes.conv.groups > 1)
-        return input && is_depthwise(x) ? route_depthwise(pass, x, tight(g, *input)) : NULL;
+        return input && is_depthwise_layer(x) ? route_depthwise(pass, x, tight(g, *input)) : NULL;
     Value *w = x->inputs[1];
     int outputs = channels_of(x), unit = needs(pass, NEEDS_SECTORS) ? SECTOR : needs(pass, NEEDS_VECTORS) ? VECTOR : 1;
     int spare = ROUND_UP(outputs, unit) - outputs;
@@ -449,87 +392,12 @@ static Value *route_value(Pass *pass, Value *x) {
     return replacement;
 }
 
-static bool is_worth_filling(const Value *x, int own) {
-    int64_t elements = dim_typical(shape_count(x->shape.dims[0]->pool, &x->shape));
-    return own & FEEDS_BYTES && !(own & STAYS_DENSE) && elements >= LARGE_MAP &&
-           elements >= (int64_t)MANY_PIXELS * channels_of(x);
-}
-
-// The rows of a map that a convolution reads start at whole vectors, so an odd one leaves holes.
-static bool is_odd(const Value *x, int own) {
-    int unit = is_worth_filling(x, own) ? VECTOR : HALF_VECTOR;
-    return channels_of(x) > HALF_VECTOR && channels_of(x) % unit;
-}
-
-static bool is_joined_map(const Value *x) { return x->op == OP_CONCAT && x->attributes.axis == last_axis(x); }
-
-static bool is_awkward(const Value *x) {
-    for (int i = 0; i < x->input_count; i++)
-        if (channels_of(x->inputs[i]) % HALF_VECTOR || is_shuffle(before_float_casts(x->inputs[i]))) return true;
-    return false;
-}
-
-// Whether spare outputs of convolutions are enough to give x whole sectors.
-static bool can_fill_sectors(Value *x) {
-    if (ROUND_UP(channels_of(x), SECTOR) > MOST_SPARE_GROWTH * channels_of(x)) return false;
-    if (channels_of(x) % SECTOR == 0) return true;
-    while (x->op == OP_POINTWISE || (can_move_weights(x) && is_depthwise(x)))
-        x = x->inputs[x->op == OP_POINTWISE ? MAX(free_operand(x), 0) : 0];
-    for (int i = 0; is_joined_map(x) && i < x->input_count; i++)
-        if (!can_fill_sectors(x->inputs[i])) return false;
-    return is_joined_map(x) || (can_move_weights(x) && x->attributes.conv.groups == 1);
-}
-
-static bool splits_sectors(const Value *x, int own) {
-    bool splits = false;
-    if (!(own & NEEDS_SECTORS) && !is_worth_filling(x, own)) return false;
-    for (int i = 0; i < x->input_count; i++) {
-        if (!can_fill_sectors(x->inputs[i])) return false;
-        splits |= channels_of(x->inputs[i]) % SECTOR != 0;
-    }
-    return splits;
-}
-
-// What a value that feeds a convolution asks of itself.
-static int own_needs(const Value *x, int own) {
-    if (x->op == OP_CONV) return is_odd(x, own) ? NEEDS_VECTORS : 0;
-    if (!is_joined_map(x)) return 0;
-    return splits_sectors(x, own) ? IS_AWKWARD | SPLITS_SECTORS : is_awkward(x) ? IS_AWKWARD : 0;
-}
-
-// What a value's own needs ask of its operands.
-static int passed_needs(const Value *x, int own) {
-    switch (x->op) {
-    case OP_CONV:
-        return (x->type == TYPE_I32 ? FEEDS : FEEDS_CONV) |
-               (can_move_weights(x) && is_depthwise(x) ? own & (NEEDS | IS_PLAIN_PART) : 0);
-    case OP_CONCAT:
-        return (own & FEEDS) | (own & SPLITS_SECTORS ? NEEDS : own & IS_AWKWARD ? NEEDS_VECTORS : IS_PLAIN_PART);
-    case OP_POINTWISE: return own & (FEEDS | NEEDS | STAYS_DENSE);
-    case OP_REDUCE: return x->attributes.axes >> last_axis(x) ? 0 : own & (FEEDS | NEEDS);
-    case OP_VIEW:
-        if (!keeps_channels_apart(x)) return 0;
-        if (channels_of(x) != channels_of(x->inputs[0])) return (own & FEEDS) | (is_shuffle(x) ? 0 : IS_SLICED);
-        return own & (FEEDS | NEEDS | (is_shuffle(x) ? 0 : STAYS_DENSE));
-    default: return 0;
-    }
-}
-
 void route_channels(Compiler *compiler) {
     static const Rule rules[] = {route_value};
     Graph *g = compiler->g;
     if (!compiler->options->sm) return;
-    unsigned char *needed = NEW_ARRAY(&g->arena, unsigned char, g->value_count);
-    Values values = block_values(g->top, &g->arena);
-    bool has_work = false;
-    for (int at = values.count - 1; at >= 0; at--) {
-        const Value *x = values.items[at];
-        if (needed[x->id] & FEEDS_CONV && channels_of(x)) needed[x->id] |= own_needs(x, needed[x->id]);
-        has_work |= needed[x->id] & NEEDS_VECTORS || (needed[x->id] & FEEDS_CONV && is_shuffle(x));
-        for (int i = 0; i < x->input_count && channels_of(x); i++)
-            if (x->inputs[i]) needed[x->inputs[i]->id] |= passed_needs(x, needed[x->id]);
-    }
-    if (has_work) rewrite(compiler, rules, COUNT_OF(rules), &(Router){.routes.arena = &g->arena, .needs = needed});
+    const unsigned char *needed = find_channel_needs(g);
+    if (needed) rewrite(compiler, rules, COUNT_OF(rules), &(Router){.routes.arena = &g->arena, .needs = needed});
 }
 
 // A slice that starts within a vector would have to be copied. The convolution reads from that vector's start instead.
