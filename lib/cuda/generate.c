@@ -197,13 +197,26 @@ static void orient_launch(Site *site, Launch *launch, bool *written_backwards) {
         if (argument_names_buffer(argument) && argument->written) written_backwards[argument->buffer] = backwards;
 }
 
+// Has the last launch that can do so bring this one's weights into L2.
+static void announce_weights(const Site *site, Launch *launch, Launch **ahead) {
+    if (!launch->own_weights) return;
+    const Argument *own = &launch->arguments.items[launch->own_weights - 1];
+    if (*ahead && argument_names_buffer(own) && site->program->buffers.items[own->buffer].kind == BUFFER_WEIGHT)
+        memcpy(&(*ahead)->arguments.items[(*ahead)->next_weights - 1], own, 2 * sizeof *own);
+    *ahead = launch;
+}
+
 static void orient_launches(Generator *generator, int tier) {
     int count = generator->program->kernels.count;
     bool *written_backwards = NEW_ARRAY(&generator->arena, bool, generator->program->buffers.count);
+    Launch *ahead = NULL;
     for (int kernel = 0; kernel < count;) {
         Site site = site_at(generator, kernel, generator->classes[tier].symbols);
         Variant *variant = emit(generator, generator->cells[kernel][tier].best);
-        LIST_EACH (launch, variant->launches) orient_launch(&site, launch, written_backwards);
+        LIST_EACH (launch, variant->launches) {
+            orient_launch(&site, launch, written_backwards);
+            announce_weights(&site, launch, &ahead);
+        }
         kernel += variant->span;
     }
 }

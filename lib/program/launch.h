@@ -65,6 +65,9 @@ typedef struct Launch {
     bool starts_late; // only once the launch ahead of it has ended, as that writes what it takes for weights
     LIST(Argument) arguments;
     int direction; // while building: the argument, from 1, that reverses the order of its rows; 0 for none
+    // While building: two more such arguments, each an address with its size after it. They are the weights that the
+    // launch brings into L2 for itself, and those that it brings for a later one.
+    int own_weights, next_weights;
 } Launch;
 
 // One way to run a kernel: its launches, one after the other.

@@ -9,6 +9,53 @@ static void bare_norm(Test *t, const void *parameters) {
     test_output(t, cast(t->g, test_norm(t->g, y, 1U << 1), TYPE_F16));
 }
 
+// What a transformer's layer does between two attentions. The layer is its first product, which reads `channels`.
+typedef struct Stacked {
+    Layer first;
+    int hidden, next; // the widths of the feed-forward part and of a last product; 0 for none
+    bool norms_first; // the residual sums pass the norms by
+    bool shows_hidden, adds_other_rows;
+} Stacked;
+
+// Adds the product to the stream, and gives the stream's norm in the products' type.
+static Value *add_and_norm(Test *t, const Stacked *c, Value *x, Value **stream) {
+    Graph *g = t->g;
+    Layer layer = c->first;
+    layer.result = TYPE_F16;
+    layer.skip = true;
+    Value *sum = layer_apply(t, &layer, x, *stream);
+    Value *y = test_norm(g, cast(g, sum, TYPE_F32), 1U << (sum->shape.rank - 1));
+    y = binary(g, SCALAR_MUL, y, test_constant(t, TYPE_F32, SIZES(g, layer.outputs), (Range){0.5, 1, false}));
+    *stream = c->norms_first ? sum : cast(g, y, TYPE_F16);
+    if (dtype_bytes(layer.type) > 1) return cast(g, y, layer.type);
+    return saturate(g, binary(g, SCALAR_MUL, y, real(g, TYPE_F32, range_of(layer.type).high / 4)), layer.type);
+}
+
+static void stacked(Test *t, const void *parameters) {
+    const Stacked *c = parameters;
+    Graph *g = t->g;
+    Value *stream = NULL, *x = add_and_norm(t, c, layer_input(t, &c->first), &stream);
+    if (c->adds_other_rows) {
+        Dim rows = stream->shape.dims[0];
+        stream = slice(g, stream, 0, dim_addi(rows, -1), rows, dim(g, -1));
+    }
+    if (c->hidden) {
+        Value *hidden = layer_apply(t, &(Layer){c->first.type, .outputs = c->hidden}, x, NULL);
+        if (c->shows_hidden) test_output(t, hidden);
+        x = add_and_norm(t, c, hidden, &stream);
+    }
+    test_output(t,
+                c->next ? layer_apply(t, &(Layer){c->first.type, .result = TYPE_F16, .outputs = c->next}, x, NULL) : x);
+    test_output(t, stream);
+}
+
+// Two products with no norm, as in the wide part of a convolutional block.
+static void widened(Test *t, const void *parameters) {
+    const Layer *c = parameters;
+    Value *x = layer_input(t, c);
+    test_output(t, layer_apply(t, &(Layer){c->type, .outputs = c->channels}, layer_apply(t, c, x, NULL), x));
+}
+
 // The end of a residual block, and the start of the next. The layer is the wide one.
 typedef struct Bottleneck {
     Layer wide;
@@ -102,6 +149,7 @@ static void spoilt(Test *t, const void *parameters) {
 #define SPOILT(name, tactic, TYPE, ...) TUNED("conv-nan-" name, tactic, spoilt, Layer, TYPE_##TYPE, __VA_ARGS__)
 #define SPARSE(name, tactic, ...) ONE("sparse-" name, "^sparse(-mma| " tactic ")", __VA_ARGS__, .sparse = true)
 #define CHAIN(name, layers, ...) TUNED("chain-" name, "^chain " layers " ", bottleneck, Bottleneck, __VA_ARGS__)
+#define STACK(name, tactic, ...) TUNED("stack-" name, "^stack " tactic, stacked, Stacked, __VA_ARGS__)
 #define STEM(name, tactic, ...) TUNED("stem-" name, "^stem " tactic, stem, Stem, __VA_ARGS__)
 
 const Case tuned_cases[] = {
@@ -154,6 +202,15 @@ const Case tuned_cases[] = {
     SPARSE("conv", ".", I8, CONV(58, 80, 13, 8), .taps = 3, .stride = 2, .skip = true),
     SPARSE("conv-shared-taps", ".*shared-taps", I8, CONV(144, 64, 7, 9), .taps = 3),
     SPARSE("conv-any-size", ".*shared-taps", F16, CONV(32, 128, 7, 9), .taps = 3, .dilation = 2, .sizes_vary = true),
+    STACK("layer", "192n-384-192n-576 ", {TYPE_I8, MATMUL(133, 192, 192)}, .hidden = 384, .next = 576),
+    STACK("norms-first", "128n-320-128n ", {TYPE_I8, MATMUL(70, 208, 128)}, .hidden = 320, .norms_first = true, .shows_hidden = true),
+    STACK("f16", "96n-192-96n-96 ", {TYPE_F16, MATMUL(70, 72, 96)}, .hidden = 192, .next = 96),
+    STACK("fp8", "64n-128 ", {TYPE_F8E4M3, MATMUL(9, 64, 64)}, .next = 128),
+    STACK("many-rows", "32n-64-32n-32 ", {TYPE_I8, MATMUL(17001, 16, 32)}, .hidden = 64, .next = 32),
+    STACK("other-rows", "", {TYPE_I8, MATMUL(133, 64, 64)}, .hidden = 128, .next = 64, .adds_other_rows = true),
+    TUNED("stack-conv", "^stack 288-96 ", widened, Layer, TYPE_I8, CONV(96, 288, 7, 9), .sizes_vary = true),
+    TUNED("matmul-norm-cluster", "^wgmma \\+norm .* cluster", stacked, Stacked, .first = {TYPE_I8, MATMUL(133, 80, 384)}),
+    TUNED("matmul-norm-l2", "^wgmma \\+norm .*x[0-9]$", stacked, Stacked, .first = {TYPE_I8, MATMUL(133, 80, 384)}),
     CHAIN("all", "head.side.main.tail", {TYPE_I8, CONV(64, 128, 9, 14)}, true, 1, 64, false),
     CHAIN("any-size", "head.side.main.tail", {TYPE_I8, CONV(64, 64, 5, 6), .sizes_vary = true}, true, 1, 64, true),
     CHAIN("head", "head.main", {TYPE_F16, CONV(64, 128, 5, 7)}, true, 0, 0, false),

@@ -195,16 +195,37 @@ static const char *anchor_class(const Kernel *kernel) {
     return kernel->operand_count ? source_class_name(kernel->operands[0].type) : "float";
 }
 
-void body_emit(Source *source, const BodyOptions *options) {
+static BodyText start_text(Source *source, const BodyOptions *options, int width) {
     Site *site = source->site;
     const Kernel *kernel = options->kernel ?: site->kernel;
     Plane plane = options->plane ? *options->plane : matrix_plane(site, kernel);
-    BodyText stages = {.emitter = emitter_make(site, source, kernel, plane, options->width, 0),
+    BodyText stages = {.emitter = emitter_make(site, source, kernel, plane, width, 0),
                        .options = options,
                        .names = NEW_ARRAY(site->arena, const char *, kernel->body.count),
                        .text = {.arena = site->arena}};
     stages.hoisted = find_hoisted(site->arena, &stages.emitter);
+    return stages;
+}
+
+static void write_single(BodyText *stages) {
+    const Emitter *e = &stages->emitter;
+    BodyText single = start_text(e->source, stages->options, 1);
+    hoist(&single, false);
+    text_printf(&stages->text,
+                "struct Single {\n%s};\nDEVICE void put_single(Column &run, int i, const Single::Column &single) {\n",
+                single.text.chars);
+    for (int at = 0; at < e->kernel->body.count; at++)
+        if (single.names[at])
+            text_printf(&stages->text, "if (i < %d) run.v%d[i] = single.v%d[0];\n", emitter_lanes(e, at), at, at);
+    text_printf(&stages->text, "}\n");
+}
+
+void body_emit(Source *source, const BodyOptions *options) {
+    BodyText stages = start_text(source, options, options->width);
+    const Kernel *kernel = stages.emitter.kernel;
+    Plane plane = stages.emitter.plane;
     hoist(&stages, false);
+    if (options->singles) write_single(&stages);
     hoist(&stages, true);
     write_load(&stages);
     write_compute(&stages);

@@ -53,6 +53,7 @@ typedef struct BodyOptions {
     bool waits;                     // `column` calls wait_for_inputs, once it has asked for its weights
     const Plane *plane;             // NULL, or another way to see the space as a matrix
     bool joins_groups;              // the template multiplies other groups' channels by zeros
+    bool singles; // add Single::column(p, column) for one column, and put_single(Column, place in the run, that)
 } BodyOptions;
 
 BodySummary body_summarize(Site *site, const Kernel *kernel);

@@ -56,6 +56,7 @@ template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
 
 // A part of the launch's shared memory, as the tactic declared it with source_shared.
 template <int AT, int BYTES> struct SharedRegion {
+    static constexpr int SIZE = BYTES;
     static constexpr bool holds(u64 bytes) { return bytes <= BYTES; }
 
     // Where it starts, for a kernel that keeps so many bytes in it.

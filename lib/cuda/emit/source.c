@@ -1,7 +1,9 @@
 // Assembles a launch's source and arguments.
 #include "cuda/emit/source.h"
 #include "base/minifloat.h"
+#include "graph/build.h"
 #include "program/parameters.h"
+#include "schedule/schedule.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -142,6 +144,23 @@ void source_long(Source *source, const char *name, Dim value) {
 void source_direction(Source *source) {
     source_int(source, "backwards", site_int(source->site, 0));
     source->launch.direction = source->launch.arguments.count;
+}
+
+// Gives the number of the address among the arguments, from 1. Where there are no bytes, any address will do.
+static int add_stretch(Source *source, const char *address, const char *size, int buffer, int64_t bytes) {
+    source_pointer(source, address, TYPE_U8, bytes ? buffer : MEMORY_COUNTERS, NULL);
+    source_int(source, size, site_int(source->site, bytes));
+    return source->launch.arguments.count - 1;
+}
+
+void source_prefetches(Source *source, Value *weights) {
+    enum { MOST_BYTES = 12 << 20 }; // more would push the launch's own tensors out
+    Site *site = source->site;
+    int64_t bytes = weights ? value_count(site->graph, weights)->value * dtype_bytes(weights->type) : 0;
+    if (bytes > MOST_BYTES) bytes = 0;
+    source->launch.own_weights =
+        add_stretch(source, "weights", "weight_bytes", bytes ? program_weight(site->program, weights) : 0, bytes);
+    source->launch.next_weights = add_stretch(source, "next_weights", "next_bytes", 0, 0);
 }
 
 void source_live_rows(Source *source, bool wanted) {

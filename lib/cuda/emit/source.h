@@ -49,6 +49,9 @@ void source_int(Source *source, const char *name, Dim value);
 void source_long(Source *source, const char *name, Dim value); // the same, as an i64
 // p.backwards: whether to go from the last rows to the first. It is decided once the kernels around it are chosen.
 void source_direction(Source *source);
+// p.weights and p.weight_bytes, to bring into L2: none if `weights` is NULL. And p.next_weights and p.next_bytes for a
+// later launch, which are decided as p.backwards is.
+void source_prefetches(Source *source, Value *weights);
 // Lets a template stop at the kernel's live rows, if it has them and `wanted` is set: defines HAS_LIVE_ROWS, and
 // *p.live_rows, which may be read once the inputs are ready.
 void source_live_rows(Source *source, bool wanted);

@@ -67,6 +67,13 @@ DEVICE void cluster_store(u32 to, u32 x, u32 y, u32 z, u32 w, u32 barrier) {
         : "memory");
 }
 
+// The same for 8 bytes.
+DEVICE void cluster_store(u32 to, u64 x, u32 barrier) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(to), "l"(x),
+                 "r"(barrier)
+                 : "memory");
+}
+
 // Comes between ordinary writes to shared memory and the barrier after which wgmma or TMA reads them.
 DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -85,6 +92,13 @@ DEVICE void tensor_map_prefetch(const TensorMap *map) {
 // Asks for `bytes` to be brought into L2. The address and the size are multiples of 16.
 DEVICE void bulk_prefetch(const void *from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
+// The same, with each block of the grid asking for its share.
+DEVICE void prefetch_together(const u8 *from, int bytes) {
+    constexpr int PIECE = 4096;
+    for (int at = blockIdx.x * PIECE; at < bytes; at += gridDim.x * PIECE)
+        bulk_prefetch(from + at, lesser(PIECE, bytes - at));
 }
 
 // Copies adjacent bytes. The addresses and the size are multiples of 16.

@@ -112,12 +112,12 @@ struct Tasks {
         barrier_arrive(queries.full());
     }
 
-    // Waits for the task's queries.
+    // Waits for the task's queries only if it comes with them, so that the loads of its masks can go out first.
     METHOD bool receive(const Parameters &p, const QueryRing &queries, Task &task) {
-        if (!UNEVEN && !take(p, task)) return false;
+        if (!UNEVEN) return take(p, task);
         queries.await_full();
-        if (UNEVEN) task = slot(queries);
-        return !UNEVEN || task.query < task.query_end;
+        task = slot(queries);
+        return task.query < task.query_end;
     }
 };
 
@@ -219,6 +219,7 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
     const auto weigh_tile = [&](i32 count, bool is_first) {
         Visit visit = Visit::numbered(task, count);
         scorer.look_ahead(p, task, visit);
+        if (is_first && !Tasks::UNEVEN) pipeline.queries.await_full();
         pipeline.keys.await_full();
         if (HAS_MAP) visit = {__shfl_sync(WHOLE_WARP, noted_visit(pipeline.keys).bits, 0)};
         await_turn(group);
@@ -249,6 +250,7 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
 
 // A consumer with no queries in this task only keeps its place.
 DEVICE void stand_by(const Task &task, int group, Pipeline &pipeline) {
+    if (!Tasks::UNEVEN) pipeline.queries.await_full();
     __syncwarp();
     pipeline.queries.release();
     bool is_done = false;

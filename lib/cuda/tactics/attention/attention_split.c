@@ -42,13 +42,16 @@ static double microseconds(const Site *site, const SplitChoice *c) {
     const Target *target = site->target;
     const double meeting_latencies = c->blocks ? 3 : 0.5; // in global memory: a fence, a counter and the parts' loads
     double keys = (double)site_size(site, size_of(site, K, ROW)), tasks = (double)site_size(site, task_count(site, c));
-    double splits = fmin((double)site_size(site, split_count(site, c)), ceil(keys / (c->warps * WARP_KEYS / 2.0)));
+    double launched = (double)site_size(site, split_count(site, c)); // of each task's blocks, with keys or without
+    double splits = fmin(launched, ceil(keys / (c->warps * WARP_KEYS / 2.0)));
     double bytes = 2 * tasks * keys * (double)(size_of(site, K, COLUMN)->value + panel_width(site));
-    double waves = ceil(tasks * splits / (2.0 * MOST_WARPS / c->warps * target->multiprocessors));
+    double waves = ceil(tasks * launched / (2.0 * MOST_WARPS / c->warps * target->multiprocessors));
     double turns = ceil(keys / splits / (c->warps * WARP_KEYS));
     double latencies = waves * (1 + (turns - 1) * (c->loads_ahead ? 0.6 : 1) + 0.1 * c->loads_ahead) +
                        (splits > 1) * meeting_latencies;
-    return site_memory_time(site, bytes) + latencies * target->latency / 2;
+    const double row_time = 0.12; // fitted: the microseconds in which a wave merges and stores one row of its tasks
+    double rows = fmin((double)site_size(site, group_rows(site)), c->rows);
+    return site_memory_time(site, bytes) + latencies * target->latency / 2 + waves * rows * row_time;
 }
 
 static bool takes_head(const Site *site, int operand) {

@@ -31,13 +31,7 @@ static bool suits_seat(Site *site, Product *product, ChainSeat seat) {
 
 // Links a layer to the one whose result is all of its input.
 static bool link_input(ChainLayer *from, const ChainLayer *to) {
-    const Product *product = &to->product;
-    int bytes = dtype_bytes(product->a.type);
-    if (!from->present || product->spatial || product->channel_bytes != dim_muli(from->product.columns, bytes))
-        return false;
-    BodyTensor input = {product->a.buffer, product->a.type, dim_divi(product->a.offset, bytes),
-                        dim_divi(product->a.row_bytes, bytes)};
-    int store = find_store(&from->product.body, input);
+    int store = from->present ? product_input_store(&to->product, &from->product.body) : -1;
     if (store < 0 || (from->link >= 0 && from->link != store)) return false;
     from->link = store;
     return true;

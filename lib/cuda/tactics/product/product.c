@@ -268,6 +268,13 @@ int product_promotion_bytes(const Product *product, int parts) {
                                                                                                   : 0;
 }
 
+int product_input_store(const Product *product, const BodySummary *writer) {
+    int bytes = dtype_bytes(product->a.type);
+    if (product->spatial || product->channel_bytes != dim_muli(writer->columns, bytes)) return -1;
+    return find_store(writer, (BodyTensor){product->a.buffer, product->a.type, dim_divi(product->a.offset, bytes),
+                                           dim_divi(product->a.row_bytes, bytes)});
+}
+
 bool product_can_flip(const Product *product) {
     return product->weights && product->groups == 1 && !kernel_gathers(product->kernel) &&
            !product->kernel->attributes.conv.has_gaps && !product_promotion_bytes(product, 1);

@@ -62,6 +62,8 @@ int product_load_bytes(const Product *product);                        // that t
 double product_memory_bytes(const Site *site, const Product *product); // the least that it moves
 // The bytes of a sum after which FP8's short accumulators should move to FP32, or 0, when it is cut into `parts`.
 int product_promotion_bytes(const Product *product, int parts);
+// The number of the store of `writer` that is the whole of A, or -1.
+int product_input_store(const Product *product, const BodySummary *writer);
 bool product_can_flip(const Product *product);             // whether flipped_epilogue.cuh can finish it
 int product_slot_bytes(const Product *product, int width); // room for a ColumnSlot of product_epilogue.cuh
 

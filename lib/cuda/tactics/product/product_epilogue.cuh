@@ -4,6 +4,7 @@
 // so that over 4 WIDTH columns those pairs are the WIDTH adjacent columns from q WIDTH on: a run, which moves to and
 // from memory as one vector, with no trip through shared memory.
 #pragma once
+#include "ampere.cuh"
 
 // Which of 4 WIDTH columns the tensor cores see at `position`.
 template <int WIDTH> DEVICE int column_at(int position) {
@@ -26,6 +27,30 @@ DEVICE float quad_sum(float x) {
 template <class Body> struct alignas(16) ColumnSlot {
     typename Body::Column column;
     char spare[16];
+};
+
+// A warpgroup's table of those. It is fetched before the product and published behind the last stage, so that nothing
+// waits for it.
+template <class Body, int RUNS> struct ColumnTable {
+    ColumnSlot<Body> *slots;
+    typename Body::Column fetched;
+
+    METHOD void fetch(const Parameters &p, int tile_column, int columns) {
+        const int mine = tile_column + threadIdx.x % 128 % RUNS * Body::WIDTH;
+        if (threadIdx.x % 128 < (RUNS + 31) / 32 * 32) fetched = Body::column(p, mine < columns ? mine : 0);
+    }
+
+    METHOD void put() const {
+        if (threadIdx.x % 128 < RUNS) slots[threadIdx.x % 128].column = fetched;
+    }
+
+    METHOD void publish(int barrier) const {
+        named_barrier_sync(barrier, 128);
+        put();
+        named_barrier_sync(barrier, 128);
+    }
+
+    METHOD const typename Body::Column &of_run(int run) const { return slots[4 * run + threadIdx.x % 4].column; }
 };
 
 // The same in registers, for a thread whose columns never change. Shared memory gives a warp only one word a cycle of

@@ -90,6 +90,8 @@ int norm_table_bytes(const ProductNorm *norm, int tile_columns, int width) {
     return norm ? product_slot_bytes(&(Product){.body = norm->body}, width) * tile_columns / width : 0;
 }
 
+int norm_meeting_bytes(int rows, int parts) { return rows * parts * 2 * (int)sizeof(float); }
+
 Kernel with_wide_store(Arena *arena, const Kernel *product, int number) {
     Kernel copy = *product;
     Instruction wide = {0};
@@ -104,18 +106,27 @@ Kernel with_wide_store(Arena *arena, const Kernel *product, int number) {
     return copy;
 }
 
-void norm_emit(Source *source, const Product *product, const ProductNorm *norm, int tile_columns, int width) {
-    int64_t parts = product->columns->value / tile_columns;
+void norm_emit_bodies(Source *source, const Product *product, const ProductNorm *norm, BodyOptions body,
+                      BodyOptions own) {
+    Arena *arena = source->site->arena;
     int wide = product->body.stores.count;
-    Kernel kernel = with_wide_store(source->site->arena, product->kernel, norm->input);
-    body_emit(source, &(BodyOptions){.kernel = &kernel,
-                                     .width = width,
-                                     .own_stores = (unsigned)norm->is_private << norm->input | 1U << wide});
-    body_emit(source, &(BodyOptions){.name = "Norm", .kernel = &norm->kernel, .width = width});
-    text_printf(&source->definitions, "#define NORM_INPUT store%d\n", wide);
-    source_define(source, "NORM_PARTS", parts);
-    if (parts > 1) source->launch.resident_blocks = (int)(parts * source->launch.cluster[0]->value);
-    source_define(source, "CENTRED", norm->centred);
+    Kernel kernel = with_wide_store(arena, product->kernel, norm->input);
+    body.kernel = &kernel;
+    body.own_stores |= (unsigned)norm->is_private << norm->input | 1U << wide;
+    body_emit(source, &body);
+    const char *name = own.name;
+    own.name = arena_printf(arena, "%sBody", name);
+    own.kernel = &norm->kernel;
+    body_emit(source, &own);
+    text_printf(&source->code,
+                "struct %s : %s {\nstatic constexpr bool CENTRED = %d;\n"
+                "DEVICE auto input(const %s::Results &results) { return results.store%d; }\n};\n\n",
+                name, own.name, norm->centred, body.name, wide);
+}
+
+void norm_emit(Source *source, const Product *product, const ProductNorm *norm, int tile_columns, int width) {
+    norm_emit_bodies(source, product, norm, (BodyOptions){"Body", .width = width},
+                     (BodyOptions){"Norm", .width = width});
+    source_define(source, "NORM_PARTS", product->columns->value / tile_columns);
     source_define(source, "HAS_MIX", false);
-    source_pointer(source, "meetings", TYPE_U64, MEMORY_COUNTERS, NULL);
 }

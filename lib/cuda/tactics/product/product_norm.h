@@ -14,7 +14,11 @@ typedef struct ProductNorm {
 const ProductNorm *norm_describe(Site *site, Product *product);
 bool norm_fits(const Site *site, const Product *product, int tile_columns);
 int norm_table_bytes(const ProductNorm *norm, int tile_columns, int width);
-// Emits `Body` and all that product_norm.cuh needs. The grid must be a multiple of the tiles in a row.
+int norm_meeting_bytes(int rows, int parts); // of shared memory, for a meeting there
+// Emits the product's body and the norm's, with the names, width and own stores of their options.
+void norm_emit_bodies(Source *source, const Product *product, const ProductNorm *norm, BodyOptions body,
+                      BodyOptions own);
+// Emits them as `Body` and `Norm`, for tiles that each hold a part of a row.
 void norm_emit(Source *source, const Product *product, const ProductNorm *norm, int tile_columns, int width);
 
 // The load that a kernel's reductions along its last axis are the moments of, or NULL.

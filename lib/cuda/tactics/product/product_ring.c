@@ -125,11 +125,13 @@ int ring_slices_per_stage(const Product *product, const Ring *ring) {
 
 int producer_registers(int consumers) { return consumers == 2 ? 40 : 32; }
 
-// Registers are dealt in eights. A lone consumer shares its multiprocessor with another block, and takes none over.
+// Registers are dealt in eights.
+int launch_registers(int consumers) { return SM_REGISTERS / (128 * (consumers + 1)) / 8 * 8; }
+
+// A lone consumer shares its multiprocessor with another block, and takes none over.
 int consumer_registers(int consumers) {
     if (consumers == 1) return 168;
-    int groups = consumers + 1, at_launch = SM_REGISTERS / (128 * groups) / 8 * 8;
-    return (at_launch * groups - producer_registers(consumers)) / consumers / 8 * 8;
+    return (launch_registers(consumers) * (consumers + 1) - producer_registers(consumers)) / consumers / 8 * 8;
 }
 
 static TensorMap sliced_map(const Ring *ring, int rank, Dim bytes, int rows) {
@@ -213,16 +215,26 @@ static void emit_reordered_batches(Source *source, const Product *product, const
 }
 
 // A's slices end in zeros, so only a group, whose neighbour's channels follow it, needs its weights padded to them.
-static Value *emit_weights(Source *source, const Product *product, const Ring *ring) {
+static int tap_bytes(const Product *product, const Ring *ring) {
+    return (int)ROUND_UP(product->channel_bytes->value,
+                         product->groups > 1 ? ring_used_bytes(product, ring) : VECTOR_BYTES);
+}
+
+Value *ring_pass_weights(Source *source, const char *name, const Product *product, const Ring *ring) {
     Site *site = source->site;
-    int unit = product->groups > 1 ? ring_used_bytes(product, ring) : VECTOR_BYTES;
-    int tap_bytes = (int)ROUND_UP(product->channel_bytes->value, unit);
-    Value *weights = product_padded_weights(site, product, tap_bytes);
-    Dim row = site_int(site, (int64_t)tap_bytes * product->taps);
+    Value *weights = product_padded_weights(site, product, tap_bytes(product, ring));
+    Dim row = site_int(site, (int64_t)tap_bytes(product, ring) * product->taps);
     TensorMap map = reordering_map(ring, row, row, dim_divi(weights->shape.dims[0], run_block(ring)));
-    source_tensor_map(source, "b", program_weight(site->program, weights), NULL, &map);
-    source_define(source, "TAP_BYTES", tap_bytes);
+    source_tensor_map(source, name, program_weight(site->program, weights), NULL, &map);
     return weights;
+}
+
+void ring_pass_input(Source *source, const Product *product, const Ring *ring) {
+    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_loaded_rows(product, ring) / ring_sharing_a(ring));
+    if (product->spatial)
+        emit_image(source, product, ring);
+    else
+        emit_matrix(source, "a", product, &product->a, a, product->rows);
 }
 
 // Each slice of a tile is one stretch of bytes, which TMA moves as they are.
@@ -270,13 +282,12 @@ Value *ring_emit(Source *source, const Product *product, const Ring *ring) {
     source_int(source, "rows", ring_rows(product, ring));
     source_size(source, "stages", dim_divi(ring_slice_count(product, ring), ring->slices));
     source_divisor(source, "tap_slices", tap_slices(product, ring));
-    TensorMap a = sliced_map(ring, 2, product->input_bytes, ring_loaded_rows(product, ring) / ring_sharing_a(ring));
-    if (product->spatial)
-        emit_image(source, product, ring);
-    else
-        emit_matrix(source, "a", product, &product->a, a, product->rows);
+    ring_pass_input(source, product, ring);
     if (ring->sparse) return emit_sparse_weights(source, product, ring);
-    if (product->weights) return emit_weights(source, product, ring);
+    if (product->weights) {
+        source_define(source, "TAP_BYTES", tap_bytes(product, ring));
+        return ring_pass_weights(source, "b", product, ring);
+    }
     TensorMap b = sliced_map(ring, 2, product->channel_bytes, ring->tile_columns);
     source_define(source, "REORDERED_BATCHES", ring->width > 2);
     if (ring->width > 2)

@@ -1,7 +1,8 @@
 // The ring of shared-memory stages through which TMA feeds a product to wgmma.
 //
 // The sum is cut into slices of SLICE_BYTES, by filter tap and then by channel; a stage holds SLICES of them. A slice
-// is TILE_ROWS rows of A and, unless the weights are RESIDENT, TILE_COLUMNS rows of B for each of its SHARED_TAPS.
+// is TILE_ROWS rows of A, and TILE_COLUMNS rows of B for each of its SHARED_TAPS. RESIDENT weights come with the stages
+// of the block's first tile, and stay.
 //
 // With SHARED_TAPS above 1, the taps along a filter's row share one load of A, each starting DILATION_0 pixels after
 // the last. Tiles then run over image rows of `pitch` pixels, padding included, and the sums there are dropped.
@@ -18,20 +19,19 @@ constexpr int SUMS = (FLIPPED ? TILE_ROWS : TILE_COLUMNS) / 2;
 constexpr int SHARING_B = MULTICAST / SHARING_A;
 constexpr int SLICE_ROWS = TILE_ROWS + (SHARED_TAPS - 1) * DILATION_0;
 constexpr int A_BYTES = (SLICE_ROWS + 7) / 8 * 8 * SLICE_BYTES;
-constexpr int STAGE_B_BYTES = RESIDENT ? 0 : SLICES * SHARED_TAPS * B_BYTES;
-constexpr int STAGE_BYTES = SLICES * A_BYTES + STAGE_B_BYTES;
-constexpr int STAGE_TRAFFIC = SLICES * LOADED_ROWS * SLICE_BYTES + STAGE_B_BYTES;
+constexpr int STAGE_B_BYTES = SLICES * SHARED_TAPS * B_BYTES;
+constexpr int STAGE_BYTES = SLICES * A_BYTES + (RESIDENT ? 0 : STAGE_B_BYTES);
 
 struct Tile {
     int row, column, batch;
 };
 
 #if RESIDENT
-constexpr int RESIDENT_BYTES = Parameters::stages * SLICES * SHARED_TAPS * B_BYTES;
+constexpr int RESIDENT_BYTES = Parameters::stages * STAGE_B_BYTES;
 #else
 constexpr int RESIDENT_BYTES = 0;
 #endif
-constexpr int BARRIER_COUNT = 2 * STAGES + TEAMS + 2;
+constexpr int BARRIER_COUNT = 2 * STAGES + TEAMS + 1;
 
 // The stages, the resident weights and the barriers, in the shared memory that starts at `base`.
 struct Ring {
@@ -42,14 +42,13 @@ struct Ring {
     }
     METHOD u32 weights() const { return base + ResidentMemory::offset<RESIDENT_BYTES>(); }
     METHOD u32 stage_weights(u32 step, int number) const {
-        return RESIDENT ? weights() + number * SLICES * SHARED_TAPS * B_BYTES : stage(step) + SLICES * A_BYTES;
+        return RESIDENT ? weights() + number * STAGE_B_BYTES : stage(step) + SLICES * A_BYTES;
     }
     METHOD u32 barrier(u32 number) const { return base + BarrierMemory::offset<8 * BARRIER_COUNT, 8>() + 8 * number; }
     METHOD u32 full(u32 step) const { return barrier(step % STAGES); }
     METHOD u32 empty(u32 step) const { return barrier(STAGES + step % STAGES); }
     METHOD u32 turn(int team) const { return barrier(2 * STAGES + team); }
-    METHOD u32 weights_full() const { return barrier(2 * STAGES + TEAMS); }
-    METHOD u32 spare() const { return barrier(2 * STAGES + TEAMS + 1); }
+    METHOD u32 spare() const { return barrier(2 * STAGES + TEAMS); }
     DEVICE u32 parity(u32 step) { return step / STAGES & 1; }
 
     // For the first warp.
@@ -60,10 +59,7 @@ struct Ring {
             barrier_init(empty(lane), 4 * TEAM * MULTICAST);
         }
         if (lane < TEAMS) barrier_init(turn(lane), 4 * TEAM);
-        if (lane == 0) {
-            barrier_init(weights_full(), 1);
-            barrier_init(spare(), 1);
-        }
+        if (lane == 0) barrier_init(spare(), 1);
         barrier_init_fence();
     }
 
@@ -174,18 +170,15 @@ DEVICE void load_b(const Parameters &p, u32 to, u32 barrier, const Tile &tile, i
     }
 }
 
-DEVICE void load_resident_weights(const Parameters &p, const Ring &ring, const Tile &tile) {
-    barrier_expect(ring.weights_full(), RESIDENT_BYTES);
-    for (int slice = 0; slice < p.stages * SLICES; slice++)
-        load_b(p, ring.weights() + slice * SHARED_TAPS * B_BYTES, ring.weights_full(), tile, slice);
-}
+DEVICE bool brings_weights(u32 step, int stage) { return !RESIDENT || step == stage; }
 
 // Claims the ring's `step` for the sum's stage number `stage`, and asks for its part of B.
 DEVICE void open_stage(const Parameters &p, const Ring &ring, u32 step, const Tile &tile, int stage) {
     barrier_wait(ring.empty(step), ring.parity(step) ^ 1);
-    barrier_expect(ring.full(step), STAGE_TRAFFIC);
-    UNROLL for (int i = 0; i < SLICES && !RESIDENT; i++) load_b(
-        p, ring.stage(step) + SLICES * A_BYTES + i * SHARED_TAPS * B_BYTES, ring.full(step), tile, stage * SLICES + i);
+    barrier_expect(ring.full(step), SLICES * LOADED_ROWS * SLICE_BYTES + brings_weights(step, stage) * STAGE_B_BYTES);
+    if (!brings_weights(step, stage)) return;
+    UNROLL for (int i = 0; i < SLICES; i++) load_b(p, ring.stage_weights(step, stage) + i * SHARED_TAPS * B_BYTES,
+                                                   ring.full(step), tile, stage * SLICES + i);
 }
 
 DEVICE void fill_stage(const Parameters &p, const Ring &ring, u32 step, const Corner &corner, int stage) {

@@ -42,8 +42,13 @@ int64_t ring_resident_bytes(const Product *product, const Ring *ring);
 int ring_slices_per_stage(const Product *product, const Ring *ring);
 
 // A thread's registers in a block of so many consumer warpgroups and one that produces.
+int launch_registers(int consumers); // before any have moved
 int producer_registers(int consumers);
 int consumer_registers(int consumers);
+
+// Add the tensor map of A as p.a, and that of constant weights as p.NAME. The second returns the packed weights.
+void ring_pass_input(Source *source, const Product *product, const Ring *ring);
+Value *ring_pass_weights(Source *source, const char *name, const Product *product, const Ring *ring);
 
 // Emits all that product_ring.cuh needs but `Body` and `BarrierMemory`. Its regions of shared memory come first.
 // Returns the packed weights, if there are any.

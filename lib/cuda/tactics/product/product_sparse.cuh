@@ -19,7 +19,7 @@ DEVICE void multiply_sparse_stage(Sum (&sums)[BLOCKS][SUMS], u32 (&places)[INSTR
     const u32 weights = ring.stage_weights(step, stage) + member * SLICE_INSTRUCTIONS * INSTRUCTION_BYTES;
     const u64 a = matrix_descriptor<SLICE_BYTES>(ring.stage(step)), b = matrix_descriptor<16>(weights, 256, 128);
     const char *own_places = shared_memory() + (weights - ring.base) + VALUE_BYTES + threadIdx.x % 128 * 4;
-    if (!RESIDENT) barrier_wait(ring.full(step), ring.parity(step));
+    if (brings_weights(step, stage)) barrier_wait(ring.full(step), ring.parity(step));
     LANES(INSTRUCTIONS) places[i] = *(const u32 *)(own_places + instruction_offset(i));
     if (RESIDENT) barrier_wait(ring.full(step), ring.parity(step));
     pin_registers(places);

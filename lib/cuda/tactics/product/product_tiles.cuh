@@ -1,7 +1,8 @@
 // Deals a product's tiles to persistent blocks, each with CONSUMERS warpgroups and one thread that feeds their ring.
 //
 // A cluster is either MULTICAST blocks with neighbouring tiles, which each load a part of their common operand for all,
-// or SPLIT blocks that each sum a part of one tile, and then has no second tile.
+// or SPLIT blocks that each sum a part of one tile, or the blocks of a NORM_CLUSTER that share a row. These two have no
+// second tile.
 #pragma once
 #include "product_ring.cuh"
 
@@ -35,26 +36,15 @@ struct Share {
     }
 };
 
-// Each block asks for its part of all the weights, so that the ring finds them in L2.
-DEVICE void prefetch_weights(const Parameters &p) {
-#if PREFETCH_BYTES
-    constexpr int PIECE = 4096;
-    for (int at = blockIdx.x * PIECE; at < PREFETCH_BYTES; at += gridDim.x * PIECE)
-        bulk_prefetch(p.weights + at, lesser(PIECE, PREFETCH_BYTES - at));
-#endif
-}
-
 // A small product is mostly latency. So all that needs no input comes before the wait, and the first loads follow it
 // with no loop around them. Gives the number of stages that it has opened and filled.
 DEVICE int start_ring(const Parameters &p, const Ring &ring, Share share) {
     constexpr int UNROLLED = STAGES < 6 ? STAGES : 6;
     const Tile tile = locate_tile(p, blockIdx.x / CLUSTER);
     Corner corner(p, tile);
-    const int count = CONSTANT_WEIGHTS ? lesser(STAGES, share.count) : 0;
-    tensor_map_prefetch(&p.a);
-    if (RESIDENT) load_resident_weights(p, ring, tile);
+    const int count = CONSTANT_WEIGHTS ? lesser(p.early_stages, share.count) : 0;
     for (int i = 0; i < count; i++) open_stage(p, ring, i, tile, share.first + i);
-    prefetch_weights(p);
+    prefetch_together(p.weights, p.weight_bytes); // so that the ring finds them in L2
     pin_registers(corner.at);
     wait_for_inputs();
     UNROLL for (int i = 0; i < UNROLLED; i++) if (CONSTANT_WEIGHTS && (i == 0 || i < count))
@@ -75,6 +65,7 @@ DEVICE void produce(const Parameters &p, const Ring &ring) {
             fill_stage(p, ring, step, corner, share.first + i);
         }
     }
+    prefetch_together(p.next_weights, p.next_bytes);
     // The block must outlive the other blocks' arrivals at its barriers.
     for (int i = 0; MULTICAST > 1 && i < STAGES; i++, step++) barrier_wait(ring.empty(step), ring.parity(step) ^ 1);
 }
@@ -84,9 +75,13 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group); // the ke
 DEVICE void run_roles(const Parameters &p) {
     const Ring ring = {shared_address(shared_memory())};
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    if (threadIdx.x == 128 * CONSUMERS) {
+        tensor_map_prefetch(&p.b);
+        tensor_map_prefetch(&p.a);
+    }
     if (HAS_LIVE_ROWS && (wait_for_inputs(), blockIdx.x / CLUSTER >= tile_count(p))) return;
     if (warp == 0) ring.initialize();
-    if (CLUSTER > 1) {
+    if (CLUSTER > 1 || NORM_CLUSTER) {
         cluster_arrive();
         cluster_wait();
     } else

@@ -166,7 +166,6 @@ DEVICE int tile_row(const Parameters &p, int index) { return (p.backwards ? p.ti
 
 #if HAS_HEAD
 DEVICE void feed_head(const Parameters &p, const Ring &ring) {
-    load_resident_weights(p, ring, {});
     wait_for_inputs();
     u32 step = 0;
     for (int index = blockIdx.x; index < p.tiles; index += gridDim.x) {
@@ -183,7 +182,6 @@ DEVICE void run_head(const Parameters &p, const Rows &rows, int group, int round
     const Ring ring = {shared_address(shared_memory())};
     const u32 step = (round * CONSUMERS + group) * p.stages;
     Sum sums[1][TILE_COLUMNS / 2] = {};
-    barrier_wait(ring.weights_full(), 0);
     ring.await_turn(group, round);
     start_sums(sums, ring, step, 0, p.stages, 0);
     ring.pass_turn(group);

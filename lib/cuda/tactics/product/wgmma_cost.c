@@ -11,6 +11,7 @@ static const double CYCLES_A_MICROSECOND = 2100;
 static const double LAUNCH_CYCLES = 2500, CLUSTER_CYCLES = 650, WHOLE_SM_CYCLES = 280, SPLIT_CYCLES = 160;
 // Paid for each tile or stage.
 static const double TILE_CYCLES = 420, STAGE_CYCLES = 54, LOAD_LATENCY = 870, NORM_MEETING_CYCLES = 1800;
+static const double CLUSTER_MEETING_CYCLES = 500;
 static const double SM_BYTES_A_CYCLE = 107, L2_BYTES_A_CYCLE = 5560, RESIDENT_BYTES_A_CYCLE = 34;
 static const double CYCLES_A_ROW = 1.1, CYCLES_A_PARTIAL_SUM = 0.35;
 static const double MULTICAST_TRAFFIC = 0.8, MULTICAST_DELAY = 1.1;
@@ -85,7 +86,8 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     double sms = fmin(fmax((double)site_size(site, wgmma_clusters(c)), 1) * cluster, site->target->multiprocessors);
     double product = product_cycles(site, c), load = load_cycles(site, c, sms), epilogue = epilogue_cycles(site, c);
     double lone_epilogue = epilogue * (ring->team == 1 ? LONE_WARPGROUP : 1) + HANDOVER_CYCLES;
-    if (c->norm && c->product.columns->value > ring->tile_columns) lone_epilogue += NORM_MEETING_CYCLES;
+    if (c->norm && c->product.columns->value > ring->tile_columns)
+        lone_epilogue += c->norm_cluster ? CLUSTER_MEETING_CYCLES : NORM_MEETING_CYCLES;
     double in_turn = (product + lone_epilogue) / (ring->teams * c->blocks_per_sm);
     double steady = fmax(overlapped(overlapped(product, load, UNITS_POWER), epilogue, UNITS_POWER), in_turn);
     double first =

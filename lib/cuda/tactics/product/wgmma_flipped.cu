@@ -12,7 +12,6 @@
 DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     const int team = group / TEAM, member = group % TEAM, stride = gridDim.x / CLUSTER;
     wait_for_inputs();
-    if (RESIDENT) barrier_wait(ring.weights_full(), 0);
     for (int round = 0, index = blockIdx.x / CLUSTER + team * stride; index < tile_count(p);
          round++, index += TEAMS * stride) {
         const u32 step = (round * TEAMS + team) * p.stages;

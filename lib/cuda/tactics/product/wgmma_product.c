@@ -16,8 +16,9 @@ enum {
     FEWEST_ROWS_AHEAD = 8,  // with fewer loads in flight, a flipped epilogue mostly waits
     CACHE_LINE_BYTES = 128,
     SMALL_WEIGHT_BYTES = 40 << 10,
-    MOST_PREFETCHED_BYTES = 12 << 20,
     MOST_COLUMN_TABLE_BYTES = 6144,
+    LARGEST_CLUSTER = 8,   // that every card can place
+    LATE_START_STAGES = 2, // whose weights a block asks for ahead of its inputs, if those are about to be ready
 };
 
 typedef struct Arrangement {
@@ -63,7 +64,13 @@ static int64_t most_clusters(const WgmmaChoice *c) {
 
 Dim wgmma_clusters(const WgmmaChoice *c) {
     Dim tiles = wgmma_tiles(c);
-    return c->split > 1 ? tiles : dim_min(tiles, dim_int(tiles->pool, most_clusters(c)));
+    return c->split > 1 || c->norm_cluster ? tiles : dim_min(tiles, dim_int(tiles->pool, most_clusters(c)));
+}
+
+// A launch that takes over half of the card finds room only as the one before it ends.
+static Dim starts_early(const WgmmaChoice *c) {
+    Dim blocks = dim_muli(wgmma_clusters(c), (int64_t)c->ring.multicast * c->split);
+    return dim_less(blocks, dim_int(blocks->pool, c->target->multiprocessors * c->blocks_per_sm / 2 + 1));
 }
 
 // Whether all of a block's tiles have the same columns.
@@ -109,13 +116,20 @@ static int partial_bytes(const WgmmaChoice *c) {
     return 4 * ring_tile_rows(&c->ring) * c->ring.tile_columns / c->split * (c->split - 1);
 }
 
+static int norm_tables_bytes(const WgmmaChoice *c) {
+    return consumers(&c->ring) * norm_table_bytes(c->norm, c->ring.tile_columns, c->ring.width);
+}
+
+static int meeting_bytes(const WgmmaChoice *c) {
+    return c->norm_cluster ? norm_meeting_bytes(ring_tile_rows(&c->ring), (int)column_tiles(c)->value) : 0;
+}
+
 // Fills what shared memory is left with stages, but no more than the work can use.
 static bool fit_stages(const Site *site, WgmmaChoice *c) {
     Ring *ring = &c->ring;
     int64_t room = shared_bytes_each(site->target, c->blocks_per_sm);
     room -= ring_resident_bytes(&c->product, ring) + partial_bytes(c) + BARRIER_BYTES;
-    room -=
-        (int64_t)consumers(ring) * column_table_bytes(c) + norm_table_bytes(c->norm, ring->tile_columns, ring->width);
+    room -= (int64_t)consumers(ring) * column_table_bytes(c) + norm_tables_bytes(c) + meeting_bytes(c);
     ring->stages = (int)MIN(room / ring_stage_bytes(&c->product, ring), MAX_STAGES);
     if (ring->stages < 3) return false;
     Dim stages = dim_divi(ring_slice_count(&c->product, ring), ring->slices);
@@ -148,7 +162,8 @@ void wgmma_offer(Site *site, WgmmaChoice c) {
                ring->shares_weights  ? " multicast-weights"
                : ring->multicast > 1 ? " multicast"
                                      : "",
-               c.split == 4   ? " split-4"
+               c.norm_cluster ? " cluster"
+               : c.split == 4 ? " split-4"
                : c.split == 2 ? " split-2"
                               : "");
 }
@@ -169,6 +184,11 @@ static void offer_feeds(Site *site, const WgmmaChoice *base) {
     wgmma_offer(site, *base);
     if (base->product.weights && consumers(&base->ring) > 1 && tiles > sms / 2 && columns >= 96 && columns % 32 == 0)
         wgmma_offer(site, multicast);
+    WgmmaChoice cluster = *base;
+    cluster.norm_cluster = true;
+    int64_t parts = base->norm ? column_tiles(base)->value : 0;
+    if (parts > 1 && parts <= LARGEST_CLUSTER && consumers(&base->ring) == 1 && tiles <= sms)
+        wgmma_offer(site, cluster);
     for (split.split = 2; split.split <= 4 && consumers(&base->ring) == 1 && !base->norm; split.split *= 2)
         if (tiles * split.split <= 2L * sms) wgmma_offer(site, split);
 }
@@ -266,6 +286,23 @@ static void emit_schedule(Source *source, const WgmmaChoice *c) {
     source->launch.grid[0] = dim_mul(wgmma_clusters(c), source->launch.cluster[0]);
 }
 
+// In a block that starts late, a whole ring of weights would only hold up the first inputs.
+static void emit_start(Source *source, const WgmmaChoice *c) {
+    source_int(source, "early_stages",
+               dim_addi(dim_muli(starts_early(c), c->ring.stages - LATE_START_STAGES), LATE_START_STAGES));
+}
+
+// The grid is a multiple of the tiles in a row.
+static void emit_meeting(Source *source, const WgmmaChoice *c) {
+    Launch *launch = &source->launch;
+    if (c->norm_cluster) {
+        launch->cluster[0] = column_tiles(c);
+        return;
+    }
+    if (!dim_is(column_tiles(c), 1)) launch->resident_blocks = (int)(column_tiles(c)->value * c->ring.multicast);
+    source_pointer(source, "meetings", TYPE_U64, MEMORY_COUNTERS, NULL);
+}
+
 static void emit_resources(Source *source, const WgmmaChoice *c) {
     const Ring *ring = &c->ring;
     int threads = 128 * consumers(ring) + (consumers(ring) > 1 ? 128 : 32);
@@ -276,15 +313,9 @@ static void emit_resources(Source *source, const WgmmaChoice *c) {
     source_define(source, "COLUMN_TABLE_BYTES", column_table_bytes(c));
     source_shared(source, "PartialMemory", partial_bytes(c));
     source_shared(source, "ColumnMemory", (int64_t)consumers(ring) * column_table_bytes(c));
-    source_shared(source, "NormMemory", norm_table_bytes(c->norm, ring->tile_columns, ring->width));
+    source_shared(source, "NormMemory", norm_tables_bytes(c));
+    source_shared(source, "MeetingMemory", meeting_bytes(c));
     source_shared(source, "BarrierMemory", BARRIER_BYTES);
-}
-
-static void emit_prefetch(Source *source, Value *weights) {
-    int64_t bytes = weights ? value_count(source->site->graph, weights)->value * dtype_bytes(weights->type) : 0;
-    if (bytes > MOST_PREFETCHED_BYTES) bytes = 0;
-    source_define(source, "PREFETCH_BYTES", bytes);
-    if (bytes) source_pointer(source, "weights", TYPE_U8, program_weight(source->site->program, weights), NULL);
 }
 
 // A load that follows a store to the same line of cache is slow, which would undo the gain of storing in place.
@@ -299,15 +330,18 @@ void wgmma_emit(Site *site, const void *choice) {
     const WgmmaChoice *c = choice;
     Source *source = source_new(site);
     wgmma_widths_emit(source, (int[]){ring_instruction_width(&c->ring)}, 1);
+    emit_schedule(source, c); // its parameters are read first, and so go ahead of the tensor maps, in one line of cache
+    emit_start(source, c);
     Value *weights = ring_emit(source, &c->product, &c->ring);
-    emit_prefetch(source, c->ring.resident ? NULL : weights);
-    emit_schedule(source, c);
+    source_prefetches(source, weights);
+    if (c->norm) emit_meeting(source, c);
     emit_resources(source, c);
     source_define(source, "CONSTANT_WEIGHTS", weights != NULL);
     source_define(source, "CONSTANT_COLUMNS", c->product.body.column_is_constant);
     source_define(source, "PROMOTE", c->promote);
     source_define(source, "AHEAD", MIN(runs_ahead(c), c->ring.tile_columns));
     source_define(source, "HAS_NORM", c->norm != NULL);
+    source_define(source, "NORM_CLUSTER", c->norm_cluster);
     if (c->norm)
         norm_emit(source, &c->product, c->norm, c->ring.tile_columns, c->ring.width);
     else

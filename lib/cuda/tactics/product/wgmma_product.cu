@@ -52,40 +52,15 @@ DEVICE bool join_split_sums(Sum (&sums)[BLOCKS][SUMS], const Ring &ring) {
     return true;
 }
 
-// A warpgroup's table of what the body needs of each run of its tile. It is fetched before the product and published
-// behind the last stage, so that nothing waits for it.
-struct ColumnTable {
-    ColumnSlot<Body> *slots;
-    Body::Column fetched;
-    int column;
-
-    METHOD bool is_stale(const Tile &tile) const { return STAGED_COLUMNS && !FIXED_COLUMNS && tile.column != column; }
-
-    METHOD void fetch(const Parameters &p, const Tile &tile) {
-        const int mine = tile.column + threadIdx.x % 128 % TILE_RUNS * Body::WIDTH;
-        if (threadIdx.x % 128 < (TILE_RUNS + 31) / 32 * 32) fetched = Body::column(p, mine < p.columns ? mine : 0);
-    }
-
-    METHOD void publish(const Tile &tile, int group) {
-        named_barrier_sync(1 + group, 128);
-        if (threadIdx.x % 128 < TILE_RUNS) slots[threadIdx.x % 128].column = fetched;
-        named_barrier_sync(1 + group, 128);
-        column = tile.column;
-    }
-};
-
 #if HAS_NORM
-DEVICE ColumnSlot<Norm> *norm_table() { return NormMemory::array<ColumnSlot<Norm>, TILE_RUNS>(); }
-
-DEVICE Meeting<2 * BLOCKS> meeting(const Parameters &p, int round) {
+DEVICE auto meeting(const Parameters &p, const Ring &ring, int round, bool is_last) {
+#if NORM_CLUSTER
+    return MeetingInCluster<2 * BLOCKS, NORM_PARTS, 4 * CONSUMERS, MeetingMemory>(ring.spare());
+#else
+    using Meeting = MeetingInL2<2 * BLOCKS, NORM_PARTS>;
     const int tile_row = blockIdx.x / (CLUSTER * NORM_PARTS) * CLUSTER + blockIdx.x % CLUSTER;
-    return {p.meetings + (tile_row * 4 * CONSUMERS + threadIdx.x / 32) * Meeting<2 * BLOCKS>::ROOM, round};
-}
-
-DEVICE void fill_norm_table(const Parameters &p) {
-    const int first = locate_tile(p, blockIdx.x / CLUSTER).column;
-    if (threadIdx.x < TILE_RUNS) norm_table()[threadIdx.x].column = Norm::column(p, first + threadIdx.x * Norm::WIDTH);
-    named_barrier_sync(1 + CONSUMERS, 128 * CONSUMERS);
+    return Meeting(p.meetings + (tile_row * 4 * CONSUMERS + threadIdx.x / 32) * Meeting::ROOM, round, is_last);
+#endif
 }
 #endif
 
@@ -93,21 +68,23 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
     const int team = group / TEAM, member = group % TEAM, stride = gridDim.x / CLUSTER;
     const Share share(p);
     int index = blockIdx.x / CLUSTER + team * stride;
-#if HAS_NORM
-    fill_norm_table(p);
-#endif
     if (index >= tile_count(p)) return;
-    ColumnTable table = {
+    ColumnTable<Body, TILE_RUNS> table = {
         (ColumnSlot<Body> *)(ColumnMemory::array<char, CONSUMERS * COLUMN_TABLE_BYTES>() + group * COLUMN_TABLE_BYTES)};
+    int table_column = locate_tile(p, index).column;
     if (!CONSTANT_COLUMNS) wait_for_inputs();
-    if (STAGED_COLUMNS) {
-        table.fetch(p, locate_tile(p, index));
-        table.publish(locate_tile(p, index), group);
-    }
+    if (STAGED_COLUMNS) table.fetch(p, table_column, p.columns);
     HeldColumns<Body, TILE_RUNS / 4> held;
-    if (HELD_COLUMNS) held.load(p, locate_tile(p, index).column, p.columns);
+    if (HELD_COLUMNS) held.load(p, table_column, p.columns);
+#if HAS_NORM
+    ColumnTable<Norm, TILE_RUNS> norm_table = {NormMemory::array<ColumnSlot<Norm>, CONSUMERS * TILE_RUNS>() +
+                                               group * TILE_RUNS};
+    norm_table.fetch(p, table_column, p.columns);
+    norm_table.put();
+#endif
+    if (STAGED_COLUMNS) table.put();
+    if (STAGED_COLUMNS || HAS_NORM) named_barrier_sync(1 + group, 128);
     if (CONSTANT_COLUMNS) wait_for_inputs();
-    if (RESIDENT) barrier_wait(ring.weights_full(), 0);
 
     for (int round = 0; index < tile_count(p); round++, index += TEAMS * stride) {
         const Tile tile = locate_tile(p, index);
@@ -118,7 +95,8 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
             epilogue.set_row(p, slot, result_row(p, tile, first_row + slot / 2 * 64 + slot % 2 * 8));
         epilogue.start<WHOLE_TILES>(p, tile.column, p.columns);
         table.fetched = {};
-        if (table.is_stale(tile)) table.fetch(p, tile);
+        const bool is_table_stale = STAGED_COLUMNS && !FIXED_COLUMNS && tile.column != table_column;
+        if (is_table_stale) table.fetch(p, table_column = tile.column, p.columns);
 
         Sum sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
         // Unwritten, the sums would count as live all around the loop, and leave a second body no registers.
@@ -129,7 +107,7 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
         else
             start_sums(sums, ring, step, share.first, share.count, member);
         ring.pass_turn(team);
-        if (table.is_stale(tile)) table.publish(tile, group);
+        if (is_table_stale) table.publish(1 + group);
         finish_sums(sums, ring, step + share.count - 1);
         UNROLL for (int i = 0; PROMOTE && i < BLOCKS * SUMS; i++) sums[i / SUMS][i % SUMS] +=
             totals[i / SUMS][i % SUMS];
@@ -139,21 +117,20 @@ DEVICE void consume(const Parameters &p, const Ring &ring, int group) {
             if constexpr (HELD_COLUMNS)
                 return held.at[run];
             else
-                return STAGED_COLUMNS ? table.slots[4 * run + threadIdx.x % 4].column
-                                      : Body::column(p, epilogue.column_of(run));
+                return STAGED_COLUMNS ? table.of_run(run) : Body::column(p, epilogue.column_of(run));
         };
 #if HAS_NORM
-        NormedRows<BLOCKS, TILE_COLUMNS> normed;
+        NormedRows<Norm, BLOCKS, TILE_COLUMNS, NORM_PARTS> normed;
         epilogue.finish<true>(p, sums, terms,
                               [&](int slot, int run, const auto &results) { normed.keep(slot, run, results); });
-        normed.finish(p, epilogue, norm_table(), meeting(p, round));
-        if (NORM_PARTS > 1 && index + TEAMS * stride >= tile_count(p)) meeting(p, round).leave();
+        const bool is_last = index + TEAMS * stride >= tile_count(p);
+        normed.finish(p, epilogue, norm_table.slots, meeting(p, ring, round, is_last));
 #elif HAS_MIX
         finish_mixed<WHOLE_TILES>(p, epilogue, sums, terms);
 #else
         epilogue.finish<WHOLE_TILES>(p, sums, terms);
 #endif
-        if (SPLIT > 1) return;
+        if (SPLIT > 1 || NORM_CLUSTER) return;
     }
 }
 

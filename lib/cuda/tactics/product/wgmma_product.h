@@ -11,6 +11,7 @@ typedef struct WgmmaChoice {
     int blocks_per_sm;       // that fit side by side
     int promote;             // the stages after which FP8 sums move to FP32, or 0
     const ProductNorm *norm; // the next kernel, when the launch does it too
+    bool norm_cluster;       // the blocks of a row meet in a cluster, and not through L2
 } WgmmaChoice;
 
 Dim wgmma_tiles(const WgmmaChoice *choice);          // counting a multicast cluster's as one
