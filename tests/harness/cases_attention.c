@@ -1,5 +1,5 @@
 // Attention: each kind of mask and bias, shared heads, and head sizes from small and odd to 512.
-#include "harness.h"
+#include "layer.h"
 
 #include <float.h>
 #include <math.h>
@@ -111,15 +111,9 @@ static Value *bias_of(Test *t, const Heads *c, const Shape *scores) {
     return bias;
 }
 
-static void attentions(Test *t, const void *parameters) {
-    const Heads *c = parameters;
+static void attend(Test *t, const Heads *c, Value *q, Value *k, Value *v) {
     Graph *g = t->g;
-    Dim queries = c->features & FIXED ? dim(g, c->queries) : test_size(t, 1, c->queries, c->queries + 9);
-    Dim keys = c->features & FIXED ? dim(g, c->keys) : test_size(t, 1, c->keys, c->keys + 9);
-    int group = c->features & SHARED ? 2 : 1;
-    Value *q = head_input(t, c, queries, c->depth, 1), *k = head_input(t, c, keys, c->depth, group),
-          *v = head_input(t, c, keys, c->width, group);
-    Shape scores = SHAPE(dim(g, 2), dim(g, c->heads), queries, keys);
+    Shape scores = SHAPE(q->shape.dims[0], dim(g, c->heads), q->shape.dims[QUERY], k->shape.dims[QUERY]);
     Value *bias = bias_of(t, c, &scores), *keep = keep_of(t, c->features, &scores);
     if (keep && c->features & ADDED) {
         bias = both(g, SCALAR_ADD, bias, where(g, keep, real(g, TYPE_F32, 0), real(g, TYPE_F32, -FLT_MAX)));
@@ -132,6 +126,49 @@ static void attentions(Test *t, const void *parameters) {
                      c->features & (EMPTY_ROWS | PADDED | WINDOW | BLOCKS), .cap = c->features & CAPPED ? 2 : 0};
     Value *y = attention(g, q, k, v, bias, keep, how);
     test_output(t, c->features & MASKED ? quantize(g, y, real(g, TYPE_F32, 0.01), NULL, TYPE_I8) : cast(g, y, c->type));
+}
+
+static void attentions(Test *t, const void *parameters) {
+    const Heads *c = parameters;
+    Graph *g = t->g;
+    Dim queries = c->features & FIXED ? dim(g, c->queries) : test_size(t, 1, c->queries, c->queries + 9);
+    Dim keys = c->features & FIXED ? dim(g, c->keys) : test_size(t, 1, c->keys, c->keys + 9);
+    int group = c->features & SHARED ? 2 : 1;
+    Value *q = head_input(t, c, queries, c->depth, 1), *k = head_input(t, c, keys, c->depth, group);
+    attend(t, c, q, k, head_input(t, c, keys, c->width, group));
+}
+
+// A self-attention whose operands are the columns of one product. The layer's batch counts sequences.
+typedef struct Projected {
+    Heads heads;
+    Layer layer;
+    bool by_head; // each head has its three parts side by side
+} Projected;
+
+static Value *token_input(Test *t, DType type, Dim sequences, Dim tokens, int columns) {
+    Value *x = test_input(t, type, SHAPE(sequences, tokens, dim(t->g, columns)), range_of(type));
+    return reshape(t->g, x, SHAPE(dim_mul(sequences, tokens), dim(t->g, columns)));
+}
+
+static void projected(Test *t, const void *parameters) {
+    const Projected *c = parameters;
+    Graph *g = t->g;
+    int64_t heads = c->heads.heads, size = c->heads.depth;
+    Dim tokens = test_size(t, 1, c->heads.queries, c->heads.queries + 9), sequences = dim(g, c->layer.batch),
+        at[MAX_RANK];
+    Layer layer = c->layer;
+    layer.outputs = (int)(3 * heads * size);
+    layer.result = c->heads.type;
+    Value *skip = layer.skip ? token_input(t, layer.result, sequences, tokens, layer.outputs) : NULL, *parts[3];
+    Value *y = layer_apply(t, &layer, token_input(t, layer.type, sequences, tokens, layer.channels), skip);
+    Shape shape = SHAPE(sequences, dim(g, heads), tokens, dim(g, size));
+    shape_axes(&shape, at);
+    for (int part = 0; part < 3; part++) {
+        Dim head = c->by_head ? dim_addi(dim_muli(at[1], 3), part) : dim_addi(at[1], part * heads);
+        parts[part] =
+            view(g, y, shape, (Dim[]){dim_add(dim_mul(at[0], tokens), at[2]), dim_add(dim_muli(head, size), at[3])});
+    }
+    attend(t, &c->heads, parts[0], parts[1], parts[2]);
 }
 
 void random_attention(Test *t) {
@@ -152,8 +189,13 @@ void random_attention(Test *t) {
 #define HOPPER(name, ...) HEADS("attention-hopper" name, "^attention-wgmma", __VA_ARGS__)
 #define AMPERE(name, ...) HEADS("attention-ampere" name, "^attention-mma", __VA_ARGS__)
 #define SPLIT(name, ...) HEADS("attention-split" name, "^attention-split", __VA_ARGS__)
+#define PROJECTED(name, ...) {"attention-projected" name, projected, &(const Projected){__VA_ARGS__}, .tactic = "^attention-projected"}
 
 const Case attention_cases[] = {
+    PROJECTED("", .heads = {TYPE_F16, 3, 77, .depth = 64, .features = MASKED}, {TYPE_I8, MATMUL(2, 528, 0)}),
+    PROJECTED("-added", .heads = {TYPE_F16, 2, 60, .depth = 32, .features = SLOPED}, {TYPE_F16, MATMUL(3, 40, 0), .skip = true}),
+    PROJECTED("-odd", .heads = {TYPE_BF16, 2, 19, .depth = 40}, {TYPE_BF16, MATMUL(1, 64, 0)}, true),
+    PROJECTED("-many", .heads = {TYPE_F16, 67, 5, .depth = 8, .features = MASKED}, {TYPE_I8, MATMUL(7, 144, 0)}, true),
     HEADS("attention-f32", NULL, F32, 3, 29, 37, 20, 70, BIASED),
     HEADS("attention-f32-masked", NULL, F32, 2, 25, 70, 16, 16, MASKED),
     HEADS("attention-f32-empty", NULL, F32, 1, 9, 5, 3, 7, EMPTY_ROWS),

@@ -73,7 +73,7 @@ typedef struct Tactic {
 #define TACTICS(X) \
     X(pointwise) X(reduce) X(scan) X(sort) X(scatter) X(histogram) X(tiled) X(direct) X(tiled_attention) \
     X(suppress) X(plugin) X(warp_product) X(warp_attention) X(bundle) \
-    X(wgmma) X(mma) X(chain) X(stack) X(attention_hopper) X(attention_ampere) X(attention_split) \
+    X(wgmma) X(mma) X(chain) X(stack) X(attention_hopper) X(attention_ampere) X(attention_split) X(attention_projected) \
     X(stem) X(depthwise) X(fed) X(down) X(few_rows) X(sparse) X(sparse_mma)
 // clang-format on
 

@@ -13,6 +13,14 @@ typedef struct AttentionTile {
     int held_registers; // for what the masks load once a task
 } AttentionTile;
 
+// For blocks with one producer warp. Each of a multiprocessor's four schedulers has 512 registers a lane for its warps.
+static inline int attention_scheduler_warps(const AttentionTile *tile) {
+    return CEIL_DIV(tile->blocks * (4 * tile->groups + 1), 4);
+}
+static inline int attention_launch_registers(const AttentionTile *tile) {
+    return 512 / attention_scheduler_warps(tile) / 8 * 8;
+}
+
 // When the kernels are right, or NULL if they never are.
 Dim attention_tiles_apply(const Site *site);
 Dim attention_applies(const Site *site); // the same for a kernel that does not do what roundings.h describes

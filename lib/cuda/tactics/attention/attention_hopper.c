@@ -49,19 +49,15 @@ static void plan_column_table(Site *site, HopperChoice *c) {
 // A lone block with several consumers has a whole producer warpgroup, whose registers they take.
 static bool moves_registers(const AttentionTile *tile) { return tile->blocks == 1 && tile->groups > 1; }
 
-static int scheduler_warps(const AttentionTile *tile) { return CEIL_DIV(tile->blocks * (4 * tile->groups + 1), 4); }
-
-// Each of a multiprocessor's four schedulers has 512 registers a lane for its warps.
-static int launch_registers(const AttentionTile *tile) { return 512 / scheduler_warps(tile) / 8 * 8; }
-
 static int consumer_registers(const AttentionTile *tile) {
-    int each = launch_registers(tile);
-    return MIN(240, moves_registers(tile) ? (each * scheduler_warps(tile) - 32) / tile->groups / 8 * 8 : each);
+    int each = attention_launch_registers(tile);
+    return MIN(240,
+               moves_registers(tile) ? (each * attention_scheduler_warps(tile) - 32) / tile->groups / 8 * 8 : each);
 }
 
 static bool fit_registers(Site *site, AttentionTile *tile) {
     int scores = tile->keys / 2, weights = tile->keys / 4, sums = attention_width(site, V) / 2;
-    if (MAX(scores, sums) + WORKING_REGISTERS > launch_registers(tile)) return false; // the assembler insists
+    if (MAX(scores, sums) + WORKING_REGISTERS > attention_launch_registers(tile)) return false; // the assembler insists
     int spare = consumer_registers(tile) - WORKING_REGISTERS -
                 (tile->one_key_tile ? MAX(scores, weights + sums) : scores + sums + weights);
     int held = spare > 0 && !tile->one_key_tile ? masks_held_registers(site, tile->keys) : 0;

@@ -2,60 +2,15 @@
 //
 // Blocks are persistent. One producer thread loads a task's queries, 64 for each of GROUPS consumer warpgroups, then
 // its keys and values, KEYS at a time, into a ring of STAGES. A consumer's softmax runs beside the other consumers'
-// products and beside its own product with the values of the tile before. Rows in shared memory are cut
-// into panels of at most 128 bytes, swizzled; TMA pads heads and tiles with zeros.
+// products and beside its own product with the values of the tile before. TMA pads heads and tiles with zeros.
 #include "attention.cuh"
-#include "wgmma.cuh"
+#include "attention_rings.cuh"
 
 constexpr int QUERIES = 64 * GROUPS;
-
-// ROWS rows of WIDTH elements.
-template <int ROWS, int WIDTH> struct Tile {
-    static constexpr int ROW_BYTES = WIDTH < 64 ? 2 * WIDTH : 128, PANEL_BYTES = ROWS * ROW_BYTES,
-                         BYTES = ROWS * WIDTH * 2;
-
-    DEVICE void load(u32 to, const TensorMap *map, u32 barrier, i32 column, i32 row, i32 head, i32 batch) {
-        barrier_expect(barrier, BYTES);
-        UNROLL for (int panel = 0; panel < BYTES / PANEL_BYTES; panel++)
-            tma_load<4>(to + panel * PANEL_BYTES, map, barrier, {column + 64 * panel, row, head, batch});
-    }
-
-    // What to add to a descriptor for 16 elements more along the rows.
-    DEVICE int column_step(int step) { return (step / 4 * PANEL_BYTES + step % 4 * 32) / 16; }
-};
 
 using QueryTile = Tile<QUERIES, HEAD_WIDTH>;
 using KeyTile = Tile<KEYS, HEAD_WIDTH>;
 using ValueTile = Tile<KEYS, VALUE_WIDTH>;
-
-// COUNT slots that the producer fills and the consumers empty, in turn. Each thread has its own place in the ring.
-template <int COUNT, int SLOT_BYTES, class Data, class Barriers> struct Ring {
-    u32 slot = 0, parity = 0;
-
-    METHOD u32 data() const { return Data::template address<COUNT * SLOT_BYTES, 1024>() + slot * SLOT_BYTES; }
-    METHOD u32 full() const { return Barriers::template address<16 * COUNT>() + 16 * slot; }
-    METHOD u32 empty() const { return full() + 8; }
-    METHOD void await_full() const { barrier_wait(full(), parity); }
-    METHOD void await_empty() const { barrier_wait(empty(), parity ^ 1); }
-
-    METHOD void advance() {
-        if (++slot < COUNT) return;
-        slot = 0;
-        parity ^= 1;
-    }
-
-    METHOD void release() {
-        if (threadIdx.x % 32 == 0) barrier_arrive(empty());
-        advance();
-    }
-
-    METHOD void initialize() {
-        UNROLL for (slot = 0; slot < COUNT; slot++) {
-            barrier_init(full(), 1);
-            barrier_init(empty(), 4 * GROUPS);
-        }
-    }
-};
 
 using QueryRing = Ring<QUERY_STAGES, QueryTile::BYTES, QueryRoom, QueryBarrierRoom>;
 using KeyRing = Ring<STAGES, KeyTile::BYTES, KeyRoom, KeyBarrierRoom>;
@@ -173,25 +128,9 @@ DEVICE void produce(const Parameters &p) {
     Tasks::send_end(pipeline.queries);
 }
 
-DEVICE void start_scores(const Pipeline &pipeline, int group, float (&scores)[KEYS / 2]) {
-    const u64 q = matrix_descriptor<QueryTile::ROW_BYTES>(pipeline.queries.data() + 64 * group * QueryTile::ROW_BYTES);
-    const u64 k = matrix_descriptor<KeyTile::ROW_BYTES>(pipeline.keys.data());
-    wgmma_fence();
-    UNROLL for (int step = 0; step < (HEAD_SIZE + 15) / 16; step++)
-        wgmma<ELEMENT, ELEMENT>(scores, q + QueryTile::column_step(step), k + KeyTile::column_step(step), step > 0);
-    wgmma_commit();
-}
-
 DEVICE void start_sums(const Pipeline &pipeline, u32 (&weights)[KEYS / 16][4], float (&sums)[VALUE_WIDTH / 2]) {
-    constexpr int ROW_BYTES = ValueTile::ROW_BYTES;
-    const u64 v = matrix_descriptor<ROW_BYTES>(pipeline.values.data(), 8 * ROW_BYTES, ValueTile::PANEL_BYTES);
     pipeline.values.await_full();
-    pin_registers(sums);
-    UNROLL for (int step = 0; step < KEYS / 16; step++) pin_registers(weights[step]);
-    wgmma_fence();
-    UNROLL for (int step = 0; step < KEYS / 16; step++)
-        wgmma<ELEMENT, ELEMENT, true>(sums, weights[step], v + step * ROW_BYTES, true);
-    wgmma_commit();
+    start_weighted_sums<ValueTile>(pipeline.values.data(), weights, sums);
 }
 
 DEVICE void await_sums(Pipeline &pipeline, float (&sums)[VALUE_WIDTH / 2]) {
@@ -223,7 +162,7 @@ DEVICE void attend(const Parameters &p, const Task &task, int group, Pipeline &p
         pipeline.keys.await_full();
         if (HAS_MAP) visit = {__shfl_sync(WHOLE_WARP, noted_visit(pipeline.keys).bits, 0)};
         await_turn(group);
-        start_scores(pipeline, group, scores);
+        start_tile_scores<QueryTile, KeyTile>(pipeline.queries.data(), group, pipeline.keys.data(), scores);
         if (!is_first) start_sums(pipeline, weights, sums);
         pass_turn(group);
         is_first ? wgmma_wait<0>() : wgmma_wait<1>();

@@ -280,6 +280,10 @@ bool product_can_flip(const Product *product) {
            !product->kernel->attributes.conv.has_gaps && !product_promotion_bytes(product, 1);
 }
 
+bool product_is_plain(const Product *product) {
+    return product_can_flip(product) && !product->spatial && product->body.column_is_constant;
+}
+
 void product_emit_window(Source *source, const Product *product, Dim row_windows) {
     Arena *arena = source->site->arena;
     source_define(source, "SPATIAL", product->spatial);
@@ -298,9 +302,13 @@ void product_emit_window(Source *source, const Product *product, Dim row_windows
     text_printf(&source->definitions, "%s\n", each.chars);
 }
 
-void product_emit(Source *source, const Product *product, Dim row_windows) {
+void product_emit_types(Source *source, const Product *product) {
     text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(product->a.type),
                 product_element(product->b.type));
+}
+
+void product_emit(Source *source, const Product *product, Dim row_windows) {
+    product_emit_types(source, product);
     product_emit_window(source, product, row_windows);
     source_define(source, "BODY_GATHERS", kernel_gathers(product->kernel));
     source_define(source, "GROUP_COLUMNS", product->groups > 1 ? product->group_columns : 1);

@@ -64,11 +64,14 @@ double product_memory_bytes(const Site *site, const Product *product); // the le
 int product_promotion_bytes(const Product *product, int parts);
 // The number of the store of `writer` that is the whole of A, or -1.
 int product_input_store(const Product *product, const BodySummary *writer);
+// Whether it is a matrix times constant weights, in one sum, with constant column terms and no gathers.
+bool product_is_plain(const Product *product);
 bool product_can_flip(const Product *product);             // whether flipped_epilogue.cuh can finish it
 int product_slot_bytes(const Product *product, int width); // room for a ColumnSlot of product_epilogue.cuh
 
 // Emits the types, the window, the batch and the direction. Rows step through `row_windows` along the first axis.
 void product_emit(Source *source, const Product *product, Dim row_windows);
+void product_emit_types(Source *source, const Product *product);
 void product_emit_window(Source *source, const Product *product, Dim row_windows);
 void product_emit_input_sizes(Source *source, const Product *product); // each axis's size and stride
 bool product_types_fit(int sm, DType a, DType b);                      // whether mma.sync multiplies them

@@ -17,6 +17,17 @@ typedef struct Ring {
 } Ring;
 
 static inline int ring_tile_rows(const Ring *ring) { return ring->flipped_rows ?: ring->team * ring->blocks * 64; }
+// A ring of plain 128-byte slices, for a kernel that only needs its tensor maps.
+static inline Ring ring_plain(int team, int tile_columns, int width) {
+    return (Ring){.team = team,
+                  .teams = 1,
+                  .blocks = 1,
+                  .tile_columns = tile_columns,
+                  .slice_bytes = 128,
+                  .shared_taps = 1,
+                  .multicast = 1,
+                  .width = width};
+}
 // Whether TMA can give a batched product's lanes runs of this width, as it does with constant weights.
 bool ring_can_reorder_batches(const Product *product, int width);
 

@@ -5,12 +5,6 @@
 
 enum { MOST_STORES = 8 };
 
-static bool suits(const Product *product) {
-    return product->weights && !product->spatial && product->groups == 1 && product->body.column_is_constant &&
-           product->body.stores.count <= MOST_STORES && !kernel_gathers(product->kernel) &&
-           !product->kernel->attributes.conv.has_gaps && !product_promotion_bytes(product, 1);
-}
-
 // Whether a layer so far stores the tensor in rows as long as those that `reader` loads.
 static bool is_stored_by_rows(const Stack *stack, const BodySummary *reader, BodyTensor tensor) {
     for (const StackLayer *layer = stack->layers; layer < stack->layers + stack->count; layer++)
@@ -56,7 +50,9 @@ Stack stack_describe(const Site *site) {
         here.kernel += span;
         here.following -= span;
         StackLayer layer = {0};
-        if (!product_describe(&here, here.kernel, &layer.product) || !suits(&layer.product)) break;
+        if (!product_describe(&here, here.kernel, &layer.product) || !product_is_plain(&layer.product) ||
+            layer.product.body.stores.count > MOST_STORES)
+            break;
         layer.norm = norm_describe(&here, &layer.product);
         layer.span = span += 1 + (layer.norm != NULL);
         if (stack.count && !link_layer(site, &stack, &layer)) break;

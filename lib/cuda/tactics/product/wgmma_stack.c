@@ -141,16 +141,7 @@ static void offer(Site *site) {
         offer_stack(site, &stack);
 }
 
-static Ring ring_of(Cut cut) {
-    return (Ring){.team = 1,
-                  .teams = 1,
-                  .blocks = 1,
-                  .tile_columns = cut.panel,
-                  .slice_bytes = SLICE_BYTES,
-                  .shared_taps = 1,
-                  .multicast = 1,
-                  .width = cut.width};
-}
+static Ring ring_of(Cut cut) { return ring_plain(1, cut.panel, cut.width); }
 
 static void emit_bodies(Source *source, const StackChoice *c, int number) {
     Arena *arena = source->site->arena;
