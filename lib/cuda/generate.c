@@ -197,12 +197,14 @@ static void orient_launch(Site *site, Launch *launch, bool *written_backwards) {
         if (argument_names_buffer(argument) && argument->written) written_backwards[argument->buffer] = backwards;
 }
 
-// Has the last launch that can do so bring this one's weights into L2.
+// Has the last launch that can do so bring this one's weights into L2, in its place.
 static void announce_weights(const Site *site, Launch *launch, Launch **ahead) {
     if (!launch->own_weights) return;
-    const Argument *own = &launch->arguments.items[launch->own_weights - 1];
-    if (*ahead && argument_names_buffer(own) && site->program->buffers.items[own->buffer].kind == BUFFER_WEIGHT)
+    Argument *own = &launch->arguments.items[launch->own_weights - 1];
+    if (*ahead && argument_names_buffer(own) && site->program->buffers.items[own->buffer].kind == BUFFER_WEIGHT) {
         memcpy(&(*ahead)->arguments.items[(*ahead)->next_weights - 1], own, 2 * sizeof *own);
+        own[1].value = site_int(site, 0);
+    }
     *ahead = launch;
 }
 

@@ -10,8 +10,8 @@ enum { PARTS = 3, WIDEST_HEAD = 64, MOST_GROUPS = 2, SLICE_BYTES = 128, RUN_WIDT
 enum { FEWEST_STAGES = 2, MOST_STAGES = 6, STAGE_BARRIER_BYTES = 16, WORKING_REGISTERS = 32 };
 
 // In cycles of one multiprocessor, fitted to timings on an H100.
-static const double CYCLES_A_MICROSECOND = 1900, START_CYCLES = 3000, SEQUENCE_CYCLES = 1000;
-static const double BYTES_A_CYCLE = 60, CYCLES_A_SCORE = 9, CYCLES_AN_OPERAND = 5, NEIGHBOURS_OVERLAP = 0.7;
+static const double CYCLES_A_MICROSECOND = 1900, START_CYCLES = 4000, SEQUENCE_CYCLES = 2200;
+static const double BYTES_A_CYCLE = 60, CYCLES_A_SCORE = 12, CYCLES_AN_OPERAND = 8, NEIGHBOURS_OVERLAP = 0.85;
 
 typedef struct ProjectedChoice {
     Product product;
@@ -142,6 +142,7 @@ static void emit_projection(Source *source, const ProjectedChoice *c) {
         source_define(source, arena_printf(next->arena, "%c_HEAD_COLUMNS", "QKV"[part - Q]), head_columns(operand));
     }
     product_emit_types(source, product);
+    source_define(source, "LOADS_ONLY_WEIGHTS", product->body.reads_only_weights);
     source_define(source, "AHEAD", c->ahead);
     source_define(source, "INPUT_BYTES", product->channel_bytes->value);
     source_define(source, "LOADED_ROWS", ring_loaded_rows(product, &ring));

@@ -151,12 +151,13 @@ DEVICE void consume(const Parameters &p, int group) {
     Slices ring;
     const i32 token = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     fill_tables(p);
-    wait_for_inputs();
+    if (!LOADS_ONLY_WEIGHTS) wait_for_inputs();
     each_sequence(p, [&](i32 sequence) {
         const Task task = {sequence, own_head(p), 0, p.keys, 0, p.keys};
+        TokenLoads loads(p, task, token);
+        if (LOADS_ONLY_WEIGHTS) wait_for_inputs();
         Scorer scorer(p, task, token);
         scorer.look_ahead(p, task, Visit::numbered(task, 0));
-        TokenLoads loads(p, task, token);
         Sums sums = {};
         project(sums, ring, group);
         // TRACE 3

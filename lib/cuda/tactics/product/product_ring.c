@@ -6,6 +6,7 @@
 #include "schedule/schedule.h"
 
 enum { MAX_PIXEL_STRIDE = 8, MAX_SHARED_REACH = 16, THIN_PIXEL_BYTES = 64, SM_REGISTERS = 65536 };
+enum { NARROW_TILE = 64, LONG_SUM_SLICES = 8 };
 enum { PACKED_ROW_BYTES = 256 }; // the longest that TMA takes
 
 // How far the last window's corner is past the last input.
@@ -115,10 +116,15 @@ int64_t ring_resident_bytes(const Product *product, const Ring *ring) {
     return ring_slice_count(product, ring)->value * ring->shared_taps * ring_weight_bytes(ring);
 }
 
-// Thin slices go several to a stage, so that the barriers cost little beside the products.
+// Thin slices go several to a stage, as do those of a small tile's long sum, so that the barriers cost little beside
+// the products.
 int ring_slices_per_stage(const Product *product, const Ring *ring) {
     Dim count = ring_slice_count(product, ring);
     int slices = dim_is_constant(count) ? MAX(192 / (ring->slice_bytes * ring->shared_taps), 1) : 1;
+    bool is_small =
+        !ring->flipped_rows && ring->team * ring->teams * ring->blocks == 1 && ring->tile_columns <= NARROW_TILE;
+    if (dim_is_constant(count) && is_small && ring->shared_taps == 1 && count->value >= LONG_SUM_SLICES)
+        slices = MAX(slices, 2);
     while (slices > 1 && count->value % slices != 0) slices--;
     return slices;
 }

@@ -61,11 +61,32 @@ Stack stack_describe(const Site *site) {
     return stack;
 }
 
+// Whether the buffer lives only from the site's kernel `first` to its kernel `last`, and is read so many times.
+static bool lives_between(const Site *site, int buffer, int first, int last, int reads) {
+    int base = (int)(site->kernel - site->program->kernels.items);
+    for (int i = first; i <= last; i++) reads -= kernel_read_count(site->kernel + i, buffer);
+    return site->lifetimes[buffer].first == base + first && site->lifetimes[buffer].last == base + last && reads == 0;
+}
+
 bool stack_keeps_link(const Site *site, const Stack *stack, int layer) {
     const StackLayer *writer = &stack->layers[layer];
-    if (layer + 1 == stack->count) return false;
-    int buffer = stack_result(writer)->stores.items[writer->link].buffer;
-    int at = (int)(site->kernel - site->program->kernels.items) + writer->span;
-    return site->lifetimes[buffer].first == at - 1 && site->lifetimes[buffer].last == at &&
-           kernel_read_count(site->kernel + writer->span, buffer) == 1;
+    return layer + 1 < stack->count && lives_between(site, stack_result(writer)->stores.items[writer->link].buffer,
+                                                     writer->span - 1, writer->span, 1);
+}
+
+StackResidual stack_residual(const Site *site, const Stack *stack) {
+    for (int reader = 1, writer = 0; reader < stack->count; reader++) {
+        const StackLayer *from = &stack->layers[writer], *to = &stack->layers[reader];
+        if (!to->norm) continue;
+        for (int is_of_norm = 0; from->norm && to->product.body.loads.count == 1 && is_of_norm <= 1; is_of_norm++) {
+            BodyTensor load = to->product.body.loads.items[0];
+            int store = find_store(is_of_norm ? &from->norm->body : &from->product.body, load);
+            int reads = 1 + (store == (is_of_norm ? from->link : from->norm->input));
+            if (store >= 0 && store < MOST_STORES &&
+                lives_between(site, load.buffer, from->span - 2 + is_of_norm, to->span - 2, reads))
+                return (StackResidual){writer, reader, is_of_norm, store, load.type};
+        }
+        writer = reader;
+    }
+    return (StackResidual){0};
 }

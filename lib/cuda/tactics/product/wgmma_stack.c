@@ -15,7 +15,7 @@ enum { LIVE_TERMS = 16 };        // of a run's, as the compiler loads the others
 
 // In cycles of one multiprocessor, fitted to 50 timings on an H100. Products and epilogues both wait for shared memory,
 // so their times add.
-static const double CYCLES_A_MICROSECOND = 1900, START_CYCLES = 6000, LAYER_CYCLES = 900, NORM_CYCLES = 600;
+static const double CYCLES_A_MICROSECOND = 1900, START_CYCLES = 6000, LAYER_CYCLES = 600, NORM_CYCLES = 600;
 static const double SLICE_CYCLES = 80, INPUT_BYTES_A_CYCLE = 56, CYCLES_A_TERM = 0.5, CYCLES_AN_ACCESS = 16;
 
 // A layer's columns are cut into panels, and a panel's into runs.
@@ -28,6 +28,7 @@ typedef struct StackChoice {
     Stack stack;
     int groups, stages;
     Cut cuts[MOST_STACK_LAYERS];
+    StackResidual residual; // that stays in registers
 } StackChoice;
 
 static int slice_count(const Product *product) { return (int)CEIL_DIV(product->channel_bytes->value, SLICE_BYTES); }
@@ -77,6 +78,21 @@ static Rooms find_rooms(const StackChoice *c) {
     return rooms;
 }
 
+// Holds the residual if its two layers have the same runs, and there is room for it all the way.
+static void hold_residual(const Site *site, StackChoice *c) {
+    StackResidual residual = stack_residual(site, &c->stack);
+    Cut cut = c->cuts[residual.writer];
+    if (!residual.reader || cut.width != c->cuts[residual.reader].width) return;
+    int registers = cut.panel / (4 * cut.width) * 2 * CEIL_DIV(cut.width * dtype_bytes(residual.type), 4);
+    for (int i = residual.writer; i <= residual.reader; i++) {
+        const Product *product = &c->stack.layers[i].product;
+        bool has_own_loads = product->body.loads.count && i != residual.writer && i != residual.reader;
+        if (has_own_loads || spare_registers(product, c->groups, c->cuts[i]) < registers) return;
+    }
+    c->residual = residual;
+    c->cuts[residual.reader].ahead = cut.panel;
+}
+
 // Gives the ring what shared memory is left.
 static bool fit(const Site *site, StackChoice *c) {
     for (int i = 0; i < c->stack.count; i++) {
@@ -85,6 +101,8 @@ static bool fit(const Site *site, StackChoice *c) {
             !cut_layer(layer, c->groups, &c->cuts[i]))
             return false;
     }
+    c->residual = (StackResidual){0};
+    hold_residual(site, c);
     Rooms rooms = find_rooms(c);
     int room = site->target->shared_bytes - rooms.inputs[0] - rooms.inputs[1] - c->groups * rooms.table -
                rooms.norm_table - rooms.meeting - rooms.barriers;
@@ -143,6 +161,25 @@ static void offer(Site *site) {
 
 static Ring ring_of(Cut cut) { return ring_plain(1, cut.panel, cut.width); }
 
+static bool holds_residual(const StackChoice *c, int number) {
+    return c->residual.reader && number == c->residual.writer;
+}
+static bool adds_residual(const StackChoice *c, int number) {
+    return c->residual.reader && number == c->residual.reader;
+}
+
+static void emit_store_name(Text *code, const char *name, int store) {
+    text_printf(code, "template <class Results> DEVICE auto %s(const Results &results) { return results.store%d; }\n",
+                name, store);
+}
+
+static void emit_residual(Source *source, const StackChoice *c) {
+    Cut cut = c->cuts[c->residual.writer];
+    text_printf(&source->code, "using Residual = Packed<%s, %d>[%d][2];\n\n",
+                source_type_name(c->residual.reader ? c->residual.type : TYPE_U8), cut.width,
+                cut.panel / (4 * cut.width));
+}
+
 static void emit_bodies(Source *source, const StackChoice *c, int number) {
     Arena *arena = source->site->arena;
     const StackLayer *layer = &c->stack.layers[number];
@@ -151,6 +188,8 @@ static void emit_bodies(Source *source, const StackChoice *c, int number) {
     BodyOptions norm = {arena_printf(arena, "Norm%d", number), .width = body.width, .singles = true};
     if (stack_keeps_link(source->site, &c->stack, number))
         (layer->norm ? &norm : &body)->own_stores = 1U << layer->link;
+    if (holds_residual(c, number)) (c->residual.is_of_norm ? &norm : &body)->own_stores |= 1U << c->residual.store;
+    body.own_loads = adds_residual(c, number);
     if (layer->norm)
         norm_emit_bodies(source, &layer->product, layer->norm, body, norm);
     else
@@ -180,10 +219,11 @@ static void emit_layer(Source *source, const StackChoice *c, int number) {
                 number == 0, has_next, layer->norm != NULL, number == (c->stack.count - 1) / 2 * 2);
     text_printf(code, "DEVICE const TensorMap *map(const Parameters &p) { return &p.map%d; }\n", number);
     text_printf(code, "DEVICE const u8 *weights(const Parameters &p) { return %s; }\n", pointer);
-    if (has_next)
-        text_printf(code,
-                    "template <class Results> DEVICE auto passed(const Results &results) { return results.store%d; }\n",
-                    layer->link);
+    bool holds = holds_residual(c, number);
+    text_printf(code, "static constexpr bool HOLDS_SUM = %d, HOLDS_NORM = %d, ADDS_RESIDUAL = %d;\n",
+                holds && !c->residual.is_of_norm, holds && c->residual.is_of_norm, adds_residual(c, number));
+    if (holds) emit_store_name(code, "held", c->residual.store);
+    if (has_next) emit_store_name(code, "passed", layer->link);
     text_printf(code, "};\n\n");
 }
 
@@ -214,6 +254,7 @@ static void emit(Site *site, const void *choice) {
         panels[i] = c->cuts[i].panel;
     }
     text_printf(&source->definitions, "#define EACH_LAYER(X)%s\n", each.chars);
+    emit_residual(source, c);
     wgmma_widths_emit(source, panels, c->stack.count);
     emit_shared_memory(source, c);
     Ring ring = ring_of(c->cuts[0]);

@@ -4,7 +4,8 @@
 // A block takes 64 rows through all the layers. Their inputs lie whole in two regions of shared memory, by turns, in
 // swizzled slices of 128 bytes. The weights stream through one ring, without a pause between layers. A layer's columns
 // are cut into panels, which the GROUPS warpgroups take in turn, so that one's epilogue runs behind another's product.
-// A layer with a norm has one panel for each.
+// A layer with a norm has one panel for each. So what one such layer stores and the next one adds can stay in its
+// threads' registers, as the `Residual`.
 #include "product_norm.cuh"
 #include "wgmma.cuh"
 
@@ -174,37 +175,43 @@ template <class Body, int PANEL, class Memory> struct Terms {
 template <class Layer> using BodyTerms = Terms<typename Layer::Body, Layer::PANEL, ColumnMemory>;
 
 template <class Layer>
-DEVICE void run_panel(const Parameters &p, int row, int round, u32 before, int group, u32 lap,
-                      BodyTerms<Layer> &terms) {
+DEVICE void run_panel(const Parameters &p, int row, int round, u32 before, int group, u32 lap, BodyTerms<Layer> &terms,
+                      Residual &residual) {
     using Body = typename Layer::Body;
+    constexpr bool REPEATS = ROUNDS<Layer> != 1;
     const int column = panel_column<Layer>(round, group);
     Epilogue<Body, 1, Layer::PANEL, Layer::AHEAD> epilogue;
     LANES(2) epilogue.set_row(p, i, row + 8 * i < p.rows ? row + 8 * i : -1);
+    if (Layer::IS_FIRST) barrier_wait(input_full(), lap & 1); // the body's loads would only hold it up
     epilogue.template start<true>(p, column, Layer::COLUMNS);
+    if constexpr (Layer::ADDS_RESIDUAL)
+        LANES(2 * epilogue.RUNS) epilogue.loads[i / 2][i % 2].load0 = residual[i / 2][i % 2];
     Terms<typename Layer::Norm, Layer::PANEL, NormMemory> norm_terms;
     if constexpr (Layer::IS_NORMED) norm_terms.fetch(p, column);
 
     typename Body::Anchor sums[1][Layer::PANEL / 2] = {};
-    if (Layer::IS_FIRST) barrier_wait(input_full(), lap & 1);
     // TRACE 2
     const u32 running = start_sums<Layer>(sums[0], Stage(before, group, SLICES<Layer>));
-    if (ROUNDS < Layer >> 1) named_barrier_sync(1 + group, 128);
+    if (REPEATS) named_barrier_sync(1 + group, 128);
     terms.put(group);
     named_barrier_sync(1 + group, 128);
     wgmma_wait<0>();
     release(running);
-    if (ROUNDS < Layer >> 1) terms.fetch(p, panel_column<Layer>(lesser(round + 1, ROUNDS<Layer> - 1), group));
+    if (REPEATS) terms.fetch(p, panel_column<Layer>(lesser(round + 1, ROUNDS<Layer> - 1), group));
     pin_registers(sums[0]);
     // TRACE 3
 
     const auto of_run = [&](int run) { return terms.table(group)[4 * run + threadIdx.x % 4].column; };
     const auto pass = [&](int slot, int run, const auto &results) {
         pass_on<Layer>(results, slot, epilogue.column_of(run));
+        if constexpr (Layer::HOLDS_NORM) residual[run][slot] = Layer::held(results);
     };
     if constexpr (Layer::IS_NORMED) {
         NormedRows<typename Layer::Norm, 1, Layer::PANEL, GROUPS> normed;
-        epilogue.template finish<true>(
-            p, sums, of_run, [&](int slot, int run, const auto &results) { normed.keep(slot, run, results); });
+        epilogue.template finish<true>(p, sums, of_run, [&](int slot, int run, const auto &results) {
+            normed.keep(slot, run, results);
+            if constexpr (Layer::HOLDS_SUM) residual[run][slot] = Layer::held(results);
+        });
         norm_terms.put(group);
         normed.finish(p, epilogue, norm_terms.table(group), MeetingInBlock<2, GROUPS, MeetingMemory>(EVERYONE), pass);
     } else {
@@ -216,10 +223,10 @@ DEVICE void run_panel(const Parameters &p, int row, int round, u32 before, int g
 // The barrier at the end also shows the rest of the block what the layer has stored in memory.
 template <class Layer, class Next>
 DEVICE void run_layer(const Parameters &p, int row, u32 &before, int group, u32 lap, BodyTerms<Layer> terms,
-                      BodyTerms<Next> &next) {
+                      BodyTerms<Next> &next, Residual &residual) {
     next.fetch(p, panel_column<Next>(0, group));
     _Pragma("unroll 1") for (int round = 0; round < ROUNDS<Layer>; round++, before += SLICES<Layer>)
-        run_panel<Layer>(p, row, round, before, group, lap, terms);
+        run_panel<Layer>(p, row, round, before, group, lap, terms, residual);
     async_proxy_fence();
     named_barrier_sync(EVERYONE, 128 * GROUPS);
     if (Layer::FREES_INPUT && threadIdx.x == 0) barrier_arrive(input_empty());
@@ -232,8 +239,10 @@ DEVICE void consume(const Parameters &p, int group) {
     terms_Layer0.fetch(p, panel_column<Layer0>(0, group));
     wait_for_inputs();
 #define RUN(Layer, Next)                                                                                               \
-    run_layer<Layer, Next>(p, tile_row(p, index) + lane_row(), before, group, lap, terms_##Layer, terms_##Next);
+    run_layer<Layer, Next>(p, tile_row(p, index) + lane_row(), before, group, lap, terms_##Layer, terms_##Next,        \
+                           residual);
     for (int index = blockIdx.x, lap = 0; index < tile_count(p); index += gridDim.x, lap++) {
+        Residual residual;
         EACH_LAYER(RUN)
     }
 }

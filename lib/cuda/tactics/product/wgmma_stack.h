@@ -11,6 +11,14 @@ typedef struct StackLayer {
     int span;                // the kernels from the stack's first to its own last
 } StackLayer;
 
+// A tensor that one normed layer stores and a later one loads, and that is needed nowhere outside the stack.
+typedef struct StackResidual {
+    int writer, reader; // layers; the reader is 0 if there is none
+    bool is_of_norm;    // the writer's norm stores it, and not its product
+    int store;
+    DType type;
+} StackResidual;
+
 typedef struct Stack {
     StackLayer layers[MOST_STACK_LAYERS];
     int count;
@@ -25,3 +33,4 @@ static inline const BodySummary *stack_result(const StackLayer *layer) {
 Stack stack_describe(const Site *site);
 // Whether the next layer's product is all that reads the linked store, so that it need not reach memory.
 bool stack_keeps_link(const Site *site, const Stack *stack, int layer);
+StackResidual stack_residual(const Site *site, const Stack *stack);
