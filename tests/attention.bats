@@ -55,6 +55,21 @@ attentions='map(select(.kind == "attention"))'
     uses bundle scaled-rows
 }
 
+# bats test_tags=unsanitized
+@test "on the emulator, an exported encoder's short attention is right in the launch of its projection" {
+    emulate
+    fuses_projections bert-sdpa-dynamo vit-eager-script
+}
+
+# bats test_tags=unsanitized
+@test "on the emulator, a plan that was made for short sequences keeps long ones on the tensor cores" {
+    emulate
+    write_case all
+    QUENCH_TACTIC='^attention-projected|one tile' plan-build all.onnx --fp16 --no-tune --opt-shapes ids:8x8,mask:8x8 -o short.plan
+    run -0 --separate-stderr plan-bench short.plan --shapes ids:1x130,mask:1x130 --duration 0 --warm-up 0 --iterations 1 --profile
+    holds '.bench.layers | any(.kind == "attention") and all(.ordinary_cores | not)'
+}
+
 @test "today's decoder layers match ONNX Runtime, with shared heads, windows and capped scores" {
     check decoders -- --target cpu
     for plan in *.plan; do kernels_hold "$plan" "$attentions | length == 1"; done
@@ -64,7 +79,7 @@ attentions='map(select(.kind == "attention"))'
 @test "on the emulator, generated masks and each head size agree with the reference" {
     emulate
     in_shards 2 "$UNITS/harness" --device cuda --candidates 1 --typical \
-        '^attention-(split|split-rows|f32-generated|hopper-(window|blind|added|blocks|separable|gathered|36|512)|ampere-(window|blind|512))$|^batched-heads' --shard
+        '^attention-(projected.*|split|split-rows|f32-generated|hopper-(window|blind|added|blocks|separable|gathered|36|512)|ampere-(window|blind|512))$|^batched-heads' --shard
 }
 
 # bats test_tags=unsanitized

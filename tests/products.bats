@@ -13,6 +13,12 @@ emulated_harness() {
 }
 
 # bats test_tags=unsanitized
+@test "so do stacks of products, and norms whose rows are spread over several blocks" {
+    QUENCH_EMULATED_MULTIPROCESSORS=16 run -0 emulated_harness --typical '^tuned-(matmul-norm-|stack-(layer|norms-first|f16|other-rows))'
+    QUENCH_EMULATED_MULTIPROCESSORS=1 run -0 emulated_harness --typical '^tuned-stack-(layer|conv)'
+}
+
+# bats test_tags=unsanitized
 @test "so do those for weights with two zeros in every four" {
     QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness --typical '^tuned-sparse-(f16|conv-shared-taps)$'
 }
@@ -43,6 +49,14 @@ plan_for() {
 @test "a residual network's stem is one launch, and a block's end runs with the next one's start" {
     plan_for residual sm_90 64x3x224x224
     contains "$output" "[stem input+" "+pool]" "[chain " "side+main+tail"
+}
+
+# bats test_tags=unsanitized
+@test "a layer that widens many rows runs with the one that narrows them again, but not for few rows" {
+    plan_for widened sm_90 64x3x224x224
+    contains "$output" "[stack " "1024-256 x"
+    plan_for widened sm_90 1x3x64x64
+    [[ $output != *"[stack"* ]]
 }
 
 # bats test_tags=unsanitized

@@ -36,8 +36,9 @@ typedef struct Generator {
     UseSpan *lifetimes;
     int class_count;
     SizeClass classes[MAX_CLASSES];
-    bool *stays_packed; // for each kernel: only its 4-bit weights are stored, as they are the faster for few rows
-    int *following;     // for each kernel, those after it in its segment
+    const int64_t *beyond; // symbols past the largest class
+    bool *stays_packed;    // for each kernel: only its 4-bit weights are stored, as they are the faster for few rows
+    int *following;        // for each kernel, those after it in its segment
     Cell (*cells)[MAX_CLASSES];
 } Generator;
 
@@ -99,6 +100,7 @@ static void make_shortlist(Generator *generator, int kernel, int tier) {
     Contest contest = {&generator->overrides, generator->rejects, is_timed(generator, tier, kernel),
                        generator->stays_packed[kernel] ? int4_unpack_time(&site) : 0,
                        .former = former && tier < former->winners.count ? &former->winners.items[tier] : NULL};
+    if (tier == generator->class_count - 1) contest.beyond = generator->beyond;
     Shortlist *list = &generator->cells[kernel][tier].list;
     *list = shortlist_make(&site, &contest);
     if (!generator->options->brief || op_takes_epilogue(site.kernel->op)) return;
@@ -108,6 +110,7 @@ static void make_shortlist(Generator *generator, int kernel, int tier) {
 
 static void make_shortlists(Generator *generator) {
     const Program *program = generator->program;
+    generator->beyond = sizes_beyond(&generator->arena, program, &generator->classes[generator->class_count - 1]);
     generator->following = NEW_ARRAY(&generator->arena, int, program->kernels.count);
     generator->cells = arena_alloc(&generator->arena, program->kernels.count * sizeof *generator->cells);
     LIST_EACH (step, program->steps) {
@@ -275,7 +278,8 @@ static bool add_variant(Program *program, KernelCode *code, Variant variant) {
     return variant.guard->low > 0 && fits_any_partition(&variant);
 }
 
-// A class serves every size up to halfway, by ratio, to the next one.
+// A class serves every size up to halfway, by ratio, to the next one. Where the last one's choice is only for short
+// inputs, longer ones get the best estimate that takes them.
 static void assemble(Generator *generator, int kernel, KernelCode *code) {
     Program *program = generator->program;
     Cell *cells = generator->cells[kernel];
@@ -298,7 +302,10 @@ static void assemble(Generator *generator, int kernel, KernelCode *code) {
         if (add_variant(program, code, *emit(generator, trial))) return;
         break;
     }
-    LIST_PUSH(program->arena, code->variants, *emit(generator, &cells[last].list.fallback));
+    Shortlist *list = &cells[last].list;
+    bool stops_short = !site_size(&(Site){.symbols = generator->beyond}, cells[last].best->candidate.guard);
+    if (stops_short && list->far.candidate.tactic && add_variant(program, code, *emit(generator, &list->far))) return;
+    LIST_PUSH(program->arena, code->variants, *emit(generator, &list->fallback));
 }
 
 static void take_over_loops(Generator *generator) {
@@ -418,6 +425,7 @@ static void note_rejects(const Generator *generator) {
         for (int tier = 0; tier < generator->class_count; tier++) {
             const Shortlist *list = &generator->cells[kernel][tier].list;
             rejects_note(generator->rejects, program, kernel, list->fallback.candidate.tactic, list->fallback.variant);
+            rejects_note(generator->rejects, program, kernel, list->far.candidate.tactic, list->far.variant);
             LIST_EACH (trial, list->trials)
                 rejects_note(generator->rejects, program, kernel, trial->candidate.tactic, trial->variant);
         }

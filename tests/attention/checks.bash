@@ -16,6 +16,15 @@ ties_nibbles() {
     for name; do plan-info --json "$name.plan" 2>/dev/null | holds '.info.programs[0].memory.weights < 2e6' /dev/stdin; done
 }
 
+# fuses_projections EXPORT..: as check, in FP16, and both attentions run in the launches of their projections.
+fuses_projections() {
+    local name
+    for name; do
+        QUENCH_TACTIC=^attention-projected check "$TESTDATA/attention/$name.onnx" -- --fp16 --no-tune
+        kernels_hold "$name.plan" 'map(select(.tactic | test("^attention-projected"))) | length == 2'
+    done
+}
+
 # uses TACTIC CASE..: as check, in FP16, with that tactic in each plan.
 uses() {
     local name

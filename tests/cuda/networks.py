@@ -43,6 +43,11 @@ def assorted():
     return node("ConvTranspose", x, weight(58, 24, 4, 4), strides=[2, 2], pads=[1] * 4)
 
 
+def widened():
+    x = conv("x", 3, 256, 4, 4)
+    return node("Add", conv(relu(conv(x, 256, 1024)), 1024, 256), x)
+
+
 def four_bits():
     weights.append(helper.make_tensor("steps", TensorProto.INT4, [1024, 1024], random.bytes(1 << 19), raw=True))
     real = node("DequantizeLinear", "steps", weight(8, 1024), axis=0, block_size=128)
@@ -73,6 +78,7 @@ image = ["n", 3, "height", "width"]
 build, shape = {
     "residual": (residual, image),
     "assorted": (assorted, image),
+    "widened": (widened, image),
     "pruned": (pruned, image),
     "four-bits": (four_bits, ["n", 1024]),
     "odd-widths": (odd_widths, ["n", 1024]),

@@ -38,6 +38,12 @@ need_hopper() { [[ $(gpu_target) == sm_90 ]] || skip "needs sm_90"; }
     uses 'norm 128x' layer-norm tall-norm
 }
 
+@test "an exported encoder's short attention is right in the launch of its projection" {
+    need_gpu
+    need_hopper
+    fuses_projections bert-{eager-script,sdpa-dynamo} vit-{eager-dynamo,sdpa-opset23}
+}
+
 @test "rotations, head norms and gates are right in their products' epilogues" {
     need_gpu
     uses 'mix|attention-(wg)?mma' llama head-norm fused-window pairs head-layer-norm partly-turned odd-heads \

@@ -160,6 +160,7 @@ const Case tuned_cases[] = {
     CORES("matmul-fp8-long", F8E4M3, .result = TYPE_F16, MATMUL(9, 8400, 64)),
     CORES("matmul-inputs", BF16, MATMUL(70, 40, 50), .weights_vary = true),
     ONE("matmul-split", "split-", I8, MATMUL(50, 1200, 96), .skip = true),
+    ONE("matmul-long", "x64x128 1x1$", I8, MATMUL(50, 1280, 64)),
     ONE("matmul-multicast", "multicast", I8, MATMUL(8500, 16, 192)),
     ONE("matmul-flipped", "flipped .*[0-9]$", U8, TYPE_I8, TYPE_F32, MATMUL(277, 203, 255)),
     ONE("matmul-flipped-multicast", "flipped .*multicast", F16, MATMUL(401, 200, 328), .skip = true),

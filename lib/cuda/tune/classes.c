@@ -8,6 +8,7 @@
 enum {
     UNBOUNDED = 1 << 24, // a symbol that may exceed this has no stated limit
     GROWTH = 4,          // from one class to the next, where there is none
+    FAR_GROWTH = 8,      // past the largest, which takes a size out of reach of the kernels for short inputs
     LARGE_BATCH = 64,
     MOST_GUESSED_BYTES = 1 << 29, // of a buffer, at sizes that are timed though no user asked for them
 };
@@ -145,6 +146,14 @@ int size_classes(Arena *arena, const Program *program, bool only_typical, SizeCl
     for (int64_t batch = GROWTH; has_free_batch && !only_typical && batch <= LARGE_BATCH; batch *= GROWTH)
         count = add_class(program, classes, count, class_at(arena, program, TYPICAL, batch));
     return count;
+}
+
+const int64_t *sizes_beyond(Arena *arena, const Program *program, const SizeClass *largest) {
+    const DimPool *pool = program->dims;
+    int64_t *sizes = arena_copy(arena, largest->symbols, (pool->symbols.count + 1) * sizeof *sizes);
+    LIST_EACH (symbol, pool->symbols)
+        if (symbol->high > UNBOUNDED && is_input_size(program, symbol)) sizes[symbol->dim->value] *= FAR_GROWTH;
+    return sizes;
 }
 
 Dim kernel_work(DimPool *pool, const Kernel *kernel) {

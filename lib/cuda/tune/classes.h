@@ -14,5 +14,7 @@ typedef struct SizeClass {
 
 // From the smallest to the largest. A program of fixed sizes has one, and so has any with `only_typical`.
 int size_classes(Arena *arena, const Program *program, bool only_typical, SizeClass classes[MAX_CLASSES]);
+// Symbols that stand for the runs past the largest class, where sizes have no limit.
+const int64_t *sizes_beyond(Arena *arena, const Program *program, const SizeClass *largest);
 // A measure of the kernel's size, by which a run picks its class.
 Dim kernel_work(DimPool *pool, const Kernel *kernel);

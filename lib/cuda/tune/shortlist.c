@@ -105,6 +105,10 @@ Shortlist shortlist_make(Site *site, const Contest *contest) {
             list.fallback = trial_of(site, candidate);
     if (!list.fallback.candidate.tactic) graph_fail(site->graph, "no GPU kernel does %s", op_name(site->kernel->op));
     LIST_EACH (candidate, site->candidates)
+        if (contest->beyond && !list.far.candidate.tactic && candidate->span == 1 &&
+            site_size(&(Site){.symbols = contest->beyond}, candidate->guard))
+            list.far = trial_of(site, candidate);
+    LIST_EACH (candidate, site->candidates)
         if (contest->former && !list.former.candidate.tactic && candidate->span == contest->former->span &&
             !strcmp(candidate->name, contest->former->name))
             list.former = trial_of(site, candidate);

@@ -160,20 +160,16 @@ DEVICE void consume(const Parameters &p, int group) {
         scorer.look_ahead(p, task, Visit::numbered(task, 0));
         Sums sums = {};
         project(sums, ring, group);
-        // TRACE 3
         named_barrier_sync(CONSUMERS, 128 * GROUPS); // the last sequence's operands have been read
         make_operands(p, token, sums, loads);
         async_proxy_fence();
         named_barrier_sync(CONSUMERS, 128 * GROUPS);
-        // TRACE 5
         attend(p, task, token, scorer, group);
-        // TRACE 4
     });
 }
 
 extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS) void attention_projected(const __grid_constant__ Parameters p) {
-    // TRACE 0
     const int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
     if (threadIdx.x == 128 * GROUPS) {
         tensor_map_prefetch(&p.b);

@@ -138,6 +138,12 @@ static bool fit_stages(const Site *site, WgmmaChoice *c) {
     return stages->low >= c->split || c->split == 1;
 }
 
+static const char *grid_name(const WgmmaChoice *c) {
+    if (c->ring.multicast > 1) return c->ring.shares_weights ? " multicast-weights" : " multicast";
+    if (c->split > 1) return c->split == 4 ? " split-4" : " split-2";
+    return c->norm_cluster ? " cluster" : "";
+}
+
 void wgmma_offer(Site *site, WgmmaChoice c) {
     Ring *ring = &c.ring;
     c.target = site->target;
@@ -152,20 +158,27 @@ void wgmma_offer(Site *site, WgmmaChoice c) {
     if (ring->sparse && run_registers(&c) && runs_ahead(&c) < FEWEST_ROWS_AHEAD) return;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
-    site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s%s",
+    site_offer(site, wgmma_microseconds(site, &c), c.product.guard, &c, sizeof c, "%s%dx%dx%d %dx%d%s%s%s",
                c.norm                                ? "+norm "
                : c.product.mix                       ? "+mix "
                : ring->flipped_rows && !ring->sparse ? "flipped "
                                                      : "",
                ring_tile_rows(ring), ring->tile_columns, ring->slice_bytes, ring->teams, ring->team,
-               ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "",
-               ring->shares_weights  ? " multicast-weights"
-               : ring->multicast > 1 ? " multicast"
-                                     : "",
-               c.norm_cluster ? " cluster"
-               : c.split == 4 ? " split-4"
-               : c.split == 2 ? " split-2"
-                              : "");
+               ring->resident ? " resident" : "", ring->shared_taps > 1 ? " shared-taps" : "", grid_name(&c));
+}
+
+// Where there are few tiles, small blocks can work in clusters.
+static void offer_small_grids(Site *site, const WgmmaChoice *base) {
+    int64_t sms = site->target->multiprocessors, tiles = site_size(site, wgmma_tiles(base));
+    WgmmaChoice cluster = *base, split = *base;
+    cluster.norm_cluster = true;
+    if (base->norm) {
+        int64_t parts = column_tiles(base)->value;
+        if (parts > 1 && parts <= LARGEST_CLUSTER && tiles <= sms) wgmma_offer(site, cluster);
+        return;
+    }
+    for (split.split = 2; split.split <= 4; split.split *= 2)
+        if (tiles * split.split <= 2 * sms) wgmma_offer(site, split);
 }
 
 // Offers the tile with each way of getting its weights. Small ones stay resident wherever blocks have several tiles:
@@ -173,7 +186,7 @@ void wgmma_offer(Site *site, WgmmaChoice c) {
 static void offer_feeds(Site *site, const WgmmaChoice *base) {
     int sms = site->target->multiprocessors, columns = base->ring.tile_columns;
     int64_t tiles = site_size(site, wgmma_tiles(base));
-    WgmmaChoice resident = *base, multicast = *base, split = *base;
+    WgmmaChoice resident = *base, multicast = *base;
     resident.ring.resident = true;
     multicast.ring.multicast = 2;
     if (base->product.weights && tiles > sms && column_tiles(base)->value <= sms / 4) {
@@ -184,13 +197,7 @@ static void offer_feeds(Site *site, const WgmmaChoice *base) {
     wgmma_offer(site, *base);
     if (base->product.weights && consumers(&base->ring) > 1 && tiles > sms / 2 && columns >= 96 && columns % 32 == 0)
         wgmma_offer(site, multicast);
-    WgmmaChoice cluster = *base;
-    cluster.norm_cluster = true;
-    int64_t parts = base->norm ? column_tiles(base)->value : 0;
-    if (parts > 1 && parts <= LARGEST_CLUSTER && consumers(&base->ring) == 1 && tiles <= sms)
-        wgmma_offer(site, cluster);
-    for (split.split = 2; split.split <= 4 && consumers(&base->ring) == 1 && !base->norm; split.split *= 2)
-        if (tiles * split.split <= 2L * sms) wgmma_offer(site, split);
+    if (consumers(&base->ring) == 1) offer_small_grids(site, base);
 }
 
 static void offer_tile(Site *site, const Product *product, const ProductNorm *norm, const Arrangement *how,

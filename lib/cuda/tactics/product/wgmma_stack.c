@@ -19,44 +19,45 @@ static const double CYCLES_A_MICROSECOND = 1900, START_CYCLES = 6000, LAYER_CYCL
 static const double SLICE_CYCLES = 80, INPUT_BYTES_A_CYCLE = 56, CYCLES_A_TERM = 0.5, CYCLES_AN_ACCESS = 16;
 
 // A layer's columns are cut into panels, and a panel's into runs.
-typedef struct Cut {
-    int panel, width;
+typedef struct Panels {
+    int columns, width;
     int ahead; // the runs that there are registers to load ahead
-} Cut;
+} Panels;
 
 typedef struct StackChoice {
     Stack stack;
     int groups, stages;
-    Cut cuts[MOST_STACK_LAYERS];
+    Panels panels[MOST_STACK_LAYERS];
     StackResidual residual; // that stays in registers
 } StackChoice;
 
 static int slice_count(const Product *product) { return (int)CEIL_DIV(product->channel_bytes->value, SLICE_BYTES); }
 
 // The registers that are left for loads.
-static int spare_registers(const Product *product, int groups, Cut cut) {
-    return consumer_registers(groups) - WORKING_REGISTERS - cut.panel / 2 -
-           MIN(cut.width * product->body.column_values, LIVE_TERMS);
+static int spare_registers(const Product *product, int groups, Panels panels) {
+    return consumer_registers(groups) - WORKING_REGISTERS - panels.columns / 2 -
+           MIN(panels.width * product->body.column_values, LIVE_TERMS);
 }
 
 // Settles the runs of such a panel. False if the groups cannot share those evenly, or lack the registers.
-static bool try_panel(const StackLayer *layer, int groups, Cut *cut) {
+static bool try_panel(const StackLayer *layer, int groups, Panels *panels) {
     const Product *product = &layer->product;
-    int64_t columns = product->columns->value, round = (int64_t)groups * cut->panel;
+    int64_t columns = product->columns->value, round = (int64_t)groups * panels->columns;
     if (layer->norm ? columns != round : columns % round != 0) return false;
-    cut->width = product_run_width(product, cut->panel);
-    int run_registers = 2 * CEIL_DIV(product_load_bytes(product) * cut->width, 4);
-    int spare = spare_registers(product, groups, *cut);
-    cut->ahead = MIN(spare / MAX(run_registers, 1), cut->panel);
+    panels->width = product_run_width(product, panels->columns);
+    int run_registers = 2 * CEIL_DIV(product_load_bytes(product) * panels->width, 4);
+    int spare = spare_registers(product, groups, *panels);
+    panels->ahead = MIN(spare / MAX(run_registers, 1), panels->columns);
     // The assembler wants room for the sums before any registers have moved.
-    return spare >= run_registers && cut->panel / 2 + WORKING_REGISTERS <= launch_registers(groups);
+    return spare >= run_registers && panels->columns / 2 + WORKING_REGISTERS <= launch_registers(groups);
 }
 
 // The widest panels, and if it can be, ones that have room for whole runs.
-static bool cut_layer(const StackLayer *layer, int groups, Cut *cut) {
+static bool choose_panels(const StackLayer *layer, int groups, Panels *panels) {
     for (int step = 2 * PANEL_STEP; step >= PANEL_STEP; step /= 2)
-        for (cut->panel = layer->norm ? WIDEST_NORMED_PANEL : WIDEST_PANEL; cut->panel > 0; cut->panel -= step)
-            if (try_panel(layer, groups, cut)) return true;
+        for (panels->columns = layer->norm ? WIDEST_NORMED_PANEL : WIDEST_PANEL; panels->columns > 0;
+             panels->columns -= step)
+            if (try_panel(layer, groups, panels)) return true;
     return false;
 }
 
@@ -69,11 +70,12 @@ static Rooms find_rooms(const StackChoice *c) {
     for (int i = 0; i < c->stack.count; i++) {
         const StackLayer *layer = &c->stack.layers[i];
         const Product *product = &layer->product;
-        Cut cut = c->cuts[i];
+        Panels panels = c->panels[i];
         rooms.inputs[i % 2] = MAX(rooms.inputs[i % 2], slice_count(product) * TILE_ROWS * SLICE_BYTES);
-        rooms.stage = MAX(rooms.stage, cut.panel * SLICE_BYTES);
-        rooms.table = MAX(rooms.table, cut.panel / cut.width * product_slot_bytes(product, cut.width));
-        rooms.norm_table = MAX(rooms.norm_table, c->groups * norm_table_bytes(layer->norm, cut.panel, cut.width));
+        rooms.stage = MAX(rooms.stage, panels.columns * SLICE_BYTES);
+        rooms.table = MAX(rooms.table, panels.columns / panels.width * product_slot_bytes(product, panels.width));
+        rooms.norm_table =
+            MAX(rooms.norm_table, c->groups * norm_table_bytes(layer->norm, panels.columns, panels.width));
     }
     return rooms;
 }
@@ -81,16 +83,16 @@ static Rooms find_rooms(const StackChoice *c) {
 // Holds the residual if its two layers have the same runs, and there is room for it all the way.
 static void hold_residual(const Site *site, StackChoice *c) {
     StackResidual residual = stack_residual(site, &c->stack);
-    Cut cut = c->cuts[residual.writer];
-    if (!residual.reader || cut.width != c->cuts[residual.reader].width) return;
-    int registers = cut.panel / (4 * cut.width) * 2 * CEIL_DIV(cut.width * dtype_bytes(residual.type), 4);
+    Panels panels = c->panels[residual.writer];
+    if (!residual.reader || panels.width != c->panels[residual.reader].width) return;
+    int registers = panels.columns / (4 * panels.width) * 2 * CEIL_DIV(panels.width * dtype_bytes(residual.type), 4);
     for (int i = residual.writer; i <= residual.reader; i++) {
         const Product *product = &c->stack.layers[i].product;
         bool has_own_loads = product->body.loads.count && i != residual.writer && i != residual.reader;
-        if (has_own_loads || spare_registers(product, c->groups, c->cuts[i]) < registers) return;
+        if (has_own_loads || spare_registers(product, c->groups, c->panels[i]) < registers) return;
     }
     c->residual = residual;
-    c->cuts[residual.reader].ahead = cut.panel;
+    c->panels[residual.reader].ahead = panels.columns;
 }
 
 // Gives the ring what shared memory is left.
@@ -98,7 +100,7 @@ static bool fit(const Site *site, StackChoice *c) {
     for (int i = 0; i < c->stack.count; i++) {
         const StackLayer *layer = &c->stack.layers[i];
         if (layer->product.channel_bytes->value > site->target->shared_bytes / TILE_ROWS ||
-            !cut_layer(layer, c->groups, &c->cuts[i]))
+            !choose_panels(layer, c->groups, &c->panels[i]))
             return false;
     }
     c->residual = (StackResidual){0};
@@ -114,13 +116,13 @@ static double layer_cycles(const StackChoice *c, int number) {
     const StackLayer *layer = &c->stack.layers[number];
     const BodySummary *body = &layer->product.body;
     double columns = (double)body->columns->value, bytes = (double)layer->product.channel_bytes->value;
-    int panel = c->cuts[number].panel;
+    int panel = c->panels[number].columns;
     double product =
         columns / panel *
         (ceil(bytes / STEP_BYTES) * wgmma_step_cycles(panel) + slice_count(&layer->product) * SLICE_CYCLES);
     double epilogue = TILE_ROWS * columns / 128 *
                       (body->element_operations + CYCLES_A_TERM * body->column_values +
-                       CYCLES_AN_ACCESS * (body->loads.count + body->stores.count) / c->cuts[number].width);
+                       CYCLES_AN_ACCESS * (body->loads.count + body->stores.count) / c->panels[number].width);
     return LAYER_CYCLES + (layer->norm ? NORM_CYCLES : 0) + product + epilogue;
 }
 
@@ -159,7 +161,7 @@ static void offer(Site *site) {
         offer_stack(site, &stack);
 }
 
-static Ring ring_of(Cut cut) { return ring_plain(1, cut.panel, cut.width); }
+static Ring ring_of(Panels panels) { return ring_plain(1, panels.columns, panels.width); }
 
 static bool holds_residual(const StackChoice *c, int number) {
     return c->residual.reader && number == c->residual.writer;
@@ -174,16 +176,16 @@ static void emit_store_name(Text *code, const char *name, int store) {
 }
 
 static void emit_residual(Source *source, const StackChoice *c) {
-    Cut cut = c->cuts[c->residual.writer];
+    Panels panels = c->panels[c->residual.writer];
     text_printf(&source->code, "using Residual = Packed<%s, %d>[%d][2];\n\n",
-                source_type_name(c->residual.reader ? c->residual.type : TYPE_U8), cut.width,
-                cut.panel / (4 * cut.width));
+                source_type_name(c->residual.reader ? c->residual.type : TYPE_U8), panels.width,
+                panels.columns / (4 * panels.width));
 }
 
 static void emit_bodies(Source *source, const StackChoice *c, int number) {
     Arena *arena = source->site->arena;
     const StackLayer *layer = &c->stack.layers[number];
-    BodyOptions body = {arena_printf(arena, "Body%d", number), layer->product.kernel, .width = c->cuts[number].width,
+    BodyOptions body = {arena_printf(arena, "Body%d", number), layer->product.kernel, .width = c->panels[number].width,
                         .singles = true};
     BodyOptions norm = {arena_printf(arena, "Norm%d", number), .width = body.width, .singles = true};
     if (stack_keeps_link(source->site, &c->stack, number))
@@ -201,7 +203,7 @@ static void emit_layer(Source *source, const StackChoice *c, int number) {
     Site *site = source->site;
     const StackLayer *layer = &c->stack.layers[number];
     const Product *product = &layer->product;
-    Ring ring = ring_of(c->cuts[number]);
+    Ring ring = ring_of(c->panels[number]);
     bool has_next = number + 1 < c->stack.count;
     Value *weights = ring_pass_weights(source, arena_printf(site->arena, "map%d", number), product, &ring);
     const char *pointer = source_buffer(source, TYPE_U8, program_weight(site->program, weights), site_int(site, 0));
@@ -214,7 +216,7 @@ static void emit_layer(Source *source, const StackChoice *c, int number) {
                 product_element(product->b.type));
     text_printf(code, "static constexpr int BYTES = %d, COLUMNS = %d, PANEL = %d, AHEAD = %d;\n",
                 (int)product->channel_bytes->value, (int)product->columns->value, ring.tile_columns,
-                c->cuts[number].ahead);
+                c->panels[number].ahead);
     text_printf(code, "static constexpr bool IS_FIRST = %d, HAS_NEXT = %d, IS_NORMED = %d, FREES_INPUT = %d;\n",
                 number == 0, has_next, layer->norm != NULL, number == (c->stack.count - 1) / 2 * 2);
     text_printf(code, "DEVICE const TensorMap *map(const Parameters &p) { return &p.map%d; }\n", number);
@@ -246,18 +248,18 @@ static void emit(Site *site, const void *choice) {
     const Product *first = &c->stack.layers[0].product;
     Source *source = source_new(site);
     Text each = {.arena = site->arena};
-    int panels[MOST_STACK_LAYERS];
+    int widths[MOST_STACK_LAYERS];
     text_printf(&source->code, "#include \"element.cuh\"\n");
     for (int i = 0; i < c->stack.count; i++) {
         emit_layer(source, c, i);
         text_printf(&each, " X(Layer%d, Layer%d)", i, (i + 1) % c->stack.count);
-        panels[i] = c->cuts[i].panel;
+        widths[i] = c->panels[i].columns;
     }
     text_printf(&source->definitions, "#define EACH_LAYER(X)%s\n", each.chars);
     emit_residual(source, c);
-    wgmma_widths_emit(source, panels, c->stack.count);
+    wgmma_widths_emit(source, widths, c->stack.count);
     emit_shared_memory(source, c);
-    Ring ring = ring_of(c->cuts[0]);
+    Ring ring = ring_of(c->panels[0]);
     ring_pass_input(source, first, &ring);
     source_define(source, "LOADED_ROWS", ring_loaded_rows(first, &ring));
     source_int(source, "rows", first->rows);

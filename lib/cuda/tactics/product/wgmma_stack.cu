@@ -190,7 +190,6 @@ DEVICE void run_panel(const Parameters &p, int row, int round, u32 before, int g
     if constexpr (Layer::IS_NORMED) norm_terms.fetch(p, column);
 
     typename Body::Anchor sums[1][Layer::PANEL / 2] = {};
-    // TRACE 2
     const u32 running = start_sums<Layer>(sums[0], Stage(before, group, SLICES<Layer>));
     if (REPEATS) named_barrier_sync(1 + group, 128);
     terms.put(group);
@@ -199,7 +198,6 @@ DEVICE void run_panel(const Parameters &p, int row, int round, u32 before, int g
     release(running);
     if (REPEATS) terms.fetch(p, panel_column<Layer>(lesser(round + 1, ROUNDS<Layer> - 1), group));
     pin_registers(sums[0]);
-    // TRACE 3
 
     const auto of_run = [&](int run) { return terms.table(group)[4 * run + threadIdx.x % 4].column; };
     const auto pass = [&](int slot, int run, const auto &results) {
@@ -217,7 +215,6 @@ DEVICE void run_panel(const Parameters &p, int row, int round, u32 before, int g
     } else {
         epilogue.template finish<true>(p, sums, of_run, pass);
     }
-    // TRACE 4
 }
 
 // The barrier at the end also shows the rest of the block what the layer has stored in memory.
@@ -248,7 +245,6 @@ DEVICE void consume(const Parameters &p, int group) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, 1) void wgmma_stack(const __grid_constant__ Parameters p) {
-    // TRACE 0
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (threadIdx.x == 128 * GROUPS) tensor_map_prefetch(Layer0::map(p));
     if (threadIdx.x == 128 * GROUPS + 32) tensor_map_prefetch(&p.a);
