@@ -119,8 +119,7 @@ DEVICE void make_operands(const Parameters &p, i32 token, const Sums &sums, Toke
             const int at = token + 8 * half;
             const auto results = Projection::compute(p, loads.rows[half], terms, loads.runs[run][half],
                                                      lane_column(p, run), sums + 4 * run + 2 * half);
-            const u32 pair =
-                8 * eighth < HEAD_SIZE && (part != VALUE_PART || at < p.keys) ? results.store0.words[0] : 0;
+            const u32 pair = 8 * eighth < HEAD_SIZE && at < p.keys ? results.store0.words[0] : 0;
             *(u32 *)(tiles + part * Operands::BYTES +
                      swizzled<Operands::ROW_BYTES>(at * Operands::ROW_BYTES + 2 * column)) = pair;
         }
