@@ -184,6 +184,21 @@ void random_attention(Test *t) {
     attentions(t, &c);
 }
 
+void random_projected(Test *t) {
+    DType type = ((DType[]){TYPE_I8, TYPE_U8, TYPE_F16, TYPE_BF16})[test_between(t, 0, 3)];
+    Projected c = {.heads.type = type == TYPE_BF16 ? type : TYPE_F16, .layer.type = type};
+    c.heads.heads = test_between(t, 1, 3);
+    c.heads.queries = test_between(t, 1, 128);
+    c.heads.depth = 8L * test_between(t, 1, 8);
+    c.heads.features = test_bits(t) & ALL_FEATURES;
+    c.heads.features &= test_bits(t);
+    c.layer.batch = test_between(t, 1, 3);
+    c.layer.channels = 16 * test_between(t, 1, 20);
+    c.layer.skip = test_between(t, 0, 1);
+    c.by_head = test_between(t, 0, 1);
+    projected(t, &c);
+}
+
 // clang-format off
 #define HEADS(name, pattern, TYPE, ...) {name, attentions, &(const Heads){TYPE_##TYPE, __VA_ARGS__}, .tactic = (pattern)}
 #define HOPPER(name, ...) HEADS("attention-hopper" name, "^attention-wgmma", __VA_ARGS__)

@@ -49,6 +49,19 @@ static void stacked(Test *t, const void *parameters) {
     test_output(t, stream);
 }
 
+void random_stack(Test *t) {
+    Stacked c = {.first.type = ((DType[]){TYPE_I8, TYPE_U8, TYPE_F16, TYPE_BF16})[test_between(t, 0, 3)]};
+    int step = 16 * test_between(t, 2, 4);
+    c.first.batch = test_between(t, 1, 140);
+    c.first.channels = 16 * test_between(t, 1, 20);
+    c.first.outputs = step * test_between(t, 1, 4);
+    c.hidden = step * test_between(t, 0, 7);
+    c.next = step * test_between(t, 0, 5);
+    c.norms_first = test_between(t, 0, 1);
+    c.shows_hidden = !test_between(t, 0, 3);
+    stacked(t, &c);
+}
+
 // Two products with no norm, as in the wide part of a convolutional block.
 static void widened(Test *t, const void *parameters) {
     const Layer *c = parameters;

@@ -31,6 +31,8 @@ extern const Case body_cases[], anchor_cases[], product_cases[], general_cases[]
     control_cases[], attention_cases[], step_cases[];
 void random_graph(Test *t, const void *parameters);
 void random_attention(Test *t); // one, with any masks, biases and head size
+void random_projected(Test *t); // a short one, with the product that makes its operands
+void random_stack(Test *t);     // the rest of a transformer's layer
 
 uint64_t test_bits(Test *t);
 double test_uniform(Test *t, double low, double high);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { MOST_LAYERS = 12, MOST_ELEMENTS = 30000, ATTENTION_PERCENT = 8 };
+enum { MOST_LAYERS = 12, MOST_ELEMENTS = 30000, ATTENTION_PERCENT = 8, LAYER_PERCENT = 4 };
 
 typedef struct Maker {
     Test *t;
@@ -248,6 +248,7 @@ static Value *first_value(Maker *m) {
 void random_graph(Test *t, const void *parameters) {
     Maker maker = {t, t->g, {0}, 0}, *m = &maker;
     if (chance(m, ATTENTION_PERCENT)) return random_attention(t);
+    if (chance(m, LAYER_PERCENT)) return chance(m, 50) ? random_projected(t) : random_stack(t);
     m->quantized_percent = ONE_OF(m, 0, 50, 100);
     t->fp16 = chance(m, 20);
     LIST_PUSH(&m->g->arena, m->made, first_value(m));
