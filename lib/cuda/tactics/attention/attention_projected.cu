@@ -10,8 +10,8 @@ enum Part { QUERY_PART, KEY_PART, VALUE_PART, PARTS };
 
 constexpr int SLICE_BYTES = 128, SLICES = (INPUT_BYTES + SLICE_BYTES - 1) / SLICE_BYTES;
 constexpr int TOKEN_BYTES = KEYS * SLICE_BYTES, PART_BYTES = HEAD_WIDTH * SLICE_BYTES;
-constexpr int RUNS = PARTS * HEAD_WIDTH / 8, BODY_RUNS = VALUE_SIZE / Body::WIDTH,
-              CONSUMERS = 1; // the last is a named barrier
+constexpr int RUNS = PARTS * HEAD_WIDTH / 8, BODY_RUNS = VALUE_SIZE / Body::WIDTH;
+constexpr int EVERYONE = 1; // the consumers' named barrier
 
 using Operands = Tile<KEYS, HEAD_WIDTH>;
 using Slices = Ring<STAGES, TOKEN_BYTES + PARTS * PART_BYTES, StageRoom, BarrierRoom>;
@@ -112,8 +112,8 @@ DEVICE void make_operands(const Parameters &p, i32 token, const Sums &sums, Toke
     char *tiles = OperandRoom::array<char, PARTS * Operands::BYTES>();
     UNROLL for (int run = 0; run < RUNS; run++) {
         if (run + AHEAD < RUNS) loads.load(p, run + AHEAD);
-        const int part = run * 8 / HEAD_WIDTH, eighth = run % (HEAD_WIDTH / 8),
-                  column = 8 * eighth + threadIdx.x % 4 * 2;
+        const int part = run * 8 / HEAD_WIDTH, eighth = run % (HEAD_WIDTH / 8);
+        const int column = 8 * eighth + threadIdx.x % 4 * 2;
         const Projection::Column terms = projection_table()[4 * run + threadIdx.x % 4];
         UNROLL for (int half = 0; half < 2; half++) {
             const int at = token + 8 * half;
@@ -159,10 +159,10 @@ DEVICE void consume(const Parameters &p, int group) {
         scorer.look_ahead(p, task, Visit::numbered(task, 0));
         Sums sums = {};
         project(sums, ring, group);
-        named_barrier_sync(CONSUMERS, 128 * GROUPS); // the last sequence's operands have been read
+        named_barrier_sync(EVERYONE, 128 * GROUPS); // the last sequence's operands have been read
         make_operands(p, token, sums, loads);
         async_proxy_fence();
-        named_barrier_sync(CONSUMERS, 128 * GROUPS);
+        named_barrier_sync(EVERYONE, 128 * GROUPS);
         attend(p, task, token, scorer, group);
     });
 }

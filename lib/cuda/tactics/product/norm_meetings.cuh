@@ -70,9 +70,11 @@ template <int ROWS, int PARTS, int WARPS, class Memory> struct MeetingInCluster 
         const Moments *words = Memory::template array<Moments, WARPS * Plan::WORDS>() + threadIdx.x / 32 * Plan::WORDS;
         UNROLL for (int first = 0; first < PARTS; first += 4) {
             const u32 peer = first + threadIdx.x % 4;
-            LANES(ROWS)
-            if (peer < PARTS) cluster_store(cluster_address(shared_address(words + Plan::word(i, part)), peer),
-                                            bit_cast<u64>(own[i]), cluster_address(barrier, peer));
+            if (peer >= PARTS) continue;
+            LANES(ROWS) {
+                const u32 to = cluster_address(shared_address(words + Plan::word(i, part)), peer);
+                cluster_store(to, bit_cast<u64>(own[i]), cluster_address(barrier, peer));
+            }
         }
         if (threadIdx.x == 0) barrier_expect(barrier, WARPS * Plan::WORDS * sizeof(Moments));
         barrier_wait(barrier, 0);

@@ -19,28 +19,28 @@ static const double CYCLES_A_MICROSECOND = 1900, START_CYCLES = 6000, LAYER_CYCL
 static const double SLICE_CYCLES = 80, INPUT_BYTES_A_CYCLE = 56, CYCLES_A_TERM = 0.5, CYCLES_AN_ACCESS = 16;
 
 // A layer's columns are cut into panels, and a panel's into runs.
-typedef struct Panels {
+typedef struct PanelCut {
     int columns, width;
     int ahead; // the runs that there are registers to load ahead
-} Panels;
+} PanelCut;
 
 typedef struct StackChoice {
     Stack stack;
     int groups, stages;
-    Panels panels[MOST_STACK_LAYERS];
+    PanelCut panels[MOST_STACK_LAYERS];
     StackResidual residual; // that stays in registers
 } StackChoice;
 
 static int slice_count(const Product *product) { return (int)CEIL_DIV(product->channel_bytes->value, SLICE_BYTES); }
 
 // The registers that are left for loads.
-static int spare_registers(const Product *product, int groups, Panels panels) {
+static int spare_registers(const Product *product, int groups, PanelCut panels) {
     return consumer_registers(groups) - WORKING_REGISTERS - panels.columns / 2 -
            MIN(panels.width * product->body.column_values, LIVE_TERMS);
 }
 
 // Settles the runs of such a panel. False if the groups cannot share those evenly, or lack the registers.
-static bool try_panel(const StackLayer *layer, int groups, Panels *panels) {
+static bool try_panel(const StackLayer *layer, int groups, PanelCut *panels) {
     const Product *product = &layer->product;
     int64_t columns = product->columns->value, round = (int64_t)groups * panels->columns;
     if (layer->norm ? columns != round : columns % round != 0) return false;
@@ -53,7 +53,7 @@ static bool try_panel(const StackLayer *layer, int groups, Panels *panels) {
 }
 
 // The widest panels, and if it can be, ones that have room for whole runs.
-static bool choose_panels(const StackLayer *layer, int groups, Panels *panels) {
+static bool choose_panels(const StackLayer *layer, int groups, PanelCut *panels) {
     for (int step = 2 * PANEL_STEP; step >= PANEL_STEP; step /= 2)
         for (panels->columns = layer->norm ? WIDEST_NORMED_PANEL : WIDEST_PANEL; panels->columns > 0;
              panels->columns -= step)
@@ -70,7 +70,7 @@ static Rooms find_rooms(const StackChoice *c) {
     for (int i = 0; i < c->stack.count; i++) {
         const StackLayer *layer = &c->stack.layers[i];
         const Product *product = &layer->product;
-        Panels panels = c->panels[i];
+        PanelCut panels = c->panels[i];
         rooms.inputs[i % 2] = MAX(rooms.inputs[i % 2], slice_count(product) * TILE_ROWS * SLICE_BYTES);
         rooms.stage = MAX(rooms.stage, panels.columns * SLICE_BYTES);
         rooms.table = MAX(rooms.table, panels.columns / panels.width * product_slot_bytes(product, panels.width));
@@ -83,7 +83,7 @@ static Rooms find_rooms(const StackChoice *c) {
 // Holds the residual if its two layers have the same runs, and there is room for it all the way.
 static void hold_residual(const Site *site, StackChoice *c) {
     StackResidual residual = stack_residual(site, &c->stack);
-    Panels panels = c->panels[residual.writer];
+    PanelCut panels = c->panels[residual.writer];
     if (!residual.reader || panels.width != c->panels[residual.reader].width) return;
     int registers = panels.columns / (4 * panels.width) * 2 * CEIL_DIV(panels.width * dtype_bytes(residual.type), 4);
     for (int i = residual.writer; i <= residual.reader; i++) {
@@ -161,7 +161,7 @@ static void offer(Site *site) {
         offer_stack(site, &stack);
 }
 
-static Ring ring_of(Panels panels) { return ring_plain(1, panels.columns, panels.width); }
+static Ring ring_of(PanelCut panels) { return ring_plain(1, panels.columns, panels.width); }
 
 static bool holds_residual(const StackChoice *c, int number) {
     return c->residual.reader && number == c->residual.writer;
@@ -176,7 +176,7 @@ static void emit_store_name(Text *code, const char *name, int store) {
 }
 
 static void emit_residual(Source *source, const StackChoice *c) {
-    Panels panels = c->panels[c->residual.writer];
+    PanelCut panels = c->panels[c->residual.writer];
     text_printf(&source->code, "using Residual = Packed<%s, %d>[%d][2];\n\n",
                 source_type_name(c->residual.reader ? c->residual.type : TYPE_U8), panels.width,
                 panels.columns / (4 * panels.width));
