@@ -115,8 +115,9 @@ KeptSamples louder_samples(Arena *arena, const Network *network, const KeptSampl
         const Wire *wire = map_get(&network->wires_by_name, network->inputs.items[input].name);
         if (!wire_is_float(wire) || !wire->is_signal) continue;
         Levels levels = levels_of(arena, samples, input, false), peaks = levels_of(arena, samples, input, true);
-        if (has_ceiling(&peaks) || fmin(reach_of(&levels), reach_of(&peaks)) < log(least_gain)) continue;
-        double reach = fmin(fmin(reach_of(&levels), peaks_leeway * reach_of(&peaks)), log(most_gain));
+        double by_levels = reach_of(&levels), by_peaks = reach_of(&peaks);
+        if (has_ceiling(&peaks) || fmin(by_levels, by_peaks) < log(least_gain)) continue;
+        double reach = fmin(fmin(by_levels, peaks_leeway * by_peaks), log(most_gain));
         Levels long_ones = levels_of(arena, joined, input, false);
         double overshoot = fmin(overshoot_of(&levels), overshoot_of(&peaks));
         if (peaks.items[0].level <= FULL_SCALE)
