@@ -37,12 +37,16 @@ static void emit_choices(Search *search) {
     search->is_measured = false;
 }
 
-// Leaves the choices in q->trial, and returns their worst squared error.
-static double measure(Search *search) {
-    Quantizer *q = search->q;
+static void emit_if_moved(Search *search) {
     bool has_moved = false;
     for (int i = 0; i < search->climbers.count; i++) has_moved |= search->emitted[i] != search->climbers.items[i].rung;
     if (has_moved) emit_choices(search);
+}
+
+// Leaves the choices in q->trial, and returns their worst squared error.
+static double measure(Search *search) {
+    Quantizer *q = search->q;
+    emit_if_moved(search);
     if (!search->is_measured && search->pieces) {
         trials_load(q);
         trials_measure(q, search->errors, search->fresh);
@@ -130,11 +134,39 @@ static bool climb_until_it_fits(Search *search) {
     return false;
 }
 
+// A placement that was measured, with what that gave.
+typedef struct Measured {
+    const Climber *climbers;
+    const double *errors;
+    const Estimate *fresh;
+} Measured;
+
+static Measured remember(const Search *search) {
+    Arena *arena = search->q->arena;
+    return (Measured){arena_copy(arena, search->climbers.items, sizeof(Climber) * (size_t)search->climbers.count),
+                      arena_copy(arena, search->errors, sizeof(double) * (size_t)search->pieces),
+                      arena_copy(arena, search->fresh, sizeof(Estimate) * (size_t)search->pieces)};
+}
+
+static void recall_rungs(Search *search, const Measured *measured) {
+    memcpy(search->climbers.items, measured->climbers, sizeof(Climber) * (size_t)search->climbers.count);
+    sum_harm(search);
+}
+
+// The same choices give the same model, so it is not run again.
+static void return_to(Search *search, const Measured *measured) {
+    recall_rungs(search, measured);
+    apply(search);
+    emit_if_moved(search);
+    memcpy(search->errors, measured->errors, sizeof(double) * (size_t)search->pieces);
+    memcpy(search->fresh, measured->fresh, sizeof(Estimate) * (size_t)search->pieces);
+    search->is_measured = true;
+}
+
 // On few samples, two placements of one cost may measure far apart. One that differs by a few layers from a placement
 // that fits shares most of its rounding, and so is predicted well. Each step is therefore down from the best so far.
 static void use_slack(Search *search) {
-    size_t bytes = sizeof(Climber) * (size_t)search->climbers.count;
-    Climber *best = arena_copy(search->q->arena, search->climbers.items, bytes);
+    Measured best = remember(search);
     double least_saving = negligible * whole_cost(search), failing = search->objected, stride = first_stride;
     correct(search, 1);
     double cost = search_cost(search);
@@ -145,17 +177,14 @@ static void use_slack(Search *search) {
         if (measure(search) > search->limit) {
             failing = search_cost(search);
             stride = 0.5;
-            memcpy(search->climbers.items, best, bytes);
-            sum_harm(search);
+            recall_rungs(search, &best);
             continue;
         }
         cost = search_cost(search);
-        memcpy(best, search->climbers.items, bytes);
+        best = remember(search);
         correct(search, 1);
     }
-    memcpy(search->climbers.items, best, bytes);
-    apply(search);
-    sum_harm(search);
+    return_to(search, &best);
 }
 
 // Leaves the cheapest placement that was measured to fit, or else every climber in float.
