@@ -69,3 +69,8 @@ check() { PYTHONPATH=$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/precision/$1
 @test "a layer that only long inputs upset is found in fewer runs than there are layers" {
     "$UNITS/bundles"
 }
+
+@test "four joined samples are checked however dear they are, unless the effort is quick" {
+    check budgets write_dear_model
+    "$UNITS/joined" dear.onnx
+}

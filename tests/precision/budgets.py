@@ -25,5 +25,14 @@ def sparse_part():
         trial.has_share("int8", 0.1)
 
 
+def write_dear_model():
+    """Each layer takes two products over all pairs of tokens, so one long sample is more work than a check may take."""
+    layers = "".join(
+        f"t{i} = Transpose <perm = [0, 2, 1]> (h{i})\ns{i} = MatMul (h{i}, t{i})\nh{i + 1} = MatMul (s{i}, h{i})\n"
+        for i in range(128)
+    )
+    Trial(f"dear (float[N,T,1024] h0) => (float[N,T,1024] h128) {{ {layers} }}")
+
+
 if __name__ == "__main__":
     main(globals())
