@@ -1,7 +1,8 @@
 // Measures the harm that each layer does alone, on one build of the model with a gate on each layer's quantization.
 //
 // A squared error on a few samples is often that of a few unsteady values, such as one query of a detector, which any
-// layer may happen to move. The mean size of the errors says more of other samples, so it has a say in the harm.
+// layer may happen to move. Even the errors' mean size is, where one sample ranks. The mean of their roots says more of
+// other samples, so it has a say in the harm.
 #include "quant/budget/bundles.h"
 #include "quant/budget/search.h"
 
@@ -10,7 +11,7 @@
 #include <string.h>
 
 // Limits on that say. A layer that clips a few values has uneven errors on every sample, and must not go unnoticed.
-static const double least_weight = 0.125, most_weight = 2;
+static const double least_weight = 1.0 / 32, most_weight = 4;
 
 typedef struct Ranking {
     Search *search;

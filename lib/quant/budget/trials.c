@@ -195,14 +195,14 @@ void trials_unload(Quantizer *q) {
 
 // Sums over the elements whose float value is finite.
 typedef struct Gaps {
-    double count, sizes, squares;
+    double count, roots, squares;
 } Gaps;
 
 static void add_gaps(Gaps *gaps, const Tensor *expected, const Tensor *got) {
     const float *values = expected->data, *others = got->data;
     for (int64_t i = 0; i < MIN(expected->dims[0], got->dims[0]); i++) {
         double gap = fabsf(others[i] - values[i]);
-        if (isfinite(gap)) *gaps = (Gaps){gaps->count + 1, gaps->sizes + gap, gaps->squares + gap * gap};
+        if (isfinite(gap)) *gaps = (Gaps){gaps->count + 1, gaps->roots + sqrt(gap), gaps->squares + gap * gap};
     }
 }
 
@@ -307,7 +307,7 @@ void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, Harm *ha
     for (int i = 0; i < pieces; i++) {
         Gaps gaps = totals.gaps[i];
         harms[i] = (Harm){pow(difference_error_within(&totals.all[i], &group->spreads[i]), 2),
-                          gaps.squares > 0 ? gaps.sizes * gaps.sizes / (gaps.count * gaps.squares) : 0};
+                          gaps.squares > 0 ? pow(gaps.roots / gaps.count, 4) / (gaps.squares / gaps.count) : 0};
     }
     arena_free(&q->scratch);
 }

@@ -52,7 +52,7 @@ void trials_unload(Quantizer *q);
 
 typedef struct Harm {
     double squared;  // error
-    double evenness; // the square of the errors' mean size, over their mean square: 1 where all are alike
+    double evenness; // the fourth power of the errors' mean root, over their mean square: 1 where all are alike
 } Harm;
 
 // Of the counted samples, lets those rank that had the most of the last trial's error. It had these `bounds`.
