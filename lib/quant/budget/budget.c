@@ -7,9 +7,10 @@
 #include <string.h>
 
 enum { MOST_ROUNDS = 8, MOST_DESCENTS = 4, MOST_APPEALS = 6, MOST_NUDGES = 6 };
-// An input's element counts as this many multiply-adds. On an H200, INT8 saves as much time on one as on 200. The time
-// of the placement hardly changes down to this weight, which leaves more of the arithmetic in 8 bits.
-enum { MULTIPLY_ADDS_PER_ELEMENT = 50 };
+// An input's element counts as this many multiply-adds. On an H200, INT8 saves as much time on one as on 200. Counted
+// that way, YOLOX's placements take no longer down to this weight, which raises thin layers, such as depthwise ones,
+// first, and leaves more of the arithmetic in 8 bits.
+enum { MULTIPLY_ADDS_PER_ELEMENT = 12 };
 static const double aim = 0.9;          // of the squared budget
 static const double near_aim = 0.97;    // the same, for a step from a placement that fits
 static const double negligible = 0.005; // of the cost of raising every layer
