@@ -19,6 +19,7 @@ def time_peer(network: Network, compiled) -> float | None:
         torch.set_num_threads(1)
         peer.config.freezing = True
         module = builders.build(network, "cuda").half()._apply(peer.channels_last)
+        module.train().eval()  # which drops what a module has cached in FP32, such as a table of biases
         inputs = builders.tensors(network, network.batch, 3, "cuda")
         inputs = [peer.channels_last(x.half()) if x.is_floating_point() else x for x in inputs]
         module = peer.compiled_whole(module)
