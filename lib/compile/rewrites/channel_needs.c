@@ -55,7 +55,8 @@ static bool is_awkward(const Value *x) {
 
 // Whether spare outputs of convolutions are enough to give x whole sectors.
 static bool can_fill_sectors(Value *x) {
-    if (ROUND_UP(channels_of(x), SECTOR) > MOST_SPARE_GROWTH * channels_of(x)) return false;
+    int64_t filled = ROUND_UP(channels_of(x), SECTOR);
+    if ((double)filled > MOST_SPARE_GROWTH * (double)channels_of(x)) return false;
     if (channels_of(x) % SECTOR == 0) return true;
     while (x->op == OP_POINTWISE || (can_move_weights(x) && is_depthwise_layer(x)))
         x = x->inputs[x->op == OP_POINTWISE ? MAX(free_operand(x), 0) : 0];
