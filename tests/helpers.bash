@@ -36,6 +36,8 @@ emulate() {
     export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator
 }
 
+emulated_harness() { emulate && "$UNITS/harness" --device cuda --candidates 1 "$@"; }
+
 # contains TEXT PART..: fails, showing the text, unless it holds every part.
 contains() {
     local part

@@ -1,11 +1,6 @@
 # The tuned products and convolutions without a GPU: they compile, they are chosen, and they run on the emulator.
 load helpers
 
-emulated_harness() {
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
-    LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator "$UNITS/harness" --device cuda --candidates 1 "$@"
-}
-
 # bats test_tags=unsanitized
 @test "each tuned kernel for Hopper agrees with the reference, with many tiles to a block" {
     QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness \
