@@ -38,19 +38,13 @@ static OnnxModel model_of(const Partitioner *p, Arena *arena, const int *nodes, 
     return model;
 }
 
-static bool repeats(void *node, void *context) {
-    (void)context;
-    return !lower_draws(node);
-}
-
 static void refuse_operators(Partitioner *p) {
     for (int node = 0; node < (int)p->model->graph->n_node; node++) {
         if (p->imported->refusals[node]) continue;
         OnnxModel alone = model_of(p, p->arena, &node, 1);
         UnsupportedNodes unsupported = lower_unsupported(p->arena, &alone);
         if (unsupported.count) refuse(p, node, unsupported.items[0].reason);
-        if (!onnx_visit(alone.graph, &onnx__node_proto__descriptor, repeats, NULL))
-            refuse(p, node, "a plan would draw the same random numbers on every run");
+        if (onnx_holds_draws(alone.graph)) refuse(p, node, "its random numbers are to follow ONNX Runtime's seeds");
     }
 }
 

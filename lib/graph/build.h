@@ -19,6 +19,7 @@ Value *integer(Graph *g, DType type, int64_t number);
 Value *index_value(Graph *g, Shape shape, Dim element); // I64; `element` is over the shape's axes
 Value *iota(Graph *g, Shape shape, int axis);
 Value *dims_value(Graph *g, const Dim *dims, int count); // I64 [count]
+Value *draw_counters(Graph *g);
 
 // Views. An index must stay inside x: clamp it, and mask with `where`.
 Value *view(Graph *g, Value *x, Shape shape, const Dim *index); // index: for each axis of x, over the shape's axes

@@ -46,6 +46,7 @@ bool graph_try(Graph *g, void (*work)(Graph *g, void *context), void *context, E
     jmp_buf escape, *outer_escape = g->escape;
     Error *outer_err = g->err;
     Block *block = g->block;
+    const LoopPass *pass = g->pass;
     volatile bool done = false;
     g->escape = &escape;
     g->err = err;
@@ -56,6 +57,7 @@ bool graph_try(Graph *g, void (*work)(Graph *g, void *context), void *context, E
     g->escape = outer_escape;
     g->err = outer_err;
     g->block = block;
+    g->pass = pass;
     return done;
 }
 
@@ -110,7 +112,7 @@ static void check_shape(Graph *g, const Shape *shape) {
 }
 
 static bool is_constant(const Value *value) {
-    if (value->op == OP_INPUT || value->op == OP_RESULT || op_is_host_step(value->op) ||
+    if (value->op == OP_INPUT || value->op == OP_COUNTERS || value->op == OP_RESULT || op_is_host_step(value->op) ||
         !shape_is_static(&value->shape))
         return false;
     for (int i = 0; i < value->input_count; i++)

@@ -58,6 +58,12 @@ typedef struct Control {
 
 typedef LIST(const char *) Names;
 
+// A pass of a loop, whether or not that is unrolled.
+typedef struct LoopPass {
+    const struct LoopPass *outer;
+    Dim number;
+} LoopPass;
+
 typedef struct Graph {
     Arena arena;
     DimPool *dims;
@@ -68,6 +74,7 @@ typedef struct Graph {
     Names frozen;                    // the model's inputs whose defaults have become constants
     Map named;                       // the model's top-level tensors by name, as lowered; rewrites leave it behind
     const char *origin;              // given to new values
+    const LoopPass *pass;            // the innermost that is being built, or NULL
     int value_count;
     Map shared;
     jmp_buf *escape;
@@ -77,7 +84,7 @@ typedef struct Graph {
 Graph *graph_new(void);
 void graph_free(Graph *g);
 
-// Runs `work`, and returns false with `err` set if it fails. Calls may nest; the current block is restored.
+// Runs `work`, and returns false with `err` set if it fails. Calls may nest; the current block and pass are restored.
 bool graph_try(Graph *g, void (*work)(Graph *g, void *context), void *context, Error *err);
 _Noreturn void graph_fail(Graph *g, const char *format, ...) PRINTF_LIKE(2);
 _Noreturn void graph_raise(Graph *g); // fails with what is already in g->err

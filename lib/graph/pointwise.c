@@ -44,6 +44,10 @@ Value *index_value(Graph *g, Shape shape, Dim element) {
     return graph_add(g, &(Value){.op = OP_INDEX, .type = TYPE_I64, .shape = shape, .index = &element});
 }
 
+Value *draw_counters(Graph *g) {
+    return graph_add(g, &(Value){.op = OP_COUNTERS, .type = TYPE_U64, .shape = SHAPE(dim(g, COUNTER_COUNT))});
+}
+
 Value *iota(Graph *g, Shape shape, int axis) { return index_value(g, shape, dim_axis(axis, shape.dims[axis])); }
 
 Value *dims_value(Graph *g, const Dim *dims, int count) {

@@ -10,7 +10,7 @@ const char *op_name(Op op) {
         [OP_MATMUL] = "matmul", [OP_CONV] = "conv",           [OP_ATTENTION] = "attention",
         [OP_READ] = "read",     [OP_CHECK] = "check",         [OP_IF] = "if",
         [OP_LOOP] = "loop",     [OP_RESULT] = "result",       [OP_SUPPRESS] = "suppress",
-        [OP_PLUGIN] = "plugin",
+        [OP_PLUGIN] = "plugin", [OP_COUNTERS] = "counters",
     };
     return names[op];
 }

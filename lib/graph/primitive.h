@@ -5,10 +5,14 @@
 
 enum { MAX_SPATIAL = 4, HISTOGRAM_BINS = 1 << 16 };
 
+// In a new context the first is 0, and the second is random.
+enum { SEEDED_COUNTER, UNSEEDED_COUNTER, COUNTER_COUNT };
+
 typedef enum Op {
     OP_INPUT,     // of the graph, or a loop body's carried value
     OP_CONSTANT,  // dense data
     OP_INDEX,     // out[i] = an index expression, as I64: ranges, and sizes used as data
+    OP_COUNTERS,  // U64 [COUNTER_COUNT]: what random numbers follow from. A context keeps them, and each run adds 1.
     OP_VIEW,      // out[i] = x[index(i)]: reshape, permute, broadcast, slice, tile, window
     OP_POINTWISE, // a scalar operation over operands of the result's shape
     OP_CONCAT,    // along `axis`

@@ -70,7 +70,6 @@ Value *coordinate(Graph *g, Value *positions, const Shape *shape, int axis); // 
 
 Value *matrix_product(Graph *g, Value *a, Value *b); // NumPy's matmul, giving the type of its sums
 Value *layer_norm(Graph *g, Value *x, Value *scale, Value *bias, double epsilon);      // over the last axis
-Value *uniform_noise(Graph *g, const Node *n, Shape shape, int stream);                // F32, above 0 and below 1
 Value *integer_product(Graph *g, Value *a, Value *a_zero, Value *b, Value *b_zero);    // I32; a zero point may be NULL
 Value *scale_sums(Graph *g, Value *sums, Value *a_scale, Value *b_scale, Value *bias); // the bias may be NULL
 Values split_by_sizes(Graph *g, Value *x, int axis, Sizes sizes);

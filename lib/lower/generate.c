@@ -1,6 +1,6 @@
 // Operators that make tensors from nothing: constants, ranges and random numbers.
 #include "lower/families.h"
-#include "lower/lower.h"
+#include "lower/walk.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -71,15 +71,28 @@ static Value *times_bits(Graph *g, Value *x, uint64_t bits) {
     return multiply(g, x, literal(g, TYPE_U64, (Number){.integer = (int64_t)bits}));
 }
 
-// SplitMix64 of each element's position, keyed by the seed or else the node's name, so every run gives the same.
-Value *uniform_noise(Graph *g, const Node *n, Shape shape, int stream) {
-    const char *name =
-        has_attr(n, "seed") ? arena_printf(&g->arena, "%a", attr_real(n, "seed", 0)) : onnx_node_name(n->proto);
-    Number key = {.integer = (int64_t)XXH3_64bits_withSeed(name, strlen(name), (XXH64_hash_t)stream)};
-    Value *x = count_up(g, shape_count(g->dims, &shape), TYPE_U64);
-    x = add(g, times_bits(g, x, 0x9e3779b97f4a7c15), literal(g, TYPE_U64, key));
+// SplitMix64's mixing, without the last step, which changes only low bits.
+static Value *mixed(Graph *g, Value *x) {
     x = times_bits(g, fold_high_bits(g, x, 30), 0xbf58476d1ce4e5b9);
-    x = times_bits(g, fold_high_bits(g, x, 27), 0x94d049bb133111eb);
+    return times_bits(g, fold_high_bits(g, x, 27), 0x94d049bb133111eb);
+}
+
+// Differs from run to run and from pass to pass. As in ONNX Runtime, nodes with one seed have one sequence.
+static Value *noise_key(Graph *g, const Node *n, int stream) {
+    bool is_seeded = has_attr(n, "seed");
+    const char *name = is_seeded ? arena_printf(&g->arena, "%a", attr_real(n, "seed", 0)) : inlined_name(n);
+    Number hash = {.integer = (int64_t)XXH3_64bits_withSeed(name, strlen(name), (XXH64_hash_t)stream)};
+    Value *counter = pick(g, draw_counters(g), 0, dim(g, is_seeded ? SEEDED_COUNTER : UNSEEDED_COUNTER));
+    Value *key = mixed(g, add(g, counter, literal(g, TYPE_U64, hash)));
+    for (const LoopPass *pass = g->pass; pass; pass = pass->outer)
+        key = mixed(g, add(g, key, size_as(g, pass->number, TYPE_U64)));
+    return key;
+}
+
+// F32, above 0 and below 1.
+static Value *uniform_noise(Graph *g, const Node *n, Shape shape, int stream) {
+    Value *positions = count_up(g, shape_count(g->dims, &shape), TYPE_U64);
+    Value *x = mixed(g, add(g, times_bits(g, positions, 0x9e3779b97f4a7c15), noise_key(g, n, stream)));
     Value *top = cast(g, binary(g, SCALAR_SHR, x, like(g, x, 41)), TYPE_F32);
     return reshape(g, times(g, plus(g, top, 0.5), 0x1p-23), shape);
 }
@@ -125,25 +138,17 @@ static Value *lower_dropout(Graph *g, Node *n) {
     return or_zero(g, kept, divide(g, x, cast(g, subtract(g, like(g, ratio, 1), ratio), x->type)));
 }
 
-bool lower_draws(const OnnxNode *node) {
-    const Operator *row = find_operator(node->domain, node->op_type);
-    return row && (row->lower == lower_random || row->lower == lower_bernoulli || row->lower == lower_multinomial ||
-                   (row->lower == lower_dropout && onnx_input(node, 2)));
-}
-
-#define REPEATS "draws the same numbers on every run"
-
 const Operator generate_operators[] = {
     OPERATOR("Constant", lower_constant),
     OPERATOR("ConstantOfShape", lower_constant_of_shape),
     OPERATOR("EyeLike", lower_eye_like),
     OPERATOR("Range", lower_range),
-    OPERATOR("RandomUniform", lower_random, UNIFORM, REPEATS),
-    OPERATOR("RandomUniformLike", lower_random, UNIFORM, REPEATS),
-    OPERATOR("RandomNormal", lower_random, NORMAL, REPEATS),
-    OPERATOR("RandomNormalLike", lower_random, NORMAL, REPEATS),
-    OPERATOR("Bernoulli", lower_bernoulli, .note = REPEATS),
-    OPERATOR("Multinomial", lower_multinomial, .note = REPEATS),
-    OPERATOR("Dropout", lower_dropout, .note = "in training mode, " REPEATS),
+    OPERATOR("RandomUniform", lower_random, UNIFORM),
+    OPERATOR("RandomUniformLike", lower_random, UNIFORM),
+    OPERATOR("RandomNormal", lower_random, NORMAL),
+    OPERATOR("RandomNormalLike", lower_random, NORMAL),
+    OPERATOR("Bernoulli", lower_bernoulli),
+    OPERATOR("Multinomial", lower_multinomial),
+    OPERATOR("Dropout", lower_dropout),
     {0},
 };

@@ -41,7 +41,6 @@ Graph *lower_with_inputs(const OnnxModel *model, const InputRequest *request, Er
 // Whether the model lowers. If not, *culprit is the onnx_node_name of the top-level node at fault, or NULL when the
 // fault is in the inputs or outputs.
 bool lower_rehearse(const OnnxModel *model, const char **culprit, Error *err);
-bool lower_draws(const OnnxNode *node); // it may draw random numbers, which in a plan are the same on every run
 
 // As lower_model, but `named` holds the tensors inside the branches of If too, whose names must all differ. Each is one
 // more result of the If, which is empty when the other branch runs. `own` is set to map every name to its value in its

@@ -40,7 +40,10 @@ Value *concat_padded(Graph *g, Values stacks) {
 
 static Iteration build_pass(Graph *g, const Repetition *how, Dim number, Value *const *carried) {
     Iteration iteration = {how->context, number, values_of(g, carried, how->carried), .again = dim(g, 1)};
+    LoopPass pass = {g->pass, number};
+    g->pass = &pass;
     how->build(g, &iteration);
+    g->pass = pass.outer;
     return iteration;
 }
 

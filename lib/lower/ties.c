@@ -148,7 +148,7 @@ static bool is_not_constant(const Value *x, const void *context) {
 static bool reads_data(Graph *g, Value *x) {
     Values values = values_needed(&x, 1, is_not_constant, NULL, &g->arena);
     LIST_EACH (value, values)
-        if ((*value)->op == OP_INPUT || (*value)->op == OP_RESULT) return true;
+        if ((*value)->op == OP_INPUT || (*value)->op == OP_COUNTERS || (*value)->op == OP_RESULT) return true;
     return false;
 }
 

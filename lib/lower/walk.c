@@ -75,6 +75,7 @@ static Frame *function_frame(Walk *w, const OnnxFunction *function, const Node *
     *frame = (Frame){.caller = w->frame, .call = n->proto, .scope = new_scope(w, NULL)};
     frame->scope->function = function;
     frame->scope->call = n->proto;
+    frame->scope->calling = w->frame->scope;
     for (size_t i = 0; i < function->n_input; i++)
         bind_name(w, frame->scope, function->input[i], input_item(n, (int)i));
     return frame;
@@ -184,6 +185,13 @@ const OnnxGraph *attr_graph(const Node *n, const char *name) {
     const OnnxAttribute *attribute = onnx_attribute(n->proto, name);
     if (!attribute || !attribute->g) graph_fail(n->g, "the graph %s is missing", name);
     return attribute->g;
+}
+
+const char *inlined_name(const Node *n) {
+    const char *name = onnx_node_name(n->proto);
+    for (const Scope *scope = n->walk->frame->scope; scope->call; scope = scope->calling)
+        name = arena_printf(&n->g->arena, "%s/%s", onnx_node_name(scope->call), name);
+    return name;
 }
 
 void add_node_context(const Walk *w, Error *err) {

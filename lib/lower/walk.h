@@ -13,6 +13,7 @@ typedef struct Scope {
     Map items;
     const OnnxFunction *function; // that its nodes belong to, or NULL
     const OnnxNode *call;         // of that function
+    const struct Scope *calling;  // where that call is
     bool is_exposed;              // its names are among the walk's `exposed`
 } Scope;
 
@@ -55,5 +56,6 @@ Frame *copy_frames(Walk *w, const Frame *frame); // the copies' new names do not
 Items run_frames(Walk *w, Frame *frame);         // until the outermost one ends
 Items run_subgraph(const Node *n, const OnnxGraph *graph, Items arguments);
 const OnnxGraph *attr_graph(const Node *n, const char *name);
+const char *inlined_name(const Node *n); // led by the names of the calls that it is in
 void add_node_context(const Walk *w, Error *err);
 Values all_tensors(Graph *g, Items items); // fails on one that is no tensor

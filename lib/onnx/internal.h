@@ -16,6 +16,8 @@ bool onnx_load_weights(OnnxModel *model, Error *err);
 const char *onnx_path_within(const char *folder, const char *path); // the rest of `path`, or NULL; both are resolved
 OnnxEntry *onnx_make_entry(Arena *arena, const char *key, const char *value);
 bool onnx_check(OnnxModel *model, Error *err); // sorts the nodes too
+// Names outlast edits that rename tensors, so a model and its quantized form can be given the same random numbers.
+void onnx_name_draws(OnnxModel *model);
 void onnx_end_editing(OnnxModel *model);
 
 // The bytes that a tensor's type and shape call for in a file; -1 for a type that has no DType.

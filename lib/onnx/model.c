@@ -67,11 +67,13 @@ static bool load(OnnxModel *model, const void *data, size_t bytes, bool for_func
     model->proto = proto;
     model->graph = proto->graph;
     for (size_t i = 0; i < proto->n_functions; i++) spell_default_domain(&proto->functions[i]->domain);
-    return onnx_visit(proto, &onnx__operator_set_id_proto__descriptor, normalize_opset, NULL) &&
-           onnx_visit(proto, &onnx__node_proto__descriptor, normalize_node, NULL) &&
-           onnx_visit(proto, &onnx__attribute_proto__descriptor, normalize_attribute, err) &&
-           onnx_visit(proto, &onnx__sparse_tensor_proto__descriptor, check_sparse, err) &&
-           onnx_load_weights(model, err) && onnx_check(model, err);
+    bool is_valid = onnx_visit(proto, &onnx__operator_set_id_proto__descriptor, normalize_opset, NULL) &&
+                    onnx_visit(proto, &onnx__node_proto__descriptor, normalize_node, NULL) &&
+                    onnx_visit(proto, &onnx__attribute_proto__descriptor, normalize_attribute, err) &&
+                    onnx_visit(proto, &onnx__sparse_tensor_proto__descriptor, check_sparse, err) &&
+                    onnx_load_weights(model, err) && onnx_check(model, err);
+    if (is_valid) onnx_name_draws(model);
+    return is_valid;
 }
 
 OnnxModel *onnx_empty_model(void) {

@@ -90,6 +90,8 @@ bool onnx_parse_tensor(Arena *arena, const void *data, size_t bytes, Tensor *ten
 bool onnx_is(const OnnxNode *node, const char *op_type); // in the default domain
 const char *onnx_input(const OnnxNode *node, size_t at); // NULL when omitted
 const char *onnx_node_name(const OnnxNode *node);        // its name, or else its first output's
+bool onnx_draws(const OnnxNode *node);                   // it may draw random numbers
+bool onnx_holds_draws(const void *message);              // it is such a node, or has one at any depth
 
 // NULL or `otherwise` when absent or of another type. An integer is taken for a float.
 OnnxAttribute *onnx_attribute(const OnnxNode *node, const char *name);

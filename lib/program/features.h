@@ -14,7 +14,8 @@
     X(RESIDENT_BLOCKS, "resident_blocks") /* a launch's blocks wait for each other */                                  \
     X(SUPPRESSION,     "suppression")     /* a kernel does non-maximum suppression */                                  \
     X(PLUGINS,         "plugins")         /* a kernel is a user's own */                                               \
-    X(STATE,           "state")           /* a context keeps tensors from run to run */
+    X(STATE,           "state")           /* a context keeps tensors from run to run */                                \
+    X(DRAWS,           "draws")           /* a context keeps counters for random numbers */
 // clang-format on
 
 #define X(constant, name) FEATURE_##constant,

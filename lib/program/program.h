@@ -183,6 +183,8 @@ typedef struct Program {
     const char *settings;   // those that it was built with, as JSON, for a refit; may be NULL
     LIST(Port) inputs, outputs;
     LIST(State) states;
+    bool draws;           // random numbers
+    int counters;         // then the kept buffer of OP_COUNTERS, which the last step moves on
     Strings frozen;       // the model's inputs whose defaults have become constants
     LIST(Buffer) buffers; // one that nothing uses is neither stored nor allocated
     Map weights;          // while it is built: each constant's buffer

@@ -344,6 +344,13 @@ static void state_codec(Codec *codec, void *item) {
     if (codec_reading(codec)) check_state(codec, state);
 }
 
+static void counters_codec(Codec *codec, Program *program) {
+    codec_uses(codec, FEATURE_DRAWS);
+    codec_buffer(codec, "counters", &program->counters);
+    codec_require(codec, program->buffers.items[program->counters].kind == BUFFER_KEPT,
+                  "the counters are not in a kept buffer");
+}
+
 void program_codec(Codec *codec, void *item) {
     Program *program = item;
     CODEC_INT(codec, "sm", program->sm, 0, 999);
@@ -354,6 +361,7 @@ void program_codec(Codec *codec, void *item) {
     CODEC_LIST(codec, "outputs", program->outputs, port_codec);
     CODEC_LIST(codec, "frozen", program->frozen, name_codec);
     CODEC_LIST(codec, "states", program->states, state_codec);
+    if (CODEC_INT(codec, "draws", program->draws, 0, 1)) counters_codec(codec, program);
     if (program->sm) cuda_program_codec(codec, &program->code);
     CODEC_LIST(codec, "kernels", program->kernels, kernel_codec);
     CODEC_LIST(codec, "steps", program->steps, step_codec);

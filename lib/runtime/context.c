@@ -39,9 +39,13 @@ Context *context_open(const Engine *engine, Error *err) {
     Context *context = arena_try_alloc(&own, sizeof *context, err);
     if (!context) return NULL;
     *context = (Context){own, engine, engine->program, .backend = engine->backend};
-    if (attempt(&context->arena, context_fill, context, err)) return context;
-    own = context->arena;
-    arena_free(&own);
+    if (!attempt(&context->arena, context_fill, context, err)) {
+        own = context->arena;
+        arena_free(&own);
+        return NULL;
+    }
+    if (draws_start(context, err)) return context;
+    context_close(context);
     return NULL;
 }
 

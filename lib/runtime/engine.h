@@ -36,6 +36,9 @@ bool context_output(Context *context, int index, Place place, Tensor *tensor, Er
 // A whole run on host tensors, each in the order of the program's ports. The outputs are valid until the next run.
 bool context_run(Context *context, const Tensor *inputs, Tensor *outputs, Error *err);
 
+// Makes the next run's random numbers follow from a sample's host tensors alone, so that models can be compared on it.
+bool context_pin_draws(Context *context, const Tensor *sample, int count, Error *err);
+
 // States. A tensor that is read or written is on the host, and one that is read is valid until the next of these calls.
 enum { ALL_ROWS = -1 };
 bool context_state_reset(Context *context, int row, Error *err);

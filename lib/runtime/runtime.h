@@ -104,6 +104,8 @@ struct Context {
 
 bool engine_load_weights(Engine *engine, const WeightSource *source, Error *err);
 
+bool draws_start(Context *context, Error *err);
+
 // The step's binding for the context's symbols, made if need be.
 Binding *binding_find(Context *context, int step, Error *err);
 void bindings_clear(Context *context);

@@ -94,6 +94,7 @@ void write_scattered(Scheduler *s, Value *x, Storage to, Value *positions, Dim s
 typedef enum Need { NEED_STRIDES, NEED_ROWS, NEED_ALIGNED_ROWS, NEED_DENSE } Need;
 bool is_weight(const Scheduler *s, const Value *x);
 Storage new_storage(Scheduler *s, DType type, const Shape *shape, bool padded);
+int kept_buffer(Scheduler *s, DType type, const Shape *shape);
 Storage storage_of(Scheduler *s, Value *x); // allocates, but computes nothing
 Storage weight_storage(Scheduler *s, Value *x, bool any_order);
 static inline Storage storage_through(Storage storage, const Dim *index) {

@@ -43,12 +43,6 @@ static Storage storage_in(Scheduler *s, int buffer, const Shape *pitches, const 
     return (Storage){buffer, shape_offset(s->g->dims, pitches, axes)};
 }
 
-static int kept_buffer(Scheduler *s, DType type, const Shape *shape) {
-    int buffer = new_storage(s, type, shape, false).buffer;
-    s->program->buffers.items[buffer].kind = BUFFER_KEPT;
-    return buffer;
-}
-
 // Two states that end as one value cannot both have it in their buffers.
 static bool is_shared_result(const Graph *g, const GraphState *state) {
     LIST_EACH (other, g->states)

@@ -195,6 +195,24 @@ static void schedule_loop(Scheduler *s, const Value *step) {
     land(s, stop);
 }
 
+// Every block reads them from one buffer.
+static void place_counters(Scheduler *s, const Value *x) {
+    Program *program = s->program;
+    if (!program->draws) program->counters = kept_buffer(s, x->type, &x->shape);
+    program->draws = true;
+    give_storage(s, x, (Storage){program->counters, dim_axis(0, x->shape.dims[0])});
+}
+
+// The device does the counting, so that it goes on when a caller replays a captured run.
+static Step count_run(Scheduler *s) {
+    Value *now = draw_counters(s->g);
+    place_counters(s, now);
+    int next = new_storage(s, now->type, &now->shape, false).buffer;
+    write_dense(s, binary(s->g, SCALAR_ADD, now, integer(s->g, now->type, 1)), next, dim(s->g, 0));
+    return (Step){STEP_COPY, .buffer = next, .target = s->program->counters, .value = bytes_of(s, now),
+                  .offset = dim(s->g, 0)};
+}
+
 static void schedule_values(Scheduler *s, const Values *values, const Values *results, const Storage *places) {
     plan_storage(s, values, results, places);
     defer_masks(s, values);
@@ -202,6 +220,7 @@ static void schedule_values(Scheduler *s, const Values *values, const Values *re
         Value *x = *next;
         if (x->op == OP_CONCAT && state_of(s, x)->appended) add_step(s, state_check(s, state_of(s, x)->appended, x));
         switch (x->op) {
+        case OP_COUNTERS: place_counters(s, x); break;
         case OP_READ: schedule_read(s, x); break;
         case OP_IF: schedule_if(s, x); break;
         case OP_LOOP: schedule_loop(s, x); break;
@@ -264,7 +283,9 @@ static Program *schedule_outputs(Scheduler *s, const Values *values, const Value
         if (!places[i].offset) places[i] = add_port(s, BUFFER_OUTPUT, names[i], results->items[i]);
     schedule_values(s, values, results, places);
     for (int i = 0, ready = 0; i < results->count; i++) write_value(s, results->items[i], places[i], &ready);
+    Step counting = s->program->draws ? count_run(s) : (Step){0};
     close_segment(s);
+    if (s->program->draws) add_step(s, counting);
     LIST_EACH (group, s->groups) {
         finish_kernel(s, &(*group)->kernel);
         LIST_PUSH(s->arena, s->program->kernels, (*group)->kernel);

@@ -46,6 +46,12 @@ Storage new_storage(Scheduler *s, DType type, const Shape *shape, bool padded) {
     return (Storage){s->program->buffers.count - 1, layout_of(s, type, shape, padded)};
 }
 
+int kept_buffer(Scheduler *s, DType type, const Shape *shape) {
+    int buffer = new_storage(s, type, shape, false).buffer;
+    s->program->buffers.items[buffer].kind = BUFFER_KEPT;
+    return buffer;
+}
+
 // Memory has to read a sector to write a part of it. Where each part of a row could start at a whole one, rows do.
 static Shape joined_pitches(Graph *g, const Value *x) {
     Shape pitches = x->shape;

@@ -57,7 +57,9 @@ static bool begin_tar(Feeder *feeder) {
 }
 
 static bool feed_one(Feeder *feeder, const Tensor *inputs, Tensor *outputs) {
-    if (!context_run(feeder->context, inputs, outputs, feeder->err)) return false;
+    if (!context_pin_draws(feeder->context, inputs, feeder->graph->top->parameters.count, feeder->err) ||
+        !context_run(feeder->context, inputs, outputs, feeder->err))
+        return false;
     int64_t number = feeder->count++;
     if (number == 0) return encode(feeder, outputs, &feeder->first);
     Mapping npz = {0};

@@ -8,7 +8,6 @@
 #include "fold/fold.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
     RECORD_BYTES = 400,  // the most that a weight's place in its file takes to state and align
@@ -67,17 +66,10 @@ static int64_t stored_bytes(const void *message) {
     return (int64_t)protobuf_c_message_get_packed_size(message) + RECORD_BYTES;
 }
 
-static bool is_repeatable(void *message, void *context) {
-    (void)context;
-    const char *op_type = ((OnnxNode *)message)->op_type;
-    return strncmp(op_type, "Random", strlen("Random")) != 0 && strcmp(op_type, "Bernoulli") != 0 &&
-           strcmp(op_type, "Multinomial") != 0;
-}
-
 static void add_node(Partition *p, const OnnxNode *node) {
     Vertex *item = NEW(p->arena, Vertex);
     *item = (Vertex){.name = onnx_node_name(node), .bytes = stored_bytes(node), .last = -1};
-    bool on_data = !onnx_visit(node, &onnx__node_proto__descriptor, is_repeatable, NULL);
+    bool on_data = onnx_holds_draws(node);
     OnnxNames reads = onnx_reads(p->arena, node);
     LIST_EACH (name, reads) {
         Vertex *read = map_get(&p->tensors, *name);

@@ -30,6 +30,14 @@ with_each_norm() {
 }
 
 @test "a caller's own graph holds runs, and outlives the context's growth" { "$UNITS/neighbour" capture normed.plan 1000; }
+
+@test "each run draws new random numbers, and so does each replay of a caller's graph" {
+    "$PYTHON" "$ROOT/tests/runtime/draws.py" write
+    for model in kinds seeded; do plan-build "$model.onnx" --target "$(gpu_target),cpu" --no-tune -o "$model.plan"; done
+    "$PYTHON" "$ROOT/tests/runtime/draws.py" cuda
+    "$UNITS/neighbour" draws seeded.plan 1000
+}
+
 @test "products with a norm finish on eight streams" { with_each_norm streams 4096 30; }
 @test "products with a norm finish on a green context of 8 multiprocessors" { with_each_norm partition 4096 3; }
 

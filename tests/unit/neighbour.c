@@ -6,6 +6,7 @@
 //     neighbour capture PLAN ROWS        a caller captures runs in a graph of its own
 //     neighbour streams PLAN ROWS        eight streams run at once, at different priorities
 //     neighbour partition PLAN ROWS      a green context of eight multiprocessors runs the plan
+//     neighbour draws PLAN ROWS          a caller replays a run of another plan, which gives seeded random numbers
 #include "runtime/cuda/driver.h"
 #include "runtime/quench.h"
 
@@ -21,7 +22,7 @@ enum { WIDTH = 64, STREAMS = 8, GLOBAL_CAPTURE = 0, PARTITION = 8 };
 
 static Gpu gpu;
 static void *driver;
-static QuenchPlan *plan;
+static QuenchPlan *plan, *reference; // on the GPU, and on the CPU
 static int most_rows, repeats = 3;
 static float *inputs, *expected; // of twice as many rows. No row depends on another.
 
@@ -115,7 +116,7 @@ static void serve(const Client *client, Request r) {
     check_output(client, r);
 }
 
-static void serve_from_host(QuenchContext *context, Request r, float *result) {
+static void run_from_host(QuenchContext *context, Request r, float *result) {
     QuenchError error;
     QuenchTensor tensor = {QUENCH_FLOAT32, 3, {1, r.rows, WIDTH}, inputs + (size_t)r.first * WIDTH};
     check(context && quench_set_input(context, 0, &tensor, QUENCH_HOST, &error) && quench_run(context, &error) &&
@@ -125,6 +126,10 @@ static void serve_from_host(QuenchContext *context, Request r, float *result) {
         memcpy(result, tensor.data, bytes_of(r.rows));
     else
         compare(tensor.data, r);
+}
+
+static void serve_from_host(QuenchContext *context, Request r, float *result) {
+    run_from_host(context, r, result);
     quench_context_free(context);
 }
 
@@ -209,6 +214,30 @@ static void capture(void) {
     client_free(&client);
 }
 
+// The captured run is the context's first. The CPU's context is run as often as the graph is.
+static void draws(void) {
+    Client client = client_new(NULL);
+    Request request = {.rows = most_rows};
+    QuenchContext *on_cpu = quench_context_new(reference, NULL);
+    CuGraph graph;
+    CuGraphExec executable;
+    DRIVER(cuStreamBeginCapture_v2, (uintptr_t)client.stream, GLOBAL_CAPTURE);
+    enqueue(&client, request, client.stream);
+    DRIVER(cuStreamEndCapture, (uintptr_t)client.stream, AT(graph));
+    check(!gpu.graph_instantiate(&executable, graph, 0), "the captured graph is invalid");
+    for (int i = 0; i < 3; i++) {
+        float former = expected[0];
+        run_from_host(on_cpu, request, expected);
+        check(!i || expected[0] != former, "a run draws the last one's numbers");
+        check(!gpu.graph_launch(executable, client.stream), "the captured graph does not run");
+        check_output(&client, request);
+    }
+    gpu.graph_exec_destroy(executable);
+    gpu.graph_destroy(graph);
+    quench_context_free(on_cpu);
+    client_free(&client);
+}
+
 // The context has first run on the whole GPU, and goes back to it.
 static void partition(void) {
     CuResource whole, part;
@@ -233,10 +262,9 @@ static void prepare(const char *path) {
     inputs = malloc(bytes_of(rows));
     expected = malloc(bytes_of(rows));
     for (int i = 0; i < rows * WIDTH; i++) inputs[i] = sinf((float)i * 12.9898F);
-    QuenchPlan *reference = quench_plan_load(path, QUENCH_CPU, &error);
+    reference = quench_plan_load(path, QUENCH_CPU, &error);
     check(reference && (plan = quench_plan_load(path, 0, &error)), error.message);
     serve_from_host(quench_context_new(reference, NULL), (Request){.rows = rows}, expected);
-    quench_plan_free(reference);
     check(gpu_find(&gpu, 0, &err) && gpu_open(&gpu, &err), err.message);
     driver = dlopen("libcuda.so.1", RTLD_NOW);
 }
@@ -245,11 +273,8 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } checks[] = {{"updates", updates},
-                  {"synchronized", synchronized},
-                  {"capture", capture},
-                  {"streams", streams},
-                  {"partition", partition}};
+    } checks[] = {{"updates", updates}, {"synchronized", synchronized}, {"capture", capture},
+                  {"draws", draws},     {"streams", streams},           {"partition", partition}};
     check(argc >= 4, "usage: neighbour CHECK PLAN ROWS [REPEATS]");
     int chosen = 0;
     while (strcmp(argv[1], checks[chosen].name) != 0) check(++chosen < COUNT_OF(checks), "no such check");
@@ -259,4 +284,5 @@ int main(int argc, char **argv) {
     gpu.context_push(gpu.context); // and no more: this thread keeps the strictest mode for captures
     checks[chosen].run();
     quench_plan_free(plan);
+    quench_plan_free(reference);
 }

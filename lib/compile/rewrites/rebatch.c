@@ -237,6 +237,8 @@ static Value *rebuild(Rebatch *r, const Value *x) {
         Value *twin = result(g, r->twins[x->inputs[0]->id], x->attributes.axis);
         return moves(r, x) && is_stacked_result(x->inputs[0], x->attributes.axis) ? move_axis(g, twin, 1, 0) : twin;
     }
+    if (x->op == OP_COUNTERS)
+        graph_fail(g, "node \"%s\": it draws random numbers, which the rows would share", x->origin);
     if (x->op == OP_READ && reads_rows(r, x))
         graph_fail(g, "node \"%s\": a size or a branch depends on the data, which may differ from row to row",
                    x->origin);

@@ -134,7 +134,7 @@ static bool compare_inference(LayerStretch *stretch, const Tensor *inputs, Error
         graph_expect(stretch->cut, all);
         if (!runner_open(&stretch->owns, stretch->cut, want_owns, stretch, comparison->device, err)) return false;
     }
-    if (!runner_run(&stretch->owns, all, err)) return false;
+    if (!runner_run_extended(&stretch->owns, all, inputs, own_count, err)) return false;
 #pragma omp parallel for schedule(dynamic)
     for (int i = 0; i < stretch->count; i++) {
         difference_add(&stretch->layers[i].total, &stretch->floats.outputs[i], &stretch->totals.outputs[i]);

@@ -38,6 +38,7 @@ static bool check_ports(Arena *arena, const Judge *judge, const Program *program
 static bool run_plan(const OutputDiff *diff, Context *plan, const Tensor *inputs, Tensor *outputs, Error *err) {
     const Program *program = engine_program(diff->plan);
     const Judge *judge = diff->judge;
+    if (!context_pin_draws(plan, inputs, judge->inputs.count, err)) return false;
     if (!program->states.count) return context_run(plan, inputs, outputs, err);
     if (stepper_began_anew(diff->stepper) && !context_state_reset(plan, ALL_ROWS, err)) return false;
     for (int i = 0, own = 0; i < judge->inputs.count; i++)

@@ -213,7 +213,8 @@ typedef struct Totals {
 } Totals;
 
 static void compare(Quantizer *q, const SampleGroup *group, int sample, const Tensor *gates, Totals totals) {
-    must(q, runner_run(&q->runner, trial_inputs(q, group, sample, gates), q->g->err));
+    must(q, runner_run_extended(&q->runner, trial_inputs(q, group, sample, gates), group->samples.items[sample].tensors,
+                                q->network->inputs.count, q->g->err));
     for (int i = 0; i < q->trials->pieces.count; i++) {
         if (!map_get(&q->trials->graph->named, q->trials->pieces.items[i].wire->name)) continue; // no output needs it
         Arena arena = {0};

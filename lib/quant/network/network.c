@@ -121,7 +121,7 @@ static bool reads_input(const Layer *layer) {
 static void follow_signal(Layer *layer) {
     const Wire *from = deepest_signal(layer);
     bool is_from_input = reads_input(layer);
-    bool starts = is_table_lookup(layer) || onnx_subgraph(layer->node, 0) ||
+    bool starts = is_table_lookup(layer) || onnx_subgraph(layer->node, 0) || onnx_draws(layer->node) ||
                   (!from && is_from_input && onnx_is(layer->node, "Conv"));
     int depth = (from ? from->depth : 0) + (starts || layer->traits & TRAIT_PRODUCT);
     LIST_EACH (output, layer->outputs) {

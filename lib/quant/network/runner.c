@@ -105,11 +105,20 @@ bool runner_open(Runner *runner, Graph *g, Wants *wants, void *context, int *dev
     return is_built && (load(runner, err) || move_to_cpu(runner, err));
 }
 
-bool runner_run(Runner *runner, const Tensor *inputs, Error *err) {
-    bool has_run = context_run(runner->context, inputs, runner->fetched, err) ||
-                   (move_to_cpu(runner, err) && context_run(runner->context, inputs, runner->fetched, err));
+static bool run_pinned(Runner *runner, const Tensor *inputs, const Tensor *sample, int sample_count, Error *err) {
+    return context_pin_draws(runner->context, sample, sample_count, err) &&
+           context_run(runner->context, inputs, runner->fetched, err);
+}
+
+bool runner_run_extended(Runner *runner, const Tensor *inputs, const Tensor *sample, int sample_count, Error *err) {
+    bool has_run = run_pinned(runner, inputs, sample, sample_count, err) ||
+                   (move_to_cpu(runner, err) && run_pinned(runner, inputs, sample, sample_count, err));
     if (has_run) unpack_outputs(runner);
     return has_run;
+}
+
+bool runner_run(Runner *runner, const Tensor *inputs, Error *err) {
+    return runner_run_extended(runner, inputs, inputs, runner->graph->top->parameters.count, err);
 }
 
 void runner_close(Runner *runner) {
