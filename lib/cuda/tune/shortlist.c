@@ -70,6 +70,10 @@ static Trial trial_of(const Site *site, const Candidate *candidate) {
                    .microseconds = candidate->microseconds};
 }
 
+static void keep_first(Trial *kept, const Site *site, const Candidate *candidate) {
+    if (!kept->candidate.tactic) *kept = trial_of(site, candidate);
+}
+
 static bool is_sparse(const Candidate *candidate) {
     return candidate->tactic == &sparse_tactic || candidate->tactic == &sparse_mma_tactic;
 }
@@ -100,18 +104,16 @@ Shortlist shortlist_make(Site *site, const Contest *contest) {
     const Overrides *overrides = contest->overrides;
     Shortlist list = {0};
     collect_offers(site, contest);
-    LIST_EACH (candidate, site->candidates)
-        if (!list.fallback.candidate.tactic && candidate->span == 1 && candidate->guard->low > 0)
-            list.fallback = trial_of(site, candidate);
-    if (!list.fallback.candidate.tactic) graph_fail(site->graph, "no GPU kernel does %s", op_name(site->kernel->op));
-    LIST_EACH (candidate, site->candidates)
-        if (contest->beyond && !list.far.candidate.tactic && candidate->span == 1 &&
-            site_size(&(Site){.symbols = contest->beyond}, candidate->guard))
-            list.far = trial_of(site, candidate);
-    LIST_EACH (candidate, site->candidates)
-        if (contest->former && !list.former.candidate.tactic && candidate->span == contest->former->span &&
+    LIST_EACH (candidate, site->candidates) {
+        bool is_alone = candidate->span == 1;
+        if (is_alone && candidate->guard->low > 0) keep_first(&list.fallback, site, candidate);
+        if (is_alone && contest->beyond && site_size(&(Site){.symbols = contest->beyond}, candidate->guard))
+            keep_first(&list.far, site, candidate);
+        if (contest->former && candidate->span == contest->former->span &&
             !strcmp(candidate->name, contest->former->name))
-            list.former = trial_of(site, candidate);
+            keep_first(&list.former, site, candidate);
+    }
+    if (!list.fallback.candidate.tactic) graph_fail(site->graph, "no GPU kernel does %s", op_name(site->kernel->op));
     apply_overrides(site, overrides);
     LIST_EACH (candidate, site->candidates)
         if (makes_list(&list, candidate, overrides, contest->is_timed))
