@@ -16,7 +16,7 @@ static void (*const passes[])(Compiler *) = {
     restate_cut_products,
     route_channels,
     fold_scales,
-    widen_pixels,
+    join_pixels,
     split_batches,
     square_narrow_values,
     find_rotations,

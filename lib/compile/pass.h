@@ -72,7 +72,7 @@ void lay_out(Compiler *compiler);
 void restate_cut_products(Compiler *compiler);
 void route_channels(Compiler *compiler);
 void fold_scales(Compiler *compiler);
-void widen_pixels(Compiler *compiler);
+void join_pixels(Compiler *compiler);
 void split_batches(Compiler *compiler);
 void square_narrow_values(Compiler *compiler);
 void find_rotations(Compiler *compiler);

@@ -241,7 +241,7 @@ static Value *join_filtered_pixels(Pass *pass, Value *x) {
 }
 
 // This comes after the passes that look at channels, and once each input is as it will be stored.
-void widen_pixels(Compiler *compiler) {
+void join_pixels(Compiler *compiler) {
     static const Rule rules[] = {join_thin_pixels, join_filtered_pixels};
     if (compiler->options->sm) rewrite(compiler, rules, COUNT_OF(rules), NULL);
 }
