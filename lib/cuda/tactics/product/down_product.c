@@ -8,7 +8,7 @@
 enum { THREADS = 128, BLOCK_ROWS = 16, STRIP_COLUMNS = 32, RUN_WIDTH = 8, MOST_SHARES = 4 };
 
 typedef struct Down {
-    Product product; // only its body and its guard
+    Product product; // only its body, its guard and its operands' types
     Dim matrices, matrix_bytes;
     int rows, depth, shares;
 } Down;
@@ -30,12 +30,13 @@ static bool describe(Site *site, Down *d) {
     if (!can_sum_down(a->type, b->type, rows, depth, columns) || !dim_is(b->strides[last - 1], 1) ||
         !dim_is_constant(a->offset) || !dim_is_constant(a->strides[last - 1]) || !dim_is_constant(a->strides[last]))
         return false;
-    *d = (Down){{.body = body_summarize(site, kernel), .guard = site_int(site, 1)},
-                last == 2 ? kernel->space.dims[0] : site_int(site, 1),
-                matrix_bytes,
-                (int)rows->value,
-                (int)depth->value,
-                MOST_SHARES};
+    *d =
+        (Down){{.a.type = a->type, .b.type = b->type, .body = body_summarize(site, kernel), .guard = site_int(site, 1)},
+               last == 2 ? kernel->space.dims[0] : site_int(site, 1),
+               matrix_bytes,
+               (int)rows->value,
+               (int)depth->value,
+               MOST_SHARES};
     product_require_range(&d->product, warps(d), 0, INT32_MAX / 2);
     return dim_known_multiple(b->offset, 4) && dim_known_multiple(b->strides[last], 4) &&
            dim_known_multiple(matrix_bytes, 4);
@@ -83,10 +84,9 @@ static Value *packed_weights(Site *site, const Down *d) {
 
 static void emit(Site *site, const void *choice) {
     const Down *d = choice;
-    const Access *a = &site->kernel->operands[0], *b = &site->kernel->operands[1];
+    const Access *b = &site->kernel->operands[1];
     Source *source = source_new(site);
-    text_printf(&source->definitions, "#define LEFT %s\n#define RIGHT %s\n", product_element(a->type),
-                product_element(b->type));
+    product_emit_types(source, &d->product);
     source_define(source, "ROWS", d->rows);
     source_define(source, "DEPTH", d->depth);
     source_define(source, "STEPS", steps(d));
