@@ -142,8 +142,8 @@ PYTHON
 # bats test_tags=unsanitized
 @test "a model that does not fit in the GPU's memory is calibrated on the CPU" {
     need_nvrtc
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
-    LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator QUENCH_EMULATED_BYTES=100000 \
+    emulate
+    QUENCH_EMULATED_BYTES=100000 \
         run -0 --separate-stderr onnx-calib "$FIXTURES/overflowing.onnx" --data "$FIXTURES/overflowing.npz" -o overflowing.calib
     contains "$stderr" "the GPU cannot run this model"
     cmp overflowing.calib "$FIXTURES/overflowing.calib"

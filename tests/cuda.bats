@@ -3,12 +3,7 @@ load helpers
 load cuda/cases
 load cuda/checks
 
-setup_file() {
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
-    write_models
-}
-
-emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
+setup_file() { write_models; }
 
 # bats test_tags=unsanitized
 @test "each general kernel compiles for every target" {

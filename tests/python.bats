@@ -17,8 +17,7 @@ load integrations/manual
 }
 
 @test "a GPU plan reads and writes arrays through DLPack, on the emulator" {
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
-    export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator
+    emulate
     "$PYTHON" "$ROOT/tests/runtime/models.py"
     plan-build lookup.onnx --no-tune -o lookup.plan
     "$PYTHON" "$ROOT/tests/integrations/dlpack.py" lookup.plan emulated

@@ -3,14 +3,12 @@ load helpers
 load runtime/checks
 
 setup_file() {
-    make -C "$ROOT" --silent emulator BUILD="${QUENCH_BUILD:-build}"
     build_plans cpu
     emulate && build_normed "$TILE" sm_90 16
 }
 setup() { enter_scratch && cp "$BATS_FILE_TMPDIR"/*.{onnx,plan} .; }
 
 TILE='64x64x.* 1x1$' # twelve to a row
-emulate() { export LD_LIBRARY_PATH=${QUENCH_BUILD:-$ROOT/build}/emulator; }
 neighbour() { QUENCH_LIBRARY=$UNITS/../../libquench.so "$PYTHON" "$ROOT/tests/runtime/neighbour.py" "$@"; }
 
 # bats test_tags=unsanitized
