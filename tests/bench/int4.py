@@ -13,10 +13,11 @@ ROWS = (1, 8, 16)
 QUANTIZE = ("--int4", "--include", ".*", "--rounding", "nearest", "--max-error", "inf", "--unchecked", "--random", "1")
 
 
-def write_stack(path: Path, layers: int, width: int) -> None:
-    random = np.random.default_rng(0)
-    values = (random.standard_normal((width, width), np.float32) / np.float32(width**0.5) for _ in range(layers))
-    weights = [numpy_helper.from_array(value, f"w{i}") for i, value in enumerate(values)]
+def write_stack(path: Path, layers: int, width: int, *, sparse: bool = False) -> None:
+    """Sparse weights have two zeros in every four input channels."""
+    random, kept = np.random.default_rng(0), np.arange(width)[:, None] % 4 < (2 if sparse else 4)
+    values = (random.standard_normal((width, width), np.float32) / np.float32(kept.sum() ** 0.5) for _ in range(layers))
+    weights = [numpy_helper.from_array(value * kept, f"w{i}") for i, value in enumerate(values)]
     nodes = [helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"], f"layer{i}") for i in range(layers)]
     x, y = (helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, ["rows", width]) for i in (0, layers))
     graph = helper.make_graph(nodes, "stack", [x], [y], weights)

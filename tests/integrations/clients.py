@@ -165,5 +165,6 @@ def check_served(*names):
         assert infer(server, name, image=np.zeros((2, 3, 32, 32), np.float32))["logits"].shape == (2, 6)
 
 
-with connect() as server:
-    globals()[f"check_{sys.argv[1]}"](*sys.argv[2:])
+if __name__ == "__main__":
+    with connect() as server:
+        globals()[f"check_{sys.argv[1]}"](*sys.argv[2:])

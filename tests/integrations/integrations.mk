@@ -2,8 +2,8 @@
 TRITON_VENV := build/triton
 
 .PHONY: test-integrations
-test-integrations: export TRITON_PYTHON := $(abspath $(TRITON_VENV))/bin/python
-test-integrations: export TRITON := $(abspath $(TRITON_VENV))/server/pytriton/tritonserver/bin/tritonserver
+test-integrations bench-interfaces: export TRITON_PYTHON := $(abspath $(TRITON_VENV))/bin/python
+test-integrations bench-interfaces: export TRITON := $(abspath $(TRITON_VENV))/server/pytriton/tritonserver/bin/tritonserver
 test-integrations: $(TRITON_VENV)/installed
 	@scripts/install-packages static
 	@$(MAKE) --no-print-directory test SUITES="$(or $(SUITES),tests/integrations)"
@@ -16,7 +16,11 @@ $(TRITON_VENV)/installed: tests/requirements/triton.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D)/server nvidia-pytriton==0.7.0
 	@touch $@
 
-# What a run through ONNX Runtime adds to the same run through the module.
-.PHONY: bench-provider
-bench-provider: all python
-	PYTHONPATH=python $(PYTHON) -B tests/integrations/bench_provider.py $(MODELS)
+# Times each feature through each interface. Triton is among them once test-integrations has installed it.
+.PHONY: bench-interfaces bench-interfaces-pack
+bench-interfaces: all $(BUILD)/tests/unit/caller python
+	PATH=$(QUENCH_BIN):$(QUENCH_BUILD)/tests/unit:$$PATH PYTHONPATH=python:tests QUENCH_LIBRARY=$(QUENCH_BUILD)/$(SONAME) \
+		$(PYTHON) -B tests/bench/interfaces.py $(BENCH_OPTIONS) '$(ROWS)' > $(BUILD)/interfaces.csv
+
+bench-interfaces-pack: all $(BUILD)/tests/unit/caller
+	tests/bench/interfaces-pack.sh $(BIN) $(BUILD) $(BUILD)/bench/interfaces

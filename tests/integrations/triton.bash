@@ -10,7 +10,8 @@ tritonserver() {
         --allow-sagemaker false --allow-vertex-ai false --exit-timeout-secs 2 "$@" >triton.log 2>&1 3>&- &
     export TRITON_PID=$! TRITON_URL=127.0.0.1:$port
     for _ in {1..600}; do
-        ! grep -q "Started HTTPService" triton.log || return 0
+        # It logs this a moment before it listens.
+        grep -q "Started HTTPService" triton.log && (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null && return 0
         kill -0 "$TRITON_PID" || break
         sleep 0.1
     done

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-WIDTH, HEADS, VOCABULARY, LATER_RUNS = 768, 12, 30522, 10
+VOCABULARY, LATER_RUNS = 30522, 10
 SHAPES = [(1, 96), (1, 77), (2, 128), (1, 200), (4, 64), (1, 31), (8, 128), (3, 90), (1, 384), (16, 100), (1, 111)]
 NORM = "LayerNormalization"
 
@@ -20,31 +20,31 @@ def linear(out, x, rows, columns, weights):
     return f"{out}_p = MatMul({x}, {out}_w) {out} = Add({out}_p, {out}_b)"
 
 
-def layer(n, weights):
+def layer(n, width, weights):
     heads = [
-        f"{linear(f'{name}{n}', f'x{n}', WIDTH, WIDTH, weights)} {name}{n}_r = Reshape({name}{n}, split) "
+        f"{linear(f'{name}{n}', f'x{n}', width, width, weights)} {name}{n}_r = Reshape({name}{n}, split) "
         f"{name}{n}_t = Transpose<perm = {order}>({name}{n}_r)"
         for name, order in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
     ]
     return f"""{" ".join(heads)}
         s{n} = MatMul(q{n}_t, k{n}_t) t{n} = Mul(s{n}, eighth) p{n} = Softmax(t{n}) c{n} = MatMul(p{n}, v{n}_t)
         d{n} = Transpose<perm = [0, 2, 1, 3]>(c{n}) e{n} = Reshape(d{n}, joined)
-        {linear(f"o{n}", f"e{n}", WIDTH, WIDTH, weights)} r{n} = Add(o{n}, x{n}) h{n} = {NORM}(r{n}, gain, bias)
-        {linear(f"u{n}", f"h{n}", WIDTH, 4 * WIDTH, weights)} g{n} = Gelu(u{n})
-        {linear(f"f{n}", f"g{n}", 4 * WIDTH, WIDTH, weights)} z{n} = Add(f{n}, h{n}) x{n + 1} = {NORM}(z{n}, gain, bias)
+        {linear(f"o{n}", f"e{n}", width, width, weights)} r{n} = Add(o{n}, x{n}) h{n} = {NORM}(r{n}, gain, bias)
+        {linear(f"u{n}", f"h{n}", width, 4 * width, weights)} g{n} = Gelu(u{n})
+        {linear(f"f{n}", f"g{n}", 4 * width, width, weights)} z{n} = Add(f{n}, h{n}) x{n + 1} = {NORM}(z{n}, gain, bias)
     """
 
 
-def write(path, layers="12", seed="0"):
+def write(path, layers="12", seed="0", width=768):
     import onnx
 
-    weights = {"words": (VOCABULARY, WIDTH), "gain": (WIDTH,), "bias": (WIDTH,)}
+    weights = {"words": (VOCABULARY, width), "gain": (width,), "bias": (width,)}
     model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
-        bert (int64[batch, length] ids) => (float[batch, {WIDTH}] y)
-        <int64[4] split = {{0, 0, {HEADS}, 64}}, int64[3] joined = {{0, 0, {WIDTH}}}, float eighth = {{0.125}},
+        bert (int64[batch, length] ids) => (float[batch, {width}] y)
+        <int64[4] split = {{0, 0, {width // 64}, 64}}, int64[3] joined = {{0, 0, {width}}}, float eighth = {{0.125}},
          int64 zero = {{0}}> {{
             embedded = Gather(words, ids) x0 = {NORM}(embedded, gain, bias)
-            {" ".join(layer(n, weights) for n in range(int(layers)))}
+            {" ".join(layer(n, width, weights) for n in range(int(layers)))}
             y = Gather<axis = 1>(x{layers}, zero)
         }}""")
     random = np.random.default_rng(int(seed))

@@ -1,9 +1,8 @@
 """Checks the Python module, given the folder with the plans of models.py and plan-run's outputs.
 
-With --torch, also checks CUDA tensors, and prints the time that a run adds to the GPU's own.
+With --torch, also checks CUDA tensors.
 """
 
-import json
 import os
 import platform
 import sys
@@ -94,13 +93,6 @@ def check_torch():
         assert np.array_equal(context.run({"x": on_gpu * 1}, wait=False)["y"].cpu().numpy(), expected)
     found = lookup.run({"ids": ids, "scores": torch.from_numpy(scores).cuda()})["positions"]
     assert found.is_cuda and found.tolist() == [[1, 2]]
-
-    times = []
-    for _ in range(2001):
-        start = time.perf_counter()
-        context.run({"x": on_gpu})
-        times.append(time.perf_counter() - start)
-    print(json.dumps({"python_run_us": round(float(np.median(times)) * 1e6, 2)}))
 
 
 check_arrays()

@@ -7,7 +7,6 @@
 //     runtime feedback PLAN     an output that is given back as the input acts as a copy of it would
 //     runtime misuse PLAN       prints the error for each wrong call
 //     runtime starved PLAN      each allocation in turn fails: that gives an error, and loses no memory
-//     runtime overhead PLAN     prints the time that a run adds to the device's own
 //     runtime first-runs PLAN   prints the times of loading, of the first runs and of a change of shape
 #include "runtime/runtime.h"
 #include "base/progress.h"
@@ -272,37 +271,6 @@ static void starved(void) {
     check(failures > 5, "allocations are not being failed");
 }
 
-static int by_value(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-// The inputs are the copies that a first run left on the device.
-static void overhead(void) {
-    static double waited[2001];
-    QuenchContext *context = new_context();
-    Context *inner = (Context *)context;
-    QuenchError error;
-    Error err;
-    run(context, 0);
-    for (int i = 0; quench_plan_input(plan, i); i++) {
-        QuenchTensor tensor = sample(i, 0);
-        tensor.data = inner->buffers[inner->program->inputs.items[i].buffer];
-        check(quench_set_input(context, i, &tensor, QUENCH_DEVICE, &error), error.message);
-    }
-    for (int i = 0; i < COUNT_OF(waited); i++) {
-        double start = seconds_now();
-        check(quench_run(context, &error), error.message);
-        waited[i] = seconds_now() - start;
-    }
-    qsort(waited, COUNT_OF(waited), sizeof *waited, by_value);
-    Timing timing = {.repeats = 200, .no_transfers = true};
-    check(context_time(inner, &timing, &err), err.message);
-    double median = waited[COUNT_OF(waited) / 2];
-    printf("{\"device_us\": %.2f, \"enqueue_us\": %.2f, \"run_us\": %.2f, \"added_us\": %.2f}\n", timing.compute * 1e6,
-           timing.enqueue * 1e6, median * 1e6, (median - timing.compute) * 1e6);
-    quench_context_free(context);
-}
-
 static double run_milliseconds(QuenchContext *context, int number) {
     double start = seconds_now();
     run(context, number);
@@ -332,9 +300,9 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } checks[] = {{"threads", threads},   {"repeats", repeats},       {"soak", soak},
-                  {"feedback", feedback}, {"misuse", misuse},         {"overhead", overhead},
-                  {"reserves", reserves}, {"first-runs", first_runs}, {"starved", starved}};
+    } checks[] = {{"threads", threads},       {"repeats", repeats}, {"soak", soak},
+                  {"feedback", feedback},     {"misuse", misuse},   {"reserves", reserves},
+                  {"first-runs", first_runs}, {"starved", starved}};
     check(argc >= 3, "usage: runtime CHECK PLAN [RUNS]");
     int chosen = 0;
     while (strcmp(argv[1], checks[chosen].name) != 0) check(++chosen < COUNT_OF(checks), "no such check");
