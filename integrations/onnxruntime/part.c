@@ -180,14 +180,15 @@ static bool run_plan(const Part *part, QuenchContext *context, OrtCall *call, Er
         if (!quench_set_output(context, i, data, quench_tensor_bytes(&tensor), QUENCH_HOST, &error))
             return runtime_failure(&error, err);
     }
-    if (!quench_run(context, &error)) return runtime_failure(&error, err);
+    if (!quench_enqueue(context, NULL, &error)) return runtime_failure(&error, err);
     for (int i = 0; i < part->output_names.count; i++) {
         if (!is_late[i]) continue;
-        if (!quench_get_output(context, i, QUENCH_HOST, &tensor, &error)) return runtime_failure(&error, err);
+        if (!quench_get_output(context, i, QUENCH_DEVICE, &tensor, &error)) return runtime_failure(&error, err);
         if (!make_output(part, call, i, &tensor, &data, err)) return false;
-        if (data) memcpy(data, tensor.data, quench_tensor_bytes(&tensor));
+        if (data && !quench_copy_output(context, i, data, quench_tensor_bytes(&tensor), QUENCH_HOST, &error))
+            return runtime_failure(&error, err);
     }
-    return true;
+    return quench_wait(context, &error) || runtime_failure(&error, err);
 }
 
 static bool run_in_idle_context(Part *part, OrtCall *call, Error *err) {

@@ -1,4 +1,4 @@
-// Checks the inputs that a context is given.
+// Checks the tensors that a context is given.
 #include "runtime/runtime.h"
 
 #include "base/attempt.h"
@@ -36,6 +36,11 @@ bool input_fits(const Port *port, const Tensor *tensor, Error *err) {
     attempt(&misfit.arena, report_misfit, &misfit, err);
     arena_free(&misfit.arena);
     return false;
+}
+
+bool output_fits(const Port *port, size_t bytes, size_t capacity, Error *err) {
+    return bytes <= capacity ||
+           error_set(err, "output \"%s\" takes %zu bytes, and its memory has %zu", port->name, bytes, capacity);
 }
 
 // Names another axis that has the same symbol and a different size.

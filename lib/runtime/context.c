@@ -233,6 +233,14 @@ bool context_output(Context *context, int index, Place place, Tensor *tensor, Er
     return fetch_output(context, index, place, tensor, err) && (place == ON_DEVICE || context_wait(context, err));
 }
 
+bool context_copy_output(Context *context, int index, void *data, size_t bytes, Place place, Error *err) {
+    Tensor made;
+    CopyKind kind = is_on_device(context, place) ? COPY_WITHIN : COPY_TO_HOST;
+    return context_output(context, index, ON_DEVICE, &made, err) &&
+           output_fits(&context->program->outputs.items[index], tensor_bytes(&made), data ? bytes : 0, err) &&
+           context->backend->copy(context->queue, data, made.data, tensor_bytes(&made), kind, err);
+}
+
 // `outputs` may be NULL.
 static bool fetch_outputs(Context *context, Tensor *outputs, Error *err) {
     Tensor unwanted;

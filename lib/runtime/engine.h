@@ -33,6 +33,7 @@ bool context_enqueue(Context *context, void *stream, Error *err);
 bool context_wait(Context *context, Error *err);
 bool context_output(Context *context, int index, Place place, Tensor *tensor, Error *err); // valid until the next run
 
+bool context_copy_output(Context *context, int index, void *data, size_t bytes, Place place, Error *err);
 // A whole run on host tensors, each in the order of the program's ports. The outputs are valid until the next run.
 bool context_run(Context *context, const Tensor *inputs, Tensor *outputs, Error *err);
 

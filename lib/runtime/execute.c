@@ -44,10 +44,9 @@ bool context_reserve(Context *context, int buffer, int64_t bytes, Error *err) {
     BufferKind kind = context->program->buffers.items[buffer].kind;
     if (kind == BUFFER_WEIGHT) return true;
     bytes = MAX(bytes, 0);
-    if (kind == BUFFER_OUTPUT && attachment->tensor.data && (size_t)bytes > attachment->capacity)
-        return error_set(err, "output \"%s\" takes %" PRId64 " bytes, and its memory has %zu",
-                         context->program->outputs.items[attachment - context->outputs].name, bytes,
-                         attachment->capacity);
+    if (kind == BUFFER_OUTPUT && attachment->tensor.data &&
+        !output_fits(&context->program->outputs.items[attachment - context->outputs], bytes, attachment->capacity, err))
+        return false;
     if (attachment && attachment->in_place) {
         context->buffers[buffer] = attachment->tensor.data;
         return true;

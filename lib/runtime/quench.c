@@ -169,6 +169,12 @@ bool quench_get_output(QuenchContext *context, int index, QuenchMemory memory, Q
     return outcome(done, &err, error);
 }
 
+bool quench_copy_output(QuenchContext *context, int index, void *data, size_t bytes, QuenchMemory memory,
+                        QuenchError *error) {
+    Error err;
+    return outcome(context_copy_output((Context *)context, index, data, bytes, place_of(memory), &err), &err, error);
+}
+
 const QuenchPort *quench_plan_state(const QuenchPlan *plan, int index) {
     return index >= 0 && index < engine_program(plan->engine)->states.count ? &plan->states[index] : NULL;
 }

@@ -100,6 +100,10 @@ bool quench_run(QuenchContext *context, QuenchError *error);
 // in the order of the run's stream.
 bool quench_get_output(QuenchContext *context, int index, QuenchMemory memory, QuenchTensor *tensor,
                        QuenchError *error);
+// Starts a copy of an output of the last run to `data`, and fails if it needs more than `bytes`. The copy follows the
+// run on its stream, and quench_wait waits for it.
+bool quench_copy_output(QuenchContext *context, int index, void *data, size_t bytes, QuenchMemory memory,
+                        QuenchError *error);
 
 // A plan built with --state keeps some tensors in each context, from one run to the next. They are not among its inputs
 // and outputs. A state starts as zeros, or empty. `row` is a row of the batch, or QUENCH_ALL_ROWS.

@@ -116,6 +116,7 @@ void bindings_look_ahead(Context *context);
 bool context_reserve(Context *context, int buffer, int64_t bytes, Error *err);
 bool context_execute(Context *context, const Timing *timing, Error *err); // the program's steps
 bool context_take_shapes(Context *context, Error *err);                   // sets the symbols from the inputs
+bool output_fits(const Port *port, size_t bytes, size_t capacity, Error *err);
 bool tensor_is_too_large(const Tensor *tensor);
 bool input_fits(const Port *port, const Tensor *tensor, Error *err);
 

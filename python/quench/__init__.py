@@ -3,8 +3,10 @@
 >>> outputs = quench.Plan("model.plan").run({"image": image})
 """
 
+import ctypes
 import functools
 import itertools
+import operator
 import os
 import re
 import threading
@@ -17,13 +19,15 @@ from . import onnxruntime, paths
 from ._arrays import GpuArrays, HostArrays, type_number
 from ._dlpack import DlpackArrays, cuda_owner
 from ._error import Error, failure
-from ._library import ANY_DEVICE, CPU, TYPE_NAMES, CError, CTensor, library
+from ._library import ANY_DEVICE, CPU, DEVICE, TYPE_NAMES, CError, CTensor, library, tensor_packer
 from .pipeline import Manifest, bench, build, calibrate, diff, info, quantize, split
 
 __all__ = ["Context", "Error", "Plan", "Port", "onnxruntime", "paths"]
 __all__ += ["Manifest", "bench", "build", "calibrate", "diff", "info", "quantize", "split"]
 
 _Arrays = HostArrays | GpuArrays | DlpackArrays
+_Size = tuple[tuple[int, ...], int]  # a shape, and its bytes, which are 0 if it depends on the data
+_CHEAP_COPY_BYTES = 16 << 20  # as in lib/runtime/context.c
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,13 @@ def _row_number(row: int | None) -> int:
     if row is not None and not 0 <= row < 2**31:
         raise Error(f"there is no row {row}")
     return -1 if row is None else row
+
+
+def _describe(arrays: _Arrays, value: Any) -> tuple[Any, Any, bytes]:
+    """The array that holds the value's data, its shape, and a C tensor for it."""
+    array, address = arrays.take(value)
+    shape = array.shape
+    return array, shape, tensor_packer(len(shape))(type_number(array.dtype), len(shape), *shape, address)
 
 
 def _free_with(owner: object, free: Callable[[int], None], pointer: int) -> None:
@@ -103,17 +114,22 @@ class Context:
 
     def __init__(self, plan: "Plan") -> None:
         self._plan = plan._loaded
-        self._error = CError()
-        self._pointer = library.quench_context_new(self._plan.pointer, self._error)
-        self._check(self._pointer)
-        _free_with(self, self._plan.free_context, self._pointer)
+        self._error = ctypes.pointer(CError())
+        address = library.quench_context_new(self._plan.pointer, self._error)
+        self._check(address)
+        _free_with(self, self._plan.free_context, address)
+        self._pointer = ctypes.c_void_p(address)
         self._exclusive = _Exclusive()
         self._host = HostArrays()
         self._tensor = CTensor()
         self._names = {port.name for port in self._plan.inputs}
         self._optional_names = {port.name for port in self._plan.optional_inputs}
+        self._order = [port.name for port in self._plan.inputs + self._plan.optional_inputs]
+        self._may_step = bool(self._plan.states) and self._plan.device != CPU
         self._in_use: list[Any] = []
-        self._shapes: tuple[list[Any], list[Any]] | None = None  # the last inputs' shapes, and their outputs' sizes
+        self._input_shapes: list[Any] = [None] * len(self._order)  # of the last run
+        self._sizes: list[_Size] = []  # of its outputs
+        self._step_changes: list[bool] | None = None  # the inputs whose shapes each step changes, while there are steps
 
     def run(self, inputs: Mapping[str, Any], *, wait: bool = True) -> dict[str, Any]:
         """Returns new arrays, or CUDA arrays of an input's library if any input is one.
@@ -154,14 +170,14 @@ class Context:
         index = self._state_index(name)
         with self._exclusive:
             self._check(library.quench_state_read(self._pointer, index, _row_number(row), self._tensor, self._error))
-            return self._host.copy(self._tensor_shape(), self._plan.states[index].dtype, self._tensor.data)
+            return self._host.copy(self._tensor_size()[0], self._plan.states[index].dtype, self._tensor.data)
 
     def write_state(self, name: str, value: Any) -> None:
         """Gives a state the shape and contents of a NumPy array."""
         index = self._state_index(name)
         with self._exclusive:
-            _held = self._describe(self._host, value)
-            self._check(library.quench_state_write(self._pointer, index, self._tensor, self._error))
+            _held, _, tensor = _describe(self._host, value)
+            self._check(library.quench_state_write(self._pointer, index, tensor, self._error))
 
     def _state_index(self, name: str) -> int:
         names = [port.name for port in self._plan.states]
@@ -169,27 +185,18 @@ class Context:
             raise Error(f'the plan has no state "{name}"; it has {names}')
         return names.index(name)
 
-    def _describe(self, arrays: _Arrays, value: Any) -> Any:
-        """Sets the C tensor to the value. Returns the array that holds its data."""
-        tensor = self._tensor
-        array, tensor.data = arrays.take(value)
-        shape = array.shape
-        tensor.type, tensor.rank = type_number(array.dtype), len(shape)
-        tensor.dims[: len(shape)] = shape
-        return array
-
     def _run(self, inputs: Mapping[str, Any], wait: bool) -> dict[str, Any]:
-        arrays, stream = self._set_inputs(inputs)
-        outputs = self._set_outputs(arrays)
+        """A GPU idles from one wait to the next enqueue, so work is put after the enqueue where it can be."""
+        arrays, stream, shapes = self._set_inputs(inputs)
+        early = self._set_outputs(arrays, shapes)
         self._check(library.quench_enqueue(self._pointer, stream, self._error))
+        outputs = {
+            port.name: early[index] if index in early else self._copy_output(arrays, index)
+            for index, port in enumerate(self._plan.outputs)
+        }
         if wait or not isinstance(arrays, GpuArrays):
             self._wait()
-        for index, port in enumerate(self._plan.outputs):
-            if port.name not in outputs:
-                memory = arrays.late_memory
-                self._check(library.quench_get_output(self._pointer, index, memory, self._tensor, self._error))
-                outputs[port.name] = arrays.copy(self._tensor_shape(), port.dtype, self._tensor.data)
-        return {port.name: outputs[port.name] for port in self._plan.outputs}
+        return outputs
 
     def _wait(self) -> None:
         self._check(library.quench_wait(self._pointer, self._error))
@@ -200,51 +207,68 @@ class Context:
 
     def _check(self, done: object) -> None:
         if not done:
-            raise _failure(self._error)
+            raise _failure(self._error.contents)
 
-    def _tensor_shape(self) -> tuple[int, ...]:
-        return tuple(self._tensor.dims[: self._tensor.rank])
+    def _tensor_size(self) -> _Size:
+        shape = tuple(self._tensor.dims[: self._tensor.rank])
+        return shape, 0 if -1 in shape else library.quench_tensor_bytes(self._tensor)
 
-    def _set_inputs(self, inputs: Mapping[str, Any]) -> tuple[_Arrays, int | None]:
-        """Returns the kind of the outputs, and the stream to run on."""
-        values = [inputs[port.name] for port in self._plan.inputs]
-        values += [inputs.get(port.name) for port in self._plan.optional_inputs]
-        owners = [cuda_owner(value) for value in values]
+    def _set_inputs(self, inputs: Mapping[str, Any]) -> tuple[_Arrays, int | None, list[Any]]:
+        """Returns the kind of the outputs, the stream to run on, and the inputs' shapes."""
+        values = [*map(inputs.get, self._order)]
+        owners = [*map(cuda_owner, values)]
         on_gpu: _Arrays = self._host
         if "dlpack" in owners:
             on_gpu = DlpackArrays(values[owners.index("dlpack")], self._plan.device)
         elif "torch" in owners:
             on_gpu = self._gpu
-        tensor, self._in_use = self._tensor, []
-        for index, (value, owner) in enumerate(zip(values, owners)):
-            arrays = on_gpu if owner else self._host
-            if value is None and index >= len(self._names):
-                self._check(library.quench_set_input(self._pointer, index, None, arrays.memory, self._error))
-                self._in_use.append(None)
-                continue
-            array = self._describe(arrays, value)
+        shapes = []
+        for index, value in enumerate(values):
+            arrays = on_gpu if owners[index] else self._host
+            shape = tensor = None
+            if value is not None or index < len(self._names):
+                values[index], shape, tensor = _describe(arrays, value)
             self._check(library.quench_set_input(self._pointer, index, tensor, arrays.memory, self._error))
-            self._in_use.append(array)
+            shapes.append(shape)
+        self._in_use = values
         makes_none = isinstance(on_gpu, DlpackArrays) and not on_gpu.library
-        return self._host if makes_none else on_gpu, on_gpu.stream()
+        return self._host if makes_none else on_gpu, on_gpu.stream(), shapes
 
-    def _output_size(self, index: int) -> tuple[tuple[int, ...], int]:
-        """Its shape and its bytes, which are 0 if the shape depends on the data."""
+    def _output_size(self, index: int) -> _Size:
         self._check(library.quench_output_shape(self._pointer, index, self._tensor, self._error))
-        shape = self._tensor_shape()
-        return shape, 0 if -1 in shape else library.quench_tensor_bytes(self._tensor)
+        return self._tensor_size()
 
-    def _set_outputs(self, arrays: _Arrays) -> dict[str, Any]:
-        """Makes the outputs whose shapes are known before the run, for it to write in place."""
-        shapes = [None if array is None else array.shape for array in self._in_use]
-        if self._shapes is None or self._shapes[0] != shapes or self._plan.states:
-            self._shapes = shapes, [self._output_size(index) for index in range(len(self._plan.outputs))]
+    def _set_outputs(self, arrays: _Arrays, shapes: list[Any]) -> dict[int, Any]:
+        """Makes the outputs that the run writes in place, by their numbers. The others are copied after it.
+
+        A decoder's steps show as inputs that keep changing their shapes while the outputs keep small ones. The runtime
+        would copy those outputs anyway, so they are made once the step has started.
+        """
+        changes = [*map(operator.ne, shapes, self._input_shapes)]
+        if changes == self._step_changes:
+            self._input_shapes = shapes
+            return {}
+        self._step_changes, sizes = None, self._sizes
+        if True in changes or self._plan.states or not sizes:
+            sizes = [self._output_size(index) for index in range(len(self._plan.outputs))]
+        is_step = self._may_step and True in changes and sizes == self._sizes
+        is_step = is_step and sum(size for _, size in sizes) <= _CHEAP_COPY_BYTES
+        self._input_shapes, self._sizes = shapes, sizes
         outputs = {}
-        for index, (port, (shape, size)) in enumerate(zip(self._plan.outputs, self._shapes[1])):
-            if -1 not in shape:
-                outputs[port.name], address = arrays.new(shape, port.dtype)
-                self._check(library.quench_set_output(self._pointer, index, address, size, arrays.memory, self._error))
+        for index, (shape, size) in enumerate(sizes):
+            address = None
+            if not is_step and -1 not in shape:
+                outputs[index], address = arrays.new(shape, self._plan.outputs[index].dtype)
+            self._check(library.quench_set_output(self._pointer, index, address, size, arrays.memory, self._error))
+        self._step_changes = changes if is_step else None
         return outputs
+
+    def _copy_output(self, arrays: _Arrays, index: int) -> Any:
+        self._check(library.quench_get_output(self._pointer, index, DEVICE, self._tensor, self._error))
+        shape, size = self._tensor_size()
+        array, address = arrays.new(shape, self._plan.outputs[index].dtype)
+        self._check(library.quench_copy_output(self._pointer, index, address, size, arrays.memory, self._error))
+        return array
 
 
 class Plan:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import sys
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,10 @@ def check_gpu(holder: int, gpu: int) -> None:
 
 class HostArrays:
     memory = HOST
-    late_memory = HOST  # from which `copy` takes an output whose shape only the run tells
 
     def take(self, value: Any) -> tuple[Any, int]:
         """The value as a dense array, and its address."""
-        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        if not hasattr(value, "__array__") and hasattr(value, "__dlpack__"):
             value = np.from_dlpack(value)
         array = np.asarray(value, order="C")
         if not array.dtype.isnative:
@@ -59,7 +58,7 @@ class HostArrays:
 class GpuArrays:
     """Made only once a caller has given a CUDA tensor, so PyTorch is loaded."""
 
-    memory = late_memory = DEVICE
+    memory = DEVICE
 
     def __init__(self, gpu: int) -> None:
         if gpu < 0:
@@ -67,6 +66,10 @@ class GpuArrays:
         self.torch = sys.modules["torch"]
         self.gpu = gpu
         self.device = self.torch.device("cuda", gpu)
+        # The call that PyTorch's own compiled code makes. The public one takes several microseconds.
+        self._stream_of: Callable[[int], int] = getattr(
+            self.torch._C, "_cuda_getCurrentRawStream", lambda gpu: self.torch.cuda.current_stream(gpu).cuda_stream
+        )
 
     def take(self, value: Any) -> tuple[Any, int]:
         check_gpu(value.get_device(), self.gpu)
@@ -77,13 +80,5 @@ class GpuArrays:
         tensor = self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
         return tensor, tensor.data_ptr()
 
-    def copy(self, shape: tuple[int, ...], dtype: str, source: int) -> Any:
-        tensor, _ = self.new(shape, dtype)
-        if tensor.nbytes:
-            interface = {"shape": (tensor.nbytes,), "typestr": "|u1", "data": (source, False), "version": 2}
-            borrowed = self.torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=self.device)
-            tensor.view(-1).view(self.torch.uint8).copy_(borrowed)
-        return tensor
-
     def stream(self) -> int | None:
-        return self.torch.cuda.current_stream(self.gpu).cuda_stream or LEGACY_STREAM
+        return self._stream_of(self.gpu) or LEGACY_STREAM

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._arrays import LEGACY_STREAM, HostArrays, check_gpu
-from ._library import DEVICE, HOST
+from ._arrays import LEGACY_STREAM, check_gpu
+from ._library import DEVICE
 
 _CUDA_DEVICES = {2, 13}  # DLPack's numbers for a GPU's own memory and for managed memory
 _TYPE_CODES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
@@ -51,6 +51,8 @@ class _Borrowed:
 
 def cuda_owner(value: Any) -> Literal["torch", "dlpack"] | None:
     """How to reach an array that is on a GPU. PyTorch's have a quicker way than DLPack, on their own stream."""
+    if type(value) is np.ndarray:
+        return None
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return "torch" if value.is_cuda else None
@@ -87,7 +89,6 @@ class DlpackArrays:
     """Arrays of one library. It makes the outputs too, so that its own rules on streams and memory hold for them."""
 
     memory = DEVICE
-    late_memory = HOST  # DLPack has no way to fill an array from an address
 
     def __init__(self, example: Any, gpu: int) -> None:
         self._gpu = gpu
@@ -114,10 +115,6 @@ class DlpackArrays:
         if array.dtype != dtype or not array.is_dense:
             raise TypeError(f"an output is {dtype}, and {self.library.__name__} made no dense array of that type")
         return made, array.address
-
-    def copy(self, shape: tuple[int, ...], dtype: str, source: int) -> Any:
-        with self._scope:
-            return self.library.asarray(HostArrays().copy(shape, dtype, source), **self._placement)
 
     def stream(self) -> int | None:
         return LEGACY_STREAM

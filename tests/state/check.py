@@ -155,6 +155,7 @@ def one_graph(form):
     subject.texts[0] = subject.texts[0][:4]
     subject.step()
     assert (driver.emulated_graphs_made(), driver.emulated_graphs_run()) == (made, run + 4)
+    subject.step(2)  # its output is written in place again, where the steps' were copied
 
 
 def long(form):

@@ -1,7 +1,7 @@
 # Steps the models of state/models.py, for the suites on the CPU, the emulator and a GPU.
 
 forms=$BATS_FILE_TMPDIR
-write_forms() { (cd "$forms" && "$PYTHON" "$ROOT/tests/state/models.py" past tabled merged grouped static bare stream); }
+write_forms() { (cd "$forms" && "$PYTHON" "$ROOT/tests/state/models.py" past tabled merged grouped static bare masked stream); }
 
 # stepped TOLERANCE CHECK:FORM.. [-- plan-build's options]: builds FORM.plan, and runs those checks of check.py.
 stepped() {

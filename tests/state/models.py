@@ -212,17 +212,26 @@ def static():
     return b.model(24)
 
 
-def bare():
+def bare(*, with_mask=False):
     """The least that has a growing cache and tied embeddings: few kernels, for the emulator."""
     b, table = Decoder(), np.random.default_rng(1).standard_normal((WORDS, WIDTH), np.float32) / 3
     ids = b.port("input_ids", TensorProto.INT64, "batch", "tokens")
     cache, x = b.cache("0.key"), b.heads(b.Gather(table, ids), SIZE)
     grown = b.Concat(cache, x, axis=2)
     b.result("present.0.key", grown)
-    scores = b.Where(b.causal(b.size(cache, 2), b.size(ids, 1)), b.Mul(b.products(x, grown), 0.125), LOWEST)
+    keep = b.causal(b.size(cache, 2), b.size(ids, 1))
+    if with_mask:
+        mask = b.port("attention_mask", TensorProto.INT64, "batch", "past + tokens")
+        keep = b.And(keep, b.Unsqueeze(b.Cast(mask, to=TensorProto.BOOL), [1, 2]))
+    scores = b.Where(keep, b.Mul(b.products(x, grown), 0.125), LOWEST)
     logits = b.MatMul(b.merge(b.MatMul(b.Softmax(scores), grown)), table.T.copy())
     b.result("logits", b.LogSoftmax(logits))  # a fourth launch: three would start with no graph
     return b.model()
+
+
+def masked():
+    """The same with an input that grows at each step."""
+    return bare(with_mask=True)
 
 
 def stream():
@@ -244,5 +253,5 @@ def stream():
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        makers = past, tabled, merged, grouped, static, bare, stream
+        makers = past, tabled, merged, grouped, static, bare, masked, stream
         onnx.save({make.__name__: make for make in makers}[name](), f"{name}.onnx")

@@ -233,7 +233,11 @@ static void misuse(void) {
     tensor.rank = 99;
     check(!quench_set_input(context, 0, &tensor, QUENCH_HOST, NULL), "a wrong call succeeded");
     uint64_t hash = run(context, 1);
-    float room;
+    float room, copied[2 * 8];
+    refused(quench_copy_output(context, 0, &room, sizeof room, QUENCH_HOST, &error), &error);
+    check(quench_copy_output(context, 0, copied, sizeof copied, QUENCH_HOST, &error) && quench_wait(context, &error),
+          error.message);
+    check(XXH3_64bits_withSeed(copied, sizeof copied, 1) == hash, "a copy differs from its output");
     check(quench_set_output(context, 0, &room, sizeof room, QUENCH_HOST, &error), error.message);
     refused(quench_run(context, &error), &error);
     check(quench_set_output(context, 0, NULL, 0, QUENCH_HOST, &error) && run(context, 1) == hash,
