@@ -27,3 +27,8 @@ bench-sparse: all bench-graphs
 .PHONY: bench-int4
 bench-int4: all python
 	$(PYTHON) tests/bench/int4.py --tools $(BIN)
+
+# The steps that make a plan, from the command line and from Python.
+.PHONY: bench-tools
+bench-tools: all python
+	PYTHONPATH=python:tests $(PYTHON) -B tests/bench/tool_times.py > $(BUILD)/tools.csv
