@@ -91,6 +91,11 @@ int cuGraphLaunch(Graph *exec, const Stream *stream) {
     return 0;
 }
 
+int cuGraphUpload(const Graph *exec, const Stream *stream) {
+    REQUIRE(has_context() && exec && !capture_of(stream));
+    return 0;
+}
+
 int cuGraphDestroy(Graph *graph) {
     arena_free(&graph->arena);
     free(graph);

@@ -124,6 +124,7 @@ static inline int cuda_minor(int version) { return version % 1000 / 10; }
                                                            const CuKernelNode *kernel))                                \
     X(graph_instantiate,    cuGraphInstantiateWithFlags,  (CuGraphExec *exec, CuGraph graph, uint64_t flags))          \
     X(graph_launch,         cuGraphLaunch,                (CuGraphExec exec, CuStream stream))                         \
+    X(graph_upload,         cuGraphUpload,                (CuGraphExec exec, CuStream stream))                         \
     X(graph_destroy,        cuGraphDestroy,               (CuGraph graph))                                             \
     X(graph_exec_destroy,   cuGraphExecDestroy,           (CuGraphExec exec))                                          \
     X(event_create,         cuEventCreate,                (CuEvent *event, unsigned flags))                            \

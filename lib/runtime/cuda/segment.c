@@ -267,5 +267,9 @@ bool segment_slide(GpuQueue *queue, GpuBinding *binding, const SegmentRun *next)
     binding->placed = 0;
     for (int i = 0; i < REPLAY_COUNT; i++) binding->replays[i].is_behind = true;
     if (!next || !binding->current || binding->current->key.addresses != addresses_key(binding, next)) return true;
-    return catch_up(&(BoundRun){queue, binding, .run = next}, &ignored);
+    if (!catch_up(&(BoundRun){queue, binding, .run = next}, &ignored)) return false;
+    // The next launch would send the changed nodes to the GPU, while it stands idle.
+    const Replay *replay = binding->current;
+    if (graph_runs(replay->kept, replay->key)) queue->gpu->graph_upload(replay->kept->graph.executable, queue->stream);
+    return true;
 }
