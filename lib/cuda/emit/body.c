@@ -179,12 +179,13 @@ static void write_store(BodyText *stages) {
                 arena_printf(stages->text.arena, "results.at%d[%s]", at, place.gathered_varies ? "i" : "0");
         }
         if (!is_own(stages->options->own_stores, number))
-            place_store(e->source, e->out, &place, arena_printf(stages->text.arena, "results.store%d", number));
+            place_store_if_live(e->source, e->out, &place, arena_printf(stages->text.arena, "results.store%d", number));
         number++;
     }
     text_printf(
         &stages->text,
-        "DEVICE void store(const Parameters &p, const Row &by_row, ColumnIndex column, const Results &results) {\n"
+        "template <class Live = Always>\nDEVICE void store(const Parameters &p, const Row &by_row, ColumnIndex column, "
+        "const Results &results, Live live = {}) {\n"
         "const RowIndex row = by_row.row;\n%s}\n",
         stages->statements.chars);
 }

@@ -15,7 +15,7 @@
 //         static Row row(p, row);  // a body with FP32 reductions is given their results too, as an array
 //         static Loads load(p, Row, column);
 //         static Results compute(p, Row, Column, Loads, column, const Anchor *sums);
-//         static void store(p, Row, column, Results);
+//         static void store(p, Row, column, Results, live = true); // a `live` is faster than an `if` around the call
 //         static constexpr bool HAS_GAPS; // sums that are not finite must be done again: see gaps.h
 //     };
 //

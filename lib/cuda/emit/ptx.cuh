@@ -28,6 +28,25 @@ DEVICE int opaque(int x) {
     return x;
 }
 
+// Stores BYTES of these words in global memory, under a predicate. The assembler would turn an `if` into a branch and
+// move the words' arithmetic behind it, where nothing overlaps with it.
+template <int BYTES> DEVICE void store_words_if(bool live, void *to, const u32 *words) {
+#define STORE_IF(instruction, ...)                                                                                     \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p st.global." instruction "; }" ::"l"(to), "r"((int)live),    \
+                 __VA_ARGS__)
+    if constexpr (BYTES == 16)
+        STORE_IF("v4.b32 [%0], {%2, %3, %4, %5}", "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+    else if constexpr (BYTES == 8)
+        STORE_IF("v2.b32 [%0], {%2, %3}", "r"(words[0]), "r"(words[1]));
+    else if constexpr (BYTES == 4)
+        STORE_IF("b32 [%0], %2", "r"(words[0]));
+    else if constexpr (BYTES == 2)
+        STORE_IF("b16 [%0], %2", "h"((u16)words[0]));
+    else
+        STORE_IF("b8 [%0], %2", "h"((u16)words[0]));
+#undef STORE_IF
+}
+
 DEVICE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 DEVICE float approximate_exp2(float x) {

@@ -110,30 +110,43 @@ static const char *condition(IndexScope *scope, const RunPlace *place, const cha
     return text.chars;
 }
 
-static void move_parts(Source *source, Text *out, const RunPlace *part, const char *packed, bool storing) {
+// A store IF_LIVE is for code that has a condition named `live`.
+typedef enum Move { LOAD, STORE, STORE_IF_LIVE } Move;
+
+// Whole pieces take that condition as a predicate. Single elements, and positions that are checked, need a branch.
+static const char *if_live(Text *out, const RunPlace *place, Move how, const char *exists) {
+    bool branches = how == STORE_IF_LIVE && (place->gathered || !place_piece(place));
+    return branches ? arena_printf(out->arena, "live && %s", exists) : exists;
+}
+
+static void move_parts(Source *source, Text *out, const RunPlace *part, const char *packed, Move how) {
     int piece = place_piece(part);
+    bool storing = how != LOAD;
     IndexScope scope = {.source = source, .axes = (const char *[]){"row", "column + at", "layer"}, .statements = out};
     text_printf(out, "{ ");
     if (!storing) text_printf(out, "%s = {}; ", packed);
     text_printf(out, "UNROLL for (int at = 0; at < %s.BYTES / %s.SIZE; at += %d) { ", packed, packed, part->width);
-    const char *at = address(&scope, part), *test = condition(&scope, part, "at < count");
-    text_printf(out, "if (%s) %s_part<%d, %d, %d>(%s, at, %s, count); } }\n", test, storing ? "store" : "load",
-                part->width, piece, dividing_piece(part, part->columns, piece), packed, at);
+    const char *at = address(&scope, part), *test = condition(&scope, part, if_live(out, part, how, "at < count"));
+    text_printf(out, "if (%s) %s_part<%d, %d, %d>(%s, at, %s, count%s); } }\n", test, storing ? "store" : "load",
+                part->width, piece, dividing_piece(part, part->columns, piece), packed, at,
+                how == STORE_IF_LIVE ? ", live" : "");
 }
 
-static void move(Source *source, Text *out, const RunPlace *place, const char *packed, bool storing) {
+static void move(Source *source, Text *out, const RunPlace *place, const char *packed, Move how) {
     int piece = place_piece(place);
+    bool storing = how != LOAD;
     RunPlace part = piece ? (RunPlace){0} : adjacent_part(place);
-    if (part.width) return move_parts(source, out, &part, packed, storing);
+    if (part.width) return move_parts(source, out, &part, packed, how);
     const char *axes[] = {"row", piece ? "column" : "column + i", "layer"};
     IndexScope scope = {.source = source, .axes = axes, .statements = out};
     text_printf(out, "{ ");
     if (!storing) text_printf(out, "%s = {}; ", packed);
     if (!piece) text_printf(out, "LANES(%d) { ", place->width);
-    const char *at = address(&scope, place), *test = condition(&scope, place, piece ? "count > 0" : "i < count");
+    const char *at = address(&scope, place),
+               *test = condition(&scope, place, if_live(out, place, how, piece ? "count > 0" : "i < count"));
     if (piece)
-        text_printf(out, "if (%s) %s_run<%d, %d>(%s, %s, count); }\n", test, storing ? "store" : "load", piece,
-                    dividing_piece(place, place->columns, piece), packed, at);
+        text_printf(out, "if (%s) %s_run<%d, %d>(%s, %s, count%s); }\n", test, storing ? "store" : "load", piece,
+                    dividing_piece(place, place->columns, piece), packed, at, how == STORE_IF_LIVE ? ", live" : "");
     else if (storing)
         text_printf(out, "if (%s) *(%s) = %s.stored(i); } }\n", test, at, packed);
     else
@@ -141,11 +154,15 @@ static void move(Source *source, Text *out, const RunPlace *place, const char *p
 }
 
 void place_load(Source *source, Text *out, const RunPlace *place, const char *packed) {
-    move(source, out, place, packed, false);
+    move(source, out, place, packed, LOAD);
 }
 
 void place_store(Source *source, Text *out, const RunPlace *place, const char *packed) {
-    move(source, out, place, packed, true);
+    move(source, out, place, packed, STORE);
+}
+
+void place_store_if_live(Source *source, Text *out, const RunPlace *place, const char *packed) {
+    move(source, out, place, packed, STORE_IF_LIVE);
 }
 
 void run_count(Source *source, Text *out, Dim columns, int width) {

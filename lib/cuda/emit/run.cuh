@@ -15,12 +15,30 @@ DEVICE void load_run(Packed<Type, N> &run, const typename Type::Stored *from, in
         run = Packed<Type, N>::template load<PIECE>(from);
 }
 
-template <int PIECE, int TAIL, class Type, int N>
-DEVICE void store_run(const Packed<Type, N> &run, typename Type::Stored *to, int count) {
+// Stands for a store's condition where it has none. A store with one is to global memory.
+struct Always {
+    METHOD operator bool() const { return true; }
+};
+
+template <int PIECE, class Type, int N, class Live>
+DEVICE void store_pieces(const Packed<Type, N> &run, typename Type::Stored *to, int count, Live live) {
+    if constexpr (SAME<Live, Always>) {
+        run.template store<PIECE>(to, count);
+    } else {
+        UNROLL for (int at = 0; at < run.BYTES; at += PIECE) {
+            const u32 part = run.words[at / 4] >> (at % 4 * 8);
+            store_words_if<PIECE>(live && at < count * run.SIZE, (char *)to + at,
+                                  PIECE < 4 ? &part : run.words + at / 4);
+        }
+    }
+}
+
+template <int PIECE, int TAIL, class Type, int N, class Live = Always>
+DEVICE void store_run(const Packed<Type, N> &run, typename Type::Stored *to, int count, Live live = {}) {
     if (PIECE == TAIL || count < N)
-        run.template store<TAIL>(to, count);
+        store_pieces<TAIL>(run, to, count, live);
     else
-        run.template store<PIECE>(to);
+        store_pieces<PIECE>(run, to, N, live);
 }
 
 // The same for the PART elements from `at`, which fill whole words.
@@ -31,11 +49,11 @@ DEVICE void load_part(Packed<Type, N> &run, int at, const typename Type::Stored 
     LANES(part.WORDS) run.words[at * part.SIZE / 4 + i] = part.words[i];
 }
 
-template <int PART, int PIECE, int TAIL, class Type, int N>
-DEVICE void store_part(const Packed<Type, N> &run, int at, typename Type::Stored *to, int count) {
+template <int PART, int PIECE, int TAIL, class Type, int N, class Live = Always>
+DEVICE void store_part(const Packed<Type, N> &run, int at, typename Type::Stored *to, int count, Live live = {}) {
     Packed<Type, PART> part;
     LANES(part.WORDS) part.words[i] = run.words[at * part.SIZE / 4 + i];
-    store_run<PIECE, TAIL>(part, to, count - at);
+    store_run<PIECE, TAIL>(part, to, count - at, live);
 }
 
 template <class T, int N> DEVICE T or_zero(const T (&x)[N], int i) { return i < N ? x[i % N] : 0; }

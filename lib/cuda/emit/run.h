@@ -42,6 +42,7 @@ int place_cost(const RunPlace *place); // of moving one run, in machine instruct
 // Each writes one statement, for a `Packed<Type, width>` named `packed`.
 void place_load(Source *source, Text *out, const RunPlace *place, const char *packed);
 void place_store(Source *source, Text *out, const RunPlace *place, const char *packed);
+void place_store_if_live(Source *source, Text *out, const RunPlace *place, const char *packed); // needs a `live`
 // Writes a statement that declares `count` for the run at `column`.
 void run_count(Source *source, Text *out, Dim columns, int width);
 // Defines `Packed<Type, width> NAME(p, row, column, layer)`, which gives zeros outside the rows and columns.

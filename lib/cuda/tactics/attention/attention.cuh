@@ -167,7 +167,7 @@ struct Softmax {
                     const Body::Loads loads = Body::load(p, rows[r], column);
                     if (part == 0) gather_columns(values[r], sums + first / 2 + 2 * r, factors[r]);
                     const Body::Results results = Body::compute(p, rows[r], by_column, loads, column, values[r] + part);
-                    if (query + 8 * r < task.query_end && own < VALUE_SIZE) Body::store(p, rows[r], column, results);
+                    Body::store(p, rows[r], column, results, query + 8 * r < task.query_end && own < VALUE_SIZE);
                 }
             }
         }

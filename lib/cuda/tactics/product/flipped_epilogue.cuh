@@ -42,9 +42,8 @@ template <int HEIGHT> struct FlippedEpilogue {
             if (slot + AHEAD < ROWS) loads[slot + AHEAD] = Body::load(p, row(p, slot + AHEAD), corner.column);
             Sum run[Body::WIDTH];
             LANES(Body::WIDTH) run[i] = sums[i / 2][slot / 2 * 4 + slot % 2 + i % 2 * 2];
-            auto results = Body::compute(p, row(p, slot), terms, loads[slot], corner.column, run);
-            pin_registers((u32(&)[sizeof results / 4]) results); // or each row's arithmetic hides behind its own branch
-            if (live && has_row(p, slot)) Body::store(p, Body::row(p, row_of(p, slot)), corner.column, results);
+            const auto results = Body::compute(p, row(p, slot), terms, loads[slot], corner.column, run);
+            Body::store(p, Body::row(p, row_of(p, slot)), corner.column, results, live && has_row(p, slot));
         }
     }
 };

@@ -141,7 +141,7 @@ template <class Body, int ROW_BLOCKS, int SUM_COLUMNS, int RUNS_AHEAD> struct Ep
                 Sum gathered[WIDTH];
                 gather_run(gathered, sums[slot / 2], run, slot % 2);
                 const auto results = Body::compute(p, rows[slot], column, loads[run][slot], column_of(run), gathered);
-                if (live[slot]) Body::store(p, rows[slot], column_of(run), results);
+                Body::store(p, rows[slot], column_of(run), results, live[slot]);
                 keep(slot, run, results);
             }
         }

@@ -62,7 +62,7 @@ DEVICE void finish_mixed(const Parameters &p, Epilogue<Body, ROW_BLOCKS, SUM_COL
                 gather_run(gathered, sums[slot / 2], run, slot % 2);
                 const auto results =
                     Unmixed::compute(p, epilogue.rows[slot], column, {}, epilogue.column_of(run), gathered);
-                if (epilogue.live[slot]) Unmixed::store(p, epilogue.rows[slot], epilogue.column_of(run), results);
+                Unmixed::store(p, epilogue.rows[slot], epilogue.column_of(run), results, epilogue.live[slot]);
                 LANES(WIDTH) values[slot][(run - first) * WIDTH + i] = results.store1[i];
             }
         }
@@ -80,7 +80,7 @@ DEVICE void finish_mixed(const Parameters &p, Epilogue<Body, ROW_BLOCKS, SUM_COL
                 inputs[i] = values[slot][REGISTERS[(i / WIDTH * RESULT_RUNS + run - first) * WIDTH + i % WIDTH]];
                 const auto &loads = epilogue.loads[KEEPS_LOADS ? run - first : run][slot];
                 const auto results = Mixer::compute(p, rows[slot], column, loads, at, inputs);
-                if (epilogue.live[slot]) Mixer::store(p, rows[slot], at, results);
+                Mixer::store(p, rows[slot], at, results, epilogue.live[slot]);
             }
         }
     }

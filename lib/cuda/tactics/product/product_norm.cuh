@@ -55,7 +55,7 @@ template <class Norm, int ROW_BLOCKS, int COLUMNS, int PARTS> struct NormedRows 
             UNROLL for (int slot = 0; slot < ROWS; slot++) {
                 const auto results =
                     Norm::compute(p, rows[slot], column, {}, epilogue.column_of(run), values[slot][run]);
-                if (epilogue.live[slot]) Norm::store(p, rows[slot], epilogue.column_of(run), results);
+                Norm::store(p, rows[slot], epilogue.column_of(run), results, epilogue.live[slot]);
                 keep(slot, run, results);
             }
         }

@@ -72,7 +72,7 @@ DEVICE void finish_run(const Parameters &p, const Rows &rows, const Sum (&sums)[
         gather_run(gathered, sums, run, half);
         const typename Body::Row row = Body::row(p, rows.safe(half));
         const auto results = Body::compute(p, row, terms, link(half, row, column), column, gathered);
-        if (rows.at[half] >= 0 && !Layer::is_unread(p, rows.at[half])) Body::store(p, row, column, results);
+        Body::store(p, row, column, results, rows.at[half] >= 0 && !Layer::is_unread(p, rows.at[half]));
         take(half, results);
     }
 }
