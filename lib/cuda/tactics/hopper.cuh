@@ -150,3 +150,14 @@ DEVICE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, const int
         TMA_LOAD("5d", ".im2col", "", "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", "r"(at[0]), "r"(at[1]), "r"(at[2]),
                  "r"(at[3]), "r"(at[4]), "h"(tap[0]), "h"(tap[1]), "h"(tap[2]));
 }
+
+// A place among COUNT slots that take turns, and the parity of its lap.
+template <int COUNT> struct Turn {
+    u32 slot = 0, parity = 0;
+
+    METHOD void advance() {
+        if (++slot < COUNT) return;
+        slot = 0;
+        parity ^= 1;
+    }
+};

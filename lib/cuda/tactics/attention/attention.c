@@ -11,8 +11,7 @@ enum { WIDEST_PANEL = 256, ALIGNED_ELEMENTS = 8, WIDEST_RUN = 8 };
 enum { SECTION_WAVES = 4 }; // of tasks in a section of heads, so that its short ones level its long ones
 
 static const Access *operand(const Site *site, int number) { return &site->kernel->operands[number]; }
-static Dim size_of(const Site *site, int number, int axis) { return operand(site, number)->shape.dims[axis]; }
-static int head_size(const Site *site, int number) { return (int)size_of(site, number, COLUMN)->value; }
+static int head_size(const Site *site, int number) { return (int)attention_size(site, number, COLUMN)->value; }
 static int panel_count(const Site *site) { return CEIL_DIV(head_size(site, V), WIDEST_PANEL); }
 
 bool attention_has_map(const Site *site) { return kernel_operand(site->kernel, ATTENTION_MAP); }
@@ -27,7 +26,7 @@ static Dim query_tiles(const Site *site, const AttentionTile *tile) {
 }
 
 Dim attention_task_count(const Site *site, const AttentionTile *tile) {
-    Dim heads = dim_mul(attention_sequences(site->kernel), size_of(site, Q, HEAD));
+    Dim heads = dim_mul(attention_sequences(site->kernel), attention_size(site, Q, HEAD));
     return dim_mul(dim_muli(heads, panel_count(site)), query_tiles(site, tile));
 }
 
@@ -55,8 +54,10 @@ Dim attention_tiles_apply(const Site *site) {
         varies_by_query(kernel_operand(kernel, ATTENTION_BIAS)) ||
         varies_by_query(kernel_operand(kernel, ATTENTION_KEEP)))
         return NULL;
-    Dim rows = dim_add(dim_muli(attention_task_count(site, &(AttentionTile){.groups = 4}), 256), size_of(site, K, ROW));
-    return dim_mul(dim_less(site_int(site, 0), size_of(site, K, ROW)), dim_less(rows, site_int(site, INT32_MAX / 4)));
+    Dim rows =
+        dim_add(dim_muli(attention_task_count(site, &(AttentionTile){.groups = 4}), 256), attention_size(site, K, ROW));
+    return dim_mul(dim_less(site_int(site, 0), attention_size(site, K, ROW)),
+                   dim_less(rows, site_int(site, INT32_MAX / 4)));
 }
 
 Dim attention_applies(const Site *site) {
@@ -101,8 +102,8 @@ void attention_pass_scores(Source *source) {
     source_type(source, "Operand", operand(site, Q)->type);
     source_define(source, "HEAD_SIZE", head_size(site, Q));
     source_define(source, "VALUE_SIZE", head_size(site, V));
-    source_int(source, "queries", size_of(site, Q, ROW));
-    source_int(source, "keys", size_of(site, K, ROW));
+    source_int(source, "queries", attention_size(site, Q, ROW));
+    source_int(source, "keys", attention_size(site, K, ROW));
     roundings_emit(source);
     source_real(source, "CAP", how->cap);
     source_define(source, "FILL_IS_FINITE", (keep || kernel->masks) && isfinite(how->fill));
@@ -157,7 +158,7 @@ Source *attention_source(Site *site, const AttentionTile *tile) {
     source_define(source, "ONE_KEY_TILE", tile->one_key_tile);
     source_int(source, "tasks", attention_task_count(site, tile));
     source_direction(source);
-    source_divisor(source, "heads", size_of(site, Q, HEAD));
+    source_divisor(source, "heads", attention_size(site, Q, HEAD));
     source_divisor(source, "k_group", site_int(site, attention_group(site->kernel, K)));
     source_divisor(source, "v_group", site_int(site, attention_group(site->kernel, V)));
     source_divisor(source, "query_tiles", query_tiles(site, tile));

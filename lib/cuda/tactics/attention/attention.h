@@ -5,6 +5,10 @@
 enum { Q = ATTENTION_Q, K, V };
 enum { BATCH, HEAD, ROW, COLUMN }; // the operands' axes
 
+static inline Dim attention_size(const Site *site, int operand, int axis) {
+    return site->kernel->operands[operand].shape.dims[axis];
+}
+
 typedef struct AttentionTile {
     int groups; // of 64 queries in a block
     int keys;

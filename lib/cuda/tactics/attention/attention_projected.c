@@ -15,6 +15,7 @@ static const double BYTES_A_CYCLE = 60, CYCLES_A_SCORE = 12, CYCLES_AN_OPERAND =
 
 typedef struct ProjectedChoice {
     Product product;
+    BodySummary body; // the attention's
     AttentionTile tile;
     int stages;
     int ahead; // the runs that there are registers to load ahead
@@ -27,8 +28,6 @@ static Site attention_site(const Site *site) {
     next.span = 1;
     return next;
 }
-
-static Dim size_of(const Site *next, int operand, int axis) { return next->kernel->operands[operand].shape.dims[axis]; }
 
 static Dim first_column(const Access *operand, const BodyTensor *result) {
     return dim_sub(operand->offset, result->offset);
@@ -74,40 +73,38 @@ typedef struct Rooms {
 
 static Rooms find_rooms(Site *next, const ProjectedChoice *c) {
     int width = attention_width(next, Q), run = attention_run_width(next);
-    Product body = {.body = body_summarize_in(next, next->kernel, attention_plane(next))};
+    Product body = {.body = c->body};
     return (Rooms){(c->tile.keys + PARTS * width) * SLICE_BYTES, PARTS * c->tile.keys * width * 2,
-                   (int)size_of(next, V, COLUMN)->value / run * product_slot_bytes(&body, run),
+                   (int)attention_size(next, V, COLUMN)->value / run * product_slot_bytes(&body, run),
                    PARTS * width / RUN_WIDTH * (product_slot_bytes(&c->product, RUN_WIDTH) - VECTOR_BYTES)};
 }
-
-static int slice_count(const Product *product) { return (int)CEIL_DIV(product->channel_bytes->value, SLICE_BYTES); }
 
 static bool fit(Site *next, ProjectedChoice *c) {
     Rooms rooms = find_rooms(next, c);
     int room = shared_bytes_each(next->target, c->tile.blocks) - rooms.operands - rooms.table - rooms.projection;
     c->stages = MIN(room / (rooms.stage + STAGE_BARRIER_BYTES), MOST_STAGES);
-    c->stages = MIN(c->stages, MAX(slice_count(&c->product), FEWEST_STAGES));
+    c->stages = MIN(c->stages, MAX(ring_plain_slices(&c->product), FEWEST_STAGES));
     int sums = MAX(PARTS * attention_width(next, Q), c->tile.keys) / 2;
     int spare = attention_launch_registers(&c->tile) - sums - WORKING_REGISTERS;
     c->ahead = spare / MAX(2 * CEIL_DIV(product_load_bytes(&c->product) * RUN_WIDTH, 4), 1);
-    return c->stages >= MIN(MAX(slice_count(&c->product), FEWEST_STAGES), FEWEST_STAGES + 1) && spare >= 0;
+    return c->stages >= MIN(MAX(ring_plain_slices(&c->product), FEWEST_STAGES), FEWEST_STAGES + 1) && spare >= 0;
 }
 
 // How many sequences the grid takes at once.
 static Dim side_by_side(const Site *next, const AttentionTile *tile) {
-    int64_t most = (int64_t)next->target->multiprocessors * tile->blocks / size_of(next, Q, HEAD)->value;
-    return dim_min(size_of(next, Q, BATCH), site_int(next, most));
+    int64_t most = (int64_t)next->target->multiprocessors * tile->blocks / attention_size(next, Q, HEAD)->value;
+    return dim_min(attention_size(next, Q, BATCH), site_int(next, most));
 }
 
 static double microseconds(const Site *next, const ProjectedChoice *c) {
-    double columns = PARTS * attention_width(next, Q), bytes = slice_count(&c->product) * SLICE_BYTES;
+    double columns = PARTS * attention_width(next, Q), bytes = ring_plain_slices(&c->product) * SLICE_BYTES;
     double at_once = fmax((double)site_size(next, side_by_side(next, &c->tile)), 1);
     double product = fmax(c->tile.groups * bytes / STEP_BYTES * wgmma_step_cycles(columns),
                           bytes * (columns + c->tile.keys) / BYTES_A_CYCLE);
     double rest = c->tile.groups * (CYCLES_A_SCORE * c->tile.keys + CYCLES_AN_OPERAND * columns) / 2;
-    double neighbours = ceil(at_once * (double)size_of(next, Q, HEAD)->value / next->target->multiprocessors);
+    double neighbours = ceil(at_once * (double)attention_size(next, Q, HEAD)->value / next->target->multiprocessors);
     double each = SEQUENCE_CYCLES + (product + rest) * (neighbours > 1 ? neighbours * NEIGHBOURS_OVERLAP : 1);
-    double turns = ceil((double)site_size(next, size_of(next, Q, BATCH)) / at_once);
+    double turns = ceil((double)site_size(next, attention_size(next, Q, BATCH)) / at_once);
     return (START_CYCLES + turns * each) / CYCLES_A_MICROSECOND;
 }
 
@@ -116,10 +113,11 @@ static void offer(Site *site) {
     Site next = attention_site(site);
     ProjectedChoice c = {0};
     Dim applies = attention_applies(&next);
-    if (!applies || !product_describe(site, site->kernel, &c.product) || !takes_projection(site, &next, &c.product) ||
-        !body_summarize_in(&next, next.kernel, attention_plane(&next)).column_is_constant)
+    if (!applies || !product_describe(site, site->kernel, &c.product) || !takes_projection(site, &next, &c.product))
         return;
-    Dim tokens = size_of(&next, Q, ROW);
+    c.body = body_summarize_in(&next, next.kernel, attention_plane(&next));
+    if (!c.body.column_is_constant) return;
+    Dim tokens = attention_size(&next, Q, ROW);
     int groups = (int)MAX(CEIL_DIV(site_size(site, tokens), 64), 1);
     if (groups > MOST_GROUPS) return;
     Dim guard = dim_mul(dim_mul(applies, c.product.guard), dim_less(tokens, site_int(site, 64L * groups + 1)));
@@ -146,7 +144,7 @@ static void emit_projection(Source *source, const ProjectedChoice *c) {
     source_define(source, "AHEAD", c->ahead);
     source_define(source, "INPUT_BYTES", product->channel_bytes->value);
     source_define(source, "LOADED_ROWS", ring_loaded_rows(product, &ring));
-    source_int(source, "sequences", size_of(next, Q, BATCH));
+    source_int(source, "sequences", attention_size(next, Q, BATCH));
     ring_pass_input(source, product, &ring);
     source_prefetches(source, ring_pass_weights(source, "b", product, &ring));
     body_emit(source, &(BodyOptions){"Projection", product->kernel, .width = RUN_WIDTH, .own_stores = 1});
@@ -171,7 +169,7 @@ static void emit(Site *site, const void *choice) {
     source_define(source, "STAGES", c->stages);
     source_define(source, "EARLY_STAGES", FEWEST_STAGES);
     source_block(source, 128 * c->tile.groups + 32);
-    source->launch.grid[0] = dim_mul(side_by_side(&next, &c->tile), size_of(&next, Q, HEAD));
+    source->launch.grid[0] = dim_mul(side_by_side(&next, &c->tile), attention_size(&next, Q, HEAD));
     source->site = site;
     source_launch(source, "attention_projected");
 }

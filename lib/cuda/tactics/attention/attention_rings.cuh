@@ -21,20 +21,14 @@ template <int ROWS, int WIDTH> struct Tile {
 };
 
 // COUNT slots that the producer fills and the consumers empty, in turn. Each thread has its own place in the ring.
-template <int COUNT, int SLOT_BYTES, class Data, class Barriers> struct Ring {
-    u32 slot = 0, parity = 0;
+template <int COUNT, int SLOT_BYTES, class Data, class Barriers> struct Ring : Turn<COUNT> {
+    using Turn<COUNT>::slot, Turn<COUNT>::parity, Turn<COUNT>::advance;
 
     METHOD u32 data() const { return Data::template address<COUNT * SLOT_BYTES, 1024>() + slot * SLOT_BYTES; }
     METHOD u32 full() const { return Barriers::template address<16 * COUNT>() + 16 * slot; }
     METHOD u32 empty() const { return full() + 8; }
     METHOD void await_full() const { barrier_wait(full(), parity); }
     METHOD void await_empty() const { barrier_wait(empty(), parity ^ 1); }
-
-    METHOD void advance() {
-        if (++slot < COUNT) return;
-        slot = 0;
-        parity ^= 1;
-    }
 
     METHOD void release() {
         if (threadIdx.x % 32 == 0) barrier_arrive(empty());

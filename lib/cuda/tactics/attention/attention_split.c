@@ -16,19 +16,18 @@ typedef struct SplitChoice {
     bool loads_ahead;
 } SplitChoice;
 
-static Dim size_of(const Site *site, int operand, int axis) { return site->kernel->operands[operand].shape.dims[axis]; }
 static int group(const Site *site) { return (int)attention_group(site->kernel, K); }
-static Dim group_rows(const Site *site) { return dim_muli(size_of(site, Q, ROW), group(site)); }
-static Dim key_heads(const Site *site) { return dim_divi(size_of(site, Q, HEAD), group(site)); }
+static Dim group_rows(const Site *site) { return dim_muli(attention_size(site, Q, ROW), group(site)); }
+static Dim key_heads(const Site *site) { return dim_divi(attention_size(site, Q, HEAD), group(site)); }
 static Dim row_tiles(const Site *site, const SplitChoice *c) { return dim_ceil_divi(group_rows(site), c->rows); }
 
 static int panel_width(const Site *site) {
-    return (int)MIN(ROUND_UP(size_of(site, V, COLUMN)->value, PANEL_STEP), WIDEST_PANEL);
+    return (int)MIN(ROUND_UP(attention_size(site, V, COLUMN)->value, PANEL_STEP), WIDEST_PANEL);
 }
 
 static Dim task_count(const Site *site, const SplitChoice *c) {
-    Dim panels = dim_ceil_divi(size_of(site, V, COLUMN), panel_width(site));
-    return dim_mul(dim_mul(size_of(site, Q, BATCH), key_heads(site)), dim_mul(row_tiles(site, c), panels));
+    Dim panels = dim_ceil_divi(attention_size(site, V, COLUMN), panel_width(site));
+    return dim_mul(dim_mul(attention_size(site, Q, BATCH), key_heads(site)), dim_mul(row_tiles(site, c), panels));
 }
 
 // It does not depend on the number of keys, so a decoder's steps all have one grid.
@@ -41,10 +40,11 @@ static Dim split_count(const Site *site, const SplitChoice *c) {
 static double microseconds(const Site *site, const SplitChoice *c) {
     const Target *target = site->target;
     const double meeting_latencies = c->blocks ? 3 : 0.5; // in global memory: a fence, a counter and the parts' loads
-    double keys = (double)site_size(site, size_of(site, K, ROW)), tasks = (double)site_size(site, task_count(site, c));
+    double keys = (double)site_size(site, attention_size(site, K, ROW)),
+           tasks = (double)site_size(site, task_count(site, c));
     double launched = (double)site_size(site, split_count(site, c)); // of each task's blocks, with keys or without
     double splits = fmin(launched, ceil(keys / (c->warps * WARP_KEYS / 2.0)));
-    double bytes = 2 * tasks * keys * (double)(size_of(site, K, COLUMN)->value + panel_width(site));
+    double bytes = 2 * tasks * keys * (double)(attention_size(site, K, COLUMN)->value + panel_width(site));
     double waves = ceil(tasks * launched / (2.0 * MOST_WARPS / c->warps * target->multiprocessors));
     double turns = ceil(keys / splits / (c->warps * WARP_KEYS));
     double latencies = waves * (1 + (turns - 1) * (c->loads_ahead ? 0.6 : 1) + 0.1 * c->loads_ahead) +
@@ -55,7 +55,7 @@ static double microseconds(const Site *site, const SplitChoice *c) {
 }
 
 static bool takes_head(const Site *site, int operand) {
-    int64_t size = size_of(site, operand, COLUMN)->value;
+    int64_t size = attention_size(site, operand, COLUMN)->value;
     return size <= WIDEST_HEAD && size % ALIGNED_ELEMENTS == 0;
 }
 
@@ -75,7 +75,8 @@ static void offer(Site *site) {
         SplitChoice c = choices[i / 2];
         c.loads_ahead = i % 2;
         c.warps = c.warps ?: panel_width(site) / 32;
-        if ((!c.blocks && !site->target->hopper) || (c.loads_ahead && size_of(site, K, COLUMN)->value > WIDEST_PANEL))
+        if ((!c.blocks && !site->target->hopper) ||
+            (c.loads_ahead && attention_size(site, K, COLUMN)->value > WIDEST_PANEL))
             continue;
         c.rows = site_size(site, group_rows(site)) > 8 ? 16 : 8;
         Dim is_few = dim_less(group_rows(site), site_int(site, (c.rows == 8 ? 8 : MOST_ROWS) + 1));

@@ -91,6 +91,11 @@ Dim ring_slice_count(const Product *product, const Ring *ring) {
     return dim_muli(tap_slices(product, ring), product->taps / ring->shared_taps);
 }
 
+int ring_plain_slices(const Product *product) {
+    Ring ring = ring_plain(1, 0, 0);
+    return (int)ring_slice_count(product, &ring)->value;
+}
+
 static int halo_rows(const Product *product, const Ring *ring) {
     return (ring->shared_taps - 1) * product->axes[0].dilation;
 }

@@ -31,8 +31,6 @@ typedef struct StackChoice {
     StackResidual residual; // that stays in registers
 } StackChoice;
 
-static int slice_count(const Product *product) { return (int)CEIL_DIV(product->channel_bytes->value, SLICE_BYTES); }
-
 // The registers that are left for loads.
 static int spare_registers(const Product *product, int groups, PanelCut panels) {
     return consumer_registers(groups) - WORKING_REGISTERS - panels.columns / 2 -
@@ -71,7 +69,7 @@ static Rooms find_rooms(const StackChoice *c) {
         const StackLayer *layer = &c->stack.layers[i];
         const Product *product = &layer->product;
         PanelCut panels = c->panels[i];
-        rooms.inputs[i % 2] = MAX(rooms.inputs[i % 2], slice_count(product) * TILE_ROWS * SLICE_BYTES);
+        rooms.inputs[i % 2] = MAX(rooms.inputs[i % 2], ring_plain_slices(product) * TILE_ROWS * SLICE_BYTES);
         rooms.stage = MAX(rooms.stage, panels.columns * SLICE_BYTES);
         rooms.table = MAX(rooms.table, panels.columns / panels.width * product_slot_bytes(product, panels.width));
         rooms.norm_table =
@@ -119,7 +117,7 @@ static double layer_cycles(const StackChoice *c, int number) {
     int panel = c->panels[number].columns;
     double product =
         columns / panel *
-        (ceil(bytes / STEP_BYTES) * wgmma_step_cycles(panel) + slice_count(&layer->product) * SLICE_CYCLES);
+        (ceil(bytes / STEP_BYTES) * wgmma_step_cycles(panel) + ring_plain_slices(&layer->product) * SLICE_CYCLES);
     double epilogue = TILE_ROWS * columns / 128 *
                       (body->element_operations + CYCLES_A_TERM * body->column_values +
                        CYCLES_AN_ACCESS * (body->loads.count + body->stores.count) / c->panels[number].width);
@@ -240,7 +238,6 @@ static void emit_shared_memory(Source *source, const StackChoice *c) {
     source_shared(source, "BarrierMemory", rooms.barriers);
     source_define(source, "STAGES", c->stages);
     source_define(source, "STAGE_BYTES", rooms.stage);
-    source_define(source, "COLUMN_TABLE_BYTES", rooms.table);
 }
 
 static void emit(Site *site, const void *choice) {

@@ -18,23 +18,12 @@ DEVICE u32 barrier_at(u32 number) { return BarrierMemory::address<8 * ((GROUPS +
 DEVICE u32 input_full() { return barrier_at((GROUPS + 1) * STAGES); }
 DEVICE u32 input_empty() { return input_full() + 8; }
 
-// A place among STAGES that take turns, and the parity of its lap.
-struct Turn {
-    u32 slot = 0, parity = 0;
-
-    METHOD void advance() {
-        if (++slot < STAGES) return;
-        slot = 0;
-        parity ^= 1;
-    }
-};
-
-DEVICE Turn turn_at(u32 step) { return {step % STAGES, step / STAGES & 1}; }
+DEVICE Turn<STAGES> turn_at(u32 step) { return {step % STAGES, step / STAGES & 1}; }
 
 // The ring's stage for a slice of a warpgroup's panel. A warpgroup has its own barriers to say that its slices have
 // come, as it may be laps ahead of the ring.
 struct Stage {
-    Turn ring, own;
+    Turn<STAGES> ring, own;
     int group;
 
     // The first of a panel's `slices`, after each warpgroup has had `before` in earlier rounds.
@@ -104,7 +93,7 @@ DEVICE void feed_inputs(const Parameters &p) {
 }
 
 template <class Layer> DEVICE void prefetch_layer(const Parameters &p) {
-    tensor_map_prefetch(Layer::map(p));
+    if (!Layer::IS_FIRST) tensor_map_prefetch(Layer::map(p));
     prefetch_together(Layer::weights(p), Layer::COLUMNS * (Layer::BYTES / 16 * 16));
 }
 
