@@ -133,7 +133,7 @@ static double estimate(Site *site, const Reduction *r, const ReduceChoice *choic
     double slowness = bytes < kept_in_l2 * (double)target->l2_bytes ? cached_slowness : streams ? streamed_slowness : 1;
     double moving = bytes * slowness * (1 + passes) / 2 / target->memory_rate;
     if (!streams) computing = fmax(computing, 2 * cached / target->scalar_rate); // L1 gives half a byte an instruction
-    return overlapped_time(site, moving, computing, waiting) +
+    return overlapped_time(site, moving, computing, waiting) - target->latency +
            (choice->mode == SPLIT) * r->passes.count * split_launches * target->launch_time;
 }
 

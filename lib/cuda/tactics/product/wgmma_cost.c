@@ -1,22 +1,24 @@
 // Estimates the time of a wgmma choice, in cycles of one multiprocessor.
 //
-// The constants are a least-squares fit to 1,300 timings on an H100, of layers from seven networks. A typical estimate
-// is off by a sixth, and the fastest of the three best candidates is on average within 2% of the fastest of all.
+// The constants are fitted to timings on an H100, of layers from seven networks. A typical estimate is off by an
+// eighth, and the fastest of the three best candidates is on average within 2% of the fastest of all.
 #include "cuda/tactics/product/wgmma_product.h"
 
 #include <math.h>
 
 static const double CYCLES_A_MICROSECOND = 2100;
 // Paid once.
-static const double LAUNCH_CYCLES = 2500, CLUSTER_CYCLES = 650, WHOLE_SM_CYCLES = 280, SPLIT_CYCLES = 160;
+static const double LAUNCH_CYCLES = 2500, CLUSTER_CYCLES = 400, WHOLE_SM_CYCLES = 850, SPLIT_CYCLES = 160;
 // Paid for each tile or stage.
 static const double TILE_CYCLES = 420, STAGE_CYCLES = 54, LOAD_LATENCY = 870, NORM_MEETING_CYCLES = 1800;
-static const double CLUSTER_MEETING_CYCLES = 500;
-static const double SM_BYTES_A_CYCLE = 107, L2_BYTES_A_CYCLE = 5560, RESIDENT_BYTES_A_CYCLE = 34;
+static const double CLUSTER_MEETING_CYCLES = 500, NORM_CYCLES_AN_ELEMENT = 0.1;
+static const double SM_BYTES_A_CYCLE = 107, L2_BYTES_A_CYCLE = 5560, RESIDENT_BYTES_A_CYCLE = 68;
+// Blocks with one tile each ask for the same lines together, so L2 is no limit. A part of their first stages is early.
+static const double IN_STEP_BYTES_A_CYCLE = 58, IN_STEP_EARLY_SHARE = 0.4;
 static const double CYCLES_A_ROW = 1.1, CYCLES_A_PARTIAL_SUM = 0.35;
 static const double MULTICAST_TRAFFIC = 0.8, MULTICAST_DELAY = 1.1;
 // Of the epilogue.
-static const double CYCLES_A_TERM = 0.75, CYCLES_AN_ACCESS = 66, LONE_WARPGROUP = 0.8, HANDOVER_CYCLES = 75;
+static const double CYCLES_A_TERM = 1.1, CYCLES_AN_ACCESS = 66, LONE_WARPGROUP = 0.6, HANDOVER_CYCLES = 75;
 // Times over that at the memory's rate, and the powers with which `overlapped` joins limits.
 static const double MEMORY_SLOWNESS = 1.05, L2_SLOWNESS = 0.5, UNITS_POWER = 2.8, MEMORY_POWER = 3.8;
 // From 250 timings of sparse tiles on an H200: for 32 bytes of a sum, and for each of a thread's rows in the epilogue.
@@ -56,8 +58,10 @@ static double load_cycles(const Site *site, const WgmmaChoice *c, double active_
     double bytes = (a_rows + b_rows) * ring->slice_bytes, rate = fmin(SM_BYTES_A_CYCLE, L2_BYTES_A_CYCLE / active_sms);
     double in_flight = (double)(ring->stages - 1) * ring_stage_bytes(product, ring) * c->blocks_per_sm;
     double copying = a_rows * (product->spatial ? CYCLES_A_PIXEL : CYCLES_A_ROW) + b_rows * CYCLES_A_ROW;
-    return fmax((bytes + tile_elements(site, c) * product->body.element_bytes) / rate,
-                fmax(copying, bytes / in_flight * LOAD_LATENCY));
+    double moving = (bytes + tile_elements(site, c) * product->body.element_bytes) / rate;
+    if (site_size(site, wgmma_tiles(c)) * ring->multicast * c->split <= site->target->multiprocessors)
+        moving = (bytes - IN_STEP_EARLY_SHARE * fmin(bytes, in_flight / c->blocks_per_sm)) / IN_STEP_BYTES_A_CYCLE;
+    return fmax(moving, fmax(copying, bytes / in_flight * LOAD_LATENCY));
 }
 
 // Arithmetic, column terms from shared memory, and accesses that cost the same however short their runs.
@@ -88,6 +92,7 @@ double wgmma_microseconds(const Site *site, const WgmmaChoice *c) {
     double lone_epilogue = epilogue * (ring->team == 1 ? LONE_WARPGROUP : 1) + HANDOVER_CYCLES;
     if (c->norm && c->product.columns->value > ring->tile_columns)
         lone_epilogue += c->norm_cluster ? CLUSTER_MEETING_CYCLES : NORM_MEETING_CYCLES;
+    if (c->norm) lone_epilogue += tile_elements(site, c) * NORM_CYCLES_AN_ELEMENT;
     double in_turn = (product + lone_epilogue) / (ring->teams * c->blocks_per_sm);
     double steady = fmax(overlapped(overlapped(product, load, UNITS_POWER), epilogue, UNITS_POWER), in_turn);
     double first =

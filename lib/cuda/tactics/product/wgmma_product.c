@@ -10,8 +10,8 @@
 #include "schedule/schedule.h"
 
 enum {
-    WORKING_REGISTERS = 36, // what a consumer needs besides sums, column terms and loads
-    NORM_REGISTERS = 16,
+    WORKING_REGISTERS = 32, // what a consumer needs besides sums, column terms and loads
+    ADDRESS_REGISTERS = 4,  // and for its loads' addresses
     LIVE_COLUMN_TERMS = 32, // of a run's, as the compiler loads the others just before their use
     FEWEST_ROWS_AHEAD = 8,  // with fewer loads in flight, a flipped epilogue mostly waits
     CACHE_LINE_BYTES = 128,
@@ -24,18 +24,20 @@ enum {
 typedef struct Arrangement {
     int team, teams, blocks, blocks_per_sm;
     int fewest_columns, most_columns;
+    bool is_tight; // it has no registers for loads or for a second body
 } Arrangement;
 
 static const Arrangement arrangements[] = {
-    {1, 2, 2, 1, 48, 160},  // two warpgroups in turn, with 128 rows each
-    {1, 2, 1, 1, 160, 256}, // and with 64
-    {1, 3, 2, 1, 16, 64},   // three in turn, for epilogues that outlast their products
-    {1, 3, 1, 1, 64, 128},  //
-    {1, 2, 4, 1, 16, 64},   // tall tiles for few columns
-    {2, 1, 1, 1, 64, 256},  // two warpgroups on one tile
-    {2, 1, 2, 1, 96, 128},  //
-    {3, 1, 1, 1, 128, 192}, //
-    {1, 1, 1, 2, 16, 128},  // small blocks, which start beside those of the kernel before
+    {1, 2, 2, 1, 48, 160, false},  // two warpgroups in turn, with 128 rows each
+    {1, 2, 1, 1, 160, 256, false}, // and with 64
+    {1, 3, 2, 1, 16, 64, false},   // three in turn, for epilogues that outlast their products
+    {1, 3, 1, 1, 64, 128, false},  //
+    {1, 3, 1, 1, 192, 192, true},  //
+    {1, 2, 4, 1, 16, 64, false},   // tall tiles for few columns
+    {2, 1, 1, 1, 64, 256, false},  // two warpgroups on one tile
+    {2, 1, 2, 1, 96, 128, false},  //
+    {3, 1, 1, 1, 128, 192, false}, //
+    {1, 1, 1, 2, 16, 128, false},  // small blocks, which start beside those of the kernel before
 };
 
 static const int tile_widths[] = {16, 32, 48, 64, 80, 96, 128, 160, 192, 256};
@@ -84,7 +86,8 @@ static int spare_registers(const WgmmaChoice *c) {
     int sums = c->ring.blocks * ring_instruction_width(&c->ring) / 2 * (c->promote ? 2 : 1);
     int steps = c->ring.slices * c->ring.shared_taps * c->ring.slice_bytes / SPARSE_STEP_BYTES;
     int places = c->ring.sparse ? 2 * steps * c->ring.blocks : 0;
-    return consumer_registers(consumers(&c->ring)) - sums - places - WORKING_REGISTERS;
+    int working = WORKING_REGISTERS + (c->product.body.loads.count ? ADDRESS_REGISTERS : 0);
+    return consumer_registers(consumers(&c->ring)) - sums - places - working;
 }
 
 static int run_registers(const WgmmaChoice *c) {
@@ -154,7 +157,8 @@ void wgmma_offer(Site *site, WgmmaChoice c) {
     ring->slices = ring_slices_per_stage(&c.product, ring);
     c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
     if (ring->tile_columns / ring->multicast % (4 * ring->width) && c.product.mix) return;
-    if (runs_ahead(&c) < 0 && ring->width == 16) ring->width = 8;
+    if (ring->width == 16 && (runs_ahead(&c) < 0 || c.product.body.column_values * 8 >= spare_registers(&c)))
+        ring->width = 8;
     if (ring->sparse && run_registers(&c) && runs_ahead(&c) < FEWEST_ROWS_AHEAD) return;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
@@ -204,6 +208,7 @@ static void offer_tile(Site *site, const Product *product, const ProductNorm *no
                        int tile_columns) {
     WgmmaChoice c = {.product = *product, .split = 1, .blocks_per_sm = how->blocks_per_sm, .norm = norm};
     if ((norm && !norm_fits(site, product, tile_columns)) || !mix_fits(product, tile_columns)) return;
+    if (how->is_tight && (norm || product->mix || product->body.loads.count)) return;
     if (!product_join_groups(site, &c.product, tile_columns)) return;
     c.ring = (Ring){.team = how->team,
                     .teams = how->teams,
