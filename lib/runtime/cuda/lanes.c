@@ -4,6 +4,9 @@
 #include <string.h>
 
 enum { WINDOW = 96 }; // a task is taken to depend on all that are further back than this
+enum {
+    MOST_FOR_EACH_ASIDE = 32
+}; // with more tasks for each that is off the first lane, branches cost more than they save
 
 typedef struct MemoryRange {
     const char *start, *end;
@@ -72,7 +75,7 @@ static void add_waits(Task *tasks, Footprint *footprints, int at, const int *nee
 void lanes_assign(Arena *scratch, Task *tasks, int count, int lane_limit, const Program *program, const int64_t *values,
                   void *const *const buffers[2]) {
     Footprint *footprints = NEW_ARRAY(scratch, Footprint, count);
-    int tails[LANE_COUNT], beyond[LANE_COUNT], needs[LANE_COUNT];
+    int tails[LANE_COUNT], beyond[LANE_COUNT], needs[LANE_COUNT], aside = 0;
     for (int lane = 0; lane < LANE_COUNT; lane++) tails[lane] = beyond[lane] = -1;
     for (int at = 0; at < count; at++) {
         Task *task = &tasks[at];
@@ -87,5 +90,7 @@ void lanes_assign(Arena *scratch, Task *tasks, int count, int lane_limit, const 
         }
         add_waits(tasks, footprints, at, needs);
         footprints[at].done[task->lane] = tails[task->lane] = at;
+        aside += task->lane > 0;
     }
+    if (aside && count > MOST_FOR_EACH_ASIDE * aside) lanes_assign(scratch, tasks, count, 1, program, values, buffers);
 }
