@@ -57,6 +57,10 @@ setup_file() { write_models; }
     [[ $(jq -sc 'map(.space[0]) | unique' log.jsonl) == "[1,10,16,30]" ]]
 }
 
+@test "a close rival wins where it makes the whole run faster, in all equal layers" {
+    "$UNITS/finals"
+}
+
 @test "a plan with no shape options is timed at the batches that people run" {
     emulate
     QUENCH_TUNING_LOG=log.jsonl plan-build "$models/rows.onnx"

@@ -1,6 +1,7 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
 #include "compile/likeness.h"
+#include "cuda/handover.h"
 #include "cuda/refit.h"
 #include "cuda/tactics/general/loop.h"
 #include "cuda/tactics/overwrite.h"
@@ -8,7 +9,7 @@
 #include "cuda/tactics/product/product_mix.h"
 #include "cuda/target.h"
 #include "cuda/tune/classes.h"
-#include "cuda/tune/promise.h"
+#include "cuda/tune/finals.h"
 #include "cuda/unread.h"
 #include "program/inputs.h"
 
@@ -18,7 +19,6 @@
 // One kernel at one size class.
 typedef struct Cell {
     Shortlist list;
-    Trial *best;
     double rest; // the time from here to the end of the segment
 } Cell;
 
@@ -100,6 +100,7 @@ static void make_shortlist(Generator *generator, int kernel, int tier) {
     Contest contest = {&generator->overrides, generator->rejects, is_timed(generator, tier, kernel),
                        generator->stays_packed[kernel] ? int4_unpack_time(&site) : 0,
                        .former = former && tier < former->winners.count ? &former->winners.items[tier] : NULL};
+    contest.is_guess = generator->classes[tier].is_guess;
     if (tier == generator->class_count - 1) contest.beyond = generator->beyond;
     Shortlist *list = &generator->cells[kernel][tier].list;
     *list = shortlist_make(&site, &contest);
@@ -133,14 +134,12 @@ static void add_contested(Generator *generator, int tier, Trials *trials) {
         if (list->trials.count == 1 && kernel >= contested_end && !generator->overrides.log) continue;
         LIST_EACH (trial, list->trials) {
             if (trial->is_reserve || !is_timed(generator, tier, kernel + trial->candidate.span - 1)) continue;
-            emit(generator, trial);
             LIST_PUSH(&generator->arena, *trials, trial);
         }
     }
 }
 
-static void keep_promising(Generator *generator) {
-    Lineup lineups[MAX_CLASSES];
+static void line_up(Generator *generator, Lineup *lineups) {
     for (int tier = 0; tier < generator->class_count; tier++) {
         const SizeClass *sizes = &generator->classes[tier];
         Shortlist **lists = NEW_ARRAY(&generator->arena, Shortlist *, sizes->timed_end);
@@ -150,80 +149,48 @@ static void keep_promising(Generator *generator) {
             LIST_EACH (trial, lists[kernel]->trials) emit(generator, trial);
         }
     }
-    drop_unpromising(&generator->arena, lineups, generator->class_count, generator->program->code->modules.count);
 }
 
-static void time_shortlists(Generator *generator) {
-    Graph *g = generator->graph;
-    const char *log = generator->overrides.log;
+static bool time_alone(Generator *generator, const Timing *timing, Error *err) {
     Trials trials = {0};
-    if (!generator->overrides.length) keep_promising(generator);
+    Heats heats = {0};
     for (int tier = 0; tier < generator->class_count; tier++) add_contested(generator, tier, &trials);
-    if (!tuner_time(generator->program, generator->card, generator->nvrtc, &trials, generator->options->timing_cache,
-                    g->err) ||
-        (log && !trials_log(generator->program, &trials, log, g->err)))
-        graph_raise(g);
+    LIST_EACH (trial, trials) {
+        Heat *heat = NEW(&generator->arena, Heat);
+        heat->microseconds = (*trial)->microseconds;
+        LIST_PUSH(&generator->arena, heat->trials, *trial);
+        LIST_PUSH(&generator->arena, heats, heat);
+    }
+    if (!tuner_time(timing, &heats, err)) return false;
+    LIST_EACH (heat, heats) (*heat)->trials.items[0]->microseconds = (*heat)->microseconds;
+    return !generator->overrides.log || trials_log(generator->program, &trials, generator->overrides.log, err);
 }
 
 // Works back from the end of each segment, so that a candidate that spans kernels is weighed against their sum.
 static void pick_fastest(Generator *generator, int tier) {
     for (int kernel = generator->program->kernels.count - 1; kernel >= 0; kernel--) {
         Cell *cell = &generator->cells[kernel][tier];
-        cell->best = NULL;
+        cell->list.best = NULL;
         LIST_EACH (trial, cell->list.trials) {
             int span = trial->candidate.span;
             double rest = trial->microseconds +
                           (span > generator->following[kernel] ? 0 : generator->cells[kernel + span][tier].rest);
-            if (!cell->best || rest < cell->rest) {
-                cell->best = trial;
+            if (!cell->list.best || rest < cell->rest) {
+                cell->list.best = trial;
                 cell->rest = rest;
             }
         }
     }
 }
 
-// Starts each launch at the end where the writer of its largest input stopped, so that it finds that part in L2.
-static void orient_launch(Site *site, Launch *launch, bool *written_backwards) {
-    int64_t largest = 0;
-    bool backwards = false;
-    LIST_EACH (argument, launch->arguments) {
-        if (!launch->direction || !argument_names_buffer(argument) || argument->written) continue;
-        const Buffer *buffer = &site->program->buffers.items[argument->buffer];
-        int64_t bytes = buffer->kind == BUFFER_SCRATCH ? site_size(site, buffer->bytes) : 0;
-        if (bytes > largest) {
-            largest = bytes;
-            backwards = !written_backwards[argument->buffer];
-        }
-    }
-    if (launch->direction) launch->arguments.items[launch->direction - 1].value = site_int(site, backwards);
-    LIST_EACH (argument, launch->arguments)
-        if (argument_names_buffer(argument) && argument->written) written_backwards[argument->buffer] = backwards;
-}
-
-// Has the last launch that can do so bring this one's weights into L2, in its place.
-static void announce_weights(const Site *site, Launch *launch, Launch **ahead) {
-    if (!launch->own_weights) return;
-    Argument *own = &launch->arguments.items[launch->own_weights - 1];
-    if (*ahead && argument_names_buffer(own) && site->program->buffers.items[own->buffer].kind == BUFFER_WEIGHT) {
-        memcpy(&(*ahead)->arguments.items[(*ahead)->next_weights - 1], own, 2 * sizeof *own);
-        own[1].value = site_int(site, 0);
-    }
-    *ahead = launch;
-}
-
 static void orient_launches(Generator *generator, int tier) {
-    int count = generator->program->kernels.count;
-    bool *written_backwards = NEW_ARRAY(&generator->arena, bool, generator->program->buffers.count);
-    Launch *ahead = NULL;
-    for (int kernel = 0; kernel < count;) {
-        Site site = site_at(generator, kernel, generator->classes[tier].symbols);
-        Variant *variant = emit(generator, generator->cells[kernel][tier].best);
-        LIST_EACH (launch, variant->launches) {
-            orient_launch(&site, launch, written_backwards);
-            announce_weights(&site, launch, &ahead);
-        }
-        kernel += variant->span;
+    Trials way = {0};
+    for (int kernel = 0; kernel < generator->program->kernels.count;) {
+        Trial *best = generator->cells[kernel][tier].list.best;
+        LIST_PUSH(&generator->arena, way, best);
+        kernel += emit(generator, best)->span;
     }
+    hand_over(&generator->arena, generator->program, &way);
 }
 
 // A bundle is offered from almost every small kernel to every other. Only those that the estimates favour are worth
@@ -232,28 +199,45 @@ static void drop_stray_spans(Generator *generator, int tier) {
     pick_fastest(generator, tier);
     for (int kernel = 0, next = 0; kernel < generator->program->kernels.count; kernel++) {
         Cell *cell = &generator->cells[kernel][tier];
-        int favoured = kernel == next ? cell->best->candidate.span : 0, kept = 0;
+        int favoured = kernel == next ? cell->list.best->candidate.span : 0, kept = 0;
         next += favoured;
         LIST_EACH (trial, cell->list.trials) {
             int span = trial->candidate.span;
             if (span == favoured || trial->candidate.tactic != &bundle_tactic) cell->list.trials.items[kept++] = *trial;
         }
-        if (kept == 0) cell->list.trials.items[kept++] = *cell->best;
+        if (kept == 0) cell->list.trials.items[kept++] = *cell->list.best;
         cell->list.trials.count = kept;
     }
 }
 
+static void pick_by_timing(Generator *generator) {
+    Graph *g = generator->graph;
+    Program *program = generator->program;
+    Timing timing = {program, generator->card, generator->nvrtc, generator->options->timing_cache};
+    Lineup lineups[MAX_CLASSES];
+    line_up(generator, lineups);
+    if (!generator->overrides.length)
+        drop_unpromising(&generator->arena, lineups, generator->class_count, program->code->modules.count);
+    if (!time_alone(generator, &timing, g->err)) graph_raise(g);
+    for (int tier = 0; tier < generator->class_count; tier++) {
+        pick_fastest(generator, tier);
+        if (!run_finals(&timing, &lineups[tier], g->err)) graph_raise(g);
+    }
+}
+
 static void pick_anew(Generator *generator) {
-    for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
-    if (generator->card) time_shortlists(generator);
-    for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
+    for (int tier = 0; tier < generator->class_count; tier++) {
+        drop_stray_spans(generator, tier);
+        pick_fastest(generator, tier);
+    }
+    if (generator->card) pick_by_timing(generator);
 }
 
 static void pick_as_before(Generator *generator) {
     for (int kernel = 0; kernel < generator->program->kernels.count; kernel++) {
         for (Cell *cell = generator->cells[kernel]; cell < generator->cells[kernel] + generator->class_count; cell++) {
-            cell->best = &cell->list.former;
-            if (cell->best->candidate.tactic) continue;
+            cell->list.best = &cell->list.former;
+            if (cell->list.best->candidate.tactic) continue;
             refuse_refit(&generator->program->kernels.items[kernel], generator->graph->err);
             graph_raise(generator->graph);
         }
@@ -286,7 +270,7 @@ static void assemble(Generator *generator, int kernel, KernelCode *code) {
     Dim work = kernel_work(program->dims, &program->kernels.items[kernel]);
     int last = generator->class_count - 1;
     for (int tier = 0; tier <= last; tier++) {
-        Trial *trial = cells[tier].best, *next = tier < last ? cells[tier + 1].best : NULL;
+        Trial *trial = cells[tier].list.best, *next = tier < last ? cells[tier + 1].list.best : NULL;
         if (next && same_choice(&trial->candidate, &next->candidate)) continue;
         Variant variant = *emit(generator, trial);
         if (next) {
@@ -298,12 +282,12 @@ static void assemble(Generator *generator, int kernel, KernelCode *code) {
         if (add_variant(program, code, variant)) return;
     }
     LIST_EACH (trial, cells[last].list.trials) {
-        if (fits_any_partition(emit(generator, cells[last].best)) || trial->candidate.span > 1) continue;
+        if (fits_any_partition(emit(generator, cells[last].list.best)) || trial->candidate.span > 1) continue;
         if (add_variant(program, code, *emit(generator, trial))) return;
         break;
     }
     Shortlist *list = &cells[last].list;
-    bool stops_short = !site_size(&(Site){.symbols = generator->beyond}, cells[last].best->candidate.guard);
+    bool stops_short = !site_size(&(Site){.symbols = generator->beyond}, cells[last].list.best->candidate.guard);
     if (stops_short && list->far.candidate.tactic && add_variant(program, code, *emit(generator, &list->far))) return;
     LIST_PUSH(program->arena, code->variants, *emit(generator, &list->fallback));
 }
@@ -331,7 +315,7 @@ static void assemble_all(Generator *generator) {
         if (code->variants.count == 0 && (starts_segment || reached[kernel])) assemble(generator, kernel, code);
         LIST_EACH (variant, code->variants) reached[kernel + variant->span] = true;
         for (int tier = 0; tier < generator->class_count; tier++) {
-            const Candidate *best = &generator->cells[kernel][tier].best->candidate;
+            const Candidate *best = &generator->cells[kernel][tier].list.best->candidate;
             LIST_PUSH(program->arena, code->winners,
                       (Winner){arena_printf(program->arena, "%s", best->name), best->span});
         }

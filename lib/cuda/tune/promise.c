@@ -2,14 +2,19 @@
 //
 // The estimates give the quickest way through a class's kernels, whose modules are always compiled. Any other trial has
 // a regret: how much longer the quickest way through it is. It gains only where the estimates are wrong by more than
-// that.
+// that. A module that is to be compiled has an infinite gain.
 #include "cuda/tune/promise.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+// For a module, as shares of the plan's time: a gain that is always worth compiling for, and one that is where the plan
+// has few modules.
+static const double SURE_GAIN = 4e-4, LEAST_GAIN = 2e-5;
+enum { USUAL_MODULES = 110 };
 
 static const double ESTIMATE_ERROR = 0.15; // the deviation of one estimate from its rivals', as a share of their time
 static const double RIVAL_DISCOUNT = 0.6;  // for each likelier trial of the kernel, which may have gained the same
-static const double LEAST_GAIN = 2e-4;     // for a module, as a share of the plan's time
 static const double GUESS_WEIGHT = 0.25;   // of a size class that no user asked for
 static const double NEW_MODULE_COST = 1.1; // by which such a class prefers the modules that others need anyway
 static const double RESERVE_COST = 4;      // keeps a bare estimate from beating times that were measured
@@ -21,7 +26,7 @@ typedef struct Ways {
 
 static bool is_compiled(const Trial *trial, const double *gains) {
     LIST_EACH (launch, trial->variant->launches)
-        if (gains[launch->module] < LEAST_GAIN) return false;
+        if (isfinite(gains[launch->module])) return false;
     return true;
 }
 
@@ -84,6 +89,22 @@ static void add_gains(const Lineup *lineup, const Ways *ways, double weight, dou
     }
 }
 
+static int by_falling_gain(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a < b) - (a > b);
+}
+
+static void admit_best(Arena *arena, double *gains, int count) {
+    double least = LEAST_GAIN;
+    if (count > USUAL_MODULES) {
+        double *ranked = arena_copy(arena, gains, count * sizeof *gains);
+        qsort(ranked, count, sizeof *ranked, by_falling_gain);
+        least = fmin(fmax(ranked[USUAL_MODULES], LEAST_GAIN), SURE_GAIN);
+    }
+    for (int module = 0; module < count; module++)
+        if (gains[module] > least) gains[module] = INFINITY;
+}
+
 static void drop_uncompiled(Shortlist *list, const double *gains) {
     Trial reserve = {0};
     int kept = 0;
@@ -108,6 +129,7 @@ void drop_unpromising(Arena *arena, const Lineup *lineups, int lineup_count, int
             if (lineups[i].is_guess == guesses) ways[i] = find_ways(arena, &lineups[i], gains);
     for (int i = 0; i < lineup_count; i++)
         add_gains(&lineups[i], &ways[i], (lineups[i].is_guess ? GUESS_WEIGHT : 1) / lineup_count, gains);
+    admit_best(arena, gains, module_count);
     for (const Lineup *lineup = lineups; lineup < lineups + lineup_count; lineup++)
         for (int kernel = 0; kernel < lineup->count; kernel++) drop_uncompiled(lineup->lists[kernel], gains);
 }

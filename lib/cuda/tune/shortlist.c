@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHORTLIST_LENGTH = 4 };
-static const double WORTH_TIMING = 1.5; // times the best estimate
+enum { SHORTLIST_LENGTH = 10, GUESSED_LENGTH = 4 }; // few are compiled: see promise.c
+static const double WORTH_TIMING = 1.5;             // times the best estimate
 
 static int variable_number(const char *name, int otherwise) {
     const char *text = getenv(name);
@@ -85,7 +85,9 @@ static bool differ_only_in_height(const Candidate *a, const Candidate *b) {
 
 // Candidates compete with those of their own span. Sparse ones have places of their own, so they crowd out no others.
 // They come in many heights, which the estimates rank well, so each arrangement gets one place.
-static bool makes_list(const Shortlist *list, const Candidate *candidate, const Overrides *overrides, bool timed) {
+static bool makes_list(const Shortlist *list, const Candidate *candidate, const Contest *contest) {
+    const Overrides *overrides = contest->overrides;
+    bool timed = contest->is_timed;
     int rivals = 0;
     double best = candidate->microseconds;
     LIST_EACH (trial, list->trials) {
@@ -97,11 +99,11 @@ static bool makes_list(const Shortlist *list, const Candidate *candidate, const 
     }
     if (!timed) return rivals == 0;
     if (overrides->length > 0) return rivals < overrides->length;
-    return rivals < SHORTLIST_LENGTH && candidate->microseconds <= WORTH_TIMING * best;
+    return rivals < (contest->is_guess ? GUESSED_LENGTH : SHORTLIST_LENGTH) &&
+           candidate->microseconds <= WORTH_TIMING * best;
 }
 
 Shortlist shortlist_make(Site *site, const Contest *contest) {
-    const Overrides *overrides = contest->overrides;
     Shortlist list = {0};
     collect_offers(site, contest);
     LIST_EACH (candidate, site->candidates) {
@@ -114,10 +116,9 @@ Shortlist shortlist_make(Site *site, const Contest *contest) {
             keep_first(&list.former, site, candidate);
     }
     if (!list.fallback.candidate.tactic) graph_fail(site->graph, "no GPU kernel does %s", op_name(site->kernel->op));
-    apply_overrides(site, overrides);
+    apply_overrides(site, contest->overrides);
     LIST_EACH (candidate, site->candidates)
-        if (makes_list(&list, candidate, overrides, contest->is_timed))
-            LIST_PUSH(site->arena, list.trials, trial_of(site, candidate));
+        if (makes_list(&list, candidate, contest)) LIST_PUSH(site->arena, list.trials, trial_of(site, candidate));
     return list;
 }
 

@@ -19,6 +19,7 @@ void overrides_free(Overrides *overrides);
 
 typedef struct Shortlist {
     LIST(Trial) trials; // the most promising first
+    Trial *best;        // once one is chosen
     Trial fallback;     // the most promising that applies at every size
     Trial far;          // and that applies at the contest's `beyond`, if it has that
     Trial former;       // the contest's, if it is still offered
@@ -30,6 +31,7 @@ typedef struct Contest {
     bool is_timed;         // else only the best candidate of each span is kept
     double unpacking;      // microseconds that every tactic but int4 takes besides
     const Winner *former;  // in a refit; else NULL
+    bool is_guess;         // at sizes that no user asked for
     const int64_t *beyond; // NULL, or the symbols of a larger run
 } Contest;
 
