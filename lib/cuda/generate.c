@@ -1,6 +1,7 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
 #include "compile/likeness.h"
+#include "cuda/halves.h"
 #include "cuda/handover.h"
 #include "cuda/refit.h"
 #include "cuda/tactics/general/loop.h"
@@ -380,6 +381,7 @@ static void generate(Graph *g, void *context) {
     generator->target.dense_only = generator->options->dense_only;
     program->code = NEW(program->arena, ProgramCode);
     mix_reorder(program);
+    halve_activation_inputs(g, program);
     if (former && !programs_are_alike(former, program, g->err)) graph_raise(g);
     generator->class_count = size_classes(&generator->arena, program, generator->options->brief, generator->classes);
     generator->lifetimes = buffer_lifetimes(&generator->arena, program);

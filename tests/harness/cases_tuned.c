@@ -9,6 +9,21 @@ static void bare_norm(Test *t, const void *parameters) {
     test_output(t, cast(t->g, test_norm(t->g, y, 1U << 1), TYPE_F16));
 }
 
+// Activations whose halving moves into their constants, beside ones whose input is read again. All share one scale.
+static void activations(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    const Layer *c = parameters;
+    double step = 4 / (sqrt(c->channels) * pow(range_of(c->type).high, 2));
+    Value *scale = test_constant(t, TYPE_F32, SIZES(g, c->outputs), (Range){step, 2 * step, false});
+    for (int kind = 0; kind < 4; kind++) {
+        Value *y = binary(g, SCALAR_MUL, cast(g, layer_apply(t, c, layer_input(t, c), NULL), TYPE_F32), scale);
+        if (kind != 1) y = binary(g, SCALAR_ADD, y, test_constant(t, TYPE_F32, scale->shape, (Range){-1, 1, false}));
+        Value *active = unary(g, kind % 2 ? SCALAR_SILU : SCALAR_GELU, y);
+        if (kind == 2) test_output(t, cast(g, y, TYPE_F16));
+        test_output(t, cast(g, kind == 3 ? binary(g, SCALAR_ADD, active, scale) : active, TYPE_F16));
+    }
+}
+
 // What a transformer's layer does between two attentions. The layer is its first product, which reads `channels`.
 typedef struct Stacked {
     Layer first;
@@ -169,6 +184,8 @@ const Case tuned_cases[] = {
     CORES("matmul", I8, MATMUL(133, 640, 192), .skip = true),
     CORES("matmul-odd", U8, TYPE_I8, TYPE_F32, MATMUL(77, 203, 255)),
     CORES("matmul-f16", F16, MATMUL(70, 328, 160), .skip = true),
+    TUNED("matmul-activations", "^(wgmma|mma) ", activations, Layer, TYPE_I8, .result = TYPE_I32, MATMUL(70, 64, 64)),
+    ONE("matmul-three-wide", "^wgmma 64x192x.* 3x1", I8, MATMUL(26001, 16, 192)),
     TUNED("matmul-bare-norm", "^wgmma \\+norm", bare_norm, Layer, TYPE_F16, MATMUL(70, 64, 64)),
     CORES("matmul-fp8-long", F8E4M3, .result = TYPE_F16, MATMUL(9, 8400, 64)),
     CORES("matmul-inputs", BF16, MATMUL(70, 40, 50), .weights_vary = true),

@@ -158,7 +158,21 @@ static const char *operand_value(Emitter *e, const Instruction *reader, int at) 
     return source_term(e->source, operand->type, operand->number);
 }
 
+// See halves.h.
+static const char *fast_activation(Emitter *e, const Instruction *instruction) {
+    const Instruction *input = emitter_instruction(e, instruction->operands[0]);
+    const Emitted *sum = &e->values[instruction->operands[0]];
+    const char *name = instruction->scalar == SCALAR_GELU ? "fast_gelu" : "fast_silu";
+    if (input->kind == DO_SCALAR && input->scalar == SCALAR_ADD && input->operands[0] == input->operands[1] &&
+        sum->varies == BY_ELEMENT && !sum->name)
+        return FORMAT(e, "%s(%s)", name, emitter_value(e, input->operands[0]));
+    return FORMAT(e, "%s(0.5f * %s)", name, emitter_value(e, instruction->operands[0]));
+}
+
 static const char *operation(Emitter *e, const Instruction *instruction) {
+    if (e->kernel->approximate && dtype_info(instruction->type)->class == CLASS_F32 &&
+        (instruction->scalar == SCALAR_GELU || instruction->scalar == SCALAR_SILU))
+        return fast_activation(e, instruction);
     const char *operands[3] = {0};
     int last = instruction_arity(instruction) - 1;
     for (int k = 0; k <= last; k++) operands[k] = operand_value(e, instruction, instruction->operands[k]);

@@ -61,13 +61,10 @@ template <class Type, int N> DEVICE float byte_to_float(const Packed<Type, N> &r
 DEVICE float fast_exp(float x) { return approximate_exp2(x * 1.44269504f); }
 DEVICE float fast_sigmoid(float x) { return approximate_reciprocal(1 + approximate_exp2(x * -1.44269504f)); }
 
-DEVICE float fast_silu(float x) {
-    const float half = 0.5f * x;
-    return fmaf(half, approximate_tanh(half), half);
-}
+// These two are given half of their input.
+DEVICE float fast_silu(float half) { return fmaf(half, approximate_tanh(half), half); }
 
 // The tanh form, with coefficients fitted to the error function's: they differ by less than 3e-4.
-DEVICE float fast_gelu(float x) {
-    const float half = 0.5f * x;
-    return fmaf(half, approximate_tanh(x * fmaf(x * x, 0.03470089f, 0.80015708f)), half);
+DEVICE float fast_gelu(float half) {
+    return fmaf(half, approximate_tanh(half * fmaf(half * half, 8 * 0.03470089f, 2 * 0.80015708f)), half);
 }

@@ -8,8 +8,6 @@ static const char *fast_function(Scalar op, bool approximate) {
     case SCALAR_EXP: return approximate ? "fast_exp" : NULL;
     case SCALAR_TANH: return approximate ? "approximate_tanh" : NULL;
     case SCALAR_SIGMOID: return approximate ? "fast_sigmoid" : NULL;
-    case SCALAR_SILU: return approximate ? "fast_silu" : NULL;
-    case SCALAR_GELU: return approximate ? "fast_gelu" : NULL;
     default: return NULL;
     }
 }
