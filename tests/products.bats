@@ -4,7 +4,7 @@ load helpers
 # bats test_tags=unsanitized
 @test "each tuned kernel for Hopper agrees with the reference, with many tiles to a block" {
     QUENCH_EMULATED_MULTIPROCESSORS=4 run -0 emulated_harness \
-        '^tuned-(matmul-(activations|bare-norm|split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|int4-unpacked|step-(i8|gate|rotation)|stem-pool)$'
+        '^tuned-(matmul-(activations|bare-norm|pooled-output|split|multicast|flipped-multicast|fp8-long)|conv-(shared-taps|grouped|transposed|nan-(grouped|transposed-small|stem))|chain-(all|projected)|int4-unpacked|step-(i8|gate|rotation)|stem-pool)$'
 }
 
 # bats test_tags=unsanitized

@@ -1,6 +1,7 @@
 // Chooses and assembles each kernel's variants.
 #include "cuda/generate.h"
 #include "compile/likeness.h"
+#include "cuda/copies.h"
 #include "cuda/halves.h"
 #include "cuda/handover.h"
 #include "cuda/refit.h"
@@ -382,6 +383,7 @@ static void generate(Graph *g, void *context) {
     program->code = NEW(program->arena, ProgramCode);
     mix_reorder(program);
     halve_activation_inputs(g, program);
+    drop_narrow_copies(&generator->arena, program);
     if (former && !programs_are_alike(former, program, g->err)) graph_raise(g);
     generator->class_count = size_classes(&generator->arena, program, generator->options->brief, generator->classes);
     generator->lifetimes = buffer_lifetimes(&generator->arena, program);

@@ -24,6 +24,14 @@ static void activations(Test *t, const void *parameters) {
     }
 }
 
+// A 16-bit result that is an output in FP32, and whose first row is read again.
+static void pooled_output(Test *t, const void *parameters) {
+    Graph *g = t->g;
+    Value *y = layer_apply(t, parameters, test_input(t, TYPE_F16, SIZES(g, 70, 64), range_of(TYPE_F16)), NULL);
+    test_output(t, cast(g, y, TYPE_F32));
+    test_output(t, unary(g, SCALAR_TANH, slice(g, y, 0, dim(g, 0), dim(g, 1), dim(g, 1))));
+}
+
 // What a transformer's layer does between two attentions. The layer is its first product, which reads `channels`.
 typedef struct Stacked {
     Layer first;
@@ -186,6 +194,7 @@ const Case tuned_cases[] = {
     CORES("matmul-f16", F16, MATMUL(70, 328, 160), .skip = true),
     TUNED("matmul-activations", "^(wgmma|mma) ", activations, Layer, TYPE_I8, .result = TYPE_I32, MATMUL(70, 64, 64)),
     ONE("matmul-three-wide", "^wgmma 64x192x.* 3x1", I8, MATMUL(26001, 16, 192)),
+    TUNED("matmul-pooled-output", "^(wgmma|mma) ", pooled_output, Layer, TYPE_F16, .outputs = 96),
     TUNED("matmul-bare-norm", "^wgmma \\+norm", bare_norm, Layer, TYPE_F16, MATMUL(70, 64, 64)),
     CORES("matmul-fp8-long", F8E4M3, .result = TYPE_F16, MATMUL(9, 8400, 64)),
     CORES("matmul-inputs", BF16, MATMUL(70, 40, 50), .weights_vary = true),
