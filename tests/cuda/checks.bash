@@ -49,6 +49,12 @@ check_timing_cache() {
     cmp first.plan second.plan
     cmp times.json before.json
     matches_cpu first.plan "$models/softmax.onnx" "$models/softmax.npz"
+    for plan in first second; do # this one is also timed whole
+        cp times.json before.json
+        plan-build "$models/corners.onnx" --timing-cache times.json -o $plan.plan
+    done
+    cmp first.plan second.plan
+    cmp times.json before.json
 }
 
 check_bench() {

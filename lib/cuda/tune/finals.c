@@ -181,8 +181,11 @@ static bool run_round(Round *round, bool *has_changed, Error *err) {
 }
 
 // Where a launch's blocks land depends on all the launches before it, so a run with some left out would mislead.
+// Of several segments, some may never run.
 static bool suits_finals(const Program *program, const Lineup *lineup) {
     if (lineup->is_guess || lineup->count < 2 || lineup->count < program->kernels.count) return false;
+    LIST_EACH (step, program->steps)
+        if (step->kind == STEP_SEGMENT && step->count && step->count < program->kernels.count) return false;
     LIST_EACH (kernel, program->kernels)
         if (!playground_chains(kernel)) return false;
     double microseconds = 0;
