@@ -82,12 +82,16 @@ static bool is_timed(const Generator *generator, int tier, int kernel) {
     return generator->card && kernel < generator->classes[tier].timed_end;
 }
 
+// Few rows settle it, so that a plan's size does not hang on two close estimates.
 static bool favours_int4(Generator *generator, int kernel) {
     Site site = site_at(generator, kernel, generator->classes[0].symbols);
     if (!int4_is_kept(&site, site.kernel)) return false;
     Shortlist list = shortlist_make(&site, &(Contest){&(Overrides){.pick = -1}, .rejects = generator->rejects});
     LIST_EACH (best, list.trials)
         if (best->candidate.tactic == &few_rows_tactic) return true;
+    int64_t rows = site_size(&site, body_summarize(&site, site.kernel).rows);
+    LIST_EACH (candidate, site.candidates)
+        if (candidate->tactic == &few_rows_tactic && rows <= MOST_FEW_ROWS) return true;
     return false;
 }
 

@@ -9,7 +9,6 @@
 enum {
     UNIT_BYTES = 128,
     WARPS = 8,
-    MOST_ROWS = 16,
     MOST_ROW_TILES = 65535,
     USUAL_TILE = 128,      // the widest, unless followers need more
     MOST_TILE_SUMS = 4096, // rows times columns times parts
@@ -142,9 +141,9 @@ static bool describe(Site *site, const Kernel *kernel, FewRows *c) {
         return false;
     if (!int4_describe(site->graph, product, &c->nibbles)) c->nibbles.form.steps = NULL;
     int64_t rows = site_size(site, product->rows);
-    c->rows = power_of_two_above(rows, MOST_ROWS);
+    c->rows = power_of_two_above(rows, MOST_FEW_ROWS);
     // Other tactics must first unpack weights of 4 bits, so this one serves for more rows then.
-    bool takes_more = c->nibbles.form.steps && kernel == site->kernel && c->rows == MOST_ROWS;
+    bool takes_more = c->nibbles.form.steps && kernel == site->kernel && c->rows == MOST_FEW_ROWS;
     product_require_range(product, row_tiles(c), 0, takes_more ? MOST_ROW_TILES : 1);
     return site_size(site, product->guard) != 0;
 }

@@ -1,10 +1,13 @@
 // Weights that a model keeps in 4 bits, and a plan does too: the host's side of int4.cuh.
 //
 // The graph has an ordinary 16-bit product whose constant operand is a dequantization. The tactic for few rows reads
-// what that reads. Where it is the fastest, the 16-bit weights are never stored: int4_unpack.cu makes them for others.
+// what that reads. Where it serves the smallest sizes, the 16-bit weights are never stored: int4_unpack.cu makes them
+// for others.
 #pragma once
 #include "compile/analyses/dequantized.h"
 #include "cuda/tactics/product/product.h"
+
+enum { MOST_FEW_ROWS = 16 }; // that its blocks take at once
 
 typedef struct Int4Weights {
     Dequantized form; // as as_nibbles gives it
