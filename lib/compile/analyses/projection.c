@@ -4,7 +4,7 @@
 enum { LONGEST_CHAIN = 16 };
 
 bool constants_vary_by_column(const Value *x) {
-    for (int i = 0; i < x->input_count; i++)
+    for (int i = 0; x->shape.rank && i < x->input_count; i++)
         if (i != free_operand(x) && varying_axes(x->inputs[i]) & ~(1U << (x->shape.rank - 1))) return false;
     return true;
 }
