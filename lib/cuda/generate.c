@@ -157,7 +157,7 @@ static void line_up(Generator *generator, Lineup *lineups) {
     }
 }
 
-static bool time_alone(Generator *generator, const Timing *timing, Error *err) {
+static bool time_alone(Generator *generator, const Timekeeper *timing, Error *err) {
     Trials trials = {0};
     Heats heats = {0};
     for (int tier = 0; tier < generator->class_count; tier++) add_contested(generator, tier, &trials);
@@ -219,7 +219,7 @@ static void drop_stray_spans(Generator *generator, int tier) {
 static void pick_by_timing(Generator *generator) {
     Graph *g = generator->graph;
     Program *program = generator->program;
-    Timing timing = {program, generator->card, generator->nvrtc, generator->options->timing_cache};
+    Timekeeper timing = {program, generator->card, generator->nvrtc, generator->options->timing_cache};
     Lineup lineups[MAX_CLASSES];
     line_up(generator, lineups);
     if (!generator->overrides.length)

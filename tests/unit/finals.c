@@ -55,7 +55,7 @@ static double run_time(const Heat *heat) {
 }
 
 // Stands in for the library's.
-bool tuner_time(const Timing *timing, const Heats *heats, Error *err) {
+bool tuner_time(const Timekeeper *timing, const Heats *heats, Error *err) {
     (void)timing;
     (void)err;
     LIST_EACH (heat, *heats) (*heat)->share = run_time(*heat) / run_time((*heat)->yardstick);
@@ -81,7 +81,7 @@ static bool passes(Arena *arena) {
         LIST_PUSH(arena, program.kernels, (Kernel){.op = kernel % 2 ? card->op : OP_POINTWISE});
         lists[kernel] = make_list(arena, kernel);
     }
-    bool right = run_finals(&(Timing){.program = &program}, &(Lineup){KERNELS, lists, false}, &err);
+    bool right = run_finals(&(Timekeeper){.program = &program}, &(Lineup){KERNELS, lists, false}, &err);
     for (int kernel = 0; kernel < KERNELS; kernel++)
         right &= kind_of(lists[kernel]->best) == (kernel % 2 ? card->second : card->first);
     return right;

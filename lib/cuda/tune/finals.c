@@ -30,7 +30,7 @@ typedef LIST(Change *) Changes;
 
 typedef struct Round {
     Arena *arena;
-    const Timing *timing;
+    const Timekeeper *timing;
     const Lineup *lineup;
     Change none;
     Changes changes;
@@ -194,7 +194,7 @@ static bool suits_finals(const Program *program, const Lineup *lineup) {
     return microseconds <= LONGEST_MICROSECONDS;
 }
 
-bool run_finals(const Timing *timing, const Lineup *lineup, Error *err) {
+bool run_finals(const Timekeeper *timing, const Lineup *lineup, Error *err) {
     bool ok = true, has_changed = suits_finals(timing->program, lineup);
     for (int number = 0; ok && has_changed && number < MOST_ROUNDS; number++) {
         Arena arena = {0};

@@ -3,4 +3,4 @@
 #include "cuda/tune/promise.h"
 
 // Changes the shortlists' best trials where a rival proves faster there. Every trial has its variant and its own time.
-bool run_finals(const Timing *timing, const Lineup *lineup, Error *err);
+bool run_finals(const Timekeeper *timing, const Lineup *lineup, Error *err);

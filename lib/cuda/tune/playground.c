@@ -87,7 +87,7 @@ static char *written_part(const Playground *ground) { return read_part(ground) +
 typedef struct Layout {
     Playground *ground;
     const int64_t *values;
-    Footprint used;
+    PoolSize used;
     LIST(int) results; // that the heat writes, and whose places no other has taken
 } Layout;
 
@@ -125,7 +125,7 @@ static void place_buffers(Layout *layout, const Trial *trial, int number, Conten
 }
 
 // Gives each of the heat's buffers a place in the pool. The workspace comes first.
-static Footprint lay_out(Playground *ground, const Heat *heat, const int64_t *values) {
+static PoolSize lay_out(Playground *ground, const Heat *heat, const int64_t *values) {
     Layout layout = {.ground = ground, .values = values};
     Trial **trials = heat->trials.items;
     size_t workspace = 0;
@@ -149,7 +149,7 @@ Playground playground_new(Arena *arena, const Program *program, const Gpu *gpu, 
 }
 
 bool playground_reserve(Playground *ground, const Heat *heat, const int64_t *values, size_t free_bytes) {
-    Footprint needed = lay_out(ground, heat, values);
+    PoolSize needed = lay_out(ground, heat, values);
     if (MAX(needed.read_bytes, needed.written_bytes) > free_bytes / 3) return false;
     ground->size.read_bytes = MAX(ground->size.read_bytes, needed.read_bytes);
     ground->size.written_bytes = MAX(ground->size.written_bytes, needed.written_bytes);

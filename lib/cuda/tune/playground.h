@@ -3,9 +3,9 @@
 #include "cuda/tune/trial.h"
 #include "runtime/cuda/call.h"
 
-typedef struct Footprint {
+typedef struct PoolSize {
     size_t read_bytes, written_bytes;
-} Footprint;
+} PoolSize;
 
 typedef struct Playground {
     Arena *arena;
@@ -14,7 +14,7 @@ typedef struct Playground {
     CuStream stream;
     // The counters and the fault word, then what heats read, which stays random, then what they write.
     CuAddress pool;
-    Footprint size;
+    PoolSize size;
     void **buffers;
     int *last_users; // by buffer: the last of a heat's trials to use it
 } Playground;

@@ -187,7 +187,7 @@ static const char **find_pending(Tuner *tuner, const Heats *heats, const json_t 
     return keys;
 }
 
-bool tuner_time(const Timing *timing, const Heats *heats, Error *err) {
+bool tuner_time(const Timekeeper *timing, const Heats *heats, Error *err) {
     const char *cache = timing->cache;
     if (cache && !timings_check(cache, err)) return false;
     Tuner tuner = {.program = timing->program, .gpu = *timing->card, .nvrtc = timing->nvrtc};
