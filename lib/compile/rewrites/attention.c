@@ -250,7 +250,7 @@ static Value *without_drops(Graph *g, Value *bias, Scores *scores) {
 }
 
 static bool is_row_reduction(Graph *g, Value *x, Scalar op, Value *of) {
-    return value_base(x)->op == OP_REDUCE &&
+    return of->shape.rank && value_base(x)->op == OP_REDUCE &&
            x == broadcast(g, reduce(g, op, of, 1U << (of->shape.rank - 1)), of->shape);
 }
 
