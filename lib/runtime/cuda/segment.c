@@ -7,7 +7,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-enum { FEW_CALLS = 3 };    // these start sooner one by one, as they then overlap the run before
+enum { FEW_CALLS = 1 };    // with more, a graph is sent sooner than its launches would be
 enum { REPLAY_COUNT = 8 }; // callers often rotate among a few sets of inputs and outputs
 
 // A binding at one set of addresses.
