@@ -1,8 +1,7 @@
 // Finds the results that are stored both narrow and as an output.
 #include "cuda/copies.h"
 #include "cuda/tactics/tactic.h"
-
-#include <limits.h>
+#include "program/edit.h"
 
 enum { STORED_FOR_EACH_READ = 4 }; // with fewer elements, reading twice the bytes would undo the gain
 
@@ -13,8 +12,7 @@ static const Instruction *wide_twin(const Program *program, const Kernel *kernel
             instruction_scatters(store) || program->buffers.items[store->buffer].kind != BUFFER_OUTPUT)
             continue;
         const Instruction *value = &kernel->body.items[store->operands[0]];
-        if (value->kind == DO_SCALAR && value->scalar == SCALAR_CAST && value->operands[0] == narrow->operands[0])
-            return store;
+        if (instruction_is(value, SCALAR_CAST) && value->operands[0] == narrow->operands[0]) return store;
     }
     return NULL;
 }
@@ -22,13 +20,14 @@ static const Instruction *wide_twin(const Program *program, const Kernel *kernel
 // The elements that the kernel loads from the narrow copy, or -1 if it needs that copy itself.
 static double elements_loaded(const Program *program, const Kernel *kernel, const Instruction *narrow) {
     int loads = 0;
+    bool reads_bits = false;
     LIST_EACH (instruction, kernel->body) {
         loads +=
             instruction->kind == DO_LOAD && instruction->buffer == narrow->buffer && instruction->type == narrow->type;
-        if (instruction->kind == DO_SCALAR && instruction->scalar == SCALAR_BITCAST) loads = INT_MIN;
+        reads_bits |= instruction_is(instruction, SCALAR_BITCAST);
     }
     int reads = kernel_read_count(kernel, narrow->buffer);
-    if (kernel_stores_to(kernel, narrow->buffer) || (reads && loads != reads)) return -1;
+    if (kernel_stores_to(kernel, narrow->buffer) || (reads && (reads_bits || loads != reads))) return -1;
     return reads * (double)dim_typical(shape_count(program->dims, &kernel->space));
 }
 
@@ -45,15 +44,6 @@ static bool is_little_read(const Program *program, int at, const Instruction *na
         loaded += more;
     }
     return STORED_FOR_EACH_READ * loaded <= (double)dim_typical(shape_count(program->dims, &kernels[at].space));
-}
-
-static void remove_store(Kernel *kernel, int place) {
-    Instruction *body = kernel->body.items;
-    kernel->body.count--;
-    for (int i = place; i < kernel->body.count; i++) {
-        body[i] = body[i + 1];
-        for (int k = 0; k < instruction_arity(&body[i]); k++) body[i].operands[k] -= body[i].operands[k] > place;
-    }
 }
 
 static void read_instead(Kernel *reader, int buffer, const Instruction *wide) {
@@ -78,7 +68,7 @@ void drop_narrow_copies(Arena *arena, Program *program) {
             if (!wide || !is_little_read(program, at, narrow, life)) continue;
             for (int reader = at + 1; reader <= life.last; reader++)
                 read_instead(&program->kernels.items[reader], narrow->buffer, wide);
-            remove_store(kernel, place);
+            kernel_remove(kernel, place);
         }
     }
 }

@@ -232,11 +232,9 @@ static void pick_by_timing(Generator *generator) {
 }
 
 static void pick_anew(Generator *generator) {
-    for (int tier = 0; tier < generator->class_count; tier++) {
-        drop_stray_spans(generator, tier);
-        pick_fastest(generator, tier);
-    }
-    if (generator->card) pick_by_timing(generator);
+    for (int tier = 0; tier < generator->class_count; tier++) drop_stray_spans(generator, tier);
+    if (generator->card) return pick_by_timing(generator);
+    for (int tier = 0; tier < generator->class_count; tier++) pick_fastest(generator, tier);
 }
 
 static void pick_as_before(Generator *generator) {

@@ -1,6 +1,7 @@
 // Moves an activation's halving into the constants that its input is made with.
 #include "cuda/halves.h"
 #include "graph/build.h"
+#include "program/edit.h"
 #include "schedule/schedule.h"
 
 enum { MOST_TERMS = 1 << 16 };
@@ -14,8 +15,7 @@ typedef struct Halver {
 static Instruction *at(const Halver *h, int number) { return &h->kernel->body.items[number]; }
 
 static bool does(const Instruction *instruction, Scalar op) {
-    return instruction->kind == DO_SCALAR && instruction->scalar == op &&
-           dtype_info(instruction->type)->class == CLASS_F32;
+    return instruction_is(instruction, op) && dtype_info(instruction->type)->class == CLASS_F32;
 }
 
 static bool has_one_reader(const Halver *h, int number) {
@@ -52,16 +52,6 @@ static void halve_constant(const Halver *h, int reader, int k) {
     term->type = TYPE_F32;
 }
 
-// Puts an instruction just before number `place`.
-static void insert(const Halver *h, int place, Instruction added) {
-    LIST_PUSH(h->program->arena, h->kernel->body, added);
-    for (int i = h->kernel->body.count - 1; i > place; i--) {
-        *at(h, i) = *at(h, i - 1);
-        for (int k = 0; k < instruction_arity(at(h, i)); k++) at(h, i)->operands[k] += at(h, i)->operands[k] >= place;
-    }
-    *at(h, place) = added;
-}
-
 // Gives the activation's new number.
 static int halve_input(const Halver *h, int activation) {
     int half = at(h, activation)->operands[0], sum = before_casts(h, half), bias = constant_operand(h, sum, SCALAR_ADD);
@@ -70,8 +60,8 @@ static int halve_input(const Halver *h, int activation) {
     if (scale < 0) return activation;
     halve_constant(h, product, scale);
     if (bias >= 0) halve_constant(h, sum, bias);
-    insert(h, activation,
-           (Instruction){DO_SCALAR, at(h, half)->type, SCALAR_ADD, {half, half}, .axes = at(h, half)->axes});
+    kernel_insert(h->program->arena, h->kernel, activation,
+                  (Instruction){DO_SCALAR, at(h, half)->type, SCALAR_ADD, {half, half}, .axes = at(h, half)->axes});
     at(h, activation + 1)->operands[0] = activation;
     return activation + 1;
 }

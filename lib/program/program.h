@@ -66,6 +66,10 @@ typedef struct Instruction {
     unsigned axes; // the axes of the space that it varies along. One with no reduced axis runs once a row.
 } Instruction;
 
+static inline bool instruction_is(const Instruction *instruction, Scalar op) {
+    return instruction->kind == DO_SCALAR && instruction->scalar == op;
+}
+
 static inline bool instruction_scatters(const Instruction *instruction) {
     return instruction->kind == DO_STORE && instruction->limit;
 }

@@ -113,8 +113,7 @@ static void simplify_space(Graph *g, Kernel *kernel) {
 
 static bool is_coarse(const Kernel *kernel, const Instruction *store) {
     const Instruction *value = &kernel->body.items[store->operands[0]];
-    return dtype_bytes(store->type) <= 2 &&
-           (dtype_is_float(store->type) || (value->kind == DO_SCALAR && value->scalar == SCALAR_SATURATE));
+    return dtype_bytes(store->type) <= 2 && (dtype_is_float(store->type) || instruction_is(value, SCALAR_SATURATE));
 }
 
 void note_varying_axes(Kernel *kernel) {

@@ -163,8 +163,8 @@ static const char *fast_activation(Emitter *e, const Instruction *instruction) {
     const Instruction *input = emitter_instruction(e, instruction->operands[0]);
     const Emitted *sum = &e->values[instruction->operands[0]];
     const char *name = instruction->scalar == SCALAR_GELU ? "fast_gelu" : "fast_silu";
-    if (input->kind == DO_SCALAR && input->scalar == SCALAR_ADD && input->operands[0] == input->operands[1] &&
-        sum->varies == BY_ELEMENT && !sum->name)
+    if (instruction_is(input, SCALAR_ADD) && input->operands[0] == input->operands[1] && sum->varies == BY_ELEMENT &&
+        !sum->name)
         return FORMAT(e, "%s(%s)", name, emitter_value(e, input->operands[0]));
     return FORMAT(e, "%s(0.5f * %s)", name, emitter_value(e, instruction->operands[0]));
 }
@@ -231,14 +231,10 @@ typedef struct Packer {
     int input;
 } Packer;
 
-static bool is_scalar(const Instruction *instruction, Scalar op) {
-    return instruction->kind == DO_SCALAR && instruction->scalar == op;
-}
-
 // The other operand of a maximum with zero, or -1.
 static int rectified(const Emitter *e, int at) {
     const Instruction *instruction = emitter_instruction(e, at);
-    for (int k = 0; k < 2 && is_scalar(instruction, SCALAR_MAX); k++) {
+    for (int k = 0; k < 2 && instruction_is(instruction, SCALAR_MAX); k++) {
         const Instruction *operand = emitter_instruction(e, instruction->operands[k]);
         if (operand->kind == DO_NUMBER && operand->number.real == 0) return instruction->operands[1 - k];
     }

@@ -134,7 +134,7 @@ static int stream_multiprocessors(const GpuQueue *queue, CuStream stream) {
 
 // A stream with nothing pending is left alone, so a caller may destroy its own once it has waited. A capture cannot
 // depend on work outside it, so the host waits for that.
-static CuResult hand_over(GpuQueue *queue, CuStream next) {
+static CuResult follow_pending_work(GpuQueue *queue, CuStream next) {
     const Gpu *gpu = queue->gpu;
     if (!queue->busy || next == queue->stream || is_being_captured(queue, queue->stream)) return 0;
     if (queue->is_captured) {
@@ -147,7 +147,7 @@ static CuResult hand_over(GpuQueue *queue, CuStream next) {
 static CuResult move_to_stream(GpuQueue *queue, CuStream next) {
     queue->is_captured = is_being_captured(queue, next);
     queue->part.multiprocessors = stream_multiprocessors(queue, next);
-    CuResult result = hand_over(queue, next);
+    CuResult result = follow_pending_work(queue, next);
     queue->stream = next;
     return result;
 }

@@ -4,9 +4,8 @@
 #include <string.h>
 
 enum { WINDOW = 96 }; // a task is taken to depend on all that are further back than this
-enum {
-    MOST_FOR_EACH_ASIDE = 32
-}; // with more tasks for each that is off the first lane, branches cost more than they save
+// With more tasks than this for each that is off the first lane, branches cost more than they save.
+enum { MOST_FOR_EACH_ASIDE = 32 };
 
 typedef struct MemoryRange {
     const char *start, *end;

@@ -183,7 +183,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS) void few_rows(const __g
                 ahead.fetch_and_advance(p);
                 copy_async_commit();
             }
-            if (has_slab) hand_over(sums, slab, threadIdx.x / 32 % PARTS);
+            if (has_slab) leave_part(sums, slab, threadIdx.x / 32 % PARTS);
         }
         epilogue.finish(p);
         if (TILES_EACH == 1 || now.tile >= TILES) return;

@@ -14,7 +14,7 @@ DEVICE Sum &part_of(int part, int row, int place) {
 }
 
 // Leaves a warp's part of a slab's sums for the epilogue.
-DEVICE void hand_over(const Sums &sums, int slab, int part) {
+DEVICE void leave_part(const Sums &sums, int slab, int part) {
     LANES(4 * ROW_BLOCKS) {
         const int row = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
         if (row < ROWS) part_of(part, row, slab * SLAB + i % 4 / 2 * 8 + threadIdx.x % 32 / 4) = sums[i / 4][i % 4];

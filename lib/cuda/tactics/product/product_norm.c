@@ -9,12 +9,12 @@ enum { MOST_PARTS = 16, MOST_STORES = 8, MOST_WARPS = 16, MOST_BLOCK_ROWS = 512 
 // Through casts that widen to FP32.
 static const Instruction *operand_of(const Kernel *kernel, const Instruction *instruction, int number) {
     const Instruction *operand = &kernel->body.items[instruction->operands[number]];
-    bool widens = operand->kind == DO_SCALAR && operand->scalar == SCALAR_CAST && operand->type == TYPE_F32;
+    bool widens = instruction_is(operand, SCALAR_CAST) && operand->type == TYPE_F32;
     return widens ? operand_of(kernel, operand, 0) : operand;
 }
 
 static bool does(const Instruction *instruction, Scalar op) {
-    return instruction->kind == DO_SCALAR && instruction->scalar == op && instruction->type == TYPE_F32;
+    return instruction_is(instruction, op) && instruction->type == TYPE_F32;
 }
 
 static bool is_mean(const Kernel *kernel, const Instruction *mean, const Instruction *sum) {

@@ -45,7 +45,7 @@ int ring_slice_bytes(const Site *site, const Product *product); // the size that
 int ring_used_bytes(const Product *product, const Ring *ring);  // of each slice, in whole instructions
 
 Dim ring_rows(const Product *product, const Ring *ring);        // that tiles cover, dropped ones included
-int ring_plain_slices(const Product *product);                  // in one sum, for that ring
+int ring_plain_slices(const Product *product);                  // in one sum, for a `ring_plain`
 Dim ring_slice_count(const Product *product, const Ring *ring); // in one sum
 int ring_loaded_rows(const Product *product, const Ring *ring); // of A in a slice
 int ring_weight_bytes(const Ring *ring);                        // of one slice and tap

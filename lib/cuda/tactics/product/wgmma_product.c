@@ -157,8 +157,8 @@ void wgmma_offer(Site *site, WgmmaChoice c) {
     ring->slices = ring_slices_per_stage(&c.product, ring);
     c.promote = product_promotion_bytes(&c.product, c.split) / (ring->slices * ring->shared_taps * ring->slice_bytes);
     if (ring->tile_columns / ring->multicast % (4 * ring->width) && c.product.mix) return;
-    if (ring->width == 16 && (runs_ahead(&c) < 0 || c.product.body.column_values * 8 >= spare_registers(&c)))
-        ring->width = 8;
+    int half_run_terms = c.product.body.column_values * ring->width / 2; // registers
+    if (ring->width == 16 && (runs_ahead(&c) < 0 || half_run_terms >= spare_registers(&c))) ring->width /= 2;
     if (ring->sparse && run_registers(&c) && runs_ahead(&c) < FEWEST_ROWS_AHEAD) return;
     if (runs_ahead(&c) < 0 || !fit_stages(site, &c)) return;
     product_require_range(&c.product, wgmma_tiles(&c), 0, INT32_MAX / 8);
