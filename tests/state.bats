@@ -56,9 +56,9 @@ program_holds() { plan-info --json "$1" 2>/dev/null | holds ".info.programs[0] |
 }
 
 # bats test_tags=unsanitized
-@test "on the emulator, one CUDA graph serves every step, and the caches are right" {
+@test "on the emulator, one CUDA graph serves every step, even if its inputs move, and the caches are right" {
     emulate
-    stepped 1e-2 one_graph:{bare,masked} -- --fp16 --no-tune
+    stepped 1e-2 one_graph:{bare,masked} few_copies:masked -- --fp16 --no-tune
     program_holds bare.plan '.memory.weights < 1.5 * 2 * 200 * 128'
 }
 

@@ -9,6 +9,7 @@ typedef struct Segment {
     const int64_t *values;  // from dim_evaluate_all; lives as long as the binding
     const int64_t *extents; // the same at the largest sizes that it may slide to, which its buffers are spaced for
     bool slides;            // its sizes change from run to run
+    int moving_end;         // the kernels below this number may read inputs that move from run to run
 } Segment;
 
 typedef struct SegmentRun {

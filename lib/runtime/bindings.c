@@ -87,10 +87,10 @@ static bool bind(void *binder, Error *err) {
     binding->workspace_offset =
         plan_scratch(arena, context->program, &uses->lifetimes, binding->extents, binding->offsets);
     size_t workspace_bytes = 0;
-    binding->bound = context->backend->bind(
-        context->queue, arena,
-        &(Segment){step->first, step->count, binding->values, binding->extents, context->cache.slides},
-        &workspace_bytes, err);
+    binding->bound = context->backend->bind(context->queue, arena,
+                                            &(Segment){step->first, step->count, binding->values, binding->extents,
+                                                       context->cache.slides, context->cache.moving_end},
+                                            &workspace_bytes, err);
     binding->bytes = binding->workspace_offset + workspace_bytes;
     return binding->bound != NULL;
 }
@@ -202,11 +202,24 @@ static bool follow_trends(Context *context, int64_t *next) {
     return is_news;
 }
 
+// Starting a step's first few kernels one by one costs less than copying the inputs that they read.
+static int end_of_moving_readers(const Context *context) {
+    enum { MOST_KERNELS = 12 };
+    int end = 0;
+    for (int i = 0; i < context->program->inputs.count; i++) {
+        const Attachment *input = &context->inputs[i];
+        int own_end = context->engine->use_ends[context->program->inputs.items[i].buffer];
+        if (input->place == ON_DEVICE && !input->steady_runs && own_end <= MOST_KERNELS) end = MAX(end, own_end);
+    }
+    return end;
+}
+
 void bindings_look_ahead(Context *context) {
     BindingCache *cache = &context->cache;
     if (!cache->trends) return;
     if (follow_trends(context, cache->next_symbols)) {
         cache->slides = true;
+        cache->moving_end = end_of_moving_readers(context);
         bindings_clear(context);
     }
     for (int place = cache->count - 1; place >= 0; place--) {

@@ -78,12 +78,11 @@ static bool is_on_device(const Context *context, Place place) {
 
 // A decoder's next step is made ready while this one runs, for the same addresses. If a small tensor keeps moving, a
 // copy of it costs less than that work done again.
-static bool is_usable(const Context *context, Attachment *attachment) {
+static bool is_usable(const Context *context, Attachment *attachment, bool may_move) {
     const void *data = attachment->tensor.data;
     attachment->steady_runs = data == attachment->last_data ? MIN(attachment->steady_runs + 1, STEADY_RUNS) : 0;
     attachment->last_data = data;
-    if (context->cache.slides && attachment->steady_runs < STEADY_RUNS && attachment->capacity <= CHEAP_COPY_BYTES)
-        return false;
+    if (!may_move && attachment->steady_runs < STEADY_RUNS && attachment->capacity <= CHEAP_COPY_BYTES) return false;
     return data && is_on_device(context, attachment->place) && (uintptr_t)data % CALLER_ALIGNMENT == 0;
 }
 
@@ -150,7 +149,8 @@ static bool copy_inputs(Context *context, bool only_new, Error *err) {
     for (int i = 0; i < context->program->inputs.count; i++) {
         Attachment *input = &context->inputs[i];
         int buffer = context->program->inputs.items[i].buffer;
-        input->in_place = is_usable(context, input) && !is_overwritten(context, input);
+        bool may_move = !context->cache.slides || context->engine->use_ends[buffer] <= context->cache.moving_end;
+        input->in_place = is_usable(context, input, may_move) && !is_overwritten(context, input);
         if (!context_reserve(context, buffer, (int64_t)input->capacity, err)) return false;
         if (input->in_place || (only_new && input->copied)) continue;
         CopyKind kind = is_on_device(context, input->place) ? COPY_WITHIN : COPY_TO_DEVICE;
@@ -188,7 +188,7 @@ static bool begin(Context *context, void *stream, Error *err) {
     context->partition = traits.partition;
     context->was_captured |= traits.is_captured;
     for (int i = 0; i < context->program->outputs.count; i++)
-        context->outputs[i].in_place = is_usable(context, &context->outputs[i]);
+        context->outputs[i].in_place = is_usable(context, &context->outputs[i], !context->cache.slides);
     return states_begin(context, traits.is_captured, err);
 }
 

@@ -34,7 +34,10 @@ static void find_step_uses(Engine *engine, NeedsFinder *finder, int *places, con
     needs_add(finder, step->offset);
     if (step->kind != STEP_SEGMENT) return;
     uses->lifetimes = segment_lifetimes(&engine->arena, program, step, places);
-    LIST_EACH (lifetime, uses->lifetimes) needs_add(finder, program->buffers.items[lifetime->buffer].bytes);
+    LIST_EACH (lifetime, uses->lifetimes) {
+        needs_add(finder, program->buffers.items[lifetime->buffer].bytes);
+        engine->use_ends[lifetime->buffer] = MAX(engine->use_ends[lifetime->buffer], lifetime->last + 1);
+    }
     const Kernel *kernels = &program->kernels.items[step->first];
     for (int i = 0; i < step->count; i++)
         if (engine->backend->rereads_offsets)
@@ -63,6 +66,7 @@ static void find_uses(Engine *engine, Arena *scratch) {
     NeedsFinder finder = {&engine->arena, NEW_ARRAY(scratch, int, engine->dim_count), 0, NULL};
     int *places = NEW_ARRAY(scratch, int, program->buffers.count);
     engine->steps = NEW_ARRAY(&engine->arena, StepUses, program->steps.count);
+    engine->use_ends = NEW_ARRAY(&engine->arena, int, program->buffers.count);
     for (int i = 0; i < program->steps.count; i++)
         find_step_uses(engine, &finder, places, &program->steps.items[i], &engine->steps[i]);
 

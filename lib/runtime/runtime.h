@@ -21,6 +21,7 @@ struct Engine {
     Mapping weight_file; // holds them in place of that memory
     void **weights;      // by buffer
     StepUses *steps;     // by step
+    int *use_ends;       // by buffer: one past the last kernel that uses it
     Needs output_needs;
     unsigned *data_dependent;    // by output: bit k is set when the inputs' shapes do not settle axis k
     int dim_count, symbol_count; // the pool's, which may grow later
@@ -77,8 +78,9 @@ typedef struct BindingCache {
     Binding *buckets[MAX_BINDINGS], *all[MAX_BINDINGS];
     int count, kernel_count;
     uint64_t evictions, runs;
-    Trend *trends; // by symbol, where bindings may slide; else NULL
-    bool slides;   // some symbol has been seen to grow
+    Trend *trends;  // by symbol, where bindings may slide; else NULL
+    bool slides;    // some symbol has been seen to grow
+    int moving_end; // as in a Segment
     int64_t *next_symbols;
 } BindingCache;
 

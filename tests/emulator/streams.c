@@ -45,7 +45,11 @@ static int submit(Stream *stream, Node node) {
     return 0;
 }
 
+static _Atomic int copied;
+int emulated_copies(void) { return copied; }
+
 int cuMemcpyAsync(char *to, const char *from, size_t bytes, Stream *stream) {
+    copied++;
     return submit(stream, (Node){.to = to, .from = from, .bytes = bytes});
 }
 int cuMemsetD8Async(char *to, uint8_t byte, size_t bytes, Stream *stream) {

@@ -1,6 +1,6 @@
 """Runs a GPU plan on arrays that it reaches through DLPack: dlpack.py PLAN cupy|jax.numpy|emulated.
 
-The plan is `lookup` of tests/runtime/models.py. The emulator's memory is the host's, so NumPy's can pass for a GPU's.
+The plan is `lookup` of tests/runtime/models.py.
 """
 
 import importlib
@@ -9,21 +9,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import quench
+from integrations.lent import Lent
 from integrations.provider import fails
-
-
-class Lent:
-    """An array that offers only DLPack."""
-
-    def __init__(self, array, gpu=0):
-        self.array, self.gpu = array, gpu
-
-    def __dlpack_device__(self):
-        return 2, self.gpu
-
-    def __dlpack__(self, stream):
-        assert stream == 1
-        return self.array.__dlpack__(stream=None if isinstance(self.array, np.ndarray) else stream)
 
 
 class Emulated(Lent):

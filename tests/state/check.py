@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import onnxruntime
 import quench
+from integrations.lent import Lent
 from state.models import KEY_HEADS, PLACES, SIZE, WIDTH, WORDS
 
 RANDOM = np.random.default_rng(0)
@@ -62,10 +63,10 @@ class Subject:
         outputs = self.session.run(None, {port.name: feeds.get(port.name, empty) for port in self.session.get_inputs()})
         return {port.name: x for port, x in zip(self.session.get_outputs(), outputs, strict=True)}
 
-    def step(self, count=1):
+    def step(self, count=1, place=np.asarray):
         ids = RANDOM.integers(0, WORDS, (len(self.texts), count))
         feeds = self.feeds(ids, np.array([len(text) for text in self.texts]), self.heard)
-        outputs = self.context.run({port.name: feeds[port.name] for port in self.plan.inputs})
+        outputs = self.context.run({port.name: place(feeds[port.name]) for port in self.plan.inputs})
         assert list(outputs) == ["logits"]
         for row, text in enumerate(self.texts):
             text += list(ids[row])
@@ -158,6 +159,39 @@ def one_graph(form):
     subject.step(2)  # its output is written in place again, where the steps' were copied
 
 
+def step_with_new_tensors(subject, counts, make):
+    """Each input is at an address of its own on the GPU."""
+    kept = []
+
+    def place(array):
+        kept.append(make(array))
+        return Lent(kept[-1])
+
+    for count in counts:
+        subject.step(count, place)
+    return kept
+
+
+def few_copies(form):
+    """On the emulator: a step copies only its output, and its graph stays the same, though its inputs move."""
+    subject, driver = Subject(form, 1), ctypes.CDLL("libcuda.so.1")
+    _kept = step_with_new_tensors(subject, [2, 1, 1, 1, 1], np.copy)
+    counters = driver.emulated_graphs_made, driver.emulated_graphs_run, driver.emulated_copies
+    before = [counter() for counter in counters]
+    step_with_new_tensors(subject, [1, 1, 1], np.copy)
+    assert [counter() - start for counter, start in zip(counters, before, strict=True)] == [0, 3, 3]
+    subject.step()
+
+
+def new_tensors(form):
+    import torch
+
+    subject = Subject(form, 2)
+    step_with_new_tensors(subject, [5] + [1] * 8 + [3] + [1] * 8, lambda array: torch.from_numpy(array).cuda())
+    subject.step()
+    subject.holds(1)
+
+
 def long(form):
     """Past the ends of tiles of keys."""
     subject = Subject(form, 2)
@@ -184,4 +218,5 @@ if __name__ == "__main__":
     for word in sys.argv[3:]:
         print(word, flush=True)
         check, form = word.split(":")
-        {one.__name__: one for one in (steps, rows, full, restart, moved, one_graph, long, stream)}[check](form)
+        checks = steps, rows, full, restart, moved, one_graph, few_copies, new_tensors, long, stream
+        {one.__name__: one for one in checks}[check](form)

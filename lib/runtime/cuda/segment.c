@@ -29,6 +29,8 @@ struct GpuBinding {
     int lane_limit;
     uint64_t placed; // the key of the addresses that the calls hold
     Replay replays[REPLAY_COUNT], *current;
+    // Where the first kernels read inputs that keep moving, the binding has only those, and makes no graph of them.
+    GpuBinding *rest;
 };
 
 static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, Task task, Error *err) {
@@ -52,10 +54,11 @@ static bool add_task(const GpuQueue *queue, Arena *arena, GpuBinding *binding, T
     return true;
 }
 
-static bool add_pass(const GpuQueue *queue, Arena *arena, GpuBinding *binding, const Segment *segment, int pass,
-                     Error *err) {
+// Ends the binding's segment with the first variant that reaches kernel number `end`.
+static bool add_pass(const GpuQueue *queue, Arena *arena, GpuBinding *binding, int end, int pass, Error *err) {
     sweep_enter(&binding->sweep, pass);
-    for (int kernel = segment->first; kernel < segment->first + segment->count;) {
+    int kernel = binding->segment.first;
+    while (kernel < end) {
         const Variant *variant = fit_variant(&queue->part, &queue->device->program->kernels.items[kernel],
                                              queue->device->modules, binding->sweep.values, err);
         if (!variant ||
@@ -63,6 +66,7 @@ static bool add_pass(const GpuQueue *queue, Arena *arena, GpuBinding *binding, c
             return false;
         kernel += variant->span;
     }
+    binding->segment.count = kernel - binding->segment.first;
     return true;
 }
 
@@ -72,12 +76,22 @@ GpuBinding *segment_bind(GpuQueue *queue, Arena *arena, const Segment *segment, 
     binding->number = ++queue->bindings;
     binding->segment = *segment;
     binding->sweep = sweep_new(arena, queue->device->program, segment);
+    int end = segment->first + segment->count;
+    bool leads = segment->first < segment->moving_end && !binding->sweep.repeat;
     for (int pass = 0; pass < binding->sweep.passes; pass++)
-        if (!add_pass(queue, arena, binding, segment, pass, err)) return NULL;
+        if (!add_pass(queue, arena, binding, leads ? MIN(segment->moving_end, end) : end, pass, err)) return NULL;
     // A graph that is updated for every run starts sooner if it has no branches.
     binding->lane_limit = segment->slides || binding->lane_bytes > shared_workspace_limit ? 1 : LANE_COUNT;
     *workspace_bytes = binding->lane_bytes * (size_t)binding->lane_limit;
-    return binding;
+    if (!leads) return binding;
+    Segment rest = *segment;
+    rest.first += binding->segment.count;
+    rest.count -= binding->segment.count;
+    rest.moving_end = 0;
+    size_t rest_bytes = 0;
+    binding->rest = segment_bind(queue, arena, &rest, &rest_bytes, err);
+    *workspace_bytes = MAX(*workspace_bytes, rest_bytes);
+    return binding->rest ? binding : NULL;
 }
 
 static uint64_t addresses_key(const GpuBinding *binding, const SegmentRun *run) {
@@ -211,13 +225,13 @@ static bool profile(const BoundRun *runner, Error *err) {
 // A caller who is capturing gets the kernels in its own graph. A graph's nodes would not keep to a part of the GPU.
 static bool may_use_graph(const BoundRun *runner) {
     const GpuQueue *queue = runner->queue;
-    return runner->binding->calls.count > FEW_CALLS && !runner->run->no_graph && !queue->is_captured &&
-           queue->part.multiprocessors == queue->gpu->multiprocessors;
+    return runner->binding->calls.count > FEW_CALLS && !runner->binding->rest && !runner->run->no_graph &&
+           !queue->is_captured && queue->part.multiprocessors == queue->gpu->multiprocessors;
 }
 
 // New addresses change few of a graph's nodes, so that is done at once. Making a graph, or changing all of one, takes
 // longer: the kernels start one by one first, and the graph is ready for the next run by the time that they end.
-bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+static bool run_calls(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
     BoundRun runner = {queue, binding, .run = run};
     if (run->moved || !binding->current) binding->current = find_replay(binding, addresses_key(binding, run));
     if (run->seconds) return profile(&runner, err);
@@ -235,12 +249,16 @@ bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Er
     return call_graph_start(&replay->kept->graph, queue->gpu, queue->stream, err);
 }
 
+bool segment_run(GpuQueue *queue, GpuBinding *binding, const SegmentRun *run, Error *err) {
+    return run_calls(queue, binding, run, err) && (!binding->rest || run_calls(queue, binding->rest, run, err));
+}
+
 // Gives the calls their new sizes, if they are still the same launches, and have room.
 static bool resize_calls(const GpuQueue *queue, GpuBinding *binding, Error *err) {
     const GpuDevice *device = queue->device;
     const Segment *segment = &binding->segment;
-    int next = 0;
-    for (int kernel = segment->first; kernel < segment->first + segment->count;) {
+    int next = 0, kernel = segment->first, end = kernel + segment->count;
+    while (kernel < end) {
         const Variant *variant =
             fit_variant(&queue->part, &device->program->kernels.items[kernel], device->modules, segment->values, err);
         if (!variant) return false;
@@ -258,13 +276,14 @@ static bool resize_calls(const GpuQueue *queue, GpuBinding *binding, Error *err)
         }
         kernel += variant->span;
     }
-    return next == binding->calls.count;
+    return next == binding->calls.count && kernel == end;
 }
 
 bool segment_slide(GpuQueue *queue, GpuBinding *binding, const SegmentRun *next) {
     Error ignored; // a new binding meets it again, if it matters
     if (binding->sweep.repeat || !resize_calls(queue, binding, &ignored)) return false;
     binding->placed = 0;
+    if (binding->rest) return segment_slide(queue, binding->rest, next);
     for (int i = 0; i < REPLAY_COUNT; i++) binding->replays[i].is_behind = true;
     if (!next || !binding->current || binding->current->key.addresses != addresses_key(binding, next)) return true;
     if (!catch_up(&(BoundRun){queue, binding, .run = next}, &ignored)) return false;
