@@ -93,6 +93,18 @@ Value *gather_before_widening(Pass *pass, Value *x) {
     return pointwise(g, wide->attributes.scalar, wide->type, operands);
 }
 
+// An input is stored already. A gather that reads it once over, or less, saves the kernel that would store its cast.
+Value *gather_before_cast(Pass *pass, Value *x) {
+    if (x->op != OP_GATHER) return NULL;
+    Graph *g = pass->g;
+    Value *source = x->inputs[0], *made = value_base(source);
+    if (!value_is(made, SCALAR_CAST) || value_base(made->inputs[0])->op != OP_INPUT ||
+        dim_typical(value_count(g, x)) > dim_typical(value_count(g, made)))
+        return NULL;
+    return cast(g, gather_like(g, source == made ? made->inputs[0] : view_like(g, made->inputs[0], source), x),
+                x->type);
+}
+
 // The outer gather of arithmetic on gathers along the axis before its own, as that arithmetic on gathers of pixels.
 static Value *distribute(Graph *g, const Value *outer, Value *x, int *taps, int depth) {
     int across = outer->attributes.axis, down = across - 1;

@@ -145,10 +145,18 @@ static Value *narrow_concat(Pass *pass, Value *x) {
 }
 
 void fold_scales(Compiler *compiler) {
-    static const Rule rules[] = {
-        one_multiply_add,       narrow,           narrow_maximum,        narrow_concat,
-        gather_before_widening, gather_both_axes, join_tables,           window_sum_as_convolution,
-        read_slice_in_place,    blocks_as_taps,   blocks_without_borders};
+    static const Rule rules[] = {one_multiply_add,
+                                 narrow,
+                                 narrow_maximum,
+                                 narrow_concat,
+                                 gather_before_widening,
+                                 gather_before_cast,
+                                 gather_both_axes,
+                                 join_tables,
+                                 window_sum_as_convolution,
+                                 read_slice_in_place,
+                                 blocks_as_taps,
+                                 blocks_without_borders};
     rewrite(compiler, rules, COUNT_OF(rules),
             &(Growing){find_growing_concats(compiler->g), .now.arena = &compiler->g->arena});
 }

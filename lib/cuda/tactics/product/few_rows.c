@@ -16,6 +16,7 @@ enum {
     LEADER_WIDTH = 8,
     MOST_LEADER_RUNS = 8, // that a thread holds of all its rows
     SHARING_LAUNCHES = 2, // that fit a multiprocessor's shared memory together, at the least
+    STEADY_DEPTH = 4,     // rounds on their way, with which an H100's memory stays busy
 };
 
 typedef struct FewRows {
@@ -80,10 +81,21 @@ static bool fit_ring(const Site *site, FewRows *c, bool holds_input, int room) {
     return c->depth >= MIN(rounds(site, c), 2);
 }
 
+// A third more than a launch's share still leaves room for a small neighbour. That pays where it holds all the weights,
+// or where the ring would be too short to keep the memory busy.
+static void deepen_ring(const Site *site, FewRows *c, int share) {
+    FewRows deep = *c;
+    fit_ring(site, &deep, c->holds_input, share + share / 3);
+    bool is_one_wave = site_size(site, row_tiles(c)) == 1;
+    if (is_one_wave && (deep.depth == rounds(site, c) || c->depth < STEADY_DEPTH)) *c = deep;
+}
+
 static bool fit_memory(const Site *site, FewRows *c) {
     int share = shared_bytes_each(site->target, SHARING_LAUNCHES), whole = site->target->shared_bytes;
-    if (c->leader) return fit_ring(site, c, true, share) || fit_ring(site, c, true, whole);
-    return fit_ring(site, c, true, share) || fit_ring(site, c, false, share) || fit_ring(site, c, false, whole);
+    if (!fit_ring(site, c, true, share) && (c->leader || !fit_ring(site, c, false, share)))
+        return fit_ring(site, c, c->leader != NULL, whole);
+    deepen_ring(site, c, share);
+    return true;
 }
 
 // Widens the tile while that leaves every multiprocessor one, since each ends with two barriers.
