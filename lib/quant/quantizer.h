@@ -67,7 +67,7 @@ typedef struct Quantizer {
     struct Judge *judge;
     struct Trials *trials;
     Runner runner;
-    const Layer **tied; // by layer, once asked for: see emit/tables.c
+    const Layer **tied; // by layer, once asked for: see scales/tied.h
 } Quantizer;
 
 static inline void must(Quantizer *q, bool ok) {

@@ -1,5 +1,6 @@
 // Writes a placement into a copy of the model, a layer at a time.
 #include "quant/emit/writer.h"
+#include "quant/scales/tied.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -46,5 +46,4 @@ DType written_type(const ModelWriter *e, const Layer *layer);
 OnnxNode *write_product(ModelWriter *e, const Layer *layer);
 
 // tables.c
-const Layer *tied_product(Quantizer *q, const Layer *lookup); // whose weights are the table that it reads; or NULL
 OnnxNode *write_lookup(ModelWriter *e, const Layer *lookup, const Layer *product); // gives F32

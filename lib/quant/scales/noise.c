@@ -1,5 +1,6 @@
 // Builds and evaluates the noise model.
 #include "quant/scales/noise.h"
+#include "quant/scales/tied.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -55,6 +56,17 @@ static double *read_sketch(Quantizer *q, Sketch *sketch) {
     return energy;
 }
 
+// A lookup in a product's weights meets their noise as an input of one variance in all channels would. No rounding
+// makes up for it there.
+static const float *with_lookup(Quantizer *q, const Sketch *sketch, const double *energy, double signal) {
+    int64_t channels = sketch->member->activation->channels;
+    double total = 0;
+    for (int64_t c = 0; c < channels; c++) total += energy[c];
+    float *variance = NEW_ARRAY(&q->scratch, float, channels);
+    for (int64_t c = 0; c < channels; c++) variance[c] = sketch->variance[c] + (float)(signal / total);
+    return variance;
+}
+
 static void add_reader(Quantizer *q, NoiseModel *model, const Member *member, const Layer *reader, double levels) {
     const Profile *profile = &q->profiles[member->activation->id];
     Sketch sketch = {.product = reader->product, .member = member, .variance = profile->variance};
@@ -65,13 +77,15 @@ static void add_reader(Quantizer *q, NoiseModel *model, const Member *member, co
         signal += (energy ? energy[c] : 1) * (profile->variance[c] + floor);
     }
     if (!(signal > 0) || !isfinite(signal)) return;
+    double share = q->moments[reader->id] ? compensated_share : 1;
+    if (energy && model->rounds_inputs && is_looked_up(q, reader))
+        sketch.variance = with_lookup(q, &sketch, energy, signal / share);
     for (int64_t c = 0; c < member->activation->channels; c++) {
         model->importance[member->classes[c]] += (energy ? energy[c] : 1) / signal;
-        if (energy) model->signal[member->classes[c]] += profile->variance[c];
+        if (energy) model->signal[member->classes[c]] += sketch.variance[c];
     }
     if (!energy) return;
-    sketch.weight = (double)reader->product->taps / (signal * levels * levels);
-    if (q->moments[reader->id]) sketch.weight *= compensated_share;
+    sketch.weight = (double)reader->product->taps / (signal * levels * levels) * share;
     LIST_PUSH(&q->scratch, model->sketches, sketch);
 }
 
