@@ -7,6 +7,7 @@ load judge/checks
 setup_file() {
     export CASES=$BATS_FILE_TMPDIR
     PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/cases.py" "$CASES"
+    (cd "$CASES" && PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/search_cases.py")
 }
 
 check() {
@@ -162,4 +163,17 @@ check() {
 # bats test_tags=unsanitized
 @test "random graphs are within the budget in ONNX Runtime, on fresh inputs" {
     PYTHONPATH=$ROOT/tests:$ROOT/tests/conformance "$PYTHON" "$ROOT/tests/judge/random_graphs.py" --count 20
+}
+
+@test "a layer that only one held-out sample upsets is found, and no other is raised for it" {
+    for samples in "$CASES"/rare-*.jsonl; do
+        onnx-qdq "$CASES/rare.onnx" --data "$samples" -o rare.onnx >>runs.jsonl
+    done
+    jq -s 'map(.quant.raised) | unique' runs.jsonl >raised.json
+    holds '. == [0, 1]' raised.json
+}
+
+@test "smoothing an output layer's input leaves its tied embeddings fine" {
+    onnx-qdq "$CASES/tied.onnx" --data "$CASES/tied.jsonl" --max-error inf -o tied.onnx >run.json
+    holds '.quant.share.int8 == 1 and .quant.error < 0.02' run.json
 }

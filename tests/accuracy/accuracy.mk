@@ -8,6 +8,11 @@ accuracy: all python-torch
 accuracy-positions: all python-torch
 	$(PYTHON) tests/accuracy/long_positions.py --tools $(BIN) --work $(BUILD)/accuracy/positions $(CONTEXT:%=--context %)
 
+# `make accuracy-perplexity EXPORT=folder` quantizes Optimum's export of a language model to INT8 and to INT4.
+.PHONY: accuracy-perplexity
+accuracy-perplexity: all runtime python-torch
+	PYTHONPATH=python $(PYTHON) tests/accuracy/perplexity.py --work $(BUILD)/accuracy/perplexity $(EXPORT)
+
 # `make bench-calibration` times onnx-calib and onnx-qdq, and ONNX Runtime's calibrator.
 .PHONY: bench-calibration
 bench-calibration: all python-torch

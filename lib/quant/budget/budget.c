@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_ROUNDS = 8, MOST_DESCENTS = 4, MOST_APPEALS = 6, MOST_NUDGES = 6 };
+enum { MOST_ROUNDS = 8, MOST_DESCENTS = 4, MOST_APPEALS = 6, MOST_NUDGES = 6, MOST_INQUIRIES = 2 };
 // An input's element counts as this many multiply-adds. On an H200, INT8 saves as much time on one as on 200. Counted
 // that way, YOLOX's placements take no longer down to this weight, which raises thin layers, such as depthwise ones,
 // first, and leaves more of the arithmetic in 8 bits.
@@ -21,7 +21,8 @@ static const double first_stride = 0.9; // the most of the way down to a cost th
 static const double hardest_cut = 0.25, gentlest_cut = 0.9;
 // The cost of a layer's middle precision, as a share of that of FP16.
 static const double middle_over_int4 = 0.35, middle_over_8_bits = 0.1;
-static const double impatience = 1.3; // by which each further round that finds no fit corrects more
+static const double least_explained = 0.25; // of the squared error, by the ranking, or culprits are sought at once
+static const double impatience = 1.3;       // by which each further round that finds no fit corrects more
 // Samples that are in the statistics are never clipped, so they show about this many times too little error.
 static const double counted_margin = 2;
 
@@ -30,6 +31,11 @@ static int worst_piece(const Search *search, const double *errors) {
     for (int i = 1; i < search->pieces; i++)
         if (errors[i] > errors[worst]) worst = i;
     return worst;
+}
+
+// The same, or if that is of the joined samples, its like among the given ones.
+static int worst_given_piece(const Search *search) {
+    return worst_piece(search, search->errors) % search->q->trials->pieces.count;
 }
 
 static void emit_choices(Search *search) {
@@ -122,14 +128,26 @@ static double whole_cost(const Search *search) {
     return cost;
 }
 
+// A search has a few inquiries, and stops them at the first that finds nothing.
+static bool finds_culprit(Search *search) {
+    if (search->inquiries == MOST_INQUIRIES) return false;
+    bool is_found = expose_culprits(search, worst_given_piece(search));
+    search->inquiries = is_found ? search->inquiries + 1 : MOST_INQUIRIES;
+    return is_found;
+}
+
 // Returns whether it found a placement that does.
 static bool climb_until_it_fits(Search *search) {
     double failing = search->objected;
     for (int round = 0; round < MOST_ROUNDS; round++) {
         correct(search, round < 2 ? 1 : pow(impatience, round - 1));
-        plan_rungs(search, aim * search->limit, failing);
-        apply(search);
-        if (measure(search) <= search->limit) return true;
+        double error;
+        do {
+            plan_rungs(search, aim * search->limit, failing);
+            apply(search);
+            error = measure(search);
+        } while (finds_culprit(search));
+        if (error <= search->limit) return true;
         failing = search_cost(search);
     }
     return false;
@@ -211,8 +229,11 @@ static void note_cause(Search *search) {
 static void rank_once(Search *search) {
     if (search->q->trials->have_ranked) return;
     rank_climbers(search);
-    note_cause(search);
     search->q->trials->have_ranked = true;
+    int piece = worst_given_piece(search);
+    bool is_unexplained = search->harm[piece] < least_explained * search->errors[piece];
+    if (is_unexplained && expose_culprits(search, piece)) sum_harm(search);
+    note_cause(search);
 }
 
 static void raise_layers(Search *search) {

@@ -3,7 +3,6 @@
 // A squared error on a few samples is often that of a few unsteady values, such as one query of a detector, which any
 // layer may happen to move. Even the errors' mean size is, where one sample ranks. The mean of their roots says more of
 // other samples, so it has a say in the harm.
-#include "quant/budget/bundles.h"
 #include "quant/budget/search.h"
 
 #include <math.h>
@@ -39,11 +38,27 @@ static bool is_worse_when_joined(const Search *search) {
     return false;
 }
 
-static void measure_together(Quantizer *q, int group, const Suspect *first, int count, Harm *harms) {
+Precision *float_precisions(Quantizer *q) {
+    Precision *precisions = NEW_ARRAY(q->arena, Precision, q->network->layers.count);
+    for (int id = 0; id < q->network->layers.count; id++) precisions[id] = PRECISION_FP32;
+    return precisions;
+}
+
+void load_gated(Search *search, const Precision *precisions) {
+    emit_gated_model(search->q, precisions);
+    for (int i = 0; i < search->climbers.count; i++) search->emitted[i] = RUNG_COUNT;
+    trials_load(search->q);
+}
+
+const Tensor *gates_for(Quantizer *q, const Suspect *first, int count) {
     int layers = q->network->layers.count;
     bool *gates = NEW_ARRAY(&q->scratch, bool, layers);
     for (int i = 0; i < count; i++) gates[first[i].layer] = true;
-    trials_measure_harm(q, group, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, harms);
+    return arena_copy(&q->scratch, &(Tensor){TYPE_BOOL, 1, {layers}, gates}, sizeof(Tensor));
+}
+
+static void measure_together(Quantizer *q, int group, const Suspect *first, int count, Harm *harms) {
+    trials_measure_harm(q, &q->trials->groups[group], gates_for(q, first, count), harms);
     progress_advance(q->options.progress, 1);
 }
 
@@ -69,10 +84,8 @@ static void measure_suspects(const Search *search, Suspects suspects) {
 static void measure_rung(const Ranking *ranking, Rung rung) {
     Search *search = ranking->search;
     Quantizer *q = search->q;
-    int layers = q->network->layers.count;
     Suspects suspects = {0};
-    Precision *precisions = NEW_ARRAY(q->arena, Precision, layers);
-    for (int id = 0; id < layers; id++) precisions[id] = PRECISION_FP32;
+    Precision *precisions = float_precisions(q);
     LIST_EACH (climber, search->climbers) {
         if (!precision_is_quantized(climber->precisions[rung])) continue;
         if (rung == RUNG_MIDDLE && harm_share(search, climber) * search->climbers.count < 1) continue;
@@ -82,9 +95,7 @@ static void measure_rung(const Ranking *ranking, Rung rung) {
         LIST_PUSH(q->arena, suspects, (Suspect){climber->layer->id, harms, harms + q->trials->pieces.count});
     }
     if (!suspects.count) return;
-    emit_gated_model(q, precisions);
-    for (int i = 0; i < search->climbers.count; i++) search->emitted[i] = RUNG_COUNT;
-    trials_load(q);
+    load_gated(search, precisions);
     measure_suspects(search, suspects);
     trials_unload(q);
 }

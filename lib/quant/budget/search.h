@@ -1,6 +1,6 @@
 // The state of the search for a placement that fits the budget.
 #pragma once
-#include "quant/budget/trials.h"
+#include "quant/budget/bundles.h"
 
 // A layer climbs from its default, to another quantized precision if one is allowed, to float.
 typedef enum Rung { RUNG_DEFAULT, RUNG_MIDDLE, RUNG_FLOAT, RUNG_COUNT } Rung;
@@ -30,11 +30,19 @@ typedef struct Search {
     Estimate *fresh;    // by piece: the same trial's, on samples that did not rank
     double *correction; // by piece: measured over predicted
     double *harm;       // by piece: the sum over the climbers' rungs
+    int inquiries;      // into culprits, so far
     Rulings rulings;
 } Search;
 
 // harms.c. Measures the climbers' harms, after the default placement's errors. Replaces q->trial.
 void rank_climbers(Search *search);
+Precision *float_precisions(Quantizer *q);                    // by layer
+void load_gated(Search *search, const Precision *precisions); // a trial with a gate on each layer that is not float
+const Tensor *gates_for(Quantizer *q, const Suspect *first, int count); // open for these; in q->scratch
+
+// culprits.c. After a placement has been measured: looks for single layers behind the piece's worst samples, and
+// measures their harms again. Returns whether one grew by much. May replace q->trial.
+bool expose_culprits(Search *search, int piece);
 
 // climb.c
 void sum_harm(Search *search);

@@ -118,6 +118,7 @@ static void keep_references(Quantizer *q, SampleGroup *group) {
     int pieces = q->trials->pieces.count, count = pieces + q->trials->picks.count;
     group->references = NEW_ARRAY(q->arena, Tensor *, group->samples.count);
     group->spreads = NEW_ARRAY(q->arena, Difference, pieces);
+    group->errors = NEW_ARRAY(q->arena, double, (size_t)group->samples.count *pieces);
     for (int sample = 0; sample < group->samples.count; sample++) {
         must(q, runner_run(&q->runner, group->samples.items[sample].tensors, q->g->err));
         Tensor *kept = group->references[sample] =
@@ -136,7 +137,6 @@ static void run_float_model(Quantizer *q) {
     SampleGroup *widened = &q->trials->widened;
     widened->samples = q->trials->extra;
     widened->samples.count = MIN(widened->samples.count, MOST_WIDENED);
-    q->trials->widened_errors = NEW_ARRAY(q->arena, double, (size_t)widened->samples.count * q->trials->pieces.count);
     keep_references(q, widened);
     runner_close(&q->runner);
 }
@@ -226,6 +226,14 @@ static void compare(Quantizer *q, const SampleGroup *group, int sample, const Te
     }
 }
 
+// The same for an ungated trial, whose errors the group keeps.
+static void try_sample(Quantizer *q, const SampleGroup *group, int sample, Difference *all, Difference *some) {
+    int pieces = q->trials->pieces.count;
+    Gaps *gaps = NEW_ARRAY(&q->scratch, Gaps, pieces);
+    compare(q, group, sample, NULL, (Totals){all, some, gaps});
+    for (int i = 0; i < pieces; i++) group->errors[sample * pieces + i] = gaps[i].squares;
+}
+
 // A few samples may hold next to nothing of a sparse piece, such as the scores of small objects, and its deviation
 // among them is then no scale. So their error is put on the scale of more samples, which also give the margin.
 static Estimate widened_estimate(const Difference *few, const Difference *more, const Difference *usual) {
@@ -241,11 +249,8 @@ static const Difference *measure_widened(Quantizer *q, Difference *more) {
     const Trials *trials = q->trials;
     int pieces = trials->pieces.count;
     Difference *alone = NEW_ARRAY(&q->scratch, Difference, pieces);
-    for (int sample = 0; sample < trials->widened.samples.count; sample++) {
-        Gaps *gaps = NEW_ARRAY(&q->scratch, Gaps, pieces);
-        compare(q, &trials->widened, sample, NULL, (Totals){more, alone, gaps});
-        for (int i = 0; i < pieces; i++) trials->widened_errors[sample * pieces + i] = gaps[i].squares;
-    }
+    for (int sample = 0; sample < trials->widened.samples.count; sample++)
+        try_sample(q, &trials->widened, sample, more, alone);
     return alone;
 }
 
@@ -258,8 +263,7 @@ void trials_measure(Quantizer *q, double *bounds, Estimate *fresh) {
         Difference *all = NEW_ARRAY(&q->scratch, Difference, pieces),
                    *some = NEW_ARRAY(&q->scratch, Difference, pieces);
         for (int sample = group->first_held; sample < group->samples.count; sample++)
-            compare(q, group, sample, NULL,
-                    (Totals){all, .some = sample >= first_fresh_sample(trials, group) ? some : NULL});
+            try_sample(q, group, sample, all, sample >= first_fresh_sample(trials, group) ? some : NULL);
         Difference *more = arena_copy(&q->scratch, all, sizeof(Difference) * (size_t)pieces);
         bool has_extra = group == &trials->groups[GIVEN] && trials->widened.samples.count;
         const Difference *extra = has_extra ? measure_widened(q, more) : NULL;
@@ -283,7 +287,7 @@ void trials_rank_on_worst(Quantizer *q, const double *bounds) {
     int pieces = trials->pieces.count, count = trials->widened.samples.count;
     double *shares = NEW_ARRAY(q->arena, double, count);
     for (int i = 0; i < pieces; i++) {
-        const double *errors = trials->widened_errors + i;
+        const double *errors = trials->widened.errors + i;
         double total = 0, say = isfinite(bounds[i]) ? bounds[i] * bounds[i] : 0;
         for (int sample = 0; sample < count; sample++) total += errors[sample * pieces];
         for (int sample = 0; sample < count && total > 0; sample++)
@@ -300,8 +304,7 @@ void trials_rank_on_worst(Quantizer *q, const double *bounds) {
     }
 }
 
-void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, Harm *harms) {
-    const SampleGroup *group = &q->trials->groups[number];
+void trials_measure_harm(Quantizer *q, const SampleGroup *group, const Tensor *gates, Harm *harms) {
     int pieces = q->trials->pieces.count;
     Totals totals = {NEW_ARRAY(&q->scratch, Difference, pieces), .gaps = NEW_ARRAY(&q->scratch, Gaps, pieces)};
     for (int sample = 0; sample < group->ranking; sample++) compare(q, group, sample, gates, totals);

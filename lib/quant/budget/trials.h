@@ -20,6 +20,7 @@ typedef struct SampleGroup {
     int first_held;      // those before it are in the statistics, and only rank
     Tensor **references; // [sample][piece or pick]
     Difference *spreads; // by piece: of the float values with themselves
+    double *errors;      // [sample][piece]: the sum of squares in the last trial
 } SampleGroup;
 
 enum { GIVEN, JOINED, MOST_GROUPS };
@@ -30,9 +31,8 @@ typedef struct Trials {
     bool has_inner_pieces; // which are no outputs
     SampleGroup groups[MOST_GROUPS];
     int group_count;
-    KeptSamples extra;      // in the statistics; the judge hears them beside the given ones
-    SampleGroup widened;    // the first of those, on which the pieces are measured too
-    double *widened_errors; // [sample][piece]: the sum of squares in the last trial
+    KeptSamples extra;   // in the statistics; the judge hears them beside the given ones
+    SampleGroup widened; // the first of those, on which the pieces are measured too
     bool have_ranked;
     OnnxModel *pinned; // the trial, with its picks as inputs
     Graph *graph;      // lowered from it
@@ -58,7 +58,7 @@ typedef struct Harm {
 // Of the counted samples, lets those rank that had the most of the last trial's error. It had these `bounds`.
 void trials_rank_on_worst(Quantizer *q, const double *bounds);
 // Sets each piece's harm on a group's ranking samples, for a gated trial.
-void trials_measure_harm(Quantizer *q, int number, const Tensor *gates, Harm *harms);
+void trials_measure_harm(Quantizer *q, const SampleGroup *group, const Tensor *gates, Harm *harms);
 
 // The judge's rulings on q->trial, by group.
 typedef struct Rulings {
