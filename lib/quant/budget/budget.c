@@ -12,7 +12,7 @@ enum { MOST_ROUNDS = 8, MOST_DESCENTS = 4, MOST_APPEALS = 6, MOST_NUDGES = 6, MO
 // first, and leaves more of the arithmetic in 8 bits.
 enum { MULTIPLY_ADDS_PER_ELEMENT = 12 };
 static const double aim = 0.9;          // of the squared budget
-static const double near_aim = 0.97;    // the same, for a step from a placement that fits
+static const double near_aim = 0.97;    // the same, for a step from a placement that fits, if that leaves one to take
 static const double negligible = 0.005; // of the cost of raising every layer
 static const double nudge_cost = 0.015; // of the same
 static const double first_stride = 0.9; // the most of the way down to a cost that failed; after a miss, half
@@ -190,7 +190,9 @@ static void use_slack(Search *search) {
     correct(search, 1);
     double cost = search_cost(search);
     for (int round = 0; round < MOST_DESCENTS; round++) {
-        descend(search, near_aim * search->limit, cost - stride * (cost - failing));
+        double least_cost = cost - stride * (cost - failing);
+        descend(search, near_aim * search->limit, least_cost);
+        if (cost - search_cost(search) <= least_saving) descend(search, search->limit, least_cost);
         if (cost - search_cost(search) <= least_saving) break;
         apply(search);
         if (measure(search) > search->limit) {

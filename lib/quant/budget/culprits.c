@@ -11,7 +11,8 @@
 enum { MOST_WITNESSES = 4, FEWEST_FRESH = 4 }; // the last stay to report the error on
 static const double standing_out = 1.25;       // a sample's squared error, over the mean
 static const double least_part = 0.1;          // of that error, which a culprit makes beyond its known harm
-static const double news = 2;                  // a harm, over what it was taken to be
+// A harm, over what it was taken to be. The ranking weighs its harms, so a smaller ratio says nothing.
+static const double news = 6;
 
 // A sample, with its squared error in the last trial.
 typedef struct Witness {
