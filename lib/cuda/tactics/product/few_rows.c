@@ -85,7 +85,7 @@ static bool fit_ring(const Site *site, FewRows *c, bool holds_input, int room) {
 // or where the ring would be too short to keep the memory busy.
 static void deepen_ring(const Site *site, FewRows *c, int share) {
     FewRows deep = *c;
-    fit_ring(site, &deep, c->holds_input, share + share / 3);
+    fit_ring(site, &deep, c->holds_input, MIN(share + share / 3, site->target->shared_bytes));
     bool is_one_wave = site_size(site, row_tiles(c)) == 1;
     if (is_one_wave && (deep.depth == rounds(site, c) || c->depth < STEADY_DEPTH)) *c = deep;
 }
