@@ -7,6 +7,7 @@
 
 enum { SKETCH_ELEMENTS = 1 << 21 };
 static const double compensated_share = 0.3; // of the noise that rounding to nearest makes
+static const double lookup_share = 0.25;     // of the noise in a lookup's rows that the layers after it pass on
 
 // A product's weights, or evenly spaced rows of them.
 typedef struct Sketch {
@@ -79,7 +80,7 @@ static void add_reader(Quantizer *q, NoiseModel *model, const Member *member, co
     if (!(signal > 0) || !isfinite(signal)) return;
     double share = q->moments[reader->id] ? compensated_share : 1;
     if (energy && model->rounds_inputs && is_looked_up(q, reader))
-        sketch.variance = with_lookup(q, &sketch, energy, signal / share);
+        sketch.variance = with_lookup(q, &sketch, energy, signal * lookup_share / share);
     for (int64_t c = 0; c < member->activation->channels; c++) {
         model->importance[member->classes[c]] += (energy ? energy[c] : 1) / signal;
         if (energy) model->signal[member->classes[c]] += sketch.variance[c];
